@@ -1,0 +1,59 @@
+//! The parameters of `error`.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::pairs_to_json;
+use crate::file::{Node, Problem, Table, Unit};
+use crate::show_duration;
+
+const MAX_BODY_BYTES: usize = 64 << 10;
+
+/// The answer that Brownout gives in the upstream's place.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ErrorAnswer {
+    pub status: u16,
+    pub retry_after: Option<Duration>,
+    pub body: Option<String>,
+    /// Names are in lower case, and values hold no line break.
+    pub headers: Vec<(String, String)>,
+}
+
+impl ErrorAnswer {
+    pub(super) const KEYS: &[&str] = &["status", "retry_after", "body", "headers"];
+
+    pub(super) fn read(table: &Table<'_>) -> Result<Self, Problem> {
+        let body = table.optional("body", Node::verbatim)?;
+        if body.is_some_and(|body| body.len() > MAX_BODY_BYTES) {
+            return Err(table.problem("body", format!("the limit is {} KiB", MAX_BODY_BYTES >> 10)));
+        }
+        let answer = Self {
+            status: table.optional("status", |node| node.integer(400..=599))?.unwrap_or(503),
+            retry_after: table.optional("retry_after", |node| node.duration(Unit::Seconds))?,
+            body: body.map(str::to_owned),
+            headers: table
+                .optional("headers", |node| node.own_headers(Node::header_value))?
+                .unwrap_or_default(),
+        };
+        if answer.retry_after.is_some()
+            && answer.headers.iter().any(|(name, _)| name == "retry-after")
+        {
+            return Err(table.problem(
+                "retry_after",
+                "`headers` sets Retry-After as well; keep one of the two",
+            ));
+        }
+        Ok(answer)
+    }
+
+    pub(super) fn to_json(&self) -> Value {
+        json!({
+            "status": self.status,
+            "retry_after": self.retry_after.map(show_duration),
+            "body": self.body,
+            "headers": pairs_to_json(&self.headers, |value| json!(value)),
+        })
+    }
+}

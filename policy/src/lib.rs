@@ -1,0 +1,20 @@
+//! Brownout's rules, with no runtime, socket or clock: time and randomness are arguments.
+//!
+//! - [`owner`]: the policy, which is what a machine's owner allows.
+//! - [`scenario`]: one run, and whether a policy admits it.
+//! - [`fault`]: the menu, and the decision for one request.
+//! - [`budget`]: the token bucket that pays for faults.
+//! - [`measure`]: tallies, the objective and the verdict.
+
+pub mod address;
+pub mod budget;
+pub mod fault;
+pub mod file;
+pub mod measure;
+pub mod owner;
+pub mod scenario;
+mod share;
+mod time;
+
+pub use share::Share;
+pub use time::{Moment, show_duration};

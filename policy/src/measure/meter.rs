@@ -1,0 +1,205 @@
+//! Turns one shard's requests into tallies.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use slab::Slab;
+
+use super::tally::cohort_of;
+use super::{Counts, Failure, Tally};
+use crate::Moment;
+
+/// If nobody collects, cohorts stop being kept after this many, so that memory stays bounded.
+const MAX_COHORTS: usize = 16_384;
+
+#[derive(Debug, Default)]
+pub struct Meter {
+    slow_after: Option<Duration>,
+    open: Slab<Open>,
+    open_connections: u64,
+    tally: Tally,
+}
+
+/// A request that has begun. It is handed back exactly once.
+#[derive(Debug)]
+#[must_use = "an open request counts as slow until its ticket is handed back"]
+pub struct Ticket(usize);
+
+#[derive(Debug)]
+struct Open {
+    /// Moved forward by each pause.
+    began: Moment,
+    paused_at: Option<Moment>,
+    /// Already counted, as slow, while it was still unanswered.
+    overdue: bool,
+}
+
+impl Meter {
+    /// Forgets what was measured, and judges by a new limit from here on.
+    pub fn restart(&mut self, slow_after: Option<Duration>) {
+        self.slow_after = slow_after;
+        self.tally = Tally::default();
+        self.open.iter_mut().for_each(|(_, open)| open.overdue = false);
+    }
+
+    #[inline]
+    pub fn begin(&mut self, began: Moment) -> Ticket {
+        Ticket(self.open.insert(Open { began, paused_at: None, overdue: false }))
+    }
+
+    /// Stops the request's clock, while time passes that is not its own.
+    pub fn pause(&mut self, ticket: &Ticket, now: Moment) {
+        self.open[ticket.0].paused_at = Some(now);
+    }
+
+    pub fn resume(&mut self, ticket: &Ticket, now: Moment) {
+        let open = &mut self.open[ticket.0];
+        open.began = now - open.age(now);
+        open.paused_at = None;
+    }
+
+    #[inline]
+    pub fn finish(&mut self, ticket: Ticket, now: Moment, failure: Option<Failure>) {
+        let open = self.open.remove(ticket.0);
+        let latency = open.age(now);
+        self.tally.latencies.record(latency);
+        let first = !open.overdue;
+        let slow = first && self.slow_after.is_some_and(|limit| latency > limit);
+        self.count(
+            open.began,
+            Counts { requests: first.into(), failures: 0, slow: slow.into() },
+            failure,
+        );
+    }
+
+    /// Hands back a request that has no result to record.
+    pub fn discard(&mut self, ticket: Ticket) {
+        self.open.remove(ticket.0);
+    }
+
+    /// A stream that was counted as a success at its first byte has failed after all.
+    pub fn fail_late(&mut self, began: Moment, failure: Failure) {
+        self.count(began, Counts::default(), Some(failure));
+    }
+
+    pub fn open_connection(&mut self) {
+        self.open_connections += 1;
+    }
+
+    pub fn close_connection(&mut self, now: Moment, failure: Option<Failure>) {
+        self.open_connections -= 1;
+        self.count(now, Counts { requests: 1, ..Counts::default() }, failure);
+    }
+
+    /// Everything since the last collection. A request that is overdue counts as slow now, once.
+    pub fn collect(&mut self, now: Moment) -> Tally {
+        let mut newly_overdue = Vec::new();
+        let mut at_stake: BTreeMap<u64, Counts> = BTreeMap::new();
+        for (_, open) in &mut self.open {
+            if !open.overdue && self.slow_after.is_some_and(|limit| open.age(now) > limit) {
+                open.overdue = true;
+                newly_overdue.push(open.began);
+            }
+            let uncounted = u64::from(!open.overdue);
+            *at_stake.entry(cohort_of(open.began)).or_default() +=
+                Counts { requests: uncounted, failures: 1, slow: uncounted };
+        }
+        newly_overdue.sort_unstable();
+        for began in newly_overdue {
+            self.count(began, Counts { requests: 1, failures: 0, slow: 1 }, None);
+        }
+        self.tally.at_stake = at_stake.into_iter().collect();
+        self.tally.open_connections = self.open_connections;
+        std::mem::take(&mut self.tally)
+    }
+
+    /// A run's last collection. Requests counted as overdue are given the latency they have
+    /// reached, so that a hung upstream shows in the percentiles.
+    pub fn collect_last(&mut self, now: Moment) -> Tally {
+        let mut tally = self.collect(now);
+        self.open
+            .iter()
+            .filter(|(_, open)| open.overdue)
+            .for_each(|(_, open)| tally.latencies.record(open.age(now)));
+        tally
+    }
+
+    #[inline]
+    fn count(&mut self, began: Moment, mut counts: Counts, failure: Option<Failure>) {
+        if let Some(failure) = failure {
+            counts.failures = 1;
+            *self.tally.failures.entry(failure).or_default() += 1;
+        }
+        self.tally.counts += counts;
+        let (cohort, cohorts) = (cohort_of(began), &mut self.tally.cohorts);
+        if let Some((_, total)) = cohorts.last_mut().filter(|(last, _)| *last == cohort) {
+            *total += counts;
+            return;
+        }
+        match cohorts.binary_search_by_key(&cohort, |(cohort, _)| *cohort) {
+            Ok(index) => cohorts[index].1 += counts,
+            Err(index) if cohorts.len() < MAX_COHORTS => cohorts.insert(index, (cohort, counts)),
+            Err(_) => {}
+        }
+    }
+}
+
+impl Open {
+    #[inline]
+    fn age(&self, now: Moment) -> Duration {
+        self.paused_at.unwrap_or(now).since(self.began)
+    }
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+
+    pub fn ms(millis: u64) -> Moment {
+        Moment::ZERO + Duration::from_millis(millis)
+    }
+
+    fn meter() -> Meter {
+        let mut meter = Meter::default();
+        meter.restart(Some(Duration::from_millis(300)));
+        meter
+    }
+
+    #[test]
+    fn an_unanswered_request_counts_as_slow_on_time_and_once() {
+        let mut meter = meter();
+        let ticket = meter.begin(ms(0));
+        assert_eq!(meter.collect(ms(300)).counts, Counts::default());
+        assert_eq!(meter.collect(ms(400)).counts, Counts { requests: 1, failures: 0, slow: 1 });
+        assert_eq!(meter.collect(ms(500)).counts, Counts::default());
+        meter.finish(ticket, ms(1000), Some(Failure::Cut));
+        let last = meter.collect(ms(1000));
+        assert_eq!(last.counts, Counts { requests: 0, failures: 1, slow: 0 });
+        assert_eq!(last.latencies.quantile_ms(0.5).map(f64::round), Some(1000.0));
+    }
+
+    #[test]
+    fn paused_time_is_not_latency() {
+        let mut meter = meter();
+        let ticket = meter.begin(ms(0));
+        meter.pause(&ticket, ms(1));
+        assert_eq!(meter.collect(ms(900)).counts.slow, 0);
+        meter.resume(&ticket, ms(1000));
+        meter.finish(ticket, ms(1001), None);
+        assert_eq!(meter.collect(ms(1100)).latencies.quantile_ms(1.0), Some(2.0));
+    }
+
+    #[test]
+    fn tallies_merge_and_survive_json() {
+        let mut total = Tally::default();
+        for latency in [1, 400] {
+            let mut meter = meter();
+            let ticket = meter.begin(ms(0));
+            meter.finish(ticket, ms(latency), Some(Failure::Status));
+            total.merge(&meter.collect(ms(500)));
+        }
+        assert_eq!(total.counts, Counts { requests: 2, failures: 2, slow: 1 });
+        let copy: Tally = serde_json::from_str(&serde_json::to_string(&total).unwrap()).unwrap();
+        assert_eq!(copy, total);
+    }
+}

@@ -1,0 +1,26 @@
+//! From single requests to a verdict.
+//!
+//! A [`Meter`] on each shard turns requests into a [`Tally`] every tick. Merged tallies feed a
+//! [`Window`], which finds a breach, and a [`Recovery`], which finds the first good span.
+//! [`Evidence`] gives the verdict.
+
+mod latencies;
+mod meter;
+mod objective;
+mod recovery;
+mod tally;
+mod verdict;
+mod window;
+
+use std::time::Duration;
+
+pub use latencies::Latencies;
+pub use meter::{Meter, Ticket};
+pub use objective::{Measure, Objective, OkStatuses, Standard, Yardstick};
+pub use recovery::Recovery;
+pub use tally::{Counts, Failure, Tally};
+pub use verdict::{Evidence, Verdict};
+pub use window::Window;
+
+/// How often tallies are merged and the objective is judged.
+pub const TICK: Duration = Duration::from_millis(100);

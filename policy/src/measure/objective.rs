@@ -1,0 +1,217 @@
+//! A scenario's `[objective]`, and the arithmetic of a breach.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Counts, TICK};
+use crate::file::{Node, Problem, Unit};
+use crate::{Share, show_duration};
+
+const MAX_WINDOW: Duration = Duration::from_secs(60 * 60);
+
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Objective {
+    pub success_rate: Option<Share>,
+    pub p99: Option<Duration>,
+    pub window: Duration,
+    pub stop_on_breach: bool,
+    pub measure: Measure,
+    pub min_requests: Option<u64>,
+    pub ok_statuses: OkStatuses,
+}
+
+/// Where the objective is measured.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Measure {
+    /// What callers of the faulted proxies got, injected faults included.
+    Proxy,
+    /// What our own load got.
+    Load,
+    /// What the upstream gave, injected effects left out.
+    Upstream,
+}
+
+/// Which statuses are successes. By default that is all but 429 and 5xx. A list that names a
+/// 2xx status is the whole list; any other adds to the default.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct OkStatuses(Vec<u16>);
+
+/// What a shard needs to judge one request.
+#[derive(Clone, Debug, Default)]
+pub struct Yardstick {
+    pub slow_after: Option<Duration>,
+    pub ok_statuses: OkStatuses,
+}
+
+/// The objective as it applies to one source of tallies.
+#[derive(Clone, Copy, Debug)]
+pub struct Standard {
+    pub min_requests: u64,
+    pub(super) window: Duration,
+    allowed_failures: Share,
+    timed: bool,
+}
+
+impl Objective {
+    pub fn yardstick(&self) -> Yardstick {
+        Yardstick { slow_after: self.p99, ok_statuses: self.ok_statuses.clone() }
+    }
+
+    /// `has_requests` is false where a "request" is a whole connection.
+    pub fn standard(&self, has_requests: bool) -> Standard {
+        let allowed_failures = self.success_rate.map_or(Share::ALL, Share::rest);
+        let to_afford_one = match allowed_failures.ppm() {
+            0 => 0,
+            ppm => Share::MILLION.div_ceil(ppm),
+        };
+        let default = if has_requests { to_afford_one.max(100).into() } else { 1 };
+        Standard {
+            min_requests: self.min_requests.unwrap_or(default),
+            window: self.window,
+            allowed_failures,
+            timed: self.p99.is_some(),
+        }
+    }
+
+    pub(crate) fn read(node: &Node) -> Result<Self, Problem> {
+        let table = node.table(&[
+            "success_rate",
+            "p99_ms",
+            "window",
+            "stop_on_breach",
+            "measure",
+            "min_requests",
+            "ok_statuses",
+        ])?;
+        let measures = [Measure::Proxy, Measure::Load, Measure::Upstream]
+            .map(|measure| (measure.name(), measure));
+        let p99_ms = table.optional("p99_ms", |node| node.number(0.001..=3_600_000.0))?;
+        let objective = Self {
+            success_rate: table.optional("success_rate", Node::share)?,
+            p99: p99_ms.map(|millis| Duration::from_micros((millis * 1e3).round() as u64)),
+            window: table
+                .optional("window", |node| node.duration(Unit::Seconds))?
+                .unwrap_or(Duration::from_secs(60)),
+            stop_on_breach: table.optional("stop_on_breach", Node::flag)?.unwrap_or(true),
+            measure: table
+                .optional("measure", |node| node.choice(&measures))?
+                .unwrap_or(Measure::Proxy),
+            min_requests: table.optional("min_requests", |node| node.integer(1..=1_000_000_000))?,
+            ok_statuses: table.optional("ok_statuses", OkStatuses::read)?.unwrap_or_default(),
+        };
+        if !(TICK..=MAX_WINDOW).contains(&objective.window) {
+            return Err(table.problem("window", "a window lasts from 100ms to 1h"));
+        }
+        if objective.success_rate.is_none() && objective.p99.is_none() {
+            return Err(node.problem("an objective needs `success_rate`, `p99_ms` or both"));
+        }
+        Ok(objective)
+    }
+
+    pub fn p99_ms(&self) -> Option<f64> {
+        self.p99.map(|p99| p99.as_micros() as f64 / 1e3)
+    }
+
+    pub(crate) fn to_json(&self) -> Value {
+        json!({
+            "success_rate": self.success_rate.map(Share::fraction),
+            "p99_ms": self.p99_ms(),
+            "window": show_duration(self.window),
+            "stop_on_breach": self.stop_on_breach,
+            "measure": self.measure,
+            "min_requests": self.min_requests,
+            "ok_statuses": self.ok_statuses.0,
+        })
+    }
+}
+
+impl Measure {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Proxy => "proxy",
+            Self::Load => "load",
+            Self::Upstream => "upstream",
+        }
+    }
+}
+
+impl OkStatuses {
+    #[inline]
+    pub fn accepts(&self, status: u16) -> bool {
+        let is_whole_list = || self.0.iter().any(|listed| listed / 100 == 2);
+        self.0.contains(&status) || (status < 500 && status != 429 && !is_whole_list())
+    }
+
+    fn read(node: &Node) -> Result<Self, Problem> {
+        let mut statuses = node.list(500, |status| status.integer(100..=599))?;
+        statuses.sort_unstable();
+        statuses.dedup();
+        Ok(Self(statuses))
+    }
+}
+
+impl Standard {
+    pub fn too_many_failures(&self, counts: Counts) -> bool {
+        // A late failure can land in a window after its request, so cap at the whole.
+        let n = counts.requests.max(self.min_requests);
+        u128::from(counts.failures.min(n)) * u128::from(Share::MILLION)
+            > u128::from(self.allowed_failures.ppm()) * u128::from(n)
+    }
+
+    pub fn too_many_slow(&self, counts: Counts) -> bool {
+        self.timed
+            && u128::from(counts.slow) * 100 > u128::from(counts.requests.max(self.min_requests))
+    }
+
+    /// Exactly on a bound holds.
+    pub fn holds(&self, counts: Counts) -> bool {
+        !self.too_many_failures(counts) && !self.too_many_slow(counts)
+    }
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+
+    pub fn objective(text: &str) -> Objective {
+        Objective::read(&Node::from_toml(text.as_bytes()).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn exactly_on_the_bound_holds() {
+        let standard = objective("success_rate=0.99\np99_ms=300").standard(true);
+        let holds = |requests, failures, slow| standard.holds(Counts { requests, failures, slow });
+        assert!(holds(300, 3, 3));
+        assert!(!holds(299, 3, 0));
+        assert!(!holds(299, 0, 3));
+        assert!(holds(1, 1, 1), "n is raised to min_requests");
+        assert!(!holds(2, 2, 0));
+    }
+
+    #[test]
+    fn min_requests_follows_the_success_rate() {
+        let min = |text, has_requests| objective(text).standard(has_requests).min_requests;
+        assert_eq!(min("success_rate=0.9", true), 100);
+        assert_eq!(min("success_rate=0.999", true), 1000);
+        assert_eq!(min("success_rate=0.9997", true), 3334);
+        assert_eq!(min("success_rate=1", true), 100);
+        assert_eq!(min("p99_ms=5", true), 100);
+        assert_eq!(min("success_rate=0.999", false), 1);
+        assert_eq!(min("success_rate=0.999\nmin_requests=7", true), 7);
+    }
+
+    #[test]
+    fn ok_statuses_add_to_the_default_unless_they_name_a_success() {
+        let accepted = |list: &str| {
+            let ok = objective(&format!("p99_ms=1\nok_statuses={list}")).ok_statuses;
+            [200, 404, 429, 503].map(|status| ok.accepts(status))
+        };
+        assert_eq!(accepted("[]"), [true, true, false, false]);
+        assert_eq!(accepted("[429]"), [true, true, true, false]);
+        assert_eq!(accepted("[200, 503]"), [true, false, false, true]);
+    }
+}

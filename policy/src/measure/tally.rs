@@ -1,0 +1,105 @@
+//! What was measured during one tick, in a form that adds up across shards and ticks.
+
+use std::collections::BTreeMap;
+use std::ops::{AddAssign, SubAssign};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Latencies;
+use crate::Moment;
+
+/// Requests are grouped by when they began, this finely. It is the resolution of a recovery time.
+pub(super) const COHORT: Duration = Duration::from_millis(10);
+
+#[inline]
+pub(super) fn cohort_of(moment: Moment) -> u64 {
+    moment.as_nanos() / COHORT.as_nanos() as u64
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub requests: u64,
+    pub failures: u64,
+    pub slow: u64,
+}
+
+/// Why a request failed, which also says who ended it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Failure {
+    /// The upstream answered with a failing status.
+    Status,
+    /// The upstream could not be connected to.
+    Unreachable,
+    /// The upstream closed, reset or broke the protocol before its answer was whole.
+    Cut,
+    /// Our load waited its `timeout`.
+    Timeout,
+    /// The caller left before the answer was whole.
+    Abandoned,
+    /// An injected fault.
+    Fault,
+    /// Brownout itself, at one of its limits or while stopping.
+    Brownout,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    /// By when the result became known.
+    pub counts: Counts,
+    pub failures: BTreeMap<Failure, u64>,
+    pub latencies: Latencies,
+    /// TCP connections open as the tick ended. They are in `counts` only once they end.
+    pub open_connections: u64,
+    /// `counts` again, by when the requests began.
+    pub(super) cohorts: Vec<(u64, Counts)>,
+    /// The worst that requests still open as the tick ended could add to each cohort.
+    pub(super) at_stake: Vec<(u64, Counts)>,
+}
+
+impl Tally {
+    /// Adds another shard's tally of the same tick.
+    pub fn merge(&mut self, other: &Self) {
+        self.add_results(other);
+        self.open_connections += other.open_connections;
+        self.cohorts.extend(&other.cohorts);
+        self.at_stake.extend(&other.at_stake);
+    }
+
+    /// Adds the next tick to a running total, which stays the same size however long it runs.
+    pub fn accumulate(&mut self, next: &Self) {
+        self.add_results(next);
+        self.open_connections = next.open_connections;
+    }
+
+    /// `counts`, with each open connection as a request that has not failed.
+    pub fn counts_with_open(&self) -> Counts {
+        Counts { requests: self.counts.requests + self.open_connections, ..self.counts }
+    }
+
+    fn add_results(&mut self, other: &Self) {
+        self.counts += other.counts;
+        self.latencies.merge(&other.latencies);
+        for (failure, count) in &other.failures {
+            *self.failures.entry(*failure).or_default() += count;
+        }
+    }
+}
+
+impl AddAssign for Counts {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        self.requests += other.requests;
+        self.failures += other.failures;
+        self.slow += other.slow;
+    }
+}
+
+impl SubAssign for Counts {
+    fn sub_assign(&mut self, other: Self) {
+        self.requests -= other.requests;
+        self.failures -= other.failures;
+        self.slow -= other.slow;
+    }
+}

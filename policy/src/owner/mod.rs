@@ -1,0 +1,200 @@
+//! The policy: what the machine's owner allows.
+
+mod proxy;
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+pub use proxy::{Bounds, Limits, Protocol, ProxyPolicy};
+
+use crate::address::{HttpUrl, parse_listen};
+use crate::file::{Node, Problem, Table, Unit};
+use crate::scenario::Scenario;
+
+const MAX_PROXIES: usize = 256;
+const NOT_PRODUCTION: [&str; 6] = ["development", "dev", "local", "test", "ci", "staging"];
+
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Policy {
+    pub agent: AgentPolicy,
+    pub work: Work,
+    pub budget: BudgetPolicy,
+    pub platform: Option<Platform>,
+    pub proxies: Vec<ProxyPolicy>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct AgentPolicy {
+    /// `None` stands for the host name.
+    pub name: Option<String>,
+    pub environment: String,
+    pub production: bool,
+    /// `None` stands for one shard per usable core.
+    pub workers: Option<usize>,
+    pub driver: DriverChoice,
+    pub api: SocketAddr,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DriverChoice {
+    Auto,
+    IoUring,
+    Epoll,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Work {
+    pub faults: bool,
+    pub load: bool,
+    pub targets: Vec<HttpUrl>,
+    pub secrets: Vec<String>,
+    pub max_rate: f64,
+    pub max_concurrent_jobs: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BudgetPolicy {
+    pub capacity: u64,
+    pub refill_every: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Platform {
+    pub url: String,
+    pub token_file: String,
+}
+
+impl Policy {
+    pub(crate) const KEYS: &[&str] = &["agent", "work", "budget", "platform", "proxy"];
+
+    pub fn from_toml(bytes: &[u8]) -> Result<Self, Problem> {
+        let root = Node::from_toml(bytes)?;
+        if root.resemblance(Scenario::KEYS) > root.resemblance(Self::KEYS) {
+            return Err(root.problem("this looks like a scenario, and a policy is needed here"));
+        }
+        Self::read(&root)
+    }
+
+    pub fn from_json(json: &serde_json::Value) -> Result<Self, Problem> {
+        Self::read(&Node::from_json(json, ""))
+    }
+
+    /// The position of the proxy with this name, in any letter case.
+    pub fn proxy_index(&self, name: &str) -> Option<usize> {
+        self.proxies.iter().position(|proxy| proxy.name.eq_ignore_ascii_case(name))
+    }
+
+    pub(crate) fn read(root: &Node) -> Result<Self, Problem> {
+        let table = root.table(Self::KEYS)?;
+        let mut proxies = Vec::new();
+        table.optional("proxy", |node| {
+            node.list(MAX_PROXIES, |node| {
+                ProxyPolicy::read(node, &proxies).map(|proxy| proxies.push(proxy))
+            })
+        })?;
+        let platform = table.optional("platform", Platform::read)?;
+        let exposed = proxies.iter().find(|proxy| !proxy.listen.ip().is_loopback());
+        let must_name_environment = match exposed {
+            Some(proxy) => Some(format!("proxy `{}` listens beyond loopback", proxy.name)),
+            None => platform.as_ref().map(|_| "the policy has a [platform]".to_owned()),
+        };
+        Ok(Self {
+            agent: AgentPolicy::read(&table, must_name_environment)?,
+            work: Work::read(&table)?,
+            budget: BudgetPolicy::read(&table)?,
+            platform,
+            proxies,
+        })
+    }
+}
+
+impl AgentPolicy {
+    fn read(root: &Table<'_>, must_name_environment: Option<String>) -> Result<Self, Problem> {
+        let table = root
+            .section("agent", &["name", "environment", "production", "workers", "driver", "api"])?;
+        let environment = match (table.optional("environment", Node::name)?, must_name_environment)
+        {
+            (Some(name), _) => name.to_lowercase(),
+            (None, None) => "development".to_owned(),
+            (None, Some(why)) => {
+                let message =
+                    format!("{why}, so say where this is, as in environment = \"staging\"");
+                return Err(Problem {
+                    key: "agent.environment".into(),
+                    ..root.problem("agent", message)
+                });
+            }
+        };
+        let production = table.optional("production", Node::flag)?;
+        if production == Some(false) && environment.starts_with("prod") {
+            let message =
+                format!("an environment named `{environment}` cannot say production = false");
+            return Err(table.problem("production", message));
+        }
+        let drivers = [
+            ("auto", DriverChoice::Auto),
+            ("io_uring", DriverChoice::IoUring),
+            ("epoll", DriverChoice::Epoll),
+        ];
+        Ok(Self {
+            name: table.optional("name", Node::name)?,
+            production: production.unwrap_or(!NOT_PRODUCTION.contains(&environment.as_str())),
+            environment,
+            workers: table.optional("workers", |node| node.integer(1..=256))?,
+            driver: table
+                .optional("driver", |node| node.choice(&drivers))?
+                .unwrap_or(DriverChoice::Auto),
+            api: table
+                .optional("api", |node| node.parsed(parse_listen))?
+                .unwrap_or(([127, 0, 0, 1], 7117).into()),
+        })
+    }
+}
+
+impl Work {
+    fn read(root: &Table<'_>) -> Result<Self, Problem> {
+        let table = root.section(
+            "work",
+            &["faults", "load", "targets", "secrets", "max_rate", "max_concurrent_jobs"],
+        )?;
+        let targets = |node: &Node| node.list(256, |target| target.parsed(HttpUrl::parse));
+        Ok(Self {
+            faults: table.optional("faults", Node::flag)?.unwrap_or(false),
+            load: table.optional("load", Node::flag)?.unwrap_or(false),
+            targets: table.optional("targets", targets)?.unwrap_or_default(),
+            secrets: table
+                .optional("secrets", |node| node.list(256, Node::name))?
+                .unwrap_or_default(),
+            max_rate: table
+                .optional("max_rate", |node| node.number(crate::scenario::RATES))?
+                .unwrap_or(50_000.0),
+            max_concurrent_jobs: table
+                .optional("max_concurrent_jobs", |node| node.integer(1..=1024))?
+                .unwrap_or(4),
+        })
+    }
+}
+
+impl BudgetPolicy {
+    fn read(root: &Table<'_>) -> Result<Self, Problem> {
+        let table = root.section("budget", &["capacity", "refill_every"])?;
+        Ok(Self {
+            capacity: table.optional("capacity", |node| node.integer(0..=1_000_000))?.unwrap_or(60),
+            refill_every: table
+                .optional("refill_every", |node| node.positive_duration(Unit::Seconds))?
+                .unwrap_or(Duration::from_secs(3)),
+        })
+    }
+}
+
+impl Platform {
+    fn read(node: &Node) -> Result<Self, Problem> {
+        let table = node.table(&["url", "token_file"])?;
+        let text = |key| table.required(key, Node::text).map(str::to_owned);
+        Ok(Self { url: text("url")?, token_file: text("token_file")? })
+    }
+}

@@ -1,0 +1,227 @@
+//! One `[[proxy]]` of a policy.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use crate::Share;
+use crate::address::{Endpoint, Parts, parse_listen};
+use crate::file::{Node, Problem, Table, Unit};
+
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct ProxyPolicy {
+    pub name: String,
+    /// Port 0 stands for a free port.
+    pub listen: SocketAddr,
+    pub upstream: Endpoint,
+    pub protocol: Protocol,
+    pub rewrite_host: bool,
+    pub bounds: Bounds,
+    pub limits: Limits,
+    /// `None` stands for loopback and the private ranges.
+    allow_from: Option<Vec<IpNet>>,
+}
+
+/// What the upstream speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Protocol {
+    Http,
+    Tcp,
+}
+
+/// What all live faults of a proxy may do together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Bounds {
+    pub max_latency: Duration,
+    pub max_error_share: Share,
+    pub max_fault_ttl: Duration,
+}
+
+/// What a proxy puts up with from its peers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    pub max_connections: usize,
+    pub max_head_bytes: usize,
+    pub connect_timeout: Duration,
+    pub head_timeout: Duration,
+    /// Between HTTP requests only. Open exchanges, tunnels and TCP connections may be quiet forever.
+    pub idle_timeout: Duration,
+}
+
+const KEYS: &[&str] = &[
+    "name",
+    "listen",
+    "upstream",
+    "protocol",
+    "rewrite_host",
+    "allow_from",
+    "max_latency",
+    "max_error_share",
+    "max_fault_ttl",
+    "max_connections",
+    "max_head_bytes",
+    "connect_timeout",
+    "head_timeout",
+    "idle_timeout",
+];
+const HTTP_ONLY: [&str; 4] = ["rewrite_host", "max_head_bytes", "head_timeout", "idle_timeout"];
+
+impl ProxyPolicy {
+    /// Whether a caller at this address may connect.
+    pub fn allows(&self, caller: IpAddr) -> bool {
+        match (&self.allow_from, caller.to_canonical()) {
+            (Some(ranges), caller) => ranges.iter().any(|range| range.contains(&caller)),
+            (None, IpAddr::V4(caller)) => caller.is_loopback() || caller.is_private(),
+            (None, IpAddr::V6(caller)) => caller.is_loopback() || caller.is_unique_local(),
+        }
+    }
+
+    /// The environment variable that tells a command where this proxy listens.
+    pub fn variable(&self) -> String {
+        let letter = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_uppercase() } else { '_' };
+        format!("BROWNOUT_PROXY_{}", self.name.chars().map(letter).collect::<String>())
+    }
+
+    pub(super) fn read(node: &Node, earlier: &[Self]) -> Result<Self, Problem> {
+        let table = node.table(KEYS)?;
+        let name = table.required("name", Node::name)?;
+        let (upstream, implied) = table.required("upstream", |node| node.parsed(parse_upstream))?;
+        let protocols = [("http", Protocol::Http), ("tcp", Protocol::Tcp)];
+        let protocol =
+            table.optional("protocol", |node| node.choice(&protocols))?.unwrap_or(implied);
+        if let Some(key) =
+            HTTP_ONLY.iter().find(|key| protocol == Protocol::Tcp && table.get(key).is_some())
+        {
+            return Err(
+                table.problem(key, "this key applies to HTTP, and the proxy's protocol is tcp")
+            );
+        }
+        let proxy = Self {
+            name,
+            listen: table
+                .optional("listen", |node| node.parsed(parse_listen))?
+                .unwrap_or(([127, 0, 0, 1], 0).into()),
+            upstream,
+            protocol,
+            rewrite_host: table.optional("rewrite_host", Node::flag)?.unwrap_or(false),
+            bounds: Bounds::read(&table)?,
+            limits: Limits::read(&table)?,
+            allow_from: table.optional("allow_from", read_ranges)?,
+        };
+        proxy.check_beside(earlier, &table)?;
+        Ok(proxy)
+    }
+
+    fn check_beside(&self, earlier: &[Self], table: &Table<'_>) -> Result<(), Problem> {
+        if let Some(twin) = earlier.iter().find(|other| other.variable() == self.variable()) {
+            let message =
+                format!("too like proxy `{}`: both would be {}", twin.name, self.variable());
+            return Err(table.problem("name", message));
+        }
+        if let Some(twin) =
+            earlier.iter().find(|other| other.listen == self.listen && self.listen.port() != 0)
+        {
+            return Err(
+                table.problem("listen", format!("proxy `{}` already listens there", twin.name))
+            );
+        }
+        // The earlier proxies hold no loop, so any new one passes through this proxy.
+        let mut hop = Some(&self.upstream);
+        for _ in 0..=earlier.len() {
+            let Some(endpoint) = hop else { break };
+            if endpoint.reaches(self.listen) {
+                return Err(table.problem(
+                    "upstream",
+                    "this leads back to the proxy itself, so traffic would loop",
+                ));
+            }
+            hop = earlier
+                .iter()
+                .find(|other| endpoint.reaches(other.listen))
+                .map(|other| &other.upstream);
+        }
+        Ok(())
+    }
+}
+
+impl Protocol {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Http => "http",
+            Self::Tcp => "tcp",
+        }
+    }
+
+    /// Whether traffic is measured and faulted by the request, rather than by the connection.
+    pub fn has_requests(self) -> bool {
+        self != Self::Tcp
+    }
+}
+
+impl Bounds {
+    fn read(table: &Table<'_>) -> Result<Self, Problem> {
+        Ok(Self {
+            max_latency: table
+                .optional("max_latency", |node| node.duration(Unit::Millis))?
+                .unwrap_or(Duration::from_secs(2)),
+            max_error_share: table.optional("max_error_share", Node::share)?.unwrap_or(Share::HALF),
+            max_fault_ttl: seconds(table, "max_fault_ttl", 600)?,
+        })
+    }
+}
+
+impl Limits {
+    fn read(table: &Table<'_>) -> Result<Self, Problem> {
+        Ok(Self {
+            max_connections: table
+                .optional("max_connections", |node| node.integer(1..=1_000_000))?
+                .unwrap_or(10_000),
+            max_head_bytes: table
+                .optional("max_head_bytes", |node| node.integer(1024..=1 << 20))?
+                .unwrap_or(64 << 10),
+            connect_timeout: seconds(table, "connect_timeout", 5)?,
+            head_timeout: seconds(table, "head_timeout", 30)?,
+            idle_timeout: seconds(table, "idle_timeout", 600)?,
+        })
+    }
+}
+
+fn seconds(table: &Table<'_>, key: &str, default: u64) -> Result<Duration, Problem> {
+    Ok(table
+        .optional(key, |node| node.positive_duration(Unit::Seconds))?
+        .unwrap_or(Duration::from_secs(default)))
+}
+
+/// The endpoint, and the protocol that its scheme implies.
+fn parse_upstream(text: &str) -> Result<(Endpoint, Protocol), String> {
+    let Parts { scheme, endpoint, target } = Parts::parse(text)?;
+    if target != "/" {
+        return Err("requests pass unchanged, so an upstream has no path or query".into());
+    }
+    match scheme.as_deref() {
+        Some("http") => Ok((endpoint, Protocol::Http)),
+        Some("tcp") | None => Ok((endpoint, Protocol::Tcp)),
+        Some(other) => Err(format!(
+            "{other}:// is not supported; \"tcp://{endpoint}\" carries any protocol as bytes"
+        )),
+    }
+}
+
+fn read_ranges(node: &Node) -> Result<Vec<IpNet>, Problem> {
+    let ranges = node.list(256, |range| {
+        range.parsed(|text| {
+            text.parse::<IpNet>().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(
+                |_| format!("{text:?} is not an address or a range such as \"10.0.0.0/8\""),
+            )
+        })
+    })?;
+    if ranges.is_empty() {
+        return Err(node.problem("an empty list lets nobody in; leave the key out for the default"));
+    }
+    Ok(ranges)
+}

@@ -1,0 +1,63 @@
+//! Things worth saying about a scenario that is allowed to run.
+
+use std::time::Duration;
+
+use super::Scenario;
+use crate::fault::{Effect, Fault};
+use crate::measure::{Measure, Objective};
+
+/// Warnings to show before the run starts.
+pub fn warnings(scenario: &Scenario, with_command: bool) -> Vec<String> {
+    let Some(objective) =
+        scenario.objective.as_ref().filter(|objective| objective.measure == Measure::Proxy)
+    else {
+        return Vec::new();
+    };
+    let baseline = scenario.baseline(with_command);
+    let mut doomed: Vec<&str> = (scenario.faults.iter())
+        .filter(|fault| must_breach(fault, &scenario.faults, objective, baseline))
+        .map(|fault| fault.proxy.as_str())
+        .collect();
+    doomed.sort_unstable();
+    doomed.dedup();
+    let warn = |proxy| {
+        format!(
+            "the faults on `{proxy}` alone must breach the objective, since measure = \"proxy\" counts what is \
+             injected; to learn whether the service's own callers notice, aim [load] at its front door and set \
+             measure = \"load\""
+        )
+    };
+    doomed.into_iter().map(warn).collect()
+}
+
+/// Whether steady traffic breaches in the window that closes as `last` ends.
+fn must_breach(
+    last: &Fault,
+    timeline: &[Fault],
+    objective: &Objective,
+    baseline: Duration,
+) -> bool {
+    let closes = last.until();
+    let opens = closes.saturating_sub(objective.window);
+    let traffic = objective.window.min(baseline + closes).as_secs_f64();
+    let (mut failing, mut slow) = (0.0, 0.0_f64);
+    // How much a `match` or a `count` touches depends on the traffic, so those prove nothing.
+    for fault in timeline
+        .iter()
+        .filter(|f| f.proxy == last.proxy && f.matcher.is_empty() && f.count.is_none())
+    {
+        let overlap = fault.until().min(closes).saturating_sub(fault.at.max(opens));
+        let part = fault.share.fraction() * overlap.as_secs_f64() / traffic;
+        match &fault.effect {
+            Effect::Latency(latency) => {
+                let shortest = latency.delay.saturating_sub(latency.jitter).min(fault.ttl);
+                if objective.p99.is_some_and(|p99| shortest > p99) {
+                    slow = slow.max(part);
+                }
+            }
+            Effect::Error(answer) if objective.ok_statuses.accepts(answer.status) => {}
+            Effect::Error(_) | Effect::Drop | Effect::DropAnswer => failing += part,
+        }
+    }
+    slow > 0.01 || objective.success_rate.is_some_and(|rate| failing > rate.rest().fraction())
+}

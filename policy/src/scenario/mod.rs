@@ -1,0 +1,164 @@
+//! A scenario: one run's load, faults and objective.
+
+mod admit;
+mod advice;
+mod load;
+
+use std::time::Duration;
+
+pub use admit::{Refusal, admit};
+pub use advice::warnings;
+pub(crate) use load::RATES;
+pub use load::{Load, LoadTarget, Text};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::fault::Fault;
+use crate::file::{Node, Problem, Unit};
+use crate::measure::{Measure, Objective};
+use crate::owner::Policy;
+use crate::show_duration;
+
+const MAX_FAULTS: usize = 256;
+
+/// Serialises as JSON with a scenario file's keys, and deserialises with a file's checks.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Scenario {
+    pub name: String,
+    baseline: Option<Duration>,
+    pub recovery: Duration,
+    pub seed: Option<u64>,
+    pub load: Option<Load>,
+    pub faults: Vec<Fault>,
+    pub objective: Option<Objective>,
+}
+
+impl Scenario {
+    pub(crate) const KEYS: &[&str] =
+        &["name", "baseline", "recovery", "seed", "load", "fault", "objective"];
+
+    /// `default_name` is used if the file has no `name`.
+    pub fn from_toml(bytes: &[u8], default_name: &str) -> Result<Self, Problem> {
+        let root = Node::from_toml(bytes)?;
+        if root.resemblance(Policy::KEYS) > root.resemblance(Self::KEYS) {
+            return Err(root.problem("this looks like a policy, and a scenario is needed here"));
+        }
+        Self::read(&root, default_name)
+    }
+
+    pub fn from_json(json: &Value) -> Result<Self, Problem> {
+        Self::read(&Node::from_json(json, ""), "unnamed")
+    }
+
+    /// The fault-free lead-in.
+    pub fn baseline(&self, with_command: bool) -> Duration {
+        let one_window =
+            self.objective.as_ref().filter(|_| !with_command).map(|objective| objective.window);
+        self.baseline.or(one_window).unwrap_or_default()
+    }
+
+    /// From the end of the baseline to the end of the last `ttl`.
+    pub fn timeline(&self) -> Duration {
+        self.faults.iter().map(Fault::until).max().unwrap_or_default()
+    }
+
+    /// Tokens for the whole timeline.
+    pub fn cost(&self) -> u64 {
+        self.faults.iter().map(Fault::cost).sum()
+    }
+
+    /// The positions in `policy` of the proxies that this run measures: those it faults, or all
+    /// of them if it has no faults.
+    pub fn measured_proxies(&self, policy: &Policy) -> Vec<usize> {
+        let is_faulted =
+            |index| self.faults.iter().any(|fault| policy.proxy_index(&fault.proxy) == Some(index));
+        (0..policy.proxies.len())
+            .filter(|index| self.faults.is_empty() || is_faulted(*index))
+            .collect()
+    }
+
+    /// A hash of the meaning: layout, spelling, written-out defaults and the name do not count.
+    pub fn version(&self) -> String {
+        let mut meaning = self.to_json();
+        meaning["name"] = Value::Null;
+        prune(&mut meaning);
+        meaning.sort_all_objects();
+        Sha256::digest(meaning.to_string())
+            .iter()
+            .take(8)
+            .map(|byte| format!("{byte:02x}"))
+            .collect()
+    }
+
+    pub(crate) fn read(root: &Node, default_name: &str) -> Result<Self, Problem> {
+        let table = root.table(Self::KEYS)?;
+        let scenario = Self {
+            name: match table.optional("name", Node::name)? {
+                Some(name) => name,
+                None => Node::from_json(&json!(default_name), "")
+                    .name()
+                    .unwrap_or_else(|_| "unnamed".into()),
+            },
+            baseline: table.optional("baseline", |node| node.duration(Unit::Seconds))?,
+            recovery: table
+                .optional("recovery", |node| node.duration(Unit::Seconds))?
+                .unwrap_or(Duration::from_secs(60)),
+            seed: table.optional("seed", |node| node.integer(0..=u64::MAX))?,
+            load: table.optional("load", Load::read)?,
+            faults: table
+                .optional("fault", |node| node.list(MAX_FAULTS, Fault::read))?
+                .unwrap_or_default(),
+            objective: table.optional("objective", Objective::read)?,
+        };
+        let measure = scenario.objective.as_ref().map(|objective| objective.measure);
+        if measure == Some(Measure::Load) && scenario.load.is_none() {
+            return Err(table.problem("objective", "measure = \"load\" needs a [load] section"));
+        }
+        if measure.is_none() && scenario.load.is_none() && scenario.faults.is_empty() {
+            return Err(
+                root.problem("nothing to do: a scenario needs a [[fault]], [load] or [objective]")
+            );
+        }
+        Ok(scenario)
+    }
+
+    fn to_json(&self) -> Value {
+        json!({
+            "name": self.name,
+            "baseline": self.baseline.map(show_duration),
+            "recovery": show_duration(self.recovery),
+            "seed": self.seed,
+            "load": self.load.as_ref().map(Load::to_json),
+            "fault": self.faults.iter().map(Fault::to_json).collect::<Value>(),
+            "objective": self.objective.as_ref().map(Objective::to_json),
+        })
+    }
+}
+
+/// Removes what is unset, so that adding an optional key to the format changes no version.
+fn prune(json: &mut Value) {
+    match json {
+        Value::Array(items) => items.iter_mut().for_each(prune),
+        Value::Object(entries) => entries.retain(|_, value| {
+            prune(value);
+            !(value.is_null() || *value == json!({}) || *value == json!([]))
+        }),
+        _ => {}
+    }
+}
+
+impl Serialize for Scenario {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut json = self.to_json();
+        prune(&mut json);
+        json.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Scenario {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_json(&Value::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+    }
+}
