@@ -1,0 +1,79 @@
+//! Listening sockets, one for each shard on the same port.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::net::{self, SocketFlags};
+use socket2::{Domain, Type};
+
+use super::Socket;
+use super::reactor::Operation;
+use super::source::Source;
+
+const BACKLOG: i32 = 4096;
+/// The kernel frees a dead process's ring, and the ports that it held, a moment after the exit.
+const BIND_ATTEMPTS: u32 = 10;
+const BIND_PAUSE: Duration = Duration::from_millis(30);
+
+/// Binds `count` listeners that share one port. Fails if anything else listens there.
+pub fn bind(address: SocketAddr, count: usize) -> io::Result<Vec<TcpListener>> {
+    // The first binds without SO_REUSEPORT, which would quietly split traffic with another process.
+    let mut first = listen(address, false);
+    for _ in 1..BIND_ATTEMPTS {
+        if first.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse) {
+            std::thread::sleep(BIND_PAUSE);
+            first = listen(address, false);
+        }
+    }
+    let first = first?;
+    let address = first.local_addr()?;
+    net::sockopt::set_socket_reuseport(&first, count > 1)?;
+    std::iter::once(Ok(first)).chain((1..count).map(|_| listen(address, true))).collect()
+}
+
+fn listen(address: SocketAddr, shared: bool) -> io::Result<TcpListener> {
+    let socket =
+        socket2::Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    socket.set_reuse_address(true)?;
+    socket.set_reuse_port(shared)?;
+    super::socket::tune(&socket)?;
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    Ok(socket.into())
+}
+
+pub struct Listener(Source);
+
+impl Listener {
+    /// Takes a listener from [`bind`] onto this thread.
+    pub fn new(listener: TcpListener) -> Self {
+        Self(Source::new(listener.into()))
+    }
+
+    /// After an error, such as a lack of descriptors, pause before asking again.
+    pub fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<(Socket, SocketAddr)>> {
+        while self.0.state().readable {
+            match net::acceptfrom_with(&self.0, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC) {
+                Ok((fd, peer)) => {
+                    if let Some(peer) = peer.and_then(|peer| SocketAddr::try_from(peer).ok()) {
+                        return Poll::Ready(Ok((Socket::new(fd), peer)));
+                    }
+                }
+                Err(Errno::AGAIN) => self.0.state().readable = false,
+                Err(Errno::CONNABORTED | Errno::INTR) => {}
+                Err(errno) => return Poll::Ready(Err(errno.into())),
+            }
+        }
+        self.0.wait(cx, Operation::WatchRead).map_err(Into::into)
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        // Frees the port now. Closing alone would wait for the ring to let go of the socket.
+        let _ = net::shutdown(&self.0, net::Shutdown::Read);
+    }
+}

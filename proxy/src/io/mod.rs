@@ -1,0 +1,26 @@
+//! Sockets, timers and tasks for one thread. Nothing outside this module makes a socket call.
+//!
+//! monoio runs the tasks and puts the thread to sleep. It has no multishot receive, so each thread
+//! also owns a poller that monoio awaits: a second ring, or an epoll set. Received bytes wait in
+//! the socket and never in a future, so any wait here can be abandoned without losing one.
+
+mod buffer;
+mod epoll;
+mod listener;
+mod mailbox;
+mod pipe;
+mod reactor;
+#[allow(unsafe_code)]
+mod ring;
+mod runtime;
+mod socket;
+mod source;
+mod timer;
+
+pub use buffer::Buffer;
+pub use listener::{Listener, bind};
+pub use mailbox::{Inbox, Mailbox, mailbox};
+pub(crate) use pipe::close_idle_pipes;
+pub use runtime::{Driver, block_on, raise_descriptor_limit, spawn, yield_now};
+pub use socket::Socket;
+pub use timer::{Timer, now, sleep_until, until};

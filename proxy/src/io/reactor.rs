@@ -1,0 +1,232 @@
+//! The task that turns the poller's events into woken tasks.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::pin::pin;
+use std::rc::Rc;
+use std::task::{Poll, Waker};
+
+use rustix::event::epoll::EventFlags;
+use rustix::io::Errno;
+use slab::Slab;
+
+use super::epoll::Epoll;
+use super::ring::Ring;
+use super::source::State;
+
+thread_local! {
+    static REACTOR: RefCell<Option<Reactor>> = const { RefCell::new(None) };
+}
+
+pub(super) struct Reactor {
+    poller: Poller,
+    sources: Slab<(Token, Rc<RefCell<State>>)>,
+    generation: u32,
+    /// Tasks that gave way, to be woken behind those that the next events wake.
+    deferred: Vec<Waker>,
+    /// The reactor's own task, while it sleeps.
+    sleeper: Option<Waker>,
+}
+
+pub(super) enum Poller {
+    Ring(Box<Ring>),
+    Epoll(Epoll),
+}
+
+/// Names a source in events. The generation tells it from an earlier source with the same key.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Token(u64);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Operation {
+    Receive,
+    WatchRead,
+    WatchWrite,
+}
+
+pub(super) enum Event<'a> {
+    Ready {
+        token: Token,
+        flags: EventFlags,
+    },
+    Received {
+        token: Token,
+        bytes: &'a [u8],
+    },
+    /// A multishot operation is over.
+    Stopped {
+        token: Token,
+        operation: Operation,
+        result: Result<usize, Errno>,
+    },
+}
+
+impl Operation {
+    pub const ALL: [Self; 3] = [Self::Receive, Self::WatchRead, Self::WatchWrite];
+}
+
+impl Token {
+    /// For completions that nobody waits for.
+    pub const NOBODY: u64 = 3;
+
+    pub fn with(self, operation: Operation) -> u64 {
+        self.0 | operation as u64
+    }
+
+    pub fn split(data: u64) -> Option<(Self, Operation)> {
+        Operation::ALL.get((data & 3) as usize).map(|operation| (Self(data & !3), *operation))
+    }
+
+    fn key(self) -> usize {
+        (self.0 as u32 >> 2) as usize
+    }
+}
+
+/// Runs `act` on this thread's reactor. `None` if it has none, as while the thread ends.
+#[inline]
+pub(super) fn try_with<T>(act: impl FnOnce(&mut Reactor) -> T) -> Option<T> {
+    REACTOR.try_with(|reactor| reactor.borrow_mut().as_mut().map(act)).ok().flatten()
+}
+
+#[inline]
+pub(super) fn with<T>(act: impl FnOnce(&mut Reactor) -> T) -> T {
+    try_with(act).expect("sockets and timers are used inside `block_on`")
+}
+
+/// Gives this thread a reactor, and returns the task that drives it.
+pub(super) fn install(poller: Poller) -> io::Result<impl Future<Output = ()>> {
+    let descriptor = match &poller {
+        Poller::Ring(ring) => ring.descriptor(),
+        Poller::Epoll(epoll) => epoll.descriptor(),
+    };
+    // monoio awaits only sockets, but awaiting readiness works on any descriptor.
+    let events = monoio::net::TcpStream::from_std(descriptor.try_clone_to_owned()?.into())?;
+    REACTOR.set(Some(Reactor {
+        poller,
+        sources: Slab::new(),
+        generation: 0,
+        deferred: Vec::new(),
+        sleeper: None,
+    }));
+    Ok(async move {
+        loop {
+            let mut readable = pin!(events.readable(false));
+            poll_fn(|cx| {
+                let woken_by_events = readable.as_mut().poll(cx).is_ready();
+                with(|reactor| {
+                    if woken_by_events || reactor.sleeper.is_none() {
+                        reactor.turn();
+                    }
+                    reactor.sleeper.get_or_insert_with(|| cx.waker().clone());
+                });
+                if woken_by_events { Poll::Ready(()) } else { Poll::Pending }
+            })
+            .await;
+        }
+    })
+}
+
+/// Submits the last cancellations, so that sockets close now rather than with the ring.
+pub(super) fn uninstall() {
+    try_with(Reactor::turn);
+    drop(REACTOR.take());
+}
+
+impl Reactor {
+    pub fn register(&mut self, state: Rc<RefCell<State>>) -> Token {
+        self.generation = self.generation.wrapping_add(1);
+        let entry = self.sources.vacant_entry();
+        let token = Token(u64::from(self.generation) << 32 | (entry.key() as u64) << 2);
+        entry.insert((token, state));
+        token
+    }
+
+    pub fn close(&mut self, fd: OwnedFd, token: Token, state: &mut State) {
+        self.sources.remove(token.key());
+        Operation::ALL.into_iter().for_each(|operation| self.stop(token, state, operation));
+        if let Poller::Ring(ring) = &mut self.poller {
+            ring.close(fd);
+            self.kick();
+        }
+    }
+
+    pub fn can_receive(&self) -> bool {
+        matches!(&self.poller, Poller::Ring(ring) if ring.can_receive())
+    }
+
+    pub fn start(
+        &mut self,
+        fd: &OwnedFd,
+        token: Token,
+        state: &mut State,
+        operation: Operation,
+    ) -> Result<(), Errno> {
+        match &mut self.poller {
+            Poller::Ring(ring) => {
+                ring.start(fd.as_raw_fd(), token, operation);
+                state.started(operation);
+                self.kick();
+            }
+            Poller::Epoll(epoll) => {
+                epoll.watch(fd.as_fd(), token)?;
+                state.started(Operation::WatchRead);
+                state.started(Operation::WatchWrite);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn stop(&mut self, token: Token, state: &mut State, operation: Operation) {
+        if let Poller::Ring(ring) = &mut self.poller
+            && state.begin_stopping(operation)
+        {
+            ring.cancel(token, operation);
+            self.kick();
+        }
+    }
+
+    /// Wakes a task after the next look at the poller. monoio would run a task that woke itself
+    /// ahead of all others.
+    pub fn defer(&mut self, waker: &Waker) {
+        self.deferred.push(waker.clone());
+        self.kick();
+    }
+
+    fn kick(&mut self) {
+        if let Some(sleeper) = self.sleeper.take() {
+            sleeper.wake();
+        }
+    }
+
+    fn turn(&mut self) {
+        let sources = &self.sources;
+        let mut flooded = Vec::new();
+        let mut deliver = |event: Event<'_>| {
+            let (Event::Ready { token, .. }
+            | Event::Received { token, .. }
+            | Event::Stopped { token, .. }) = event;
+            if let Some((_, state)) =
+                sources.get(token.key()).filter(|(current, _)| *current == token)
+            {
+                let mut state = state.borrow_mut();
+                state.apply(event);
+                if state.is_flooded() && state.begin_stopping(Operation::Receive) {
+                    flooded.push(token);
+                }
+            }
+        };
+        match &mut self.poller {
+            Poller::Ring(ring) => {
+                ring.poll(&mut deliver);
+                if !flooded.is_empty() {
+                    flooded.into_iter().for_each(|token| ring.cancel(token, Operation::Receive));
+                    return self.turn();
+                }
+            }
+            Poller::Epoll(epoll) => epoll.poll(&mut deliver),
+        }
+        self.deferred.drain(..).for_each(Waker::wake);
+    }
+}

@@ -1,0 +1,229 @@
+//! The poller on io_uring: multishot polls, and multishot receives into buffers lent to the kernel.
+//!
+//! No operation here points at memory of its own. The only memory that the kernel writes is
+//! [`Lent`], and each buffer is copied out and lent again within one call to [`Ring::poll`].
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicU16, Ordering};
+
+use io_uring::types::{BufRingEntry, Fd};
+use io_uring::{IoUring, Probe, cqueue, opcode, squeue};
+use rustix::event::epoll::EventFlags;
+use rustix::io::Errno;
+
+use super::reactor::{Event, Operation, Token};
+
+const SUBMISSIONS: u32 = 512;
+const COMPLETIONS: u32 = 8192;
+/// When all are in use a receive ends with `ENOBUFS`, and its bytes wait in the kernel.
+const BUFFERS: u16 = 256;
+/// The extra cache line keeps the buffers' first bytes from sharing one cache set.
+const BUFFER_BYTES: usize = (16 << 10) + 64;
+const GROUP: u16 = 0;
+
+pub(super) struct Ring {
+    ring: IoUring,
+    /// `None` before Linux 6.0, where sockets are read when a poll says they are ready.
+    lent: Option<Lent>,
+    /// A queued operation names its descriptor by number, so closing waits for the submission.
+    closing: Vec<OwnedFd>,
+    /// Operations that found the submission queue full.
+    backlog: Vec<squeue::Entry>,
+}
+
+/// Builds a ring with `COOP_TASKRUN`, or without it on a kernel that rejects it.
+pub(super) fn build_cooperative<T>(
+    build: impl Fn(io_uring::Builder) -> io::Result<T>,
+) -> io::Result<T> {
+    let mut builder = IoUring::builder();
+    builder.setup_coop_taskrun();
+    build(builder).or_else(|_| build(IoUring::builder()))
+}
+
+impl Ring {
+    pub fn new(multishot_receive: bool) -> io::Result<Self> {
+        let ring =
+            build_cooperative(|mut builder| builder.setup_cqsize(COMPLETIONS).build(SUBMISSIONS))?;
+        // Multishot has no probe of its own. Polls came with resource tags, receives with `SendZc`.
+        if !ring.params().is_feature_resource_tagging() {
+            return Err(io::Error::new(
+                io::ErrorKind::Unsupported,
+                "Linux 5.13 or later is needed",
+            ));
+        }
+        let mut probe = Probe::new();
+        ring.submitter().register_probe(&mut probe)?;
+        let can_receive = multishot_receive && probe.is_supported(opcode::SendZc::CODE);
+        let lent = can_receive.then(|| Lent::register(&ring).ok()).flatten();
+        Ok(Self { ring, lent, closing: Vec::new(), backlog: Vec::new() })
+    }
+
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        // SAFETY: the ring keeps its descriptor open for as long as `self` is borrowed.
+        unsafe { BorrowedFd::borrow_raw(self.ring.as_raw_fd()) }
+    }
+
+    pub fn can_receive(&self) -> bool {
+        self.lent.is_some()
+    }
+
+    pub fn start(&mut self, fd: RawFd, token: Token, operation: Operation) {
+        let watch =
+            |flags: EventFlags| opcode::PollAdd::new(Fd(fd), flags.bits()).multi(true).build();
+        let entry = match operation {
+            Operation::Receive => opcode::RecvMulti::new(Fd(fd), GROUP).build(),
+            Operation::WatchRead => watch(EventFlags::IN | EventFlags::PRI | EventFlags::RDHUP),
+            Operation::WatchWrite => watch(EventFlags::OUT),
+        };
+        self.push(entry.user_data(token.with(operation)));
+    }
+
+    pub fn cancel(&mut self, token: Token, operation: Operation) {
+        let entry = opcode::AsyncCancel::new(token.with(operation)).build();
+        self.push(entry.user_data(Token::NOBODY));
+    }
+
+    pub fn close(&mut self, fd: OwnedFd) {
+        self.closing.push(fd);
+    }
+
+    /// Submits what is queued and hands each completion to `deliver`. Never blocks.
+    pub fn poll(&mut self, mut deliver: impl FnMut(Event<'_>)) {
+        loop {
+            let submission = self.ring.submission();
+            let must_enter = !submission.is_empty() || submission.cq_overflow();
+            drop(submission);
+            if must_enter {
+                // On failure the entries stay queued, and reaping below makes room for them.
+                let _ = self.ring.submit();
+            }
+            for completion in self.ring.completion() {
+                complete(&completion, self.lent.as_mut(), &mut deliver);
+            }
+            if let Some(lent) = &self.lent {
+                lent.publish();
+            }
+            if self.backlog.is_empty() && self.ring.submission().is_empty() {
+                self.closing.clear();
+                return;
+            }
+            std::mem::take(&mut self.backlog).into_iter().for_each(|entry| self.push(entry));
+        }
+    }
+
+    fn push(&mut self, entry: squeue::Entry) {
+        // SAFETY: polls, cancellations and receives with a buffer group carry no pointer, and
+        // `close` keeps their descriptor open until they are submitted.
+        let queued =
+            self.backlog.is_empty() && unsafe { self.ring.submission().push(&entry) }.is_ok();
+        if !queued {
+            self.backlog.push(entry);
+        }
+    }
+}
+
+fn complete(
+    completion: &cqueue::Entry,
+    lent: Option<&mut Lent>,
+    deliver: &mut impl FnMut(Event<'_>),
+) {
+    let Some((token, operation)) = Token::split(completion.user_data()) else { return };
+    let result = usize::try_from(completion.result())
+        .map_err(|_| Errno::from_raw_os_error(-completion.result()));
+    let is_last = !cqueue::more(completion.flags());
+    if operation != Operation::Receive {
+        let flags = EventFlags::from_bits_truncate(result.unwrap_or(0) as u32);
+        deliver(Event::Ready { token, flags });
+    } else if let (Some(id), Some(lent)) = (cqueue::buffer_select(completion.flags()), lent) {
+        lent.read_and_lend(id, result.unwrap_or(0), |bytes| {
+            deliver(Event::Received { token, bytes })
+        });
+    }
+    if is_last {
+        deliver(Event::Stopped { token, operation, result });
+    }
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        // The memory is freed only if the kernel has certainly stopped choosing from it.
+        if self.lent.is_some() && self.ring.submitter().unregister_buf_ring(GROUP).is_err() {
+            std::mem::forget(self.lent.take());
+        }
+    }
+}
+
+/// One mapping: a page-aligned ring of buffer descriptions, then the buffers.
+struct Lent {
+    base: NonNull<u8>,
+    tail: u16,
+}
+
+impl Lent {
+    const ENTRIES_BYTES: usize = BUFFERS as usize * size_of::<BufRingEntry>();
+    const BYTES: usize = Self::ENTRIES_BYTES + BUFFERS as usize * BUFFER_BYTES;
+
+    fn register(ring: &IoUring) -> io::Result<Self> {
+        use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
+        // SAFETY: with a null address the kernel picks a range that nothing else uses.
+        let base = unsafe {
+            mmap_anonymous(
+                ptr::null_mut(),
+                Self::BYTES,
+                ProtFlags::READ | ProtFlags::WRITE,
+                MapFlags::PRIVATE,
+            )
+        }?;
+        let mut lent = Self { base: NonNull::new(base.cast()).ok_or(Errno::NOMEM)?, tail: 0 };
+        // SAFETY: the mapping starts with `BUFFERS` zeroed entries, and `Ring` unregisters it
+        // before it is unmapped.
+        unsafe { ring.submitter().register_buf_ring(base as u64, BUFFERS, GROUP) }?;
+        (0..BUFFERS).for_each(|id| lent.lend(id));
+        lent.publish();
+        Ok(lent)
+    }
+
+    fn read_and_lend(&mut self, id: u16, length: usize, read: impl FnOnce(&[u8])) {
+        assert!(
+            id < BUFFERS && length <= BUFFER_BYTES,
+            "the kernel names only buffers that it was lent"
+        );
+        // SAFETY: the range is inside the mapping, as just checked, and the kernel gave this
+        // buffer back with the completion, so nothing writes to it until it is lent below.
+        read(unsafe { std::slice::from_raw_parts(self.address_of(id), length) });
+        self.lend(id);
+    }
+
+    fn lend(&mut self, id: u16) {
+        // SAFETY: the index is below `BUFFERS`. No more buffers exist than entries, so the kernel
+        // has consumed this one, and it reads it again only after `publish`.
+        let entry = unsafe {
+            self.base.cast::<BufRingEntry>().add(usize::from(self.tail % BUFFERS)).as_mut()
+        };
+        entry.set_addr(self.address_of(id) as u64);
+        entry.set_len(BUFFER_BYTES as u32);
+        entry.set_bid(id);
+        self.tail = self.tail.wrapping_add(1);
+    }
+
+    fn publish(&self) {
+        // SAFETY: the tail is an aligned `u16` inside the first entry, which only we write.
+        let tail = unsafe {
+            AtomicU16::from_ptr(BufRingEntry::tail(self.base.cast().as_ptr()).cast_mut())
+        };
+        tail.store(self.tail, Ordering::Release);
+    }
+
+    fn address_of(&self, id: u16) -> *const u8 {
+        self.base.as_ptr().wrapping_add(Self::ENTRIES_BYTES + usize::from(id) * BUFFER_BYTES)
+    }
+}
+
+impl Drop for Lent {
+    fn drop(&mut self) {
+        // SAFETY: this is the whole mapping made in `register`, and no reference into it is left.
+        let _ = unsafe { rustix::mm::munmap(self.base.as_ptr().cast(), Self::BYTES) };
+    }
+}

@@ -1,0 +1,126 @@
+//! Starting a thread's runtime, on io_uring or epoll.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Poll, ready};
+
+use brownout_policy::owner::DriverChoice;
+use monoio::{IoUringDriver, LegacyDriver, RuntimeBuilder};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use slab::Slab;
+
+use super::epoll::Epoll;
+use super::reactor::{self, Poller};
+use super::ring::{Ring, build_cooperative};
+use super::timer;
+
+type Task = Rc<RefCell<Option<Pin<Box<dyn Future<Output = ()>>>>>>;
+
+thread_local! {
+    static TASKS: RefCell<Slab<Task>> = const { RefCell::new(Slab::new()) };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Driver {
+    IoUring,
+    /// io_uring as it runs before Linux 6.0: polls through the ring, reads directly.
+    IoUringPolled,
+    Epoll,
+}
+
+impl Driver {
+    /// The driver to use and, if that is a fallback, why.
+    pub fn choose(choice: DriverChoice) -> io::Result<(Self, Option<String>)> {
+        if choice == DriverChoice::Epoll {
+            return Ok((Self::Epoll, None));
+        }
+        let error = match Ring::new(true) {
+            Ok(ring) if ring.can_receive() => return Ok((Self::IoUring, None)),
+            Ok(_) => return Ok((Self::IoUringPolled, None)),
+            Err(error) => error,
+        };
+        let cause = match error.kind() {
+            io::ErrorKind::PermissionDenied => {
+                "; a seccomp profile or kernel.io_uring_disabled usually causes this"
+            }
+            io::ErrorKind::OutOfMemory => "; the limit on locked memory may be too low",
+            _ => "",
+        };
+        let why = format!("io_uring is not available: {error}{cause}");
+        match choice {
+            DriverChoice::IoUring => Err(io::Error::new(error.kind(), why)),
+            DriverChoice::Auto | DriverChoice::Epoll => Ok((Self::Epoll, Some(why))),
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::IoUring | Self::IoUringPolled => "io_uring",
+            Self::Epoll => "epoll",
+        }
+    }
+}
+
+/// Runs `main` on this thread. Tasks that are still running when it returns are dropped.
+pub fn block_on<T>(driver: Driver, main: impl Future<Output = T>) -> io::Result<T> {
+    let with_reactor = async |poller| {
+        monoio::spawn(reactor::install(poller)?);
+        monoio::spawn(timer::install()?);
+        let output = main.await;
+        // monoio would leak them, with their sockets.
+        TASKS.take().into_iter().for_each(|(_, task)| drop(task.take()));
+        timer::uninstall();
+        reactor::uninstall();
+        Ok(output)
+    };
+    if driver == Driver::Epoll {
+        return RuntimeBuilder::<LegacyDriver>::new()
+            .build()?
+            .block_on(with_reactor(Poller::Epoll(Epoll::new()?)));
+    }
+    let ring = Ring::new(driver == Driver::IoUring)?;
+    build_cooperative(|builder| {
+        RuntimeBuilder::<IoUringDriver>::new().with_entries(256).uring_builder(builder).build()
+    })?
+    .block_on(with_reactor(Poller::Ring(Box::new(ring))))
+}
+
+/// Starts a task on this thread. A panic in it ends that task alone.
+pub fn spawn(task: impl Future<Output = ()> + 'static) {
+    let task: Task = Rc::new(RefCell::new(Some(Box::pin(task))));
+    let key = TASKS.with_borrow_mut(|tasks| tasks.insert(task.clone()));
+    monoio::spawn(poll_fn(move |cx| {
+        let mut slot = task.borrow_mut();
+        let Some(future) = slot.as_mut() else { return Poll::Ready(()) };
+        ready!(
+            catch_unwind(AssertUnwindSafe(|| future.as_mut().poll(cx))).unwrap_or(Poll::Ready(()))
+        );
+        TASKS.with_borrow_mut(|tasks| tasks.try_remove(key));
+        *slot = None;
+        Poll::Ready(())
+    }));
+}
+
+/// Lets every task with something to do run first.
+pub async fn yield_now() {
+    let mut yielded = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut yielded, true) {
+            return Poll::Ready(());
+        }
+        reactor::with(|reactor| reactor.defer(cx.waker()));
+        Poll::Pending
+    })
+    .await;
+}
+
+/// Raises the soft limit on open descriptors, often 1,024, to the hard limit.
+pub fn raise_descriptor_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    // If this is refused, accepting backs off at the old limit.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}

@@ -1,0 +1,168 @@
+//! A descriptor that the reactor knows, and what the poller last said about it.
+
+use std::cell::{RefCell, RefMut};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+
+use rustix::event::epoll::EventFlags;
+use rustix::io::Errno;
+
+use super::Buffer;
+use super::reactor::{self, Event, Operation, Token};
+
+/// Once this much waits unread, the multishot receive is stopped and the kernel pushes back.
+/// What was already in flight still arrives, at most the ring's buffers.
+const FLOOD_BYTES: usize = 32 << 10;
+
+/// Belongs to one task at a time, which is woken by any event.
+pub(super) struct Source {
+    /// Taken only on drop.
+    fd: Option<OwnedFd>,
+    token: Token,
+    state: Rc<RefCell<State>>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub readable: bool,
+    pub writable: bool,
+    /// The peer has closed or sent urgent data, so a short read no longer means "drained".
+    pub irregular: bool,
+    pub failed: bool,
+    /// Bulk is read directly, or spliced, rather than through the ring's buffers.
+    pub bulky: bool,
+    pub arrived: Buffer,
+    /// How the incoming stream ended, after `arrived`.
+    pub ended: Option<Result<(), Errno>>,
+    operations: [Progress; 3],
+    waker: Option<Waker>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Progress {
+    #[default]
+    Off,
+    On,
+    Stopping,
+}
+
+impl Source {
+    pub fn new(fd: OwnedFd) -> Self {
+        let state =
+            Rc::new(RefCell::new(State { readable: true, writable: true, ..State::default() }));
+        Self {
+            fd: Some(fd),
+            token: reactor::with(|reactor| reactor.register(state.clone())),
+            state,
+        }
+    }
+
+    #[inline]
+    pub fn state(&self) -> RefMut<'_, State> {
+        self.state.borrow_mut()
+    }
+
+    /// Makes sure that `operation` runs, and that its next event wakes this task.
+    #[inline]
+    pub fn wait<T>(&self, cx: &Context<'_>, operation: Operation) -> Poll<Result<T, Errno>> {
+        let mut state = self.state();
+        if !state.is_running(operation)
+            && let Some(fd) = &self.fd
+        {
+            reactor::with(|reactor| reactor.start(fd, self.token, &mut state, operation))?;
+        }
+        if !state.waker.as_ref().is_some_and(|waker| waker.will_wake(cx.waker())) {
+            state.waker = Some(cx.waker().clone());
+        }
+        Poll::Pending
+    }
+
+    pub fn stop(&self, operation: Operation) {
+        reactor::with(|reactor| reactor.stop(self.token, &mut self.state(), operation));
+    }
+
+    /// Ready once for each burst of events on a descriptor that is never read, such as a timer.
+    pub fn poll_signal(&self, cx: &Context<'_>) -> Poll<Result<(), Errno>> {
+        let signalled = std::mem::take(&mut self.state().readable);
+        if signalled { Poll::Ready(Ok(())) } else { self.wait(cx, Operation::WatchRead) }
+    }
+}
+
+impl AsFd for Source {
+    #[inline]
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_ref().expect("the descriptor is there until drop").as_fd()
+    }
+}
+
+impl Drop for Source {
+    fn drop(&mut self) {
+        if let Some(fd) = self.fd.take() {
+            reactor::try_with(|reactor| {
+                reactor.close(fd, self.token, &mut self.state.borrow_mut())
+            });
+        }
+    }
+}
+
+impl State {
+    #[inline]
+    pub fn is_running(&self, operation: Operation) -> bool {
+        self.operations[operation as usize] != Progress::Off
+    }
+
+    pub fn started(&mut self, operation: Operation) {
+        self.operations[operation as usize] = Progress::On;
+    }
+
+    /// Whether a cancellation has to be sent.
+    pub fn begin_stopping(&mut self, operation: Operation) -> bool {
+        let progress = &mut self.operations[operation as usize];
+        let was_on = *progress == Progress::On;
+        if was_on {
+            *progress = Progress::Stopping;
+        }
+        was_on
+    }
+
+    #[inline]
+    pub fn is_flooded(&self) -> bool {
+        self.arrived.len() >= FLOOD_BYTES
+    }
+
+    #[inline]
+    pub fn apply(&mut self, event: Event<'_>) {
+        match event {
+            Event::Received { bytes, .. } => {
+                self.arrived.extend(bytes);
+                self.bulky |= self.is_flooded();
+            }
+            Event::Ready { flags, .. } => {
+                let closed = EventFlags::ERR | EventFlags::HUP;
+                let irregular = flags.intersects(closed | EventFlags::RDHUP | EventFlags::PRI);
+                self.irregular |= irregular;
+                self.readable |= irregular || flags.contains(EventFlags::IN);
+                self.writable |= flags.intersects(closed | EventFlags::OUT);
+                self.failed |= flags.contains(EventFlags::ERR);
+            }
+            Event::Stopped { operation, result, .. } => {
+                self.operations[operation as usize] = Progress::Off;
+                // Whatever the operation would have reported, a direct call finds out.
+                (self.readable, self.writable) = (true, true);
+                match (operation, result) {
+                    (Operation::Receive, Ok(0)) => self.ended = Some(Ok(())),
+                    (
+                        _,
+                        Ok(_) | Err(Errno::CANCELED | Errno::NOBUFS | Errno::INTR | Errno::AGAIN),
+                    ) => {}
+                    (Operation::Receive, Err(errno)) => self.ended = Some(Err(errno)),
+                    (Operation::WatchRead | Operation::WatchWrite, Err(_)) => {}
+                }
+            }
+        }
+        if let Some(waker) = &self.waker {
+            waker.wake_by_ref();
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Deadlines on one timerfd for each thread. monoio's own timer overshoots by a millisecond.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::io;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+
+use brownout_policy::Moment;
+use rustix::time::{
+    ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, clock_gettime,
+    timerfd_create, timerfd_settime,
+};
+
+use super::source::Source;
+
+const NANOS_PER_SECOND: u64 = 1_000_000_000;
+
+thread_local! {
+    static DEADLINES: RefCell<Option<Deadlines>> = const { RefCell::new(None) };
+}
+
+struct Deadlines {
+    alarm: Source,
+    set_for: Moment,
+    /// At most one entry for each live [`Timer`].
+    waiting: BTreeMap<Key, Waker>,
+    next_id: u64,
+}
+
+type Key = (Moment, u64);
+
+/// The monotonic clock, the same on every thread.
+#[inline]
+pub fn now() -> Moment {
+    let time = clock_gettime(ClockId::Monotonic);
+    Moment::from_nanos(time.tv_sec as u64 * NANOS_PER_SECOND + time.tv_nsec as u64)
+}
+
+pub async fn sleep_until(deadline: Moment) {
+    let mut timer = Timer::default();
+    poll_fn(|cx| timer.poll_until(cx, deadline)).await;
+}
+
+/// The future's output, or `None` if the deadline comes first.
+pub async fn until<T>(deadline: Moment, future: impl Future<Output = T>) -> Option<T> {
+    let (mut future, mut timer) = (pin!(future), Timer::default());
+    poll_fn(|cx| match future.as_mut().poll(cx) {
+        Poll::Ready(output) => Poll::Ready(Some(output)),
+        Poll::Pending => timer.poll_until(cx, deadline).map(|()| None),
+    })
+    .await
+}
+
+/// One task's alarm. Moving its deadline later costs nothing: it rings early, and is set again.
+#[derive(Debug, Default)]
+pub struct Timer(Option<Key>);
+
+impl Timer {
+    #[inline]
+    pub fn poll_until(&mut self, cx: &mut Context<'_>, deadline: Moment) -> Poll<()> {
+        if deadline == Moment::NEVER {
+            return Poll::Pending;
+        }
+        let now = now();
+        if now >= deadline {
+            return Poll::Ready(());
+        }
+        if !self.0.is_some_and(|(rings, _)| now < rings && rings <= deadline) {
+            self.cancel();
+            self.0 = DEADLINES.with_borrow_mut(|deadlines| {
+                Some(deadlines.as_mut()?.insert(deadline, cx.waker()))
+            });
+        }
+        Poll::Pending
+    }
+
+    fn cancel(&mut self) {
+        if let Some(key) = self.0.take() {
+            // The waker is dropped after the borrow, since it may hold the last reference to a task.
+            let _ = DEADLINES
+                .try_with(|deadlines| deadlines.borrow_mut().as_mut()?.waiting.remove(&key));
+        }
+    }
+}
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        self.cancel();
+    }
+}
+
+/// Gives this thread its timerfd, and returns the task that answers it.
+pub(super) fn install() -> io::Result<impl Future<Output = ()>> {
+    let alarm = Source::new(timerfd_create(
+        TimerfdClockId::Monotonic,
+        TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC,
+    )?);
+    DEADLINES.set(Some(Deadlines {
+        alarm,
+        set_for: Moment::NEVER,
+        waiting: BTreeMap::new(),
+        next_id: 0,
+    }));
+    Ok(poll_fn(|cx| {
+        DEADLINES.with_borrow_mut(|deadlines| {
+            let Some(deadlines) = deadlines else { return Poll::Ready(()) };
+            while let Poll::Ready(watched) = deadlines.alarm.poll_signal(cx) {
+                watched.expect("without its timer a thread could not end a fault");
+                deadlines.ring();
+            }
+            Poll::Pending
+        })
+    }))
+}
+
+pub(super) fn uninstall() {
+    drop(DEADLINES.take());
+}
+
+impl Deadlines {
+    fn insert(&mut self, deadline: Moment, waker: &Waker) -> Key {
+        self.next_id += 1;
+        self.waiting.insert((deadline, self.next_id), waker.clone());
+        if deadline < self.set_for {
+            self.set(deadline);
+        }
+        (deadline, self.next_id)
+    }
+
+    fn ring(&mut self) {
+        let now = now();
+        self.set_for = Moment::NEVER;
+        while let Some(first) = self.waiting.first_entry() {
+            let (deadline, _) = *first.key();
+            if deadline > now {
+                return self.set(deadline);
+            }
+            first.remove().wake();
+        }
+    }
+
+    fn set(&mut self, deadline: Moment) {
+        self.set_for = deadline;
+        let nanos = deadline.as_nanos();
+        let it_value = Timespec {
+            tv_sec: (nanos / NANOS_PER_SECOND) as _,
+            tv_nsec: (nanos % NANOS_PER_SECOND) as _,
+        };
+        let once = Itimerspec { it_interval: Timespec::default(), it_value };
+        timerfd_settime(&self.alarm, TimerfdTimerFlags::ABSTIME, &once).expect("the time is valid");
+    }
+}

@@ -1,0 +1,195 @@
+//! The control thread's handle on the shards. Each call returns once every shard has confirmed.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use brownout_policy::measure::{Tally, Yardstick};
+use brownout_policy::owner::ProxyPolicy;
+use crossbeam_channel::Sender;
+
+use crate::LiveFault;
+use crate::io::{Driver, Mailbox, bind, mailbox, now};
+use crate::shard::{self, Command, SharedProxy};
+use crate::upstream::{Addresses, Resolver};
+
+/// Shards end every fault themselves if they hear nothing from the control thread for this long.
+pub const LEASE: Duration = Duration::from_secs(3);
+const CONFIRM_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ProxyId(usize);
+
+/// Dropping it closes the listeners and resets every connection.
+pub struct Plane {
+    shards: Vec<Mailbox<Command>>,
+    threads: Vec<std::thread::JoinHandle<()>>,
+    resolver: Resolver,
+    next_proxy: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum PlaneError {
+    #[error("cannot start a shard: {0}")]
+    Start(#[from] io::Error),
+    #[error("proxy `{name}` cannot listen on {address}: {source}")]
+    Listen { name: String, address: SocketAddr, source: io::Error },
+    #[error("a shard has stopped answering")]
+    ShardLost,
+}
+
+/// What all shards measured since the last collection.
+#[derive(Debug, Default)]
+pub struct Collection {
+    pub proxies: BTreeMap<ProxyId, ProxyTally>,
+    /// By [`LiveFault::id`].
+    pub hits: BTreeMap<u64, u64>,
+    /// Some shard ended faults because its lease ran out.
+    pub lease_lapsed: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct ProxyTally {
+    /// What callers got.
+    pub proxy: Tally,
+    /// What the upstream gave.
+    pub upstream: Tally,
+    /// GET and HEAD requests sent again because a pooled connection had gone stale.
+    pub resends: u64,
+}
+
+impl Plane {
+    /// Starts `workers` shards, or one for each core that the affinity mask and cgroup allow.
+    pub fn start(
+        driver: Driver,
+        workers: Option<usize>,
+        resolver: Resolver,
+    ) -> Result<Self, PlaneError> {
+        let workers =
+            workers.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+        let cores = core_affinity::get_core_ids().unwrap_or_default();
+        let mut plane = Self { shards: Vec::new(), threads: Vec::new(), resolver, next_proxy: 0 };
+        for index in 0..workers {
+            let (mailbox, inbox) = mailbox()?;
+            let (started, start) = crossbeam_channel::bounded(1);
+            let core = cores.get(index % cores.len().max(1)).copied();
+            plane.threads.push(std::thread::Builder::new().name(format!("shard-{index}")).spawn(
+                move || {
+                    core.map(core_affinity::set_for_current);
+                    let serve = async {
+                        let _ = started.send(Ok(()));
+                        shard::serve(inbox).await;
+                    };
+                    if let Err(error) = crate::io::block_on(driver, serve) {
+                        let _ = started.send(Err(error));
+                    }
+                },
+            )?);
+            plane.shards.push(mailbox);
+            start.recv().map_err(|_| PlaneError::ShardLost)??;
+        }
+        Ok(plane)
+    }
+
+    pub fn shards(&self) -> usize {
+        self.shards.len()
+    }
+
+    /// Starts listening, and says where.
+    pub fn add_proxy(&mut self, policy: &ProxyPolicy) -> Result<(ProxyId, SocketAddr), PlaneError> {
+        let refused = |source| PlaneError::Listen {
+            name: policy.name.clone(),
+            address: policy.listen,
+            source,
+        };
+        let listeners = bind(policy.listen, self.shards.len()).map_err(refused)?;
+        let address = listeners.first().ok_or(PlaneError::ShardLost)?.local_addr()?;
+        let id = ProxyId(self.next_proxy);
+        self.next_proxy += 1;
+        let addresses = Addresses::follow(&policy.upstream, &self.resolver)?;
+        let shared =
+            Arc::new(SharedProxy { id, policy: policy.clone(), addresses, connections: 0.into() });
+        let add = |listener, done| Command::AddProxy { shared: shared.clone(), listener, done };
+        self.ask_each(Duration::ZERO, listeners, add)?;
+        Ok((id, address))
+    }
+
+    /// Stops listening, lets what is under way finish for at most `grace`, then resets the rest.
+    pub fn remove_proxies(&mut self, ids: &[ProxyId], grace: Duration) -> Result<(), PlaneError> {
+        let deadline = now() + grace;
+        self.ask_each(grace, 0.., |_, done| Command::RemoveProxies {
+            ids: ids.to_vec(),
+            deadline,
+            done,
+        })
+        .map(drop)
+    }
+
+    /// Forgets what was measured, and judges and draws by these from here on.
+    pub fn begin_run(&self, yardstick: &Yardstick, seed: u64) -> Result<(), PlaneError> {
+        let mut seeds = fastrand::Rng::with_seed(seed);
+        self.ask(|done| Command::BeginRun {
+            yardstick: yardstick.clone(),
+            seed: seeds.u64(..),
+            done,
+        })
+        .map(drop)
+    }
+
+    /// Makes exactly these faults live, and renews the lease.
+    pub fn set_faults(&self, faults: &[Arc<LiveFault>]) -> Result<(), PlaneError> {
+        let (faults, lease): (Arc<[_]>, _) = (faults.into(), now() + LEASE);
+        self.ask(|done| Command::SetFaults { faults: faults.clone(), lease, done }).map(drop)
+    }
+
+    /// Takes and merges the shards' tallies, and renews the lease. `last` ends a run.
+    pub fn collect(&self, last: bool) -> Result<Collection, PlaneError> {
+        let (mut all, lease) = (Collection::default(), now() + LEASE);
+        for part in self.ask(|reply| Command::Collect { last, lease, reply })? {
+            for (id, tally) in part.proxies {
+                let merged = all.proxies.entry(id).or_default();
+                merged.proxy.merge(&tally.proxy);
+                merged.upstream.merge(&tally.upstream);
+                merged.resends += tally.resends;
+            }
+            part.hits.into_iter().for_each(|(id, hits)| *all.hits.entry(id).or_default() += hits);
+            all.lease_lapsed |= part.lease_lapsed;
+        }
+        Ok(all)
+    }
+
+    fn ask<T>(&self, mut command: impl FnMut(Sender<T>) -> Command) -> Result<Vec<T>, PlaneError> {
+        self.ask_each(Duration::ZERO, 0.., |_, reply| command(reply))
+    }
+
+    /// Sends each shard a command made from its own item, and waits for all the replies.
+    fn ask_each<I, T>(
+        &self,
+        takes: Duration,
+        items: impl IntoIterator<Item = I>,
+        mut command: impl FnMut(I, Sender<T>) -> Command,
+    ) -> Result<Vec<T>, PlaneError> {
+        let (reply, replies) = crossbeam_channel::bounded(self.shards.len());
+        self.shards
+            .iter()
+            .zip(items)
+            .for_each(|(shard, item)| shard.send(command(item, reply.clone())));
+        drop(reply);
+        // A second wait covers a process that was suspended during the first.
+        let patience = takes + CONFIRM_TIMEOUT / 2;
+        let receive = || replies.recv_timeout(patience).or_else(|_| replies.recv_timeout(patience));
+        self.shards.iter().map(|_| receive().map_err(|_| PlaneError::ShardLost)).collect()
+    }
+}
+
+impl Drop for Plane {
+    fn drop(&mut self) {
+        self.shards.clear();
+        for thread in self.threads.drain(..) {
+            // A shard that panicked has already said so.
+            let _ = thread.join();
+        }
+    }
+}

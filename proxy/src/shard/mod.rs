@@ -1,0 +1,119 @@
+//! A shard's main task: it obeys the control thread, and ends faults whether or not that is alive.
+
+mod accept;
+mod faults;
+mod proxy;
+
+use std::future::poll_fn;
+use std::net::TcpListener;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use brownout_policy::Moment;
+use brownout_policy::measure::Yardstick;
+use crossbeam_channel::Sender;
+pub(crate) use faults::Faults;
+pub(crate) use proxy::{Phase, Proxy, SharedProxy};
+
+use crate::io::{self, Inbox, Listener, Timer, now};
+use crate::{Collection, LiveFault, ProxyId};
+
+const SWEEP_EVERY: Duration = Duration::from_secs(1);
+
+pub(crate) enum Command {
+    AddProxy { shared: Arc<SharedProxy>, listener: TcpListener, done: Sender<()> },
+    RemoveProxies { ids: Vec<ProxyId>, deadline: Moment, done: Sender<()> },
+    BeginRun { yardstick: Yardstick, seed: u64, done: Sender<()> },
+    SetFaults { faults: Arc<[Arc<LiveFault>]>, lease: Moment, done: Sender<()> },
+    Collect { last: bool, lease: Moment, reply: Sender<Collection> },
+}
+
+#[derive(Default)]
+struct Shard {
+    proxies: Vec<Rc<Proxy>>,
+    faults: Rc<Faults>,
+}
+
+/// Runs until the mailbox is dropped.
+pub(crate) async fn serve(inbox: Inbox<Command>) {
+    let (mut shard, mut next_command) = (Shard::default(), inbox.listen());
+    let (mut timer, mut next_sweep) = (Timer::default(), now() + SWEEP_EVERY);
+    poll_fn(|cx| {
+        loop {
+            let now = now();
+            shard.faults.expire(now, &shard.proxies);
+            if now >= next_sweep {
+                next_sweep = now + SWEEP_EVERY;
+                shard.proxies.iter().for_each(|proxy| proxy.pool.sweep(now));
+                io::close_idle_pipes();
+            }
+            match next_command(cx) {
+                Poll::Ready(Some(command)) => shard.obey(command, now),
+                Poll::Ready(None) => return Poll::Ready(()),
+                Poll::Pending => std::task::ready!(
+                    timer.poll_until(cx, next_sweep.min(shard.faults.next_expiry()))
+                ),
+            }
+        }
+    })
+    .await;
+    shard.faults.replace(&[], Moment::ZERO, &shard.proxies);
+    close(shard.proxies, Moment::ZERO).await;
+}
+
+impl Shard {
+    /// A reply that cannot be sent means the control thread gave up waiting, and has reported that.
+    fn obey(&mut self, command: Command, now: Moment) {
+        match command {
+            Command::AddProxy { shared, listener, done } => {
+                let proxy = Rc::new(Proxy::new(shared, self.faults.clone()));
+                io::spawn(accept::accept(proxy.clone(), Listener::new(listener)));
+                self.proxies.push(proxy);
+                let _ = done.send(());
+            }
+            Command::RemoveProxies { ids, deadline, done } => {
+                let removed: Vec<_> =
+                    self.proxies.extract_if(.., |proxy| ids.contains(&proxy.shared.id)).collect();
+                removed.iter().for_each(|proxy| proxy.end_faults());
+                io::spawn(async move {
+                    close(removed, deadline).await;
+                    let _ = done.send(());
+                });
+            }
+            Command::BeginRun { yardstick, seed, done } => {
+                *self.faults.random.borrow_mut() = fastrand::Rng::with_seed(seed);
+                self.proxies.iter().for_each(|proxy| proxy.begin_run(&yardstick));
+                let _ = done.send(());
+            }
+            Command::SetFaults { faults, lease, done } => {
+                self.faults.replace(&faults, lease, &self.proxies);
+                let _ = done.send(());
+            }
+            Command::Collect { last, lease, reply } => {
+                let (hits, lease_lapsed) = self.faults.collect(lease);
+                let proxies = self
+                    .proxies
+                    .iter()
+                    .map(|proxy| (proxy.shared.id, proxy.collect(now, last)))
+                    .collect();
+                let _ = reply.send(Collection { proxies, hits, lease_lapsed });
+            }
+        }
+    }
+}
+
+/// Drains the proxies until `deadline`, then resets what is left.
+async fn close(proxies: Vec<Rc<Proxy>>, deadline: Moment) {
+    for (phase, deadline) in [(Phase::Draining, deadline), (Phase::Closed, Moment::NEVER)] {
+        // Tasks that were spawned a moment ago have yet to start watching.
+        io::yield_now().await;
+        proxies.iter().for_each(|proxy| proxy.enter(phase));
+        for proxy in &proxies {
+            io::until(deadline, poll_fn(|cx| proxy.poll_deserted(cx))).await;
+        }
+    }
+    drop(proxies);
+    io::yield_now().await;
+}

@@ -1,0 +1,182 @@
+//! Both directions of a connection, and how it ends.
+
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use brownout_policy::Moment;
+use brownout_policy::fault::Direction;
+use brownout_policy::measure::Failure;
+
+use super::flow::{Flow, Shared, Stop};
+use super::lots::{Cut, Lots};
+use crate::io::{Socket, Timer, now};
+use crate::shard::{Phase, Proxy};
+
+/// Once one side is gone, the other has this long, beyond any delay, to take what it had sent.
+const LAST_BYTES_PATIENCE: Duration = Duration::from_secs(5);
+/// While draining, a connection that owes no answer is closed once it has been quiet this long.
+const DRAIN_QUIET: Duration = Duration::from_millis(200);
+
+pub(super) struct Relay<'a> {
+    proxy: &'a Proxy,
+    /// The caller's bytes, then the upstream's.
+    flows: [Flow; 2],
+    shared: Shared<'a>,
+    timer: Timer,
+    /// The side that can no longer be written to, and when to stop waiting for the other.
+    gone: Option<(Side, Moment)>,
+    quiet_until: Moment,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Side {
+    Caller,
+    Upstream,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Ending {
+    Closed,
+    /// With whether that side had sent FIN first, which makes its reset a mere "I have left".
+    Reset {
+        by: Side,
+        after_closing: bool,
+    },
+    Cut(Cut),
+    Stopped,
+}
+
+impl<'a> Relay<'a> {
+    pub fn new(proxy: &'a Proxy, lots: Option<&'a mut Lots>) -> Self {
+        let faults = &proxy.shard_faults;
+        let shared = Shared {
+            faults,
+            lots,
+            awaits_answer: false,
+            moved: false,
+            next_release: Moment::NEVER,
+        };
+        Self {
+            proxy,
+            flows: Default::default(),
+            shared,
+            timer: Timer::default(),
+            gone: None,
+            quiet_until: Moment::NEVER,
+        }
+    }
+
+    #[inline]
+    pub fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        caller: &mut Socket,
+        upstream: &mut Socket,
+    ) -> Poll<Ending> {
+        loop {
+            if let Some(cut) = self.shared.lots.as_mut().and_then(|lots| lots.redraw(self.proxy)) {
+                return Poll::Ready(Ending::Cut(cut));
+            }
+            self.shared.next_release = Moment::NEVER;
+            // Answers go first, so that a greeting is not taken for an answer to early bytes.
+            let ended = (self.advance(cx, Side::Upstream, upstream, caller))
+                .or_else(|| self.advance(cx, Side::Caller, caller, upstream));
+            if let Some(ending) = ended {
+                return Poll::Ready(ending);
+            }
+            let mut deadline = self.shared.next_release;
+            match self.gone {
+                Some((side, give_up)) if self.flows[side as usize].is_done || now() >= give_up => {
+                    return Poll::Ready(self.reset_by(side));
+                }
+                Some((_, give_up)) => deadline = deadline.min(give_up),
+                None if self.flows.iter().all(|flow| flow.is_done) => {
+                    return Poll::Ready(Ending::Closed);
+                }
+                None => {}
+            }
+            match self.proxy.phase() {
+                Phase::Serving => {}
+                Phase::Closed => return Poll::Ready(Ending::Stopped),
+                Phase::Draining => {
+                    let is_busy = self.shared.awaits_answer
+                        || self.flows.iter().any(Flow::is_holding)
+                        || !(caller.is_flushed() && upstream.is_flushed());
+                    if std::mem::take(&mut self.shared.moved)
+                        || is_busy
+                        || self.quiet_until == Moment::NEVER
+                    {
+                        self.quiet_until = now() + DRAIN_QUIET;
+                    } else if now() >= self.quiet_until {
+                        return Poll::Ready(Ending::Closed);
+                    }
+                    deadline = deadline.min(self.quiet_until);
+                }
+            }
+            std::task::ready!(self.timer.poll_until(cx, deadline));
+        }
+    }
+
+    /// Moves what `sender` has sent.
+    #[inline]
+    fn advance(
+        &mut self,
+        cx: &mut Context<'_>,
+        sender: Side,
+        from: &mut Socket,
+        to: &mut Socket,
+    ) -> Option<Ending> {
+        let (receiver, direction) = match sender {
+            Side::Caller => (Side::Upstream, Direction::Request),
+            Side::Upstream => (Side::Caller, Direction::Answer),
+        };
+        let flow = &mut self.flows[sender as usize];
+        if !flow.is_done {
+            match flow.poll(cx, (from, to), direction, &mut self.shared) {
+                Poll::Pending | Poll::Ready(Ok(())) => {}
+                Poll::Ready(Err(Stop::Cut(cut))) => return Some(Ending::Cut(cut)),
+                Poll::Ready(Err(Stop::SenderReset)) => return Some(self.reset_by(sender)),
+                Poll::Ready(Err(Stop::ReceiverGone)) => {
+                    flow.abandon(self.shared.faults);
+                    let patience = LAST_BYTES_PATIENCE + self.proxy.policy().bounds.max_latency;
+                    self.gone.get_or_insert((receiver, now() + patience));
+                }
+            }
+        }
+        // Nothing reads from a side that has closed, so its reset has to be watched for.
+        let is_half_closed =
+            self.flows[sender as usize].is_done && !self.flows[receiver as usize].is_done;
+        (is_half_closed && self.gone.is_none() && from.poll_broken(cx).is_ready())
+            .then(|| self.reset_by(sender))
+    }
+
+    fn reset_by(&self, by: Side) -> Ending {
+        Ending::Reset { by, after_closing: self.flows[by as usize].was_closed() }
+    }
+}
+
+impl Drop for Relay<'_> {
+    fn drop(&mut self) {
+        self.flows.iter_mut().for_each(|flow| flow.abandon(self.shared.faults));
+    }
+}
+
+impl Ending {
+    pub fn failure(self) -> Option<Failure> {
+        match self {
+            Self::Closed | Self::Reset { after_closing: true, .. } => None,
+            Self::Reset { by: Side::Caller, .. } => Some(Failure::Abandoned),
+            Self::Reset { by: Side::Upstream, .. } => Some(Failure::Cut),
+            Self::Cut(_) => Some(Failure::Fault),
+            Self::Stopped => Some(Failure::Brownout),
+        }
+    }
+
+    /// Anything but a clean end reaches both sides as a reset, so a cut stream never looks whole.
+    pub fn close(self, caller: &Socket, upstream: &Socket) {
+        if self != Self::Closed {
+            caller.reset_on_close();
+            upstream.reset_on_close();
+        }
+    }
+}
