@@ -106,7 +106,8 @@ impl HttpUrl {
         // A server may resolve these to a path above the base.
         let lower = other.path().to_ascii_lowercase();
         let may_climb = ["..", "%2e", "%2f", "%5c", "\\"].iter().any(|piece| lower.contains(piece));
-        self.endpoint == other.endpoint && below && (base.is_empty() || !may_climb)
+        self == other
+            || (self.endpoint == other.endpoint && below && (base.is_empty() || !may_climb))
     }
 }
 

@@ -11,7 +11,6 @@ use std::fmt;
 
 pub(crate) use node::{Node, Table, nearest};
 pub(crate) use values::{Unit, header_value};
-pub use values::{parse_duration, parse_share};
 
 use crate::owner::Policy;
 use crate::scenario::Scenario;

@@ -19,13 +19,8 @@ pub(crate) enum Unit {
     Seconds,
 }
 
-/// Reads a duration such as `400ms` or `1m 30s`, of at most a day.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    duration_from(text, Unit::Seconds)
-}
-
 /// Reads a share such as `0.99` or `99%`.
-pub fn parse_share(text: &str) -> Result<Share, String> {
+fn parse_share(text: &str) -> Result<Share, String> {
     let text = text.trim_matches(is_blank);
     let percent = text.strip_suffix('%');
     let number = finite(percent.unwrap_or(text))
@@ -41,6 +36,7 @@ pub fn parse_share(text: &str) -> Result<Share, String> {
     })
 }
 
+/// Reads a duration such as `400ms` or `1m 30s`.
 fn duration_from(text: &str, likely: Unit) -> Result<Duration, String> {
     let text = text.trim_matches(is_blank);
     if let Some(number) = finite(text) {

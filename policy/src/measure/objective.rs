@@ -155,6 +155,11 @@ impl OkStatuses {
 }
 
 impl Standard {
+    /// The least time over which recovery is judged.
+    pub fn recovery_span(&self) -> Duration {
+        self.window.min(Duration::from_secs(10))
+    }
+
     pub fn too_many_failures(&self, counts: Counts) -> bool {
         // A late failure can land in a window after its request, so cap at the whole.
         let n = counts.requests.max(self.min_requests);

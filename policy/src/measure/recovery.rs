@@ -7,8 +7,6 @@ use super::tally::{COHORT, cohort_of};
 use super::{Counts, Standard, Tally};
 use crate::Moment;
 
-const LONGEST_SPAN: Duration = Duration::from_secs(10);
-
 /// Follows each source of tallies, by when its requests began. Recovery is the first span that
 /// is good for all of them.
 #[derive(Debug)]
@@ -121,7 +119,7 @@ impl<'a> Sums<'a> {
     fn judge(&self, start: usize) -> Span {
         let Source { standard, open_connections, .. } = self.source;
         let Some(before) = self.worst.get(start) else { return Span::Unfinished };
-        let shortest = standard.window.min(LONGEST_SPAN).div_duration_f64(COHORT).round() as usize;
+        let shortest = standard.recovery_span().div_duration_f64(COHORT).round() as usize;
         let wanted = before.requests + standard.min_requests.saturating_sub(*open_connections);
         let end = self.worst.partition_point(|total| total.requests < wanted).max(start + shortest);
         if end >= self.worst.len() {

@@ -5,14 +5,30 @@ use std::time::Duration;
 use super::Scenario;
 use crate::fault::{Effect, Fault};
 use crate::measure::{Measure, Objective};
+use crate::show_duration;
 
 /// Warnings to show before the run starts.
 pub fn warnings(scenario: &Scenario, with_command: bool) -> Vec<String> {
-    let Some(objective) =
-        scenario.objective.as_ref().filter(|objective| objective.measure == Measure::Proxy)
+    let Some(objective) = scenario.objective.as_ref().filter(|_| !scenario.faults.is_empty())
     else {
         return Vec::new();
     };
+    let mut warnings = Vec::new();
+    if objective.measure == Measure::Proxy {
+        warnings = certain_breaches(scenario, objective, with_command);
+    }
+    let span = objective.standard(true).recovery_span();
+    if !with_command && !scenario.recovery.is_zero() && scenario.recovery <= span {
+        warnings.push(format!(
+            "recovery is judged over a span of {}, so a `recovery` of {} is too short to see one",
+            show_duration(span),
+            show_duration(scenario.recovery)
+        ));
+    }
+    warnings
+}
+
+fn certain_breaches(scenario: &Scenario, objective: &Objective, with_command: bool) -> Vec<String> {
     let baseline = scenario.baseline(with_command);
     let mut doomed: Vec<&str> = (scenario.faults.iter())
         .filter(|fault| must_breach(fault, &scenario.faults, objective, baseline))

@@ -64,6 +64,11 @@ impl Scenario {
         self.faults.iter().map(Fault::until).max().unwrap_or_default()
     }
 
+    /// If not, only a command's exit can end the run.
+    pub fn ends_by_itself(&self) -> bool {
+        !self.faults.is_empty() || self.load.as_ref().is_some_and(|load| load.duration.is_some())
+    }
+
     /// Tokens for the whole timeline.
     pub fn cost(&self) -> u64 {
         self.faults.iter().map(Fault::cost).sum()

@@ -1,0 +1,192 @@
+//! Carries out what a run's state machine decides, on the shards and the load.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use brownout_loadgen::{Generator, Plan};
+use brownout_model::{FromAgent, Job};
+use brownout_policy::address::HttpUrl;
+use brownout_policy::budget::Reservation;
+use brownout_policy::measure::{Objective, Yardstick};
+use brownout_policy::scenario::{Load, LoadTarget};
+use brownout_proxy::LiveFault;
+use brownout_proxy::io::now;
+use brownout_proxy::upstream::{Addresses, Request, system_resolver};
+
+use crate::Site;
+use crate::control::Control;
+use crate::run::{Effect, Interruption, RunState, Sample, Setting};
+
+pub(crate) struct Active {
+    pub job: Job,
+    pub run: RunState,
+    reservation: Reservation,
+    generator: Option<Generator>,
+    /// By position in the scenario.
+    live: BTreeMap<usize, Arc<LiveFault>>,
+    first_fault_id: u64,
+}
+
+/// The part of starting that can fail.
+pub(crate) struct Prepared {
+    seed: u64,
+    load: Option<(Generator, HttpUrl)>,
+}
+
+impl Active {
+    pub fn prepare(job: &Job, control: &Control) -> Result<Prepared, String> {
+        let scenario = &job.scenario;
+        let yardstick = scenario.objective.as_ref().map(Objective::yardstick).unwrap_or_default();
+        let load = scenario
+            .load
+            .as_ref()
+            .map(|load| start_load(load, &yardstick, &control.site))
+            .transpose()?;
+        // Small enough to be exact in any reader of JSON.
+        let seed = scenario.seed.unwrap_or_else(|| fastrand::u32(..).into());
+        control.plane.begin_run(&yardstick, seed).map_err(|error| error.to_string())?;
+        Ok(Prepared { seed, load })
+    }
+
+    pub fn begin(
+        job: Job,
+        reservation: Reservation,
+        prepared: Prepared,
+        control: &mut Control,
+    ) -> Box<Self> {
+        let (generator, load_url) = prepared.load.unzip();
+        let (policy, driver) = (&control.site.policy, control.site.driver());
+        let run =
+            RunState::new(&job, &Setting { policy, driver, seed: prepared.seed, load_url }, now());
+        if let Some(generator) = &generator {
+            let span = run.load_span();
+            generator.begin(span.start, span.end);
+        }
+        let first_fault_id = control.next_fault_id;
+        control.next_fault_id += job.scenario.faults.len() as u64;
+        Box::new(Self { job, run, reservation, generator, live: BTreeMap::new(), first_fault_id })
+    }
+
+    /// Does whatever is due. Returns `None` once the run is over, which `hurry` brings about.
+    pub fn step(mut self: Box<Self>, control: &mut Control, hurry: bool) -> Option<Box<Self>> {
+        let mut worked = self.advance(control);
+        if worked.is_ok() && !hurry && !self.run.is_over() {
+            return Some(self);
+        }
+        worked = worked.and_then(|()| self.sample(control, true));
+        if let Err(why) = worked {
+            self.run.interrupt(Interruption::Broken(why), now());
+            // Shards that cannot be told end their faults when the lease runs out.
+            let _ = self.apply_effects(control);
+        }
+        let tokens = control.give_back(&self.job, self.reservation);
+        let (status, reason, result, units) = self.run.conclude(tokens, now());
+        control.finish(&self.job, status, reason, |run| {
+            (run.result, run.units) = (Some(result), units)
+        });
+        None
+    }
+
+    fn advance(&mut self, control: &mut Control) -> Result<(), String> {
+        // Ending faults must not wait behind a collection.
+        self.apply_effects(control)?;
+        if self.run.is_tick_due(now()) {
+            self.sample(control, false)?;
+        }
+        self.run.follow_timeline(now());
+        self.apply_effects(control)
+    }
+
+    fn sample(&mut self, control: &mut Control, last: bool) -> Result<(), String> {
+        let taken = now();
+        let mut collection = control.plane.collect(last).map_err(|error| error.to_string())?;
+        let load = self.generator.as_ref().map(|generator| generator.collect(last)).transpose();
+        let position = |id: u64| Some(id.checked_sub(self.first_fault_id)? as usize);
+        let sample = Sample {
+            proxies: (control.site.proxies.iter())
+                .map(|proxy| collection.proxies.remove(&proxy.id).unwrap_or_default())
+                .collect(),
+            load: load.map_err(|error| error.to_string())?,
+            hits: collection
+                .hits
+                .into_iter()
+                .filter_map(|(id, hits)| Some((position(id)?, hits)))
+                .collect(),
+            spent: self
+                .live
+                .iter()
+                .filter_map(|(index, fault)| Some((*index, fault.spent_at()?)))
+                .collect(),
+            lease_lapsed: collection.lease_lapsed,
+        };
+        self.run.tick(&sample, taken);
+        Ok(())
+    }
+
+    /// News goes out only after every shard has confirmed the faults that it speaks of.
+    fn apply_effects(&mut self, control: &mut Control) -> Result<(), String> {
+        let (mut news, mut faults_changed) = (Vec::new(), false);
+        for effect in self.run.take_effects() {
+            match effect {
+                Effect::StartFault { index, deadline } => {
+                    let fault = &self.job.scenario.faults[index];
+                    let proxy = control
+                        .site
+                        .policy
+                        .proxy_index(&fault.proxy)
+                        .ok_or("a fault has no proxy")?;
+                    let (id, proxy) =
+                        (self.first_fault_id + index as u64, control.site.proxies[proxy].id);
+                    control.bucket.take(&mut self.reservation, fault.cost(), now());
+                    self.live.insert(index, LiveFault::new(id, proxy, fault.clone(), deadline));
+                    faults_changed = true;
+                }
+                Effect::EndFault { index, refund } => {
+                    control.bucket.refund(&mut self.reservation, refund, now());
+                    faults_changed |= self.live.remove(&index).is_some();
+                }
+                Effect::StopLoad => self.generator.iter().for_each(Generator::stop),
+                Effect::Frame(frame) => {
+                    news.push(FromAgent::Frame { run: self.job.run.clone(), frame })
+                }
+                Effect::Tallies { at_ms, tallies } => {
+                    news.push(FromAgent::Tallies { run: self.job.run.clone(), at_ms, tallies });
+                }
+            }
+        }
+        if faults_changed {
+            let live: Vec<_> = self.live.values().cloned().collect();
+            control.plane.set_faults(&live).map_err(|error| error.to_string())?;
+        }
+        news.into_iter().for_each(|message| control.tell(message));
+        Ok(())
+    }
+}
+
+fn start_load(
+    load: &Load,
+    yardstick: &Yardstick,
+    site: &Site,
+) -> Result<(Generator, HttpUrl), String> {
+    let url = match &load.target {
+        LoadTarget::Url(url) => url.clone(),
+        LoadTarget::Proxy { name, path } => {
+            let proxy =
+                &site.proxies[site.policy.proxy_index(name).ok_or("the load has no proxy")?];
+            HttpUrl { endpoint: proxy.local_address().into(), target: path.clone() }
+        }
+    };
+    let headers = load.resolve_headers(&*site.secrets)?;
+    let body = load.body.as_ref().map(|body| body.resolve(&*site.secrets)).transpose()?;
+    let cannot_start = |error| format!("cannot start the load: {error}");
+    let plan = Plan {
+        addresses: Addresses::follow(&url.endpoint, &system_resolver()).map_err(cannot_start)?,
+        request: Request::new(&load.method, &url, &headers, body)
+            .map_err(|error| format!("the load's request would have {error}"))?,
+        rate: load.rate,
+        timeout: load.timeout,
+        max_in_flight: load.max_in_flight,
+        yardstick: yardstick.clone(),
+    };
+    Ok((Generator::start(plan, site.driver).map_err(cannot_start)?, url))
+}

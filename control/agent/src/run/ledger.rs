@@ -1,0 +1,175 @@
+//! Running totals for every place where a run is measured.
+
+use std::collections::BTreeMap;
+
+use brownout_model::{Figures, Frame, LoadResult, Measured, ProxyResult, Second, SourceTally};
+use brownout_policy::Moment;
+use brownout_policy::measure::{Measure, Tally};
+use brownout_policy::scenario::Scenario;
+
+use super::series::Series;
+use super::{Effect, Sample, Setting, millis};
+
+/// One place where requests are measured.
+#[derive(Clone)]
+pub(super) struct Source {
+    pub measure: Measure,
+    /// The position in the policy, and the name. `None` for load.
+    pub proxy: Option<(usize, String)>,
+    pub has_requests: bool,
+}
+
+pub(super) struct Ledger {
+    accounts: Vec<Account>,
+    pub load: Option<LoadResult>,
+    pub series: Series,
+    origin: Moment,
+    seconds_told: u64,
+}
+
+struct Account {
+    source: Source,
+    total: Tally,
+    this_second: Tally,
+    resends: u64,
+}
+
+impl Source {
+    pub fn pick<'a>(&self, sample: &'a Sample) -> Option<&'a Tally> {
+        let proxy = self.proxy.as_ref().and_then(|(index, _)| sample.proxies.get(*index));
+        match self.measure {
+            Measure::Load => sample.load.as_ref().map(|load| &load.tally),
+            Measure::Proxy => proxy.map(|proxy| &proxy.proxy),
+            Measure::Upstream => proxy.map(|proxy| &proxy.upstream),
+        }
+    }
+
+    pub fn proxy_name(&self) -> Option<String> {
+        self.proxy.as_ref().map(|(_, name)| name.clone())
+    }
+}
+
+impl Ledger {
+    pub fn new(scenario: &Scenario, setting: &Setting<'_>, origin: Moment) -> Self {
+        let mut sources = Vec::new();
+        sources.extend(scenario.load.as_ref().map(|_| Source {
+            measure: Measure::Load,
+            proxy: None,
+            has_requests: true,
+        }));
+        for index in scenario.measured_proxies(setting.policy) {
+            let policy = &setting.policy.proxies[index];
+            let has_requests = policy.protocol.has_requests();
+            let source = |measure| Source {
+                measure,
+                proxy: Some((index, policy.name.clone())),
+                has_requests,
+            };
+            sources.extend([Measure::Proxy, Measure::Upstream].map(source));
+        }
+        let first = sources.first().map_or(Measure::Proxy, |source| source.measure);
+        let account = |source| Account {
+            source,
+            total: Tally::default(),
+            this_second: Tally::default(),
+            resends: 0,
+        };
+        let load = scenario.load.as_ref().zip(setting.load_url.as_ref());
+        Self {
+            accounts: sources.into_iter().map(account).collect(),
+            load: load.map(|(load, url)| LoadResult {
+                url: url.without_query(),
+                rate: load.rate,
+                ..Default::default()
+            }),
+            series: Series::new(
+                scenario.objective.as_ref().map_or(first, |objective| objective.measure),
+            ),
+            origin,
+            seconds_told: 0,
+        }
+    }
+
+    pub fn sources(&self, measure: Measure) -> impl Iterator<Item = &Source> {
+        self.accounts
+            .iter()
+            .map(|account| &account.source)
+            .filter(move |source| source.measure == measure)
+    }
+
+    pub fn add(&mut self, sample: &Sample, tick: Moment, effects: &mut Vec<Effect>) {
+        let elapsed = tick.since(self.origin);
+        for account in &mut self.accounts {
+            let Some(tally) = account.source.pick(sample) else { continue };
+            account.total.accumulate(tally);
+            account.this_second.accumulate(tally);
+            account.resends += account
+                .source
+                .proxy
+                .as_ref()
+                .map_or(0, |(index, _)| sample.proxies[*index].resends);
+            if account.source.measure == self.series.measure {
+                self.series.add(elapsed, tally);
+            }
+        }
+        if let (Some(total), Some(load)) = (&mut self.load, &sample.load) {
+            total.due += load.due;
+            total.late += load.late;
+            total.unsent += load.unsent;
+            total.trouble = total.trouble.take().or_else(|| load.trouble.clone());
+        }
+        if elapsed.as_secs() > self.seconds_told {
+            self.seconds_told = elapsed.as_secs();
+            self.tell_second(millis(elapsed), effects);
+        }
+    }
+
+    pub fn measured(&self) -> Measured {
+        let at = |measure| self.figures(measure, |account| &account.total);
+        Measured {
+            load: at(Measure::Load),
+            proxy: at(Measure::Proxy),
+            upstream: at(Measure::Upstream),
+        }
+    }
+
+    pub fn proxies(&self) -> BTreeMap<String, ProxyResult> {
+        let mut proxies: BTreeMap<String, ProxyResult> = BTreeMap::new();
+        for Account { source, total, resends, .. } in &self.accounts {
+            let Some(result) = source.proxy_name().map(|name| proxies.entry(name).or_default())
+            else {
+                continue;
+            };
+            result.resends = *resends;
+            *(if source.measure == Measure::Proxy {
+                &mut result.proxy
+            } else {
+                &mut result.upstream
+            }) = total.into();
+        }
+        proxies
+    }
+
+    fn tell_second(&mut self, at_ms: u64, effects: &mut Vec<Effect>) {
+        let figures =
+            self.figures(self.series.measure, |account| &account.this_second).unwrap_or_default();
+        let hand_over = |account: &mut Account| SourceTally {
+            measure: account.source.measure,
+            proxy: account.source.proxy_name(),
+            tally: std::mem::take(&mut account.this_second),
+        };
+        effects.push(Effect::Frame(Frame::Load(Second { at_ms, figures })));
+        effects.push(Effect::Tallies {
+            at_ms,
+            tallies: self.accounts.iter_mut().map(hand_over).collect(),
+        });
+    }
+
+    fn figures(&self, measure: Measure, tally: impl Fn(&Account) -> &Tally) -> Option<Figures> {
+        let mut merged: Option<Tally> = None;
+        for account in self.accounts.iter().filter(|account| account.source.measure == measure) {
+            merged.get_or_insert_default().merge(tally(account));
+        }
+        merged.as_ref().map(Figures::from)
+    }
+}

@@ -1,0 +1,305 @@
+//! A run as a state machine: a time and a sample go in, effects come out. It has no clock.
+
+mod conclude;
+mod judge;
+mod ledger;
+mod series;
+#[cfg(test)]
+mod tests;
+mod timeline;
+
+use std::ops::Range;
+use std::time::Duration;
+
+use brownout_loadgen::LoadTally;
+use brownout_model::{CommandExit, EndedBy, Frame, Job, Phase, SourceTally, Status};
+use brownout_policy::Moment;
+use brownout_policy::address::HttpUrl;
+use brownout_policy::budget::started_minutes;
+use brownout_policy::measure::{Measure, TICK};
+use brownout_policy::owner::Policy;
+use brownout_policy::scenario::{Scenario, warnings};
+use brownout_proxy::ProxyTally;
+use judge::Judge;
+use ledger::Ledger;
+use timeline::Timeline;
+
+/// How long an interrupted run waits for its load's last answers.
+const HURRIED_FINISH: Duration = Duration::from_secs(1);
+
+pub(crate) struct RunState {
+    scenario: Scenario,
+    with_command: bool,
+    planned_units: u64,
+    seed: u64,
+    driver: &'static str,
+    origin: Moment,
+    baseline_end: Moment,
+    last_tick: Option<Moment>,
+    phase: Phase,
+    timeline: Timeline,
+    ledger: Ledger,
+    judge: Option<Judge>,
+    command: Option<CommandExit>,
+    interruption: Option<Interruption>,
+    /// In the last phase: when to stop waiting for the load's answers.
+    finish_by: Moment,
+    is_over: bool,
+    effects: Vec<Effect>,
+}
+
+/// What a run needs to know about where it runs.
+pub(crate) struct Setting<'a> {
+    pub policy: &'a Policy,
+    pub driver: &'static str,
+    pub seed: u64,
+    pub load_url: Option<HttpUrl>,
+}
+
+/// What was measured during one tick. Faults are named by their position in the scenario.
+#[derive(Default)]
+pub(crate) struct Sample {
+    /// In the policy's order.
+    pub proxies: Vec<ProxyTally>,
+    pub load: Option<LoadTally>,
+    pub hits: Vec<(usize, u64)>,
+    /// Faults that have used up their `count`, and when.
+    pub spent: Vec<(usize, Moment)>,
+    pub lease_lapsed: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Effect {
+    StartFault { index: usize, deadline: Moment },
+    EndFault { index: usize, refund: u64 },
+    StopLoad,
+    Frame(Frame),
+    Tallies { at_ms: u64, tallies: Vec<SourceTally> },
+}
+
+/// Why a run was stopped before it could be judged in full.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Interruption {
+    #[error("cancelled")]
+    Cancelled,
+    #[error("the agent lost contact with whoever started the run, and ended every fault")]
+    LinkLost,
+    #[error("the control thread stalled, so the shards ended every fault")]
+    Stalled,
+    #[error("{0}")]
+    Broken(String),
+}
+
+/// The minutes that a job may take. A command can make it take more.
+fn planned_units(job: &Job) -> u64 {
+    let scenario = &job.scenario;
+    let load = scenario.load.as_ref().and_then(|load| load.duration);
+    let recovers = scenario.objective.is_some() && !scenario.faults.is_empty() && !job.with_command;
+    let timeline = scenario.timeline() + if recovers { scenario.recovery } else { Duration::ZERO };
+    let length = scenario.baseline(job.with_command) + timeline.max(load.unwrap_or_default());
+    started_minutes(length)
+}
+
+impl RunState {
+    pub fn new(job: &Job, setting: &Setting<'_>, origin: Moment) -> Self {
+        let scenario = job.scenario.clone();
+        let baseline_end = origin + scenario.baseline(job.with_command);
+        let ledger = Ledger::new(&scenario, setting, origin);
+        let mut run = Self {
+            with_command: job.with_command,
+            planned_units: planned_units(job),
+            seed: setting.seed,
+            driver: setting.driver,
+            origin,
+            baseline_end,
+            last_tick: None,
+            phase: Phase::Baseline,
+            timeline: Timeline::new(&scenario.faults, origin, baseline_end),
+            judge: scenario
+                .objective
+                .as_ref()
+                .map(|objective| Judge::new(objective, &ledger, baseline_end)),
+            ledger,
+            command: None,
+            interruption: None,
+            finish_by: Moment::NEVER,
+            is_over: false,
+            effects: Vec::new(),
+            scenario,
+        };
+        let warnings = warnings(&run.scenario, run.with_command);
+        run.effects.push(Effect::Frame(Frame::Started { seed: run.seed, warnings }));
+        if baseline_end > origin {
+            run.effects.push(Effect::Frame(Frame::Phase { at_ms: 0, phase: Phase::Baseline }));
+        }
+        run
+    }
+
+    /// When load may be sent. Where the end depends on how the run goes, `StopLoad` brings it.
+    pub fn load_span(&self) -> Range<Moment> {
+        let timeline = self.scenario.timeline();
+        let may_recover = self.judge.is_some() && !timeline.is_zero();
+        let length = match self.load_duration() {
+            Some(duration) if self.with_command || duration < timeline || !may_recover => {
+                Some(duration)
+            }
+            None if !self.with_command && !may_recover => Some(timeline),
+            _ => None,
+        };
+        self.origin..length.map_or(Moment::NEVER, |length| self.baseline_end + length)
+    }
+
+    pub fn next_wake(&self) -> Moment {
+        if self.phase == Phase::Baseline {
+            self.next_tick()
+        } else {
+            self.next_tick().min(self.timeline.next_change())
+        }
+    }
+
+    pub fn is_tick_due(&self, now: Moment) -> bool {
+        now >= self.next_tick()
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.is_over
+    }
+
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
+    }
+
+    /// Ends and starts the faults whose time has come. None starts until the baseline is judged.
+    pub fn follow_timeline(&mut self, now: Moment) {
+        self.timeline.end_expired(now, &mut self.effects);
+        if self.phase == Phase::Faults {
+            self.timeline.start_due(now, &mut self.effects);
+        }
+    }
+
+    pub fn tick(&mut self, sample: &Sample, now: Moment) {
+        let tick = self.tick_at_or_before(now);
+        let previous = self.last_tick.replace(tick).unwrap_or(self.origin);
+        self.ledger.add(sample, tick, &mut self.effects);
+        self.timeline.note(sample, &mut self.effects);
+        if sample.lease_lapsed {
+            self.interrupt(Interruption::Stalled, (previous + brownout_proxy::LEASE).min(now));
+        }
+        self.timeline.end_expired(now, &mut self.effects);
+
+        let is_finishing = self.phase == Phase::Finishing;
+        let first_fault = self.timeline.first_start();
+        if let Some(judge) = self.judge.as_mut().filter(|_| self.interruption.is_none()) {
+            let is_new_breach = judge.tick(sample, tick, is_finishing, first_fault);
+            judge.follow_recovery(
+                self.timeline.ended_having_hit(),
+                previous,
+                now,
+                self.scenario.recovery,
+            );
+            if is_new_breach && first_fault.is_none() && !self.scenario.faults.is_empty() {
+                self.finish(EndedBy::Breach, now);
+            } else if is_new_breach && judge.stops_on_breach {
+                self.timeline.end_all(EndedBy::Breach, now, &mut self.effects);
+            }
+        }
+        if is_finishing {
+            self.is_over = now >= self.finish_by
+                || sample.load.as_ref().is_none_or(|load| load.in_flight == 0);
+        } else if self.phase != Phase::Finishing && tick >= self.baseline_end {
+            match self.phase_at(now) {
+                Phase::Finishing => self.finish(EndedBy::RunEnd, now),
+                phase => self.enter(phase, now),
+            }
+        }
+    }
+
+    pub fn command_exited(&mut self, exit: CommandExit, now: Moment) {
+        self.command = Some(exit);
+        self.finish(EndedBy::RunEnd, now);
+    }
+
+    pub fn interrupt(&mut self, why: Interruption, now: Moment) {
+        self.finish(why.ended_by(), now);
+        self.finish_by = self.finish_by.min(now + HURRIED_FINISH);
+        self.interruption.get_or_insert(why);
+    }
+
+    /// What the run is waiting for, once the baseline is over.
+    fn phase_at(&self, now: Moment) -> Phase {
+        let was_stopped = self.judge.as_ref().is_some_and(Judge::has_stopped_the_run);
+        let load_end = self.baseline_end + self.load_duration().unwrap_or_default();
+        if !self.timeline.is_over() {
+            Phase::Faults
+        } else if self.with_command {
+            Phase::Steady
+        } else if self.awaits_recovery(now) {
+            Phase::Recovery
+        } else if now < load_end && !was_stopped {
+            Phase::Steady
+        } else {
+            Phase::Finishing
+        }
+    }
+
+    fn awaits_recovery(&self, now: Moment) -> bool {
+        let (Some(judge), Some(_)) = (&self.judge, self.timeline.ended_having_hit()) else {
+            return false;
+        };
+        let has_nothing_to_measure = judge.measure == Measure::Load && now >= self.load_span().end;
+        judge.seeks_recovery() && !has_nothing_to_measure
+    }
+
+    fn finish(&mut self, ended_by: EndedBy, now: Moment) {
+        self.timeline.end_expired(now, &mut self.effects);
+        self.timeline.end_all(ended_by, now, &mut self.effects);
+        if self.phase != Phase::Finishing {
+            self.finish_by =
+                now + self.scenario.load.as_ref().map_or(Duration::ZERO, |load| load.timeout);
+            self.effects.push(Effect::StopLoad);
+            self.enter(Phase::Finishing, now);
+        }
+    }
+
+    fn enter(&mut self, phase: Phase, now: Moment) {
+        if std::mem::replace(&mut self.phase, phase) != phase {
+            self.effects
+                .push(Effect::Frame(Frame::Phase { at_ms: millis(now.since(self.origin)), phase }));
+        }
+    }
+
+    fn load_duration(&self) -> Option<Duration> {
+        self.scenario.load.as_ref()?.duration
+    }
+
+    fn next_tick(&self) -> Moment {
+        let after_last = self.tick_at_or_before(self.last_tick.unwrap_or(self.origin) + TICK);
+        if self.last_tick.is_none() { after_last.min(self.baseline_end) } else { after_last }
+    }
+
+    /// Ticks lie on a grid through the end of the baseline, so a window holds an exact number.
+    fn tick_at_or_before(&self, moment: Moment) -> Moment {
+        let tick = TICK.as_nanos() as u64;
+        let past_grid =
+            (moment.as_nanos() % tick + tick - self.baseline_end.as_nanos() % tick) % tick;
+        moment - Duration::from_nanos(past_grid)
+    }
+}
+
+impl Interruption {
+    pub fn status(&self) -> Status {
+        if *self == Self::Cancelled { Status::Cancelled } else { Status::Error }
+    }
+
+    fn ended_by(&self) -> EndedBy {
+        match self {
+            Self::Cancelled => EndedBy::Cancel,
+            Self::LinkLost => EndedBy::LinkLost,
+            Self::Stalled | Self::Broken(_) => EndedBy::Abort,
+        }
+    }
+}
+
+fn millis(span: Duration) -> u64 {
+    span.as_millis() as u64
+}

@@ -1,0 +1,120 @@
+//! Whole runs against a simulated service, on a clock that jumps to whatever is due next.
+
+use brownout_model::{RunResult, StartedBy, Starter};
+use brownout_policy::measure::{Failure, Meter, Verdict};
+
+use super::*;
+
+const POLICY: &str = "[work]\nfaults=true\n[[proxy]]\nname='p'\nupstream='http://127.0.0.1:1'";
+const ORIGIN: Moment = Moment::from_nanos(7_000_000_000);
+
+struct Story {
+    status: Status,
+    reason: String,
+    result: RunResult,
+    refunds: Vec<u64>,
+}
+
+/// Sends a request through the proxy every 5 ms. `fails` is told the time in ms, and whether a
+/// fault is live; every request hits every live fault.
+fn simulate(scenario: &str, fails: impl Fn(u64, bool) -> bool) -> Story {
+    let scenario = Scenario::from_toml(scenario.as_bytes(), "test").unwrap();
+    let started_by = StartedBy { kind: Starter::Person, change: None };
+    let job = Job { run: "run".into(), scenario, started_by, with_command: false };
+    let policy = Policy::from_toml(POLICY.as_bytes()).unwrap();
+    let mut run = RunState::new(
+        &job,
+        &Setting { policy: &policy, driver: "none", seed: 1, load_url: None },
+        ORIGIN,
+    );
+    let (mut meter, mut live, mut refunds) = (Meter::default(), Vec::new(), Vec::new());
+    let (mut sample, mut next_request, mut now) = (Sample::default(), 1, ORIGIN);
+    while !run.is_over() {
+        now = run.next_wake().max(now);
+        while ORIGIN + Duration::from_millis(next_request) < now {
+            let began = ORIGIN + Duration::from_millis(next_request);
+            let ticket = meter.begin(began);
+            meter.finish(
+                ticket,
+                began,
+                fails(next_request, !live.is_empty()).then_some(Failure::Status),
+            );
+            sample.hits.extend(live.iter().map(|index| (*index, 1)));
+            next_request += 5;
+        }
+        if run.is_tick_due(now) {
+            sample.proxies = vec![ProxyTally { proxy: meter.collect(now), ..Default::default() }];
+            run.tick(&std::mem::take(&mut sample), now);
+        }
+        run.follow_timeline(now);
+        for effect in run.take_effects() {
+            match effect {
+                Effect::StartFault { index, .. } => live.push(index),
+                Effect::EndFault { index, refund } => {
+                    live.retain(|other| *other != index);
+                    refunds.push(refund);
+                }
+                _ => {}
+            }
+        }
+    }
+    let (status, reason, result, _) = run.conclude(0, now);
+    Story { status, reason: reason.unwrap_or_default(), result, refunds }
+}
+
+fn scenario(top: &str, fault: &str, objective: &str) -> String {
+    format!(
+        "{top}\n[[fault]]\nproxy='p'\nkind='drop'\nshare=0.1\n{fault}\n[objective]\nsuccess_rate=0.99\n{objective}"
+    )
+}
+
+#[test]
+fn a_breach_ends_the_fault_and_refunds_its_unused_minutes() {
+    let story = simulate(&scenario("", "at='30s'\nttl='10m'", ""), |_, is_live| is_live);
+    // A minute holds 12,000 requests, so the 121st failure breaches: in the seventh tick.
+    assert_eq!((story.status, story.result.time_to_breach_ms), (Status::Failed, Some(700)));
+    assert_eq!(story.result.time_to_recover_ms, Some(0));
+    assert_eq!((story.result.faults[0].ended_by, story.refunds), (Some(EndedBy::Breach), vec![18]));
+    assert_eq!(story.result.duration_ms, 60_000 + 30_700 + 10_200);
+}
+
+#[test]
+fn without_stop_on_breach_the_fault_lives_out_its_ttl_and_the_run_still_fails() {
+    let text = scenario("baseline='250ms'", "ttl='2s'", "window='1s'\nstop_on_breach=false");
+    let story = simulate(&text, |at, _| (250..3_250).contains(&at));
+    assert_eq!((story.result.verdict, story.result.time_to_breach_ms), (Verdict::Fail, Some(100)));
+    assert_eq!(
+        (story.result.faults[0].ended_ms, story.result.faults[0].ended_by),
+        (Some(2_250), Some(EndedBy::Ttl))
+    );
+    assert_eq!(story.result.time_to_recover_ms, Some(980));
+}
+
+#[test]
+fn a_service_that_never_recovers_is_waited_for_only_so_long() {
+    let story = simulate(&scenario("recovery='1h'", "ttl='2s'", "window='1s'"), |at, _| at > 1_000);
+    assert_eq!(
+        (story.result.time_to_recover_ms, story.result.duration_ms),
+        (None, 1_100 + 3_600_100)
+    );
+    assert!(story.result.timeline.points.len() <= 60);
+}
+
+#[test]
+fn a_breach_before_the_first_fault_injects_nothing() {
+    for (fault, broken_from) in [("ttl='2s'", 0), ("at='5s'\nttl='2s'", 3_000)] {
+        let story = simulate(&scenario("", fault, "window='1s'"), |at, _| at >= broken_from);
+        assert_eq!((story.status, story.result.verdict), (Status::Error, Verdict::Inconclusive));
+        assert!(story.reason.contains("before any fault"), "{}", story.reason);
+        assert_eq!(
+            (story.result.faults[0].started_ms, story.result.time_to_breach_ms),
+            (None, None)
+        );
+    }
+}
+
+#[test]
+fn trouble_early_in_a_long_baseline_is_not_judged() {
+    let story = simulate(&scenario("baseline='5s'", "ttl='2s'", "window='1s'"), |at, _| at < 4_000);
+    assert_eq!((story.status, story.result.time_to_recover_ms), (Status::Passed, Some(0)));
+}

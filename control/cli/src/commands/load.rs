@@ -1,0 +1,108 @@
+//! `brownout load`: a scenario and a policy made from flags.
+
+use std::path::PathBuf;
+
+use brownout_policy::file::Problem;
+use brownout_policy::owner::Policy;
+use brownout_policy::scenario::Scenario;
+use serde_json::{Map, Value, json};
+
+use super::DriverArg;
+use crate::exit::{Error, Exit};
+use crate::files;
+use crate::output::Output;
+use crate::session::Session;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to send it. Nothing goes anywhere else
+    url: String,
+    /// Requests per second
+    #[arg(long)]
+    rate: String,
+    /// How long, such as 30s
+    #[arg(long)]
+    duration: String,
+    /// The default is GET, or POST with a body
+    #[arg(long, short = 'X')]
+    method: Option<String>,
+    /// A header, as 'Name: value'; may be repeated
+    #[arg(long, short = 'H')]
+    header: Vec<String>,
+    /// The body of each request
+    #[arg(long, conflicts_with = "body_file")]
+    body: Option<String>,
+    /// A UTF-8 file to use as the body
+    #[arg(long, value_name = "FILE")]
+    body_file: Option<PathBuf>,
+    /// How long a request may take before it counts as failed [default: 10s]
+    #[arg(long)]
+    timeout: Option<String>,
+    /// Requests that fall due while this many are open are counted and not sent [default: 2000]
+    #[arg(long)]
+    max_in_flight: Option<String>,
+    /// Fail below this share of successes, such as 99%
+    #[arg(long)]
+    success_rate: Option<String>,
+    /// Fail if more than 1% of requests take longer than this many milliseconds
+    #[arg(long)]
+    p99_ms: Option<String>,
+    #[command(flatten)]
+    driver: DriverArg,
+}
+
+pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
+    let scenario = Scenario::from_json(&args.scenario()?).map_err(in_terms_of_flags)?;
+    let policy = json!({
+        "agent": { "driver": args.driver.driver },
+        "work": { "load": true, "targets": [args.url], "max_rate": args.rate },
+    });
+    let session = Session::start(Policy::from_json(&policy).map_err(in_terms_of_flags)?, output)?;
+    output.report(&session.run(scenario, &[], None)?)
+}
+
+impl Args {
+    fn scenario(&self) -> Result<Value, Error> {
+        let body = match &self.body_file {
+            Some(path) => Some(String::from_utf8(files::read(path)?).map_err(|_| {
+                Error::refused(format!("--body-file: {} is not UTF-8 text", path.display()))
+            })?),
+            None => self.body.clone(),
+        };
+        let mut headers = Map::new();
+        for header in &self.header {
+            let (name, value) = header
+                .split_once(':')
+                .ok_or_else(|| Error::refused("--header: write it as 'Name: value'"))?;
+            if headers.insert(name.to_owned(), value.into()).is_some() {
+                return Err(Error::refused(format!("--header: {name:?} is given twice")));
+            }
+        }
+        let objective = (self.success_rate.is_some() || self.p99_ms.is_some())
+            .then(|| json!({ "success_rate": self.success_rate, "p99_ms": self.p99_ms, "measure": "load" }));
+        Ok(json!({
+            "name": "load",
+            "baseline": "0s",
+            "objective": objective,
+            "load": {
+                "url": self.url,
+                "rate": self.rate,
+                "duration": self.duration,
+                "method": self.method,
+                "headers": headers,
+                "body": body,
+                "timeout": self.timeout,
+                "max_in_flight": self.max_in_flight,
+            },
+        }))
+    }
+}
+
+fn in_terms_of_flags(problem: Problem) -> Error {
+    let flag = match problem.key.split('.').nth(1).unwrap_or_default() {
+        "url" => "URL".into(),
+        "headers" => "--header".into(),
+        key => format!("--{}", key.replace('_', "-")),
+    };
+    Error::refused(format!("{flag}: {}", problem.message))
+}

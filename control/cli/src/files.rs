@@ -1,0 +1,41 @@
+//! Loading the user's files, with errors that say where.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use brownout_policy::file::{Document, MAX_FILE_BYTES, Problem};
+use brownout_policy::owner::Policy;
+use brownout_policy::scenario::Scenario;
+
+use crate::exit::Error;
+
+pub fn policy(path: &Path) -> Result<Policy, Error> {
+    Policy::from_toml(&read(path)?).map_err(|problem| locate(path, &problem))
+}
+
+pub fn scenario(path: &Path) -> Result<Scenario, Error> {
+    Scenario::from_toml(&read(path)?, stem(path)).map_err(|problem| locate(path, &problem))
+}
+
+pub fn document(path: &Path) -> Result<Document, Error> {
+    Document::from_toml(&read(path)?, stem(path)).map_err(|problem| locate(path, &problem))
+}
+
+/// Reads one byte past the limit at most, which is enough to refuse the file.
+pub fn read(path: &Path) -> Result<Vec<u8>, Error> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| Error::refused(format!("cannot read {}: {error}", path.display())))?;
+    Ok(bytes)
+}
+
+fn stem(path: &Path) -> &str {
+    path.file_stem().and_then(|stem| stem.to_str()).unwrap_or_default()
+}
+
+fn locate(path: &Path, problem: &Problem) -> Error {
+    let line = problem.line.map(|line| format!(":{line}")).unwrap_or_default();
+    Error::refused(format!("{}{line}: {problem}", path.display()))
+}

@@ -1,0 +1,50 @@
+//! A run as it happens. No frame holds a body, a header's value or a query.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{FaultResult, Figures, Run};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Frame {
+    Started {
+        seed: u64,
+        warnings: Vec<String>,
+    },
+    Phase {
+        at_ms: u64,
+        phase: Phase,
+    },
+    Load(Second),
+    /// A fault is live on every shard, or has ended.
+    Timeline {
+        at_ms: u64,
+        index: usize,
+        fault: FaultResult,
+    },
+    /// Always the last frame, and the only one of a refused run.
+    Finished {
+        run: Box<Run>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    Baseline,
+    /// The baseline is over, and the timeline has faults that are live or still to come.
+    Faults,
+    Recovery,
+    /// Nothing is left but load, or a command, that has yet to end.
+    Steady,
+    /// Everything has been told to stop, and the last answers are awaited.
+    Finishing,
+}
+
+/// The last second, where the objective is measured.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Second {
+    pub at_ms: u64,
+    #[serde(flatten)]
+    pub figures: Figures,
+}

@@ -1,0 +1,7 @@
+//! A run, written out for people.
+
+mod chart;
+mod text;
+pub mod words;
+
+pub use text::text;

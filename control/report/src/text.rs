@@ -1,0 +1,137 @@
+//! The report for a terminal: the verdict first, then what it rests on.
+
+use brownout_model::{Figures, Run, RunResult, Status};
+use console::{Alignment, Style, measure_text_width, pad_str};
+
+use crate::chart;
+use crate::words::{ended_by, failure, headline, latency, percent, span};
+
+pub fn text(run: &Run, colour: bool) -> String {
+    let style = match run.status {
+        Status::Passed => Style::new().green(),
+        Status::Failed => Style::new().red(),
+        _ => Style::new().yellow(),
+    };
+    let mut sections = vec![format!(
+        "{}  {}\n",
+        style.bold().force_styling(colour).apply_to(headline(run)),
+        run.scenario.id
+    )];
+    if let Some(reason) = &run.reason {
+        sections[0] += &format!("  {reason}\n");
+    }
+    if let Some(result) = &run.result {
+        sections.extend([
+            table(&summary(result)),
+            table(&faults(result)),
+            table(&measured(result)),
+        ]);
+        sections.push(table(&chart::rows(result)));
+        sections.push(format!(
+            "  {}, seed {}, {}, {}\n",
+            run.id, result.seed, run.environment, result.driver
+        ));
+    }
+    sections.retain(|section| !section.is_empty());
+    sections.join("\n")
+}
+
+fn summary(result: &RunResult) -> Vec<[String; 2]> {
+    let mut rows = Vec::new();
+    let mut row = |label: &str, value: String| rows.push([label.to_owned(), value]);
+    match &result.objective {
+        Some(objective) => {
+            let success = objective
+                .success_rate
+                .map(|rate| format!("success ≥ {}%", (rate * 1e6).round() / 1e4));
+            let bounds: Vec<_> = success
+                .into_iter()
+                .chain(objective.p99_ms.map(|ms| format!("p99 ≤ {ms} ms")))
+                .collect();
+            let (window, place) = (span(objective.window_ms), objective.measure.name());
+            row("objective", format!("{} in any {window}, at {place}", bounds.join(" and ")));
+            if result.faults.iter().any(|fault| fault.hits > 0) {
+                row("time to breach", result.time_to_breach_ms.map_or("no breach".into(), span));
+                row(
+                    "time to recover",
+                    result.time_to_recover_ms.map_or("no recovery seen".into(), span),
+                );
+            }
+        }
+        None => row("objective", "none, so failed requests do not fail the run".into()),
+    }
+    if let Some(load) = &result.load {
+        let (rate, url, due) = (load.rate, &load.url, load.due);
+        row(
+            "load",
+            format!("{rate}/s to {url}: {due} due, {} not sent, {} late", load.unsent, load.late),
+        );
+        load.trouble.iter().for_each(|trouble| row("first trouble", trouble.clone()));
+    }
+    rows
+}
+
+fn faults(result: &RunResult) -> Vec<[String; 5]> {
+    let rows = result.faults.iter().map(|fault| {
+        let lived = fault
+            .started_ms
+            .zip(fault.ended_ms)
+            .map(|(started, ended)| span(ended.saturating_sub(started)));
+        let ended = fault.ended_by.map_or("", ended_by).into();
+        [
+            fault.description.clone(),
+            fault.proxy.clone(),
+            lived.unwrap_or("never".into()),
+            fault.hits.to_string(),
+            ended,
+        ]
+    });
+    with_heading(["fault", "on", "live for", "hits", "ended by"], rows.collect())
+}
+
+fn measured(result: &RunResult) -> Vec<[String; 6]> {
+    let mut places: Vec<(String, &Figures)> =
+        result.measured.load.iter().map(|load| ("load".into(), load)).collect();
+    for (name, proxy) in &result.proxies {
+        places.extend([
+            (format!("proxy {name}"), &proxy.proxy),
+            (format!("upstream {name}"), &proxy.upstream),
+        ]);
+    }
+    let rows = places.into_iter().map(|(place, figures)| {
+        let causes: Vec<_> = figures
+            .failed_by
+            .iter()
+            .map(|(cause, count)| format!("{count} {}", failure(*cause)))
+            .collect();
+        let (p50, p99) = (latency(figures.p50_ms), latency(figures.p99_ms));
+        let failures = if causes.is_empty() { "0".into() } else { causes.join(", ") };
+        [place, figures.requests.to_string(), percent(figures.success_rate), p50, p99, failures]
+    });
+    with_heading(["measured at", "requests", "success", "p50", "p99", "failures"], rows.collect())
+}
+
+fn with_heading<const N: usize>(
+    heading: [&str; N],
+    mut rows: Vec<[String; N]>,
+) -> Vec<[String; N]> {
+    if !rows.is_empty() {
+        rows.insert(0, heading.map(String::from));
+    }
+    rows
+}
+
+fn table<const N: usize>(rows: &[[String; N]]) -> String {
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0)
+    });
+    let line = |row: &[String; N]| {
+        let cells: Vec<_> = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| pad_str(cell, width, Alignment::Left, None))
+            .collect();
+        format!("  {}\n", cells.join("  ").trim_end())
+    };
+    rows.iter().map(line).collect()
+}
