@@ -1,0 +1,169 @@
+//! A proxy under test: its process, pinned to one core, and what the kernel says it has used.
+
+use std::fs;
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use tempfile::TempDir;
+
+use crate::Bench;
+
+/// How the proxy is to treat the traffic. Each peer gets its best settings for each.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Tcp,
+    TcpBulk,
+    Http,
+    HttpBulk,
+}
+
+pub struct Contender {
+    pub name: &'static str,
+    pub address: SocketAddr,
+    process: Child,
+    _folder: TempDir,
+}
+
+impl Contender {
+    /// With a `fault`, returns once that is live.
+    pub fn brownout(
+        bench: &Bench,
+        mode: Mode,
+        origin: SocketAddr,
+        fault: Option<&str>,
+    ) -> Result<Self> {
+        let (listen, driver) = (free_address()?, &bench.driver);
+        let scheme = if matches!(mode, Mode::Tcp | Mode::TcpBulk) { "tcp" } else { "http" };
+        let policy = format!(
+            "agent = {{ driver = '{driver}' }}\nwork.faults = true\n\
+             [[proxy]]\nname = 'bench'\nlisten = '{listen}'\nupstream = '{scheme}://{origin}'"
+        );
+        let scenario =
+            format!("[[fault]]\nproxy = 'bench'\nttl = '10m'\n{}", fault.unwrap_or_default());
+        let program = std::env::current_exe()?.with_file_name("brownout");
+        let mut words = vec![program.to_str().context("the path to brownout is not UTF-8")?];
+        // `cat` keeps the run going until its input closes.
+        words.extend(if fault.is_some() {
+            &["run", "scenario", "--policy", "policy", "--", "cat"][..]
+        } else {
+            &["agent", "--policy", "policy"]
+        });
+        let name = if fault.is_some() { "Brownout with the fault" } else { "Brownout" };
+        Self::start(
+            bench,
+            name,
+            listen,
+            &[("policy", policy), ("scenario", scenario)],
+            &words,
+            fault.map(|_| "live for"),
+        )
+    }
+
+    pub fn haproxy(bench: &Bench, mode: Mode, origin: SocketAddr) -> Result<Self> {
+        let options = match mode {
+            Mode::Tcp => "mode tcp",
+            Mode::TcpBulk => "mode tcp\noption splice-request\noption splice-response",
+            Mode::Http => "mode http\nhttp-reuse always",
+            Mode::HttpBulk => {
+                "mode http\nhttp-reuse always\noption splice-request\noption splice-response"
+            }
+        };
+        let listen = free_address()?;
+        let config = (include_str!("../peers/haproxy.cfg").replace("{options}", options))
+            .replace("{listen}", &listen.to_string())
+            .replace("{origin}", &origin.to_string());
+        Self::start(
+            bench,
+            "HAProxy",
+            listen,
+            &[("config", config)],
+            &["haproxy", "-db", "-f", "config"],
+            None,
+        )
+    }
+
+    pub fn nginx(bench: &Bench, mode: Mode, origin: SocketAddr) -> Result<Self> {
+        let listen = free_address()?;
+        let tuning = match mode {
+            Mode::Tcp | Mode::Http => "",
+            Mode::TcpBulk => "proxy_buffer_size 256k;",
+            Mode::HttpBulk => "proxy_buffering off; proxy_buffer_size 256k; proxy_buffers 4 256k;",
+        };
+        let service = match mode {
+            Mode::Tcp | Mode::TcpBulk => {
+                format!("stream {{ server {{ listen {listen} backlog=4096; {tuning} proxy_pass {origin}; }} }}")
+            }
+            Mode::Http | Mode::HttpBulk => format!(
+                "http {{ access_log off; keepalive_requests 1000000000; {}
+                   upstream origin {{ server {origin}; keepalive 256; keepalive_requests 1000000000; }}
+                   server {{ listen {listen} backlog=4096; location / {{ {tuning}
+                     proxy_pass http://origin; proxy_http_version 1.1; proxy_set_header Connection ''; }} }} }}",
+                ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path .;")).concat()
+            ),
+        };
+        let config = include_str!("../peers/nginx.conf").replace("{service}", &service);
+        let words = ["nginx", "-p", ".", "-e", "stderr", "-c", "config"];
+        Self::start(bench, "nginx", listen, &[("config", config)], &words, None)
+    }
+
+    /// User and kernel time of all its threads.
+    pub fn cpu(&self) -> Result<Duration> {
+        let mut nanos = 0;
+        for thread in fs::read_dir(format!("/proc/{}/task", self.process.id()))? {
+            let stat = fs::read_to_string(thread?.path().join("schedstat"))?;
+            nanos += stat.split(' ').next().unwrap_or_default().parse::<u64>()?;
+        }
+        Ok(Duration::from_nanos(nanos))
+    }
+
+    pub fn resident_kib(&self) -> Result<f64> {
+        let memory = fs::read_to_string(format!("/proc/{}/smaps_rollup", self.process.id()))?;
+        let line =
+            memory.lines().find_map(|line| line.strip_prefix("Rss:")).context("no Rss line")?;
+        Ok(line.trim_end_matches("kB").trim().parse()?)
+    }
+
+    fn start(
+        bench: &Bench,
+        name: &'static str,
+        address: SocketAddr,
+        files: &[(&str, String)],
+        words: &[&str],
+        ready_line: Option<&str>,
+    ) -> Result<Self> {
+        let folder = tempfile::tempdir()?;
+        files.iter().try_for_each(|(name, text)| fs::write(folder.path().join(name), text))?;
+        let log = folder.path().join("log");
+        let process =
+            (Command::new("taskset").args(["-c", &bench.proxy_core.to_string()]).args(words))
+                .current_dir(&folder)
+                .stdin(Stdio::piped())
+                .stdout(Stdio::null())
+                .stderr(fs::File::create(&log)?)
+                .spawn()?;
+        let mut contender = Self { name, address, process, _folder: folder };
+        let started = Instant::now();
+        let has_said = |words: &str| fs::read_to_string(&log).is_ok_and(|log| log.contains(words));
+        while !ready_line.map_or_else(|| TcpStream::connect(address).is_ok(), has_said) {
+            if contender.process.try_wait()?.is_some() {
+                bail!("{name} did not start: {}", fs::read_to_string(&log)?);
+            }
+            ensure!(started.elapsed() < Duration::from_secs(10), "{name} did not become ready");
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        Ok(contender)
+    }
+}
+
+impl Drop for Contender {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+fn free_address() -> Result<SocketAddr> {
+    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?)
+}

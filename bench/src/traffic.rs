@@ -1,0 +1,151 @@
+//! A client and an origin light enough to share one core and still keep a proxy busy.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Error, Result, ensure};
+use brownout_proxy::io::{Listener, Socket, bind, now, sleep_until, spawn, until};
+
+const REQUEST: &[u8] =
+    b"GET /price?item=1042 HTTP/1.1\r\nHost: bench\r\nUser-Agent: bench/1\r\nAccept: */*\r\n\r\n";
+const PATIENCE: Duration = Duration::from_secs(10);
+static FILLER: [u8; 256 << 10] = [b'x'; 256 << 10];
+
+/// Answers every request with a body of this size, until the bench ends.
+pub fn origin(body_bytes: usize) -> Result<SocketAddr> {
+    let listener = bind(([127, 0, 0, 1], 0).into(), 1)?.remove(0);
+    let (address, mut listener) = (listener.local_addr()?, Listener::new(listener));
+    let head: Rc<str> = format!(
+        "HTTP/1.1 200 OK\r\nServer: bench\r\nDate: Fri, 25 Dec 2026 00:00:00 GMT\r\n\
+         Content-Type: text/plain\r\nContent-Length: {body_bytes}\r\n\r\n"
+    )
+    .into();
+    spawn(async move {
+        while let Ok((socket, _)) = poll_fn(|cx| listener.poll_accept(cx)).await {
+            let head = head.clone();
+            // A connection ends when the proxy closes it.
+            spawn(async move { drop(answer(socket, &head, body_bytes).await) });
+        }
+    });
+    Ok(address)
+}
+
+async fn answer(mut socket: Socket, head: &str, body_bytes: usize) -> Result<()> {
+    loop {
+        while !socket.input().ends_with(b"\r\n\r\n") {
+            fill(&mut socket).await?;
+        }
+        socket.consume(socket.input().len());
+        socket.write(head.as_bytes());
+        for sent in (0..body_bytes).step_by(FILLER.len()) {
+            socket.write(&FILLER[..FILLER.len().min(body_bytes - sent)]);
+            poll_fn(|cx| socket.poll_flush(cx)).await?;
+        }
+    }
+}
+
+/// One keep-alive connection.
+pub struct Client(Socket);
+
+impl Client {
+    pub async fn connect(address: SocketAddr) -> Result<Self> {
+        Ok(Self(Socket::connect(address).await?))
+    }
+
+    /// One request and its whole answer, which must be a 200. `on_body` is told each part's size.
+    pub async fn fetch(&mut self, mut on_body: impl FnMut(usize)) -> Result<()> {
+        let socket = &mut self.0;
+        socket.write(REQUEST);
+        poll_fn(|cx| socket.poll_flush(cx)).await?;
+        let (head_bytes, mut left) = loop {
+            fill(socket).await?;
+            let mut fields = [httparse::EMPTY_HEADER; 12];
+            let mut head = httparse::Response::new(&mut fields);
+            if let httparse::Status::Complete(length) = head.parse(socket.input())? {
+                ensure!(head.code == Some(200), "the answer had status {:?}", head.code);
+                let field = head
+                    .headers
+                    .iter()
+                    .find(|field| field.name.eq_ignore_ascii_case("content-length"));
+                break (
+                    length,
+                    str::from_utf8(field.context("no Content-Length")?.value)?.parse::<usize>()?,
+                );
+            }
+        };
+        socket.consume(head_bytes);
+        loop {
+            let part = socket.input().len();
+            left = left.checked_sub(part).context("the body was too long")?;
+            socket.consume(part);
+            on_body(part);
+            if left == 0 {
+                return Ok(());
+            }
+            fill(socket).await?;
+        }
+    }
+}
+
+/// Connections that each send a request as soon as their last is answered.
+#[derive(Default)]
+pub struct Crowd {
+    pub requests: Cell<u64>,
+    pub body_bytes: Cell<u64>,
+    running: Cell<usize>,
+    stopping: Cell<bool>,
+    error: RefCell<Option<Error>>,
+}
+
+impl Crowd {
+    /// `visit` is one connection's whole life, and goes on while the crowd `is_wanted`.
+    pub fn start<F: Future<Output = Result<()>> + 'static>(
+        connections: usize,
+        visit: impl Fn(Rc<Self>) -> F,
+    ) -> Rc<Self> {
+        let crowd = Rc::new(Self { running: connections.into(), ..Self::default() });
+        for _ in 0..connections {
+            let (crowd, visit) = (crowd.clone(), visit(crowd.clone()));
+            spawn(async move {
+                if let Err(error) = visit.await {
+                    crowd.error.replace(Some(error));
+                }
+                crowd.running.update(|running| running - 1);
+            });
+        }
+        crowd
+    }
+
+    pub async fn fetch_from(self: Rc<Self>, address: SocketAddr) -> Result<()> {
+        let mut client = Client::connect(address).await?;
+        while self.is_wanted() {
+            client.fetch(|part| self.body_bytes.update(|bytes| bytes + part as u64)).await?;
+            self.requests.update(|requests| requests + 1);
+        }
+        Ok(())
+    }
+
+    pub fn is_wanted(&self) -> bool {
+        !self.stopping.get()
+    }
+
+    /// Fails if any request did.
+    pub async fn stop(&self) -> Result<()> {
+        self.stopping.set(true);
+        let all_gone = async {
+            while self.running.get() > 0 {
+                sleep_until(now() + Duration::from_millis(1)).await;
+            }
+        };
+        until(now() + PATIENCE, all_gone).await.context("a request hung")?;
+        self.error.take().map_or(Ok(()), Err)
+    }
+}
+
+async fn fill(socket: &mut Socket) -> Result<()> {
+    ensure!(poll_fn(|cx| socket.poll_fill(cx)).await? > 0, "the connection was closed");
+    Ok(())
+}
