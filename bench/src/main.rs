@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use brownout_policy::owner::DriverChoice;
-use brownout_proxy::io::{Driver, block_on, raise_descriptor_limit};
+use brownout_proxy::io::{Driver, block_on, raise_descriptor_limit, spawn, yield_now};
 use clap::Parser;
 
 #[derive(Parser)]
@@ -61,6 +61,12 @@ fn main() -> Result<()> {
 
     println!("| row | result | target | details |\n| --- | --- | --- | --- |");
     block_on(Driver::choose(DriverChoice::Auto)?.0, async {
+        // This core never sleeps, so no contender pays for waking it, and no timing includes that.
+        spawn(async {
+            loop {
+                yield_now().await;
+            }
+        });
         for row in rows {
             println!(
                 "{}",

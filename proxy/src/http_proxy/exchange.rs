@@ -278,6 +278,12 @@ impl Exchange<'_> {
             if self.proxy.phase() == Phase::Closed {
                 return Poll::Ready(Err(Stop::Reset(Failure::Brownout)));
             }
+            // A caller that has all of its answer may leave before we hear that the send is done.
+            let is_all_written = self.answer_started
+                && self.upstream.as_ref().is_some_and(|wire| wire.is_body_done());
+            if is_all_written && self.caller.upload == Upload::Sent {
+                return step(self, cx);
+            }
             match self.caller.attend(cx, self.upstream.as_deref_mut()) {
                 Ok(()) if self.caller.closed == Some(Closed::GaveUp) => {
                     self.record.caller_gave_up(now())

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Poll, Waker};
@@ -12,6 +12,7 @@ use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use slab::Slab;
 
+use super::Buffer;
 use super::epoll::Epoll;
 use super::ring::Ring;
 use super::source::State;
@@ -55,6 +56,11 @@ pub(super) enum Event<'a> {
         token: Token,
         bytes: &'a [u8],
     },
+    Sent {
+        token: Token,
+        bytes: Buffer,
+        result: Result<usize, Errno>,
+    },
     /// A multishot operation is over.
     Stopped {
         token: Token,
@@ -68,9 +74,6 @@ impl Operation {
 }
 
 impl Token {
-    /// For completions that nobody waits for.
-    pub const NOBODY: u64 = 3;
-
     pub fn with(self, operation: Operation) -> u64 {
         self.0 | operation as u64
     }
@@ -178,6 +181,15 @@ impl Reactor {
         Ok(())
     }
 
+    /// Takes `bytes` to send with the next batch, if this poller can.
+    #[inline]
+    pub fn send(&mut self, fd: BorrowedFd<'_>, token: Token, bytes: &mut Buffer) -> bool {
+        let Poller::Ring(ring) = &mut self.poller else { return false };
+        ring.send(fd.as_raw_fd(), token, std::mem::take(bytes));
+        self.kick();
+        true
+    }
+
     pub fn stop(&mut self, token: Token, state: &mut State, operation: Operation) {
         if let Poller::Ring(ring) = &mut self.poller
             && state.begin_stopping(operation)
@@ -205,6 +217,7 @@ impl Reactor {
         let mut flooded = Vec::new();
         let mut deliver = |event: Event<'_>| {
             let (Event::Ready { token, .. }
+            | Event::Sent { token, .. }
             | Event::Received { token, .. }
             | Event::Stopped { token, .. }) = event;
             if let Some((_, state)) =

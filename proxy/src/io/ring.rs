@@ -1,7 +1,7 @@
-//! The poller on io_uring: multishot polls, and multishot receives into buffers lent to the kernel.
+//! The poller on io_uring: multishot polls and receives, and small sends in batches.
 //!
-//! No operation here points at memory of its own. The only memory that the kernel writes is
-//! [`Lent`], and each buffer is copied out and lent again within one call to [`Ring::poll`].
+//! The ring owns all memory that the kernel touches, so dropping a socket or a task is always
+//! safe. A [`Lent`] buffer is copied out and lent again within one call to [`Ring::poll`].
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
@@ -12,7 +12,10 @@ use io_uring::types::{BufRingEntry, Fd};
 use io_uring::{IoUring, Probe, cqueue, opcode, squeue};
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
+use rustix::net::SendFlags;
+use slab::Slab;
 
+use super::Buffer;
 use super::reactor::{Event, Operation, Token};
 
 const SUBMISSIONS: u32 = 512;
@@ -22,6 +25,8 @@ const BUFFERS: u16 = 256;
 /// The extra cache line keeps the buffers' first bytes from sharing one cache set.
 const BUFFER_BYTES: usize = (16 << 10) + 64;
 const GROUP: u16 = 0;
+/// In a completion's low bits, this is no [`Operation`]: a send's key follows, or nothing.
+const NO_SOURCE: u64 = 3;
 
 pub(super) struct Ring {
     ring: IoUring,
@@ -31,6 +36,8 @@ pub(super) struct Ring {
     closing: Vec<OwnedFd>,
     /// Operations that found the submission queue full.
     backlog: Vec<squeue::Entry>,
+    /// Each send's bytes, from when it is queued until its completion.
+    sending: Slab<(Token, Buffer)>,
 }
 
 /// Builds a ring with `COOP_TASKRUN`, or without it on a kernel that rejects it.
@@ -57,7 +64,7 @@ impl Ring {
         ring.submitter().register_probe(&mut probe)?;
         let can_receive = multishot_receive && probe.is_supported(opcode::SendZc::CODE);
         let lent = can_receive.then(|| Lent::register(&ring).ok()).flatten();
-        Ok(Self { ring, lent, closing: Vec::new(), backlog: Vec::new() })
+        Ok(Self { ring, lent, closing: Vec::new(), backlog: Vec::new(), sending: Slab::new() })
     }
 
     pub fn descriptor(&self) -> BorrowedFd<'_> {
@@ -82,7 +89,16 @@ impl Ring {
 
     pub fn cancel(&mut self, token: Token, operation: Operation) {
         let entry = opcode::AsyncCancel::new(token.with(operation)).build();
-        self.push(entry.user_data(Token::NOBODY));
+        self.push(entry.user_data(u64::MAX));
+    }
+
+    /// Sends what the socket can take without waiting. A socket has one such send at a time.
+    pub fn send(&mut self, fd: RawFd, token: Token, bytes: Buffer) {
+        let flags = (SendFlags::DONTWAIT | SendFlags::NOSIGNAL).bits() as i32;
+        let entry =
+            opcode::Send::new(Fd(fd), bytes.as_ptr(), bytes.len() as u32).flags(flags).build();
+        let key = self.sending.insert((token, bytes));
+        self.push(entry.user_data((key as u64) << 2 | NO_SOURCE));
     }
 
     pub fn close(&mut self, fd: OwnedFd) {
@@ -100,7 +116,7 @@ impl Ring {
                 let _ = self.ring.submit();
             }
             for completion in self.ring.completion() {
-                complete(&completion, self.lent.as_mut(), &mut deliver);
+                complete(&completion, self.lent.as_mut(), &mut self.sending, &mut deliver);
             }
             if let Some(lent) = &self.lent {
                 lent.publish();
@@ -114,8 +130,8 @@ impl Ring {
     }
 
     fn push(&mut self, entry: squeue::Entry) {
-        // SAFETY: polls, cancellations and receives with a buffer group carry no pointer, and
-        // `close` keeps their descriptor open until they are submitted.
+        // SAFETY: only a send carries a pointer, into a heap block that `sending` keeps untouched
+        // until the completion. `close` keeps every descriptor open until it is submitted.
         let queued =
             self.backlog.is_empty() && unsafe { self.ring.submission().push(&entry) }.is_ok();
         if !queued {
@@ -127,11 +143,17 @@ impl Ring {
 fn complete(
     completion: &cqueue::Entry,
     lent: Option<&mut Lent>,
+    sending: &mut Slab<(Token, Buffer)>,
     deliver: &mut impl FnMut(Event<'_>),
 ) {
-    let Some((token, operation)) = Token::split(completion.user_data()) else { return };
     let result = usize::try_from(completion.result())
         .map_err(|_| Errno::from_raw_os_error(-completion.result()));
+    let Some((token, operation)) = Token::split(completion.user_data()) else {
+        if let Some((token, bytes)) = sending.try_remove((completion.user_data() >> 2) as usize) {
+            deliver(Event::Sent { token, bytes, result });
+        }
+        return;
+    };
     let is_last = !cqueue::more(completion.flags());
     if operation != Operation::Receive {
         let flags = EventFlags::from_bits_truncate(result.unwrap_or(0) as u32);

@@ -17,7 +17,7 @@ use super::{Buffer, now, sleep_until};
 
 /// The least room offered to a direct read. One that fills it marks the flow as bulk.
 const READ_BYTES: usize = 16 << 10;
-/// Writes this large skip the copy into the queue.
+/// Writes this large skip the copy into the queue. Smaller ones go through the ring in batches.
 const DIRECT_WRITE_BYTES: usize = 4 << 10;
 /// After this many small reads in a row, a flow is no longer treated as bulk.
 const SMALL_READS: u8 = 16;
@@ -35,7 +35,6 @@ pub struct Socket {
     /// Spliced bytes on their way out. They go before `output`.
     pipe: Option<Pipe>,
     output: Buffer,
-    write_error: Option<Errno>,
     small_reads: u8,
     reads_this_turn: u8,
 }
@@ -55,7 +54,6 @@ impl Socket {
             filled: 0,
             pipe: None,
             output: Buffer::default(),
-            write_error: None,
             small_reads: 0,
             reads_this_turn: 0,
         }
@@ -172,10 +170,14 @@ impl Socket {
     /// Queues bytes. Errors surface in `poll_flush`.
     #[inline]
     pub fn write(&mut self, mut bytes: &[u8]) {
-        if self.write_error.is_some() {
+        let mut state = self.source.state();
+        if state.write_error.is_some() {
             return;
         }
-        if bytes.len() >= DIRECT_WRITE_BYTES && self.pipe.is_none() && self.source.state().writable
+        if bytes.len() >= DIRECT_WRITE_BYTES
+            && self.pipe.is_none()
+            && state.writable
+            && !state.owes_bytes()
         {
             let slices = [IoSlice::new(&self.output), IoSlice::new(bytes)];
             match net::sendmsg(&self.source, &slices, &mut Default::default(), SendFlags::NOSIGNAL)
@@ -185,7 +187,7 @@ impl Socket {
                     self.output.consume(queued);
                     bytes = &bytes[sent - queued..];
                 }
-                Err(errno) => self.write_failed(errno),
+                Err(errno) => state.write_failed(errno),
             }
         }
         self.output.extend(bytes);
@@ -195,32 +197,48 @@ impl Socket {
     #[inline]
     pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         loop {
-            if let Some(errno) = self.write_error {
+            let mut state = self.source.state();
+            if state.sending {
+                state.wake_on_event(cx);
+                return Poll::Pending;
+            }
+            if !state.unsent.is_empty() {
+                state.unsent.append(&mut self.output);
+                self.output.append(&mut state.unsent);
+            }
+            if let Some(errno) = state.write_error {
                 self.output.clear();
                 self.pipe = None;
                 return Poll::Ready(Err(errno.into()));
             }
-            if self.is_flushed() {
+            if self.output.is_empty() && self.pipe.is_none() {
                 return Poll::Ready(Ok(()));
             }
-            if !self.source.state().writable {
+            let is_writable = state.writable;
+            drop(state);
+            if !is_writable {
                 return self.source.wait(cx, Operation::WatchWrite).map_err(Into::into);
             }
             let sent = match &mut self.pipe {
                 Some(pipe) => pipe.drain(&self.source),
+                None if self.output.len() < DIRECT_WRITE_BYTES
+                    && self.source.send(&mut self.output) =>
+                {
+                    Ok(())
+                }
                 None => net::send(&self.source, &self.output, SendFlags::NOSIGNAL)
                     .map(|sent| self.output.consume(sent)),
             };
             self.pipe.take_if(|pipe| pipe.is_empty());
             if let Err(errno) = sent {
-                self.write_failed(errno);
+                self.source.state().write_failed(errno);
             }
         }
     }
 
     #[inline]
     pub fn is_flushed(&self) -> bool {
-        self.output.is_empty() && self.pipe.is_none()
+        self.output.is_empty() && self.pipe.is_none() && !self.source.state().owes_bytes()
     }
 
     /// Sends FIN. Flush first.
@@ -241,7 +259,7 @@ impl Socket {
     /// Ready once the connection is reset or times out. For a peer that has closed its side,
     /// where reading would tell nothing more.
     pub fn poll_broken(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.write_error.is_some() || self.source.state().failed {
+        if self.source.state().is_broken() {
             return Poll::Ready(());
         }
         self.source.wait::<()>(cx, Operation::WatchWrite).map(drop)
@@ -327,16 +345,9 @@ impl Socket {
         self.source.wait(cx, Operation::WatchRead).map_err(Into::into)
     }
 
-    fn write_failed(&mut self, errno: Errno) {
-        match errno {
-            Errno::AGAIN => self.source.state().writable = false,
-            errno => self.write_error = Some(errno),
-        }
-    }
-
     /// Whether a write found the connection reset. The kernel reports that once, so a later read
     /// sees what looks like a clean end.
     pub fn was_reset(&self) -> bool {
-        self.write_error.is_some_and(|errno| errno != Errno::PIPE)
+        self.source.state().write_error.is_some_and(|errno| errno != Errno::PIPE)
     }
 }

@@ -29,12 +29,17 @@ pub(super) struct State {
     pub writable: bool,
     /// The peer has closed or sent urgent data, so a short read no longer means "drained".
     pub irregular: bool,
-    pub failed: bool,
+    failed: bool,
     /// Bulk is read directly, or spliced, rather than through the ring's buffers.
     pub bulky: bool,
     pub arrived: Buffer,
     /// How the incoming stream ended, after `arrived`.
     pub ended: Option<Result<(), Errno>>,
+    pub write_error: Option<Errno>,
+    /// The ring has a send of this socket's.
+    pub sending: bool,
+    /// What the last such send left over.
+    pub unsent: Buffer,
     operations: [Progress; 3],
     waker: Option<Waker>,
 }
@@ -72,10 +77,16 @@ impl Source {
         {
             reactor::with(|reactor| reactor.start(fd, self.token, &mut state, operation))?;
         }
-        if !state.waker.as_ref().is_some_and(|waker| waker.will_wake(cx.waker())) {
-            state.waker = Some(cx.waker().clone());
-        }
+        state.wake_on_event(cx);
         Poll::Pending
+    }
+
+    /// Hands `bytes` to the ring, if there is one.
+    #[inline]
+    pub fn send(&self, bytes: &mut Buffer) -> bool {
+        let is_queued = reactor::with(|reactor| reactor.send(self.as_fd(), self.token, bytes));
+        self.state().sending = is_queued;
+        is_queued
     }
 
     pub fn stop(&self, operation: Operation) {
@@ -112,6 +123,30 @@ impl State {
         self.operations[operation as usize] != Progress::Off
     }
 
+    #[inline]
+    pub fn wake_on_event(&mut self, cx: &Context<'_>) {
+        if !self.waker.as_ref().is_some_and(|waker| waker.will_wake(cx.waker())) {
+            self.waker = Some(cx.waker().clone());
+        }
+    }
+
+    /// Whether written bytes have yet to be seen off by the ring.
+    #[inline]
+    pub fn owes_bytes(&self) -> bool {
+        self.sending || !self.unsent.is_empty()
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.failed || self.write_error.is_some()
+    }
+
+    pub fn write_failed(&mut self, errno: Errno) {
+        match errno {
+            Errno::AGAIN => self.writable = false,
+            errno => self.write_error = Some(errno),
+        }
+    }
+
     pub fn started(&mut self, operation: Operation) {
         self.operations[operation as usize] = Progress::On;
     }
@@ -134,6 +169,13 @@ impl State {
     #[inline]
     pub fn apply(&mut self, event: Event<'_>) {
         match event {
+            Event::Sent { mut bytes, result, .. } => {
+                match result {
+                    Ok(count) => bytes.consume(count),
+                    Err(errno) => self.write_failed(errno),
+                }
+                (self.sending, self.unsent) = (false, bytes);
+            }
             Event::Received { bytes, .. } => {
                 self.arrived.extend(bytes);
                 self.bulky |= self.is_flooded();
