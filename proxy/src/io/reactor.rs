@@ -213,8 +213,8 @@ impl Reactor {
     }
 
     fn turn(&mut self) {
-        let sources = &self.sources;
-        let mut flooded = Vec::new();
+        let (sources, is_ring) = (&self.sources, matches!(self.poller, Poller::Ring(_)));
+        let mut surplus = Vec::new();
         let mut deliver = |event: Event<'_>| {
             let (Event::Ready { token, .. }
             | Event::Sent { token, .. }
@@ -224,17 +224,21 @@ impl Reactor {
                 sources.get(token.key()).filter(|(current, _)| *current == token)
             {
                 let mut state = state.borrow_mut();
-                state.apply(event);
-                if state.is_flooded() && state.begin_stopping(Operation::Receive) {
-                    flooded.push(token);
+                if let Some(operation) = state
+                    .apply(event)
+                    .filter(|operation| is_ring && state.begin_stopping(*operation))
+                {
+                    surplus.push((token, operation));
                 }
             }
         };
         match &mut self.poller {
             Poller::Ring(ring) => {
                 ring.poll(&mut deliver);
-                if !flooded.is_empty() {
-                    flooded.into_iter().for_each(|token| ring.cancel(token, Operation::Receive));
+                if !surplus.is_empty() {
+                    surplus
+                        .into_iter()
+                        .for_each(|(token, operation)| ring.cancel(token, operation));
                     return self.turn();
                 }
             }

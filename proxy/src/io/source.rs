@@ -161,13 +161,10 @@ impl State {
         was_on
     }
 
+    /// Returns an operation that brings more than the task is taking, and should be stopped.
     #[inline]
-    pub fn is_flooded(&self) -> bool {
-        self.arrived.len() >= FLOOD_BYTES
-    }
-
-    #[inline]
-    pub fn apply(&mut self, event: Event<'_>) {
+    pub fn apply(&mut self, event: Event<'_>) -> Option<Operation> {
+        let mut surplus = None;
         match event {
             Event::Sent { mut bytes, result, .. } => {
                 match result {
@@ -178,9 +175,15 @@ impl State {
             }
             Event::Received { bytes, .. } => {
                 self.arrived.extend(bytes);
-                self.bulky |= self.is_flooded();
+                if self.arrived.len() >= FLOOD_BYTES {
+                    (self.bulky, surplus) = (true, Some(Operation::Receive));
+                }
             }
             Event::Ready { flags, .. } => {
+                // Bulk that waits for its receiver would wake the thread for every segment.
+                if self.bulky && self.readable && flags.contains(EventFlags::IN) {
+                    surplus = Some(Operation::WatchRead);
+                }
                 let closed = EventFlags::ERR | EventFlags::HUP;
                 let irregular = flags.intersects(closed | EventFlags::RDHUP | EventFlags::PRI);
                 self.irregular |= irregular;
@@ -206,5 +209,6 @@ impl State {
         if let Some(waker) = &self.waker {
             waker.wake_by_ref();
         }
+        surplus
     }
 }
