@@ -1,1 +1,12 @@
+//! End-to-end tests of the real binary. `BROWNOUT_TEST_DRIVER` chooses `io_uring` or `epoll`;
+//! without it the binary chooses.
 
+mod cli;
+mod http;
+mod http_faults;
+mod limits;
+mod safety;
+mod support;
+mod tcp;
+mod tcp_faults;
+mod verdicts;

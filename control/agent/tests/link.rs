@@ -1,0 +1,93 @@
+//! The agent as the other end of its link sees it, over several jobs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use brownout_agent::Agent;
+use brownout_model::{EndedBy, Frame, FromAgent, Job, Run, StartedBy, Starter, Status, ToAgent};
+use brownout_policy::owner::Policy;
+use brownout_policy::scenario::Scenario;
+use serde_json::json;
+
+fn agent() -> Agent {
+    let policy = json!({
+        "work": { "faults": true },
+        "budget": { "capacity": 20, "refill_every": "1h" },
+        "proxy": { "name": "p", "upstream": "127.0.0.1:1" },
+    });
+    Agent::start(Policy::from_json(&policy).unwrap(), "test".into(), Arc::new(|_| None)).unwrap()
+}
+
+/// Every message goes through JSON, as it would on a network.
+fn start(agent: &Agent, run: &str, ttl: &str) {
+    let scenario = Scenario::from_json(
+        &json!({ "fault": { "proxy": "p", "kind": "drop", "count": 1, "ttl": ttl } }),
+    )
+    .unwrap();
+    let started_by = StartedBy { kind: Starter::Token, change: None };
+    let message = ToAgent::Start(Box::new(Job {
+        run: run.into(),
+        scenario,
+        started_by,
+        with_command: false,
+    }));
+    agent.send(serde_json::from_value(json!(message)).unwrap());
+}
+
+/// Answers the agent until a run finishes. Returns the run and its refund.
+fn follow(agent: &Agent, refusal: Option<&str>, on_fault: impl Fn(String)) -> (Run, u64) {
+    let mut refund = 0;
+    loop {
+        let news = agent.news().recv_timeout(Duration::from_secs(30)).unwrap();
+        match serde_json::from_value(json!(news)).unwrap() {
+            FromAgent::BudgetWanted { run, .. } => {
+                agent.send(ToAgent::BudgetGranted { run, refusal: refusal.map(Into::into) })
+            }
+            FromAgent::Refund { tokens, .. } => refund += tokens,
+            FromAgent::Frame { frame: Frame::Finished { run }, .. } => return (*run, refund),
+            FromAgent::Frame { run, frame: Frame::Timeline { fault, .. } }
+                if fault.ended_by.is_none() =>
+            {
+                on_fault(run)
+            }
+            FromAgent::Frame { .. } | FromAgent::Tallies { .. } => {}
+        }
+    }
+}
+
+#[test]
+fn the_budget_carries_over_and_a_refusal_says_when_there_will_be_enough() {
+    let agent = agent();
+    start(&agent, "denied", "10m");
+    let (run, refund) = follow(&agent, Some("the account is empty"), drop);
+    assert_eq!(
+        (run.status, run.reason.as_deref(), refund),
+        (Status::Refused, Some("the account is empty"), 20)
+    );
+
+    start(&agent, "cancelled", "10m");
+    let (run, refund) = follow(&agent, None, |run| agent.send(ToAgent::Cancel { run }));
+    assert_eq!((run.status, refund), (Status::Cancelled, 18));
+
+    start(&agent, "too dear", "10m");
+    let reason = follow(&agent, None, drop).0.reason.unwrap();
+    assert!(
+        reason.starts_with(
+            "the faults cost 20 tokens and the budget has 18; there will be enough in"
+        ),
+        "{reason}"
+    );
+}
+
+#[test]
+fn a_second_job_is_refused_and_silence_ends_the_first() {
+    let agent = agent();
+    start(&agent, "first", "1m");
+    let (second, _) = follow(&agent, None, |_| start(&agent, "second", "1m"));
+    assert_eq!((second.id.as_str(), second.status), ("second", Status::Refused));
+    let (first, _) = follow(&agent, None, drop);
+    assert_eq!(
+        (first.status, first.result.unwrap().faults[0].ended_by),
+        (Status::Error, Some(EndedBy::LinkLost))
+    );
+}

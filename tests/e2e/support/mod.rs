@@ -1,0 +1,39 @@
+//! The binary, a scripted upstream, and a client that shows exactly what is on the wire.
+
+mod origin;
+mod process;
+mod wire;
+
+use std::time::{Duration, Instant};
+
+pub use origin::{OK, Origin, dead_port};
+pub use process::{Brownout, Setup, binary, brownout, driver};
+pub use wire::{Conn, GET, Message, post};
+
+/// The longest that a test waits for anything.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+pub fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+pub fn timed<T>(act: impl FnOnce() -> T) -> (T, Duration) {
+    let started = Instant::now();
+    (act(), started.elapsed())
+}
+
+/// Bytes in which any loss, repeat or swap shows.
+pub fn numbered(length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    fastrand::Rng::with_seed(length as u64).fill(&mut bytes);
+    bytes
+}
+
+/// For a state that announces itself in no other way.
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < PATIENCE, "never saw that {what}");
+        std::thread::sleep(ms(5));
+    }
+}
