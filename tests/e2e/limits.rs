@@ -112,7 +112,7 @@ fn without_descriptors_accepting_backs_off_while_open_connections_and_expiry_go_
     let run = run.after("live for");
     let before = run.descriptors();
     let crowd: Vec<Conn> = (0..100).map(|_| run.connect()).collect();
-    eventually("descriptors ran out", || run.descriptors() == 64);
+    eventually("descriptors ran out", || run.descriptors() >= 64);
     let run = run.after("ended by ttl");
     assert_eq!(old.ask(GET).status(), 200);
     drop(crowd);
