@@ -11,7 +11,7 @@ use std::time::Duration;
 use brownout_policy::Moment;
 use brownout_policy::measure::{Tally, Yardstick};
 use brownout_proxy::io::{Driver, Mailbox, block_on, mailbox};
-use brownout_proxy::upstream::{Addresses, Request};
+use brownout_proxy::upstream::{Prepared, Route};
 use timetable::Timetable;
 use worker::Command;
 
@@ -20,8 +20,8 @@ const RATE_PER_THREAD: f64 = 25_000.0;
 const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Plan {
-    pub addresses: Addresses,
-    pub request: Request,
+    pub route: Route,
+    pub request: Prepared,
     /// Requests per second.
     pub rate: f64,
     pub timeout: Duration,

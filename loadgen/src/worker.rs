@@ -37,7 +37,7 @@ struct Worker {
 
 /// Runs until the mailbox is dropped.
 pub(crate) async fn work(plan: Arc<Plan>, max_in_flight: usize, inbox: Inbox<Command>) {
-    let client = Client::new(plan.addresses.clone(), plan.timeout);
+    let client = Client::new(plan.route.clone());
     let worker =
         Rc::new(Worker { plan, client, meter: RefCell::default(), counts: RefCell::default() });
     worker.meter.borrow_mut().restart(worker.plan.yardstick.slow_after);
@@ -102,10 +102,11 @@ impl Worker {
         };
         let arrived = until(deadline, arrive).await;
         self.counts.borrow_mut().in_flight -= 1;
+        let judge = |(status, code)| {
+            (!self.plan.yardstick.successes.accept(status, code)).then_some(Failure::Status)
+        };
         let failure = match &arrived {
-            Some(Ok(answer)) => {
-                (!self.plan.yardstick.ok_statuses.accepts(answer.status)).then_some(Failure::Status)
-            }
+            Some(Ok(answer)) => judge(answer.result()),
             None => Some(Failure::Timeout),
             Some(Err(error)) => {
                 let counts = &mut *self.counts.borrow_mut();
@@ -123,10 +124,11 @@ impl Worker {
         self.meter.borrow_mut().finish(ticket, now(), failure);
         // A stream that outlasts the timeout is left, which is no failure.
         if let Some(Ok(answer)) = arrived
-            && let Some(Err(_)) = until(deadline, answer.finish()).await
+            && let Some(finished) = until(deadline, answer.finish()).await
+            && let Some(late) = finished.map_or(Some(Failure::Cut), judge)
             && failure.is_none()
         {
-            self.meter.borrow_mut().fail_late(due, Failure::Cut);
+            self.meter.borrow_mut().fail_late(due, late);
         }
     }
 

@@ -13,9 +13,10 @@ pub struct Endpoint {
     pub port: u16,
 }
 
-/// An `http://` URL.
+/// An `http://` or `https://` URL.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HttpUrl {
+    pub is_https: bool,
     pub endpoint: Endpoint,
     /// The path and query, as written.
     pub target: String,
@@ -52,9 +53,9 @@ impl Endpoint {
     }
 
     /// The value of a `Host` header for this endpoint.
-    pub fn host_header(&self) -> String {
+    pub fn host_header(&self, is_https: bool) -> String {
         let whole = self.to_string();
-        whole.strip_suffix(":80").unwrap_or(&whole).to_owned()
+        whole.strip_suffix(if is_https { ":443" } else { ":80" }).unwrap_or(&whole).to_owned()
     }
 }
 
@@ -78,12 +79,14 @@ impl fmt::Display for Endpoint {
 impl HttpUrl {
     pub fn parse(text: &str) -> Result<Self, String> {
         if !text.contains("://") {
-            return Err("a URL starts with http://".into());
+            return Err("a URL starts with http:// or https://".into());
         }
         let Parts { scheme, endpoint, target } = Parts::parse(text)?;
         match scheme.as_deref() {
-            Some("http") => Ok(Self { endpoint, target }),
-            _ => Err("only http:// URLs are supported".into()),
+            Some(scheme @ ("http" | "https")) => {
+                Ok(Self { is_https: scheme == "https", endpoint, target })
+            }
+            _ => Err("a URL starts with http:// or https://".into()),
         }
     }
 
@@ -93,7 +96,15 @@ impl HttpUrl {
 
     /// The URL without its query, which may hold secrets.
     pub fn without_query(&self) -> String {
-        format!("http://{}{}", self.endpoint.host_header(), self.path())
+        format!("{}{}", self.origin(), self.path())
+    }
+
+    fn origin(&self) -> String {
+        format!(
+            "{}://{}",
+            if self.is_https { "https" } else { "http" },
+            self.endpoint.host_header(self.is_https)
+        )
     }
 
     /// Whether `other` is on this URL's host and port, at or below its path.
@@ -107,13 +118,13 @@ impl HttpUrl {
         let lower = other.path().to_ascii_lowercase();
         let may_climb = ["..", "%2e", "%2f", "%5c", "\\"].iter().any(|piece| lower.contains(piece));
         self == other
-            || (self.endpoint == other.endpoint && below && (base.is_empty() || !may_climb))
+            || (self.origin() == other.origin() && below && (base.is_empty() || !may_climb))
     }
 }
 
 impl fmt::Display for HttpUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "http://{}{}", self.endpoint.host_header(), self.target)
+        write!(f, "{}{}", self.origin(), self.target)
     }
 }
 

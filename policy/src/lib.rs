@@ -10,11 +10,14 @@ pub mod address;
 pub mod budget;
 pub mod fault;
 pub mod file;
+mod grpc;
 pub mod measure;
 pub mod owner;
 pub mod scenario;
 mod share;
 mod time;
+pub mod tls;
 
+pub use grpc::GrpcCode;
 pub use share::Share;
 pub use time::{Moment, show_duration};

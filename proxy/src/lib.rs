@@ -3,13 +3,18 @@
 //! [`Plane`] is the control thread's handle. Everything behind it belongs to one shard.
 
 pub mod h1;
+mod h2;
 mod http_proxy;
 pub mod io;
 mod live;
+mod message;
 mod plane;
+mod shape;
 mod shard;
 mod tcp;
+mod tls;
+mod transport;
 pub mod upstream;
 
-pub use live::LiveFault;
-pub use plane::{Collection, LEASE, Plane, PlaneError, ProxyId, ProxyTally};
+pub use live::{FaultCounts, LiveFault};
+pub use plane::{Collection, LEASE, Plane, PlaneError, ProxyId, ProxyTally, check_tls};

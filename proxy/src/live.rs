@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use brownout_policy::Moment;
-use brownout_policy::fault::{Candidate, Delay, Direction, Fault};
+use brownout_policy::fault::{Candidate, Delay, Fault};
 
 use crate::ProxyId;
 use crate::io::now;
@@ -23,6 +23,8 @@ pub struct LiveFault {
     claimed: AtomicU64,
     settled: AtomicU64,
     last_settled_nanos: AtomicU64,
+    /// When a throttle that all connections share next has room.
+    free_at_nanos: AtomicU64,
 }
 
 impl LiveFault {
@@ -36,7 +38,16 @@ impl LiveFault {
             claimed: zero(),
             settled: zero(),
             last_settled_nanos: zero(),
+            free_at_nanos: zero(),
         })
+    }
+
+    /// Moves a shared throttle's next free moment, and returns it.
+    pub(crate) fn book(&self, book: impl Fn(Moment) -> Moment) -> Moment {
+        let update = |nanos| Some(book(Moment::from_nanos(nanos)).as_nanos());
+        let (Ok(before) | Err(before)) =
+            self.free_at_nanos.fetch_update(Ordering::Relaxed, Ordering::Relaxed, update);
+        book(Moment::from_nanos(before))
     }
 
     /// When the last of `count` hits had run its course. Until then the fault must stay in the
@@ -44,6 +55,19 @@ impl LiveFault {
     pub fn spent_at(&self) -> Option<Moment> {
         (self.settled.load(Ordering::Acquire) >= self.fault.count?)
             .then(|| Moment::from_nanos(self.last_settled_nanos.load(Ordering::Relaxed)))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FaultCounts {
+    pub hits: u64,
+    pub skipped: u64,
+}
+
+impl std::ops::AddAssign for FaultCounts {
+    fn add_assign(&mut self, other: Self) {
+        self.hits += other.hits;
+        self.skipped += other.skipped;
     }
 }
 
@@ -55,12 +79,12 @@ pub(crate) struct Armed(Rc<Local>);
 struct Local {
     shared: Arc<LiveFault>,
     ended: Cell<bool>,
-    hits: Cell<u64>,
+    counts: Cell<FaultCounts>,
 }
 
 impl Armed {
     pub fn new(shared: Arc<LiveFault>) -> Self {
-        Self(Rc::new(Local { shared, ended: Cell::new(false), hits: Cell::new(0) }))
+        Self(Rc::new(Local { shared, ended: Cell::new(false), counts: Cell::default() }))
     }
 
     pub fn shared(&self) -> &LiveFault {
@@ -76,8 +100,13 @@ impl Armed {
         self.0.ended.set(true);
     }
 
-    pub fn take_hits(&self) -> u64 {
-        self.0.hits.take()
+    pub fn take_counts(&self) -> FaultCounts {
+        self.0.counts.take()
+    }
+
+    /// The fault was drawn, and could not be carried out.
+    pub fn count_skip(&self) {
+        self.0.counts.update(|counts| FaultCounts { skipped: counts.skipped + 1, ..counts });
     }
 }
 
@@ -123,7 +152,7 @@ impl Claim {
     pub fn land(&self) -> bool {
         let is_live = self.fault.is_live();
         if is_live && !self.landed.replace(true) {
-            self.fault.0.hits.set(self.fault.0.hits.get() + 1);
+            self.fault.0.counts.update(|counts| FaultCounts { hits: counts.hits + 1, ..counts });
         }
         is_live
     }
@@ -144,11 +173,9 @@ impl Drop for Claim {
 }
 
 /// When something that arrived at `arrived` may pass. A fault that has ended no longer holds it.
-pub(crate) fn release_time(
-    delays: &[Delay<Claim>],
-    direction: Direction,
-    arrived: Moment,
-) -> Moment {
-    let holding = delays.iter().filter(|delay| delay.direction == direction && delay.claim.land());
-    holding.fold(arrived, |release, delay| release + delay.length)
+pub(crate) fn release_time(delays: &[Delay<Claim>], arrived: Moment) -> Moment {
+    delays
+        .iter()
+        .filter(|delay| delay.claim.land())
+        .fold(arrived, |release, delay| release + delay.length)
 }

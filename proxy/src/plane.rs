@@ -10,17 +10,18 @@ use brownout_policy::measure::{Tally, Yardstick};
 use brownout_policy::owner::ProxyPolicy;
 use crossbeam_channel::Sender;
 
-use crate::LiveFault;
 use crate::io::{Driver, Mailbox, bind, mailbox, now};
 use crate::shard::{self, Command, SharedProxy};
-use crate::upstream::{Addresses, Resolver};
+use crate::tls::{Acceptor, Connector};
+use crate::upstream::{Resolver, Route};
+use crate::{FaultCounts, LiveFault};
 
 /// Shards end every fault themselves if they hear nothing from the control thread for this long.
 pub const LEASE: Duration = Duration::from_secs(3);
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ProxyId(usize);
+pub struct ProxyId(pub(crate) usize);
 
 /// Dropping it closes the listeners and resets every connection.
 pub struct Plane {
@@ -36,6 +37,8 @@ pub enum PlaneError {
     Start(#[from] io::Error),
     #[error("proxy `{name}` cannot listen on {address}: {source}")]
     Listen { name: String, address: SocketAddr, source: io::Error },
+    #[error("proxy `{name}`: {why}")]
+    Setup { name: String, why: String },
     #[error("a shard has stopped answering")]
     ShardLost,
 }
@@ -45,7 +48,7 @@ pub enum PlaneError {
 pub struct Collection {
     pub proxies: BTreeMap<ProxyId, ProxyTally>,
     /// By [`LiveFault::id`].
-    pub hits: BTreeMap<u64, u64>,
+    pub faults: BTreeMap<u64, FaultCounts>,
     /// Some shard ended faults because its lease ran out.
     pub lease_lapsed: bool,
 }
@@ -56,8 +59,33 @@ pub struct ProxyTally {
     pub proxy: Tally,
     /// What the upstream gave.
     pub upstream: Tally,
-    /// GET and HEAD requests sent again because a pooled connection had gone stale.
+    /// Requests sent again: a GET or HEAD on a stale connection, or one that was never started.
     pub resends: u64,
+    /// Something that went wrong with a peer, in words.
+    pub trouble: Option<String>,
+}
+
+/// Reads a proxy's certificates and keys as starting it would, and starts nothing.
+pub fn check_tls(policy: &ProxyPolicy) -> Result<(), PlaneError> {
+    let connector = policy
+        .upstream_tls
+        .as_ref()
+        .map(|tls| Connector::new(tls, &policy.upstream, policy.protocol));
+    connector.transpose().map_err(|error| bad_setup(policy, error))?;
+    acceptor(policy).map(drop)
+}
+
+fn acceptor(policy: &ProxyPolicy) -> Result<Option<Acceptor>, PlaneError> {
+    policy
+        .tls
+        .as_ref()
+        .map(|tls| Acceptor::new(tls, policy.protocol))
+        .transpose()
+        .map_err(|error| bad_setup(policy, error))
+}
+
+fn bad_setup(policy: &ProxyPolicy, why: impl ToString) -> PlaneError {
+    PlaneError::Setup { name: policy.name.clone(), why: why.to_string() }
 }
 
 impl Plane {
@@ -99,6 +127,16 @@ impl Plane {
 
     /// Starts listening, and says where.
     pub fn add_proxy(&mut self, policy: &ProxyPolicy) -> Result<(ProxyId, SocketAddr), PlaneError> {
+        let (acceptor, limits) =
+            (acceptor(policy)?, (policy.limits.connect_timeout, policy.limits.max_head_bytes));
+        let route = Route::new(
+            &policy.upstream,
+            policy.protocol,
+            policy.upstream_tls.as_ref(),
+            &self.resolver,
+            limits,
+        )
+        .map_err(|error| bad_setup(policy, error))?;
         let refused = |source| PlaneError::Listen {
             name: policy.name.clone(),
             address: policy.listen,
@@ -108,9 +146,13 @@ impl Plane {
         let address = listeners.first().ok_or(PlaneError::ShardLost)?.local_addr()?;
         let id = ProxyId(self.next_proxy);
         self.next_proxy += 1;
-        let addresses = Addresses::follow(&policy.upstream, &self.resolver)?;
-        let shared =
-            Arc::new(SharedProxy { id, policy: policy.clone(), addresses, connections: 0.into() });
+        let shared = Arc::new(SharedProxy {
+            id,
+            policy: policy.clone(),
+            route,
+            acceptor,
+            connections: 0.into(),
+        });
         let add = |listener, done| Command::AddProxy { shared: shared.clone(), listener, done };
         self.ask_each(Duration::ZERO, listeners, add)?;
         Ok((id, address))
@@ -153,8 +195,11 @@ impl Plane {
                 merged.proxy.merge(&tally.proxy);
                 merged.upstream.merge(&tally.upstream);
                 merged.resends += tally.resends;
+                merged.trouble = merged.trouble.take().or(tally.trouble);
             }
-            part.hits.into_iter().for_each(|(id, hits)| *all.hits.entry(id).or_default() += hits);
+            part.faults
+                .into_iter()
+                .for_each(|(id, counts)| *all.faults.entry(id).or_default() += counts);
             all.lease_lapsed |= part.lease_lapsed;
         }
         Ok(all)

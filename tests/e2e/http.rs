@@ -393,3 +393,42 @@ fn rewrite_host_names_the_upstream() {
     caller.send("GET /a HTTP/1.1\r\nX: 1\r\nhost: outside\r\n\r\n");
     origin.accept().expect(format!("GET /a HTTP/1.1\r\nHost: {}\r\nX: 1\r\n\r\n", origin.address));
 }
+
+#[test]
+fn a_resend_keeps_the_requests_pipelined_behind_it() {
+    let (origin, proxy) = pair();
+    let (mut caller, mut up) = pass(&origin, &proxy, GET, OK);
+    for _ in 0..50 {
+        up.reset();
+        caller.send([GET.as_bytes(), &post(b"kept")].concat());
+        up = origin.accept();
+        up.expect(GET).send(OK).expect(post(b"kept")).send(OK);
+        caller.expect(OK.repeat(2));
+    }
+}
+
+#[test]
+fn an_authenticated_connection_stays_with_its_caller_after_an_early_challenge() {
+    let (origin, proxy) = pair();
+    let start = "POST / HTTP/1.1\r\nHost: a\r\nAuthorization: NTLM a\r\nContent-Length: 4\r\n\r\n";
+    let (mut caller, mut up) =
+        pass(&origin, &proxy, start, "HTTP/1.1 401 Who\r\nContent-Length: 0\r\n\r\n");
+    caller.send("body").send(GET);
+    up.expect("body").expect(GET);
+}
+
+#[test]
+fn a_caller_that_resets_while_it_is_pushed_back_is_noticed() {
+    for scheme in ["http", "tcp"] {
+        let origin = Origin::by_hand();
+        let run = Setup::to(&format!("{scheme}://{}", origin.address))
+            .with("max_latency = '1ms'")
+            .watched();
+        let (before, mut caller) = (run.descriptors(), run.connect());
+        caller.send_until_blocked(&post(&vec![0; 100 << 20]));
+        let _never_reads = origin.accept();
+        caller.reset();
+        eventually("both sockets were closed", || run.descriptors() <= before);
+        assert_eq!(run.finish()["measured"]["proxy"]["failed_by"], json!({ "abandoned": 1 }));
+    }
+}

@@ -235,3 +235,46 @@ fn a_fault_stays_on_its_own_proxy() {
         (503, 200)
     );
 }
+
+#[test]
+fn a_caller_that_gives_up_on_an_injected_delay_is_not_the_upstreams_failure() {
+    let origin = Origin::by_hand();
+    let run = Setup::to(&origin.http())
+        .faulted(&["kind = 'latency'\ndelay = '100ms'\ndirection = 'request'"]);
+    let mut caller = run.connect();
+    caller.send(GET).half_close();
+    origin.accept().expect(GET).expect_fin();
+    assert_eq!(caller.message().status(), 502);
+    let measured = &run.finish()["measured"];
+    assert_eq!(
+        (&measured["proxy"]["failures"], &measured["upstream"]["failures"]),
+        (&json!(1), &json!(0))
+    );
+}
+
+#[test]
+fn a_counted_delay_has_ended_once_it_lets_go_of_a_stream() {
+    let origin = Origin::by_hand();
+    let run = Setup::to(&origin.http()).faulted(&["kind = 'latency'\ndelay = '10ms'\ncount = 1"]);
+    let mut caller = run.connect();
+    caller.send(GET);
+    let mut up = origin.accept();
+    up.expect(GET).send("HTTP/1.1 200 OK\r\n\r\nevents");
+    let _run = run.after("ended by count");
+    caller.expect("HTTP/1.1 200 OK\r\n\r\nevents");
+}
+
+#[test]
+fn a_drop_spares_the_answer_before_it() {
+    let body = numbered(1 << 20);
+    let answer = [b"HTTP/1.1 200 OK\r\nContent-Length: 1048576\r\n\r\n", &body[..]].concat();
+    let origin = Origin::answering(move |_| answer.clone());
+    let run =
+        Setup::to(&origin.http()).faulted(&["kind = 'drop'\ncount = 1\nmatch.method = 'POST'"]);
+    let mut caller = run.connect();
+    caller.send(GET).send(post(b"x"));
+    // A slow reader leaves the first answer in the proxy's kernel buffer.
+    thread::sleep(ms(200));
+    assert!(caller.message().body == body);
+    caller.expect_reset();
+}

@@ -3,8 +3,11 @@
 
 mod cli;
 mod http;
+mod http2;
+mod http2_limits;
 mod http_faults;
 mod limits;
+mod menu;
 mod safety;
 mod support;
 mod tcp;

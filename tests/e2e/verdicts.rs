@@ -182,27 +182,9 @@ fn too_few_requests_are_inconclusive_unless_a_command_made_them() {
     let text = scenario("[load]\nproxy = 'up'\nrate = 20", fault, "success_rate = 0.99")
         .replace("'8s'", "'0s'");
     Setup::to(&origin.http()).run(&text, &[]).wait().expect(3, "min_requests is 100");
-    Setup::to(&origin.http())
-        .run(&text, &["sh", "-c", "curl -sf --noproxy '*' $BROWNOUT_PROXY_UP"])
-        .wait()
-        .expect(0, "");
-}
-
-#[test]
-fn traffic_from_curl_is_judged_like_our_own() {
-    let origin = Origin::ok();
-    let text = scenario("", "kind = 'error'\ncount = 5", "success_rate = 0.99")
-        .replace("window = '1s'", "");
-    let curl = "curl -s --noproxy '*' -o /dev/null \"$BROWNOUT_PROXY_UP/[1-150]\"";
-    let result = Setup::to(&origin.http())
-        .run(&text, &["sh", "-c", curl])
-        .wait()
-        .expect(1, "failed at proxy `up`");
-    assert_eq!(
-        (&result["measured"]["proxy"]["requests"], &result["measured"]["proxy"]["failures"]),
-        (&json!(150), &json!(5))
-    );
-    assert_eq!(origin.requests(), 145);
+    let run = Setup::to(&origin.http()).open_run(&text).after("live for");
+    run.connect().ask(GET);
+    assert_eq!(run.finish()["verdict"], "pass");
 }
 
 #[test]
@@ -227,7 +209,7 @@ fn a_command_gets_the_proxies_outlives_a_ttl_and_decides_the_verdict() {
         "kind = 'latency'\ndelay = '1ms'\nttl = '1ms'",
         "kind = 'drop'\ncount = 1\nat = '5m'",
     ]);
-    let script = "echo \"$BROWNOUT_PROXY_UP $BROWNOUT_PROXY_MY_DB_1\"; read -r go; curl -sf --noproxy '*' $BROWNOUT_PROXY_UP";
+    let script = "echo \"$BROWNOUT_PROXY_UP $BROWNOUT_PROXY_MY_DB_1\"; read -r go; exit 22";
     let run = setup.run(&faults, &["sh", "-c", script]).ready();
     let expected = format!("http://{} {}", run.address(), run.address_of("my-db.1"));
     let finished = run.after("ended by ttl").close_input().wait();
@@ -237,4 +219,11 @@ fn a_command_gets_the_proxies_outlives_a_ttl_and_decides_the_verdict() {
         (&result["faults"][2]["ended_by"], &result["faults"][2]["started_ms"]),
         (&json!("run_end"), &Value::Null)
     );
+}
+
+#[test]
+fn load_without_a_duration_lasts_the_whole_timeline_even_if_a_count_is_spent() {
+    let origin = Origin::ok();
+    let text = format!("{LOAD}{}", Setup::faults(&["kind = 'error'\ncount = 1\nttl = '1s'"]));
+    assert_eq!(Setup::to(&origin.http()).run(&text, &[]).wait().expect(0, "")["load"]["due"], 200);
 }

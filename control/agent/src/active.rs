@@ -3,18 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use brownout_loadgen::{Generator, Plan};
+use brownout_loadgen::Generator;
 use brownout_model::{FromAgent, Job};
 use brownout_policy::address::HttpUrl;
 use brownout_policy::budget::Reservation;
-use brownout_policy::measure::{Objective, Yardstick};
-use brownout_policy::scenario::{Load, LoadTarget};
+use brownout_policy::measure::Objective;
 use brownout_proxy::LiveFault;
 use brownout_proxy::io::now;
-use brownout_proxy::upstream::{Addresses, Request, system_resolver};
 
-use crate::Site;
 use crate::control::Control;
+use crate::load::start_load;
 use crate::run::{Effect, Interruption, RunState, Sample, Setting};
 
 pub(crate) struct Active {
@@ -99,7 +97,13 @@ impl Active {
 
     fn sample(&mut self, control: &mut Control, last: bool) -> Result<(), String> {
         let taken = now();
-        let mut collection = control.plane.collect(last).map_err(|error| error.to_string())?;
+        // Read first, so that the hits of a fault found spent are in this collection.
+        let spent = self
+            .live
+            .iter()
+            .filter_map(|(index, fault)| Some((*index, fault.spent_at()?)))
+            .collect();
+        let mut collection = control.collect(last).map_err(|error| error.to_string())?;
         let load = self.generator.as_ref().map(|generator| generator.collect(last)).transpose();
         let position = |id: u64| Some(id.checked_sub(self.first_fault_id)? as usize);
         let sample = Sample {
@@ -107,16 +111,12 @@ impl Active {
                 .map(|proxy| collection.proxies.remove(&proxy.id).unwrap_or_default())
                 .collect(),
             load: load.map_err(|error| error.to_string())?,
-            hits: collection
-                .hits
+            faults: collection
+                .faults
                 .into_iter()
-                .filter_map(|(id, hits)| Some((position(id)?, hits)))
+                .filter_map(|(id, counts)| Some((position(id)?, counts)))
                 .collect(),
-            spent: self
-                .live
-                .iter()
-                .filter_map(|(index, fault)| Some((*index, fault.spent_at()?)))
-                .collect(),
+            spent,
             lease_lapsed: collection.lease_lapsed,
         };
         self.run.tick(&sample, taken);
@@ -161,32 +161,4 @@ impl Active {
         news.into_iter().for_each(|message| control.tell(message));
         Ok(())
     }
-}
-
-fn start_load(
-    load: &Load,
-    yardstick: &Yardstick,
-    site: &Site,
-) -> Result<(Generator, HttpUrl), String> {
-    let url = match &load.target {
-        LoadTarget::Url(url) => url.clone(),
-        LoadTarget::Proxy { name, path } => {
-            let proxy =
-                &site.proxies[site.policy.proxy_index(name).ok_or("the load has no proxy")?];
-            HttpUrl { endpoint: proxy.local_address().into(), target: path.clone() }
-        }
-    };
-    let headers = load.resolve_headers(&*site.secrets)?;
-    let body = load.body.as_ref().map(|body| body.resolve(&*site.secrets)).transpose()?;
-    let cannot_start = |error| format!("cannot start the load: {error}");
-    let plan = Plan {
-        addresses: Addresses::follow(&url.endpoint, &system_resolver()).map_err(cannot_start)?,
-        request: Request::new(&load.method, &url, &headers, body)
-            .map_err(|error| format!("the load's request would have {error}"))?,
-        rate: load.rate,
-        timeout: load.timeout,
-        max_in_flight: load.max_in_flight,
-        yardstick: yardstick.clone(),
-    };
-    Ok((Generator::start(plan, site.driver).map_err(cannot_start)?, url))
 }

@@ -1,5 +1,6 @@
 //! The control thread: takes jobs, charges for them, and keeps time for the one that runs.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use brownout_policy::Moment;
 use brownout_policy::budget::{Bucket, Reservation};
 use brownout_policy::scenario::{Refusal, admit};
 use brownout_proxy::io::now;
-use brownout_proxy::{LEASE, Plane};
+use brownout_proxy::{Collection, LEASE, Plane, PlaneError, ProxyId};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use crate::Site;
@@ -17,6 +18,7 @@ use crate::run::Interruption;
 
 /// How long what is under way may take to finish when the agent stops.
 const DRAIN: Duration = Duration::from_secs(5);
+const REPEAT_TROUBLE: Duration = Duration::from_secs(60);
 const IDLE_WAKE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Control {
@@ -25,6 +27,8 @@ pub(crate) struct Control {
     pub bucket: Bucket,
     pub next_fault_id: u64,
     outbox: Sender<FromAgent>,
+    /// For each proxy, the trouble that was last passed on, and when.
+    troubles: BTreeMap<ProxyId, (String, Moment)>,
 }
 
 /// Runs with load or faults would disturb each other's figures, so there is one at a time.
@@ -42,6 +46,7 @@ impl Control {
             plane,
             next_fault_id: 0,
             outbox,
+            troubles: BTreeMap::new(),
         }
     }
 
@@ -66,7 +71,7 @@ impl Control {
                     active.step(&mut self, is_closed).map_or(Work::Idle, Work::Running)
                 }
                 // An idle agent still collects, which finds a dead shard and empties the tallies.
-                _ if is_closed || self.plane.collect(false).is_err() => break,
+                _ if is_closed || self.collect(false).is_err() => break,
                 waiting => waiting,
             };
         }
@@ -78,6 +83,26 @@ impl Control {
     /// If nobody is listening, the closed link ends the run at the next turn.
     pub fn tell(&self, message: FromAgent) {
         let _ = self.outbox.send(message);
+    }
+
+    /// Takes the shards' tallies, and passes on any trouble, without repeating it too often.
+    pub fn collect(&mut self, last: bool) -> Result<Collection, PlaneError> {
+        let (collection, now) = (self.plane.collect(last)?, now());
+        for proxy in &self.site.proxies {
+            let Some(what) =
+                collection.proxies.get(&proxy.id).and_then(|tally| tally.trouble.clone())
+            else {
+                continue;
+            };
+            let is_news = |(told, when): &(String, Moment)| {
+                now.since(*when) >= if *told == what { REPEAT_TROUBLE } else { IDLE_WAKE }
+            };
+            if self.troubles.get(&proxy.id).is_none_or(is_news) {
+                self.troubles.insert(proxy.id, (what.clone(), now));
+                self.tell(FromAgent::Trouble { proxy: proxy.policy.name.clone(), what });
+            }
+        }
+        Ok(collection)
     }
 
     /// Sends a run's last frame.

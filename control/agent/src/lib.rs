@@ -2,6 +2,7 @@
 
 mod active;
 mod control;
+mod load;
 mod run;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -10,6 +11,7 @@ use std::thread::JoinHandle;
 
 use brownout_model::{FromAgent, ToAgent};
 use brownout_policy::owner::{Policy, ProxyPolicy};
+pub use brownout_proxy::check_tls;
 use brownout_proxy::io::{Driver, raise_descriptor_limit};
 use brownout_proxy::upstream::system_resolver;
 use brownout_proxy::{Plane, PlaneError, ProxyId};
@@ -131,9 +133,13 @@ impl Listening {
         SocketAddr::new(ip, self.address.port())
     }
 
-    /// `http://host:port`, or `host:port` where the proxy is not HTTP.
+    /// `http(s)://host:port`, or `host:port` where the proxy is not HTTP.
     pub fn url(&self) -> String {
-        let scheme = if self.policy.protocol.has_requests() { "http://" } else { "" };
+        let scheme = match (self.policy.protocol.has_requests(), &self.policy.tls) {
+            (false, _) => "",
+            (true, None) => "http://",
+            (true, Some(_)) => "https://",
+        };
         format!("{scheme}{}", self.local_address())
     }
 }

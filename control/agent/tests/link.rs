@@ -50,7 +50,7 @@ fn follow(agent: &Agent, refusal: Option<&str>, on_fault: impl Fn(String)) -> (R
             {
                 on_fault(run)
             }
-            FromAgent::Frame { .. } | FromAgent::Tallies { .. } => {}
+            FromAgent::Frame { .. } | FromAgent::Tallies { .. } | FromAgent::Trouble { .. } => {}
         }
     }
 }

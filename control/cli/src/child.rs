@@ -10,7 +10,9 @@ use std::time::Duration;
 use brownout_agent::Site;
 use brownout_model::CommandExit;
 use crossbeam_channel::Receiver;
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
+use rustix::process::{
+    Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, kill_process, prlimit, waitid,
+};
 
 use crate::exit::Error;
 
@@ -41,7 +43,12 @@ pub fn ensure_runnable(program: &OsString) -> Result<(), Error> {
 
 impl Child {
     /// With `quiet_stdout`, the command's output goes to stderr.
-    pub fn start(words: &[OsString], site: &Site, quiet_stdout: bool) -> std::io::Result<Self> {
+    pub fn start(
+        words: &[OsString],
+        site: &Site,
+        quiet_stdout: bool,
+        descriptor_limit: Rlimit,
+    ) -> std::io::Result<Self> {
         let (program, arguments) = words.split_first().ok_or(std::io::ErrorKind::InvalidInput)?;
         let mut command = Command::new(program);
         command
@@ -53,6 +60,8 @@ impl Child {
         let process = command.spawn()?;
         let (pid, (running, exited)) =
             (Pid::from_child(&process), crossbeam_channel::bounded::<()>(0));
+        // Some programs close every descriptor up to the limit. One that has already exited needs none.
+        let _ = prlimit(Some(pid), Resource::Nofile, descriptor_limit);
         std::thread::Builder::new().name("command".into()).spawn(move || {
             let _ = rustix::io::retry_on_intr(|| {
                 waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)

@@ -11,19 +11,40 @@ use brownout_policy::scenario::Scenario;
 use crate::exit::Error;
 
 pub fn policy(path: &Path) -> Result<Policy, Error> {
-    Policy::from_toml(&read(path)?).map_err(|problem| locate(path, &problem))
+    let mut policy = Policy::from_toml(&read(path)?).map_err(|problem| locate(path, &problem))?;
+    policy.anchor(folder(path));
+    Ok(policy)
 }
 
 pub fn scenario(path: &Path) -> Result<Scenario, Error> {
-    Scenario::from_toml(&read(path)?, stem(path)).map_err(|problem| locate(path, &problem))
+    let mut scenario =
+        Scenario::from_toml(&read(path)?, stem(path)).map_err(|problem| locate(path, &problem))?;
+    attach(&mut scenario, folder(path))?;
+    Ok(scenario)
 }
 
 pub fn document(path: &Path) -> Result<Document, Error> {
-    Document::from_toml(&read(path)?, stem(path)).map_err(|problem| locate(path, &problem))
+    let mut document =
+        Document::from_toml(&read(path)?, stem(path)).map_err(|problem| locate(path, &problem))?;
+    match &mut document {
+        Document::Policy(policy) => policy.anchor(folder(path)),
+        Document::Scenario(scenario) => attach(scenario, folder(path))?,
+    }
+    Ok(document)
+}
+
+/// Takes in the files that a scenario names, and makes its other paths start at `folder`.
+pub fn attach(scenario: &mut Scenario, folder: &Path) -> Result<(), Error> {
+    let read = |path: &Path| read(path).map_err(|error| error.message);
+    scenario.load.as_mut().map_or(Ok(()), |load| load.attach(folder, read)).map_err(Error::refused)
+}
+
+fn folder(path: &Path) -> &Path {
+    path.parent().unwrap_or(Path::new(""))
 }
 
 /// Reads one byte past the limit at most, which is enough to refuse the file.
-pub fn read(path: &Path) -> Result<Vec<u8>, Error> {
+fn read(path: &Path) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))

@@ -12,7 +12,7 @@ mod signals;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{agent, check, demo, load, run};
+use commands::{agent, check, demo, faults, load, run};
 use output::Output;
 
 /// Learn what happens to your service when a neighbour is slow or loses an answer.
@@ -42,6 +42,9 @@ enum Command {
     Run(run::Args),
     /// Send load to one URL, with no files
     Load(load::Args),
+    /// See what faults there are
+    #[command(subcommand)]
+    Faults(faults::Command),
 }
 
 fn main() -> ExitCode {
@@ -53,6 +56,7 @@ fn main() -> ExitCode {
         Command::Check(args) => check::run(&args, &output),
         Command::Agent(args) => agent::run(&args, &output),
         Command::Run(args) => run::run(&args, &output),
+        Command::Faults(command) => faults::run(&command, &output),
         Command::Load(args) => load::run(&args, &output),
     };
     outcome.unwrap_or_else(|error| output.error(&error)).into()

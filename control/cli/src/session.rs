@@ -10,6 +10,7 @@ use brownout_model::{CommandExit, Frame, FromAgent, Job, Phase, Run, StartedBy, 
 use brownout_policy::owner::Policy;
 use brownout_policy::scenario::Scenario;
 use crossbeam_channel::{never, select};
+use rustix::process::{Resource, Rlimit, getrlimit};
 
 use crate::child::Child;
 use crate::exit::Error;
@@ -24,6 +25,8 @@ pub struct Session<'a> {
     pub agent: Agent,
     pub signals: Signals,
     output: &'a Output,
+    /// As it was before the agent raised it. A command gets it back.
+    descriptor_limit: Rlimit,
 }
 
 impl<'a> Session<'a> {
@@ -34,7 +37,7 @@ impl<'a> Session<'a> {
                 "this policy has a [platform], and this command runs an agent by itself",
             ));
         }
-        let signals = Signals::watch()?;
+        let (signals, descriptor_limit) = (Signals::watch()?, getrlimit(Resource::Nofile));
         let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
         let executor =
             format!("{}-{}", policy.agent.name.clone().unwrap_or_else(host), random_id(6));
@@ -45,9 +48,18 @@ impl<'a> Session<'a> {
             .iter()
             .for_each(|why| output.note(format_args!("using epoll, because {why}")));
         for proxy in &site.proxies {
+            let sides = [
+                ("TLS in", proxy.policy.tls.is_some()),
+                ("TLS out", proxy.policy.upstream_tls.is_some()),
+            ];
+            let tls: String = sides
+                .iter()
+                .filter(|(_, is_on)| *is_on)
+                .map(|(side, _)| format!(", {side}"))
+                .collect();
             let (name, protocol) = (&proxy.policy.name, proxy.policy.protocol.name());
             output.note(format_args!(
-                "proxy {name}: {} -> {} ({protocol})",
+                "proxy {name}: {} -> {} ({protocol}{tls})",
                 proxy.address, proxy.policy.upstream
             ));
         }
@@ -55,7 +67,7 @@ impl<'a> Session<'a> {
             let shards = if site.shards == 1 { "shard" } else { "shards" };
             output.note(format_args!("ready: {} {shards} on {}", site.shards, site.driver()));
         }
-        Ok(Self { agent, signals, output })
+        Ok(Self { agent, signals, output, descriptor_limit })
     }
 
     /// Runs a scenario, and `command` under its faults unless that is empty.
@@ -74,13 +86,16 @@ impl<'a> Session<'a> {
             with_command,
         })));
         let mut child = None;
-        // The heartbeat has a thread of its own, so that a blocked stderr does not end the run.
+        // These have a thread of their own, so that a blocked stderr neither ends nor prolongs a fault.
         let run = std::thread::scope(|scope| {
-            let (_following, finished) = crossbeam_channel::bounded::<()>(0);
+            let ((_following, finished), run) = (crossbeam_channel::bounded::<()>(0), &id);
             scope.spawn(move || {
-                while finished.recv_timeout(HEARTBEAT_EVERY).is_err_and(|error| error.is_timeout())
-                {
-                    self.agent.send(ToAgent::Heartbeat);
+                loop {
+                    select! {
+                        recv(finished) -> _ => return,
+                        recv(self.signals.first) -> _ => self.agent.send(ToAgent::Cancel { run: run.clone() }),
+                        default(HEARTBEAT_EVERY) => self.agent.send(ToAgent::Heartbeat),
+                    }
                 }
             });
             self.follow(&id, command, &mut child)
@@ -99,16 +114,15 @@ impl<'a> Session<'a> {
     ) -> Result<Run, Error> {
         let mut progress = Progress::new(self.output, !command.is_empty());
         let (still_running, run) = (never(), || id.to_owned());
+        let mut is_stopping = false;
         loop {
+            if self.signals.has_come() && !std::mem::replace(&mut is_stopping, true) {
+                progress.line("stopping: every fault ends now; signal again to leave at once");
+            }
             progress.redraw();
             let exited = child.as_ref().map_or(&still_running, |child| &child.exited).clone();
             let news = select! {
                 recv(self.agent.news()) -> news => news.map_err(|_| Error::broken("the agent has stopped"))?,
-                recv(self.signals.first) -> _ => {
-                    self.agent.send(ToAgent::Cancel { run: run() });
-                    progress.line("stopping: every fault ends now; signal again to leave without a report");
-                    continue;
-                }
                 recv(exited) -> _ => {
                     if let Some(exit) = child.take().map(Child::reap).filter(|_| !self.signals.has_come()) {
                         self.agent.send(ToAgent::CommandExited { run: run(), exit });
@@ -125,6 +139,10 @@ impl<'a> Session<'a> {
                     self.agent.send(ToAgent::BudgetGranted { run, refusal: None });
                     continue;
                 }
+                FromAgent::Trouble { proxy, what } => {
+                    progress.line(&format!("warning: proxy {proxy}: {what}"));
+                    continue;
+                }
                 FromAgent::Tallies { .. } | FromAgent::Refund { .. } => continue,
             };
             progress.show(&frame);
@@ -136,6 +154,7 @@ impl<'a> Session<'a> {
                     std::mem::take(&mut command),
                     self.agent.site(),
                     self.output.is_json,
+                    self.descriptor_limit,
                 ) {
                     Ok(started) => *child = Some(started),
                     Err(error) => {

@@ -39,6 +39,11 @@ pub enum FromAgent {
         at_ms: u64,
         tallies: Vec<SourceTally>,
     },
+    /// Something went wrong with one of a proxy's peers, during a run or not.
+    Trouble {
+        proxy: String,
+        what: String,
+    },
     /// The agent's own bucket has room; the run starts once the account's has too.
     BudgetWanted {
         run: String,

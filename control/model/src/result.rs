@@ -40,6 +40,8 @@ pub struct FaultResult {
     pub description: String,
     pub ttl_ms: u64,
     pub hits: u64,
+    /// Requests that drew the fault, and that it could not be applied to.
+    pub skipped: u64,
     /// `None` if the run ended before the fault's turn.
     pub started_ms: Option<u64>,
     pub ended_ms: Option<u64>,
@@ -85,8 +87,10 @@ pub struct Figures {
 pub struct ProxyResult {
     pub proxy: Figures,
     pub upstream: Figures,
-    /// GET and HEAD requests that we sent again because a pooled connection had gone stale.
+    /// Requests that we sent again: a GET or HEAD on a stale connection, or one never started.
     pub resends: u64,
+    /// The first thing that went wrong with a peer.
+    pub trouble: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

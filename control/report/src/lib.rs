@@ -4,4 +4,4 @@ mod chart;
 mod text;
 pub mod words;
 
-pub use text::text;
+pub use text::{table, text};

@@ -68,6 +68,11 @@ fn summary(result: &RunResult) -> Vec<[String; 2]> {
         );
         load.trouble.iter().for_each(|trouble| row("first trouble", trouble.clone()));
     }
+    for (name, trouble) in
+        result.proxies.iter().filter_map(|(name, proxy)| Some((name, proxy.trouble.as_ref()?)))
+    {
+        row("first trouble", format!("on {name}, {trouble}"));
+    }
     rows
 }
 
@@ -77,12 +82,17 @@ fn faults(result: &RunResult) -> Vec<[String; 5]> {
             .started_ms
             .zip(fault.ended_ms)
             .map(|(started, ended)| span(ended.saturating_sub(started)));
+        let hits = if fault.skipped == 0 {
+            fault.hits.to_string()
+        } else {
+            format!("{} ({} skipped)", fault.hits, fault.skipped)
+        };
         let ended = fault.ended_by.map_or("", ended_by).into();
         [
             fault.description.clone(),
             fault.proxy.clone(),
             lived.unwrap_or("never".into()),
-            fault.hits.to_string(),
+            hits,
             ended,
         ]
     });
@@ -121,7 +131,8 @@ fn with_heading<const N: usize>(
     rows
 }
 
-fn table<const N: usize>(rows: &[[String; N]]) -> String {
+/// Aligned columns.
+pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
     let widths: [usize; N] = std::array::from_fn(|column| {
         rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0)
     });

@@ -23,6 +23,8 @@ pub trait Candidate {
 #[derive(Debug)]
 pub struct Decision<C> {
     pub delays: SmallVec<[Delay<C>; 1]>,
+    /// The throttles and slices that were drawn.
+    pub shapers: Vec<C>,
     /// The one fault priced 2 or 3 that was drawn.
     pub breaker: Option<C>,
 }
@@ -34,9 +36,17 @@ pub struct Delay<C> {
     pub direction: Direction,
 }
 
+impl<C> Decision<C> {
+    /// Whether the request passes untouched.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.delays.is_empty() && self.shapers.is_empty() && self.breaker.is_none()
+    }
+}
+
 impl<C> Default for Decision<C> {
     fn default() -> Self {
-        Self { delays: SmallVec::new(), breaker: None }
+        Self { delays: SmallVec::new(), shapers: Vec::new(), breaker: None }
     }
 }
 
@@ -55,17 +65,18 @@ pub fn decide<F: Candidate>(
         if !fault.matcher.matches(request) || !candidate.is_open() {
             continue;
         }
-        if fault.effect.breaks() {
+        if fault.effect.kind().breaks() {
             breakers.push(candidate);
-        } else if let Effect::Latency(latency) = &fault.effect
+        } else if let Some(direction) = fault.effect.slows()
             && roll(random) < fault.share.ppm()
             && let Some(claim) = candidate.claim()
         {
-            decision.delays.push(Delay {
-                claim,
-                length: latency.sample(random),
-                direction: latency.direction,
-            });
+            match &fault.effect {
+                Effect::Latency(latency) => {
+                    decision.delays.push(Delay { claim, length: latency.sample(random), direction })
+                }
+                _ => decision.shapers.push(claim),
+            }
         }
     }
     if !breakers.is_empty() {
@@ -78,8 +89,11 @@ pub fn decide<F: Candidate>(
 /// record of the draw among breaking faults: those it has already escaped, and are still live,
 /// have used that many parts per million of it, so shares add exactly here too.
 pub fn draw(fault: &Fault, lots: u32, random: &mut fastrand::Rng) -> bool {
-    let left =
-        if fault.effect.breaks() { Share::MILLION.saturating_sub(lots) } else { Share::MILLION };
+    let left = if fault.effect.kind().breaks() {
+        Share::MILLION.saturating_sub(lots)
+    } else {
+        Share::MILLION
+    };
     fault.share != Share::NONE && random.u32(0..left.max(1)) < fault.share.ppm()
 }
 
@@ -123,7 +137,7 @@ mod tests {
         }
         fn claim(&self) -> Option<Self::Claim> {
             self.1.set(self.1.get() + 1);
-            Some(self.0.effect.name())
+            Some(self.0.effect.kind().name())
         }
     }
 
@@ -202,6 +216,20 @@ mod tests {
         assert!(hit(Request("POST", "/pay/1")));
         assert!(!hit(Request("GET", "/pay/1")));
         assert!(!hit(Request("POST", "/cart")));
+    }
+
+    #[test]
+    fn delays_given_as_percentiles_have_those_percentiles() {
+        let faults = live(&["kind='latency'\np50='20ms'\np99='400ms'"]);
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut delays: Vec<Duration> = (0..100_000)
+            .map(|_| decide(&faults, &Request("GET", "/"), &mut random).delays[0].length)
+            .collect();
+        delays.sort();
+        assert!(
+            (19..=20).contains(&delays[50_000].as_millis())
+                && (380..420).contains(&delays[99_000].as_millis())
+        );
     }
 
     #[test]

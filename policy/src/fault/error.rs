@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::pairs_to_json;
 use crate::file::{Node, Problem, Table, Unit};
-use crate::show_duration;
+use crate::{GrpcCode, show_duration};
 
 const MAX_BODY_BYTES: usize = 64 << 10;
 
@@ -15,6 +15,8 @@ const MAX_BODY_BYTES: usize = 64 << 10;
 #[non_exhaustive]
 pub struct ErrorAnswer {
     pub status: u16,
+    /// For a gRPC call. `None` stands for `unavailable`.
+    pub grpc_code: Option<GrpcCode>,
     pub retry_after: Option<Duration>,
     pub body: Option<String>,
     /// Names are in lower case, and values hold no line break.
@@ -22,7 +24,7 @@ pub struct ErrorAnswer {
 }
 
 impl ErrorAnswer {
-    pub(super) const KEYS: &[&str] = &["status", "retry_after", "body", "headers"];
+    pub(super) const KEYS: &[&str] = &["status", "grpc_code", "retry_after", "body", "headers"];
 
     pub(super) fn read(table: &Table<'_>) -> Result<Self, Problem> {
         let body = table.optional("body", Node::verbatim)?;
@@ -31,12 +33,16 @@ impl ErrorAnswer {
         }
         let answer = Self {
             status: table.optional("status", |node| node.integer(400..=599))?.unwrap_or(503),
+            grpc_code: table.optional("grpc_code", GrpcCode::read)?,
             retry_after: table.optional("retry_after", |node| node.duration(Unit::Seconds))?,
             body: body.map(str::to_owned),
             headers: table
                 .optional("headers", |node| node.own_headers(Node::header_value))?
                 .unwrap_or_default(),
         };
+        if answer.grpc_code == Some(GrpcCode::OK) {
+            return Err(table.problem("grpc_code", "code 0 is OK, which is not an error"));
+        }
         if answer.retry_after.is_some()
             && answer.headers.iter().any(|(name, _)| name == "retry-after")
         {
@@ -51,6 +57,7 @@ impl ErrorAnswer {
     pub(super) fn to_json(&self) -> Value {
         json!({
             "status": self.status,
+        "grpc_code": self.grpc_code.map(GrpcCode::name),
             "retry_after": self.retry_after.map(show_duration),
             "body": self.body,
             "headers": pairs_to_json(&self.headers, |value| json!(value)),

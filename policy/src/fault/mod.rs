@@ -1,21 +1,24 @@
-//! The fault menu: what each kind does, what it costs and how a file spells it.
+//! A fault: its kind's parameters, when it runs and what it applies to.
 
 mod decide;
 mod error;
+mod kind;
 mod latency;
 mod matcher;
+mod shaping;
 
 use std::fmt;
 use std::time::Duration;
 
 pub use decide::{Candidate, Decision, Delay, decide, draw};
 pub use error::ErrorAnswer;
-pub use latency::{Direction, Latency};
+pub use kind::Kind;
+pub use latency::Latency;
 pub use matcher::{Matcher, RequestView};
 use serde_json::{Value, json};
+pub use shaping::{Slice, Throttle};
 
 use crate::file::{Node, Problem, Table, Unit};
-use crate::owner::Protocol;
 use crate::{Share, show_duration};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -33,67 +36,105 @@ pub struct Fault {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
-    /// Held, then passed on. When the fault ends, what it holds is released at once, in order.
+    /// When the fault ends, what it holds is released at once, in order.
     Latency(Latency),
-    /// Answered by us; the upstream never sees the request. Holds nothing.
+    /// When the fault ends, the rest passes at full speed.
+    Throttle(Throttle),
+    /// When the fault ends, the rest passes whole.
+    Slice(Slice),
+    /// Holds nothing.
     Error(ErrorAnswer),
-    /// The caller is cut off; the upstream never sees the request. Holds nothing.
+    /// Holds nothing.
     Drop,
-    /// The upstream finishes the work; the caller hears nothing and is cut off. An answer that
-    /// begins after the fault ended passes; one that is being discarded is cut at once.
+    /// An answer that has not reached `after_bytes` when the fault ends passes whole.
+    Truncate { after_bytes: u64 },
+    /// An answer that begins after the fault ended passes; one being discarded is replaced at once.
+    Malformed,
+    /// An answer that begins after the fault ended passes; one being discarded is cut at once.
     DropAnswer,
+    /// A copy that is still held when the fault ends is never sent.
+    Duplicate,
+    /// Holds nothing. The listener stays bound throughout.
+    Restart,
 }
 
-/// One line of the menu: a name, its own keys and how to read them.
-type Kind = (&'static str, &'static [&'static str], fn(&Table<'_>) -> Result<Effect, Problem>);
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// From the caller to the upstream.
+    Request,
+    /// From the upstream to the caller.
+    Answer,
+}
 
-const MENU: [Kind; 5] = [
-    ("latency", Latency::KEYS, |table| Latency::read(table).map(Effect::Latency)),
-    ("error", ErrorAnswer::KEYS, |table| ErrorAnswer::read(table).map(Effect::Error)),
-    ("errors", ErrorAnswer::KEYS, |table| ErrorAnswer::read(table).map(Effect::Error)),
-    ("drop", &[], |_| Ok(Effect::Drop)),
-    ("drop_answer", &[], |_| Ok(Effect::DropAnswer)),
-];
 const COMMON_KEYS: [&str; 7] = ["proxy", "kind", "ttl", "at", "share", "count", "match"];
 
 impl Effect {
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Latency(_) => "latency",
-            Self::Error(_) => "error",
-            Self::Drop => "drop",
-            Self::DropAnswer => "drop_answer",
-        }
-    }
-
-    /// Tokens for each started minute.
-    pub fn price(&self) -> u64 {
-        match self {
-            Self::Latency(_) => 1,
-            Self::Error(_) | Self::Drop => 2,
-            Self::DropAnswer => 3,
-        }
-    }
-
-    /// Whether this kind shares the one draw, and the bound, of the kinds priced 2 or 3.
     #[inline]
-    pub fn breaks(&self) -> bool {
-        self.price() >= 2
-    }
-
-    pub fn works_on(&self, protocol: Protocol) -> bool {
+    pub fn kind(&self) -> Kind {
         match self {
-            Self::Latency(_) | Self::Drop | Self::DropAnswer => true,
-            Self::Error(_) => protocol.has_requests(),
+            Self::Latency(_) => Kind::Latency,
+            Self::Throttle(_) => Kind::Throttle,
+            Self::Slice(_) => Kind::Slice,
+            Self::Error(_) => Kind::Error,
+            Self::Drop => Kind::Drop,
+            Self::Truncate { .. } => Kind::Truncate,
+            Self::Malformed => Kind::Malformed,
+            Self::DropAnswer => Kind::DropAnswer,
+            Self::Duplicate => Kind::Duplicate,
+            Self::Restart => Kind::Restart,
         }
     }
 
-    /// The longest that this fault can hold one exchange.
+    /// Which way it slows traffic, if it is one of the kinds that do.
+    pub fn slows(&self) -> Option<Direction> {
+        match self {
+            Self::Latency(Latency { direction, .. })
+            | Self::Throttle(Throttle { direction, .. })
+            | Self::Slice(Slice { direction, .. }) => Some(*direction),
+            _ => None,
+        }
+    }
+
+    /// What counts against `max_latency` before the run. Shaping is cut off there as it happens.
     pub fn longest_delay(&self) -> Duration {
         match self {
-            Self::Latency(latency) => latency.delay + latency.jitter,
-            Self::Error(_) | Self::Drop | Self::DropAnswer => Duration::ZERO,
+            Self::Latency(latency) => latency.longest(),
+            _ => Duration::ZERO,
         }
+    }
+
+    fn read(kind: Kind, table: &Table<'_>) -> Result<Self, Problem> {
+        Ok(match kind {
+            Kind::Latency => Self::Latency(Latency::read(table)?),
+            Kind::Throttle => Self::Throttle(Throttle::read(table)?),
+            Kind::Slice => Self::Slice(Slice::read(table)?),
+            Kind::Error => Self::Error(ErrorAnswer::read(table)?),
+            Kind::Drop => Self::Drop,
+            Kind::Truncate => Self::Truncate {
+                after_bytes: table
+                    .optional("after_bytes", |node| node.integer(0..=1 << 40))?
+                    .unwrap_or(0),
+            },
+            Kind::Malformed => Self::Malformed,
+            Kind::DropAnswer => Self::DropAnswer,
+            Kind::Duplicate => Self::Duplicate,
+            Kind::Restart => Self::Restart,
+        })
+    }
+}
+
+impl Direction {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Request => "request",
+            Self::Answer => "answer",
+        }
+    }
+
+    fn read(table: &Table<'_>) -> Result<Self, Problem> {
+        let directions =
+            [Self::Answer, Self::Request].map(|direction| (direction.name(), direction));
+        Ok(table.optional("direction", |node| node.choice(&directions))?.unwrap_or(Self::Answer))
     }
 }
 
@@ -105,7 +146,7 @@ impl Fault {
 
     /// Tokens for having been live this long.
     pub fn cost_of(&self, lived: Duration) -> u64 {
-        self.effect.price() * crate::budget::started_minutes(lived.min(self.ttl))
+        self.effect.kind().price() * crate::budget::started_minutes(lived.min(self.ttl))
     }
 
     /// When the `ttl` runs out, counted from the end of the baseline.
@@ -115,23 +156,31 @@ impl Fault {
 
     pub(crate) fn read(node: &Node) -> Result<Self, Problem> {
         let mut known = COMMON_KEYS.to_vec();
-        for key in MENU.iter().flat_map(|(_, keys, _)| *keys) {
+        for key in Kind::ALL.iter().flat_map(|kind| kind.keys()) {
             if !known.contains(key) {
                 known.push(key);
             }
         }
         let table = node.table(&known)?;
-        let (kind, own_keys, read_effect) =
-            table.required("kind", |node| node.choice(&MENU.map(|kind| (kind.0, kind))))?;
-        let is_foreign = |key: &&&str| !own_keys.contains(key) && table.get(key).is_some();
-        if let Some(key) = known[COMMON_KEYS.len()..].iter().find(is_foreign) {
-            return Err(
-                table.problem(key, format!("a fault of kind `{kind}` does not take this key"))
-            );
+        let kinds: Vec<_> = Kind::ALL
+            .iter()
+            .map(|kind| (kind.name(), *kind))
+            .chain([("errors", Kind::Error)])
+            .collect();
+        let kind = table.required("kind", |node| node.choice(&kinds))?;
+        let takes = |key: &str| match key {
+            "share" | "count" | "match" => kind != Kind::Restart,
+            _ => COMMON_KEYS.contains(&key) || kind.keys().contains(&key),
+        };
+        if let Some(key) = known.iter().find(|key| table.get(key).is_some() && !takes(key)) {
+            return Err(table.problem(
+                key,
+                format!("a fault of kind `{}` does not take this key", kind.name()),
+            ));
         }
         Ok(Self {
             proxy: table.required("proxy", Node::name)?.to_ascii_lowercase(),
-            effect: read_effect(&table)?,
+            effect: Effect::read(kind, &table)?,
             at: table.optional("at", |node| node.duration(Unit::Seconds))?.unwrap_or_default(),
             ttl: table.required("ttl", |node| node.positive_duration(Unit::Seconds))?,
             share: table.optional("share", Node::share)?.unwrap_or(Share::ALL),
@@ -144,13 +193,20 @@ impl Fault {
         let mut json = match &self.effect {
             Effect::Latency(latency) => latency.to_json(),
             Effect::Error(answer) => answer.to_json(),
-            Effect::Drop | Effect::DropAnswer => json!({}),
+            Effect::Throttle(throttle) => throttle.to_json(),
+            Effect::Slice(slice) => slice.to_json(),
+            Effect::Truncate { after_bytes } => json!({ "after_bytes": after_bytes }),
+            Effect::Drop
+            | Effect::Malformed
+            | Effect::DropAnswer
+            | Effect::Duplicate
+            | Effect::Restart => json!({}),
         };
         json["proxy"] = json!(self.proxy);
-        json["kind"] = json!(self.effect.name());
+        json["kind"] = json!(self.effect.kind().name());
         json["at"] = json!(show_duration(self.at));
         json["ttl"] = json!(show_duration(self.ttl));
-        json["share"] = json!(self.share.fraction());
+        json["share"] = json!((self.effect != Effect::Restart).then(|| self.share.fraction()));
         json["count"] = json!(self.count);
         json["match"] = self.matcher.to_json();
         json
@@ -160,11 +216,26 @@ impl Fault {
 /// A short description that holds no body or header value, so it may stand in a report.
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.effect.name())?;
+        f.write_str(self.effect.kind().name())?;
         match &self.effect {
             Effect::Latency(latency) => write!(f, " {latency}")?,
+            Effect::Throttle(throttle) => write!(f, " {} B/s", throttle.bytes_per_second)?,
+            Effect::Slice(slice) => {
+                write!(f, " {} B every {}", slice.bytes, show_duration(slice.gap))?
+            }
+            Effect::Error(ErrorAnswer { grpc_code: Some(code), .. }) => {
+                write!(f, " {}", code.name())?
+            }
             Effect::Error(answer) => write!(f, " {}", answer.status)?,
-            Effect::Drop | Effect::DropAnswer => {}
+            Effect::Truncate { after_bytes } => write!(f, " after {after_bytes} B")?,
+            Effect::Drop
+            | Effect::Malformed
+            | Effect::DropAnswer
+            | Effect::Duplicate
+            | Effect::Restart => {}
+        }
+        if self.effect.slows() == Some(Direction::Request) {
+            f.write_str(" on requests")?;
         }
         if self.share != Share::ALL {
             write!(f, ", share {}", self.share)?;

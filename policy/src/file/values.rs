@@ -1,6 +1,7 @@
 //! The spellings of single values.
 
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Problem;
@@ -220,7 +221,15 @@ impl Node {
         &self,
         read: impl Fn(&Node) -> Result<T, Problem>,
     ) -> Result<Vec<(String, T)>, Problem> {
-        const FRAMING: [&str; 4] = ["content-length", "transfer-encoding", "connection", "upgrade"];
+        const FRAMING: [&str; 7] = [
+            "content-length",
+            "transfer-encoding",
+            "connection",
+            "upgrade",
+            "keep-alive",
+            "proxy-connection",
+            "te",
+        ];
         let headers = self.headers(read)?;
         match headers.iter().find(|(name, _)| FRAMING.contains(&name.as_str())) {
             Some((name, _)) => {
@@ -228,6 +237,16 @@ impl Node {
             }
             None => Ok(headers),
         }
+    }
+
+    pub fn path(&self) -> Result<PathBuf, Problem> {
+        self.parsed(|text| {
+            if text.is_empty() {
+                Err("a file's path cannot be empty".into())
+            } else {
+                Ok(text.into())
+            }
+        })
     }
 
     pub fn method(&self) -> Result<String, Problem> {

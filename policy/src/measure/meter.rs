@@ -49,7 +49,7 @@ impl Meter {
 
     /// Stops the request's clock, while time passes that is not its own.
     pub fn pause(&mut self, ticket: &Ticket, now: Moment) {
-        self.open[ticket.0].paused_at = Some(now);
+        self.open[ticket.0].paused_at.get_or_insert(now);
     }
 
     pub fn resume(&mut self, ticket: &Ticket, now: Moment) {
@@ -82,8 +82,18 @@ impl Meter {
         self.count(began, Counts::default(), Some(failure));
     }
 
-    pub fn open_connection(&mut self) {
-        self.open_connections += 1;
+    /// A TCP connection that the upstream has yet to accept. It is never slow.
+    pub fn begin_connecting(&mut self, began: Moment) -> Ticket {
+        Ticket(self.open.insert(Open { began, paused_at: Some(began), overdue: false }))
+    }
+
+    /// The connection is now open, or has failed.
+    pub fn end_connecting(&mut self, ticket: Ticket, failure: Option<Failure>) {
+        let began = self.open.remove(ticket.0).began;
+        match failure {
+            None => self.open_connections += 1,
+            Some(_) => self.count(began, Counts { requests: 1, ..Counts::default() }, failure),
+        }
     }
 
     pub fn close_connection(&mut self, now: Moment, failure: Option<Failure>) {

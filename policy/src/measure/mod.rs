@@ -16,7 +16,7 @@ use std::time::Duration;
 
 pub use latencies::Latencies;
 pub use meter::{Meter, Ticket};
-pub use objective::{Measure, Objective, OkStatuses, Standard, Yardstick};
+pub use objective::{Measure, Objective, Standard, Successes, Yardstick};
 pub use recovery::Recovery;
 pub use tally::{Counts, Failure, Tally};
 pub use verdict::{Evidence, Verdict};

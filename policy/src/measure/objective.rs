@@ -1,13 +1,14 @@
 //! A scenario's `[objective]`, and the arithmetic of a breach.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Counts, TICK};
-use crate::file::{Node, Problem, Unit};
-use crate::{Share, show_duration};
+use crate::file::{Node, Problem, Table, Unit};
+use crate::{GrpcCode, Share, show_duration};
 
 const MAX_WINDOW: Duration = Duration::from_secs(60 * 60);
 
@@ -20,7 +21,7 @@ pub struct Objective {
     pub stop_on_breach: bool,
     pub measure: Measure,
     pub min_requests: Option<u64>,
-    pub ok_statuses: OkStatuses,
+    pub successes: Successes,
 }
 
 /// Where the objective is measured.
@@ -35,16 +36,19 @@ pub enum Measure {
     Upstream,
 }
 
-/// Which statuses are successes. By default that is all but 429 and 5xx. A list that names a
-/// 2xx status is the whole list; any other adds to the default.
+/// Which answers are successes: by default every status but 429 and 5xx, and gRPC's OK. Listed
+/// ones are added to those, except that a list with a 2xx status is the whole list of statuses.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct OkStatuses(Vec<u16>);
+pub struct Successes {
+    statuses: Vec<u16>,
+    grpc_codes: Vec<GrpcCode>,
+}
 
 /// What a shard needs to judge one request.
 #[derive(Clone, Debug, Default)]
 pub struct Yardstick {
     pub slow_after: Option<Duration>,
-    pub ok_statuses: OkStatuses,
+    pub successes: Successes,
 }
 
 /// The objective as it applies to one source of tallies.
@@ -58,7 +62,7 @@ pub struct Standard {
 
 impl Objective {
     pub fn yardstick(&self) -> Yardstick {
-        Yardstick { slow_after: self.p99, ok_statuses: self.ok_statuses.clone() }
+        Yardstick { slow_after: self.p99, successes: self.successes.clone() }
     }
 
     /// `has_requests` is false where a "request" is a whole connection.
@@ -86,6 +90,7 @@ impl Objective {
             "measure",
             "min_requests",
             "ok_statuses",
+            "ok_grpc_codes",
         ])?;
         let measures = [Measure::Proxy, Measure::Load, Measure::Upstream]
             .map(|measure| (measure.name(), measure));
@@ -101,7 +106,7 @@ impl Objective {
                 .optional("measure", |node| node.choice(&measures))?
                 .unwrap_or(Measure::Proxy),
             min_requests: table.optional("min_requests", |node| node.integer(1..=1_000_000_000))?,
-            ok_statuses: table.optional("ok_statuses", OkStatuses::read)?.unwrap_or_default(),
+            successes: Successes::read(&table)?,
         };
         if !(TICK..=MAX_WINDOW).contains(&objective.window) {
             return Err(table.problem("window", "a window lasts from 100ms to 1h"));
@@ -124,7 +129,8 @@ impl Objective {
             "stop_on_breach": self.stop_on_breach,
             "measure": self.measure,
             "min_requests": self.min_requests,
-            "ok_statuses": self.ok_statuses.0,
+            "ok_statuses": self.successes.statuses,
+            "ok_grpc_codes": self.successes.grpc_codes.iter().map(|code| code.name()).collect::<Value>(),
         })
     }
 }
@@ -139,18 +145,30 @@ impl Measure {
     }
 }
 
-impl OkStatuses {
+impl Successes {
+    /// A gRPC call is judged by its code alone.
     #[inline]
-    pub fn accepts(&self, status: u16) -> bool {
-        let is_whole_list = || self.0.iter().any(|listed| listed / 100 == 2);
-        self.0.contains(&status) || (status < 500 && status != 429 && !is_whole_list())
+    pub fn accept(&self, status: u16, grpc_code: Option<GrpcCode>) -> bool {
+        let is_whole_list = || self.statuses.iter().any(|listed| listed / 100 == 2);
+        match grpc_code {
+            Some(code) => code == GrpcCode::OK || self.grpc_codes.contains(&code),
+            None => {
+                self.statuses.contains(&status)
+                    || (status < 500 && status != 429 && !is_whole_list())
+            }
+        }
     }
 
-    fn read(node: &Node) -> Result<Self, Problem> {
-        let mut statuses = node.list(500, |status| status.integer(100..=599))?;
-        statuses.sort_unstable();
-        statuses.dedup();
-        Ok(Self(statuses))
+    fn read(table: &Table<'_>) -> Result<Self, Problem> {
+        fn set<T: Ord>(list: Option<Vec<T>>) -> Vec<T> {
+            BTreeSet::from_iter(list.unwrap_or_default()).into_iter().collect()
+        }
+        Ok(Self {
+            statuses: set(table.optional("ok_statuses", |node| {
+                node.list(500, |status| status.integer(100..=599))
+            })?),
+            grpc_codes: set(table.optional("ok_grpc_codes", |node| node.list(500, GrpcCode::read))?),
+        })
     }
 }
 
@@ -212,8 +230,8 @@ pub(super) mod tests {
     #[test]
     fn ok_statuses_add_to_the_default_unless_they_name_a_success() {
         let accepted = |list: &str| {
-            let ok = objective(&format!("p99_ms=1\nok_statuses={list}")).ok_statuses;
-            [200, 404, 429, 503].map(|status| ok.accepts(status))
+            let ok = objective(&format!("p99_ms=1\nok_statuses={list}")).successes;
+            [200, 404, 429, 503].map(|status| ok.accept(status, None))
         };
         assert_eq!(accepted("[]"), [true, true, false, false]);
         assert_eq!(accepted("[429]"), [true, true, true, false]);

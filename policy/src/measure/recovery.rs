@@ -212,6 +212,19 @@ mod tests {
     }
 
     #[test]
+    fn connections_that_are_still_dialling_are_not_yet_a_recovery() {
+        let mut recovery =
+            Recovery::new([objective("success_rate=0.99\nwindow='1s'").standard(false)]);
+        let mut meter = Meter::default();
+        let dialling = meter.begin_connecting(ms(5_100));
+        recovery.push(0, &meter.collect(ms(7_000)));
+        assert_eq!(recovery.find(ms(FAULTS_ENDED), ms(7_000), false), None);
+        meter.end_connecting(dialling, Some(Failure::Unreachable));
+        recovery.push(0, &meter.collect(ms(10_100)));
+        assert_eq!(recovery.find(ms(FAULTS_ENDED), ms(10_100), true), None);
+    }
+
+    #[test]
     fn a_connection_that_stays_open_is_a_recovered_tcp_proxy() {
         let mut recovery =
             Recovery::new([objective("success_rate=0.99\nwindow='1s'").standard(false)]);

@@ -3,6 +3,7 @@
 mod proxy;
 
 use std::net::SocketAddr;
+use std::path::Path;
 use std::time::Duration;
 
 pub use proxy::{Bounds, Limits, Protocol, ProxyPolicy};
@@ -81,6 +82,14 @@ impl Policy {
 
     pub fn from_json(json: &serde_json::Value) -> Result<Self, Problem> {
         Self::read(&Node::from_json(json, ""))
+    }
+
+    /// Makes the paths in the policy start at `folder`, which is where its file is.
+    pub fn anchor(&mut self, folder: &Path) {
+        for proxy in &mut self.proxies {
+            proxy.tls.iter_mut().for_each(|tls| tls.anchor(folder));
+            proxy.upstream_tls.iter_mut().for_each(|tls| tls.anchor(folder));
+        }
     }
 
     /// The position of the proxy with this name, in any letter case.

@@ -8,6 +8,7 @@ use ipnet::IpNet;
 use crate::Share;
 use crate::address::{Endpoint, Parts, parse_listen};
 use crate::file::{Node, Problem, Table, Unit};
+use crate::tls::{ClientTls, ServerTls};
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -18,6 +19,10 @@ pub struct ProxyPolicy {
     pub upstream: Endpoint,
     pub protocol: Protocol,
     pub rewrite_host: bool,
+    /// Answers name the faults that touched them.
+    pub fault_header: bool,
+    pub tls: Option<ServerTls>,
+    pub upstream_tls: Option<ClientTls>,
     pub bounds: Bounds,
     pub limits: Limits,
     /// `None` stands for loopback and the private ranges.
@@ -29,6 +34,8 @@ pub struct ProxyPolicy {
 #[non_exhaustive]
 pub enum Protocol {
     Http,
+    Http2,
+    Grpc,
     Tcp,
 }
 
@@ -39,6 +46,7 @@ pub struct Bounds {
     pub max_latency: Duration,
     pub max_error_share: Share,
     pub max_fault_ttl: Duration,
+    pub allow_restart: bool,
 }
 
 /// What a proxy puts up with from its peers.
@@ -60,6 +68,10 @@ const KEYS: &[&str] = &[
     "protocol",
     "rewrite_host",
     "allow_from",
+    "tls",
+    "upstream_tls",
+    "fault_header",
+    "allow_restart",
     "max_latency",
     "max_error_share",
     "max_fault_ttl",
@@ -69,7 +81,7 @@ const KEYS: &[&str] = &[
     "head_timeout",
     "idle_timeout",
 ];
-const HTTP_ONLY: [&str; 4] = ["rewrite_host", "max_head_bytes", "head_timeout", "idle_timeout"];
+const HTTP_ONLY: [&str; 4] = ["rewrite_host", "fault_header", "max_head_bytes", "idle_timeout"];
 
 impl ProxyPolicy {
     /// Whether a caller at this address may connect.
@@ -90,8 +102,15 @@ impl ProxyPolicy {
     pub(super) fn read(node: &Node, earlier: &[Self]) -> Result<Self, Problem> {
         let table = node.table(KEYS)?;
         let name = table.required("name", Node::name)?;
-        let (upstream, implied) = table.required("upstream", |node| node.parsed(parse_upstream))?;
-        let protocols = [("http", Protocol::Http), ("tcp", Protocol::Tcp)];
+        let (upstream, scheme) = table.required("upstream", |node| node.parsed(parse_upstream))?;
+        let implied = if scheme == Scheme::Tcp { Protocol::Tcp } else { Protocol::Http };
+        let upstream_tls = table.optional("upstream_tls", ClientTls::read)?;
+        if upstream_tls.is_some() && scheme == Scheme::Http {
+            return Err(
+                table.problem("upstream_tls", "the upstream is http://; write https:// to use TLS")
+            );
+        }
+        let protocols = Protocol::ALL.map(|protocol| (protocol.name(), protocol));
         let protocol =
             table.optional("protocol", |node| node.choice(&protocols))?.unwrap_or(implied);
         if let Some(key) =
@@ -109,6 +128,9 @@ impl ProxyPolicy {
             upstream,
             protocol,
             rewrite_host: table.optional("rewrite_host", Node::flag)?.unwrap_or(false),
+            fault_header: table.optional("fault_header", Node::flag)?.unwrap_or(false),
+            tls: table.optional("tls", ServerTls::read)?,
+            upstream_tls: upstream_tls.or((scheme == Scheme::Https).then(ClientTls::default)),
             bounds: Bounds::read(&table)?,
             limits: Limits::read(&table)?,
             allow_from: table.optional("allow_from", read_ranges)?,
@@ -150,11 +172,19 @@ impl ProxyPolicy {
 }
 
 impl Protocol {
+    pub const ALL: [Self; 4] = [Self::Http, Self::Http2, Self::Grpc, Self::Tcp];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Http => "http",
+            Self::Http2 => "http2",
+            Self::Grpc => "grpc",
             Self::Tcp => "tcp",
         }
+    }
+
+    pub fn is_http_2(self) -> bool {
+        matches!(self, Self::Http2 | Self::Grpc)
     }
 
     /// Whether traffic is measured and faulted by the request, rather than by the connection.
@@ -171,6 +201,7 @@ impl Bounds {
                 .unwrap_or(Duration::from_secs(2)),
             max_error_share: table.optional("max_error_share", Node::share)?.unwrap_or(Share::HALF),
             max_fault_ttl: seconds(table, "max_fault_ttl", 600)?,
+            allow_restart: table.optional("allow_restart", Node::flag)?.unwrap_or(false),
         })
     }
 }
@@ -197,17 +228,24 @@ fn seconds(table: &Table<'_>, key: &str, default: u64) -> Result<Duration, Probl
         .unwrap_or(Duration::from_secs(default)))
 }
 
-/// The endpoint, and the protocol that its scheme implies.
-fn parse_upstream(text: &str) -> Result<(Endpoint, Protocol), String> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scheme {
+    Http,
+    Https,
+    Tcp,
+}
+
+fn parse_upstream(text: &str) -> Result<(Endpoint, Scheme), String> {
     let Parts { scheme, endpoint, target } = Parts::parse(text)?;
     if target != "/" {
         return Err("requests pass unchanged, so an upstream has no path or query".into());
     }
     match scheme.as_deref() {
-        Some("http") => Ok((endpoint, Protocol::Http)),
-        Some("tcp") | None => Ok((endpoint, Protocol::Tcp)),
+        Some("http") => Ok((endpoint, Scheme::Http)),
+        Some("https") => Ok((endpoint, Scheme::Https)),
+        Some("tcp") | None => Ok((endpoint, Scheme::Tcp)),
         Some(other) => Err(format!(
-            "{other}:// is not supported; \"tcp://{endpoint}\" carries any protocol as bytes"
+            "{other}:// is not supported; write http://, https:// or tcp://, and name the protocol in `protocol`"
         )),
     }
 }

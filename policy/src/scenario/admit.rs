@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Load, LoadTarget, Scenario};
 use crate::budget::{Bucket, Shortfall};
-use crate::fault::Fault;
+use crate::fault::{Effect, Fault, Throttle};
 use crate::file::nearest;
 use crate::measure::{Measure, Objective};
 use crate::owner::{Policy, ProxyPolicy};
@@ -61,7 +61,7 @@ fn admit_faults(faults: &[Fault], policy: &Policy) -> Result<(), Refusal> {
                 Refusal(format!(
                     "fault {} ({} on `{}`): {why}",
                     index + 1,
-                    fault.effect.name(),
+                    fault.effect.kind().name(),
                     fault.proxy
                 ))
             })?;
@@ -71,11 +71,40 @@ fn admit_faults(faults: &[Fault], policy: &Policy) -> Result<(), Refusal> {
 
 fn admit_fault(fault: &Fault, timeline: &[Fault], proxy: &ProxyPolicy) -> Result<(), Refusal> {
     let (bounds, protocol) = (proxy.bounds, proxy.protocol.name());
-    if !fault.effect.works_on(proxy.protocol) {
-        refuse!("this kind has no meaning on {protocol}; `drop` is the nearest");
+    if !fault.effect.kind().works_on(proxy.protocol) {
+        refuse!(
+            "this kind has no meaning on {protocol}; `brownout faults menu` lists those that have"
+        );
     }
     if !fault.matcher.is_empty() && !proxy.protocol.has_requests() {
         refuse!("{protocol} has no requests to `match`");
+    }
+    match &fault.effect {
+        Effect::Restart if !bounds.allow_restart => {
+            refuse!("the proxy needs allow_restart = true in the policy")
+        }
+        Effect::Throttle(throttle)
+            if !proxy.protocol.has_requests()
+                && throttle.bytes_per_second < Throttle::TCP_FLOOR =>
+        {
+            refuse!(
+                "on {protocol} a throttle passes at least {} bytes a second",
+                Throttle::TCP_FLOOR
+            )
+        }
+        Effect::Slice(slice) if slice.gap > bounds.max_latency => {
+            refuse!(
+                "gap {} is over max_latency, {}",
+                show_duration(slice.gap),
+                show_duration(bounds.max_latency)
+            )
+        }
+        Effect::Error(answer) if answer.grpc_code.is_some() && !proxy.protocol.is_http_2() => {
+            refuse!(
+                "grpc_code has no meaning on {protocol}; set protocol = \"grpc\" on the proxy, or use `status`"
+            )
+        }
+        _ => {}
     }
     if fault.ttl > bounds.max_fault_ttl {
         refuse!(
@@ -101,7 +130,7 @@ fn admit_fault(fault: &Fault, timeline: &[Fault], proxy: &ProxyPolicy) -> Result
         );
     }
     let is_bounded = |fault: &Fault| {
-        fault.effect.breaks() && fault.count.is_none_or(|count| count > EXEMPT_COUNT)
+        fault.effect.kind().breaks() && fault.count.is_none_or(|count| count > EXEMPT_COUNT)
     };
     let ppm: u32 = live().filter(|other| is_bounded(other)).map(|other| other.share.ppm()).sum();
     if is_bounded(fault) && ppm > bounds.max_error_share.ppm() {
@@ -134,9 +163,17 @@ fn admit_load(load: &Load, policy: &Policy) -> Result<(), Refusal> {
             "the policy does not offer the variable {variable}; add it to secrets under [work]"
         );
     }
+    if policy.platform.is_some()
+        && load.tls.as_ref().is_some_and(|tls| tls.ca.is_some() || tls.identity.is_some())
+    {
+        refuse!("a scenario that comes from a platform cannot name files on the agent");
+    }
     match &load.target {
         LoadTarget::Proxy { name, .. } => {
-            find_proxy(name, policy).map_err(|why| Refusal(format!("load: {why}")))?;
+            let proxy = find_proxy(name, policy).map_err(|why| Refusal(format!("load: {why}")))?;
+            if load.tls.is_some() && proxy.tls.is_none() && proxy.protocol.has_requests() {
+                refuse!("load: proxy `{name}` does not take TLS, so `tls` would not be used");
+            }
         }
         LoadTarget::Url(url) => {
             let allowed = (policy.platform.is_none() && url.endpoint.is_loopback())

@@ -66,13 +66,22 @@ fn must_breach(
         let part = fault.share.fraction() * overlap.as_secs_f64() / traffic;
         match &fault.effect {
             Effect::Latency(latency) => {
-                let shortest = latency.delay.saturating_sub(latency.jitter).min(fault.ttl);
-                if objective.p99.is_some_and(|p99| shortest > p99) {
-                    slow = slow.max(part);
-                }
+                let limit = objective.p99.filter(|p99| *p99 < fault.ttl);
+                slow = slow.max(limit.map_or(0.0, |limit| part * latency.share_over(limit)));
             }
-            Effect::Error(answer) if objective.ok_statuses.accepts(answer.status) => {}
-            Effect::Error(_) | Effect::Drop | Effect::DropAnswer => failing += part,
+            Effect::Error(answer)
+                if objective.successes.accept(answer.status, answer.grpc_code) => {}
+            Effect::Error(_)
+            | Effect::Drop
+            | Effect::DropAnswer
+            | Effect::Restart
+            | Effect::Truncate { after_bytes: 0 } => failing += part,
+            // What these do depends on the size of the answers, or is no failure.
+            Effect::Throttle(_)
+            | Effect::Slice(_)
+            | Effect::Truncate { .. }
+            | Effect::Malformed
+            | Effect::Duplicate => {}
         }
     }
     slow > 0.01 || objective.success_rate.is_some_and(|rate| failing > rate.rest().fraction())

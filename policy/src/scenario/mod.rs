@@ -9,7 +9,7 @@ use std::time::Duration;
 pub use admit::{Refusal, admit};
 pub use advice::warnings;
 pub(crate) use load::RATES;
-pub use load::{Load, LoadTarget, Text};
+pub use load::{Load, LoadTarget};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};

@@ -160,11 +160,25 @@ pub(super) fn tidy(
                 .iter()
                 .map(|byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { *byte })
                 .collect();
-            super::write_field(&mut head, field.name.as_bytes(), &unfolded);
+            write_field(&mut head, field.name.as_bytes(), &unfolded);
         } else if let Some(length) = length.take() {
-            super::write_field(&mut head, field.name.as_bytes(), length.as_bytes());
+            write_field(&mut head, field.name.as_bytes(), length.as_bytes());
         }
     }
     head.extend(b"\r\n");
     head
+}
+
+pub(crate) fn write_field(head: &mut Vec<u8>, name: &[u8], value: &[u8]) {
+    for part in [name, b": ", value, b"\r\n"] {
+        head.extend_from_slice(part);
+    }
+}
+
+/// A head with one more field at its end.
+pub(super) fn with_field(head: &[u8], name: &str, value: &str) -> Vec<u8> {
+    let mut longer = head[..head.len() - 2].to_vec();
+    write_field(&mut longer, name.as_bytes(), value.as_bytes());
+    longer.extend(b"\r\n");
+    longer
 }

@@ -30,9 +30,11 @@ pub enum HeadError {
     UnknownCoding,
     #[error("a version other than HTTP/1.0 or HTTP/1.1")]
     Version,
+    #[error("the method CONNECT, which is carried only from HTTP/1 to HTTP/1")]
+    NoCounterpart,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct RequestHead {
     bytes: Buffer,
     method_length: usize,
@@ -115,10 +117,8 @@ impl RequestHead {
         self.bytes[..self.method_length] == *method.as_bytes()
     }
 
-    /// Whether sending this twice is known to do no more work than sending it once.
-    #[inline]
-    pub(crate) fn is_safe_to_resend(&self) -> bool {
-        (self.is("GET") || self.is("HEAD")) && self.framing == Framing::Length(0)
+    pub(crate) fn target(&self) -> &[u8] {
+        self.bytes.split(|byte| *byte == b' ').nth(1).unwrap_or_default()
     }
 
     pub(crate) fn fields(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
@@ -224,10 +224,12 @@ impl AnswerHead {
         &self.bytes
     }
 
-    /// Whether another answer follows this one.
-    #[inline]
-    pub(crate) fn is_interim(&self) -> bool {
-        self.status < 200 && !self.opens_tunnel
+    pub(crate) fn fields(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        fields::lines(&self.bytes).skip(1).map(fields::split)
+    }
+
+    pub(crate) fn add_field(&mut self, name: &str, value: &str) {
+        self.bytes = fields::with_field(&self.bytes, name, value).as_slice().into();
     }
 }
 

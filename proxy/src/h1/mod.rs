@@ -3,10 +3,9 @@
 mod body;
 mod fields;
 mod head;
-mod own;
 mod wire;
 
 pub(crate) use body::{BodyError, Piece};
+pub(crate) use fields::{list, write_field};
 pub use head::{AnswerHead, Framing, HeadError, RequestHead};
-pub(crate) use own::{OwnAnswer, write_field};
-pub(crate) use wire::{PumpError, ReadError, Wire};
+pub(crate) use wire::Wire;

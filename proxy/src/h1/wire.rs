@@ -2,49 +2,37 @@
 
 use std::task::{Context, Poll, ready};
 
+use http::HeaderMap;
+
 use super::body::{Body, has_empty_line};
-use super::{AnswerHead, BodyError, Framing, HeadError, Piece, RequestHead};
-use crate::io::Socket;
+use super::{AnswerHead, Framing, HeadError, Piece, RequestHead, fields, write_field};
+use crate::message::{Part, PumpError, ReadError, end_to_end};
+use crate::transport::{Transport, blame};
 
 /// With this much data ahead, splicing is worth its two extra calls.
 const SPLICE_BYTES: u64 = 32 << 10;
 
 pub(crate) struct Wire {
-    pub socket: Socket,
+    pub transport: Transport,
     /// The body that is arriving.
     body: Body,
     /// Data bytes of that body that have been moved on or skipped.
     pub passed: u64,
+    /// How the body that is leaving is framed, with what is left of a length.
+    outgoing: Framing,
     max_head_bytes: usize,
     /// How much of the input is known to hold no whole head.
     searched: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum ReadError {
-    #[error("closed the connection")]
-    Closed,
-    #[error("reset the connection")]
-    Reset,
-    #[error("sent {0}")]
-    Head(#[from] HeadError),
-    #[error("sent {0}")]
-    Body(#[from] BodyError),
-}
-
-/// Which end stopped a body on its way.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum PumpError {
-    Read(ReadError),
-    Write,
-}
-
 impl Wire {
-    pub fn new(socket: Socket, max_head_bytes: usize) -> Self {
+    pub fn new(transport: Transport, max_head_bytes: usize) -> Self {
+        let body = Body::new(Framing::Length(0), 0);
         Self {
-            socket,
-            body: Body::new(Framing::Length(0), 0),
+            transport,
+            body,
             passed: 0,
+            outgoing: Framing::Length(0),
             max_head_bytes,
             searched: 0,
         }
@@ -81,17 +69,20 @@ impl Wire {
         to: &mut Self,
     ) -> Poll<Result<(), PumpError>> {
         loop {
-            let scanned = self.take_pieces(|bytes| to.socket.write(bytes));
-            ready!(to.socket.poll_flush(cx)).map_err(|_| PumpError::Write)?;
+            let scanned = self.take_pieces(|bytes| to.transport.write(bytes), |_, _| {});
+            ready!(to.transport.poll_flush(cx)).map_err(|_| PumpError::Write)?;
             if scanned.map_err(PumpError::Read)? {
+                if to.outgoing == Framing::UntilClose {
+                    to.transport.end_like(&self.transport);
+                }
                 return Poll::Ready(Ok(()));
             }
             let ahead = self.body.data_ahead();
             if ahead >= SPLICE_BYTES && ahead != u64::MAX {
-                self.socket.expect_bulk();
+                self.transport.expect_bulk();
             }
             let spliced = if ahead > 0 {
-                ready!(self.socket.poll_splice(cx, &mut to.socket, ahead))
+                ready!(self.transport.poll_splice(cx, &mut to.transport, ahead))
             } else {
                 Ok(None)
             };
@@ -105,13 +96,70 @@ impl Wire {
         }
     }
 
-    /// Reads the rest of the body and keeps none of it.
-    #[inline]
-    pub fn poll_skip(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ReadError>> {
-        while !self.take_pieces(|_| {})? {
+    /// The body's next data, without its framing.
+    pub fn poll_part(&mut self, cx: &mut Context<'_>) -> Poll<Result<Part, ReadError>> {
+        loop {
+            let (mut data, mut trailers) = (Vec::new(), None);
+            let taken = self.take_pieces(
+                |_| {},
+                |piece, bytes| match piece {
+                    Piece::Data(_) => data.extend_from_slice(bytes),
+                    Piece::Trailers(_) => {
+                        trailers = end_to_end(fields::lines(bytes).map(fields::split)).ok()
+                    }
+                    Piece::Framing(_) | Piece::End => {}
+                },
+            );
+            // An error shows again on the next call, after the data that came before it.
+            if !data.is_empty() || taken.clone()? {
+                let trailers = trailers.filter(|trailers| !trailers.is_empty());
+                return Poll::Ready(Ok(Part {
+                    data: data.into(),
+                    is_last: taken == Ok(true),
+                    trailers,
+                }));
+            }
             ready!(self.poll_more_body(cx))?;
         }
-        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    pub fn write_head(&mut self, head: &[u8], framing: Framing) {
+        self.transport.write(head);
+        self.outgoing = framing;
+    }
+
+    /// Frames data as the head that was written says. Nothing past its length is sent.
+    pub fn write_data(&mut self, data: &[u8]) {
+        match &mut self.outgoing {
+            Framing::Length(left) => {
+                let count = (data.len() as u64).min(*left);
+                *left -= count;
+                self.transport.write(&data[..count as usize]);
+            }
+            Framing::Chunked => [format!("{:x}\r\n", data.len()).as_bytes(), data, b"\r\n"]
+                .into_iter()
+                .for_each(|part| self.transport.write(part)),
+            Framing::UntilClose => self.transport.write(data),
+        }
+    }
+
+    /// Whether the receiver could tell that the body was cut, if the connection merely closed.
+    pub fn shows_a_short_body(&self) -> bool {
+        self.outgoing != Framing::UntilClose
+    }
+
+    /// Only a chunked body has a place for trailers.
+    pub fn write_end(&mut self, trailers: Option<&HeaderMap>) {
+        if std::mem::replace(&mut self.outgoing, Framing::Length(0)) == Framing::Chunked {
+            let mut end = b"0\r\n".to_vec();
+            trailers
+                .into_iter()
+                .flatten()
+                .for_each(|(name, value)| write_field(&mut end, name.as_ref(), value.as_bytes()));
+            end.extend(b"\r\n");
+            self.transport.write(&end);
+        }
     }
 
     fn expect_body(&mut self, framing: Framing) {
@@ -119,17 +167,24 @@ impl Wire {
         self.passed = 0;
     }
 
-    /// Hands over every checked byte of the body in the input. Says whether the body is done.
+    /// Hands over every checked byte of the body in the input: to `each` piece by piece, then to
+    /// `take` all at once. Says whether the body is done.
     #[inline]
-    fn take_pieces(&mut self, mut take: impl FnMut(&[u8])) -> Result<bool, ReadError> {
-        let (input, mut length) = (self.socket.input(), 0);
+    fn take_pieces(
+        &mut self,
+        take: impl FnOnce(&[u8]),
+        mut each: impl FnMut(Piece, &[u8]),
+    ) -> Result<bool, ReadError> {
+        let (input, mut length) = (self.transport.input(), 0);
         let done = loop {
             match self.body.next(&input[length..]) {
-                Ok(Some(Piece::Data(count))) => {
-                    self.passed += count as u64;
+                Ok(Some(
+                    piece @ (Piece::Data(count) | Piece::Framing(count) | Piece::Trailers(count)),
+                )) => {
+                    self.passed += if piece == Piece::Data(count) { count as u64 } else { 0 };
+                    each(piece, &input[length..length + count]);
                     length += count;
                 }
-                Ok(Some(Piece::Framing(count) | Piece::Trailers(count))) => length += count,
                 Ok(Some(Piece::End)) => break Ok(true),
                 Ok(None) => break Ok(false),
                 Err(error) => break Err(error.into()),
@@ -137,7 +192,7 @@ impl Wire {
         };
         if length > 0 {
             take(&input[..length]);
-            self.socket.consume(length);
+            self.transport.consume(length);
         }
         done
     }
@@ -151,9 +206,10 @@ impl Wire {
 
     #[inline]
     pub fn poll_more(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ReadError>> {
-        Poll::Ready(match ready!(self.socket.poll_fill(cx)) {
-            Ok(0) if !self.socket.was_reset() => Err(ReadError::Closed),
-            Ok(0) | Err(_) => Err(ReadError::Reset),
+        Poll::Ready(match ready!(self.transport.poll_fill(cx)) {
+            Ok(0) if !self.transport.was_reset() => Err(ReadError::Closed),
+            Ok(0) => Err(ReadError::Reset),
+            Err(error) => Err(blame(&error).map_or(ReadError::Reset, ReadError::Tls)),
             Ok(_) => Ok(()),
         })
     }
@@ -168,21 +224,21 @@ impl Wire {
             if self.searched == 0 {
                 // Some senders put a spare line end after a body.
                 let blank = self
-                    .socket
+                    .transport
                     .input()
                     .iter()
                     .take_while(|byte| matches!(byte, b'\r' | b'\n'))
                     .count();
-                self.socket.consume(blank);
+                self.transport.consume(blank);
             }
-            let input = self.socket.input();
+            let input = self.transport.input();
             let input = &input[..input.len().min(self.max_head_bytes)];
             if input.len() > self.searched {
                 if (self.searched == 0 || has_empty_line(input, self.searched))
                     && let Some((head, length)) = parse(input)?
                 {
                     self.searched = 0;
-                    self.socket.consume(length);
+                    self.transport.consume(length);
                     return Poll::Ready(Ok(head));
                 }
                 self.searched = input.len();

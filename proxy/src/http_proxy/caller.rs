@@ -1,15 +1,18 @@
-//! The caller's connection, and what it does while its answer is awaited.
+//! The caller's connection or stream, and what it does while its answer is awaited.
 
 use std::future::poll_fn;
+use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use brownout_policy::Moment;
 
 use super::pipeline::Pipeline;
-use crate::h1::{PumpError, ReadError, Wire};
-use crate::io::{Socket, Timer, now};
-use crate::shard::{Phase, Proxy};
+use crate::h1::Wire;
+use crate::io::{Timer, now};
+use crate::message::{Leg, OwnAnswer, Pump, PumpError, ReadError};
+use crate::shape::Paces;
+use crate::shard::Proxy;
 
 /// Past this much unread input the caller is no longer read ahead.
 const READ_AHEAD_BYTES: usize = 64 << 10;
@@ -18,13 +21,17 @@ const READ_AHEAD_BYTES: usize = 64 << 10;
 const HALF_CLOSE_WITHIN: Duration = Duration::from_millis(25);
 
 pub(super) struct Caller {
-    pub wire: Wire,
+    pub leg: Leg,
     pub timer: Timer,
+    pub pump: Pump,
+    pub upload: Upload,
+    /// Made when a throttle first needs it.
+    pub paces: Option<Rc<Paces>>,
+    // The rest concerns HTTP/1 alone.
     pub pipeline: Pipeline,
     /// This caller authenticates connections, so nobody else may use its upstream one.
     pub is_bound: bool,
     pub bound: Option<Box<Wire>>,
-    pub upload: Upload,
     pub closed: Option<Closed>,
     last_byte_at: Moment,
     fin_passed: bool,
@@ -34,7 +41,7 @@ pub(super) struct Caller {
 pub(super) enum Upload {
     Sending,
     Sent,
-    /// The upstream stopped taking it, or the caller stopped sending it.
+    /// The upstream stopped taking it, or the caller stopped sending it, before its end.
     Stopped,
 }
 
@@ -46,14 +53,17 @@ pub(super) enum Closed {
 }
 
 impl Caller {
-    pub fn new(socket: Socket, max_head_bytes: usize) -> Self {
+    #[inline]
+    pub fn new(leg: Leg, paces: Option<Rc<Paces>>) -> Self {
         Self {
-            wire: Wire::new(socket, max_head_bytes),
+            leg,
             timer: Timer::default(),
+            pump: Pump::default(),
+            upload: Upload::Sent,
+            paces,
             pipeline: Pipeline::default(),
             is_bound: false,
             bound: None,
-            upload: Upload::Sent,
             closed: None,
             last_byte_at: Moment::ZERO,
             fin_passed: false,
@@ -63,15 +73,37 @@ impl Caller {
     /// A head has just been read. Returns when it arrived.
     #[inline]
     pub fn begin(&mut self, now: Moment) -> Moment {
-        let arrived = self.pipeline.begin(&self.wire.socket, now);
+        let arrived = self.leg.wire().map_or(now, |wire| self.pipeline.begin(&wire.transport, now));
         self.last_byte_at = self.last_byte_at.max(arrived);
-        (self.upload, self.fin_passed) = (Upload::Sending, false);
+        self.send_again(Pump::default());
         arrived
     }
 
-    /// Whether the upstream has been told, by FIN, that the caller has closed.
+    #[inline]
+    pub fn send_again(&mut self, pump: Pump) {
+        (self.pump, self.upload, self.fin_passed) = (pump, Upload::Sending, false);
+    }
+
+    /// Whether the caller's FIN has been acted on, after all that came before it.
     pub fn has_passed_fin(&self) -> bool {
         self.fin_passed
+    }
+
+    /// Queues one of our answers. Says whether the connection can carry another exchange.
+    pub fn write_own(
+        &mut self,
+        answer: OwnAnswer,
+        is_head: bool,
+        takes_chunks: bool,
+        persists: bool,
+    ) -> bool {
+        let (head, body, trailers) = answer.into_parts(is_head);
+        let persists = self.leg.write_answer(head, takes_chunks, persists) == Ok(true);
+        let written = self
+            .leg
+            .write_data(body, trailers.is_none())
+            .and_then(|()| self.leg.write_end(trailers));
+        persists && written.is_ok()
     }
 
     /// Sends the request's body on, if there is an upstream yet, and watches for the caller's end.
@@ -79,31 +111,36 @@ impl Caller {
     pub fn attend(
         &mut self,
         cx: &mut Context<'_>,
-        mut upstream: Option<&mut Wire>,
+        mut upstream: Option<&mut Leg>,
     ) -> Result<(), ReadError> {
-        if let (Upload::Sending, Some(upstream)) = (self.upload, upstream.as_deref_mut()) {
-            let had_body = !self.wire.is_body_done();
-            self.upload = match self.wire.poll_pump(cx, upstream) {
-                Poll::Pending => return Ok(()),
-                Poll::Ready(Ok(())) => Upload::Sent,
-                Poll::Ready(Err(PumpError::Write)) => Upload::Stopped,
-                Poll::Ready(Err(PumpError::Read(ReadError::Closed))) => {
-                    self.closed = Some(Closed::GaveUp);
-                    Upload::Stopped
-                }
-                Poll::Ready(Err(PumpError::Read(error))) => return Err(error),
-            };
-            if had_body {
-                self.last_byte_at = now();
+        if let Leg::H2(stream) = &mut self.leg {
+            stream.absorb(cx);
+            if stream.poll_reset(cx).is_ready() {
+                return Err(ReadError::Reset);
             }
         }
-        self.watch(cx)?;
-        let is_all_sent = self.upload == Upload::Stopped || self.wire.socket.input().is_empty();
-        if let Some(upstream) =
-            upstream.filter(|_| self.closed.is_some() && is_all_sent && !self.fin_passed)
+        if let (Upload::Sending, Some(upstream)) = (self.upload, upstream.as_deref_mut())
+            && self.poll_upload(cx, upstream)?.is_pending()
         {
-            self.fin_passed = true;
-            upstream.socket.shutdown();
+            // An upload that is blocked reads nothing, and so would not notice a reset.
+            let wire = self.leg.wire().filter(|_| !self.pump.is_written());
+            return if wire.is_some_and(|wire| wire.transport.poll_broken(cx).is_ready()) {
+                Err(ReadError::Reset)
+            } else {
+                Ok(())
+            };
+        }
+        self.watch(cx)?;
+        let (Some(closed), Some(wire), Some(upstream)) = (self.closed, self.leg.wire(), upstream)
+        else {
+            return Ok(());
+        };
+        self.fin_passed |= self.upload == Upload::Stopped || wire.transport.input().is_empty();
+        match upstream {
+            Leg::H1(upstream) if self.fin_passed => _ = upstream.transport.poll_shutdown(cx),
+            // A stream cannot be half-closed twice; all it knows is cancelling.
+            Leg::H2(_) if closed == Closed::GaveUp => return Err(ReadError::Closed),
+            Leg::H1(_) | Leg::H2(_) => {}
         }
         Ok(())
     }
@@ -113,58 +150,99 @@ impl Caller {
     pub async fn finish_upload(
         &mut self,
         proxy: &Proxy,
-        mut upstream: Option<Box<Wire>>,
+        upstream: &mut Option<Leg>,
         persists: bool,
     ) -> bool {
         if upstream.is_none() && !persists {
             return false;
         }
-        let (mut passed, mut deadline, mut shut) = (None, Moment::NEVER, false);
-        poll_fn(|cx| {
-            let flushed = self.wire.socket.poll_flush(cx).map_err(drop);
-            if flushed.is_ready() && !persists && !std::mem::replace(&mut shut, true) {
-                self.wire.socket.shutdown();
-            }
-            let uploaded = match (&mut upstream, self.upload) {
-                (_, Upload::Sent) => Poll::Ready(Ok(())),
-                (_, Upload::Stopped) => Poll::Ready(Err(())),
-                (None, Upload::Sending) => self.wire.poll_skip(cx).map_err(drop),
-                (Some(upstream), Upload::Sending) => {
-                    match self.wire.poll_pump(cx, upstream).map_err(drop) {
-                        Poll::Pending if !upstream.socket.is_quiet(cx, false) => {
-                            Poll::Ready(Err(()))
-                        }
-                        pumped => pumped,
+        let (mut passed, mut deadline, mut was_cut_short) = (None, Moment::NEVER, false);
+        let finished = poll_fn(|cx| {
+            self.leg.absorb(cx);
+            let flushed = match self.leg.wire() {
+                Some(wire) if !persists => wire.transport.poll_shutdown(cx).map_err(drop),
+                _ => self.leg.poll_flush(cx).map_err(drop),
+            };
+            if let (Upload::Sending, Some(leg)) = (self.upload, upstream.as_mut()) {
+                let has_left = |leg: &mut Leg, cx: &mut Context<'_>| match leg {
+                    Leg::H1(wire) => !wire.transport.is_quiet(cx, false),
+                    Leg::H2(stream) => stream.poll_reset(cx).is_ready(),
+                };
+                match self.pump.poll(cx, Some(&mut self.leg), leg) {
+                    Poll::Ready(Ok(())) => self.upload = Upload::Sent,
+                    Poll::Pending if !has_left(leg, cx) => {}
+                    // A stream's end says nothing of its connection, so ours need not close either.
+                    _ => {
+                        was_cut_short =
+                            !matches!((upstream.take(), persists), (Some(Leg::H2(_)), true))
                     }
                 }
+            }
+            let uploaded = match (self.upload, &upstream) {
+                (Upload::Sent, _) => Poll::Ready(Ok(())),
+                (Upload::Sending, Some(_)) => Poll::Pending,
+                (Upload::Sending, None) if !was_cut_short => {
+                    self.pump.poll_skip(cx, &mut self.leg).map_err(drop)
+                }
+                (Upload::Sending | Upload::Stopped, _) => Poll::Ready(Err(())),
             };
-            if passed.replace(self.wire.passed) != Some(self.wire.passed) {
+            if passed.replace(self.pump.passed) != Some(self.pump.passed) {
                 deadline = now() + proxy.policy().limits.head_timeout;
             }
             match (uploaded, flushed) {
                 (Poll::Ready(Err(())), _) | (_, Poll::Ready(Err(()))) => Poll::Ready(false),
                 (Poll::Ready(Ok(())), Poll::Ready(Ok(()))) => Poll::Ready(true),
-                _ if proxy.phase() == Phase::Closed => Poll::Ready(false),
                 _ => self.timer.poll_until(cx, deadline).map(|()| false),
             }
-        })
-        .await
+        });
+        proxy.unless_interrupted(finished).await == Ok(true)
+    }
+
+    #[inline]
+    fn poll_upload(
+        &mut self,
+        cx: &mut Context<'_>,
+        upstream: &mut Leg,
+    ) -> Poll<Result<(), ReadError>> {
+        self.upload = match std::task::ready!(self.pump.poll(cx, Some(&mut self.leg), upstream)) {
+            Ok(()) => Upload::Sent,
+            // Whatever follows a request that was read to its end is the next request.
+            Err(PumpError::Write | PumpError::Truncated)
+                if self.leg.wire().is_some_and(|wire| wire.is_body_done()) =>
+            {
+                Upload::Sent
+            }
+            Err(PumpError::Write | PumpError::Truncated) => Upload::Stopped,
+            Err(PumpError::Read(ReadError::Closed)) if self.leg.wire().is_some() => {
+                self.closed = Some(Closed::GaveUp);
+                Upload::Stopped
+            }
+            Err(PumpError::Read(error)) => return Poll::Ready(Err(error)),
+        };
+        if self.pump.passed > 0 {
+            self.last_byte_at = now();
+        }
+        Poll::Ready(Ok(()))
     }
 
     #[inline]
     fn watch(&mut self, cx: &mut Context<'_>) -> Result<(), ReadError> {
+        if self.upload == Upload::Stopped && self.leg.wire().is_none() {
+            // A caller that reads only once it has written everything must get that far.
+            let _ = self.pump.poll_skip(cx, &mut self.leg);
+        }
+        let Some(wire) = self.leg.wire() else { return Ok(()) };
         while self.closed.is_none() {
             if self.upload == Upload::Stopped {
-                // A caller that reads only once it has written everything must get that far.
-                self.wire.socket.consume(self.wire.socket.input().len());
-            } else if self.wire.socket.input().len() >= READ_AHEAD_BYTES {
+                wire.transport.consume(wire.transport.input().len());
+            } else if wire.transport.input().len() >= READ_AHEAD_BYTES {
                 break;
             }
-            match self.wire.poll_more(cx) {
+            match wire.poll_more(cx) {
                 Poll::Pending => return Ok(()),
                 Poll::Ready(Ok(())) => {
                     self.last_byte_at = now();
-                    self.pipeline.note(&self.wire.socket, self.last_byte_at);
+                    self.pipeline.note(&wire.transport, self.last_byte_at);
                 }
                 Poll::Ready(Err(ReadError::Closed)) => {
                     let is_prompt = now().since(self.last_byte_at) <= HALF_CLOSE_WITHIN;
@@ -174,6 +252,6 @@ impl Caller {
                 Poll::Ready(Err(error)) => return Err(error),
             }
         }
-        if self.wire.socket.poll_broken(cx).is_ready() { Err(ReadError::Reset) } else { Ok(()) }
+        if wire.transport.poll_broken(cx).is_ready() { Err(ReadError::Reset) } else { Ok(()) }
     }
 }

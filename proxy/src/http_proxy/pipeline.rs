@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use brownout_policy::Moment;
 
-use crate::io::Socket;
+use crate::transport::Transport;
 
 /// Later arrivals are merged into the last, which can only lengthen a delay.
 const MAX_ARRIVALS: usize = 256;
@@ -24,25 +24,25 @@ pub(super) struct Pipeline {
 }
 
 impl Pipeline {
-    /// A head has just been consumed from `socket`. Returns when it arrived.
+    /// A head has just been consumed from `transport`. Returns when it arrived.
     #[inline]
-    pub fn begin(&mut self, socket: &Socket, now: Moment) -> Moment {
-        let head_end = socket.filled() - socket.input().len() as u64;
+    pub fn begin(&mut self, transport: &Transport, now: Moment) -> Moment {
+        let head_end = transport.filled() - transport.input().len() as u64;
         while self.arrivals.pop_front_if(|(length, _)| *length < head_end).is_some() {}
         let arrived = self.arrivals.front().map_or(now, |(_, arrived)| *arrived);
-        if !socket.input().is_empty() {
-            self.note(socket, now);
+        if !transport.input().is_empty() {
+            self.note(transport, now);
         }
         self.lag = self.lag.min(now.since(arrived));
         self.credit = self.lag;
         arrived
     }
 
-    /// Whatever is new in `socket`'s input arrived now.
-    pub fn note(&mut self, socket: &Socket, now: Moment) {
-        if self.arrivals.back().is_none_or(|(length, _)| *length < socket.filled()) {
+    /// Whatever is new in `transport`'s input arrived now.
+    pub fn note(&mut self, transport: &Transport, now: Moment) {
+        if self.arrivals.back().is_none_or(|(length, _)| *length < transport.filled()) {
             self.arrivals.truncate(MAX_ARRIVALS - 1);
-            self.arrivals.push_back((socket.filled(), now));
+            self.arrivals.push_back((transport.filled(), now));
         }
     }
 

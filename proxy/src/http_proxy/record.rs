@@ -1,7 +1,7 @@
 //! The one place where an exchange ends, and is counted as the caller and as the upstream saw it.
 
-use brownout_policy::Moment;
 use brownout_policy::measure::{Failure, Meter, Ticket};
+use brownout_policy::{GrpcCode, Moment};
 
 use crate::shard::Proxy;
 
@@ -10,15 +10,17 @@ pub(super) struct Record<'a> {
     began: Moment,
     caller: View,
     upstream: View,
-    /// The upstream's final status, once its head is here.
-    status: Option<u16>,
+    /// Whether the upstream's answer is a success so far, once its head is here.
+    is_success: Option<bool>,
+    /// A fault has cost this exchange time, so a caller that leaves may not be the upstream's doing.
+    was_slowed: bool,
 }
 
 enum View {
     /// Not begun, or counted for good.
     Closed,
     Open(Ticket),
-    /// Counted as a success at its first byte, and may yet be cut.
+    /// Counted as a success at its first byte, and may yet fail.
     Streaming,
 }
 
@@ -27,8 +29,8 @@ enum View {
 pub(super) enum Outcome {
     /// The upstream's whole answer reached the caller.
     Answered,
-    /// We answered with this status, because of this.
-    Own(u16, Failure),
+    /// We answered with this status and gRPC code, because of this.
+    Own((u16, Option<GrpcCode>), Failure),
     /// The caller got no whole answer.
     Failed(Failure),
 }
@@ -37,7 +39,7 @@ impl<'a> Record<'a> {
     #[inline]
     pub fn begin(proxy: &'a Proxy, began: Moment) -> Self {
         let caller = View::Open(proxy.meters.borrow_mut().proxy.begin(began));
-        Self { proxy, began, caller, upstream: View::Closed, status: None }
+        Self { proxy, began, caller, upstream: View::Closed, is_success: None, was_slowed: false }
     }
 
     #[inline]
@@ -45,13 +47,15 @@ impl<'a> Record<'a> {
         self.upstream = View::Open(self.proxy.meters.borrow_mut().upstream.begin(now));
     }
 
+    /// The upstream has said this, in its head or in its trailers.
     #[inline]
-    pub fn answer_began(&mut self, status: u16) {
-        self.status = Some(status);
+    pub fn judge(&mut self, status: u16, grpc_code: Option<GrpcCode>) {
+        self.is_success = Some(self.proxy.meters.borrow().successes.accept(status, grpc_code));
     }
 
-    /// Time for which a fault holds the answer is not the upstream's.
+    /// Time for which a fault holds the exchange is not the upstream's.
     pub fn set_held(&mut self, held: bool, now: Moment) {
+        self.was_slowed = true;
         if let View::Open(ticket) = &self.upstream {
             let set = if held { Meter::pause } else { Meter::resume };
             set(&mut self.proxy.meters.borrow_mut().upstream, ticket, now);
@@ -65,8 +69,9 @@ impl<'a> Record<'a> {
         for (view, meter) in
             [(&mut self.caller, &mut meters.proxy), (&mut self.upstream, &mut meters.upstream)]
         {
-            if view.finish(meter, self.began, now, failure) && failure.is_none() {
-                *view = View::Streaming;
+            if matches!(view, View::Open(_)) {
+                view.finish(meter, self.began, now, failure);
+                *view = if failure.is_none() { View::Streaming } else { View::Closed };
             }
         }
     }
@@ -82,72 +87,59 @@ impl<'a> Record<'a> {
     }
 
     #[inline]
-    pub fn end(mut self, outcome: Outcome, now: Moment) {
+    pub fn end(&mut self, outcome: Outcome, now: Moment) {
         let by_status = self.status_failure();
         let meters = &mut *self.proxy.meters.borrow_mut();
-        let (for_caller, for_upstream) = match outcome {
+        let (for_caller, cause) = match outcome {
             Outcome::Answered => (by_status, by_status),
-            Outcome::Own(status, cause) => {
-                (Some(cause).filter(|_| !meters.ok_statuses.accepts(status)), Some(cause))
+            Outcome::Own((status, code), cause) => {
+                (Some(cause).filter(|_| !meters.successes.accept(status, code)), Some(cause))
             }
             Outcome::Failed(cause) => (Some(cause), Some(cause)),
         };
         self.caller.finish(&mut meters.proxy, self.began, now, for_caller);
-        let is_upstreams_doing = matches!(for_upstream, Some(Failure::Cut | Failure::Unreachable));
-        match (self.status, for_upstream) {
-            _ if is_upstreams_doing => {
-                self.upstream.finish(&mut meters.upstream, self.began, now, for_upstream)
-            }
-            (Some(_), _) => self.upstream.finish(&mut meters.upstream, self.began, now, by_status),
-            (None, Some(Failure::Abandoned)) => {
-                self.upstream.finish(&mut meters.upstream, self.began, now, for_upstream)
-            }
-            (None, _) => false,
+        let for_upstream = match (cause, self.is_success) {
+            (Some(Failure::Cut | Failure::Unreachable), _) => cause,
+            (_, Some(_)) => by_status,
+            (Some(Failure::Abandoned), None) if !self.was_slowed => cause,
+            (_, None) => return self.upstream.discard(&mut meters.upstream),
         };
+        self.upstream.finish(&mut meters.upstream, self.began, now, for_upstream);
     }
 
     #[inline]
     fn status_failure(&self) -> Option<Failure> {
-        self.status
-            .filter(|status| !self.proxy.meters.borrow().ok_statuses.accepts(*status))
-            .map(|_| Failure::Status)
+        (self.is_success == Some(false)).then_some(Failure::Status)
     }
 }
 
 impl View {
-    /// Says whether the view was still open.
     #[inline]
-    fn finish(
-        &mut self,
-        meter: &mut Meter,
-        began: Moment,
-        now: Moment,
-        failure: Option<Failure>,
-    ) -> bool {
+    fn finish(&mut self, meter: &mut Meter, began: Moment, now: Moment, failure: Option<Failure>) {
         match (std::mem::replace(self, Self::Closed), failure) {
-            (Self::Open(ticket), _) => {
-                meter.finish(ticket, now, failure);
-                return true;
-            }
+            (Self::Open(ticket), _) => meter.finish(ticket, now, failure),
             // Leaving is how a caller ends a stream.
             (Self::Streaming, Some(failure)) if failure != Failure::Abandoned => {
                 meter.fail_late(began, failure)
             }
             (Self::Streaming | Self::Closed, _) => {}
         }
-        false
+    }
+
+    #[inline]
+    fn discard(&mut self, meter: &mut Meter) {
+        if let Self::Open(ticket) = std::mem::replace(self, Self::Closed) {
+            meter.discard(ticket);
+        }
     }
 }
 
-/// A view still open here says nothing about its side.
+/// For an exchange whose task was dropped.
 impl Drop for Record<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let View::Open(ticket) = std::mem::replace(&mut self.caller, View::Closed) {
-            self.proxy.meters.borrow_mut().proxy.discard(ticket);
-        }
-        if let View::Open(ticket) = std::mem::replace(&mut self.upstream, View::Closed) {
-            self.proxy.meters.borrow_mut().upstream.discard(ticket);
-        }
+        let meters = &mut *self.proxy.meters.borrow_mut();
+        self.caller.discard(&mut meters.proxy);
+        self.upstream.discard(&mut meters.upstream);
     }
 }

@@ -97,6 +97,12 @@ impl From<&[u8]> for Buffer {
     }
 }
 
+impl Clone for Buffer {
+    fn clone(&self) -> Self {
+        Self::from(&**self)
+    }
+}
+
 impl Drop for Buffer {
     #[inline]
     fn drop(&mut self) {

@@ -6,7 +6,7 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Poll, ready};
+use std::task::{Context, Poll, ready};
 
 use brownout_policy::owner::DriverChoice;
 use monoio::{IoUringDriver, LegacyDriver, RuntimeBuilder};
@@ -112,10 +112,15 @@ pub async fn yield_now() {
         if std::mem::replace(&mut yielded, true) {
             return Poll::Ready(());
         }
-        reactor::with(|reactor| reactor.defer(cx.waker()));
+        wake_later(cx);
         Poll::Pending
     })
     .await;
+}
+
+/// Wakes this task again once the others have had a turn.
+pub(crate) fn wake_later(cx: &Context<'_>) {
+    reactor::with(|reactor| reactor.defer(cx.waker()));
 }
 
 /// Raises the soft limit on open descriptors, often 1,024, to the hard limit.

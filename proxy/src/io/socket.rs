@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use rustix::buffer::spare_capacity;
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType, sockopt};
 
@@ -44,6 +45,15 @@ pub(super) fn tune(fd: impl std::os::fd::AsFd) -> Result<(), Errno> {
     sockopt::set_tcp_nodelay(&fd, true)?;
     sockopt::set_socket_keepalive(&fd, true)?;
     sockopt::set_tcp_keepidle(&fd, KEEPALIVE_AFTER)
+}
+
+/// For states that raise no event.
+async fn watch_for(patience: Duration, holds: impl Fn() -> bool) {
+    let (give_up, mut pause) = (now() + patience, Duration::from_micros(250));
+    while !holds() && now() < give_up {
+        sleep_until(give_up.min(now() + pause)).await;
+        pause *= 2;
+    }
 }
 
 impl Socket {
@@ -241,6 +251,18 @@ impl Socket {
         self.output.is_empty() && self.pipe.is_none() && !self.source.state().owes_bytes()
     }
 
+    /// Whether the peer has stopped taking bytes.
+    #[inline]
+    pub fn is_blocked(&self) -> bool {
+        !self.source.state().writable
+    }
+
+    /// Written bytes that the kernel does not have yet, not counting those the ring is sending.
+    #[inline]
+    pub fn queued_bytes(&self) -> usize {
+        self.output.len()
+    }
+
     /// Sends FIN. Flush first.
     pub fn shutdown(&mut self) {
         // This fails only on a connection that is already gone, which the next call reports.
@@ -265,26 +287,35 @@ impl Socket {
         self.source.wait::<()>(cx, Operation::WatchWrite).map(drop)
     }
 
-    /// Whether an idle connection has stayed open and silent, as far as the reactor has heard.
-    /// With `ask_kernel`, news that the reactor has yet to see counts too.
+    /// Whether bytes, a FIN or a reset have come that the reactor has yet to see.
     #[inline]
-    pub fn is_quiet(&mut self, cx: &mut Context<'_>, ask_kernel: bool) -> bool {
-        self.input.is_empty()
-            && (!ask_kernel
-                || net::recv(&self.source, &mut [0; 1], RecvFlags::PEEK) == Err(Errno::AGAIN))
-            && self.poll_fill(cx).is_pending()
+    pub fn has_news(&self) -> bool {
+        net::recv(&self.source, &mut [0; 1], RecvFlags::PEEK) != Err(Errno::AGAIN)
     }
 
-    /// For a peer that closed its side first: sends FIN, and says whether the peer acknowledged
-    /// what was written. One that had really gone answers with a reset instead.
-    pub async fn was_delivered(&mut self, patience: Duration) -> bool {
-        self.shutdown();
-        let (give_up, mut pause) = (now() + patience, Duration::from_micros(250));
-        while net::getpeername(&self.source).is_ok() && now() < give_up {
-            sleep_until(now() + pause).await;
-            pause *= 2;
-        }
+    /// For a peer that closed its side first, after our own FIN: whether it acknowledged what was
+    /// written. One that had really gone answers with a reset instead.
+    pub async fn was_delivered(&self, patience: Duration) -> bool {
+        watch_for(patience, || net::getpeername(&self.source).is_err()).await;
         sockopt::socket_error(&self.source) == Ok(Ok(()))
+    }
+
+    /// Waits for the kernel to send what it holds, which a reset would discard.
+    pub async fn let_drain(&self, patience: Duration) {
+        // From here on, "writable" means that nothing is left unsent.
+        let _ = socket2::SockRef::from(&self.source).set_tcp_notsent_lowat(1);
+        let is_drained = || {
+            poll(&mut [PollFd::new(&self.source, PollFlags::OUT)], Some(&Default::default()))
+                != Ok(0)
+        };
+        watch_for(patience, is_drained).await;
+    }
+
+    /// Tries once to send what is queued, for a socket about to be dropped.
+    pub fn send_last(&mut self) {
+        if !self.output.is_empty() {
+            let _ = net::send(&self.source, &self.output, SendFlags::NOSIGNAL);
+        }
     }
 
     fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {

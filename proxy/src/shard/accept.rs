@@ -10,6 +10,7 @@ use brownout_policy::measure::Failure;
 
 use super::{Phase, Proxy};
 use crate::io::{self, Listener, Socket, now};
+use crate::transport::{Transport, blame};
 use crate::{http_proxy, tcp};
 
 /// Callers wait in the kernel's backlog meanwhile.
@@ -26,7 +27,10 @@ pub(super) async fn accept(proxy: Rc<Proxy>, mut listener: Listener) {
         match next.await {
             Some(Ok((caller, from))) if proxy.policy().allows(from.ip()) => admit(&proxy, caller),
             Some(Ok((stranger, _))) => stranger.reset(),
-            Some(Err(_)) => io::sleep_until(now() + PAUSE_AFTER_ERROR).await,
+            Some(Err(error)) => {
+                proxy.note_trouble(&format_args!("cannot accept a caller: {error}"));
+                io::sleep_until(now() + PAUSE_AFTER_ERROR).await;
+            }
             None => return,
         }
         if attempt % ACCEPTS_PER_TURN == 0 {
@@ -40,22 +44,54 @@ fn admit(proxy: &Rc<Proxy>, caller: Socket) {
         >= proxy.policy().limits.max_connections;
     let place = Place(proxy.clone());
     if is_over {
-        let meter = &mut proxy.meters.borrow_mut().proxy;
-        meter.open_connection();
-        meter.close_connection(now(), Some(Failure::Brownout));
-        caller.reset();
-    } else if proxy.policy().protocol.has_requests() {
-        io::spawn(async move { http_proxy::serve(place.proxy(), caller).await });
-    } else {
-        io::spawn(async move { tcp::serve(place.proxy(), caller).await });
+        proxy.note_trouble(&"max_connections is reached, so callers are being reset");
     }
+    if let Some(cause) = proxy.interruption().or(is_over.then_some(Failure::Brownout)) {
+        proxy.count_refusal(cause);
+        return caller.reset();
+    }
+    // Boxed, so that the task holds it once however it is passed along.
+    let mut caller = Box::new(Transport::plain(caller));
+    if proxy.policy().protocol.has_requests() {
+        io::spawn(async move {
+            let (proxy, _watcher) = (place.proxy(), place.proxy().watch().await);
+            if proxy.shared.acceptor.is_none() || Box::pin(start_tls(proxy, &mut caller)).await {
+                http_proxy::serve(proxy, caller).await;
+            }
+        });
+    } else {
+        io::spawn(async move {
+            let (proxy, _watcher) = (place.proxy(), place.proxy().watch().await);
+            if proxy.shared.acceptor.is_none() || Box::pin(start_tls(proxy, &mut caller)).await {
+                tcp::serve(proxy, caller).await;
+            }
+        });
+    }
+}
+
+/// Says whether the handshake succeeded.
+async fn start_tls(proxy: &Proxy, caller: &mut Transport) -> bool {
+    let Some(acceptor) = &proxy.shared.acceptor else { return true };
+    let patience = proxy.policy().limits.head_timeout;
+    match proxy
+        .unless_interrupted(io::until(now() + patience, caller.start_tls(acceptor.session())))
+        .await
+    {
+        Ok(Some(Ok(()))) => return true,
+        Ok(Some(Err(error))) => {
+            blame(&error).inspect(|why| proxy.note_trouble(&format_args!("a caller {why}")));
+            tcp::linger(proxy, caller, Duration::from_secs(1)).await;
+        }
+        Ok(None) | Err(_) => caller.reset_on_close(),
+    }
+    false
 }
 
 /// One of the proxy's `max_connections`.
 struct Place(Rc<Proxy>);
 
 impl Place {
-    fn proxy(&self) -> &Proxy {
+    fn proxy(&self) -> &Rc<Proxy> {
         &self.0
     }
 }
@@ -63,5 +99,6 @@ impl Place {
 impl Drop for Place {
     fn drop(&mut self) {
         self.0.shared.connections.fetch_sub(1, Ordering::Relaxed);
+        self.0.count_restart_hit();
     }
 }

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use brownout_policy::Moment;
 
 use super::Proxy;
-use crate::LiveFault;
 use crate::live::Armed;
+use crate::{FaultCounts, LiveFault};
 
 /// Bytes that delays may hold on one shard. At the cap, flows that hold some stop reading.
 const MAX_HELD_BYTES: usize = 256 << 20;
@@ -22,7 +22,7 @@ pub(crate) struct Faults {
     lease_lapsed: Cell<bool>,
     /// `None` while no fault is live.
     next_expiry: Cell<Option<Moment>>,
-    hits: RefCell<BTreeMap<u64, u64>>,
+    hits: RefCell<BTreeMap<u64, FaultCounts>>,
     pub random: RefCell<fastrand::Rng>,
     pub held_bytes: Cell<usize>,
 }
@@ -75,7 +75,7 @@ impl Faults {
     }
 
     /// Renews the lease. Returns the hits, and whether a lease ran out, since the last call.
-    pub(super) fn collect(&self, lease: Moment) -> (BTreeMap<u64, u64>, bool) {
+    pub(super) fn collect(&self, lease: Moment) -> (BTreeMap<u64, FaultCounts>, bool) {
         self.lease.set(lease);
         self.schedule_expiry();
         self.gather_hits();
@@ -84,7 +84,7 @@ impl Faults {
 
     fn gather_hits(&self) {
         for fault in self.set.borrow().iter() {
-            *self.hits.borrow_mut().entry(fault.shared().id).or_default() += fault.take_hits();
+            *self.hits.borrow_mut().entry(fault.shared().id).or_default() += fault.take_counts();
         }
     }
 

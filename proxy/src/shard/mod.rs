@@ -46,7 +46,7 @@ pub(crate) async fn serve(inbox: Inbox<Command>) {
             shard.faults.expire(now, &shard.proxies);
             if now >= next_sweep {
                 next_sweep = now + SWEEP_EVERY;
-                shard.proxies.iter().for_each(|proxy| proxy.pool.sweep(now));
+                shard.proxies.iter().for_each(|proxy| proxy.upstream.sweep(now));
                 io::close_idle_pipes();
             }
             match next_command(cx) {
@@ -92,13 +92,13 @@ impl Shard {
                 let _ = done.send(());
             }
             Command::Collect { last, lease, reply } => {
-                let (hits, lease_lapsed) = self.faults.collect(lease);
+                let (faults, lease_lapsed) = self.faults.collect(lease);
                 let proxies = self
                     .proxies
                     .iter()
                     .map(|proxy| (proxy.shared.id, proxy.collect(now, last)))
                     .collect();
-                let _ = reply.send(Collection { proxies, hits, lease_lapsed });
+                let _ = reply.send(Collection { proxies, faults, lease_lapsed });
             }
         }
     }

@@ -1,6 +1,7 @@
 //! One proxy as one shard sees it: its faults, meters, pool and tasks.
 
 use std::cell::{Cell, Ref, RefCell};
+use std::fmt::Display;
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -8,35 +9,39 @@ use std::sync::atomic::AtomicUsize;
 use std::task::{Context, Poll, Waker};
 
 use brownout_policy::Moment;
-use brownout_policy::fault::{Decision, RequestView, decide};
-use brownout_policy::measure::{Meter, OkStatuses, Yardstick};
+use brownout_policy::fault::{Candidate, Decision, Effect, RequestView, decide};
+use brownout_policy::measure::{Failure, Meter, Successes, Yardstick};
 use brownout_policy::owner::ProxyPolicy;
 use slab::Slab;
 
 use super::Faults;
-use crate::io::Socket;
+use crate::io::now;
 use crate::live::{Armed, Claim};
-use crate::upstream::{Addresses, DialError, Dialer, Pool};
+use crate::tls::Acceptor;
+use crate::upstream::{Route, Upstream};
 use crate::{ProxyId, ProxyTally};
 
 /// What all shards share. Only accepting and closing a connection write to it.
 pub(crate) struct SharedProxy {
     pub id: ProxyId,
     pub policy: ProxyPolicy,
-    pub addresses: Addresses,
+    pub route: Route,
+    pub acceptor: Option<Acceptor>,
     pub connections: AtomicUsize,
 }
 
 pub(crate) struct Proxy {
     pub shared: Arc<SharedProxy>,
-    dialer: Dialer,
-    pub pool: Pool,
+    pub upstream: Rc<Upstream>,
+    /// Each duplicate on its way holds a reference.
+    pub duplicates: Rc<()>,
     pub meters: RefCell<Meters>,
     pub shard_faults: Rc<Faults>,
     faults: RefCell<Vec<Armed>>,
     /// Rises whenever `faults` changes.
     generation: Cell<u64>,
     phase: Cell<Phase>,
+    interruption: Cell<Option<Failure>>,
     watchers: RefCell<Slab<Waker>>,
     closer: Cell<Option<Waker>>,
 }
@@ -45,7 +50,8 @@ pub(crate) struct Proxy {
 pub(crate) struct Meters {
     pub proxy: Meter,
     pub upstream: Meter,
-    pub ok_statuses: OkStatuses,
+    pub successes: Successes,
+    trouble: Option<String>,
     pub resends: u64,
 }
 
@@ -67,14 +73,15 @@ pub(crate) struct Watcher<'a> {
 impl Proxy {
     pub(super) fn new(shared: Arc<SharedProxy>, shard_faults: Rc<Faults>) -> Self {
         Self {
-            dialer: Dialer::new(shared.addresses.clone(), shared.policy.limits.connect_timeout),
+            upstream: Upstream::new(shared.route.clone()),
             shared,
-            pool: Pool::default(),
+            duplicates: Rc::default(),
             meters: RefCell::default(),
             shard_faults,
             faults: RefCell::default(),
             generation: Cell::new(0),
             phase: Cell::new(Phase::Serving),
+            interruption: Cell::new(None),
             watchers: RefCell::default(),
             closer: Cell::new(None),
         }
@@ -115,14 +122,44 @@ impl Proxy {
         decide(&live, request, random)
     }
 
-    /// A new connection to the upstream. Gives up if the proxy closes meanwhile.
-    pub async fn dial(&self) -> Result<Socket, DialError> {
-        let mut dial = std::pin::pin!(self.dialer.dial());
-        poll_fn(|cx| match self.phase() {
-            Phase::Closed => Poll::Ready(Err(DialError::Stopped)),
-            Phase::Serving | Phase::Draining => dial.as_mut().poll(cx),
+    /// Why every connection is to be reset now: a `restart` fault, or the end of draining.
+    #[inline]
+    pub fn interruption(&self) -> Option<Failure> {
+        self.interruption.get()
+    }
+
+    /// The task must be watching.
+    pub async fn unless_interrupted<T>(&self, work: impl Future<Output = T>) -> Result<T, Failure> {
+        let mut work = std::pin::pin!(work);
+        poll_fn(|cx| {
+            self.interruption()
+                .map_or_else(|| work.as_mut().poll(cx).map(Ok), |cause| Poll::Ready(Err(cause)))
         })
         .await
+    }
+
+    /// A connection that is turned away counts as one failed request.
+    pub fn count_refusal(&self, cause: Failure) {
+        let meter = &mut self.meters.borrow_mut().proxy;
+        let ticket = meter.begin_connecting(now());
+        meter.end_connecting(ticket, Some(cause));
+    }
+
+    /// A connection has ended. Under a `restart`, that is a hit.
+    pub fn count_restart_hit(&self) {
+        if self.interruption() == Some(Failure::Fault) {
+            self.faults
+                .borrow()
+                .iter()
+                .filter(|fault| is_restart(fault))
+                .filter_map(Armed::claim)
+                .for_each(|claim| _ = claim.land());
+        }
+    }
+
+    /// Keeps the first of each tick, for the operator to read. It must hold nothing of the traffic.
+    pub fn note_trouble(&self, what: &dyn Display) {
+        self.meters.borrow_mut().trouble.get_or_insert_with(|| what.to_string());
     }
 
     pub async fn watch(&self) -> Watcher<'_> {
@@ -150,7 +187,7 @@ impl Proxy {
         let meters = &mut *self.meters.borrow_mut();
         meters.proxy.restart(yardstick.slow_after);
         meters.upstream.restart(yardstick.slow_after);
-        meters.ok_statuses = yardstick.ok_statuses.clone();
+        meters.successes = yardstick.successes.clone();
         meters.resends = 0;
     }
 
@@ -161,6 +198,7 @@ impl Proxy {
             proxy: collect(&mut meters.proxy, now),
             upstream: collect(&mut meters.upstream, now),
             resends: std::mem::take(&mut meters.resends),
+            trouble: meters.trouble.take(),
         }
     }
 
@@ -176,7 +214,23 @@ impl Proxy {
     }
 
     fn wake_all(&self) {
+        let restart = self.faults.borrow().iter().any(is_restart).then_some(Failure::Fault);
+        self.interruption.set(if self.phase() == Phase::Closed {
+            Some(Failure::Brownout)
+        } else {
+            restart
+        });
         self.watchers.borrow().iter().for_each(|(_, waker)| waker.wake_by_ref());
+    }
+}
+
+fn is_restart(fault: &Armed) -> bool {
+    fault.fault().effect == Effect::Restart
+}
+
+impl Meters {
+    pub fn both(&mut self) -> [&mut Meter; 2] {
+        [&mut self.proxy, &mut self.upstream]
     }
 }
 

@@ -1,14 +1,19 @@
 //! One direction of a connection: bytes in, perhaps held for a while, bytes out, then the end.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use brownout_policy::Moment;
 use brownout_policy::fault::Direction;
+use bytes::Bytes;
 
 use super::lots::{Cut, Delays, Lots};
-use crate::io::{Socket, now};
+use crate::io::now;
+use crate::shape::{Paces, Shaper, Terms};
 use crate::shard::Faults;
+use crate::transport::Transport;
 
 /// Bytes that delays may hold in one direction of one connection. At the cap it stops reading.
 const MAX_HELD_BYTES: usize = 8 << 20;
@@ -17,6 +22,8 @@ const MAX_HELD_BYTES: usize = 8 << 20;
 pub(super) struct Flow {
     held: VecDeque<Held>,
     held_bytes: usize,
+    /// Made when a fault first sees this flow's bytes.
+    shaping: Option<Box<Shaping>>,
     /// How the sender ended. It is passed on after everything held.
     end: Option<End>,
     pub is_done: bool,
@@ -31,7 +38,16 @@ enum End {
 struct Held {
     arrived: Moment,
     delays: Delays,
-    bytes: Box<[u8]>,
+    bytes: Bytes,
+}
+
+#[derive(Default)]
+struct Shaping {
+    shaper: Shaper,
+    paces: Paces,
+    /// What slicing may still add to this burst.
+    allowance: Cell<Duration>,
+    last_busy: Moment,
 }
 
 /// Why a flow stopped early.
@@ -45,6 +61,7 @@ pub(super) enum Stop {
 /// What both flows of a connection share during one poll.
 pub(super) struct Shared<'a> {
     pub faults: &'a Faults,
+    pub max_latency: Duration,
     pub lots: Option<&'a mut Lots>,
     /// The caller's bytes were the last to go upstream.
     pub awaits_answer: bool,
@@ -58,15 +75,15 @@ impl Flow {
     pub fn poll(
         &mut self,
         cx: &mut Context<'_>,
-        (from, to): (&mut Socket, &mut Socket),
+        (from, to): (&mut Transport, &mut Transport),
         direction: Direction,
         shared: &mut Shared<'_>,
     ) -> Poll<Result<(), Stop>> {
         loop {
             let flushed = to.poll_flush(cx).map_err(|_| Stop::ReceiverGone)?.is_ready();
-            if flushed && let Some(held) = self.pop_due(shared) {
-                to.write(&held.bytes);
-                if !held.bytes.is_empty() {
+            if flushed && let Some(piece) = self.pop_due(direction, shared).map_err(Stop::Cut)? {
+                to.write(&piece);
+                if !piece.is_empty() {
                     shared.passed(direction);
                 }
                 continue;
@@ -76,7 +93,8 @@ impl Flow {
                 Some(_) if !is_clear => return Poll::Pending,
                 Some(End::Reset) => return Poll::Ready(Err(Stop::SenderReset)),
                 Some(End::Closed) => {
-                    to.shutdown();
+                    to.end_like(from);
+                    ready!(to.poll_shutdown(cx)).map_err(|_| Stop::ReceiverGone)?;
                     self.is_done = true;
                     return Poll::Ready(Ok(()));
                 }
@@ -84,7 +102,9 @@ impl Flow {
             }
             let is_faulted = shared.lots.as_ref().is_some_and(|lots| lots.needs_bytes(direction));
             let has_room = || self.held_bytes < MAX_HELD_BYTES && shared.faults.may_hold_more();
-            if !(is_clear || (is_faulted && has_room())) {
+            let reads_ahead =
+                || shared.lots.as_ref().is_some_and(|lots| lots.reads_ahead(direction));
+            if !(is_clear || (reads_ahead() && has_room())) {
                 return Poll::Pending;
             }
             let spliced =
@@ -140,30 +160,65 @@ impl Flow {
         if is_answer && let Some(cut) = lots.on_answer() {
             return Err(cut);
         }
-        let delays = lots.delays(direction, &mut shared.faults.random.borrow_mut());
-        let held = Held { arrived: now(), delays, bytes: bytes.into() };
+        let delays =
+            lots.delays(direction, shared.max_latency, &mut shared.faults.random.borrow_mut());
+        let held = Held { arrived: now(), delays, bytes: Bytes::copy_from_slice(bytes) };
+        // The nearest thing to a new exchange: the other side has spoken, or this one was quiet.
+        let shaping = self.shaping.get_or_insert_default();
+        let is_its_turn = shared.awaits_answer == (direction == Direction::Answer);
+        if self.held.is_empty()
+            && (is_its_turn || held.arrived.since(shaping.last_busy) > shared.max_latency)
+        {
+            shaping.allowance.set(shared.max_latency.saturating_sub(lots.longest_delays()));
+        }
         self.held_bytes += held.size();
         shared.faults.held_bytes.set(shared.faults.held_bytes.get() + held.size());
         self.held.push_back(held);
         Ok(())
     }
 
+    /// The next bytes that may pass. They are none for the marker of the sender's end.
     #[inline]
-    fn pop_due(&mut self, shared: &mut Shared<'_>) -> Option<Held> {
-        let first = self.held.front()?;
+    fn pop_due(
+        &mut self,
+        direction: Direction,
+        shared: &mut Shared<'_>,
+    ) -> Result<Option<Bytes>, Cut> {
+        let (Some(first), Some(lots)) = (self.held.front_mut(), &mut shared.lots) else {
+            return Ok(None);
+        };
         let holding = first.delays.iter().filter(|(fault, _)| fault.is_live());
-        let release = holding.fold(first.arrived, |release, (_, delay)| release + *delay);
-        if release > now() {
-            shared.next_release = shared.next_release.min(release);
-            return None;
+        let (release, now) =
+            (holding.fold(first.arrived, |release, (_, delay)| release + *delay), now());
+        let mut allowed = if release > now { Err(release) } else { Ok(first.bytes.len()) };
+        if let (Ok(mut count @ 1..), Some(shaping)) = (allowed, &mut self.shaping) {
+            if direction == Direction::Answer {
+                count = lots.room_for_answer(count)?;
+            }
+            let terms =
+                Terms { paces: &shaping.paces, allowance: &shaping.allowance, is_tcp: true };
+            allowed = shaping.shaper.allow(|| lots.shapers(direction), count, &terms, now);
+            shaping.last_busy = now;
         }
-        let held = self.held.pop_front()?;
+        let count = match allowed {
+            Ok(count) => count,
+            Err(due) => {
+                shared.next_release = shared.next_release.min(due);
+                return Ok(None);
+            }
+        };
+        if direction == Direction::Answer {
+            lots.note_answered(count);
+        }
+        let piece = first.bytes.split_to(count);
+        let freed = count
+            + self.held.pop_front_if(|first| first.bytes.is_empty()).map_or(0, |held| held.size());
         if self.held.is_empty() {
             self.held.shrink_to(4);
         }
-        self.held_bytes -= held.size();
-        shared.faults.held_bytes.set(shared.faults.held_bytes.get() - held.size());
-        Some(held)
+        self.held_bytes -= freed;
+        shared.faults.held_bytes.update(|held| held - freed);
+        Ok(Some(piece))
     }
 }
 

@@ -1,87 +1,81 @@
 //! Carrying a connection as bytes: a `tcp` proxy's, or an HTTP connection after an upgrade.
 
 mod flow;
+mod linger;
 mod lots;
 mod relay;
 
 use std::future::poll_fn;
-use std::task::Poll;
 use std::time::Duration;
 
 use brownout_policy::measure::Failure;
+pub(crate) use linger::{Lingering, linger};
 use lots::{Cut, Lots};
 use relay::{Ending, Relay};
 
-use crate::io::{Socket, Timer, now};
-use crate::shard::{Phase, Proxy};
+use crate::io::now;
+use crate::shard::Proxy;
+use crate::transport::Transport;
 
-/// After a lost answer the upstream gets a clean close, and this long to finish what it is sending.
+/// After a cut answer the upstream gets a clean close, and this long to finish what it is sending.
 const UPSTREAM_LINGER: Duration = Duration::from_secs(5);
 
-/// One connection, from accept to close.
-pub(crate) async fn serve(proxy: &Proxy, mut caller: Socket) {
-    let _watcher = proxy.watch().await;
+/// One connection, to its close.
+pub(crate) async fn serve(proxy: &Proxy, mut caller: Box<Transport>) {
     let mut lots = Lots::default();
-    proxy.meters.borrow_mut().proxy.open_connection();
     if lots.redraw(proxy).is_some() {
-        proxy.meters.borrow_mut().proxy.close_connection(now(), Some(Failure::Fault));
-        return caller.reset();
+        proxy.count_refusal(Failure::Fault);
+        return caller.reset_on_close();
     }
-    proxy.meters.borrow_mut().upstream.open_connection();
-    let mut upstream = match Box::pin(proxy.dial()).await {
-        Ok(upstream) => upstream,
-        Err(failure) => {
-            record(proxy, Some(failure.kind()));
-            return caller.reset();
-        }
-    };
+    let Some(mut upstream) = Box::pin(dial(proxy)).await else { return caller.reset_on_close() };
     let mut relay = Relay::new(proxy, Some(&mut lots));
     let ending = poll_fn(|cx| relay.poll(cx, &mut caller, &mut upstream)).await;
     drop(relay);
-    record(proxy, ending.failure());
+    record(proxy, ending.failure(), lots.has_landed());
     drop(lots);
-    if ending == Ending::Cut(Cut::AnswerLost) {
-        caller.reset();
-        Box::pin(linger(proxy, &mut upstream, UPSTREAM_LINGER)).await;
+    if let Ending::Cut(Cut::AnswerLost | Cut::Truncated) = ending {
+        Box::pin(cut_caller_alone(proxy, caller, &mut upstream)).await;
     } else {
-        ending.close(&caller, &upstream);
+        ending.close(&mut caller, &mut upstream);
     }
 }
 
 /// Carries an upgraded connection to its end. Faults and tallies applied to its handshake only.
-pub(crate) async fn tunnel(proxy: &Proxy, caller: &mut Socket, upstream: &mut Socket) {
+pub(crate) async fn tunnel(proxy: &Proxy, caller: &mut Transport, upstream: &mut Transport) {
     let mut relay = Relay::new(proxy, None);
     poll_fn(|cx| relay.poll(cx, caller, upstream)).await.close(caller, upstream);
 }
 
-/// Sends what is queued and FIN, then reads and discards until the peer closes too. Closing with
-/// bytes unread would send a reset, which can wipe out what the peer has yet to read.
-pub(crate) async fn linger(proxy: &Proxy, socket: &mut Socket, patience: Duration) {
-    let (mut timer, deadline, mut shut) = (Timer::default(), now() + patience, false);
-    poll_fn(|cx| {
-        if !shut && socket.poll_flush(cx).is_ready() {
-            shut = true;
-            socket.shutdown();
-        }
-        while let Poll::Ready(filled) = socket.poll_fill(cx) {
-            socket.consume(socket.input().len());
-            match filled {
-                Ok(0) if !shut => break,
-                Ok(0) | Err(_) => return Poll::Ready(()),
-                Ok(_) => {}
-            }
-        }
-        if proxy.phase() == Phase::Closed {
-            Poll::Ready(())
-        } else {
-            timer.poll_until(cx, deadline)
-        }
-    })
-    .await;
+/// Until the upstream has accepted it, a connection is neither a success nor a failure.
+async fn dial(proxy: &Proxy) -> Option<Transport> {
+    let tickets = proxy.meters.borrow_mut().both().map(|meter| meter.begin_connecting(now()));
+    let dialed = proxy.unless_interrupted(proxy.upstream.dialer.dial()).await.and_then(|dialed| {
+        dialed
+            .inspect_err(|error| proxy.note_trouble(&format_args!("the upstream {error}")))
+            .map_err(|error| error.kind())
+    });
+    let failure = dialed.as_ref().err().copied();
+    let (meters, [for_caller, for_upstream]) = (&mut *proxy.meters.borrow_mut(), tickets);
+    meters.proxy.end_connecting(for_caller, failure);
+    match failure {
+        None | Some(Failure::Unreachable) => meters.upstream.end_connecting(for_upstream, failure),
+        Some(_) => meters.upstream.discard(for_upstream),
+    }
+    dialed.ok()
 }
 
-fn record(proxy: &Proxy, failure: Option<Failure>) {
+async fn cut_caller_alone(proxy: &Proxy, mut caller: Box<Transport>, upstream: &mut Transport) {
+    caller.socket().let_drain(proxy.policy().bounds.max_latency).await;
+    caller.reset_on_close();
+    drop(caller);
+    linger(proxy, upstream, UPSTREAM_LINGER).await;
+}
+
+fn record(proxy: &Proxy, failure: Option<Failure>, was_slowed: bool) {
     let (meters, now) = (&mut *proxy.meters.borrow_mut(), now());
+    let is_upstreams = |failure: &Failure| {
+        *failure == Failure::Cut || (*failure == Failure::Abandoned && !was_slowed)
+    };
     meters.proxy.close_connection(now, failure);
-    meters.upstream.close_connection(now, failure.filter(|failure| *failure != Failure::Fault));
+    meters.upstream.close_connection(now, failure.filter(is_upstreams));
 }

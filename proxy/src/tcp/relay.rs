@@ -9,8 +9,9 @@ use brownout_policy::measure::Failure;
 
 use super::flow::{Flow, Shared, Stop};
 use super::lots::{Cut, Lots};
-use crate::io::{Socket, Timer, now};
+use crate::io::{Timer, now};
 use crate::shard::{Phase, Proxy};
+use crate::transport::Transport;
 
 /// Once one side is gone, the other has this long, beyond any delay, to take what it had sent.
 const LAST_BYTES_PATIENCE: Duration = Duration::from_secs(5);
@@ -43,14 +44,15 @@ pub(super) enum Ending {
         after_closing: bool,
     },
     Cut(Cut),
-    Stopped,
+    Interrupted(Failure),
 }
 
 impl<'a> Relay<'a> {
     pub fn new(proxy: &'a Proxy, lots: Option<&'a mut Lots>) -> Self {
-        let faults = &proxy.shard_faults;
+        let (faults, max_latency) = (&proxy.shard_faults, proxy.policy().bounds.max_latency);
         let shared = Shared {
             faults,
+            max_latency,
             lots,
             awaits_answer: false,
             moved: false,
@@ -70,9 +72,12 @@ impl<'a> Relay<'a> {
     pub fn poll(
         &mut self,
         cx: &mut Context<'_>,
-        caller: &mut Socket,
-        upstream: &mut Socket,
+        caller: &mut Transport,
+        upstream: &mut Transport,
     ) -> Poll<Ending> {
+        if let Some(cause) = self.proxy.interruption() {
+            return Poll::Ready(Ending::Interrupted(cause));
+        }
         loop {
             if let Some(cut) = self.shared.lots.as_mut().and_then(|lots| lots.redraw(self.proxy)) {
                 return Poll::Ready(Ending::Cut(cut));
@@ -96,8 +101,7 @@ impl<'a> Relay<'a> {
                 None => {}
             }
             match self.proxy.phase() {
-                Phase::Serving => {}
-                Phase::Closed => return Poll::Ready(Ending::Stopped),
+                Phase::Serving | Phase::Closed => {}
                 Phase::Draining => {
                     let is_busy = self.shared.awaits_answer
                         || self.flows.iter().any(Flow::is_holding)
@@ -123,8 +127,8 @@ impl<'a> Relay<'a> {
         &mut self,
         cx: &mut Context<'_>,
         sender: Side,
-        from: &mut Socket,
-        to: &mut Socket,
+        from: &mut Transport,
+        to: &mut Transport,
     ) -> Option<Ending> {
         let (receiver, direction) = match sender {
             Side::Caller => (Side::Upstream, Direction::Request),
@@ -136,18 +140,23 @@ impl<'a> Relay<'a> {
                 Poll::Pending | Poll::Ready(Ok(())) => {}
                 Poll::Ready(Err(Stop::Cut(cut))) => return Some(Ending::Cut(cut)),
                 Poll::Ready(Err(Stop::SenderReset)) => return Some(self.reset_by(sender)),
-                Poll::Ready(Err(Stop::ReceiverGone)) => {
-                    flow.abandon(self.shared.faults);
-                    let patience = LAST_BYTES_PATIENCE + self.proxy.policy().bounds.max_latency;
-                    self.gone.get_or_insert((receiver, now() + patience));
-                }
+                Poll::Ready(Err(Stop::ReceiverGone)) => self.lose(receiver, sender),
             }
         }
-        // Nothing reads from a side that has closed, so its reset has to be watched for.
+        // Nothing reads from a side that is pushed back, so its reset has to be watched for.
+        if self.gone.is_none() && to.socket().is_blocked() && from.poll_broken(cx).is_ready() {
+            self.lose(sender, receiver);
+        }
+        // The same goes for a side that has closed.
         let is_half_closed =
             self.flows[sender as usize].is_done && !self.flows[receiver as usize].is_done;
         (is_half_closed && self.gone.is_none() && from.poll_broken(cx).is_ready())
             .then(|| self.reset_by(sender))
+    }
+
+    fn lose(&mut self, gone: Side, other: Side) {
+        self.flows[other as usize].abandon(self.shared.faults);
+        self.gone.get_or_insert((gone, now() + LAST_BYTES_PATIENCE + self.shared.max_latency));
     }
 
     fn reset_by(&self, by: Side) -> Ending {
@@ -168,12 +177,12 @@ impl Ending {
             Self::Reset { by: Side::Caller, .. } => Some(Failure::Abandoned),
             Self::Reset { by: Side::Upstream, .. } => Some(Failure::Cut),
             Self::Cut(_) => Some(Failure::Fault),
-            Self::Stopped => Some(Failure::Brownout),
+            Self::Interrupted(cause) => Some(cause),
         }
     }
 
     /// Anything but a clean end reaches both sides as a reset, so a cut stream never looks whole.
-    pub fn close(self, caller: &Socket, upstream: &Socket) {
+    pub fn close(self, caller: &mut Transport, upstream: &mut Transport) {
         if self != Self::Closed {
             caller.reset_on_close();
             upstream.reset_on_close();

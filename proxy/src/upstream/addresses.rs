@@ -23,7 +23,7 @@ pub fn system_resolver() -> Resolver {
 /// Each name has a thread of its own, so a slow lookup stalls nothing else. The thread ends with
 /// the last clone. A lookup that fails keeps the addresses of the last one that worked.
 #[derive(Clone)]
-pub struct Addresses {
+pub(super) struct Addresses {
     latest: Arc<ArcSwapOption<Vec<SocketAddr>>>,
     refresh: Sender<()>,
 }

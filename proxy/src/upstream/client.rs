@@ -1,142 +1,200 @@
-//! A client for load, on the proxy's own connections, pool and parser.
+//! Sending a request whose body is in hand: for load, and for `duplicate`.
 
 use std::future::poll_fn;
+use std::rc::Rc;
 use std::task::{Poll, ready};
-use std::time::Duration;
 
-use brownout_policy::Moment;
-use brownout_policy::address::HttpUrl;
+use brownout_policy::owner::Protocol;
+use brownout_policy::{GrpcCode, Moment};
+use bytes::Bytes;
 
-use super::{Addresses, Dialer, Pool};
-use crate::h1::{AnswerHead, Framing, HeadError, RequestHead, Wire, write_field};
+use super::{Route, Upstream};
+use crate::h1::{HeadError, RequestHead, write_field};
 use crate::io::now;
-
-const MAX_HEAD_BYTES: usize = 1 << 20;
+use crate::message::{Leg, Pump, ReadError, Request, grpc};
 
 /// A request that is written once and sent many times.
-pub struct Request {
-    head: RequestHead,
-    body: Vec<u8>,
+pub struct Prepared {
+    request: Request,
+    body: Bytes,
 }
 
 /// Belongs to one thread.
-pub struct Client {
-    dialer: Dialer,
-    pool: Pool,
-}
+pub struct Client(Rc<Upstream>);
 
 /// An answer whose body is still arriving.
-pub struct Answer<'a> {
-    pub status: u16,
-    client: &'a Client,
-    wire: Box<Wire>,
+pub struct Fetched<'a> {
+    status: u16,
+    /// `None` unless this is a gRPC call. Inside, what the head settled.
+    grpc: Option<Option<GrpcCode>>,
+    upstream: &'a Upstream,
+    leg: Leg,
+    upload: Pump,
+    download: Pump,
     is_stream: bool,
-    reusable: bool,
+    persists: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FetchError {
     /// This machine is out of descriptors or ports.
-    #[error("cannot open a connection: {0}")]
+    #[error("the server {0}")]
     Local(String),
-    #[error("cannot connect: {0}")]
+    #[error("the server {0}")]
     Unreachable(String),
     #[error("the server {0}")]
     Cut(String),
 }
 
-impl Request {
-    /// Header names are in lower case, and values hold no line break.
+impl Prepared {
+    /// Header names are in lower case, and values hold no line break. For gRPC, `body` is one
+    /// encoded message.
     pub fn new(
+        route: &Route,
         method: &str,
-        url: &HttpUrl,
+        target: &str,
         headers: &[(String, String)],
-        body: Option<String>,
+        body: Option<Vec<u8>>,
     ) -> Result<Self, HeadError> {
-        let mut head = format!("{method} {} HTTP/1.1\r\n", url.target).into_bytes();
-        let agent = concat!("brownout/", env!("CARGO_PKG_VERSION"));
-        let defaults = [
-            ("host".to_owned(), url.endpoint.host_header()),
-            ("user-agent".to_owned(), agent.to_owned()),
+        let mut defaults = vec![
+            ("host", route.host.as_str()),
+            ("user-agent", concat!("brownout/", env!("CARGO_PKG_VERSION"))),
         ];
-        let is_unset =
-            |default: &&(String, String)| headers.iter().all(|(name, _)| *name != default.0);
-        for (name, value) in defaults.iter().filter(is_unset).chain(headers) {
+        let (method, body) = if route.protocol == Protocol::Grpc {
+            defaults.extend([
+                ("content-type", "application/grpc"),
+                ("te", "trailers"),
+                ("transfer-encoding", "chunked"),
+            ]);
+            ("POST", Some(grpc::frame(&body.unwrap_or_default())))
+        } else {
+            (method, body.map(Bytes::from))
+        };
+        let length = body.as_ref().map_or(0, Bytes::len).to_string();
+        if route.protocol != Protocol::Grpc
+            && (body.is_some() || matches!(method, "POST" | "PUT" | "PATCH"))
+        {
+            defaults.push(("content-length", &length));
+        }
+        defaults.retain(|(default, _)| headers.iter().all(|(name, _)| name != default));
+        let mut head = format!("{method} {target} HTTP/1.1\r\n").into_bytes();
+        for (name, value) in
+            defaults.into_iter().chain(headers.iter().map(|(name, value)| (&**name, &**value)))
+        {
             write_field(&mut head, name.as_bytes(), value.as_bytes());
         }
-        if body.is_some() || matches!(method, "POST" | "PUT" | "PATCH") {
-            write_field(
-                &mut head,
-                b"content-length",
-                body.as_ref().map_or(0, String::len).to_string().as_bytes(),
-            );
-        }
         head.extend(b"\r\n");
-        let (head, _) =
-            RequestHead::parse(&head)?.ok_or(HeadError::Malformed("an unfinished head"))?;
-        Ok(Self { head, body: body.unwrap_or_default().into_bytes() })
+        let mut request = Request::H1(
+            RequestHead::parse(&head)?.ok_or(HeadError::Malformed("an unfinished head"))?.0,
+        );
+        route.adapt(&mut request, false)?;
+        Ok(Self { request, body: body.unwrap_or_default() })
     }
 }
 
 impl Client {
-    pub fn new(addresses: Addresses, connect_timeout: Duration) -> Self {
-        Self { dialer: Dialer::new(addresses, connect_timeout), pool: Pool::default() }
+    pub fn new(route: Route) -> Self {
+        Self(Upstream::new(route))
     }
 
-    /// Sends the request exactly once: a resend would hide the very failures that load looks for.
-    pub async fn send(&self, request: &Request) -> Result<Answer<'_>, FetchError> {
-        let mut wire = match poll_fn(|cx| Poll::Ready(self.pool.take(cx, true))).await {
-            Some(wire) => wire,
-            None => match Box::pin(self.dialer.dial()).await {
-                Ok(socket) => Box::new(Wire::new(socket, MAX_HEAD_BYTES)),
-                Err(error) if error.is_local() => return Err(FetchError::Local(error.to_string())),
-                Err(error) => return Err(FetchError::Unreachable(error.to_string())),
-            },
-        };
-        wire.socket.write(request.head.bytes());
-        wire.socket.write(&request.body);
-        let head: AnswerHead = poll_fn(|cx| {
-            // A failed write must not hide an answer that can still be read.
-            let _ = wire.socket.poll_flush(cx);
-            loop {
-                match ready!(wire.poll_answer(cx, &request.head)) {
-                    Ok(head) if head.is_interim() => {}
-                    other => return Poll::Ready(other),
-                }
-            }
-        })
-        .await
-        .map_err(|error| FetchError::Cut(error.to_string()))?;
-        let (is_stream, reusable) = (!matches!(head.framing, Framing::Length(_)), head.persists);
-        Ok(Answer { status: head.status, client: self, wire, is_stream, reusable })
+    pub async fn send(&self, prepared: &Prepared) -> Result<Fetched<'_>, FetchError> {
+        fetch(&self.0, &prepared.request, || Pump::holding(prepared.body.clone(), None)).await
     }
 
     /// Closes idle connections that are old or dead. Call it about once a second.
     pub fn sweep(&self, now: Moment) {
-        self.pool.sweep(now);
+        self.0.sweep(now);
     }
 }
 
-impl Answer<'_> {
+/// Never sends a request again unless HTTP/2 proves that it was not started: a resend would hide
+/// the very failures that load looks for.
+pub(crate) async fn fetch<'a>(
+    upstream: &'a Rc<Upstream>,
+    request: &Request,
+    body: impl Fn() -> Pump,
+) -> Result<Fetched<'a>, FetchError> {
+    let mut is_first_try = true;
+    loop {
+        let slot = match poll_fn(|cx| Poll::Ready(upstream.reuse(cx, true))).await {
+            Some(slot) => slot,
+            None => Box::pin(upstream.connect()).await.map_err(|error| {
+                if error.is_local() {
+                    FetchError::Local(error.to_string())
+                } else {
+                    FetchError::Unreachable(error.to_string())
+                }
+            })?,
+        };
+        let ask = async {
+            let (mut leg, mut upload) = (slot.send(request)?, body());
+            let answer = poll_fn(|cx| {
+                // A failed write must not hide an answer that can still be read.
+                let _ = upload.poll(cx, None, &mut leg);
+                loop {
+                    match ready!(leg.poll_answer(cx, request)) {
+                        Ok(answer) if answer.is_interim() => {}
+                        other => return Poll::Ready(other),
+                    }
+                }
+            })
+            .await?;
+            let (status, grpc) = (answer.status(), request.is_grpc().then(|| answer.grpc_code()));
+            let (is_stream, persists) = (
+                answer.is_stream(),
+                request.persists() && answer.persists() && !answer.opens_tunnel(),
+            );
+            Ok(Fetched {
+                status,
+                grpc,
+                upstream,
+                leg,
+                upload,
+                download: Pump::default(),
+                is_stream,
+                persists,
+            })
+        };
+        match ask.await {
+            Err(ReadError::NotStarted) if std::mem::take(&mut is_first_try) => {}
+            other => return other.map_err(|error| FetchError::Cut(error.to_string())),
+        }
+    }
+}
+
+impl Fetched<'_> {
     /// Reads to where latency ends: the last byte of a body of known length, or a stream's first.
     pub async fn arrive(&mut self) -> Result<(), FetchError> {
         self.skip(self.is_stream).await
     }
 
-    /// Reads the rest, and keeps the connection for another request.
-    pub async fn finish(mut self) -> Result<(), FetchError> {
+    /// The status and, for gRPC, the code: OK for as long as the stream is going well.
+    pub fn result(&self) -> (u16, Option<GrpcCode>) {
+        let missing = if self.download.is_written() { GrpcCode::UNKNOWN } else { GrpcCode::OK };
+        (
+            self.status,
+            self.grpc.map(|settled| settled.or(self.download.grpc_code).unwrap_or(missing)),
+        )
+    }
+
+    /// Reads the rest, keeps the connection for another request, and returns the final `result`.
+    pub async fn finish(mut self) -> Result<(u16, Option<GrpcCode>), FetchError> {
         self.skip(false).await?;
-        if self.reusable && self.wire.socket.is_flushed() {
-            self.client.pool.put(self.wire, now());
+        let result = self.result();
+        if self.persists
+            && self.upload.is_written()
+            && self.leg.wire().is_some_and(|wire| wire.transport.is_flushed())
+        {
+            self.upstream.keep(self.leg, now());
         }
-        Ok(())
+        Ok(result)
     }
 
     async fn skip(&mut self, only_first_byte: bool) -> Result<(), FetchError> {
         let skipped = poll_fn(|cx| {
-            let _ = self.wire.socket.poll_flush(cx);
-            match self.wire.poll_skip(cx) {
-                Poll::Pending if only_first_byte && self.wire.passed > 0 => Poll::Ready(Ok(())),
+            let _ = self.upload.poll(cx, None, &mut self.leg);
+            match self.download.poll_skip(cx, &mut self.leg) {
+                Poll::Pending if only_first_byte && self.download.passed > 0 => Poll::Ready(Ok(())),
                 other => other,
             }
         });

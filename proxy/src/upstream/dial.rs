@@ -4,61 +4,94 @@ use std::cell::Cell;
 use std::io;
 use std::time::Duration;
 
+use brownout_policy::Moment;
 use brownout_policy::measure::Failure;
 use rustix::io::Errno;
 
-use super::Addresses;
+use super::Route;
+use super::addresses::Addresses;
 use crate::io::{Socket, now, sleep_until, until};
+use crate::tls::Connector;
+use crate::transport::{Transport, blame};
 
 /// Only a connection made during the very first lookup waits like this.
 const LOOKUP_POLL: Duration = Duration::from_millis(1);
 
 pub(crate) struct Dialer {
     addresses: Addresses,
+    tls: Option<Connector>,
     timeout: Duration,
     /// The position of the address that worked last, which is tried first.
     preferred: Cell<usize>,
 }
 
-#[derive(Debug, thiserror::Error)]
+/// Reads as words that follow "the upstream".
+#[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum DialError {
-    #[error("its name has no address")]
+    #[error("has a name with no address")]
     Unresolved,
-    #[error("no connection within connect_timeout")]
+    #[error("took no connection within connect_timeout")]
     TimedOut,
+    #[error("cannot be reached: {}", io::Error::from(*.0))]
+    Failed(Errno),
     #[error("{0}")]
-    Failed(io::Error),
-    #[error("the proxy is stopping")]
-    Stopped,
+    Handshake(String),
+    #[error(
+        "had no stream free on any of {} connections within connect_timeout",
+        super::links::MAX_LINKS
+    )]
+    Full,
 }
 
 impl DialError {
     pub fn kind(&self) -> Failure {
-        if self.is_local() || matches!(self, Self::Stopped) {
-            Failure::Brownout
-        } else {
-            Failure::Unreachable
-        }
+        if self.is_local() { Failure::Brownout } else { Failure::Unreachable }
     }
 
-    /// Whether this machine ran out of something, so the upstream is not to blame.
+    /// Whether our side ran out of something, so the upstream is not to blame.
     pub fn is_local(&self) -> bool {
-        let Self::Failed(error) = self else { return false };
         matches!(
-            Errno::from_io_error(error),
-            Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM | Errno::ADDRNOTAVAIL)
+            self,
+            Self::Full
+                | Self::Failed(
+                    Errno::MFILE
+                        | Errno::NFILE
+                        | Errno::NOBUFS
+                        | Errno::NOMEM
+                        | Errno::ADDRNOTAVAIL
+                )
         )
     }
 }
 
 impl Dialer {
-    pub fn new(addresses: Addresses, timeout: Duration) -> Self {
-        Self { addresses, timeout, preferred: Cell::new(0) }
+    pub(super) fn new(route: &Route) -> Self {
+        Self {
+            addresses: route.addresses.clone(),
+            tls: route.tls.clone(),
+            timeout: route.connect_timeout,
+            preferred: Cell::new(0),
+        }
+    }
+
+    pub async fn dial(&self) -> Result<Transport, DialError> {
+        let deadline = now() + self.timeout;
+        let mut transport = Transport::plain(self.connect(deadline).await?);
+        if let Some(tls) = &self.tls {
+            let shaken = until(deadline, transport.start_tls(tls.session()))
+                .await
+                .ok_or(DialError::TimedOut)?;
+            shaken.map_err(|error| {
+                DialError::Handshake(
+                    blame(&error).unwrap_or("hung up during the TLS handshake".into()),
+                )
+            })?;
+        }
+        Ok(transport)
     }
 
     /// Tries every address in turn, each with an equal part of the time that is left.
-    pub async fn dial(&self) -> Result<Socket, DialError> {
-        let deadline = now() + self.timeout;
+    async fn connect(&self, deadline: Moment) -> Result<Socket, DialError> {
         let addresses = loop {
             match self.addresses.latest() {
                 Some(addresses) => break addresses,
@@ -75,7 +108,9 @@ impl Dialer {
                     self.preferred.set(index);
                     return Ok(socket);
                 }
-                Some(Err(error)) => DialError::Failed(error),
+                Some(Err(error)) => {
+                    DialError::Failed(Errno::from_io_error(&error).unwrap_or(Errno::IO))
+                }
                 None => DialError::TimedOut,
             };
             // A machine without IPv6 fails locally on one address; the other's error says more.

@@ -10,20 +10,19 @@ use crate::h1::Wire;
 
 /// A connection that would go past this is closed instead.
 const MAX_IDLE: usize = 1024;
-const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The most recently used goes out first, so a surplus grows old and is closed.
 #[derive(Default)]
 pub(crate) struct Pool(RefCell<Vec<(Box<Wire>, Moment)>>);
 
 impl Pool {
-    /// A request that cannot be sent twice asks to be `certain`, at the price of one system call.
     #[inline]
     pub fn take(&self, cx: &mut Context<'_>, certain: bool) -> Option<Box<Wire>> {
         let mut idle = self.0.borrow_mut();
         loop {
             let (mut wire, _) = idle.pop()?;
-            if wire.socket.is_quiet(cx, certain) {
+            if wire.transport.is_quiet(cx, certain) {
                 return Some(wire);
             }
         }
@@ -41,7 +40,7 @@ impl Pool {
     pub fn sweep(&self, now: Moment) {
         let mut nobody = Context::from_waker(Waker::noop());
         self.0.borrow_mut().retain_mut(|(wire, since)| {
-            now.since(*since) < IDLE_TIMEOUT && wire.socket.is_quiet(&mut nobody, false)
+            now.since(*since) < IDLE_TIMEOUT && wire.transport.is_quiet(&mut nobody, false)
         });
     }
 }

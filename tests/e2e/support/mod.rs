@@ -1,17 +1,19 @@
 //! The binary, a scripted upstream, and a client that shows exactly what is on the wire.
 
+mod h2;
 mod origin;
 mod process;
 mod wire;
 
 use std::time::{Duration, Instant};
 
+pub use h2::{CANCEL, Frame, H2, REFUSED_STREAM, Reply};
 pub use origin::{OK, Origin, dead_port};
 pub use process::{Brownout, Setup, binary, brownout, driver};
 pub use wire::{Conn, GET, Message, post};
 
 /// The longest that a test waits for anything.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(8);
 
 pub fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)

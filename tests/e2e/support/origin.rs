@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use socket2::{Domain, Socket, Type};
 
-use super::{Conn, Message, PATIENCE};
+use super::{Conn, H2, Message, PATIENCE, Reply};
 
 pub const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
 
@@ -46,14 +46,29 @@ impl Origin {
 
     /// Answers and counts every whole request.
     pub fn answering(answer: impl Fn(&Message) -> Vec<u8> + Send + Sync + 'static) -> Self {
-        let requests = Arc::new(AtomicUsize::new(0));
-        let counter = requests.clone();
-        let mut origin = Self::serving(move |mut conn| {
+        Self::counting(move |mut conn, requests| {
             while let Ok(request) = conn.try_message() {
-                counter.fetch_add(1, SeqCst);
+                requests.fetch_add(1, SeqCst);
                 let _ = conn.try_send(answer(&request));
             }
-        });
+        })
+    }
+
+    /// Answers and counts every whole HTTP/2 request.
+    pub fn answering_h2(answer: impl Fn(&mut H2, u32, &Reply) + Send + Sync + 'static) -> Self {
+        Self::counting(move |conn, requests| {
+            let mut up = H2::server(conn, &[]);
+            while let Some((id, request)) = up.next_whole() {
+                requests.fetch_add(usize::from(request.reset.is_none()), SeqCst);
+                answer(&mut up, id, &request);
+            }
+        })
+    }
+
+    fn counting(script: impl Fn(Conn, &AtomicUsize) + Send + Sync + 'static) -> Self {
+        let requests = Arc::new(AtomicUsize::new(0));
+        let counter = requests.clone();
+        let mut origin = Self::serving(move |conn| script(conn, &counter));
         origin.requests = requests;
         origin
     }

@@ -129,7 +129,7 @@ impl Setup {
     }
 
     pub fn faults(faults: &[&str]) -> String {
-        let ttl = |fault: &str| if fault.contains("ttl") { "" } else { "ttl = '1m'" };
+        let ttl = |fault: &str| if fault.contains("ttl =") { "" } else { "ttl = '1m'" };
         faults
             .iter()
             .map(|fault| format!("[[fault]]\nproxy = 'up'\n{}\n{fault}\n", ttl(fault)))

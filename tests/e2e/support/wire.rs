@@ -89,6 +89,11 @@ impl Conn {
         self
     }
 
+    /// For a connection that may already have been reset.
+    pub fn try_half_close(&self) {
+        let _ = self.0.get_ref().shutdown(Shutdown::Write);
+    }
+
     pub fn reset(self) {
         SockRef::from(self.0.get_ref()).set_linger(Some(Duration::ZERO)).unwrap();
     }

@@ -32,6 +32,7 @@ struct Account {
     total: Tally,
     this_second: Tally,
     resends: u64,
+    trouble: Option<String>,
 }
 
 impl Source {
@@ -73,6 +74,7 @@ impl Ledger {
             total: Tally::default(),
             this_second: Tally::default(),
             resends: 0,
+            trouble: None,
         };
         let load = scenario.load.as_ref().zip(setting.load_url.as_ref());
         Self {
@@ -103,11 +105,12 @@ impl Ledger {
             let Some(tally) = account.source.pick(sample) else { continue };
             account.total.accumulate(tally);
             account.this_second.accumulate(tally);
-            account.resends += account
-                .source
-                .proxy
-                .as_ref()
-                .map_or(0, |(index, _)| sample.proxies[*index].resends);
+            if let Some(proxy) =
+                account.source.proxy.as_ref().map(|(index, _)| &sample.proxies[*index])
+            {
+                account.resends += proxy.resends;
+                account.trouble = account.trouble.take().or_else(|| proxy.trouble.clone());
+            }
             if account.source.measure == self.series.measure {
                 self.series.add(elapsed, tally);
             }
@@ -135,12 +138,12 @@ impl Ledger {
 
     pub fn proxies(&self) -> BTreeMap<String, ProxyResult> {
         let mut proxies: BTreeMap<String, ProxyResult> = BTreeMap::new();
-        for Account { source, total, resends, .. } in &self.accounts {
+        for Account { source, total, resends, trouble, .. } in &self.accounts {
             let Some(result) = source.proxy_name().map(|name| proxies.entry(name).or_default())
             else {
                 continue;
             };
-            result.resends = *resends;
+            (result.resends, result.trouble) = (*resends, trouble.clone());
             *(if source.measure == Measure::Proxy {
                 &mut result.proxy
             } else {

@@ -19,7 +19,7 @@ use brownout_policy::budget::started_minutes;
 use brownout_policy::measure::{Measure, TICK};
 use brownout_policy::owner::Policy;
 use brownout_policy::scenario::{Scenario, warnings};
-use brownout_proxy::ProxyTally;
+use brownout_proxy::{FaultCounts, ProxyTally};
 use judge::Judge;
 use ledger::Ledger;
 use timeline::Timeline;
@@ -62,7 +62,7 @@ pub(crate) struct Sample {
     /// In the policy's order.
     pub proxies: Vec<ProxyTally>,
     pub load: Option<LoadTally>,
-    pub hits: Vec<(usize, u64)>,
+    pub faults: Vec<(usize, FaultCounts)>,
     /// Faults that have used up their `count`, and when.
     pub spent: Vec<(usize, Moment)>,
     pub lease_lapsed: bool,
@@ -228,7 +228,10 @@ impl RunState {
     /// What the run is waiting for, once the baseline is over.
     fn phase_at(&self, now: Moment) -> Phase {
         let was_stopped = self.judge.as_ref().is_some_and(Judge::has_stopped_the_run);
-        let load_end = self.baseline_end + self.load_duration().unwrap_or_default();
+        // With an objective, recovery decides how long load without a duration lasts.
+        let timeline = (self.scenario.load.is_some() && self.judge.is_none())
+            .then(|| self.scenario.timeline());
+        let load_end = self.baseline_end + self.load_duration().or(timeline).unwrap_or_default();
         if !self.timeline.is_over() {
             Phase::Faults
         } else if self.with_command {

@@ -39,7 +39,9 @@ fn simulate(scenario: &str, fails: impl Fn(u64, bool) -> bool) -> Story {
                 began,
                 fails(next_request, !live.is_empty()).then_some(Failure::Status),
             );
-            sample.hits.extend(live.iter().map(|index| (*index, 1)));
+            sample
+                .faults
+                .extend(live.iter().map(|index| (*index, FaultCounts { hits: 1, skipped: 0 })));
             next_request += 5;
         }
         if run.is_tick_due(now) {

@@ -3,6 +3,7 @@
 use brownout_model::{EndedBy, FaultResult, Frame};
 use brownout_policy::Moment;
 use brownout_policy::fault::Fault;
+use brownout_proxy::FaultCounts;
 
 use super::{Effect, Sample, millis};
 
@@ -19,7 +20,7 @@ struct Entry {
     deadline: Moment,
     has_started: bool,
     ended: Option<(Moment, EndedBy)>,
-    hits: u64,
+    counts: FaultCounts,
 }
 
 impl Timeline {
@@ -32,7 +33,7 @@ impl Timeline {
             deadline: baseline_end + fault.until(),
             has_started: false,
             ended: None,
-            hits: 0,
+            counts: FaultCounts::default(),
         };
         Self { entries: faults.iter().enumerate().map(entry).collect() }
     }
@@ -65,9 +66,9 @@ impl Timeline {
     }
 
     pub fn note(&mut self, sample: &Sample, effects: &mut Vec<Effect>) {
-        for (index, hits) in &sample.hits {
+        for (index, counts) in &sample.faults {
             if let Some(entry) = self.entries.get_mut(*index) {
-                entry.hits += hits;
+                entry.counts += *counts;
             }
         }
         for (index, spent_at) in &sample.spent {
@@ -90,7 +91,7 @@ impl Timeline {
     /// The last fault's real end, once all are over, if there is anything to recover from.
     pub fn ended_having_hit(&self) -> Option<Moment> {
         let last_end = self.started().filter_map(|entry| entry.ended).map(|(ended, _)| ended).max();
-        last_end.filter(|_| self.is_over() && self.started().any(|entry| entry.hits > 0))
+        last_end.filter(|_| self.is_over() && self.started().any(|entry| entry.counts.hits > 0))
     }
 
     pub fn results(&self) -> Vec<FaultResult> {
@@ -128,10 +129,11 @@ impl Entry {
             |moment: Moment| self.has_started.then(|| millis(moment.since(self.origin)));
         FaultResult {
             proxy: self.fault.proxy.clone(),
-            kind: self.fault.effect.name().into(),
+            kind: self.fault.effect.kind().name().into(),
             description: self.fault.to_string(),
             ttl_ms: millis(self.fault.ttl),
-            hits: self.hits,
+            hits: self.counts.hits,
+            skipped: self.counts.skipped,
             started_ms: if_started(self.start),
             ended_ms: self.ended.and_then(|(ended, _)| if_started(ended)),
             ended_by: self.ended.map(|(_, by)| by),

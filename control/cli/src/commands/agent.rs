@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use brownout_agent::Listening;
+use brownout_model::FromAgent;
 use crossbeam_channel::select;
 use serde_json::json;
 
@@ -31,9 +32,17 @@ pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
         "",
         &json!({ "driver": site.driver(), "shards": site.shards, "proxies": proxies }),
     )?;
-    select! {
-        recv(session.signals.first) -> _ => output.note("stopping: draining open connections"),
-        recv(session.agent.news()) -> _ => return Err(Error::broken("a shard has stopped, so the agent stops too")),
+    loop {
+        select! {
+            recv(session.signals.first) -> _ => break,
+            recv(session.agent.news()) -> news => {
+                let news = news.map_err(|_| Error::broken("a shard has stopped, so the agent stops too"))?;
+                if let FromAgent::Trouble { proxy, what } = news {
+                    output.note(format_args!("warning: proxy {proxy}: {what}"));
+                }
+            }
+        }
     }
+    output.note("stopping: draining open connections");
     Ok(Exit::Passed)
 }

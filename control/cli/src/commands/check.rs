@@ -64,6 +64,9 @@ fn check(
         Ok(Document::Policy(policy)) => {
             let on = |allowed| if allowed { "on" } else { "off" };
             let names: Vec<_> = policy.proxies.iter().map(|proxy| proxy.name.as_str()).collect();
+            let bad_tls =
+                policy.proxies.iter().filter_map(|proxy| brownout_agent::check_tls(proxy).err());
+            checked.errors = bad_tls.map(|error| format!("{}: {error}", checked.file)).collect();
             checked.kind = Some("policy");
             checked.summary = format!(
                 "policy for {}{}, faults {}, load {}, proxies: {}",

@@ -1,6 +1,6 @@
 //! `brownout load`: a scenario and a policy made from flags.
 
-use std::path::PathBuf;
+use std::path::Path;
 
 use brownout_policy::file::Problem;
 use brownout_policy::owner::Policy;
@@ -32,9 +32,27 @@ pub struct Args {
     /// The body of each request
     #[arg(long, conflicts_with = "body_file")]
     body: Option<String>,
-    /// A UTF-8 file to use as the body
+    /// A file to use as the body; for gRPC, one encoded message
+    #[arg(long, value_name = "FILE", visible_alias = "message-file")]
+    body_file: Option<String>,
+    /// http, http2 or grpc [default: http]
+    #[arg(long)]
+    protocol: Option<String>,
+    /// Trust this CA instead of the system's
     #[arg(long, value_name = "FILE")]
-    body_file: Option<PathBuf>,
+    ca: Option<String>,
+    /// The name to expect in the server's certificate
+    #[arg(long)]
+    server_name: Option<String>,
+    /// A client certificate
+    #[arg(long, value_name = "FILE", requires = "key")]
+    cert: Option<String>,
+    /// Its private key
+    #[arg(long, value_name = "FILE", requires = "cert")]
+    key: Option<String>,
+    /// Accept any certificate
+    #[arg(long)]
+    insecure: bool,
     /// How long a request may take before it counts as failed [default: 10s]
     #[arg(long)]
     timeout: Option<String>,
@@ -52,7 +70,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
-    let scenario = Scenario::from_json(&args.scenario()?).map_err(in_terms_of_flags)?;
+    let mut scenario = Scenario::from_json(&args.scenario()?).map_err(in_terms_of_flags)?;
+    files::attach(&mut scenario, Path::new(""))?;
     let policy = json!({
         "agent": { "driver": args.driver.driver },
         "work": { "load": true, "targets": [args.url], "max_rate": args.rate },
@@ -63,12 +82,6 @@ pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
 
 impl Args {
     fn scenario(&self) -> Result<Value, Error> {
-        let body = match &self.body_file {
-            Some(path) => Some(String::from_utf8(files::read(path)?).map_err(|_| {
-                Error::refused(format!("--body-file: {} is not UTF-8 text", path.display()))
-            })?),
-            None => self.body.clone(),
-        };
         let mut headers = Map::new();
         for header in &self.header {
             let (name, value) = header
@@ -78,23 +91,28 @@ impl Args {
                 return Err(Error::refused(format!("--header: {name:?} is given twice")));
             }
         }
+        let verify = self.insecure.then_some(false);
+        let tls = json!({ "ca": self.ca, "server_name": self.server_name, "cert": self.cert, "key": self.key, "verify": verify });
         let objective = (self.success_rate.is_some() || self.p99_ms.is_some())
             .then(|| json!({ "success_rate": self.success_rate, "p99_ms": self.p99_ms, "measure": "load" }));
         Ok(json!({
-            "name": "load",
-            "baseline": "0s",
-            "objective": objective,
-            "load": {
-                "url": self.url,
-                "rate": self.rate,
-                "duration": self.duration,
-                "method": self.method,
-                "headers": headers,
-                "body": body,
-                "timeout": self.timeout,
-                "max_in_flight": self.max_in_flight,
-            },
-        }))
+                   "name": "load",
+                   "baseline": "0s",
+                   "objective": objective,
+                   "load": {
+                       "url": self.url,
+                       "rate": self.rate,
+                       "duration": self.duration,
+                       "method": self.method,
+                       "headers": headers,
+                       "body": self.body,
+        "body_file": self.body_file,
+        "protocol": self.protocol,
+        "tls": tls.as_object().is_some_and(|keys| !keys.values().all(Value::is_null)).then_some(&tls),
+                       "timeout": self.timeout,
+                       "max_in_flight": self.max_in_flight,
+                   },
+               }))
     }
 }
 
@@ -102,6 +120,7 @@ fn in_terms_of_flags(problem: Problem) -> Error {
     let flag = match problem.key.split('.').nth(1).unwrap_or_default() {
         "url" => "URL".into(),
         "headers" => "--header".into(),
+        "tls" => "the TLS flags".into(),
         key => format!("--{}", key.replace('_', "-")),
     };
     Error::refused(format!("{flag}: {}", problem.message))

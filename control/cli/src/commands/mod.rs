@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod check;
 pub mod demo;
+pub mod faults;
 pub mod load;
 pub mod run;
 

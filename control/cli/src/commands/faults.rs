@@ -1,0 +1,114 @@
+//! `brownout faults`.
+
+use std::path::PathBuf;
+
+use brownout_policy::fault::Kind;
+use brownout_policy::owner::{Policy, Protocol, ProxyPolicy};
+use brownout_policy::show_duration;
+use brownout_report::table;
+use serde_json::{Value, json};
+
+use crate::exit::{Error, Exit};
+use crate::files;
+use crate::output::Output;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the kinds of fault with their prices, and a policy's bounds
+    Menu {
+        /// Also show what this policy allows
+        #[arg(long, value_name = "FILE")]
+        policy: Option<PathBuf>,
+    },
+}
+
+pub fn run(Command::Menu { policy }: &Command, output: &Output) -> Result<Exit, Error> {
+    let policy = policy.as_deref().map(files::policy).transpose()?;
+    let text = kinds_text() + &policy.as_ref().map(policy_text).unwrap_or_default();
+    let kind = |kind: &Kind| json!({ "kind": kind.name(), "price": kind.price(), "parameters": kind.keys(), "protocols": protocols(*kind), "summary": kind.summary() });
+    let kinds: Vec<Value> = Kind::ALL.iter().map(kind).collect();
+    output.result(text, &json!({ "kinds": kinds, "policy": policy.as_ref().map(policy_json) }))?;
+    Ok(Exit::Passed)
+}
+
+fn protocols(kind: Kind) -> Vec<&'static str> {
+    Protocol::ALL
+        .into_iter()
+        .filter(|protocol| kind.works_on(*protocol))
+        .map(Protocol::name)
+        .collect()
+}
+
+fn allowed_kinds(policy: &Policy, proxy: &ProxyPolicy) -> Vec<&'static str> {
+    let is_allowed = |kind: &&Kind| {
+        policy.work.faults
+            && !policy.agent.production
+            && kind.works_on(proxy.protocol)
+            && (**kind != Kind::Restart || proxy.bounds.allow_restart)
+    };
+    Kind::ALL.iter().filter(is_allowed).map(|kind| kind.name()).collect()
+}
+
+fn kinds_text() -> String {
+    let mut rows =
+        vec![["kind", "price", "on tcp", "what happens", "parameters"].map(String::from)];
+    rows.extend(Kind::ALL.iter().map(|kind| {
+        let on_tcp = if kind.works_on(Protocol::Tcp) { "yes" } else { "no" };
+        [
+            kind.name().into(),
+            kind.price().to_string(),
+            on_tcp.into(),
+            kind.summary().into(),
+            kind.keys().join(", "),
+        ]
+    }));
+    table(&rows) + "\n  A price is in tokens for each started minute of a fault's ttl.\n"
+}
+
+fn policy_text(policy: &Policy) -> String {
+    let mut rows = vec![
+        ["proxy", "protocol", "max_latency", "max_error_share", "max_fault_ttl", "kinds"]
+            .map(String::from),
+    ];
+    rows.extend(policy.proxies.iter().map(|proxy| {
+        let (bounds, kinds) = (proxy.bounds, allowed_kinds(policy, proxy));
+        [
+            proxy.name.clone(),
+            proxy.protocol.name().into(),
+            show_duration(bounds.max_latency),
+            bounds.max_error_share.to_string(),
+            show_duration(bounds.max_fault_ttl),
+            if kinds.is_empty() { "none".into() } else { kinds.join(", ") },
+        ]
+    }));
+    let (capacity, refill) = (policy.budget.capacity, show_duration(policy.budget.refill_every));
+    let refusal = match (policy.agent.production, policy.work.faults) {
+        (true, _) => "  This is a production policy, so every fault is refused.\n",
+        (false, false) => "  Faults are off; set faults = true under [work].\n",
+        (false, true) => "",
+    };
+    format!(
+        "  The budget holds {capacity} tokens and gains one every {refill}.\n{refusal}\n{}",
+        table(&rows)
+    )
+}
+
+fn policy_json(policy: &Policy) -> Value {
+    let proxy = |proxy: &ProxyPolicy| {
+        json!({
+            "name": proxy.name,
+            "protocol": proxy.protocol.name(),
+            "max_latency": show_duration(proxy.bounds.max_latency),
+            "max_error_share": proxy.bounds.max_error_share.fraction(),
+            "max_fault_ttl": show_duration(proxy.bounds.max_fault_ttl),
+            "allow_restart": proxy.bounds.allow_restart,
+            "kinds": allowed_kinds(policy, proxy),
+        })
+    };
+    json!({
+        "faults": policy.work.faults,
+        "production": policy.agent.production,
+        "budget": { "capacity": policy.budget.capacity, "refill_every": show_duration(policy.budget.refill_every) },
+        "proxies": policy.proxies.iter().map(proxy).collect::<Value>(),
+    })
+}

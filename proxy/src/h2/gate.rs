@@ -1,0 +1,143 @@
+//! Checks on a caller's frames that `h2` makes too, but always reports as PROTOCOL_ERROR. RFC 9113
+//! names a more exact code for each, and conformance suites ask for it.
+
+use h2::Reason;
+
+use super::FRAME_BYTES;
+
+const PREFACE_BYTES: usize = 24;
+const HEADER_BYTES: usize = 9;
+/// Frames on a stream that closed longer ago are left to `h2`.
+const REMEMBERED_STREAMS: usize = 16;
+
+const DATA: u8 = 0;
+const HEADERS: u8 = 1;
+const PRIORITY: u8 = 2;
+const RST_STREAM: u8 = 3;
+const SETTINGS: u8 = 4;
+const PING: u8 = 6;
+const WINDOW_UPDATE: u8 = 8;
+const CONTINUATION: u8 = 9;
+const END_HEADERS: u8 = 4;
+/// END_STREAM on a stream's frame, ACK on the connection's.
+const FLAG: u8 = 1;
+const INITIAL_WINDOW_SIZE: [u8; 2] = [0, 4];
+
+pub(super) struct Gate {
+    /// Bytes ahead that belong to frames already checked.
+    checked: usize,
+    /// The streams on which the caller has most recently said its last.
+    closed: [u32; REMEMBERED_STREAMS],
+    next_slot: usize,
+    /// Only CONTINUATION may come next, so anything else is rightly a PROTOCOL_ERROR.
+    is_in_head: bool,
+}
+
+impl Gate {
+    pub fn new() -> Self {
+        Self {
+            checked: PREFACE_BYTES,
+            closed: [0; REMEMBERED_STREAMS],
+            next_slot: 0,
+            is_in_head: false,
+        }
+    }
+
+    /// How many bytes at the front of `input`, at most `room`, go to `h2` now. They must then be
+    /// consumed. A bad frame is reported once all that came before it has gone.
+    #[inline]
+    pub fn admit(&mut self, input: &[u8], room: usize) -> Result<usize, Reason> {
+        while let Some(rest) = input.get(self.checked..).filter(|_| self.checked < room) {
+            match self.check(rest) {
+                Ok(Some(length)) => self.checked += length,
+                Err(reason) if self.checked == 0 => return Err(reason),
+                Ok(None) | Err(_) => break,
+            }
+        }
+        let count = self.checked.min(input.len()).min(room);
+        self.checked -= count;
+        Ok(count)
+    }
+
+    /// The size of the frame that `input` starts with, or `None` if more of it is needed.
+    #[inline]
+    fn check(&mut self, input: &[u8]) -> Result<Option<usize>, Reason> {
+        let Some((&[a, b, c, kind, flags, id @ ..], payload)) =
+            input.split_first_chunk::<HEADER_BYTES>()
+        else {
+            return Ok(None);
+        };
+        let (length, id) =
+            (u32::from_be_bytes([0, a, b, c]) as usize, u32::from_be_bytes(id) & (u32::MAX >> 1));
+        let leaves_head_open = matches!(kind, HEADERS | CONTINUATION) && flags & END_HEADERS == 0;
+        if self.is_in_head {
+            self.is_in_head = leaves_head_open;
+            return Ok(Some(HEADER_BYTES + length));
+        }
+        let is_flagged = flags & FLAG != 0;
+        let has_its_size = match kind {
+            PRIORITY => length == 5,
+            RST_STREAM | WINDOW_UPDATE => length == 4,
+            PING => length == 8,
+            SETTINGS => {
+                length % 6 == 0 && length <= if is_flagged { 0 } else { FRAME_BYTES as usize }
+            }
+            _ => true,
+        };
+        if !has_its_size {
+            return Err(Reason::FRAME_SIZE_ERROR);
+        }
+        if kind == SETTINGS {
+            let Some(settings) = payload.get(..length) else { return Ok(None) };
+            if settings
+                .chunks(6)
+                .any(|setting| setting[..2] == INITIAL_WINDOW_SIZE && setting[2] >= 0x80)
+            {
+                return Err(Reason::FLOW_CONTROL_ERROR);
+            }
+        }
+        let is_content = matches!(kind, DATA | HEADERS);
+        if is_content && id != 0 && self.closed.contains(&id) {
+            return Err(Reason::STREAM_CLOSED);
+        }
+        if kind == RST_STREAM || (is_content && is_flagged) {
+            self.closed[self.next_slot] = id;
+            self.next_slot = (self.next_slot + 1) % REMEMBERED_STREAMS;
+        }
+        self.is_in_head = leaves_head_open;
+        Ok(Some(HEADER_BYTES + length))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn frame(kind: u8, flags: u8, id: u32, payload: &[u8]) -> Vec<u8> {
+        [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &id.to_be_bytes(), payload]
+            .concat()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn exactly_the_frames_before_a_bad_one_pass_however_they_are_split(step in 1..60usize, room in 1..60usize) {
+            let good = [vec![0; PREFACE_BYTES], frame(SETTINGS, 0, 0, &[0, 4, 0x7f, 0, 0, 0]), frame(HEADERS, END_HEADERS, 1, &[6; 30]), frame(DATA, FLAG, 1, b"")].concat();
+            let wire = [good.clone(), frame(DATA, 0, 1, b"late")].concat();
+            let (mut gate, mut passed, mut arrived) = (Gate::new(), 0, 0);
+            let reason = loop {
+                match gate.admit(&wire[passed..arrived], room) {
+                    Ok(0) if arrived == wire.len() => break None,
+                    Ok(0) => arrived = wire.len().min(arrived + step),
+                    Ok(count) => passed += count,
+                    Err(reason) => break Some(reason),
+                }
+            };
+            prop_assert_eq!((passed, reason), (good.len(), Some(Reason::STREAM_CLOSED)));
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! One HTTP/2 stream, a caller's or an upstream's.
+
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use h2::client::ResponseFuture;
+use h2::server::SendResponse;
+use h2::{Reason, RecvStream, SendStream};
+use http::{HeaderMap, Response, response};
+
+use super::{FRAME_BYTES, Shared};
+use crate::io::{now, sleep_until, yield_now};
+use crate::message::{Gone, Part, ReadError};
+use crate::upstream::Lease;
+
+/// How long frames already queued get to leave before the reset that would discard them.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Dropping it before its end cancels it.
+pub(crate) struct Stream {
+    role: Role,
+    /// `None` until our head is sent, and once our end is.
+    send: Option<SendStream<Bytes>>,
+    has_ended: bool,
+    /// `None` until the peer's head arrives.
+    receive: Option<RecvStream>,
+    /// Data taken from `h2` and not yet passed on. The peer's window stays shut for it.
+    first: Bytes,
+    rest: BytesMut,
+    end: Option<Result<Option<HeaderMap>, ReadError>>,
+}
+
+enum Role {
+    Server { respond: SendResponse<Bytes>, connection: Rc<Shared> },
+    Client { response: ResponseFuture, _lease: Lease },
+}
+
+impl Stream {
+    pub fn from_caller(
+        body: RecvStream,
+        respond: SendResponse<Bytes>,
+        connection: Rc<Shared>,
+        has_body: bool,
+    ) -> Self {
+        let mut stream = Self::new(Role::Server { respond, connection });
+        stream.expect_body(body, has_body);
+        stream
+    }
+
+    pub fn to_upstream(
+        response: ResponseFuture,
+        send: SendStream<Bytes>,
+        has_body: bool,
+        lease: Lease,
+    ) -> Self {
+        Self {
+            send: Some(send),
+            has_ended: !has_body,
+            ..Self::new(Role::Client { response, _lease: lease })
+        }
+    }
+
+    fn new(role: Role) -> Self {
+        Self {
+            role,
+            send: None,
+            has_ended: false,
+            receive: None,
+            first: Bytes::new(),
+            rest: BytesMut::new(),
+            end: None,
+        }
+    }
+
+    fn expect_body(&mut self, body: RecvStream, has_body: bool) {
+        if has_body { self.receive = Some(body) } else { self.end = Some(Ok(None)) }
+    }
+
+    /// The next head, interim or final, and whether a body follows it.
+    #[inline]
+    pub fn poll_answer(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(response::Parts, bool), ReadError>> {
+        let Role::Client { response, .. } = &mut self.role else {
+            return Poll::Ready(Err(ReadError::Closed));
+        };
+        if let Some(interim) = ready!(response.poll_informational(cx)) {
+            return Poll::Ready(Ok((interim?.into_parts().0, false)));
+        }
+        let (head, body) = ready!(Pin::new(response).poll(cx))?.into_parts();
+        let has_body = !body.is_end_stream();
+        self.expect_body(body, has_body);
+        Poll::Ready(Ok((head, has_body)))
+    }
+
+    /// Errors surface as a reset.
+    #[inline]
+    pub fn write_answer(&mut self, head: response::Parts, has_body: bool) {
+        let Role::Server { respond, .. } = &mut self.role else { return };
+        if head.status.is_informational() {
+            let _ = respond.send_informational(Response::from_parts(head, ()));
+        } else {
+            self.send = respond.send_response(Response::from_parts(head, ()), !has_body).ok();
+            self.has_ended = !has_body;
+        }
+    }
+
+    /// Takes what has arrived out of `h2`, where each small frame costs far more than its bytes.
+    #[inline]
+    pub fn absorb(&mut self, cx: &mut Context<'_>) {
+        let Some(receive) = &mut self.receive else { return };
+        while self.end.is_none() {
+            match receive.poll_data(cx) {
+                Poll::Pending => return,
+                Poll::Ready(Some(Ok(data))) if self.first.is_empty() && self.rest.is_empty() => {
+                    self.first = data
+                }
+                Poll::Ready(Some(Ok(data))) => {
+                    self.rest.extend_from_slice(&std::mem::take(&mut self.first));
+                    self.rest.extend_from_slice(&data);
+                }
+                Poll::Ready(Some(Err(error))) => self.end = Some(Err(error.into())),
+                Poll::Ready(None) => match receive.poll_trailers(cx) {
+                    Poll::Pending => return,
+                    Poll::Ready(trailers) => self.end = Some(trailers.map_err(Into::into)),
+                },
+            }
+        }
+    }
+
+    #[inline]
+    pub fn poll_part(&mut self, cx: &mut Context<'_>) -> Poll<Result<Part, ReadError>> {
+        self.absorb(cx);
+        let data = if self.rest.is_empty() {
+            std::mem::take(&mut self.first)
+        } else {
+            std::mem::take(&mut self.rest).freeze()
+        };
+        let end = match &mut self.end {
+            Some(Ok(trailers)) => {
+                return Poll::Ready(Ok(Part { data, is_last: true, trailers: trailers.take() }));
+            }
+            end => end,
+        };
+        match (end, &mut self.receive) {
+            (_, Some(receive)) if !data.is_empty() => {
+                // This fails only for more than was received.
+                let _ = receive.flow_control().release_capacity(data.len());
+                Poll::Ready(Ok(Part { data, is_last: false, trailers: None }))
+            }
+            (Some(Err(error)), _) => Poll::Ready(Err(error.clone())),
+            _ => Poll::Pending,
+        }
+    }
+
+    /// How many of `wanted` bytes the peer's window has room for. A short last piece is simply
+    /// queued, which is bounded and saves asking.
+    #[inline]
+    pub fn poll_room(
+        &mut self,
+        cx: &mut Context<'_>,
+        wanted: usize,
+        is_last: bool,
+    ) -> Poll<Result<usize, Gone>> {
+        let send = self.send.as_mut().ok_or(Gone)?;
+        if is_last && wanted <= FRAME_BYTES as usize {
+            return Poll::Ready(Ok(wanted));
+        }
+        send.reserve_capacity(wanted);
+        loop {
+            match send.capacity() {
+                0 => ready!(send.poll_capacity(cx)).ok_or(Gone)?.map_err(|_| Gone)?,
+                room => return Poll::Ready(Ok(room.min(wanted))),
+            };
+        }
+    }
+
+    #[inline]
+    pub fn write_data(&mut self, data: Bytes, ends: bool) -> Result<(), Gone> {
+        self.has_ended = ends;
+        self.send.as_mut().ok_or(Gone)?.send_data(data, ends).map_err(|_| Gone)
+    }
+
+    #[inline]
+    pub fn write_end(&mut self, trailers: Option<HeaderMap>) -> Result<(), Gone> {
+        match (std::mem::replace(&mut self.has_ended, true), trailers) {
+            (true, _) => Ok(()),
+            (false, Some(trailers)) => {
+                self.send.as_mut().ok_or(Gone)?.send_trailers(trailers).map_err(|_| Gone)
+            }
+            (false, None) => self.write_data(Bytes::new(), true),
+        }
+    }
+
+    /// Ready once the peer has reset the stream, or its connection is gone.
+    #[inline]
+    pub fn poll_reset(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        match (&mut self.send, &mut self.role) {
+            (Some(send), _) => send.poll_reset(cx).map(drop),
+            (None, Role::Server { respond, .. }) => respond.poll_reset(cx).map(drop),
+            (None, Role::Client { .. }) => Poll::Pending,
+        }
+    }
+
+    /// Resets a caller's stream, behind what has already been written to it.
+    pub async fn reset(&mut self, reason: Reason) {
+        let Role::Server { respond, connection } = &mut self.role else { return };
+        if self.send.is_some() {
+            let (flushes, give_up) = (connection.flushes.get(), now() + FLUSH_PATIENCE);
+            yield_now().await;
+            yield_now().await;
+            while connection.flushes.get() == flushes
+                && !connection.transport.borrow().is_flushed()
+                && now() < give_up
+            {
+                sleep_until(now() + Duration::from_millis(1)).await;
+            }
+        }
+        respond.send_reset(reason);
+    }
+}
+
+impl From<h2::Error> for ReadError {
+    fn from(error: h2::Error) -> Self {
+        match (error.reason(), error.get_io()) {
+            (_, Some(error)) => error.into(),
+            (Some(Reason::REFUSED_STREAM), _) if error.is_remote() => Self::NotStarted,
+            // Streams that the peer had begun survive its GOAWAY, unless that reports an error.
+            (Some(Reason::NO_ERROR), _) if error.is_go_away() && error.is_remote() => {
+                Self::NotStarted
+            }
+            (Some(reason), _) if error.is_reset() && error.is_remote() => Self::StreamReset(reason),
+            _ if error.is_remote() => Self::Closed,
+            _ => Self::BrokeHttp2,
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! HTTP/2 under pressure: stream limits, stalled streams, small frames and floods.
+
+use std::thread;
+
+use crate::http2::to_h2;
+use crate::support::*;
+
+const MAX_CONCURRENT_STREAMS: u16 = 3;
+const ENHANCE_YOUR_CALM: u32 = 11;
+
+#[test]
+fn a_full_connection_leads_to_another_and_past_the_cap_to_a_clear_error() {
+    let origin = Origin::serving(|conn| {
+        let mut up = H2::server(conn, &[(MAX_CONCURRENT_STREAMS, 2)]);
+        while let Some((id, _)) = up.next_whole() {
+            up.ok(id, b"ok");
+        }
+    });
+    let proxy = to_h2(&origin).with("connect_timeout = '1s'").agent();
+    let hold = |caller: &mut H2| {
+        let id = caller.request(&[], false);
+        assert_eq!(caller.get().body(), b"ok");
+        id
+    };
+    let mut callers = [0, 1].map(|_| H2::client(proxy.connect()));
+    callers.iter_mut().for_each(|caller| _ = hold(caller));
+    assert_eq!(origin.connections(), 2);
+
+    let [caller, _] = &mut callers;
+    (2..127).for_each(|_| _ = hold(caller));
+    let last = caller.request(&[], false);
+    let (answer, took) = timed(|| caller.get());
+    assert!(
+        String::from_utf8(answer.body()).unwrap().contains("no stream free") && took >= ms(1_000)
+    );
+    let waiting = caller.request(&[], true);
+    assert_eq!(
+        (caller.data(last, b"", true).whole(waiting).body(), origin.connections()),
+        (b"ok".into(), 64)
+    );
+}
+
+#[test]
+fn an_unread_download_and_a_held_upload_do_not_hold_up_their_neighbours() {
+    let (origin, bytes) = (Origin::by_hand(), numbered(10 << 20));
+    let run = to_h2(&origin)
+        .unbounded()
+        .faulted(&["kind = 'latency'\ndelay = '2m'\ndirection = 'request'\nmatch.method = 'POST'"]);
+    let mut caller = H2::client_with_window(run.connect(), 1_000);
+    let download = caller.request(&[], true);
+    let mut up = H2::server(origin.accept(), &[]);
+    up.whole(1);
+    up.headers(1, &[(":status", "200")], false);
+    let upload = caller.request(&[], false);
+
+    let (mut downloaded, mut uploaded) = (0, 0);
+    for round in 0..100 {
+        let room = (up.window(1), caller.window(upload));
+        up.data(1, &bytes[downloaded..][..room.0], false);
+        caller.data(upload, &bytes[..room.1], false);
+        (downloaded, uploaded) = (downloaded + room.0, uploaded + room.1);
+        let small = caller.request(&[], true);
+        up.whole(3 + 2 * round);
+        up.ok(3 + 2 * round, b"ok");
+        assert_eq!(caller.whole(small).body(), b"ok");
+    }
+    assert!(downloaded <= 300 << 10 && uploaded <= 128 << 10, "{downloaded} {uploaded}");
+
+    caller.grant(download, 1 << 29);
+    thread::scope(|scope| {
+        scope.spawn(|| _ = up.data(1, &bytes[downloaded..], true));
+        assert!(caller.whole(download).body() == bytes);
+    });
+}
+
+#[test]
+fn thousands_of_tiny_frames_survive_being_held_in_either_direction() {
+    let origin = Origin::answering_h2(|up, id, request| {
+        up.headers(id, &[(":status", "200")], false);
+        request.body().chunks(20).for_each(|message| _ = up.data(id, message, false));
+        up.data(id, b"", true);
+    });
+    let held = "kind = 'latency'\ndelay = '1s'\nmatch.method = 'POST'";
+    let run = to_h2(&origin).faulted(&[held, &format!("{held}\ndirection = 'request'")]);
+    let (mut caller, bytes) = (H2::client(run.connect()), numbered(100_000));
+    let id = caller.call(&[]);
+    bytes.chunks(20).for_each(|message| _ = caller.data(id, message, false));
+    assert_eq!(caller.data(id, b"", true).get().field(":status"), Some("200"));
+    assert!(caller.whole(id).body() == bytes);
+    assert_eq!(origin.connections(), 1);
+}
+
+#[test]
+fn a_long_stream_survives_thousands_of_uploads_that_are_cancelled_or_dropped() {
+    let origin = Origin::answering_h2(|up, id, request| {
+        if request.reset.is_none() {
+            up.ok(id, &request.body());
+        }
+    });
+    let run = to_h2(&origin).unbounded().faulted(&["kind = 'drop'\nmatch.path = '/dropped'"]);
+    let mut caller = H2::client(run.connect());
+    let long = caller.request(&[], false);
+    for _ in 0..2_000 {
+        let (cancelled, dropped) =
+            (caller.request(&[], false), caller.request(&[(":path", "/dropped")], false));
+        caller.data(cancelled, b"small", false).data(dropped, b"small", false);
+        assert_eq!(caller.whole(dropped).reset, Some(2));
+        caller.data(dropped, b"already on its way", false).reset(cancelled, CANCEL);
+    }
+    assert_eq!(
+        (caller.data(long, b"alive", true).whole(long).body(), origin.connections()),
+        (b"alive".into(), 1)
+    );
+}
+
+#[test]
+fn large_heads_and_trailers_pass_and_larger_ones_get_a_named_error() {
+    let origin = Origin::answering_h2(|up, id, request| {
+        if let Some(size) = request.field("want") {
+            let padding = "p".repeat(size.parse().unwrap());
+            up.headers(id, &[(":status", "200"), ("big", &padding)], false).headers(
+                id,
+                &[("t", request.field("t").unwrap_or(""))],
+                true,
+            );
+        }
+    });
+    let proxy = to_h2(&origin).agent();
+    let (names, big, trailer) = (
+        (0..150).map(|n| format!("x-{n}")).collect::<Vec<_>>(),
+        "b".repeat(32_000),
+        "t".repeat(20_000),
+    );
+    let many: Vec<_> = names
+        .iter()
+        .map(|name| (&**name, "v"))
+        .chain([("big", &*big), ("want", "32000")])
+        .collect();
+    let mut caller = H2::client(proxy.connect());
+    let id = caller.request(&many, false);
+    assert_eq!(caller.headers(id, &[("t", &trailer)], true).whole(id).field("t"), Some(&*trailer));
+
+    let id = caller.request(&[("big", &big), ("bigger", &big), ("biggest", &trailer)], true);
+    assert_eq!(caller.whole(id).field(":status"), Some("431"));
+    let id = caller.request(&[("want", "66000")], true);
+    assert!(String::from_utf8(caller.whole(id).body()).unwrap().contains("max_head_bytes"));
+}
+
+#[test]
+fn a_flood_of_resets_or_continuations_ends_that_connection_alone() {
+    let origin = Origin::answering_h2(|up, id, request| {
+        if request.reset.is_none() {
+            up.ok(id, b"ok");
+        }
+    });
+    let proxy = to_h2(&origin).agent();
+    let mut polite = H2::client(proxy.connect());
+
+    // Whole writes, so that the flood does not depend on how fast this test runs.
+    let mut resetter = H2::client(proxy.connect());
+    let open_and_reset = |id: u32| {
+        [
+            &[0, 0, 3, 1, 4][..],
+            &id.to_be_bytes(),
+            &[0x83, 0x86, 0x84],
+            &[0, 0, 4, 3, 0],
+            &id.to_be_bytes(),
+            &CANCEL.to_be_bytes(),
+        ]
+        .concat()
+    };
+    let _ = resetter
+        .conn
+        .try_send((0..30_000).flat_map(|n| open_and_reset(2 * n + 1)).collect::<Vec<u8>>());
+    assert_eq!(resetter.on(0), Frame::GoAway { code: ENHANCE_YOUR_CALM });
+
+    let mut continuer = H2::client(proxy.connect());
+    continuer.frame(1, 0, 1, &[0x82]);
+    (0..1_000).for_each(|_| _ = continuer.frame(9, 0, 1, &[]));
+    assert_eq!(continuer.on(0), Frame::GoAway { code: ENHANCE_YOUR_CALM });
+    assert_eq!(polite.get().body(), b"ok");
+}
