@@ -17,6 +17,10 @@ pub enum Mode {
     TcpBulk,
     Http,
     HttpBulk,
+    /// TLS from the client, and none to the origin.
+    Https,
+    Http2,
+    Grpc,
 }
 
 pub struct Contender {
@@ -35,10 +39,16 @@ impl Contender {
         fault: Option<&str>,
     ) -> Result<Self> {
         let (listen, driver) = (free_address()?, &bench.driver);
-        let scheme = if matches!(mode, Mode::Tcp | Mode::TcpBulk) { "tcp" } else { "http" };
+        let settings = match mode {
+            Mode::Tcp | Mode::TcpBulk => "protocol = 'tcp'",
+            Mode::Http | Mode::HttpBulk => "protocol = 'http'",
+            Mode::Https => "protocol = 'http'\ntls = { cert = 'identity', key = 'identity' }",
+            Mode::Http2 => "protocol = 'http2'",
+            Mode::Grpc => "protocol = 'grpc'",
+        };
         let policy = format!(
             "agent = {{ driver = '{driver}' }}\nwork.faults = true\n\
-             [[proxy]]\nname = 'bench'\nlisten = '{listen}'\nupstream = '{scheme}://{origin}'"
+             [[proxy]]\nname = 'bench'\nlisten = '{listen}'\nupstream = '{origin}'\n{settings}"
         );
         let scenario =
             format!("[[fault]]\nproxy = 'bench'\nttl = '10m'\n{}", fault.unwrap_or_default());
@@ -65,15 +75,20 @@ impl Contender {
         let options = match mode {
             Mode::Tcp => "mode tcp",
             Mode::TcpBulk => "mode tcp\noption splice-request\noption splice-response",
-            Mode::Http => "mode http\nhttp-reuse always",
+            Mode::Http | Mode::Https | Mode::Http2 | Mode::Grpc => "mode http\nhttp-reuse always",
             Mode::HttpBulk => {
                 "mode http\nhttp-reuse always\noption splice-request\noption splice-response"
             }
         };
+        let (front, back) = match mode {
+            Mode::Https => ("ssl crt identity", ""),
+            Mode::Http2 | Mode::Grpc => ("proto h2", "proto h2"),
+            _ => ("", ""),
+        };
         let listen = free_address()?;
         let config = (include_str!("../peers/haproxy.cfg").replace("{options}", options))
-            .replace("{listen}", &listen.to_string())
-            .replace("{origin}", &origin.to_string());
+            .replace("{listen}", &format!("{listen} {front}"))
+            .replace("{origin}", &format!("{origin} {back}"));
         Self::start(
             bench,
             "HAProxy",
@@ -87,6 +102,7 @@ impl Contender {
     pub fn nginx(bench: &Bench, mode: Mode, origin: SocketAddr) -> Result<Self> {
         let listen = free_address()?;
         let tuning = match mode {
+            Mode::Https | Mode::Http2 | Mode::Grpc => bail!("this row is against HAProxy alone"),
             Mode::Tcp | Mode::Http => "",
             Mode::TcpBulk => "proxy_buffer_size 256k;",
             Mode::HttpBulk => "proxy_buffering off; proxy_buffer_size 256k; proxy_buffers 4 256k;",
@@ -95,7 +111,7 @@ impl Contender {
             Mode::Tcp | Mode::TcpBulk => {
                 format!("stream {{ server {{ listen {listen} backlog=4096; {tuning} proxy_pass {origin}; }} }}")
             }
-            Mode::Http | Mode::HttpBulk => format!(
+            _ => format!(
                 "http {{ access_log off; keepalive_requests 1000000000; {}
                    upstream origin {{ server {origin}; keepalive 256; keepalive_requests 1000000000; }}
                    server {{ listen {listen} backlog=4096; location / {{ {tuning}
@@ -135,6 +151,7 @@ impl Contender {
     ) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         files.iter().try_for_each(|(name, text)| fs::write(folder.path().join(name), text))?;
+        fs::write(folder.path().join("identity"), &bench.identity)?;
         let log = folder.path().join("log");
         let process =
             (Command::new("taskset").args(["-c", &bench.proxy_core.to_string()]).args(words))

@@ -4,6 +4,7 @@
 //! take turns in short rounds, and the result is the median of the ratios within each round.
 
 mod contender;
+mod frames;
 mod rows;
 mod stats;
 mod traffic;
@@ -35,6 +36,18 @@ pub struct Bench {
     turn: Duration,
     driver: String,
     proxy_core: usize,
+    /// A certificate and its key, in PEM.
+    identity: Vec<u8>,
+}
+
+fn identity() -> Result<Vec<u8>> {
+    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=bench -addext subjectAltName=DNS:bench -keyout - -out -";
+    let made = std::process::Command::new("openssl")
+        .args(request.split(' '))
+        .output()
+        .context("cannot run openssl")?;
+    ensure!(made.status.success(), "openssl: {}", String::from_utf8_lossy(&made.stderr));
+    Ok(made.stdout)
 }
 
 fn main() -> Result<()> {
@@ -49,6 +62,7 @@ fn main() -> Result<()> {
         turn,
         driver: options.driver,
         proxy_core: cores[0].id,
+        identity: identity()?,
     };
     let is_wanted =
         |name: &str| options.rows.is_empty() || options.rows.iter().any(|word| name.contains(word));

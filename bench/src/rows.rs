@@ -6,10 +6,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use brownout_proxy::io::{now, sleep_until, until};
 
-use crate::Bench;
 use crate::contender::{Contender, Mode};
 use crate::stats::{median, paired_ratio, quantile};
 use crate::traffic::{Client, Crowd, origin};
+use crate::{Bench, frames};
 
 const SMALL: usize = 100;
 const WARM_UP: Duration = Duration::from_millis(100);
@@ -40,10 +40,19 @@ struct Work {
     body_bytes: usize,
 }
 
+const MULTIPLEXED: Work = Work { connections: 8, body_bytes: SMALL };
 const MANY_SMALL: Work = Work { connections: 64, body_bytes: SMALL };
 
-pub const ALL: [Row; 9] = [
+pub const ALL: [Row; 12] = [
     Row { name: "http-small", target: "0.70", mode: Mode::Http, method: Method::Cpu(MANY_SMALL) },
+    Row { name: "https-small", target: "0.85", mode: Mode::Https, method: Method::Cpu(MANY_SMALL) },
+    Row {
+        name: "http2-small",
+        target: "1.15",
+        mode: Mode::Http2,
+        method: Method::Cpu(MULTIPLEXED),
+    },
+    Row { name: "grpc-small", target: "1.15", mode: Mode::Grpc, method: Method::Cpu(MULTIPLEXED) },
     Row { name: "tcp-small", target: "0.90", mode: Mode::Tcp, method: Method::Cpu(MANY_SMALL) },
     Row {
         name: "tcp-bulk",
@@ -77,8 +86,12 @@ impl Row {
     pub async fn measure(&self, bench: &Bench) -> Result<String> {
         let (result, details) = match self.method {
             Method::Cpu(work) => {
-                let contenders = self.everyone(bench, origin(work.body_bytes)?)?;
-                compare(bench, &contenders, work, bench.rounds).await?
+                let origin = match self.mode {
+                    Mode::Http2 | Mode::Grpc => frames::origin(self.mode == Mode::Grpc)?,
+                    _ => origin(work.body_bytes)?,
+                };
+                let contenders = self.everyone(bench, origin)?;
+                compare(bench, &contenders, self.mode, work, bench.rounds).await?
             }
             Method::IdleFault => {
                 let (origin, fault) =
@@ -86,7 +99,7 @@ impl Row {
                 let [with, without] = [Some(fault), None]
                     .map(|fault| Contender::brownout(bench, self.mode, origin, fault));
                 // A difference of a few percent needs more rounds to show.
-                compare(bench, &[with?, without?], MANY_SMALL, bench.rounds * 2).await?
+                compare(bench, &[with?, without?], self.mode, MANY_SMALL, bench.rounds * 2).await?
             }
             Method::IdleMemory => self.idle_memory(bench).await?,
             Method::Overshoot => until(now() + ROW_PATIENCE, self.overshoot(bench))
@@ -97,12 +110,14 @@ impl Row {
     }
 
     fn everyone(&self, bench: &Bench, origin: SocketAddr) -> Result<Vec<Contender>> {
-        let brownout = Contender::brownout(bench, self.mode, origin, None)?;
-        Ok(vec![
-            brownout,
+        let mut all = vec![
+            Contender::brownout(bench, self.mode, origin, None)?,
             Contender::haproxy(bench, self.mode, origin)?,
-            Contender::nginx(bench, self.mode, origin)?,
-        ])
+        ];
+        if !matches!(self.mode, Mode::Https | Mode::Http2 | Mode::Grpc) {
+            all.push(Contender::nginx(bench, self.mode, origin)?);
+        }
+        Ok(all)
     }
 
     /// The growth in resident memory for each connection that has made one request.
@@ -156,13 +171,14 @@ impl Row {
 async fn compare(
     bench: &Bench,
     contenders: &[Contender],
+    mode: Mode,
     work: Work,
     rounds: usize,
 ) -> Result<(String, String)> {
     let mut all: Vec<Rounds> = contenders.iter().map(|_| Rounds::default()).collect();
     for round in 0..rounds {
         for index in (0..contenders.len()).map(|turn| (turn + round) % contenders.len()) {
-            let (cost, busy) = take_turn(&contenders[index], work, bench.turn)
+            let (cost, busy) = take_turn(&contenders[index], mode, work, bench.turn)
                 .await
                 .context(contenders[index].name)?;
             all[index].costs.push(cost);
@@ -187,8 +203,20 @@ async fn compare(
 }
 
 /// The cost, and the share of its core that the contender used.
-async fn take_turn(contender: &Contender, work: Work, length: Duration) -> Result<(f64, f64)> {
-    let crowd = Crowd::start(work.connections, |crowd| crowd.fetch_from(contender.address));
+async fn take_turn(
+    contender: &Contender,
+    mode: Mode,
+    work: Work,
+    length: Duration,
+) -> Result<(f64, f64)> {
+    let (connections, address) = (work.connections, contender.address);
+    let crowd = match mode {
+        Mode::Http2 | Mode::Grpc => {
+            Crowd::start(connections, |crowd| frames::call(crowd, address, mode == Mode::Grpc))
+        }
+        Mode::Https => Crowd::start(connections, |crowd| crowd.fetch_securely(address)),
+        _ => Crowd::start(connections, |crowd| crowd.fetch_from(address)),
+    };
     sleep_until(now() + WARM_UP).await;
     let (cpu_before, started) = (contender.cpu()?, now());
     crowd.requests.set(0);

@@ -7,7 +7,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, ensure};
+use brownout_policy::owner::Protocol;
+use brownout_policy::tls::ClientTls;
 use brownout_proxy::io::{Listener, Socket, bind, now, sleep_until, spawn, until};
+use brownout_proxy::upstream::{self, Prepared, Route, system_resolver};
 
 const REQUEST: &[u8] =
     b"GET /price?item=1042 HTTP/1.1\r\nHost: bench\r\nUser-Agent: bench/1\r\nAccept: */*\r\n\r\n";
@@ -16,24 +19,30 @@ static FILLER: [u8; 256 << 10] = [b'x'; 256 << 10];
 
 /// Answers every request with a body of this size, until the bench ends.
 pub fn origin(body_bytes: usize) -> Result<SocketAddr> {
-    let listener = bind(([127, 0, 0, 1], 0).into(), 1)?.remove(0);
-    let (address, mut listener) = (listener.local_addr()?, Listener::new(listener));
     let head: Rc<str> = format!(
         "HTTP/1.1 200 OK\r\nServer: bench\r\nDate: Fri, 25 Dec 2026 00:00:00 GMT\r\n\
          Content-Type: text/plain\r\nContent-Length: {body_bytes}\r\n\r\n"
     )
     .into();
+    listen(move |socket| answer(socket, head.clone(), body_bytes))
+}
+
+/// Serves each connection in a task, which ends when the proxy closes it.
+pub fn listen<F: Future<Output = Result<()>> + 'static>(
+    serve: impl Fn(Socket) -> F + 'static,
+) -> Result<SocketAddr> {
+    let listener = bind(([127, 0, 0, 1], 0).into(), 1)?.remove(0);
+    let (address, mut listener) = (listener.local_addr()?, Listener::new(listener));
     spawn(async move {
         while let Ok((socket, _)) = poll_fn(|cx| listener.poll_accept(cx)).await {
-            let head = head.clone();
-            // A connection ends when the proxy closes it.
-            spawn(async move { drop(answer(socket, &head, body_bytes).await) });
+            let serving = serve(socket);
+            spawn(async move { drop(serving.await) });
         }
     });
     Ok(address)
 }
 
-async fn answer(mut socket: Socket, head: &str, body_bytes: usize) -> Result<()> {
+async fn answer(mut socket: Socket, head: Rc<str>, body_bytes: usize) -> Result<()> {
     loop {
         while !socket.input().ends_with(b"\r\n\r\n") {
             fill(&mut socket).await?;
@@ -128,6 +137,33 @@ impl Crowd {
         Ok(())
     }
 
+    /// The same over TLS, through the load generator's client.
+    pub async fn fetch_securely(self: Rc<Self>, address: SocketAddr) -> Result<()> {
+        let mut tls = ClientTls::default();
+        tls.skip_verification = true;
+        let route = Route::new(
+            &address.into(),
+            Protocol::Http,
+            Some(&tls),
+            &system_resolver(),
+            (PATIENCE, 4096),
+        )?;
+        let request = Prepared::new(
+            &route,
+            "GET",
+            "/price?item=1042",
+            &[("accept".into(), "*/*".into())],
+            None,
+        )?;
+        let client = upstream::Client::new(route);
+        while self.is_wanted() {
+            let (status, _) = client.send(&request).await?.finish().await?;
+            ensure!(status == 200, "the answer had status {status}");
+            self.requests.update(|requests| requests + 1);
+        }
+        Ok(())
+    }
+
     pub fn is_wanted(&self) -> bool {
         !self.stopping.get()
     }
@@ -145,7 +181,7 @@ impl Crowd {
     }
 }
 
-async fn fill(socket: &mut Socket) -> Result<()> {
+pub async fn fill(socket: &mut Socket) -> Result<()> {
     ensure!(poll_fn(|cx| socket.poll_fill(cx)).await? > 0, "the connection was closed");
     Ok(())
 }

@@ -21,7 +21,9 @@ def test_curl(url, version, shell, tmp_path):
     body = random.Random(1).randbytes(5_000_000)
     (tmp_path / "sent").write_bytes(body)
     flag = "--http2-prior-knowledge" if version == "2" and url.startswith("http:") else f"--http{version}"
-    done = shell("curl", "-sS", flag, *"--cacert ca.pem --data-binary @sent -o got -w %{http_version}".split(), url)
+    done = shell(
+        "curl", "-sS", flag, *"--cacert ca.pem --data-binary @sent -o got -w %{http_version}".split(), url
+    )
     assert (done.stderr, done.stdout) == ("", version)
     assert (tmp_path / "got").read_bytes() == body
 
@@ -38,7 +40,9 @@ def test_h2load(url, flags, shell):
 
 def test_traffic_from_curl_is_judged_like_our_own(origin, shell, tmp_path):
     server = origin()
-    (tmp_path / "p.toml").write_text(f"work.faults = true\nproxy = {{ name = 'up', upstream = '{server.url}' }}")
+    (tmp_path / "p.toml").write_text(
+        f"work.faults = true\nproxy = {{ name = 'up', upstream = '{server.url}' }}"
+    )
     (tmp_path / "s.toml").write_text(
         "fault = { proxy = 'up', kind = 'error', count = 5, ttl = '1m' }\nobjective.success_rate = 0.99"
     )
@@ -46,7 +50,12 @@ def test_traffic_from_curl_is_judged_like_our_own(origin, shell, tmp_path):
     done = shell(*"brownout run s.toml --policy p.toml --json -- sh -c".split(), curl)
     run = json.loads(done.stdout)
     measured = run["result"]["measured"]["proxy"]
-    assert (done.returncode, measured["requests"], measured["failures"], len(server.requests)) == (1, 150, 5, 145)
+    assert (done.returncode, measured["requests"], measured["failures"], len(server.requests)) == (
+        1,
+        150,
+        5,
+        145,
+    )
     assert "failed at proxy `up`" in run["reason"]
 
 

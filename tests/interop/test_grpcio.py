@@ -122,7 +122,9 @@ def test_the_same_with_mutual_tls_on_both_sides(proxy, service, ca, tmp_path):
     def pem(name):
         return (tmp_path / name).read_bytes()
 
-    secure = Service(grpc.ssl_server_credentials([(pem("server.key"), pem("server.pem"))], pem("ca.pem"), True))
+    secure = Service(
+        grpc.ssl_server_credentials([(pem("server.key"), pem("server.pem"))], pem("ca.pem"), True)
+    )
     run = proxy(
         f"https://{secure.address}",
         GRPC + "tls = { cert = 'server.pem', key = 'server.key', client_ca = 'ca.pem' }\n"
@@ -169,10 +171,15 @@ def test_a_slow_answer_is_whole(proxy, service, fault):
 
 
 def test_held_time_comes_off_the_deadline(proxy, service):
-    channel = connect(proxy(service.address, GRPC, ["kind = 'latency'\ndelay = '1s'\ndirection = 'request'"]).address)
+    channel = connect(
+        proxy(service.address, GRPC, ["kind = 'latency'\ndelay = '1s'\ndirection = 'request'"]).address
+    )
     echo(channel, timeout=3)
     assert service.calls[0][1] < 2.1
-    assert (failure(lambda: echo(channel, timeout=0.3)).code(), len(service.calls)) == (Code.DEADLINE_EXCEEDED, 1)
+    assert (failure(lambda: echo(channel, timeout=0.3)).code(), len(service.calls)) == (
+        Code.DEADLINE_EXCEEDED,
+        1,
+    )
 
 
 def test_duplicate_calls_twice_and_answers_once(proxy, service):
@@ -189,8 +196,8 @@ def test_restart_makes_the_channel_unavailable(proxy, service):
 def test_a_retry_policy_heeds_pushback_and_repeats_a_call_whose_answer_was_lost(proxy, service):
     policy = {
         "maxAttempts": 3,
-        "initialBackoff": "0.001s",
-        "maxBackoff": "0.001s",
+        "initialBackoff": "0.05s",
+        "maxBackoff": "0.05s",
         "backoffMultiplier": 1,
         "retryableStatusCodes": ["UNAVAILABLE"],
     }

@@ -21,9 +21,14 @@ def fetch(shell, run):
 def test_the_upstream_gets_its_name_and_is_trusted_by_a_ca_or_the_system(proxy, origin, ca, shell, tmp_path):
     ca.issue("named", "engine.test")
     server = origin("named")
-    assert fetch(shell, proxy(server.url, "upstream_tls = { ca = 'ca.pem', server_name = 'engine.test' }")) == "hello"
+    assert (
+        fetch(shell, proxy(server.url, "upstream_tls = { ca = 'ca.pem', server_name = 'engine.test' }"))
+        == "hello"
+    )
     assert server.names == ["engine.test"]
-    assert fetch(shell, proxy(origin("server").url, env={"SSL_CERT_FILE": str(tmp_path / "ca.pem")})) == "hello"
+    assert (
+        fetch(shell, proxy(origin("server").url, env={"SSL_CERT_FILE": str(tmp_path / "ca.pem")})) == "hello"
+    )
     assert fetch(shell, proxy(server.url, "upstream_tls.verify = false")) == "hello"
 
 
@@ -33,7 +38,9 @@ def test_a_self_signed_certificate_is_trusted_only_when_it_is_named(proxy, origi
     url = origin("own").url
     assert fetch(shell, proxy(url, "upstream_tls.ca = 'own.pem'")) == "hello"
     assert "self-signed" in fetch(shell, proxy(url, TRUST))
-    assert "another name" in fetch(shell, proxy(url, "upstream_tls = { ca = 'own.pem', server_name = 'b.test' }"))
+    assert "another name" in fetch(
+        shell, proxy(url, "upstream_tls = { ca = 'own.pem', server_name = 'b.test' }")
+    )
 
 
 def test_what_is_wrong_with_the_upstream_is_named_to_the_caller_and_the_operator(proxy, origin, ca, shell):
@@ -85,8 +92,13 @@ def test_our_own_bad_files_are_named_by_check_and_at_start(ca, shell, tmp_path, 
 
 def test_pem_files_as_windows_saves_them(proxy, origin, ca, shell, tmp_path):
     for name in ("server.pem", "server.key"):
-        (tmp_path / name).write_bytes(b"\xef\xbb\xbf" + (tmp_path / name).read_bytes().replace(b"\n", b" \r\n"))
-    assert shell("curl", "-s", "--cacert", "ca.pem", f"https://{proxy(origin().url, TLS).address}").stdout == "hello"
+        (tmp_path / name).write_bytes(
+            b"\xef\xbb\xbf" + (tmp_path / name).read_bytes().replace(b"\n", b" \r\n")
+        )
+    assert (
+        shell("curl", "-s", "--cacert", "ca.pem", f"https://{proxy(origin().url, TLS).address}").stdout
+        == "hello"
+    )
 
 
 @pytest.mark.parametrize("protocol", ["http", "tcp"])
@@ -112,7 +124,9 @@ def test_our_load_speaks_tls_and_verifies(proxy, origin, ca, shell, protocol):
     url = f"https://{proxy(origin().url, TLS).address}"
 
     def load(*flags):
-        done = shell(*f"brownout load {url} --protocol {protocol} --rate 100 --duration 200ms --json".split(), *flags)
+        done = shell(
+            *f"brownout load {url} --protocol {protocol} --rate 100 --duration 200ms --json".split(), *flags
+        )
         return json.loads(done.stdout)["result"]
 
     assert load("--ca", "ca.pem")["measured"]["load"]["success_rate"] == 1
