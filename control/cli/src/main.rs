@@ -15,6 +15,10 @@ use clap::{Parser, Subcommand};
 use commands::{agent, check, demo, faults, load, run};
 use output::Output;
 
+/// HTTP/2 allocates for every stream, and the system's allocator took a tenth of its time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Learn what happens to your service when a neighbour is slow or loses an answer.
 #[derive(Parser)]
 #[command(
@@ -41,7 +45,7 @@ enum Command {
     /// Run a scenario and print its verdict
     Run(run::Args),
     /// Send load to one URL, with no files
-    Load(load::Args),
+    Load(Box<load::Args>),
     /// See what faults there are
     #[command(subcommand)]
     Faults(faults::Command),
