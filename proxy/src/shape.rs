@@ -23,6 +23,8 @@ pub(crate) struct Shaper {
     /// The piece that is being waited for, and the faults that sized it.
     next: Option<(usize, Moment, Vec<Armed>)>,
     last_piece: Option<Moment>,
+    /// That piece left bytes behind, so all the time since has been added by us.
+    has_backlog: bool,
 }
 
 /// What a shaper may do.
@@ -44,6 +46,10 @@ impl Shaper {
         now: Moment,
     ) -> Result<usize, Moment> {
         if !self.next.as_ref().is_some_and(|(_, _, faults)| faults.iter().all(Armed::is_live)) {
+            if let Some(last) = self.last_piece.filter(|_| self.has_backlog && self.next.is_none())
+            {
+                terms.allowance.update(|left| left.saturating_sub(now.since(last)));
+            }
             self.next = Some(self.plan(faults(), available, terms, now));
         }
         match self.next {
@@ -53,7 +59,9 @@ impl Shaper {
                 let late = self.next.as_ref().map_or(Duration::ZERO, |(_, due, _)| now.since(*due));
                 terms.allowance.update(|left| left.saturating_sub(late));
                 self.last_piece = Some(now);
-                Ok(self.next.take().map_or(available, |(bytes, ..)| bytes.min(available)))
+                let count = self.next.take().map_or(available, |(bytes, ..)| bytes.min(available));
+                self.has_backlog = count < available;
+                Ok(count)
             }
         }
     }
@@ -172,6 +180,25 @@ mod tests {
         let throttle = armed("kind='throttle'\nbytes_per_second=1000\nper='proxy'");
         assert_eq!([0, 1].map(|_| pass(&throttle, 500, false).0), [498, 998]);
         assert_eq!(pass(&throttle, 500, true).0, 500);
+    }
+
+    #[test]
+    fn the_time_that_sending_each_slice_takes_is_charged_too() {
+        let (slice, allowance) =
+            (armed("kind='slice'\nbytes=1\ngap='10us'"), Cell::new(Duration::from_secs(2)));
+        let (mut shaper, terms) = (
+            Shaper::default(),
+            Terms { paces: &Paces::default(), allowance: &allowance, is_tcp: false },
+        );
+        let mut allow = |millis| {
+            shaper.allow(
+                || vec![slice.clone()],
+                1 << 20,
+                &terms,
+                Moment::ZERO + Duration::from_millis(millis),
+            )
+        };
+        assert_eq!((0..5_000).position(|millis| allow(millis) == Ok(1 << 20)), Some(2_000));
     }
 
     #[test]

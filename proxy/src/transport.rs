@@ -125,9 +125,12 @@ impl Transport {
 
     /// `source` has ended. If TLS there did not vouch for that end, ours will not either.
     pub fn end_like(&mut self, source: &Self) {
-        if let (Some(ours), Some(theirs)) = (&mut self.tls, &source.tls) {
-            ours.says_no_goodbye |= !theirs.closed_properly;
-        }
+        self.tls.iter_mut().for_each(|tls| tls.says_no_goodbye |= source.lacks_goodbye());
+    }
+
+    /// Whether this is TLS, and the peer has sent no close_notify.
+    pub fn lacks_goodbye(&self) -> bool {
+        self.tls.as_ref().is_some_and(|tls| !tls.closed_properly)
     }
 
     pub fn reset_on_close(&mut self) {

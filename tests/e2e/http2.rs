@@ -387,3 +387,72 @@ fn load_speaks_http_2_and_grpc_with_a_message_from_a_file() {
         );
     }
 }
+
+#[test]
+fn an_authenticated_upstream_connection_is_never_shared() {
+    let origin = Origin::ok();
+    let run = Setup::to(&origin.http())
+        .agent_lines("workers = 1")
+        .faulted(&["kind = 'duplicate'\ncount = 1"]);
+    let mut caller = H2::client(run.connect());
+    let id = caller.request(&[("authorization", "Negotiate abc")], true);
+    caller.whole(id);
+    eventually("the copy arrived", || origin.requests() == 2);
+    assert_eq!((caller.get().body(), origin.connections()), (b"ok".into(), 3));
+}
+
+#[test]
+fn an_answer_to_head_gains_no_body_and_no_length() {
+    let origin = Origin::answering_h2(|up, id, _| _ = up.ok(id, b""));
+    let proxy = to_h2(&origin).agent();
+    let head = "HEAD / HTTP/1.1\r\nHost: a\r\n\r\n";
+    proxy
+        .connect()
+        .send(head.repeat(2))
+        .expect("HTTP/1.1 200 OK\r\nconnection: keep-alive\r\n\r\n".repeat(2));
+}
+
+#[test]
+fn a_request_refused_in_the_middle_of_its_body_is_sent_again_whole() {
+    let origin = Origin::by_hand();
+    let proxy = to_h2(&origin).agent();
+    let mut caller = proxy.connect();
+    caller.send("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 8\r\n\r\nhalf");
+    let mut up = upstream(&origin);
+    up.on(1);
+    up.reset(1, REFUSED_STREAM).on(3);
+    caller.send("more");
+    assert_eq!(up.whole(3).body(), b"halfmore");
+}
+
+#[test]
+fn malformed_leaves_a_call_that_fails_without_a_message_alone() {
+    let origin = Origin::answering_h2(|up, id, _| {
+        _ = up.headers(id, GRPC_HEAD, false).headers(id, &[("grpc-status", "5")], true)
+    });
+    let run = to_h2(&origin).faulted(&["kind = 'malformed'\ncount = 1"]);
+    let mut caller = H2::client(run.connect());
+    let id = caller.call(&[]);
+    assert_eq!(caller.data(id, MESSAGE, true).whole(id).field("grpc-status"), Some("5"));
+    let result = run.finish();
+    assert_eq!([&result["faults"][0]["hits"], &result["measured"]["proxy"]["failures"]], [0, 1]);
+}
+
+#[test]
+fn an_upstream_that_stalls_or_breaks_off_after_its_head_has_failed() {
+    let origin = Origin::by_hand();
+    let run = to_h2(&origin).faulted(&["kind = 'drop_answer'\ncount = 1\nmatch.path = '/lost'"]);
+    let mut caller = H2::client(run.connect());
+    let (stalled, lost) = (caller.call(&[]), caller.call(&[(":path", "/lost")]));
+    caller.data(lost, MESSAGE, true);
+    let mut up = upstream(&origin);
+    up.whole(3);
+    up.headers(1, GRPC_HEAD, false).headers(3, GRPC_HEAD, false).reset(3, 2).on(1);
+    caller.on(stalled);
+    caller.reset(stalled, CANCEL).whole(lost);
+    up.on(1);
+    assert_eq!(
+        run.finish()["measured"]["upstream"]["failed_by"],
+        json!({ "abandoned": 1, "cut": 1 })
+    );
+}

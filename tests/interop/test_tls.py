@@ -140,3 +140,16 @@ def test_load_at_our_own_tls_listener_needs_no_settings_and_a_command_gets_https
     done = shell(*"brownout run s.toml --policy p.toml --json -- sh -c".split(), "echo $BROWNOUT_PROXY_UP")
     assert json.loads(done.stdout)["result"]["measured"]["load"]["success_rate"] == 1
     assert "https://127.0.0.1:" in done.stderr
+
+
+def test_an_unframed_answer_without_close_notify_is_not_passed_on_as_whole(proxy, origin, ca, shell):
+    server = origin("server")
+
+    class Unframed(server.RequestHandlerClass):
+        def do_GET(self):
+            self.close_connection = True
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\nperhaps cut")
+
+    server.RequestHandlerClass = Unframed
+    done = shell("curl", "-sS", "--http2-prior-knowledge", f"http://{proxy(server.url, TRUST).address}")
+    assert "INTERNAL_ERROR" in done.stderr

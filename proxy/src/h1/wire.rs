@@ -18,6 +18,8 @@ pub(crate) struct Wire {
     body: Body,
     /// Data bytes of that body that have been moved on or skipped.
     pub passed: u64,
+    /// That body had no framing, and the connection has closed.
+    pub ended_by_close: bool,
     /// How the body that is leaving is framed, with what is left of a length.
     outgoing: Framing,
     max_head_bytes: usize,
@@ -32,6 +34,7 @@ impl Wire {
             transport,
             body,
             passed: 0,
+            ended_by_close: false,
             outgoing: Framing::Length(0),
             max_head_bytes,
             searched: 0,
@@ -72,7 +75,7 @@ impl Wire {
             let scanned = self.take_pieces(|bytes| to.transport.write(bytes), |_, _| {});
             ready!(to.transport.poll_flush(cx)).map_err(|_| PumpError::Write)?;
             if scanned.map_err(PumpError::Read)? {
-                if to.outgoing == Framing::UntilClose {
+                if self.ended_by_close {
                     to.transport.end_like(&self.transport);
                 }
                 return Poll::Ready(Ok(()));
@@ -199,7 +202,10 @@ impl Wire {
 
     fn poll_more_body(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ReadError>> {
         match ready!(self.poll_more(cx)) {
-            Err(ReadError::Closed) if self.body.close() => Poll::Ready(Ok(())),
+            Err(ReadError::Closed) if self.body.close() => {
+                self.ended_by_close = true;
+                Poll::Ready(Ok(()))
+            }
             other => Poll::Ready(other),
         }
     }

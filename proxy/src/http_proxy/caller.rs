@@ -10,7 +10,7 @@ use brownout_policy::Moment;
 use super::pipeline::Pipeline;
 use crate::h1::Wire;
 use crate::io::{Timer, now};
-use crate::message::{Leg, OwnAnswer, Pump, PumpError, ReadError};
+use crate::message::{Leg, Manner, OwnAnswer, Pump, PumpError, ReadError};
 use crate::shape::Paces;
 use crate::shard::Proxy;
 
@@ -90,15 +90,9 @@ impl Caller {
     }
 
     /// Queues one of our answers. Says whether the connection can carry another exchange.
-    pub fn write_own(
-        &mut self,
-        answer: OwnAnswer,
-        is_head: bool,
-        takes_chunks: bool,
-        persists: bool,
-    ) -> bool {
-        let (head, body, trailers) = answer.into_parts(is_head);
-        let persists = self.leg.write_answer(head, takes_chunks, persists) == Ok(true);
+    pub fn write_own(&mut self, answer: OwnAnswer, manner: Manner) -> bool {
+        let (head, body, trailers) = answer.into_parts(manner.is_head);
+        let persists = self.leg.write_answer(head, manner) == Ok(true);
         let written = self
             .leg
             .write_data(body, trailers.is_none())

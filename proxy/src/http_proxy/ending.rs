@@ -123,12 +123,7 @@ impl Exchange<'_> {
                 self.record.end(Outcome::Own(answer.result(), cause), ended);
                 self.name_faults(|name, value| answer.add_field(name, value));
                 (self.upstream, self.faults) = (None, None);
-                let persists = self.caller.write_own(
-                    *answer,
-                    self.asked.is_head,
-                    !self.asked.is_http_10,
-                    can_persist,
-                );
+                let persists = self.caller.write_own(*answer, self.asked.manner(can_persist));
                 let is_in_step = self.caller.finish_upload(self.proxy, &mut None, persists).await;
                 return if is_in_step { Next::Request { since: now() } } else { Next::Close };
             }
@@ -204,9 +199,7 @@ impl Exchange<'_> {
             _ => {
                 _ = self.caller.write_own(
                     OwnAnswer::grpc(GrpcCode::UNAVAILABLE, message),
-                    false,
-                    true,
-                    false,
+                    self.asked.manner(false),
                 )
             }
         }

@@ -14,7 +14,7 @@ use super::ending::{Cut, Next, Stop};
 use super::faults::Faulted;
 use super::record::Record;
 use crate::io::now;
-use crate::message::{Answer, Leg, OwnAnswer, Pump, PumpError, ReadError, Request};
+use crate::message::{Answer, Leg, Manner, OwnAnswer, Pump, PumpError, ReadError, Request};
 use crate::shard::Proxy;
 use crate::upstream::Slot;
 
@@ -49,6 +49,12 @@ pub(super) struct Asked {
     interim_answers: u32,
 }
 
+impl Asked {
+    pub fn manner(&self, persists: bool) -> Manner {
+        Manner { is_head: self.is_head, takes_chunks: !self.is_http_10, persists }
+    }
+}
+
 /// The upstream's whole answer has reached the caller.
 #[derive(Clone, Copy)]
 pub(super) struct Passed {
@@ -62,12 +68,10 @@ pub(super) async fn run(proxy: &Rc<Proxy>, caller: &mut Caller, request: Request
     let started = now();
     let record = Record::begin(proxy, caller.begin(started));
     let faults = Faulted::new(proxy.decide(&request, started), proxy, started);
-    let head = if let Request::H1(head) = &request { Some(head) } else { None };
-    caller.is_bound |= head.is_some_and(|head| head.binds_connection);
     let asked = Asked {
         is_head: request.is(&Method::HEAD),
         is_grpc: request.is_grpc(),
-        is_http_10: head.is_some_and(|head| !head.is_http_11),
+        is_http_10: matches!(&request, Request::H1(head) if !head.is_http_11),
         persists: request.persists(),
         awaits_continue: request.expects_continue(),
         interim_answers: 0,
@@ -96,6 +100,7 @@ impl Exchange<'_> {
         let adapted =
             self.proxy.upstream.route().adapt(&mut self.request, self.proxy.policy().rewrite_host);
         adapted.map_err(|error| Stop::own(OwnAnswer::refusing(error), Failure::Brownout))?;
+        self.caller.is_bound |= self.request.binds_connection();
         let is_faulted = self.faults.is_some();
         if is_faulted {
             Box::pin(self.before_upstream()).await?;
@@ -164,15 +169,15 @@ impl Exchange<'_> {
             };
             let was_stale =
                 may_be_stale && was_silent && is_harmless && !self.caller.has_passed_fin();
+            let is_repeatable =
+                std::mem::take(&mut may_resend) && (was_stale || error == ReadError::NotStarted);
             let body = if self.request.has_body() {
-                self.caller.pump.take_copy()
+                self.caller.pump.rewound()
             } else {
-                Some(Default::default())
+                Some(Pump::holding(Default::default(), None))
             };
-            match body.filter(|_| {
-                std::mem::take(&mut may_resend) && (was_stale || error == ReadError::NotStarted)
-            }) {
-                Some((data, trailers)) => self.caller.send_again(Pump::holding(data, trailers)),
+            match body.filter(|_| is_repeatable) {
+                Some(pump) => self.caller.send_again(pump),
                 None => return Err(self.no_answer(error)),
             }
             self.proxy.meters.borrow_mut().resends += 1;
@@ -208,7 +213,7 @@ impl Exchange<'_> {
                         !self.asked.is_http_10 && self.asked.interim_answers <= MAX_INTERIM_ANSWERS;
                     if is_wanted && (is_continue || !self.loses_answer()) {
                         // An interim answer that cannot be translated is only advice.
-                        let _ = self.caller.leg.write_answer(answer, true, true);
+                        let _ = self.caller.leg.write_answer(answer, self.asked.manner(true));
                     }
                 }
                 other => return Poll::Ready(Ok(other)),
@@ -220,8 +225,7 @@ impl Exchange<'_> {
         let (opens_tunnel, upstream_persists) =
             (answer.opens_tunnel(), answer.persists() && self.request.persists());
         let mut awaits_first_byte = answer.is_stream();
-        let written =
-            self.caller.leg.write_answer(answer, !self.asked.is_http_10, self.asked.persists);
+        let written = self.caller.leg.write_answer(answer, self.asked.manner(self.asked.persists));
         let caller_persists =
             written.map_err(|error| self.bad_gateway(&ReadError::from(error), Failure::Cut))?;
         self.answer_started = true;

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
-use std::task::Poll;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use brownout_policy::fault::{Candidate, Decision, Direction, Effect, Kind};
@@ -98,7 +98,10 @@ impl Exchange<'_> {
     /// The answer's delay, the faults that keep it from the caller, and those on its body.
     pub async fn before_answer(&mut self, mut answer: Answer) -> Result<Answer, Stop> {
         self.hold(Direction::Answer, Moment::NEVER).await?;
-        let has_body = answer.has_body();
+        let mut has_body = answer.has_body();
+        if has_body && self.breaker() == Some(&Effect::Malformed) {
+            has_body = self.brings_data().await?;
+        }
         match self.breaker() {
             Some(Effect::DropAnswer) => {
                 self.discard_answer(false).await?;
@@ -271,29 +274,54 @@ impl Exchange<'_> {
         tampering.allowance = faults.allowance.clone();
     }
 
+    /// Whether the body has anything to spoil. One that is slow to say is taken to have.
+    async fn brings_data(&mut self) -> Result<bool, Stop> {
+        self.wait_within_allowance(|this, cx| {
+            this.upstream
+                .as_mut()
+                .map_or(Poll::Ready(false), |upstream| this.download.poll_has_data(cx, upstream))
+        })
+        .await
+        .map(|has_data| has_data.unwrap_or(true))
+    }
+
+    /// `None` if the allowance, or the breaking fault, ends first.
+    async fn wait_within_allowance<T>(
+        &mut self,
+        mut step: impl FnMut(&mut Self, &mut Context<'_>) -> Poll<T>,
+    ) -> Result<Option<T>, Stop> {
+        let give_up =
+            now() + self.faults.as_ref().map_or(Duration::ZERO, |faults| faults.time_left());
+        let waited = self
+            .alongside(|this, cx| match step(this, cx) {
+                Poll::Pending if this.breaker().is_some() => {
+                    this.caller.timer.poll_until(cx, give_up).map(|()| Ok(None))
+                }
+                Poll::Pending => Poll::Ready(Ok(None)),
+                Poll::Ready(output) => Poll::Ready(Ok(Some(output))),
+            })
+            .await;
+        self.faults.iter().for_each(|faults| faults.allowance.set(give_up.since(now())));
+        waited
+    }
+
     /// Reads the answer to its end, so that the upstream finishes undisturbed, but no longer than
     /// the allowance or the fault lasts.
     async fn discard_answer(&mut self, only_first_byte: bool) -> Result<(), Stop> {
         self.land();
-        let give_up =
-            now() + self.faults.as_ref().map_or(Duration::ZERO, |faults| faults.time_left());
-        self.alongside(|this, cx| {
-            let is_over =
-                this.breaker().is_none() || this.caller.timer.poll_until(cx, give_up).is_ready();
-            let is_read = this
+        self.wait_within_allowance(|this, cx| {
+            let read = this
                 .upstream
                 .as_mut()
-                .is_none_or(|upstream| this.download.poll_skip(cx, upstream).is_ready());
+                .map_or(Poll::Ready(Ok(())), |upstream| this.download.poll_skip(cx, upstream));
+            if matches!(read, Poll::Ready(Err(_))) && !this.caller.has_passed_fin() {
+                this.record.upstream_broke_off(now());
+            }
             let is_sent = this.caller.upload != Upload::Sending || this.asked.awaits_continue;
             let has_begun = only_first_byte && this.download.passed > 0;
-            if is_over || has_begun || (is_read && is_sent) {
-                Poll::Ready(Ok(()))
-            } else {
-                Poll::Pending
-            }
+            if has_begun || (read.is_ready() && is_sent) { Poll::Ready(()) } else { Poll::Pending }
         })
         .await?;
-        self.faults.iter().for_each(|faults| faults.allowance.set(give_up.since(now())));
         if let Some(code) = self.download.grpc_code.filter(|_| self.asked.is_grpc) {
             self.record.judge(200, Some(code));
         }

@@ -11,7 +11,7 @@ use super::ending::Next;
 use super::exchange;
 use crate::h1::{HeadError, RequestHead, Wire};
 use crate::io::{now, yield_now};
-use crate::message::{Leg, OwnAnswer, ReadError, Request};
+use crate::message::{Leg, Manner, OwnAnswer, ReadError, Request};
 use crate::shard::{Phase, Proxy};
 use crate::tcp;
 use crate::transport::Transport;
@@ -75,7 +75,7 @@ pub(super) async fn serve(proxy: &Rc<Proxy>, transport: Box<Transport>) -> Optio
 }
 
 fn refuse(caller: &mut Caller, answer: OwnAnswer) -> Next {
-    caller.write_own(answer, false, false, false);
+    caller.write_own(answer, Manner::default());
     Next::Close
 }
 

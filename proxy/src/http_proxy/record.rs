@@ -86,6 +86,16 @@ impl<'a> Record<'a> {
         );
     }
 
+    /// The upstream cut an answer that the caller was not going to get anyway.
+    pub fn upstream_broke_off(&mut self, now: Moment) {
+        self.upstream.finish(
+            &mut self.proxy.meters.borrow_mut().upstream,
+            self.began,
+            now,
+            Some(Failure::Cut),
+        );
+    }
+
     #[inline]
     pub fn end(&mut self, outcome: Outcome, now: Moment) {
         let by_status = self.status_failure();
@@ -100,8 +110,8 @@ impl<'a> Record<'a> {
         self.caller.finish(&mut meters.proxy, self.began, now, for_caller);
         let for_upstream = match (cause, self.is_success) {
             (Some(Failure::Cut | Failure::Unreachable), _) => cause,
+            (Some(Failure::Abandoned), _) if !self.was_slowed => by_status.or(cause),
             (_, Some(_)) => by_status,
-            (Some(Failure::Abandoned), None) if !self.was_slowed => cause,
             (_, None) => return self.upstream.discard(&mut meters.upstream),
         };
         self.upstream.finish(&mut meters.upstream, self.began, now, for_upstream);

@@ -14,6 +14,14 @@ pub(crate) enum Leg {
     H2(Box<Stream>),
 }
 
+/// How an HTTP/1 caller's answer may be framed.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Manner {
+    pub is_head: bool,
+    pub takes_chunks: bool,
+    pub persists: bool,
+}
+
 impl Leg {
     #[inline]
     pub fn wire(&mut self) -> Option<&mut Wire> {
@@ -44,24 +52,19 @@ impl Leg {
 
     /// Writes a head to the caller. Says whether its connection can carry another exchange.
     #[inline]
-    pub fn write_answer(
-        &mut self,
-        answer: Answer,
-        takes_chunks: bool,
-        persists: bool,
-    ) -> Result<bool, HeadError> {
+    pub fn write_answer(&mut self, answer: Answer, manner: Manner) -> Result<bool, HeadError> {
         match (self, answer) {
             (Self::H1(wire), Answer::H1(head)) => {
                 wire.write_head(head.bytes(), head.framing);
-                Ok(persists && head.persists)
+                Ok(manner.persists && head.persists)
             }
             (Self::H1(wire), Answer::Fields { head, has_body }) => {
-                let (bytes, framing) =
-                    translate::answer_bytes(&head, has_body, takes_chunks, persists);
+                let (bytes, framing) = translate::answer_bytes(&head, has_body, manner);
                 // Data on an answer that HTTP/1 ends at its head would be read as the next answer.
-                let is_bodyless = !has_body || matches!(head.status.as_u16(), 204 | 304);
+                let is_bodyless =
+                    !has_body || manner.is_head || matches!(head.status.as_u16(), 204 | 304);
                 wire.write_head(&bytes, if is_bodyless { Framing::Length(0) } else { framing });
-                Ok(persists && framing != Framing::UntilClose)
+                Ok(manner.persists && framing != Framing::UntilClose)
             }
             (Self::H2(stream), answer) => {
                 let (head, has_body) = answer.into_fields()?;

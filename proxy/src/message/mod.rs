@@ -10,7 +10,7 @@ use brownout_policy::GrpcCode;
 use brownout_policy::fault::RequestView;
 use bytes::Bytes;
 use http::{HeaderMap, Method, request, response};
-pub(crate) use leg::Leg;
+pub(crate) use leg::{Leg, Manner};
 pub(crate) use own::OwnAnswer;
 pub(crate) use pump::{Pump, PumpError};
 pub(crate) use translate::end_to_end;
@@ -93,6 +93,12 @@ impl Request {
     #[inline]
     pub fn persists(&self) -> bool {
         !matches!(self, Self::H1(head) if !head.persists)
+    }
+
+    /// Whether it authenticates its connection, which nobody else may then use.
+    #[inline]
+    pub fn binds_connection(&self) -> bool {
+        matches!(self, Self::H1(head) if head.binds_connection)
     }
 
     #[inline]

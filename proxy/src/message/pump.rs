@@ -18,6 +18,8 @@ use crate::shape::{Paces, Shaper, Terms};
 pub(crate) struct Pump {
     /// What has been read and not yet written. At most one part is held.
     part: Option<Box<Part>>,
+    /// Once a part has been read without its framing, the rest must be too.
+    is_piecewise: bool,
     is_written: bool,
     /// Data bytes passed on, or skipped.
     pub passed: u64,
@@ -52,7 +54,11 @@ pub(crate) enum PumpError {
 impl Pump {
     /// A pump whose whole body is already in hand.
     pub fn holding(data: Bytes, trailers: Option<HeaderMap>) -> Self {
-        Self { part: Some(Box::new(Part { data, is_last: true, trailers })), ..Self::default() }
+        Self {
+            part: Some(Box::new(Part { data, is_last: true, trailers })),
+            is_piecewise: true,
+            ..Self::default()
+        }
     }
 
     /// Whether all has been written, if perhaps not yet flushed.
@@ -72,6 +78,27 @@ impl Pump {
         Some((tampering.copy.take()?.0.into(), tampering.copied_trailers.take()))
     }
 
+    /// A pump that starts over with the copy, and then reads on where this one stopped.
+    pub fn rewound(&mut self) -> Option<Self> {
+        let is_last = self.is_written || self.part.as_ref().is_some_and(|part| part.is_last);
+        let tampering = self.tampering.as_mut()?;
+        let part = Part {
+            data: tampering.copy.take()?.0.into(),
+            is_last,
+            trailers: tampering.copied_trailers.take(),
+        };
+        Some(Self { part: Some(Box::new(part)), is_piecewise: true, ..Self::default() })
+    }
+
+    /// Reads ahead to learn whether the body has any data at all.
+    pub fn poll_has_data(&mut self, cx: &mut Context<'_>, from: &mut Leg) -> Poll<bool> {
+        if self.part.is_none() {
+            // An error shows again when the body is pumped.
+            self.part = ready!(from.poll_part(cx)).ok().map(|part| Box::new(self.note(part)));
+        }
+        Poll::Ready(self.part.as_ref().is_some_and(|part| !part.data.is_empty()))
+    }
+
     pub fn awaits_shaper(&self) -> bool {
         self.tampering.as_ref().is_some_and(|tampering| tampering.shaper.is_waiting())
     }
@@ -84,8 +111,8 @@ impl Pump {
         mut from: Option<&mut Leg>,
         to: &mut Leg,
     ) -> Poll<Result<(), PumpError>> {
-        if let (Some(Leg::H1(from)), Leg::H1(to), None, None) =
-            (&mut from, &mut *to, &self.part, &self.tampering)
+        if let (Some(Leg::H1(from)), Leg::H1(to), None, false) =
+            (&mut from, &mut *to, &self.tampering, self.is_piecewise)
         {
             let pumped = from.poll_pump(cx, to);
             (self.passed, self.is_written) = (from.passed, from.is_body_done());
@@ -96,6 +123,9 @@ impl Pump {
                 (Some(part), _) => *part,
                 (None, None) => Part { is_last: true, ..Part::default() },
                 (None, Some(from)) => match from.poll_part(cx) {
+                    Poll::Ready(Ok(part)) if part.is_last && !pass_on_doubt(from, to) => {
+                        return Poll::Ready(Err(PumpError::Read(ReadError::Closed)));
+                    }
                     Poll::Ready(Ok(part)) => self.note(part),
                     waiting_or_failed => {
                         ready!(to.poll_flush(cx))?;
@@ -103,9 +133,10 @@ impl Pump {
                     }
                 },
             };
-            if self.poll_write(cx, &mut part, to)?.is_pending() {
+            let written = self.poll_write(cx, &mut part, to);
+            if !matches!(written, Poll::Ready(Ok(()))) {
                 self.part = Some(Box::new(part));
-                return Poll::Pending;
+                return written;
             }
         }
         to.poll_flush(cx).map_err(Into::into)
@@ -117,7 +148,9 @@ impl Pump {
         cx: &mut Context<'_>,
         from: &mut Leg,
     ) -> Poll<Result<(), ReadError>> {
-        self.is_written |= self.part.take().is_some_and(|part| part.is_last);
+        if let Some(part) = self.part.take() {
+            (self.passed, self.is_written) = (self.passed + part.data.len() as u64, part.is_last);
+        }
         self.tampering = None;
         while !self.is_written {
             let part = self.note(ready!(from.poll_part(cx))?);
@@ -129,6 +162,7 @@ impl Pump {
 
     #[inline]
     fn note(&mut self, part: Part) -> Part {
+        self.is_piecewise = true;
         self.grpc_code = part.trailers.as_ref().and_then(grpc::code);
         if let Some(tampering) = &mut self.tampering {
             tampering.copy.take_if(|(copy, limit)| copy.len() + part.data.len() > *limit);
@@ -170,6 +204,22 @@ impl Pump {
         }
         Poll::Ready(Ok(()))
     }
+}
+
+/// A body that ends with its connection is whole only if TLS says so. Where it did not, this passes
+/// the doubt on, or says that `to` has no way to express it.
+#[inline]
+fn pass_on_doubt(from: &Leg, to: &mut Leg) -> bool {
+    match (from, to) {
+        (Leg::H1(from), Leg::H1(to)) if from.ended_by_close => {
+            to.transport.end_like(&from.transport)
+        }
+        (Leg::H1(from), Leg::H2(_)) if from.ended_by_close => {
+            return !from.transport.lacks_goodbye();
+        }
+        _ => {}
+    }
+    true
 }
 
 impl Tampering {

@@ -7,7 +7,7 @@ use http::{
     HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, Uri, request, response,
 };
 
-use super::{Answer, Request};
+use super::{Answer, Manner, Request};
 use crate::h1::{AnswerHead, Framing, HeadError, RequestHead, list, write_field};
 
 const HOP_BY_HOP: [&str; 6] =
@@ -77,9 +77,9 @@ impl Answer {
 pub(super) fn answer_bytes(
     head: &response::Parts,
     has_body: bool,
-    takes_chunks: bool,
-    persists: bool,
+    manner: Manner,
 ) -> (Vec<u8>, Framing) {
+    let Manner { is_head, takes_chunks, persists } = manner;
     let (status, fields) = (head.status, &head.headers);
     let mut bytes = format!(
         "HTTP/1.1 {} {}\r\n",
@@ -94,7 +94,9 @@ pub(super) fn answer_bytes(
     }
     let has_no_framing = status.is_informational() || status == StatusCode::NO_CONTENT;
     let framing = match length {
-        _ if has_no_framing || (status == StatusCode::NOT_MODIFIED && length.is_none()) => {
+        _ if has_no_framing
+            || ((is_head || status == StatusCode::NOT_MODIFIED) && length.is_none()) =>
+        {
             Framing::Length(0)
         }
         None if has_body && takes_chunks => write_framing(&mut bytes, None),

@@ -142,7 +142,10 @@ pub(crate) async fn fetch<'a>(
             let (status, grpc) = (answer.status(), request.is_grpc().then(|| answer.grpc_code()));
             let (is_stream, persists) = (
                 answer.is_stream(),
-                request.persists() && answer.persists() && !answer.opens_tunnel(),
+                request.persists()
+                    && !request.binds_connection()
+                    && answer.persists()
+                    && !answer.opens_tunnel(),
             );
             Ok(Fetched {
                 status,

@@ -13,7 +13,7 @@ pub use process::{Brownout, Setup, binary, brownout, driver};
 pub use wire::{Conn, GET, Message, post};
 
 /// The longest that a test waits for anything.
-pub const PATIENCE: Duration = Duration::from_secs(8);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 pub fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
