@@ -84,3 +84,16 @@ fn a_dead_upstream_gives_a_reset_and_recovers_by_itself() {
     let _origin = Origin::on(port, Conn::echo);
     proxy.connect().send("back").expect("back");
 }
+
+#[test]
+fn an_upstream_that_speaks_and_resets_before_the_proxy_has_looked_is_still_heard() {
+    let origin = Origin::serving(|mut up| {
+        up.send("too many clients");
+        up.reset();
+    });
+    let proxy = Setup::to(&origin.tcp()).agent_lines("workers = 1").agent();
+    // A crowd keeps the shard busy between starting each connection and looking at it.
+    let callers: Vec<_> = (0..300).filter_map(|_| Conn::try_to(proxy.address()).ok()).collect();
+    assert!(callers.len() > 200);
+    callers.into_iter().for_each(|mut caller| caller.expect("too many clients").expect_reset());
+}

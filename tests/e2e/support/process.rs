@@ -17,7 +17,15 @@ use super::{Conn, PATIENCE};
 pub fn binary() -> &'static Path {
     static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
         let mut cargo = Command::new(env!("CARGO"));
-        cargo.args(["build", "--workspace", "--bin", "brownout", "--message-format=json"]);
+        // With --tests the dependencies get the same features as for this test, and are not built again.
+        cargo.args([
+            "build",
+            "--workspace",
+            "--tests",
+            "--bin",
+            "brownout",
+            "--message-format=json",
+        ]);
         // Build scripts that watch these would run again, and rebuild everything above them.
         for (name, _) in std::env::vars().filter(|(name, _)| {
             name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
@@ -28,10 +36,10 @@ pub fn binary() -> &'static Path {
         assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
         let messages =
             built.stdout.lines().map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
-        messages
-            .filter_map(|message| message["executable"].as_str().map(PathBuf::from))
-            .last()
-            .unwrap()
+        let mut programs = messages.filter(|message| {
+            message["target"]["name"] == "brownout" && message["profile"]["test"] == false
+        });
+        programs.next().unwrap()["executable"].as_str().unwrap().into()
     });
     &BINARY
 }

@@ -1,0 +1,165 @@
+//! Receiving: through the ring, directly, or by splicing.
+
+use std::io;
+use std::task::{Context, Poll, ready};
+
+use rustix::buffer::spare_capacity;
+use rustix::io::Errno;
+use rustix::net::{self, RecvFlags};
+
+use super::Socket;
+use crate::io::pipe::Pipe;
+use crate::io::reactor::{self, Operation};
+
+/// The least room offered to a direct read. One that fills it marks the flow as bulk.
+const READ_BYTES: usize = 16 << 10;
+/// After this many small reads in a row, a flow is no longer treated as bulk.
+const SMALL_READS: u8 = 16;
+/// After this many direct reads without a wait, other tasks get a turn.
+const READS_PER_TURN: u8 = 4;
+
+impl Socket {
+    /// Bytes received and not yet consumed.
+    #[inline]
+    pub fn input(&self) -> &[u8] {
+        &self.input
+    }
+
+    #[inline]
+    pub fn consume(&mut self, count: usize) {
+        self.input.consume(count);
+    }
+
+    /// How many bytes have ever been added to the input.
+    #[inline]
+    pub fn filled(&self) -> u64 {
+        self.filled
+    }
+
+    /// Adds to the input and says how much: 0 once the peer has closed its side.
+    #[inline]
+    pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        let mut state = self.source.state();
+        if !state.arrived.is_empty() {
+            let count = state.arrived.len();
+            self.input.append(&mut state.arrived);
+            self.filled += count as u64;
+            return Poll::Ready(Ok(count));
+        }
+        if let Some(ended) = state.ended {
+            return Poll::Ready(ended.map(|()| 0).map_err(Into::into));
+        }
+        let by_ring = state.is_running(Operation::Receive)
+            || (!state.bulky && reactor::with(|reactor| reactor.can_receive()));
+        drop(state);
+        if by_ring {
+            self.source.wait(cx, Operation::Receive).map_err(Into::into)
+        } else {
+            self.poll_read(cx)
+        }
+    }
+
+    /// Says that much is about to arrive, so that splicing can start without waiting for proof.
+    pub fn expect_bulk(&mut self) {
+        self.small_reads = 0;
+        self.source.state().bulky = true;
+        self.source.stop(Operation::Receive);
+    }
+
+    /// As `poll_fill`, but bulk goes straight into `to`'s output, at most `limit` bytes of it.
+    /// Returns how many went that way, or `None` if `poll_fill` should be used this time.
+    #[inline]
+    pub fn poll_splice(
+        &mut self,
+        cx: &mut Context<'_>,
+        to: &mut Self,
+        limit: u64,
+    ) -> Poll<io::Result<Option<usize>>> {
+        let state = self.source.state();
+        let in_the_way = !state.arrived.is_empty()
+            || state.ended.is_some()
+            || state.is_running(Operation::Receive);
+        if !state.bulky || in_the_way || !self.input.is_empty() || !to.is_flushed() {
+            return Poll::Ready(Ok(None));
+        }
+        let irregular = state.irregular;
+        drop(state);
+        ready!(self.poll_turn(cx))?;
+        let Some(mut pipe) = Pipe::borrow() else { return Poll::Ready(Ok(None)) };
+        match pipe.fill(&self.source, limit) {
+            // Splicing stops at urgent data and can mistake it for the end. A plain read does not.
+            Ok(0) => Poll::Ready(Ok(None)),
+            Err(Errno::AGAIN) if irregular => Poll::Ready(Ok(None)),
+            Ok(count) => {
+                to.pipe = Some(pipe);
+                self.note_read(count);
+                Poll::Ready(Ok(Some(count)))
+            }
+            Err(errno) => self.read_failed(cx, errno),
+        }
+    }
+
+    /// Whether bytes, a FIN or a reset have come that the reactor has yet to see.
+    #[inline]
+    pub fn has_news(&self) -> bool {
+        net::recv(&self.source, &mut [0; 1], RecvFlags::PEEK) != Err(Errno::AGAIN)
+    }
+
+    fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        ready!(self.poll_turn(cx))?;
+        let block = self.input.with_room(READ_BYTES);
+        let room = block.capacity() - block.len();
+        let received = net::recv(&self.source, spare_capacity(block), RecvFlags::empty());
+        // An empty buffer gives its block back.
+        self.input.consume(0);
+        match received {
+            Ok((count, _)) => {
+                let mut state = self.source.state();
+                state.readable = count == room || state.irregular;
+                state.bulky |= count == room;
+                state.ended = (count == 0).then_some(Ok(()));
+                drop(state);
+                self.filled += count as u64;
+                self.note_read(count);
+                Poll::Ready(Ok(count))
+            }
+            Err(errno) => self.read_failed(cx, errno),
+        }
+    }
+
+    /// Ready when a direct read may find something and this socket has not had its share.
+    fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Errno>> {
+        if !self.source.state().readable {
+            self.reads_this_turn = 0;
+            return self.source.wait(cx, Operation::WatchRead);
+        }
+        if self.reads_this_turn == READS_PER_TURN {
+            self.reads_this_turn = 0;
+            reactor::with(|reactor| reactor.defer(cx.waker()));
+            return Poll::Pending;
+        }
+        self.reads_this_turn += 1;
+        Poll::Ready(Ok(()))
+    }
+
+    fn note_read(&mut self, count: usize) {
+        self.small_reads = if count < READ_BYTES { self.small_reads + 1 } else { 0 };
+        if self.small_reads == SMALL_READS {
+            self.small_reads = 0;
+            self.source.state().bulky = false;
+            if reactor::with(|reactor| reactor.can_receive()) {
+                self.source.stop(Operation::WatchRead);
+            }
+        }
+    }
+
+    fn read_failed<T>(&mut self, cx: &mut Context<'_>, errno: Errno) -> Poll<io::Result<T>> {
+        if errno != Errno::AGAIN {
+            self.source.state().ended = Some(Err(errno));
+            return Poll::Ready(Err(errno.into()));
+        }
+        self.reads_this_turn = 0;
+        self.source.state().readable = false;
+        self.source.wait(cx, Operation::WatchRead).map_err(Into::into)
+    }
+}

@@ -1,0 +1,107 @@
+//! Sending: in the ring's batches, directly, or out of a pipe.
+
+use std::io::{self, IoSlice};
+use std::task::{Context, Poll};
+
+use rustix::net::{self, SendFlags};
+
+use super::Socket;
+use crate::io::reactor::Operation;
+
+/// Writes this large skip the copy into the queue. Smaller ones go through the ring in batches.
+const DIRECT_WRITE_BYTES: usize = 4 << 10;
+
+impl Socket {
+    /// Queues bytes. Errors surface in `poll_flush`.
+    #[inline]
+    pub fn write(&mut self, mut bytes: &[u8]) {
+        let mut state = self.source.state();
+        if state.write_error.is_some() {
+            return;
+        }
+        if bytes.len() >= DIRECT_WRITE_BYTES
+            && self.pipe.is_none()
+            && state.writable
+            && !state.owes_bytes()
+        {
+            let slices = [IoSlice::new(&self.output), IoSlice::new(bytes)];
+            match net::sendmsg(&self.source, &slices, &mut Default::default(), SendFlags::NOSIGNAL)
+            {
+                Ok(sent) => {
+                    let queued = self.output.len().min(sent);
+                    self.output.consume(queued);
+                    bytes = &bytes[sent - queued..];
+                }
+                Err(errno) => state.write_failed(errno),
+            }
+        }
+        self.output.extend(bytes);
+    }
+
+    /// Ready once the kernel has everything that was written or spliced.
+    #[inline]
+    pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        loop {
+            let mut state = self.source.state();
+            if state.sending {
+                state.wake_on_event(cx);
+                return Poll::Pending;
+            }
+            if !state.unsent.is_empty() {
+                state.unsent.append(&mut self.output);
+                self.output.append(&mut state.unsent);
+            }
+            if let Some(errno) = state.write_error {
+                self.output.clear();
+                self.pipe = None;
+                return Poll::Ready(Err(errno.into()));
+            }
+            if self.output.is_empty() && self.pipe.is_none() {
+                return Poll::Ready(Ok(()));
+            }
+            let is_writable = state.writable;
+            drop(state);
+            if !is_writable {
+                return self.source.wait(cx, Operation::WatchWrite).map_err(Into::into);
+            }
+            let sent = match &mut self.pipe {
+                Some(pipe) => pipe.drain(&self.source),
+                None if self.output.len() < DIRECT_WRITE_BYTES
+                    && self.source.send(&mut self.output) =>
+                {
+                    Ok(())
+                }
+                None => net::send(&self.source, &self.output, SendFlags::NOSIGNAL)
+                    .map(|sent| self.output.consume(sent)),
+            };
+            self.pipe.take_if(|pipe| pipe.is_empty());
+            if let Err(errno) = sent {
+                self.source.state().write_failed(errno);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn is_flushed(&self) -> bool {
+        self.output.is_empty() && self.pipe.is_none() && !self.source.state().owes_bytes()
+    }
+
+    /// Whether the peer has stopped taking bytes.
+    #[inline]
+    pub fn is_blocked(&self) -> bool {
+        !self.source.state().writable
+    }
+
+    /// Written bytes that the kernel does not have yet, not counting those the ring is sending.
+    #[inline]
+    pub fn queued_bytes(&self) -> usize {
+        self.output.len()
+    }
+
+    /// Tries once to send what is queued, for a socket about to be dropped.
+    pub fn send_last(&mut self) {
+        if !self.output.is_empty() {
+            let _ = net::send(&self.source, &self.output, SendFlags::NOSIGNAL);
+        }
+    }
+}
