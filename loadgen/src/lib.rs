@@ -40,7 +40,7 @@ pub struct LoadTally {
     pub unsent: u64,
     /// Still without a result.
     pub in_flight: usize,
-    /// Why some request got no answer, or was not sent.
+    /// Why some request got no answer or an error status, or was not sent.
     pub trouble: Option<String>,
 }
 

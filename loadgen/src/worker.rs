@@ -106,7 +106,16 @@ impl Worker {
             (!self.plan.yardstick.successes.accept(status, code)).then_some(Failure::Status)
         };
         let failure = match &arrived {
-            Some(Ok(answer)) => judge(answer.result()),
+            Some(Ok(answer)) => {
+                // A mistyped path would otherwise read as a flawless run.
+                if let (status @ 400.., None) = answer.result() {
+                    self.counts
+                        .borrow_mut()
+                        .trouble
+                        .get_or_insert_with(|| format!("the server answered {status}"));
+                }
+                judge(answer.result())
+            }
             None => Some(Failure::Timeout),
             Some(Err(error)) => {
                 let counts = &mut *self.counts.borrow_mut();

@@ -228,3 +228,35 @@ fn every_toml_block_in_the_manual_is_a_valid_file() {
     }
     assert!(blocks >= 4);
 }
+
+#[test]
+fn common_slips_are_pointed_out() {
+    let missing =
+        Origin::answering(|_| b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n".into());
+    let finished = brownout(&[
+        "load",
+        &missing.http(),
+        "--rate",
+        "50",
+        "--duration",
+        "100ms",
+        "--p99-ms",
+        "9000",
+    ]);
+    assert!(
+        finished.stdout.contains("the server answered 404")
+            && finished.stderr.contains("the objective needs 100")
+    );
+
+    let (_port, address) = dead_port();
+    let run = Setup::to(&format!("http://{address}")).faulted(&["kind = 'latency'\ndelay = '1ms'"]);
+    run.connect().ask(GET);
+    run.close_input().wait().expect(3, "hit nothing: the upstream cannot be reached");
+
+    let http_2 = Origin::serving(|conn| _ = H2::server(conn, &[]).conn.rest());
+    let proxy = Setup::to(&http_2.http()).agent();
+    assert!(proxy.connect().ask(GET).text().contains("`protocol`"));
+    let plain = Setup::to(&missing.http()).agent();
+    plain.connect().send([0x16, 3, 1, 0, 0]).head();
+    plain.after("a caller speaks TLS");
+}

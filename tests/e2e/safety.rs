@@ -179,3 +179,29 @@ fn nothing_of_the_traffic_or_a_secret_is_in_a_report_or_on_stderr() {
     }
     assert_eq!(origin.requests(), 2 * 23);
 }
+
+#[test]
+fn a_signal_ends_the_faults_even_while_stderr_is_blocked() {
+    let origin = Origin::ok();
+    let setup = Setup::to(&origin.http()).unbounded();
+    // Nobody reads the log after the faults' lines. The command fills it, and the delay's end blocks on it.
+    setup
+        .write("scenario.toml", Setup::faults(&["kind = 'error'", &format!("{HOLD}\nttl = '1s'")]));
+    let script = "mkfifo log; exec 3<&0; (exec 4<&0; sed '/latency.*live for/q' >&2; cat <&3) <log >/dev/null &\n\
+                  exec \"$0\" run scenario.toml --policy policy.toml -- sh -c 'sleep 0.2; exec yes >&2' 2>log";
+    let run = setup.spawn(Command::new("sh").args(["-c", script]).arg(binary())).after("live for");
+    let mut caller = run.connect();
+    assert_eq!(caller.ask(GET).status(), 503);
+    run.signal(Signal::SIGTERM);
+    eventually("the fault ended", || caller.ask(GET).status() == 200);
+}
+
+#[test]
+fn a_command_keeps_the_descriptor_limit_that_it_would_have_had() {
+    let setup = Setup::to("127.0.0.1:1");
+    setup.write("scenario.toml", Setup::faults(&["kind = 'drop'\ncount = 1\nttl = '1s'"]));
+    let script = "ulimit -Sn 200; exec \"$0\" run scenario.toml --policy policy.toml -- sh -c 'read -r go; ulimit -Sn'";
+    let run =
+        setup.spawn(Command::new("sh").args(["-c", script]).arg(binary())).after("ended by ttl");
+    assert!(run.close_input().wait().stdout.starts_with("200\n"));
+}

@@ -119,7 +119,7 @@ pub struct LoadResult {
     pub due: u64,
     pub late: u64,
     pub unsent: u64,
-    /// The first reason why a request got no answer, or was not sent.
+    /// The first reason why a request got no answer or an error status, or was not sent.
     pub trouble: Option<String>,
 }
 

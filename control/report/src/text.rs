@@ -52,10 +52,12 @@ fn summary(result: &RunResult) -> Vec<[String; 2]> {
             row("objective", format!("{} in any {window}, at {place}", bounds.join(" and ")));
             if result.faults.iter().any(|fault| fault.hits > 0) {
                 row("time to breach", result.time_to_breach_ms.map_or("no breach".into(), span));
-                row(
-                    "time to recover",
-                    result.time_to_recover_ms.map_or("no recovery seen".into(), span),
-                );
+                let missing = if result.command.is_some() {
+                    "not waited for, with a command"
+                } else {
+                    "no recovery seen"
+                };
+                row("time to recover", result.time_to_recover_ms.map_or(missing.into(), span));
             }
         }
         None => row("objective", "none, so failed requests do not fail the run".into()),

@@ -167,6 +167,13 @@ impl Fault {
             .map(|kind| (kind.name(), *kind))
             .chain([("errors", Kind::Error)])
             .collect();
+        if table
+            .required("kind", Node::text)
+            .is_ok_and(|kind| ["timeout", "hang"].contains(&&*kind.to_lowercase()))
+        {
+            let advice = "no fault is endless; use `latency` with a `delay` past the caller's timeout, or `drop_answer`";
+            return Err(table.problem("kind", advice));
+        }
         let kind = table.required("kind", |node| node.choice(&kinds))?;
         let takes = |key: &str| match key {
             "share" | "count" | "match" => kind != Kind::Restart,
@@ -226,6 +233,8 @@ impl fmt::Display for Fault {
             Effect::Error(ErrorAnswer { grpc_code: Some(code), .. }) => {
                 write!(f, " {}", code.name())?
             }
+            // A gRPC call would get UNAVAILABLE instead, so the default goes unsaid.
+            Effect::Error(ErrorAnswer { status: 503, .. }) => {}
             Effect::Error(answer) => write!(f, " {}", answer.status)?,
             Effect::Truncate { after_bytes } => write!(f, " after {after_bytes} B")?,
             Effect::Drop

@@ -94,7 +94,12 @@ impl Objective {
         ])?;
         let measures = [Measure::Proxy, Measure::Load, Measure::Upstream]
             .map(|measure| (measure.name(), measure));
-        let p99_ms = table.optional("p99_ms", |node| node.number(0.001..=3_600_000.0))?;
+        let p99_ms = table.optional("p99_ms", |node| {
+            // "300ms" and "0.3s" can mean only one thing.
+            let spelled_out =
+                || node.positive_duration(Unit::Millis).map(|span| span.as_secs_f64() * 1e3);
+            node.number(0.001..=3_600_000.0).or_else(|problem| spelled_out().map_err(|_| problem))
+        })?;
         let objective = Self {
             success_rate: table.optional("success_rate", Node::share)?,
             p99: p99_ms.map(|millis| Duration::from_micros((millis * 1e3).round() as u64)),

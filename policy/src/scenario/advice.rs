@@ -9,11 +9,21 @@ use crate::show_duration;
 
 /// Warnings to show before the run starts.
 pub fn warnings(scenario: &Scenario, with_command: bool) -> Vec<String> {
-    let Some(objective) = scenario.objective.as_ref().filter(|_| !scenario.faults.is_empty())
-    else {
-        return Vec::new();
-    };
+    let Some(objective) = &scenario.objective else { return Vec::new() };
     let mut warnings = Vec::new();
+    if scenario.faults.is_empty() {
+        let load =
+            scenario.load.as_ref().filter(|_| objective.measure == Measure::Load && !with_command);
+        let planned =
+            load.and_then(|load| Some((load.rate * load.duration?.as_secs_f64()).ceil() as u64));
+        let needed = objective.standard(true).min_requests;
+        let warn = |planned| {
+            format!(
+                "the load has {planned} requests and the objective needs {needed}, so this cannot pass"
+            )
+        };
+        return planned.filter(|planned| *planned < needed).map(warn).into_iter().collect();
+    }
     if objective.measure == Measure::Proxy {
         warnings = certain_breaches(scenario, objective, with_command);
     }

@@ -11,7 +11,7 @@ use h2::Reason;
 use super::caller::{Closed, Upload};
 use super::exchange::{Exchange, Passed};
 use super::record::Outcome;
-use crate::h1::Wire;
+use crate::h1::{HeadError, Wire};
 use crate::io::now;
 use crate::message::{Leg, OwnAnswer, ReadError, grpc};
 
@@ -74,6 +74,10 @@ impl Exchange<'_> {
             (Leg::H2(_), ReadError::StreamReset(reason)) => {
                 Stop::Cut(Failure::Cut, Cut::Stream(*reason))
             }
+            (_, ReadError::Head(HeadError::Version)) => self.bad_gateway(
+                &"sent something other than HTTP/1; `protocol` says what it speaks",
+                Failure::Cut,
+            ),
             _ => self.bad_gateway(&error, self.blame_for_cut()),
         }
     }

@@ -18,6 +18,7 @@ use crate::transport::Transport;
 
 /// Pipelined requests that we answer ourselves never wait, so other tasks need a turn.
 const EXCHANGES_PER_TURN: u32 = 64;
+const TLS_HANDSHAKE: [u8; 2] = [0x16, 3];
 
 /// Why there is no next request.
 enum NoRequest {
@@ -41,7 +42,14 @@ pub(super) async fn serve(proxy: &Rc<Proxy>, transport: Box<Transport>) -> Optio
                 let Leg::H1(wire) = caller.leg else { return None };
                 return Some(Box::new(wire.transport));
             }
-            Err(NoRequest::Refused(error)) => refuse(&mut caller, OwnAnswer::refusing(error)),
+            Err(NoRequest::Refused(error)) => {
+                if caller.leg.wire()?.transport.input().starts_with(&TLS_HANDSHAKE) {
+                    proxy.note_trouble(
+                        &"a caller speaks TLS, and the proxy has no `tls` in the policy",
+                    );
+                }
+                refuse(&mut caller, OwnAnswer::refusing(error))
+            }
             Err(NoRequest::TooSlow) => refuse(
                 &mut caller,
                 OwnAnswer::explaining(

@@ -101,7 +101,7 @@ pub(crate) fn describe(error: &rustls::Error) -> String {
                 format!("showed a certificate for another name ({}); `server_name` sets the one expected", bad.to_string().escape_debug())
             }
             Bad::Other(other) if other.to_string().contains("CaUsedAsEndEntity") => {
-                "showed a self-signed certificate; name that certificate's file in `ca` to trust it".into()
+                "showed a self-signed certificate that is not in the `ca` file of the TLS settings".into()
             }
             _ => format!("showed a bad certificate: {bad}"),
         },

@@ -1,6 +1,10 @@
 //! From a finished run to its verdict, with the reason in words.
 
-use brownout_model::{Breach, CommandExit, FaultResult, LoadResult, RunResult, Status, Units};
+use std::collections::BTreeMap;
+
+use brownout_model::{
+    Breach, CommandExit, FaultResult, LoadResult, ProxyResult, RunResult, Status, Units,
+};
 use brownout_policy::budget::started_minutes;
 use brownout_policy::measure::{Evidence, Objective, Verdict};
 use brownout_policy::scenario::warnings;
@@ -58,7 +62,7 @@ impl RunState {
     fn evidence(&self, faults: &[FaultResult]) -> Evidence {
         let mut evidence = Evidence {
             failed_command: self.command.as_ref().and_then(failed_command),
-            idle_fault: idle_fault(faults),
+            idle_fault: idle_fault(faults, &self.ledger.proxies()),
             load_behind: self.ledger.load.as_ref().and_then(load_behind),
             ..Evidence::default()
         };
@@ -110,12 +114,18 @@ fn failed_command(exit: &CommandExit) -> Option<String> {
     }
 }
 
-fn idle_fault(faults: &[FaultResult]) -> Option<String> {
+fn idle_fault(faults: &[FaultResult], proxies: &BTreeMap<String, ProxyResult>) -> Option<String> {
     let idle = faults.iter().find(|fault| fault.started_ms.is_some() && fault.hits == 0)?;
-    Some(format!(
-        "{} on `{}` hit nothing; check that the caller goes through the proxy, and any `match` or `share`",
-        idle.kind, idle.proxy
-    ))
+    let proxy = proxies
+        .iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case(&idle.proxy))
+        .map(|(_, proxy)| proxy);
+    let why = match proxy.map(|proxy| (&proxy.trouble, proxy.proxy.requests)) {
+        Some((Some(trouble), _)) => trouble,
+        Some((None, 1..)) => "traffic passed, so check the fault's `match`, `share` and timing",
+        _ => "no traffic passed, so check that the caller goes through the proxy",
+    };
+    Some(format!("{} on `{}` hit nothing: {why}", idle.kind, idle.proxy))
 }
 
 /// Load is behind if more than 1 % of it was late or unsent.
@@ -123,8 +133,7 @@ fn load_behind(load: &LoadResult) -> Option<String> {
     let LoadResult { due, late, unsent, trouble, .. } = load;
     let why = trouble
         .as_ref()
-        .filter(|_| *unsent > 0)
-        .map(|trouble| format!(" ({trouble})"))
+        .map(|trouble| format!("; the first trouble was that {trouble}"))
         .unwrap_or_default();
     ((late + unsent) * 100 > *due).then(|| {
         format!("the load fell behind its timetable: of {due} requests, {unsent} were not sent and {late} were late{why}")
