@@ -63,6 +63,10 @@ impl Transport {
         }
     }
 
+    pub fn send_directly(&mut self) {
+        self.socket.send_directly();
+    }
+
     pub fn expect_bulk(&mut self) {
         self.socket.expect_bulk();
     }

@@ -254,7 +254,7 @@ fn an_upstream_that_dies_in_a_stream_gives_unavailable_and_never_a_clean_end() {
 #[test]
 fn after_goaway_what_was_started_finishes_and_the_rest_runs_once_elsewhere() {
     let origin = Origin::by_hand();
-    let proxy = to_h2(&origin).agent();
+    let proxy = to_h2(&origin).watched();
     let (mut caller, mut old_caller) = (H2::client(proxy.connect()), proxy.connect());
     let started = caller.request(&[], true);
     let mut up = upstream(&origin);
@@ -274,6 +274,7 @@ fn after_goaway_what_was_started_finishes_and_the_rest_runs_once_elsewhere() {
     assert_eq!(successor.whole(1).body(), b"order");
     successor.ok(1, b"placed");
     assert_eq!(old_caller.message().text(), "placed");
+    assert_eq!(proxy.finish()["measured"]["proxy"]["failures"], 0);
 }
 
 #[test]

@@ -41,7 +41,8 @@ impl Adapter {
 }
 
 impl Shared {
-    pub fn new(transport: Transport) -> Rc<Self> {
+    pub fn new(mut transport: Transport) -> Rc<Self> {
+        transport.send_directly();
         Rc::new(Self {
             transport: RefCell::new(transport),
             read_this_turn: Cell::new(0),

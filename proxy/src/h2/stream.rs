@@ -228,10 +228,12 @@ impl From<h2::Error> for ReadError {
     fn from(error: h2::Error) -> Self {
         match (error.reason(), error.get_io()) {
             (_, Some(error)) => error.into(),
-            (Some(Reason::REFUSED_STREAM), _) if error.is_remote() => Self::NotStarted,
+            (Some(Reason::REFUSED_STREAM), _) if error.is_remote() => {
+                Self::NotStarted { is_going_away: false }
+            }
             // Streams that the peer had begun survive its GOAWAY, unless that reports an error.
             (Some(Reason::NO_ERROR), _) if error.is_go_away() && error.is_remote() => {
-                Self::NotStarted
+                Self::NotStarted { is_going_away: true }
             }
             (Some(reason), _) if error.is_reset() && error.is_remote() => Self::StreamReset(reason),
             _ if error.is_remote() => Self::Closed,

@@ -68,7 +68,11 @@ impl Exchange<'_> {
     /// The upstream did this instead of sending a head.
     pub fn no_answer(&mut self, error: ReadError) -> Stop {
         match (&self.caller.leg, &error) {
-            (Leg::H2(_), ReadError::NotStarted) => {
+            (Leg::H2(_), ReadError::NotStarted { is_going_away }) => {
+                // Retiring a connection is routine. The caller's retry is the request that counts.
+                if *is_going_away {
+                    self.record.forget();
+                }
                 Stop::Cut(Failure::Cut, Cut::Stream(Reason::REFUSED_STREAM))
             }
             (Leg::H2(_), ReadError::StreamReset(reason)) => {

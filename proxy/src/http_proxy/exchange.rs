@@ -145,14 +145,22 @@ impl Exchange<'_> {
             Poll::Ready(bound.map(Slot::H1).or_else(|| self.proxy.upstream.reuse(cx, !is_harmless)))
         })
         .await;
-        let mut may_resend = is_untouched;
+        // An HTTP/2 caller can be told that its request was not started, so its head need not be kept.
+        let is_last_use = self.caller.leg.wire().is_none()
+            && matches!(self.request, Request::H2 { .. })
+            && is_untouched;
+        let mut may_resend = is_untouched && !is_last_use;
         loop {
             let may_be_stale = matches!(reused, Some(Slot::H1(_)));
             let slot = match reused.take() {
                 Some(slot) => slot,
                 None => Box::pin(self.connect()).await?,
             };
-            let (error, was_silent) = match slot.send(&self.request) {
+            let (error, was_silent) = match if is_last_use {
+                slot.send_last(&mut self.request)
+            } else {
+                slot.send(&self.request)
+            } {
                 Err(error) => (error, true),
                 Ok(mut leg) => {
                     let filled = |leg: &mut Leg| leg.wire().map(|wire| wire.transport.filled());
@@ -169,8 +177,8 @@ impl Exchange<'_> {
             };
             let was_stale =
                 may_be_stale && was_silent && is_harmless && !self.caller.has_passed_fin();
-            let is_repeatable =
-                std::mem::take(&mut may_resend) && (was_stale || error == ReadError::NotStarted);
+            let is_repeatable = std::mem::take(&mut may_resend)
+                && (was_stale || matches!(error, ReadError::NotStarted { .. }));
             let body = if self.request.has_body() {
                 self.caller.pump.rewound()
             } else {
@@ -229,6 +237,16 @@ impl Exchange<'_> {
         let caller_persists =
             written.map_err(|error| self.bad_gateway(&ReadError::from(error), Failure::Cut))?;
         self.answer_started = true;
+        let passed = Passed { opens_tunnel, caller_persists, upstream_persists };
+        // Most answers are here whole, and the caller was looked at a moment ago.
+        if self.caller.upload == Upload::Sent && self.faults.is_none() {
+            let pumped = poll_fn(|cx| {
+                Poll::Ready(self.download.poll(cx, self.upstream.as_mut(), &mut self.caller.leg))
+            });
+            if let Poll::Ready(Ok(())) = pumped.await {
+                return Ok(passed);
+            }
+        }
         self.alongside(|this, cx| {
             let pumped = this.download.poll(cx, this.upstream.as_mut(), &mut this.caller.leg);
             if awaits_first_byte && this.download.passed > 0 && !this.download.is_written() {
@@ -242,7 +260,7 @@ impl Exchange<'_> {
             })
         })
         .await?;
-        Ok(Passed { opens_tunnel, caller_persists, upstream_persists })
+        Ok(passed)
     }
 
     /// Waits for `step`, while the request's body goes on flowing and the caller is watched.

@@ -117,6 +117,14 @@ impl<'a> Record<'a> {
         self.upstream.finish(&mut meters.upstream, self.began, now, for_upstream);
     }
 
+    /// Leaves what is still open out of the tallies.
+    #[inline]
+    pub fn forget(&mut self) {
+        let meters = &mut *self.proxy.meters.borrow_mut();
+        self.caller.discard(&mut meters.proxy);
+        self.upstream.discard(&mut meters.upstream);
+    }
+
     #[inline]
     fn status_failure(&self) -> Option<Failure> {
         (self.is_success == Some(false)).then_some(Failure::Status)
@@ -148,8 +156,6 @@ impl View {
 impl Drop for Record<'_> {
     #[inline]
     fn drop(&mut self) {
-        let meters = &mut *self.proxy.meters.borrow_mut();
-        self.caller.discard(&mut meters.proxy);
-        self.upstream.discard(&mut meters.upstream);
+        self.forget();
     }
 }

@@ -59,7 +59,7 @@ pub(crate) enum ReadError {
     Tls(String),
     /// HTTP/2's proof that no work was done.
     #[error("turned the request away")]
-    NotStarted,
+    NotStarted { is_going_away: bool },
     #[error("reset the stream with {0:?}")]
     StreamReset(h2::Reason),
     #[error("sent malformed HTTP/2, or a head over max_head_bytes")]

@@ -159,7 +159,7 @@ pub(crate) async fn fetch<'a>(
             })
         };
         match ask.await {
-            Err(ReadError::NotStarted) if std::mem::take(&mut is_first_try) => {}
+            Err(ReadError::NotStarted { .. }) if std::mem::take(&mut is_first_try) => {}
             other => return other.map_err(|error| FetchError::Cut(error.to_string())),
         }
     }

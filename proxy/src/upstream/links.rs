@@ -190,19 +190,19 @@ impl Link {
 
 impl Lease {
     #[inline]
-    pub(super) fn send(self, head: &request::Parts, has_body: bool) -> Result<Stream, ReadError> {
+    pub(super) fn send(self, head: request::Parts, has_body: bool) -> Result<Stream, ReadError> {
         // A clone of the sender has no stream of its own waiting to open, so it is always ready.
         let sent = self
             .0
             .sender
             .borrow()
             .clone()
-            .send_request(http::Request::from_parts(head.clone(), ()), !has_body);
+            .send_request(http::Request::from_parts(head, ()), !has_body);
         match sent {
             Ok((response, send)) => Ok(Stream::to_upstream(response, send, has_body, self)),
             Err(_) => {
                 self.0.update_limit();
-                Err(ReadError::NotStarted)
+                Err(ReadError::NotStarted { is_going_away: true })
             }
         }
     }

@@ -132,6 +132,18 @@ impl Upstream {
 }
 
 impl Slot {
+    /// As `send`, but an HTTP/2 head is moved out rather than copied, and is of no use afterwards.
+    #[inline]
+    pub fn send_last(self, request: &mut Request) -> Result<Leg, ReadError> {
+        match (self, request) {
+            (Self::H2(lease), Request::H2 { head, has_body }) => {
+                let head = std::mem::replace(&mut **head, http::Request::new(()).into_parts().0);
+                Ok(Leg::H2(Box::new(lease.send(head, *has_body)?)))
+            }
+            (slot, request) => slot.send(request),
+        }
+    }
+
     /// Sends the head of a request that [`Route::adapt`] has seen.
     #[inline]
     pub fn send(self, request: &Request) -> Result<Leg, ReadError> {
@@ -141,7 +153,7 @@ impl Slot {
                 Ok(Leg::H1(wire))
             }
             (Self::H2(lease), Request::H2 { head, has_body }) => {
-                Ok(Leg::H2(Box::new(lease.send(head, *has_body)?)))
+                Ok(Leg::H2(Box::new(lease.send((**head).clone(), *has_body)?)))
             }
             _ => unreachable!("a request is adapted before it is sent"),
         }

@@ -30,6 +30,7 @@ pub struct Socket {
     /// Spliced bytes on their way out. They go before `output`.
     pipe: Option<Pipe>,
     output: Buffer,
+    sends_directly: bool,
     small_reads: u8,
     reads_this_turn: u8,
 }
@@ -58,6 +59,7 @@ impl Socket {
             filled: 0,
             pipe: None,
             output: Buffer::default(),
+            sends_directly: false,
             small_reads: 0,
             reads_this_turn: 0,
         }

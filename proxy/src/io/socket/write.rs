@@ -12,6 +12,12 @@ use crate::io::reactor::Operation;
 const DIRECT_WRITE_BYTES: usize = 4 << 10;
 
 impl Socket {
+    /// For a user that gathers its own writes, and for whom the wake-up after each of the ring's
+    /// sends would cost more than the system call.
+    pub fn send_directly(&mut self) {
+        self.sends_directly = true;
+    }
+
     /// Queues bytes. Errors surface in `poll_flush`.
     #[inline]
     pub fn write(&mut self, mut bytes: &[u8]) {
@@ -64,13 +70,10 @@ impl Socket {
             if !is_writable {
                 return self.source.wait(cx, Operation::WatchWrite).map_err(Into::into);
             }
+            let is_batched = self.output.len() < DIRECT_WRITE_BYTES && !self.sends_directly;
             let sent = match &mut self.pipe {
                 Some(pipe) => pipe.drain(&self.source),
-                None if self.output.len() < DIRECT_WRITE_BYTES
-                    && self.source.send(&mut self.output) =>
-                {
-                    Ok(())
-                }
+                None if is_batched && self.source.send(&mut self.output) => Ok(()),
                 None => net::send(&self.source, &self.output, SendFlags::NOSIGNAL)
                     .map(|sent| self.output.consume(sent)),
             };
