@@ -186,10 +186,12 @@ fn cancelling_reaches_the_upstream_from_a_silent_stream_and_from_a_held_one() {
         .unbounded()
         .faulted(&["kind = 'latency'\ndelay = '2m'\nmatch.path = '/held'"]);
     let mut caller = H2::client(run.connect());
-    let (silent, held) = (caller.call(&[]), caller.call(&[(":path", "/held")]));
+    let silent = caller.call(&[]);
     let mut up = upstream(&origin);
+    up.on(1);
+    let held = caller.call(&[(":path", "/held")]);
+    up.on(3);
     for (id, up_id) in [(silent, 1), (held, 3)] {
-        up.on(up_id);
         up.headers(up_id, GRPC_HEAD, false);
         caller.reset(id, CANCEL);
         assert_eq!(up.on(up_id), Frame::Reset(CANCEL));
@@ -444,11 +446,13 @@ fn an_upstream_that_stalls_or_breaks_off_after_its_head_has_failed() {
     let origin = Origin::by_hand();
     let run = to_h2(&origin).faulted(&["kind = 'drop_answer'\ncount = 1\nmatch.path = '/lost'"]);
     let mut caller = H2::client(run.connect());
-    let (stalled, lost) = (caller.call(&[]), caller.call(&[(":path", "/lost")]));
-    caller.data(lost, MESSAGE, true);
+    let stalled = caller.call(&[]);
     let mut up = upstream(&origin);
+    up.on(1);
+    let lost = caller.call(&[(":path", "/lost")]);
+    caller.data(lost, MESSAGE, true);
     up.whole(3);
-    up.headers(1, GRPC_HEAD, false).headers(3, GRPC_HEAD, false).reset(3, 2).on(1);
+    up.headers(1, GRPC_HEAD, false).headers(3, GRPC_HEAD, false).reset(3, 2);
     caller.on(stalled);
     caller.reset(stalled, CANCEL).whole(lost);
     up.on(1);
