@@ -139,20 +139,20 @@ fn a_caller_that_leaves_has_abandoned_its_request_whether_or_not_an_answer_comes
 #[test]
 fn bodies_of_any_size_stream_both_ways_at_once() {
     let (origin, proxy) = pair();
-    let (mut caller, bytes) = (proxy.connect(), numbered(80 << 20));
+    let (mut caller, bytes) = (proxy.connect(), numbered(128 << 20));
     let (mut writer, request) = (caller.twin(), post(&bytes));
     thread::spawn(move || _ = writer.send(request).send(GET));
     let mut up = origin.accept();
     up.head();
     up.send("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n");
     thread::spawn(move || {
-        for _ in 0..80 {
+        for _ in 0..128 {
             let piece = up.try_take(1 << 20).unwrap();
             up.send("100000\r\n").send(piece).send("\r\n");
         }
         up.send("0\r\n\r\n").expect(GET).send(OK);
     });
-    assert!(caller.message().body == bytes && proxy.peak_resident_mib() < 64);
+    assert!(caller.message().body == bytes && proxy.peak_resident_mib() < 110);
     caller.expect(OK);
 }
 

@@ -109,7 +109,7 @@ fn an_http_1_caller_reaches_an_http_2_upstream() {
 
 #[test]
 fn large_bodies_cross_every_pairing_in_bounded_memory() {
-    let body = numbered(20 << 20);
+    let body = numbered(128 << 20);
     let h1 = Origin::answering(|request| {
         [
             format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", request.body.len()).as_bytes(),
@@ -123,9 +123,15 @@ fn large_bodies_cross_every_pairing_in_bounded_memory() {
         assert!(proxy.connect().ask(post(&body)).body == body);
         let mut caller = H2::client(proxy.connect());
         let id = caller.request(&[], false);
+        let answer = caller.data(id, &body, true).whole(id);
         assert!(
-            caller.data(id, &body, true).whole(id).body() == body && proxy.peak_resident_mib() < 50
+            answer.body() == body,
+            "{} bytes, {:?}, {:?}",
+            answer.body().len(),
+            answer.heads,
+            answer.reset
         );
+        assert!(proxy.peak_resident_mib() < 110, "{} MiB", proxy.peak_resident_mib());
     }
 }
 

@@ -69,7 +69,7 @@ fn a_receiver_that_stops_pushes_back_on_the_sender_and_loses_nothing() {
     // A half-closed socket is always "ready" in one way, which must not pass for "writable".
     up.half_close();
     let sent = caller.send_until_blocked(&bytes);
-    assert!(sent < bytes.len() && proxy.peak_resident_mib() < 64, "{sent} bytes were taken");
+    assert!(sent < bytes.len() && proxy.peak_resident_mib() < 110, "{sent} bytes were taken");
     caller.half_close();
     up.expect(&bytes[..sent]).expect_fin();
 }

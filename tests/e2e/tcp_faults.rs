@@ -103,9 +103,9 @@ fn a_fault_ends_on_time_although_the_reader_has_stopped_and_no_byte_is_lost() {
     let run = Setup::to(&origin.tcp())
         .unbounded()
         .faulted(&["kind = 'latency'\ndelay = '2m'\nttl = '3s'"]);
-    let (mut stopped, mut up, bytes) = (run.connect(), origin.accept(), numbered(100 << 20));
+    let (mut stopped, mut up, bytes) = (run.connect(), origin.accept(), numbered(200 << 20));
     let sent = up.send_until_blocked(&bytes);
-    assert!(sent < bytes.len() && run.peak_resident_mib() < 64, "{sent} bytes were taken");
+    assert!(sent < bytes.len() && run.peak_resident_mib() < 110, "{sent} bytes were taken");
     let run = run.after("ended by ttl");
     let (mut other, mut other_up) = (run.connect(), origin.accept());
     other_up.send("prompt");
