@@ -1,6 +1,7 @@
 //! Open-loop load: requests follow a timetable whatever the answers do, and each is timed from
-//! when it was due.
+//! when it was due. Probes use the same client.
 
+mod probes;
 mod timetable;
 mod worker;
 
@@ -10,8 +11,9 @@ use std::time::Duration;
 
 use brownout_policy::Moment;
 use brownout_policy::measure::{Tally, Yardstick};
-use brownout_proxy::io::{Driver, Mailbox, block_on, mailbox};
+use brownout_proxy::io::{Driver, Mailbox, start_thread};
 use brownout_proxy::upstream::{Prepared, Route};
+pub use probes::{ProbePlan, Prober, Reading};
 use timetable::Timetable;
 use worker::Command;
 
@@ -58,20 +60,9 @@ impl Generator {
             ((plan.rate / RATE_PER_THREAD).ceil() as usize).clamp(1, cores.min(plan.max_in_flight));
         let (mut generator, plan) = (Self { workers: Vec::new(), rate: plan.rate }, Arc::new(plan));
         for index in 0..threads {
-            let (mailbox, inbox) = mailbox()?;
-            let (started, start) = crossbeam_channel::bounded(1);
             let (plan, max_in_flight) = (plan.clone(), (plan.max_in_flight + index) / threads);
-            std::thread::Builder::new().name(format!("load-{index}")).spawn(move || {
-                let work = async {
-                    let _ = started.send(Ok(()));
-                    worker::work(plan, max_in_flight, inbox).await;
-                };
-                if let Err(error) = block_on(driver, work) {
-                    let _ = started.send(Err(error));
-                }
-            })?;
-            start.recv().map_err(io::Error::other)??;
-            generator.workers.push(mailbox);
+            let work = move |inbox| worker::work(plan, max_in_flight, inbox);
+            generator.workers.push(start_thread(format!("load-{index}"), driver, None, work)?.0);
         }
         Ok(generator)
     }

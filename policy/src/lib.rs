@@ -5,11 +5,14 @@
 //! - [`fault`]: the menu, and the decision for one request.
 //! - [`budget`]: the token bucket that pays for faults.
 //! - [`measure`]: tallies, the objective and the verdict.
+//! - [`findings`]: what a run looks for on the wire, and what shards note for it.
 
 pub mod address;
 pub mod budget;
+pub mod command;
 pub mod fault;
 pub mod file;
+pub mod findings;
 mod grpc;
 pub mod measure;
 pub mod owner;

@@ -2,13 +2,16 @@
 //!
 //! [`Plane`] is the control thread's handle. Everything behind it belongs to one shard.
 
+mod database;
 pub mod h1;
 mod h2;
 mod http_proxy;
 pub mod io;
 mod live;
 mod message;
+mod notebook;
 mod plane;
+mod record;
 mod shape;
 mod shard;
 mod tcp;
@@ -17,4 +20,5 @@ mod transport;
 pub mod upstream;
 
 pub use live::{FaultCounts, LiveFault};
+pub use notebook::Recognition;
 pub use plane::{Collection, LEASE, Plane, PlaneError, ProxyId, ProxyTally, check_tls};

@@ -6,15 +6,16 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brownout_policy::findings::Attempts;
 use brownout_policy::measure::{Tally, Yardstick};
 use brownout_policy::owner::ProxyPolicy;
 use crossbeam_channel::Sender;
 
-use crate::io::{Driver, Mailbox, bind, mailbox, now};
+use crate::io::{Driver, Mailbox, bind, now, start_thread};
 use crate::shard::{self, Command, SharedProxy};
 use crate::tls::{Acceptor, Connector};
 use crate::upstream::{Resolver, Route};
-use crate::{FaultCounts, LiveFault};
+use crate::{FaultCounts, LiveFault, Recognition};
 
 /// Shards end every fault themselves if they hear nothing from the control thread for this long.
 pub const LEASE: Duration = Duration::from_secs(3);
@@ -61,6 +62,9 @@ pub struct ProxyTally {
     pub upstream: Tally,
     /// Requests sent again: a GET or HEAD on a stale connection, or one that was never started.
     pub resends: u64,
+    /// Connections that a database proxy could not follow.
+    pub unfollowed: u64,
+    pub attempts: Attempts,
     /// Something that went wrong with a peer, in words.
     pub trouble: Option<String>,
 }
@@ -100,23 +104,11 @@ impl Plane {
         let cores = core_affinity::get_core_ids().unwrap_or_default();
         let mut plane = Self { shards: Vec::new(), threads: Vec::new(), resolver, next_proxy: 0 };
         for index in 0..workers {
-            let (mailbox, inbox) = mailbox()?;
-            let (started, start) = crossbeam_channel::bounded(1);
             let core = cores.get(index % cores.len().max(1)).copied();
-            plane.threads.push(std::thread::Builder::new().name(format!("shard-{index}")).spawn(
-                move || {
-                    core.map(core_affinity::set_for_current);
-                    let serve = async {
-                        let _ = started.send(Ok(()));
-                        shard::serve(inbox).await;
-                    };
-                    if let Err(error) = crate::io::block_on(driver, serve) {
-                        let _ = started.send(Err(error));
-                    }
-                },
-            )?);
+            let (mailbox, thread) =
+                start_thread(format!("shard-{index}"), driver, core, shard::serve)?;
             plane.shards.push(mailbox);
-            start.recv().map_err(|_| PlaneError::ShardLost)??;
+            plane.threads.push(thread);
         }
         Ok(plane)
     }
@@ -170,11 +162,18 @@ impl Plane {
     }
 
     /// Forgets what was measured, and judges and draws by these from here on.
-    pub fn begin_run(&self, yardstick: &Yardstick, seed: u64) -> Result<(), PlaneError> {
+    pub fn begin_run(
+        &self,
+        yardstick: &Yardstick,
+        seed: u64,
+        recognition: Option<Recognition>,
+    ) -> Result<(), PlaneError> {
+        let recognition = recognition.map(Arc::new);
         let mut seeds = fastrand::Rng::with_seed(seed);
         self.ask(|done| Command::BeginRun {
             yardstick: yardstick.clone(),
             seed: seeds.u64(..),
+            recognition: recognition.clone(),
             done,
         })
         .map(drop)
@@ -195,6 +194,8 @@ impl Plane {
                 merged.proxy.merge(&tally.proxy);
                 merged.upstream.merge(&tally.upstream);
                 merged.resends += tally.resends;
+                merged.unfollowed += tally.unfollowed;
+                merged.attempts.merge(tally.attempts);
                 merged.trouble = merged.trouble.take().or(tally.trouble);
             }
             part.faults

@@ -9,6 +9,7 @@ use crate::file::{Node, Problem, Table, Unit};
 use crate::{GrpcCode, show_duration};
 
 const MAX_BODY_BYTES: usize = 64 << 10;
+const DEFAULT_STATUS: u16 = 503;
 
 /// The answer that Brownout gives in the upstream's place.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,6 +18,8 @@ pub struct ErrorAnswer {
     pub status: u16,
     /// For a gRPC call. `None` stands for `unavailable`.
     pub grpc_code: Option<GrpcCode>,
+    /// For a database: a SQLSTATE, or the first word of a Redis error.
+    pub code: Option<String>,
     pub retry_after: Option<Duration>,
     pub body: Option<String>,
     /// Names are in lower case, and values hold no line break.
@@ -24,7 +27,19 @@ pub struct ErrorAnswer {
 }
 
 impl ErrorAnswer {
-    pub(super) const KEYS: &[&str] = &["status", "grpc_code", "retry_after", "body", "headers"];
+    pub(super) const KEYS: &[&str] =
+        &["status", "grpc_code", "code", "retry_after", "body", "headers"];
+
+    /// The first key given that only HTTP has a place for.
+    pub(crate) fn http_key(&self) -> Option<&'static str> {
+        [
+            ("status", self.status != DEFAULT_STATUS),
+            ("retry_after", self.retry_after.is_some()),
+            ("headers", !self.headers.is_empty()),
+        ]
+        .into_iter()
+        .find_map(|(key, is_given)| is_given.then_some(key))
+    }
 
     pub(super) fn read(table: &Table<'_>) -> Result<Self, Problem> {
         let body = table.optional("body", Node::verbatim)?;
@@ -32,8 +47,11 @@ impl ErrorAnswer {
             return Err(table.problem("body", format!("the limit is {} KiB", MAX_BODY_BYTES >> 10)));
         }
         let answer = Self {
-            status: table.optional("status", |node| node.integer(400..=599))?.unwrap_or(503),
+            status: table
+                .optional("status", |node| node.integer(400..=599))?
+                .unwrap_or(DEFAULT_STATUS),
             grpc_code: table.optional("grpc_code", GrpcCode::read)?,
+            code: table.optional("code", crate::command::read_error_code)?,
             retry_after: table.optional("retry_after", |node| node.duration(Unit::Seconds))?,
             body: body.map(str::to_owned),
             headers: table
@@ -57,6 +75,7 @@ impl ErrorAnswer {
     pub(super) fn to_json(&self) -> Value {
         json!({
             "status": self.status,
+            "code": self.code,
         "grpc_code": self.grpc_code.map(GrpcCode::name),
             "retry_after": self.retry_after.map(show_duration),
             "body": self.body,

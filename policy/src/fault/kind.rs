@@ -64,7 +64,11 @@ impl Kind {
     }
 
     pub fn works_on(self, protocol: Protocol) -> bool {
-        protocol.has_requests() || !matches!(self, Self::Error | Self::Malformed | Self::Duplicate)
+        match self {
+            Self::Error => protocol.has_requests(),
+            Self::Malformed | Self::Duplicate => protocol.is_http(),
+            _ => true,
+        }
     }
 
     /// The keys that only this kind takes.

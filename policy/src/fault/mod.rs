@@ -233,6 +233,7 @@ impl fmt::Display for Fault {
             Effect::Error(ErrorAnswer { grpc_code: Some(code), .. }) => {
                 write!(f, " {}", code.name())?
             }
+            Effect::Error(ErrorAnswer { code: Some(code), .. }) => write!(f, " {code}")?,
             // A gRPC call would get UNAVAILABLE instead, so the default goes unsaid.
             Effect::Error(ErrorAnswer { status: 503, .. }) => {}
             Effect::Error(answer) => write!(f, " {}", answer.status)?,

@@ -10,7 +10,7 @@ mod values;
 use std::fmt;
 
 pub(crate) use node::{Node, Table, nearest};
-pub(crate) use values::{Unit, header_value};
+pub(crate) use values::{Unit, header_name, header_value};
 
 use crate::owner::Policy;
 use crate::scenario::Scenario;

@@ -111,6 +111,15 @@ impl Node {
         items.iter().map(read).collect()
     }
 
+    /// As `list`, for items whose order and repeats mean nothing.
+    pub fn set<T: Ord>(
+        &self,
+        limit: usize,
+        read: impl FnMut(&Node) -> Result<T, Problem>,
+    ) -> Result<Vec<T>, Problem> {
+        Ok(std::collections::BTreeSet::from_iter(self.list(limit, read)?).into_iter().collect())
+    }
+
     /// How many of this table's keys are among `keys`, or a slip away from one.
     pub fn resemblance(&self, keys: &[&str]) -> usize {
         let entries = self.entries().unwrap_or_default();

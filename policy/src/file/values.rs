@@ -69,7 +69,7 @@ fn finite(text: &str) -> Option<f64> {
 }
 
 /// Checks a header's name and returns it without stray spaces.
-fn header_name(name: &str) -> Result<String, String> {
+pub(crate) fn header_name(name: &str) -> Result<String, String> {
     let name = name.trim_matches(is_blank);
     http::HeaderName::try_from(name)
         .map(|_| name.to_owned())
@@ -181,6 +181,28 @@ impl Node {
         } else {
             Ok(span)
         }
+    }
+
+    /// For a key whose name ends in `_ms`. "300ms" and "0.3s" can mean only one thing.
+    pub fn milliseconds(&self) -> Result<f64, Problem> {
+        let spelled_out =
+            || self.positive_duration(Unit::Millis).map(|span| span.as_nanos() as f64 / 1e6);
+        self.number(0.001..=3_600_000.0).or_else(|problem| spelled_out().map_err(|_| problem))
+    }
+
+    /// Text, a number or a flag, as JSON. `3.0` is `3`.
+    pub fn constant(&self) -> Result<serde_json::Value, Problem> {
+        let constant = match &self.value {
+            Value::Text(text) => Some(text.as_str().into()),
+            Value::Flag(flag) => Some((*flag).into()),
+            Value::Integer(number) => serde_json::Number::from_i128(*number).map(Into::into),
+            Value::Float(number) if number.fract() == 0.0 && number.abs() < 9e15 => {
+                Some((*number as i64).into())
+            }
+            Value::Float(number) => serde_json::Number::from_f64(*number).map(Into::into),
+            Value::List(_) | Value::Table(_) | Value::Other => None,
+        };
+        constant.ok_or_else(|| self.expected("text, a number, true or false"))
     }
 
     /// A header's value. A whole number stands for its digits.

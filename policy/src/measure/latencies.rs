@@ -39,6 +39,15 @@ impl Latencies {
         self.0.as_ref().map(|histogram| histogram.value_at_quantile(quantile) as f64 / 1e3)
     }
 
+    pub fn count_above(&self, limit: Duration) -> u64 {
+        let limit = u64::try_from(limit.as_micros()).unwrap_or(u64::MAX);
+        let steps = self.0.iter().flat_map(|histogram| histogram.iter_recorded());
+        steps
+            .filter(|step| step.value_iterated_to() > limit)
+            .map(|step| step.count_at_value())
+            .sum()
+    }
+
     #[inline]
     fn record_many(&mut self, micros: u64, count: u64) {
         let histogram = self

@@ -32,6 +32,7 @@ struct Open {
     paused_at: Option<Moment>,
     /// Already counted, as slow, while it was still unanswered.
     overdue: bool,
+    is_timed: bool,
 }
 
 impl Meter {
@@ -44,7 +45,7 @@ impl Meter {
 
     #[inline]
     pub fn begin(&mut self, began: Moment) -> Ticket {
-        Ticket(self.open.insert(Open { began, paused_at: None, overdue: false }))
+        Ticket(self.open.insert(Open { began, paused_at: None, overdue: false, is_timed: true }))
     }
 
     /// Stops the request's clock, while time passes that is not its own.
@@ -54,15 +55,19 @@ impl Meter {
 
     pub fn resume(&mut self, ticket: &Ticket, now: Moment) {
         let open = &mut self.open[ticket.0];
-        open.began = now - open.age(now);
-        open.paused_at = None;
+        if open.is_timed {
+            open.began = now - open.age(now);
+            open.paused_at = None;
+        }
     }
 
     #[inline]
     pub fn finish(&mut self, ticket: Ticket, now: Moment, failure: Option<Failure>) {
         let open = self.open.remove(ticket.0);
         let latency = open.age(now);
-        self.tally.latencies.record(latency);
+        if open.is_timed {
+            self.tally.latencies.record(latency);
+        }
         let first = !open.overdue;
         let slow = first && self.slow_after.is_some_and(|limit| latency > limit);
         self.count(
@@ -82,9 +87,15 @@ impl Meter {
         self.count(began, Counts::default(), Some(failure));
     }
 
-    /// A TCP connection that the upstream has yet to accept. It is never slow.
-    pub fn begin_connecting(&mut self, began: Moment) -> Ticket {
-        Ticket(self.open.insert(Open { began, paused_at: Some(began), overdue: false }))
+    /// Something that is never slow: a connection that the upstream has yet to accept, or a command
+    /// that asks to wait.
+    pub fn begin_untimed(&mut self, began: Moment) -> Ticket {
+        Ticket(self.open.insert(Open {
+            began,
+            paused_at: Some(began),
+            overdue: false,
+            is_timed: false,
+        }))
     }
 
     /// The connection is now open, or has failed.
@@ -92,8 +103,13 @@ impl Meter {
         let began = self.open.remove(ticket.0).began;
         match failure {
             None => self.open_connections += 1,
-            Some(_) => self.count(began, Counts { requests: 1, ..Counts::default() }, failure),
+            Some(cause) => self.count_refusal(began, cause),
         }
+    }
+
+    /// A connection was turned away.
+    pub fn count_refusal(&mut self, now: Moment, cause: Failure) {
+        self.count(now, Counts { requests: 1, ..Counts::default() }, Some(cause));
     }
 
     pub fn close_connection(&mut self, now: Moment, failure: Option<Failure>) {

@@ -1,6 +1,5 @@
 //! A scenario's `[objective]`, and the arithmetic of a breach.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -42,6 +41,7 @@ pub enum Measure {
 pub struct Successes {
     statuses: Vec<u16>,
     grpc_codes: Vec<GrpcCode>,
+    errors: Vec<String>,
 }
 
 /// What a shard needs to judge one request.
@@ -91,15 +91,10 @@ impl Objective {
             "min_requests",
             "ok_statuses",
             "ok_grpc_codes",
+            "ok_errors",
         ])?;
-        let measures = [Measure::Proxy, Measure::Load, Measure::Upstream]
-            .map(|measure| (measure.name(), measure));
-        let p99_ms = table.optional("p99_ms", |node| {
-            // "300ms" and "0.3s" can mean only one thing.
-            let spelled_out =
-                || node.positive_duration(Unit::Millis).map(|span| span.as_secs_f64() * 1e3);
-            node.number(0.001..=3_600_000.0).or_else(|problem| spelled_out().map_err(|_| problem))
-        })?;
+
+        let p99_ms = table.optional("p99_ms", Node::milliseconds)?;
         let objective = Self {
             success_rate: table.optional("success_rate", Node::share)?,
             p99: p99_ms.map(|millis| Duration::from_micros((millis * 1e3).round() as u64)),
@@ -107,9 +102,7 @@ impl Objective {
                 .optional("window", |node| node.duration(Unit::Seconds))?
                 .unwrap_or(Duration::from_secs(60)),
             stop_on_breach: table.optional("stop_on_breach", Node::flag)?.unwrap_or(true),
-            measure: table
-                .optional("measure", |node| node.choice(&measures))?
-                .unwrap_or(Measure::Proxy),
+            measure: table.optional("measure", Measure::read)?.unwrap_or(Measure::Proxy),
             min_requests: table.optional("min_requests", |node| node.integer(1..=1_000_000_000))?,
             successes: Successes::read(&table)?,
         };
@@ -135,12 +128,19 @@ impl Objective {
             "measure": self.measure,
             "min_requests": self.min_requests,
             "ok_statuses": self.successes.statuses,
+            "ok_errors": self.successes.errors,
             "ok_grpc_codes": self.successes.grpc_codes.iter().map(|code| code.name()).collect::<Value>(),
         })
     }
 }
 
 impl Measure {
+    pub(crate) fn read(node: &Node) -> Result<Self, Problem> {
+        node.choice(
+            &[Self::Proxy, Self::Load, Self::Upstream].map(|measure| (measure.name(), measure)),
+        )
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Proxy => "proxy",
@@ -164,15 +164,26 @@ impl Successes {
         }
     }
 
+    /// A database's error is a failure, unless it is listed or only steers the client.
+    pub fn accept_error(&self, code: &[u8]) -> bool {
+        let is_class = |listed: &str| {
+            listed.len() == 2 && code.len() == 5 && code.starts_with(listed.as_bytes())
+        };
+        matches!(code, b"MOVED" | b"ASK" | b"NOSCRIPT")
+            || self.errors.iter().any(|listed| listed.as_bytes() == code || is_class(listed))
+    }
+
     fn read(table: &Table<'_>) -> Result<Self, Problem> {
-        fn set<T: Ord>(list: Option<Vec<T>>) -> Vec<T> {
-            BTreeSet::from_iter(list.unwrap_or_default()).into_iter().collect()
-        }
         Ok(Self {
-            statuses: set(table.optional("ok_statuses", |node| {
-                node.list(500, |status| status.integer(100..=599))
-            })?),
-            grpc_codes: set(table.optional("ok_grpc_codes", |node| node.list(500, GrpcCode::read))?),
+            statuses: table
+                .optional("ok_statuses", |node| node.set(500, |status| status.integer(100..=599)))?
+                .unwrap_or_default(),
+            grpc_codes: table
+                .optional("ok_grpc_codes", |node| node.set(500, GrpcCode::read))?
+                .unwrap_or_default(),
+            errors: table
+                .optional("ok_errors", |node| node.set(500, crate::command::read_error_code))?
+                .unwrap_or_default(),
         })
     }
 }
@@ -181,6 +192,11 @@ impl Standard {
     /// The least time over which recovery is judged.
     pub fn recovery_span(&self) -> Duration {
         self.window.min(Duration::from_secs(10))
+    }
+
+    /// The same bounds, judged over another window.
+    pub fn over(self, window: Duration) -> Self {
+        Self { window, ..self }
     }
 
     pub fn too_many_failures(&self, counts: Counts) -> bool {

@@ -61,6 +61,11 @@ impl Recovery {
         }
     }
 
+    /// What the time to recover is already known not to be below.
+    pub fn at_least(&self) -> Duration {
+        COHORT * u32::try_from(self.ruled_out).unwrap_or(u32::MAX)
+    }
+
     /// The time from `faults_ended` to the start of the first good span, once that is certain
     /// from the tallies pushed up to `now`. With `last_look`, spans still undecided are passed over.
     pub fn find(&mut self, faults_ended: Moment, now: Moment, last_look: bool) -> Option<Duration> {
@@ -216,7 +221,7 @@ mod tests {
         let mut recovery =
             Recovery::new([objective("success_rate=0.99\nwindow='1s'").standard(false)]);
         let mut meter = Meter::default();
-        let dialling = meter.begin_connecting(ms(5_100));
+        let dialling = meter.begin_untimed(ms(5_100));
         recovery.push(0, &meter.collect(ms(7_000)));
         assert_eq!(recovery.find(ms(FAULTS_ENDED), ms(7_000), false), None);
         meter.end_connecting(dialling, Some(Failure::Unreachable));

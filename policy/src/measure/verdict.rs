@@ -13,9 +13,16 @@ pub enum Verdict {
 /// What a finished run showed. Each field that is set holds a sentence for the report.
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
-    pub breach_before_faults: Option<String>,
+    /// A breach, or an abort condition.
+    pub stopped_before_faults: Option<String>,
     pub breach: Option<String>,
+    pub abort: Option<String>,
+    pub finding: Option<String>,
+    pub broken_invariant: Option<String>,
+    pub missed_recovery_target: Option<String>,
     pub failed_command: Option<String>,
+    /// A condition or a target that there was no way to judge.
+    pub unjudged: Option<String>,
     pub idle_fault: Option<String>,
     pub load_behind: Option<String>,
     pub too_few_requests: Option<String>,
@@ -25,12 +32,17 @@ impl Evidence {
     /// The verdict and, unless it is a pass, the reason.
     pub fn verdict(self) -> (Verdict, Option<String>) {
         [
-            (Verdict::Inconclusive, self.breach_before_faults),
+            (Verdict::Inconclusive, self.stopped_before_faults),
             (Verdict::Fail, self.breach),
+            (Verdict::Fail, self.abort),
+            (Verdict::Fail, self.finding),
+            (Verdict::Fail, self.broken_invariant),
+            (Verdict::Fail, self.missed_recovery_target),
             (Verdict::Fail, self.failed_command),
             (Verdict::Inconclusive, self.idle_fault),
             (Verdict::Inconclusive, self.load_behind),
             (Verdict::Inconclusive, self.too_few_requests),
+            (Verdict::Inconclusive, self.unjudged),
         ]
         .into_iter()
         .find(|(_, reason)| reason.is_some())

@@ -31,12 +31,13 @@ pub struct ProxyPolicy {
 
 /// What the upstream speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Protocol {
     Http,
     Http2,
     Grpc,
     Tcp,
+    Redis,
+    Postgres,
 }
 
 /// What all live faults of a proxy may do together.
@@ -114,11 +115,19 @@ impl ProxyPolicy {
         let protocol =
             table.optional("protocol", |node| node.choice(&protocols))?.unwrap_or(implied);
         if let Some(key) =
-            HTTP_ONLY.iter().find(|key| protocol == Protocol::Tcp && table.get(key).is_some())
+            HTTP_ONLY.iter().find(|key| !protocol.is_http() && table.get(key).is_some())
         {
-            return Err(
-                table.problem(key, "this key applies to HTTP, and the proxy's protocol is tcp")
+            let message = format!(
+                "this key applies to HTTP, and the proxy's protocol is {}",
+                protocol.name()
             );
+            return Err(table.problem(key, message));
+        }
+        if protocol == Protocol::Postgres {
+            let tls = ["tls", "upstream_tls"].into_iter().find(|key| table.get(key).is_some());
+            if let Some(key) = tls.or((scheme == Scheme::Https).then_some("upstream")) {
+                return Err(table.problem(key, "a postgres proxy cannot end or start TLS; the caller's own TLS passes through it unfollowed"));
+            }
         }
         let proxy = Self {
             name,
@@ -172,7 +181,8 @@ impl ProxyPolicy {
 }
 
 impl Protocol {
-    pub const ALL: [Self; 4] = [Self::Http, Self::Http2, Self::Grpc, Self::Tcp];
+    pub const ALL: [Self; 6] =
+        [Self::Http, Self::Http2, Self::Grpc, Self::Tcp, Self::Redis, Self::Postgres];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -180,7 +190,18 @@ impl Protocol {
             Self::Http2 => "http2",
             Self::Grpc => "grpc",
             Self::Tcp => "tcp",
+            Self::Redis => "redis",
+            Self::Postgres => "postgres",
         }
+    }
+
+    pub fn is_http(self) -> bool {
+        matches!(self, Self::Http | Self::Http2 | Self::Grpc)
+    }
+
+    /// Whether a request is a database's command.
+    pub fn has_commands(self) -> bool {
+        matches!(self, Self::Redis | Self::Postgres)
     }
 
     pub fn is_http_2(self) -> bool {
@@ -244,6 +265,10 @@ fn parse_upstream(text: &str) -> Result<(Endpoint, Scheme), String> {
         Some("http") => Ok((endpoint, Scheme::Http)),
         Some("https") => Ok((endpoint, Scheme::Https)),
         Some("tcp") | None => Ok((endpoint, Scheme::Tcp)),
+        Some(database @ ("redis" | "postgres" | "postgresql")) => Err(format!(
+            "write \"{endpoint}\" here, and protocol = \"{}\"",
+            database.trim_end_matches("ql")
+        )),
         Some(other) => Err(format!(
             "{other}:// is not supported; write http://, https:// or tcp://, and name the protocol in `protocol`"
         )),

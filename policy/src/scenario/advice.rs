@@ -80,7 +80,10 @@ fn must_breach(
                 slow = slow.max(limit.map_or(0.0, |limit| part * latency.share_over(limit)));
             }
             Effect::Error(answer)
-                if objective.successes.accept(answer.status, answer.grpc_code) => {}
+                if answer.code.as_ref().map_or_else(
+                    || objective.successes.accept(answer.status, answer.grpc_code),
+                    |code| objective.successes.accept_error(code.as_bytes()),
+                ) => {}
             Effect::Error(_)
             | Effect::Drop
             | Effect::DropAnswer

@@ -7,9 +7,9 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
+use super::secret::{Headers, Lookup, Text};
 use crate::address::{HttpUrl, parse_target};
-use crate::fault::pairs_to_json;
-use crate::file::{Node, Problem, Table, Unit, header_value};
+use crate::file::{Node, Problem, Table, Unit};
 use crate::owner::Protocol;
 use crate::show_duration;
 use crate::tls::ClientTls;
@@ -31,8 +31,7 @@ pub struct Load {
     /// Counted from the end of the baseline. `None` is as long as the run.
     pub duration: Option<Duration>,
     pub method: String,
-    /// Names are in lower case.
-    headers: Vec<(String, Text)>,
+    pub headers: Headers,
     /// For gRPC, one encoded message without its length prefix.
     body: Option<Body>,
     /// From when a request was due until it counts as failed.
@@ -49,13 +48,6 @@ pub enum LoadTarget {
     Proxy { name: String, path: String },
 }
 
-/// Text that is written in the scenario, or kept in a variable on the agent.
-#[derive(Clone, Debug, PartialEq, Eq)]
-enum Text {
-    Literal(String),
-    Secret { variable: String },
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Body {
     Text(Text),
@@ -64,8 +56,6 @@ enum Body {
     File(PathBuf),
 }
 
-type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
-
 impl Load {
     /// The variables that this load reads.
     pub fn secrets(&self) -> impl Iterator<Item = &str> {
@@ -73,20 +63,7 @@ impl Load {
             .body
             .iter()
             .filter_map(|body| if let Body::Text(text) = body { Some(text) } else { None });
-        self.headers.iter().map(|(_, value)| value).chain(body).filter_map(|text| match text {
-            Text::Literal(_) => None,
-            Text::Secret { variable } => Some(variable.as_str()),
-        })
-    }
-
-    /// The headers with their secrets filled in. Errors name a variable and never its value.
-    pub fn resolve_headers(&self, lookup: Lookup<'_>) -> Result<Vec<(String, String)>, String> {
-        let resolve = |(name, text): &(String, Text)| {
-            let value = header_value(&text.resolve(lookup)?)
-                .map_err(|why| format!("header `{name}`: {why}"))?;
-            Ok((name.clone(), value))
-        };
-        self.headers.iter().map(resolve).collect()
+        self.headers.secrets().chain(body.filter_map(Text::variable))
     }
 
     pub fn resolve_body(&self, lookup: Lookup<'_>) -> Result<Option<Vec<u8>>, String> {
@@ -159,7 +136,7 @@ impl Load {
         if table.get("tls").is_some() && matches!(&target, LoadTarget::Url(url) if !url.is_https) {
             return Err(table.problem("tls", "this is for https:// URLs"));
         }
-        let headers = |node: &Node| node.own_headers(|value| Text::read(value, Node::header_value));
+
         Ok(Self {
             target,
             protocol,
@@ -167,7 +144,7 @@ impl Load {
             rate: table.required("rate", |node| node.number(RATES))?,
             duration: table.optional("duration", |node| node.positive_duration(Unit::Seconds))?,
             method,
-            headers: table.optional("headers", headers)?.unwrap_or_default(),
+            headers: table.optional("headers", Headers::read)?.unwrap_or_default(),
             body,
             timeout: table
                 .optional("timeout", |node| node.positive_duration(Unit::Seconds))?
@@ -186,7 +163,7 @@ impl Load {
             "rate": self.rate,
             "duration": self.duration.map(show_duration),
             "method": self.method,
-            "headers": pairs_to_json(&self.headers, Text::to_json),
+            "headers": self.headers.to_json(),
             "timeout": show_duration(self.timeout),
             "max_in_flight": self.max_in_flight,
         });
@@ -250,34 +227,6 @@ impl LoadTarget {
                 path: path.unwrap_or_else(|| "/".into()),
             }),
             _ => Err(table.problem("url", "load needs exactly one of `url` and `proxy`")),
-        }
-    }
-}
-
-impl Text {
-    fn resolve(&self, lookup: Lookup<'_>) -> Result<String, String> {
-        match self {
-            Self::Literal(text) => Ok(text.clone()),
-            Self::Secret { variable } => lookup(variable)
-                .ok_or_else(|| format!("the variable {variable} is not set on the agent")),
-        }
-    }
-
-    fn read(
-        node: &Node,
-        literal: impl Fn(&Node) -> Result<String, Problem>,
-    ) -> Result<Self, Problem> {
-        if node.is_table() {
-            Ok(Self::Secret { variable: node.table(&["env"])?.required("env", Node::name)? })
-        } else {
-            literal(node).map(Self::Literal)
-        }
-    }
-
-    fn to_json(&self) -> Value {
-        match self {
-            Self::Literal(text) => json!(text),
-            Self::Secret { variable } => json!({ "env": variable }),
         }
     }
 }

@@ -2,42 +2,70 @@
 
 mod admit;
 mod advice;
+mod condition;
 mod load;
+mod probe;
+mod secret;
 
 use std::time::Duration;
 
 pub use admit::{Refusal, admit};
 pub use advice::warnings;
+pub use condition::{Condition, FigureTest, Subject};
 pub(crate) use load::RATES;
 pub use load::{Load, LoadTarget};
+pub use probe::Probe;
+pub use secret::Headers;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::fault::Fault;
 use crate::file::{Node, Problem, Unit};
+use crate::findings::Lookout;
 use crate::measure::{Measure, Objective};
 use crate::owner::Policy;
 use crate::show_duration;
 
 const MAX_FAULTS: usize = 256;
+const MAX_CONDITIONS: usize = 32;
+const MAX_HYPOTHESIS_CHARS: usize = 1000;
 
 /// Serialises as JSON with a scenario file's keys, and deserialises with a file's checks.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Scenario {
     pub name: String,
+    /// What the run is meant to show, on one line.
+    pub hypothesis: Option<String>,
     baseline: Option<Duration>,
     pub recovery: Duration,
     pub seed: Option<u64>,
     pub load: Option<Load>,
     pub faults: Vec<Fault>,
     pub objective: Option<Objective>,
+    pub recovery_target: Option<Duration>,
+    pub invariants: Vec<Condition>,
+    pub abort_if: Vec<Condition>,
+    pub lookout: Lookout,
 }
 
 impl Scenario {
-    pub(crate) const KEYS: &[&str] =
-        &["name", "baseline", "recovery", "seed", "load", "fault", "objective"];
+    pub(crate) const KEYS: &[&str] = &[
+        "name",
+        "baseline",
+        "recovery",
+        "seed",
+        "load",
+        "fault",
+        "objective",
+        "hypothesis",
+        "recovery_target",
+        "invariant",
+        "abort_if",
+        "fail_on",
+        "findings",
+    ];
 
     /// `default_name` is used if the file has no `name`.
     pub fn from_toml(bytes: &[u8], default_name: &str) -> Result<Self, Problem> {
@@ -84,10 +112,28 @@ impl Scenario {
             .collect()
     }
 
-    /// A hash of the meaning: layout, spelling, written-out defaults and the name do not count.
+    /// The invariants, then the abort conditions.
+    pub fn conditions(&self) -> impl Iterator<Item = &Condition> {
+        self.invariants.iter().chain(&self.abort_if)
+    }
+
+    /// Where the chart is drawn, and where a figure is measured unless it says otherwise.
+    pub fn main_measure(&self) -> Measure {
+        let implied = if self.load.is_some() { Measure::Load } else { Measure::Proxy };
+        self.objective.as_ref().map_or(implied, |objective| objective.measure)
+    }
+
+    /// Whether there is any use in recognising operations.
+    pub fn seeks_findings(&self) -> bool {
+        self.lookout.is_enabled && !self.faults.is_empty()
+    }
+
+    /// A hash of the meaning: layout, spelling, written-out defaults, the name and the hypothesis
+    /// do not count.
     pub fn version(&self) -> String {
         let mut meaning = self.to_json();
         meaning["name"] = Value::Null;
+        meaning["hypothesis"] = Value::Null;
         prune(&mut meaning);
         meaning.sort_all_objects();
         Sha256::digest(meaning.to_string())
@@ -99,6 +145,13 @@ impl Scenario {
 
     pub(crate) fn read(root: &Node, default_name: &str) -> Result<Self, Problem> {
         let table = root.table(Self::KEYS)?;
+        let conditions = |key, is_abort| {
+            table
+                .optional(key, |node| {
+                    node.list(MAX_CONDITIONS, |node| Condition::read(node, is_abort))
+                })
+                .map(Option::unwrap_or_default)
+        };
         let scenario = Self {
             name: match table.optional("name", Node::name)? {
                 Some(name) => name,
@@ -116,21 +169,47 @@ impl Scenario {
                 .optional("fault", |node| node.list(MAX_FAULTS, Fault::read))?
                 .unwrap_or_default(),
             objective: table.optional("objective", Objective::read)?,
+            hypothesis: table.optional("hypothesis", read_hypothesis)?,
+            recovery_target: table
+                .optional("recovery_target", |node| node.duration(Unit::Seconds))?,
+            invariants: conditions("invariant", false)?,
+            abort_if: conditions("abort_if", true)?,
+            lookout: Lookout::read(&table)?,
         };
         let measure = scenario.objective.as_ref().map(|objective| objective.measure);
         if measure == Some(Measure::Load) && scenario.load.is_none() {
             return Err(table.problem("objective", "measure = \"load\" needs a [load] section"));
         }
-        if measure.is_none() && scenario.load.is_none() && scenario.faults.is_empty() {
-            return Err(
-                root.problem("nothing to do: a scenario needs a [[fault]], [load] or [objective]")
-            );
+        if measure.is_none()
+            && scenario.load.is_none()
+            && scenario.faults.is_empty()
+            && scenario.invariants.is_empty()
+        {
+            return Err(root.problem(
+                "nothing to do: a scenario needs a [[fault]], [load], [objective] or [[invariant]]",
+            ));
         }
+        scenario.check_recovery_target().map_err(|why| table.problem("recovery_target", why))?;
         Ok(scenario)
     }
 
+    fn check_recovery_target(&self) -> Result<(), String> {
+        let Some(target) = self.recovery_target else { return Ok(()) };
+        let Some(objective) = self.objective.as_ref().filter(|_| !self.faults.is_empty()) else {
+            return Err("this needs a [[fault]] to recover from, and an [objective] to say when that has happened".into());
+        };
+        let needed = target + objective.standard(true).recovery_span();
+        if self.recovery <= needed {
+            return Err(format!(
+                "seeing whether this is met takes a `recovery` of over {}",
+                show_duration(needed)
+            ));
+        }
+        Ok(())
+    }
+
     fn to_json(&self) -> Value {
-        json!({
+        let mut json = json!({
             "name": self.name,
             "baseline": self.baseline.map(show_duration),
             "recovery": show_duration(self.recovery),
@@ -138,17 +217,38 @@ impl Scenario {
             "load": self.load.as_ref().map(Load::to_json),
             "fault": self.faults.iter().map(Fault::to_json).collect::<Value>(),
             "objective": self.objective.as_ref().map(Objective::to_json),
-        })
+            "hypothesis": self.hypothesis,
+            "recovery_target": self.recovery_target.map(show_duration),
+            "invariant": self.invariants.iter().map(|condition| condition.to_json(false)).collect::<Value>(),
+            "abort_if": self.abort_if.iter().map(|condition| condition.to_json(true)).collect::<Value>(),
+        });
+        self.lookout.add_to(&mut json);
+        json
     }
+}
+
+fn read_hypothesis(node: &Node) -> Result<String, Problem> {
+    let line = node.text()?.split_whitespace().collect::<Vec<_>>().join(" ");
+    if line.is_empty()
+        || line.chars().count() > MAX_HYPOTHESIS_CHARS
+        || line.contains(char::is_control)
+    {
+        return Err(node.problem(format!(
+            "a hypothesis has 1 to {MAX_HYPOTHESIS_CHARS} printable characters"
+        )));
+    }
+    Ok(line)
 }
 
 /// Removes what is unset, so that adding an optional key to the format changes no version.
 fn prune(json: &mut Value) {
     match json {
         Value::Array(items) => items.iter_mut().for_each(prune),
-        Value::Object(entries) => entries.retain(|_, value| {
+        Value::Object(entries) => entries.retain(|key, value| {
             prune(value);
-            !(value.is_null() || *value == json!({}) || *value == json!([]))
+            // These two have a default that is not empty.
+            let says_none = ["fail_on", "idempotency_headers"].contains(&key.as_str());
+            !(value.is_null() || *value == json!({}) || (*value == json!([]) && !says_none))
         }),
         _ => {}
     }

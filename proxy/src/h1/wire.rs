@@ -7,6 +7,7 @@ use http::HeaderMap;
 use super::body::{Body, has_empty_line};
 use super::{AnswerHead, Framing, HeadError, Piece, RequestHead, fields, write_field};
 use crate::message::{Part, PumpError, ReadError, end_to_end};
+use crate::notebook::Digest;
 use crate::transport::{Transport, blame};
 
 /// With this much data ahead, splicing is worth its two extra calls.
@@ -70,9 +71,17 @@ impl Wire {
         &mut self,
         cx: &mut Context<'_>,
         to: &mut Self,
+        digest: &mut Option<Box<Digest>>,
     ) -> Poll<Result<(), PumpError>> {
         loop {
-            let scanned = self.take_pieces(|bytes| to.transport.write(bytes), |_, _| {});
+            let scanned = self.take_pieces(
+                |bytes| to.transport.write(bytes),
+                |piece, bytes| {
+                    if let Piece::Data(_) = piece {
+                        Digest::add_body(digest, bytes);
+                    }
+                },
+            );
             ready!(to.transport.poll_flush(cx)).map_err(|_| PumpError::Write)?;
             if scanned.map_err(PumpError::Read)? {
                 if self.ended_by_close {
@@ -80,7 +89,9 @@ impl Wire {
                 }
                 return Poll::Ready(Ok(()));
             }
-            let ahead = self.body.data_ahead();
+            // Bytes that are to be hashed cannot be spliced.
+            digest.take_if(|digest| !digest.has_room(self.body.data_ahead()));
+            let ahead = if digest.is_some() { 0 } else { self.body.data_ahead() };
             if ahead >= SPLICE_BYTES && ahead != u64::MAX {
                 self.transport.expect_bulk();
             }

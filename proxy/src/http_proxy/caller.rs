@@ -3,7 +3,6 @@
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use brownout_policy::Moment;
 
@@ -11,14 +10,12 @@ use super::pipeline::Pipeline;
 use crate::h1::Wire;
 use crate::io::{Timer, now};
 use crate::message::{Leg, Manner, OwnAnswer, Pump, PumpError, ReadError};
+use crate::record::HALF_CLOSE_WITHIN;
 use crate::shape::Paces;
 use crate::shard::Proxy;
 
 /// Past this much unread input the caller is no longer read ahead.
 const READ_AHEAD_BYTES: usize = 64 << 10;
-/// A FIN looks the same from a caller that half-closes as from one that gives up. The first kind
-/// sends it right behind the request, so one that comes later than this is taken for the second.
-const HALF_CLOSE_WITHIN: Duration = Duration::from_millis(25);
 
 pub(super) struct Caller {
     pub leg: Leg,

@@ -10,10 +10,10 @@ use h2::Reason;
 
 use super::caller::{Closed, Upload};
 use super::exchange::{Exchange, Passed};
-use super::record::Outcome;
 use crate::h1::{HeadError, Wire};
 use crate::io::now;
 use crate::message::{Leg, OwnAnswer, ReadError, grpc};
+use crate::record::Outcome;
 
 /// How long to wait for a caller that has closed its side to acknowledge, or reset, the answer.
 const DELIVERY_PATIENCE: Duration = Duration::from_secs(1);
@@ -108,6 +108,7 @@ impl Exchange<'_> {
     #[inline]
     pub fn end_plainly(mut self, passed: Passed) -> Next {
         let since = now();
+        self.recognise();
         self.record.end(Outcome::Answered, since);
         self.keep_upstream(passed, since);
         if passed.caller_persists { Next::Request { since } } else { Next::Close }
@@ -120,6 +121,12 @@ impl Exchange<'_> {
             && !self.caller.pump.is_written();
         let can_persist =
             self.asked.persists && self.caller.upload != Upload::Stopped && !is_withheld;
+        if self.record.attempt.is_some()
+            && let Err(stop) = &ending
+        {
+            self.note_stop(stop).await;
+        }
+        self.recognise();
         let ended = now();
         let passed = match ending {
             Ok(passed) => passed,
@@ -128,7 +135,9 @@ impl Exchange<'_> {
                 return self.cut_off(cause, cut).await;
             }
             Err(Stop::Own(mut answer, cause)) => {
-                self.record.end(Outcome::Own(answer.result(), cause), ended);
+                let (status, grpc_code) = answer.result();
+                let is_success = self.proxy.meters.borrow().successes.accept(status, grpc_code);
+                self.record.end(Outcome::Own { is_success, cause }, ended);
                 self.name_faults(|name, value| answer.add_field(name, value));
                 (self.upstream, self.faults) = (None, None);
                 let persists = self.caller.write_own(*answer, self.asked.manner(can_persist));

@@ -12,9 +12,9 @@ use http::Method;
 use super::caller::{Caller, Closed, Upload};
 use super::ending::{Cut, Next, Stop};
 use super::faults::Faulted;
-use super::record::Record;
 use crate::io::now;
 use crate::message::{Answer, Leg, Manner, OwnAnswer, Pump, PumpError, ReadError, Request};
+use crate::record::Record;
 use crate::shard::Proxy;
 use crate::upstream::Slot;
 
@@ -66,7 +66,7 @@ pub(super) struct Passed {
 #[inline]
 pub(super) async fn run(proxy: &Rc<Proxy>, caller: &mut Caller, request: Request) -> Next {
     let started = now();
-    let record = Record::begin(proxy, caller.begin(started));
+    let record = Record::begin(proxy, caller.begin(started), true);
     let faults = Faulted::new(proxy.decide(&request, started), proxy, started);
     let asked = Asked {
         is_head: request.is(&Method::HEAD),
@@ -88,6 +88,7 @@ pub(super) async fn run(proxy: &Rc<Proxy>, caller: &mut Caller, request: Request
         download,
         answer_started: false,
     };
+    exchange.sight();
     match exchange.carry(started).await {
         Ok(passed) if exchange.is_plain(passed) => exchange.end_plainly(passed),
         ending => Box::pin(exchange.wind_up(ending)).await,

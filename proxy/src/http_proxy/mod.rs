@@ -7,7 +7,7 @@ mod faults;
 mod http1;
 mod http2;
 mod pipeline;
-mod record;
+mod sighting;
 
 use std::rc::Rc;
 

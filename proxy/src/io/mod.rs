@@ -22,6 +22,6 @@ pub use listener::{Listener, bind};
 pub use mailbox::{Inbox, Mailbox, mailbox};
 pub(crate) use pipe::close_idle_pipes;
 pub(crate) use runtime::wake_later;
-pub use runtime::{Driver, block_on, raise_descriptor_limit, spawn, yield_now};
+pub use runtime::{Driver, block_on, raise_descriptor_limit, spawn, start_thread, yield_now};
 pub use socket::Socket;
 pub use timer::{Timer, now, sleep_until, until};

@@ -16,7 +16,7 @@ use slab::Slab;
 use super::epoll::Epoll;
 use super::reactor::{self, Poller};
 use super::ring::{Ring, build_cooperative};
-use super::timer;
+use super::{Inbox, Mailbox, mailbox, timer};
 
 type Task = Rc<RefCell<Option<Pin<Box<dyn Future<Output = ()>>>>>>;
 
@@ -87,6 +87,28 @@ pub fn block_on<T>(driver: Driver, main: impl Future<Output = T>) -> io::Result<
         RuntimeBuilder::<IoUringDriver>::new().with_entries(256).uring_builder(builder).build()
     })?
     .block_on(with_reactor(Poller::Ring(Box::new(ring))))
+}
+
+/// Starts a thread that runs `serve` on a mailbox of its own. Returns once its runtime is up.
+pub fn start_thread<T: Send + 'static, F: Future<Output = ()>>(
+    name: String,
+    driver: Driver,
+    core: Option<core_affinity::CoreId>,
+    serve: impl FnOnce(Inbox<T>) -> F + Send + 'static,
+) -> io::Result<(Mailbox<T>, std::thread::JoinHandle<()>)> {
+    let ((mailbox, inbox), (started, start)) = (mailbox()?, crossbeam_channel::bounded(1));
+    let thread = std::thread::Builder::new().name(name).spawn(move || {
+        core.map(core_affinity::set_for_current);
+        let serve = async {
+            let _ = started.send(Ok(()));
+            serve(inbox).await;
+        };
+        if let Err(error) = block_on(driver, serve) {
+            let _ = started.send(Err(error));
+        }
+    })?;
+    start.recv().map_err(io::Error::other)??;
+    Ok((mailbox, thread))
 }
 
 /// Starts a task on this thread. A panic in it ends that task alone.

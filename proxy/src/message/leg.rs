@@ -83,7 +83,7 @@ impl Leg {
     }
 
     #[inline]
-    pub(super) fn poll_part(&mut self, cx: &mut Context<'_>) -> Poll<Result<Part, ReadError>> {
+    pub fn poll_part(&mut self, cx: &mut Context<'_>) -> Poll<Result<Part, ReadError>> {
         match self {
             Self::H1(wire) => wire.poll_part(cx),
             Self::H2(stream) => stream.poll_part(cx),

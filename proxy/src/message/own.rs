@@ -11,6 +11,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, response};
 use super::{Answer, grpc};
 use crate::h1::HeadError;
 
+const PUSHBACK: &str = "grpc-retry-pushback-ms";
 /// Not JSON, XML, UTF-8, gzip or a protobuf message.
 const UNPARSABLE: &[u8] =
     b"\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\0<{\"brownout\": malformed";
@@ -60,9 +61,7 @@ impl OwnAnswer {
         };
         let headers = &mut answer.head.headers;
         match error.retry_after {
-            Some(wait) if is_grpc => {
-                _ = headers.insert("grpc-retry-pushback-ms", (wait.as_millis() as u64).into())
-            }
+            Some(wait) if is_grpc => _ = headers.insert(PUSHBACK, (wait.as_millis() as u64).into()),
             Some(wait) => {
                 _ = headers.insert(RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).into())
             }
@@ -103,6 +102,14 @@ impl OwnAnswer {
             self.head.status.as_u16(),
             grpc::code(self.trailers.as_ref().unwrap_or(&self.head.headers)),
         )
+    }
+
+    /// How long it tells the caller to wait; 0 if it does not, or names a date.
+    pub fn retry_after_ms(&self) -> u32 {
+        let number = |name| self.head.headers.get(name)?.to_str().ok()?.parse::<u32>().ok();
+        number(PUSHBACK)
+            .or(number(RETRY_AFTER.as_str()).map(|seconds| seconds.saturating_mul(1000)))
+            .unwrap_or(0)
     }
 
     /// The head, the body and the trailers. An answer to HEAD keeps its length and loses its body.

@@ -12,6 +12,7 @@ use http::HeaderMap;
 use super::{Gone, Leg, Part, ReadError, grpc};
 use crate::io::{Timer, now};
 use crate::live::Claim;
+use crate::notebook::Digest;
 use crate::shape::{Paces, Shaper, Terms};
 
 #[derive(Default)]
@@ -26,6 +27,8 @@ pub(crate) struct Pump {
     /// From the trailers.
     pub grpc_code: Option<GrpcCode>,
     pub tampering: Option<Box<Tampering>>,
+    /// Takes in the body's data, for as long as that stays small enough.
+    pub digest: Option<Box<Digest>>,
 }
 
 /// What makes a body pass piece by piece, rather than as it is framed.
@@ -114,7 +117,7 @@ impl Pump {
         if let (Some(Leg::H1(from)), Leg::H1(to), None, false) =
             (&mut from, &mut *to, &self.tampering, self.is_piecewise)
         {
-            let pumped = from.poll_pump(cx, to);
+            let pumped = from.poll_pump(cx, to, &mut self.digest);
             (self.passed, self.is_written) = (from.passed, from.is_body_done());
             return pumped;
         }
@@ -162,6 +165,7 @@ impl Pump {
 
     #[inline]
     fn note(&mut self, part: Part) -> Part {
+        Digest::add_body(&mut self.digest, &part.data);
         self.is_piecewise = true;
         self.grpc_code = part.trailers.as_ref().and_then(grpc::code);
         if let Some(tampering) = &mut self.tampering {

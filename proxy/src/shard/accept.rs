@@ -7,8 +7,10 @@ use std::task::Poll;
 use std::time::Duration;
 
 use brownout_policy::measure::Failure;
+use brownout_policy::owner::Protocol;
 
 use super::{Phase, Proxy};
+use crate::database::{self, Postgres, Redis};
 use crate::io::{self, Listener, Socket, now};
 use crate::transport::{Transport, blame};
 use crate::{http_proxy, tcp};
@@ -51,21 +53,16 @@ fn admit(proxy: &Rc<Proxy>, caller: Socket) {
         return caller.reset();
     }
     // Boxed, so that the task holds it once however it is passed along.
-    let mut caller = Box::new(Transport::plain(caller));
-    if proxy.policy().protocol.has_requests() {
-        io::spawn(async move {
-            let (proxy, _watcher) = (place.proxy(), place.proxy().watch().await);
-            if proxy.shared.acceptor.is_none() || Box::pin(start_tls(proxy, &mut caller)).await {
-                http_proxy::serve(proxy, caller).await;
-            }
-        });
-    } else {
-        io::spawn(async move {
-            let (proxy, _watcher) = (place.proxy(), place.proxy().watch().await);
-            if proxy.shared.acceptor.is_none() || Box::pin(start_tls(proxy, &mut caller)).await {
-                tcp::serve(proxy, caller).await;
-            }
-        });
+    let caller = Box::new(Transport::plain(caller));
+    // A task is as large as the protocol that it serves, so each has a task of its own kind.
+    match proxy.policy().protocol {
+        Protocol::Tcp => place.start(caller, async |proxy, caller| tcp::serve(proxy, caller).await),
+        Protocol::Redis => {
+            place.start(caller, async |proxy, caller| database::serve::<Redis>(proxy, caller).await)
+        }
+        Protocol::Postgres => place
+            .start(caller, async |proxy, caller| database::serve::<Postgres>(proxy, caller).await),
+        Protocol::Http | Protocol::Http2 | Protocol::Grpc => place.start(caller, http_proxy::serve),
     }
 }
 
@@ -91,6 +88,19 @@ async fn start_tls(proxy: &Proxy, caller: &mut Transport) -> bool {
 struct Place(Rc<Proxy>);
 
 impl Place {
+    fn start(
+        self,
+        mut caller: Box<Transport>,
+        serve: impl AsyncFnOnce(&Rc<Proxy>, Box<Transport>) + 'static,
+    ) {
+        io::spawn(async move {
+            let (proxy, _watcher) = (self.proxy(), self.proxy().watch().await);
+            if proxy.shared.acceptor.is_none() || Box::pin(start_tls(proxy, &mut caller)).await {
+                serve(proxy, caller).await;
+            }
+        });
+    }
+
     fn proxy(&self) -> &Rc<Proxy> {
         &self.0
     }

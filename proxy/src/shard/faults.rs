@@ -11,6 +11,8 @@ use super::Proxy;
 use crate::live::Armed;
 use crate::{FaultCounts, LiveFault};
 
+/// Bytes that delays may hold in one direction of one connection. At the cap it stops reading.
+pub(crate) const MAX_HELD_BYTES_EACH_WAY: usize = 8 << 20;
 /// Bytes that delays may hold on one shard. At the cap, flows that hold some stop reading.
 const MAX_HELD_BYTES: usize = 256 << 20;
 

@@ -14,20 +14,41 @@ use std::time::Duration;
 use brownout_policy::Moment;
 use brownout_policy::measure::Yardstick;
 use crossbeam_channel::Sender;
-pub(crate) use faults::Faults;
+pub(crate) use faults::{Faults, MAX_HELD_BYTES_EACH_WAY};
 pub(crate) use proxy::{Phase, Proxy, SharedProxy};
 
 use crate::io::{self, Inbox, Listener, Timer, now};
-use crate::{Collection, LiveFault, ProxyId};
+use crate::{Collection, LiveFault, ProxyId, Recognition};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 
 pub(crate) enum Command {
-    AddProxy { shared: Arc<SharedProxy>, listener: TcpListener, done: Sender<()> },
-    RemoveProxies { ids: Vec<ProxyId>, deadline: Moment, done: Sender<()> },
-    BeginRun { yardstick: Yardstick, seed: u64, done: Sender<()> },
-    SetFaults { faults: Arc<[Arc<LiveFault>]>, lease: Moment, done: Sender<()> },
-    Collect { last: bool, lease: Moment, reply: Sender<Collection> },
+    AddProxy {
+        shared: Arc<SharedProxy>,
+        listener: TcpListener,
+        done: Sender<()>,
+    },
+    RemoveProxies {
+        ids: Vec<ProxyId>,
+        deadline: Moment,
+        done: Sender<()>,
+    },
+    BeginRun {
+        yardstick: Yardstick,
+        seed: u64,
+        recognition: Option<Arc<Recognition>>,
+        done: Sender<()>,
+    },
+    SetFaults {
+        faults: Arc<[Arc<LiveFault>]>,
+        lease: Moment,
+        done: Sender<()>,
+    },
+    Collect {
+        last: bool,
+        lease: Moment,
+        reply: Sender<Collection>,
+    },
 }
 
 #[derive(Default)]
@@ -82,9 +103,11 @@ impl Shard {
                     let _ = done.send(());
                 });
             }
-            Command::BeginRun { yardstick, seed, done } => {
+            Command::BeginRun { yardstick, seed, recognition, done } => {
                 *self.faults.random.borrow_mut() = fastrand::Rng::with_seed(seed);
-                self.proxies.iter().for_each(|proxy| proxy.begin_run(&yardstick));
+                self.proxies
+                    .iter()
+                    .for_each(|proxy| proxy.begin_run(&yardstick, recognition.as_ref()));
                 let _ = done.send(());
             }
             Command::SetFaults { faults, lease, done } => {

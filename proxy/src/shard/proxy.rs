@@ -17,6 +17,7 @@ use slab::Slab;
 use super::Faults;
 use crate::io::now;
 use crate::live::{Armed, Claim};
+use crate::notebook::{Notebook, Recognition};
 use crate::tls::Acceptor;
 use crate::upstream::{Route, Upstream};
 use crate::{ProxyId, ProxyTally};
@@ -53,6 +54,9 @@ pub(crate) struct Meters {
     pub successes: Successes,
     trouble: Option<String>,
     pub resends: u64,
+    /// Connections that a database proxy could not follow.
+    pub unfollowed: u64,
+    pub notebook: Notebook,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -140,9 +144,16 @@ impl Proxy {
 
     /// A connection that is turned away counts as one failed request.
     pub fn count_refusal(&self, cause: Failure) {
-        let meter = &mut self.meters.borrow_mut().proxy;
-        let ticket = meter.begin_connecting(now());
-        meter.end_connecting(ticket, Some(cause));
+        self.meters.borrow_mut().proxy.count_refusal(now(), cause);
+    }
+
+    /// The same, where it was the upstream's doing.
+    pub fn count_upstream_refusal(&self, cause: Failure) {
+        self.meters
+            .borrow_mut()
+            .both()
+            .into_iter()
+            .for_each(|meter| meter.count_refusal(now(), cause));
     }
 
     /// A connection has ended. Under a `restart`, that is a hit.
@@ -183,12 +194,13 @@ impl Proxy {
         self.set_faults(std::iter::empty());
     }
 
-    pub(super) fn begin_run(&self, yardstick: &Yardstick) {
+    pub(super) fn begin_run(&self, yardstick: &Yardstick, recognition: Option<&Arc<Recognition>>) {
         let meters = &mut *self.meters.borrow_mut();
         meters.proxy.restart(yardstick.slow_after);
         meters.upstream.restart(yardstick.slow_after);
         meters.successes = yardstick.successes.clone();
-        meters.resends = 0;
+        (meters.resends, meters.unfollowed) = (0, 0);
+        meters.notebook = Notebook::open(self.shared.id, recognition);
     }
 
     pub(super) fn collect(&self, now: Moment, last: bool) -> ProxyTally {
@@ -199,6 +211,8 @@ impl Proxy {
             upstream: collect(&mut meters.upstream, now),
             resends: std::mem::take(&mut meters.resends),
             trouble: meters.trouble.take(),
+            unfollowed: std::mem::take(&mut meters.unfollowed),
+            attempts: meters.notebook.collect(last),
         }
     }
 

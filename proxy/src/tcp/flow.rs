@@ -12,11 +12,8 @@ use bytes::Bytes;
 use super::lots::{Cut, Delays, Lots};
 use crate::io::now;
 use crate::shape::{Paces, Shaper, Terms};
-use crate::shard::Faults;
+use crate::shard::{Faults, MAX_HELD_BYTES_EACH_WAY};
 use crate::transport::Transport;
-
-/// Bytes that delays may hold in one direction of one connection. At the cap it stops reading.
-const MAX_HELD_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub(super) struct Flow {
@@ -101,7 +98,8 @@ impl Flow {
                 None => {}
             }
             let is_faulted = shared.lots.as_ref().is_some_and(|lots| lots.needs_bytes(direction));
-            let has_room = || self.held_bytes < MAX_HELD_BYTES && shared.faults.may_hold_more();
+            let has_room =
+                || self.held_bytes < MAX_HELD_BYTES_EACH_WAY && shared.faults.may_hold_more();
             let reads_ahead =
                 || shared.lots.as_ref().is_some_and(|lots| lots.reads_ahead(direction));
             if !(is_clear || (reads_ahead() && has_room())) {

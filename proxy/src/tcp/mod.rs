@@ -1,4 +1,5 @@
-//! Carrying a connection as bytes: a `tcp` proxy's, or an HTTP connection after an upgrade.
+//! Carrying a connection as bytes: a `tcp` proxy's, an HTTP connection after an upgrade, or a
+//! database's that cannot be followed.
 
 mod flow;
 mod linger;
@@ -40,7 +41,7 @@ pub(crate) async fn serve(proxy: &Proxy, mut caller: Box<Transport>) {
     }
 }
 
-/// Carries an upgraded connection to its end. Faults and tallies applied to its handshake only.
+/// Carries a connection to its end, with no tallies and no fault but `restart`.
 pub(crate) async fn tunnel(proxy: &Proxy, caller: &mut Transport, upstream: &mut Transport) {
     let mut relay = Relay::new(proxy, None);
     poll_fn(|cx| relay.poll(cx, caller, upstream)).await.close(caller, upstream);
@@ -48,12 +49,8 @@ pub(crate) async fn tunnel(proxy: &Proxy, caller: &mut Transport, upstream: &mut
 
 /// Until the upstream has accepted it, a connection is neither a success nor a failure.
 async fn dial(proxy: &Proxy) -> Option<Transport> {
-    let tickets = proxy.meters.borrow_mut().both().map(|meter| meter.begin_connecting(now()));
-    let dialed = proxy.unless_interrupted(proxy.upstream.dialer.dial()).await.and_then(|dialed| {
-        dialed
-            .inspect_err(|error| proxy.note_trouble(&format_args!("the upstream {error}")))
-            .map_err(|error| error.kind())
-    });
+    let tickets = proxy.meters.borrow_mut().both().map(|meter| meter.begin_untimed(now()));
+    let dialed = connect(proxy).await;
     let failure = dialed.as_ref().err().copied();
     let (meters, [for_caller, for_upstream]) = (&mut *proxy.meters.borrow_mut(), tickets);
     meters.proxy.end_connecting(for_caller, failure);
@@ -64,7 +61,18 @@ async fn dial(proxy: &Proxy) -> Option<Transport> {
     dialed.ok()
 }
 
-async fn cut_caller_alone(proxy: &Proxy, mut caller: Box<Transport>, upstream: &mut Transport) {
+pub(crate) async fn connect(proxy: &Proxy) -> Result<Transport, Failure> {
+    let dialed = proxy.unless_interrupted(proxy.upstream.dialer.dial()).await?;
+    dialed
+        .inspect_err(|error| proxy.note_trouble(&format_args!("the upstream {error}")))
+        .map_err(|error| error.kind())
+}
+
+pub(crate) async fn cut_caller_alone(
+    proxy: &Proxy,
+    mut caller: Box<Transport>,
+    upstream: &mut Transport,
+) {
     caller.socket().let_drain(proxy.policy().bounds.max_latency).await;
     caller.reset_on_close();
     drop(caller);

@@ -50,7 +50,7 @@ impl Acceptor {
         };
         let mut config =
             files::with_identity(&tls.identity, |chain, key| builder.with_single_cert(chain, key))?;
-        if protocol.has_requests() {
+        if protocol.is_http() {
             config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
         }
         Ok(Self(Arc::new(config)))
@@ -76,7 +76,7 @@ impl Connector {
             })?,
             None => builder.with_no_client_auth(),
         };
-        if protocol.has_requests() {
+        if protocol.is_http() {
             config.alpn_protocols =
                 vec![if protocol.is_http_2() { b"h2".into() } else { b"http/1.1".into() }];
         }

@@ -1,4 +1,4 @@
-//! Sending a request whose body is in hand: for load, and for `duplicate`.
+//! Sending a request whose body is in hand: for load, for probes, and for `duplicate`.
 
 use std::future::poll_fn;
 use std::rc::Rc;
@@ -178,6 +178,20 @@ impl Fetched<'_> {
             self.status,
             self.grpc.map(|settled| settled.or(self.download.grpc_code).unwrap_or(missing)),
         )
+    }
+
+    /// The whole body, or `None` if it is longer than `limit`.
+    pub async fn body(mut self, limit: usize) -> Result<Option<Vec<u8>>, FetchError> {
+        let mut body = Vec::new();
+        loop {
+            let part = poll_fn(|cx| self.leg.poll_part(cx))
+                .await
+                .map_err(|error| FetchError::Cut(error.to_string()))?;
+            body.extend_from_slice(&part.data);
+            if part.is_last || body.len() > limit {
+                return Ok(Some(body).filter(|body| body.len() <= limit));
+            }
+        }
     }
 
     /// Reads the rest, keeps the connection for another request, and returns the final `result`.

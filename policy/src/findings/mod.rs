@@ -1,0 +1,145 @@
+//! What a run looks for on the wire, and what a shard notes about each attempt so that it can be
+//! found.
+
+mod attempt;
+mod endpoint;
+
+pub use attempt::{Attempt, Attempts, Fate, Nature, Patience, Reach, Touch};
+pub use endpoint::{Endpoint, template};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::file::{Node, Problem, Table};
+
+const DEFAULT_MAX_ATTEMPTS: usize = 3;
+const DEFAULT_KEY_HEADERS: [&str; 2] = ["idempotency-key", "x-idempotency-key"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FindingKind {
+    DoubleWrite,
+    RetryStorm,
+    IgnoredRetryAfter,
+    TimeoutInversion,
+    NoRecovery,
+}
+
+/// A scenario's `fail_on` and `[findings]`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Lookout {
+    pub is_enabled: bool,
+    pub fail_on: Vec<FindingKind>,
+    pub max_attempts: usize,
+    /// In lower case.
+    pub idempotency_headers: Vec<String>,
+    /// Templates to try before the built-in guess.
+    pub paths: Vec<String>,
+    /// Templates and commands that do no harm when repeated, whatever they look like.
+    pub safe_to_repeat: Vec<String>,
+}
+
+impl FindingKind {
+    pub const ALL: [Self; 5] = [
+        Self::DoubleWrite,
+        Self::RetryStorm,
+        Self::IgnoredRetryAfter,
+        Self::TimeoutInversion,
+        Self::NoRecovery,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::DoubleWrite => "double_write",
+            Self::RetryStorm => "retry_storm",
+            Self::IgnoredRetryAfter => "ignored_retry_after",
+            Self::TimeoutInversion => "timeout_inversion",
+            Self::NoRecovery => "no_recovery",
+        }
+    }
+}
+
+impl Default for Lookout {
+    fn default() -> Self {
+        Self {
+            is_enabled: true,
+            fail_on: vec![FindingKind::DoubleWrite],
+            max_attempts: DEFAULT_MAX_ATTEMPTS,
+            idempotency_headers: DEFAULT_KEY_HEADERS.map(String::from).into(),
+            paths: Vec::new(),
+            safe_to_repeat: Vec::new(),
+        }
+    }
+}
+
+impl Lookout {
+    /// The most that `max_attempts` may be.
+    pub const MOST_ATTEMPTS: usize = 50;
+
+    /// Whether the user has vouched for this command, or for this template as the report shows it.
+    pub fn is_safe_to_repeat(&self, endpoint: &Endpoint) -> bool {
+        self.safe_to_repeat.iter().any(|listed| match &endpoint.path {
+            Some(path) => endpoint::fits(listed, path),
+            None => *listed == endpoint.method,
+        })
+    }
+
+    pub(crate) fn read(scenario: &Table<'_>) -> Result<Self, Problem> {
+        let table = scenario.section(
+            "findings",
+            &["enabled", "max_attempts", "idempotency_headers", "paths", "safe_to_repeat"],
+        )?;
+        let (default, kinds) = (Self::default(), FindingKind::ALL.map(|kind| (kind.name(), kind)));
+        let header = |node: &Node| {
+            node.parsed(crate::file::header_name).map(|name| name.to_ascii_lowercase())
+        };
+        let path_or_command = |text: &str| {
+            if text.contains('/') {
+                endpoint::parse_template(text)
+            } else {
+                crate::command::parse_name(text)
+            }
+        };
+        let lookout = Self {
+            is_enabled: table.optional("enabled", Node::flag)?.unwrap_or(true),
+            fail_on: scenario
+                .optional("fail_on", |node| node.set(16, |kind| kind.choice(&kinds)))?
+                .unwrap_or(default.fail_on),
+            max_attempts: table
+                .optional("max_attempts", |node| node.integer(1..=Self::MOST_ATTEMPTS as u64))?
+                .unwrap_or(default.max_attempts),
+            idempotency_headers: table
+                .optional("idempotency_headers", |node| node.set(16, header))?
+                .unwrap_or(default.idempotency_headers),
+            paths: table
+                .optional("paths", |node| {
+                    node.list(64, |path| path.parsed(endpoint::parse_template))
+                })?
+                .unwrap_or_default(),
+            safe_to_repeat: table
+                .optional("safe_to_repeat", |node| {
+                    node.set(64, |item| item.parsed(path_or_command))
+                })?
+                .unwrap_or_default(),
+        };
+        if !lookout.is_enabled && scenario.get("fail_on").is_some() && !lookout.fail_on.is_empty() {
+            return Err(
+                scenario.problem("fail_on", "findings are not enabled, so none could fail the run")
+            );
+        }
+        Ok(lookout)
+    }
+
+    /// Adds its keys to a scenario's. Defaults are left out, so that they change no version.
+    pub(crate) fn add_to(&self, scenario: &mut Value) {
+        let default = Self::default();
+        scenario["fail_on"] = json!((self.fail_on != default.fail_on).then_some(&self.fail_on));
+        scenario["findings"] = json!({
+            "enabled": (!self.is_enabled).then_some(false),
+            "max_attempts": (self.max_attempts != default.max_attempts).then_some(self.max_attempts),
+            "idempotency_headers": (self.idempotency_headers != default.idempotency_headers).then_some(&self.idempotency_headers),
+            "paths": (!self.paths.is_empty()).then_some(&self.paths),
+            "safe_to_repeat": (!self.safe_to_repeat.is_empty()).then_some(&self.safe_to_repeat),
+        });
+    }
+}

@@ -1,0 +1,178 @@
+//! Whether a policy allows a scenario. Anything beyond a bound is refused, never trimmed.
+
+use super::{Condition, Load, LoadTarget, Scenario, Subject};
+use crate::Moment;
+use crate::address::HttpUrl;
+use crate::budget::{Bucket, Shortfall};
+use crate::file::nearest;
+use crate::measure::{Measure, Objective};
+use crate::owner::{Policy, ProxyPolicy};
+
+/// Why a scenario may not run, with a way forward.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Refusal(pub String);
+
+impl From<Shortfall> for Refusal {
+    fn from(shortfall: Shortfall) -> Self {
+        Self(shortfall.to_string())
+    }
+}
+
+macro_rules! refuse {
+    ($($message:tt)*) => { return Err(Refusal(format!($($message)*))) };
+}
+
+mod faults;
+
+/// Checks the whole timeline, the load and the objective before anything starts.
+pub fn admit(scenario: &Scenario, policy: &Policy) -> Result<(), Refusal> {
+    if !scenario.faults.is_empty() {
+        faults::admit_faults(&scenario.faults, policy)?;
+        drop(Bucket::full(policy.budget, Moment::ZERO).reserve(scenario.cost(), Moment::ZERO)?);
+    }
+    if let Some(load) = &scenario.load {
+        admit_load(load, policy)?;
+    }
+    for condition in scenario.conditions() {
+        admit_condition(condition, scenario, policy)
+            .map_err(|why| Refusal(format!("condition `{condition}`: {why}")))?;
+    }
+    match &scenario.objective {
+        Some(objective) => admit_objective(objective, scenario, policy),
+        None => Ok(()),
+    }
+}
+
+fn admit_condition(
+    condition: &Condition,
+    scenario: &Scenario,
+    policy: &Policy,
+) -> Result<(), Refusal> {
+    let test = match &condition.subject {
+        Subject::Figure(test) => test,
+        Subject::Probe(probe) => {
+            admit_secrets(probe.headers.secrets(), policy)?;
+            return probe.urls().into_iter().try_for_each(|url| admit_url(url, "a probe", policy));
+        }
+    };
+    if test.measure.unwrap_or(scenario.main_measure()) == Measure::Load {
+        return scenario
+            .load
+            .as_ref()
+            .map(drop)
+            .ok_or(Refusal("there is no [load] to measure".into()));
+    }
+    let proxies = match &test.proxy {
+        Some(name) => vec![find_proxy(name, policy)?],
+        None => scenario
+            .measured_proxies(policy)
+            .into_iter()
+            .map(|index| &policy.proxies[index])
+            .collect(),
+    };
+    if proxies.is_empty() {
+        refuse!("the policy has no proxy to measure");
+    }
+    if test.is_latency() && !proxies.iter().any(|proxy| proxy.protocol.has_requests()) {
+        refuse!("tcp has no requests to time; set measure = \"load\"");
+    }
+    Ok(())
+}
+
+fn admit_secrets<'a>(
+    mut variables: impl Iterator<Item = &'a str>,
+    policy: &Policy,
+) -> Result<(), Refusal> {
+    match variables.find(|variable| !policy.work.secrets.iter().any(|allowed| allowed == variable))
+    {
+        Some(variable) => refuse!(
+            "the policy does not offer the variable {variable}; add it to secrets under [work]"
+        ),
+        None => Ok(()),
+    }
+}
+
+fn admit_url(url: &HttpUrl, what: &str, policy: &Policy) -> Result<(), Refusal> {
+    let allowed = (policy.platform.is_none() && url.endpoint.is_loopback())
+        || policy.proxies.iter().any(|proxy| url.endpoint.reaches(proxy.listen))
+        || policy.work.targets.iter().any(|target| target.covers(url));
+    if !allowed {
+        refuse!(
+            "the policy does not allow {what} on {}; add it to targets under [work]",
+            url.without_query()
+        );
+    }
+    Ok(())
+}
+
+fn admit_load(load: &Load, policy: &Policy) -> Result<(), Refusal> {
+    let work = &policy.work;
+    if !work.load {
+        refuse!("the policy does not allow load; set load = true under [work]");
+    }
+    if load.rate > work.max_rate {
+        refuse!(
+            "a rate of {} a second is over the policy's max_rate, {}",
+            load.rate,
+            work.max_rate
+        );
+    }
+    admit_secrets(load.secrets(), policy)?;
+    if policy.platform.is_some()
+        && load.tls.as_ref().is_some_and(|tls| tls.ca.is_some() || tls.identity.is_some())
+    {
+        refuse!("a scenario that comes from a platform cannot name files on the agent");
+    }
+    match &load.target {
+        LoadTarget::Proxy { name, .. } => {
+            let proxy = find_proxy(name, policy).map_err(|why| Refusal(format!("load: {why}")))?;
+            if proxy.protocol.has_commands() {
+                refuse!(
+                    "load: Brownout's load speaks HTTP, and proxy `{name}` is {}; aim it at a service that uses the proxy, or run a client with `-- CMD`",
+                    proxy.protocol.name()
+                );
+            }
+            if load.tls.is_some() && proxy.tls.is_none() && proxy.protocol.is_http() {
+                refuse!("load: proxy `{name}` does not take TLS, so `tls` would not be used");
+            }
+        }
+        LoadTarget::Url(url) => admit_url(url, "load", policy)?,
+    }
+    Ok(())
+}
+
+fn admit_objective(
+    objective: &Objective,
+    scenario: &Scenario,
+    policy: &Policy,
+) -> Result<(), Refusal> {
+    if policy.agent.production && !objective.stop_on_breach {
+        refuse!("stop_on_breach cannot be false in production");
+    }
+    if objective.measure == Measure::Load {
+        return Ok(());
+    }
+    let measured = scenario.measured_proxies(policy);
+    if measured.is_empty() {
+        refuse!("the policy has no proxy to measure; set measure = \"load\" under [objective]");
+    }
+    let untimed = measured
+        .iter()
+        .map(|index| &policy.proxies[*index])
+        .find(|proxy| !proxy.protocol.has_requests());
+    if let (Some(proxy), Some(_)) = (untimed, objective.p99) {
+        refuse!(
+            "proxy `{}` is tcp, which has no requests to time; p99_ms there needs measure = \"load\"",
+            proxy.name
+        );
+    }
+    Ok(())
+}
+
+fn find_proxy<'a>(name: &str, policy: &'a Policy) -> Result<&'a ProxyPolicy, Refusal> {
+    policy.proxy_index(name).map(|index| &policy.proxies[index]).ok_or_else(|| {
+        let names: Vec<&str> = policy.proxies.iter().map(|proxy| proxy.name.as_str()).collect();
+        Refusal(format!("the policy has no proxy `{name}`; {}", nearest(name, &names)))
+    })
+}

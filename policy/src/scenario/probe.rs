@@ -1,0 +1,200 @@
+//! A value in a service's JSON, compared with a constant or with a second such value.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::time::Duration;
+
+use serde_json::{Number, Value, json};
+
+use super::condition::Comparison;
+use super::secret::Headers;
+use crate::address::HttpUrl;
+use crate::file::{Node, Problem, Table, Unit};
+use crate::show_duration;
+
+const MAX_POINTER_BYTES: usize = 500;
+const MAX_WAIT: Duration = Duration::from_secs(600);
+/// Starting a run waits for its probes, and so must not wait for long.
+const MAX_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Probe {
+    place: Place,
+    comparison: Comparison,
+    operand: Operand,
+    pub headers: Headers,
+    pub timeout: Duration,
+    /// Between looks, while it is looked at all through the run.
+    pub every: Duration,
+    /// How long work that is under way at the run's end may take to make an invariant hold.
+    pub settle: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Place {
+    url: HttpUrl,
+    pointer: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Operand {
+    Constant(Value),
+    Place(Place),
+}
+
+impl Probe {
+    pub(super) const KEYS: &[&str] = &["url", "pointer", "headers", "timeout", "every", "settle"];
+
+    /// One or two. Two pointers into the same URL are read from one answer.
+    pub fn urls(&self) -> Vec<&HttpUrl> {
+        match &self.operand {
+            Operand::Place(other) if other.url != self.place.url => {
+                vec![&self.place.url, &other.url]
+            }
+            _ => vec![&self.place.url],
+        }
+    }
+
+    /// Whether the comparison is true of the bodies that `urls` gave. An error never repeats them.
+    pub fn judge(&self, bodies: &[Vec<u8>]) -> Result<bool, String> {
+        let left = self.place.pick(bodies.first())?;
+        let right = match &self.operand {
+            Operand::Constant(constant) => constant.clone(),
+            Operand::Place(other) => other.pick(bodies.last())?,
+        };
+        let order = match (&left, &right) {
+            (Value::Number(left), Value::Number(right)) => compare(left, right),
+            _ if self.comparison.needs_numbers() => {
+                return Err(format!(
+                    "`{}` compares numbers, and a value is not one",
+                    self.comparison.key()
+                ));
+            }
+            // Otherwise "7" against 7 would differ for ever, and say nothing of the service.
+            (Value::String(_), Value::Number(_) | Value::Bool(_))
+            | (Value::Number(_) | Value::Bool(_), Value::String(_)) => {
+                return Err("one value is text and the other is not".into());
+            }
+            _ if left == right => Ordering::Equal,
+            _ => Ordering::Less,
+        };
+        Ok(self.comparison.accepts(order))
+    }
+
+    pub(super) fn read(
+        table: &Table<'_>,
+        comparison: Comparison,
+        operand: &Node,
+    ) -> Result<Self, Problem> {
+        let place = Place::read(table, None)?;
+        let operand = if operand.is_table() {
+            Operand::Place(Place::read(&operand.table(&["url", "pointer"])?, Some(&place.url))?)
+        } else {
+            match operand.constant()? {
+                constant if comparison.needs_numbers() && !constant.is_number() => {
+                    return Err(operand.problem(
+                        "this takes a number, or a second place as in { pointer = \"/orders\" }",
+                    ));
+                }
+                constant => Operand::Constant(constant),
+            }
+        };
+        let span = |key, default, range: std::ops::RangeInclusive<Duration>| {
+            let span = table
+                .optional(key, |node| node.duration(Unit::Seconds))?
+                .unwrap_or(Duration::from_secs(default));
+            let limits = || {
+                format!(
+                    "this runs from {} to {}",
+                    show_duration(*range.start()),
+                    show_duration(*range.end())
+                )
+            };
+            if range.contains(&span) { Ok(span) } else { Err(table.problem(key, limits())) }
+        };
+        Ok(Self {
+            place,
+            comparison,
+            operand,
+            headers: table.optional("headers", Headers::read)?.unwrap_or_default(),
+            timeout: span("timeout", 2, Duration::from_millis(1)..=MAX_TIMEOUT)?,
+            every: span("every", 1, crate::measure::TICK..=MAX_WAIT)?,
+            settle: span("settle", 2, Duration::ZERO..=MAX_WAIT)?,
+        })
+    }
+
+    pub(super) fn to_json(&self) -> Value {
+        let operand = match &self.operand {
+            Operand::Constant(constant) => constant.clone(),
+            Operand::Place(other) => {
+                json!({ "url": other.url.to_string(), "pointer": other.pointer })
+            }
+        };
+        json!({
+            "url": self.place.url.to_string(),
+            "pointer": self.place.pointer,
+            self.comparison.key(): operand,
+            "headers": self.headers.to_json(),
+            "timeout": show_duration(self.timeout),
+            "every": show_duration(self.every),
+            "settle": show_duration(self.settle),
+        })
+    }
+}
+
+/// Text that it is compared with may be part of a body, and is left out.
+impl fmt::Display for Probe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} ", self.place.name(), self.comparison)?;
+        match &self.operand {
+            Operand::Constant(Value::String(_)) => f.write_str("the given text"),
+            Operand::Constant(constant) => constant.fmt(f),
+            Operand::Place(other) => f.write_str(other.name()),
+        }
+    }
+}
+
+impl Place {
+    fn name(&self) -> &str {
+        if self.pointer.is_empty() { "the answer" } else { &self.pointer }
+    }
+
+    fn pick(&self, body: Option<&Vec<u8>>) -> Result<Value, String> {
+        let (body, url) = (body.map_or(&[][..], Vec::as_slice), self.url.without_query());
+        let mut json: Value =
+            serde_json::from_slice(body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body))
+                .map_err(|_| format!("{url} did not answer with JSON"))?;
+        json.pointer_mut(&self.pointer)
+            .map(Value::take)
+            .ok_or_else(|| format!("{url} has nothing at {}", self.pointer))
+    }
+
+    fn read(table: &Table<'_>, default_url: Option<&HttpUrl>) -> Result<Self, Problem> {
+        let url =
+            table.optional("url", |node| node.parsed(HttpUrl::parse))?.or(default_url.cloned());
+        Ok(Self {
+            url: url.ok_or_else(|| table.problem("url", "this key is required"))?,
+            pointer: table.required("pointer", |node| node.parsed(parse_pointer))?,
+        })
+    }
+}
+
+fn parse_pointer(text: &str) -> Result<String, String> {
+    if text.len() > MAX_POINTER_BYTES || text.contains(char::is_control) {
+        Err(format!("a pointer has at most {MAX_POINTER_BYTES} printable characters"))
+    } else if text.is_empty() || text.starts_with('/') {
+        Ok(text.into())
+    } else {
+        let meant = text.trim_start_matches(['$', '.', '#', '/']).replace('.', "/");
+        Err(format!("a JSON pointer starts with a slash; did you mean \"/{meant}\"?"))
+    }
+}
+
+/// Whole numbers compare exactly, even where a float could not tell them apart.
+fn compare(left: &Number, right: &Number) -> Ordering {
+    match (left.as_i128(), right.as_i128()) {
+        (Some(left), Some(right)) => left.cmp(&right),
+        _ => left.as_f64().partial_cmp(&right.as_f64()).unwrap_or(Ordering::Less),
+    }
+}
