@@ -3,16 +3,18 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use brownout_loadgen::Generator;
+use brownout_loadgen::{Generator, Prober};
 use brownout_model::{FromAgent, Job};
 use brownout_policy::address::HttpUrl;
 use brownout_policy::budget::Reservation;
 use brownout_policy::measure::Objective;
-use brownout_proxy::LiveFault;
 use brownout_proxy::io::now;
+use brownout_proxy::{LiveFault, Recognition};
 
+use crate::Listening;
 use crate::control::Control;
 use crate::load::start_load;
+use crate::probes::{Probing, start_probes};
 use crate::run::{Effect, Interruption, RunState, Sample, Setting};
 
 pub(crate) struct Active {
@@ -20,6 +22,7 @@ pub(crate) struct Active {
     pub run: RunState,
     reservation: Reservation,
     generator: Option<Generator>,
+    prober: Option<Prober>,
     /// By position in the scenario.
     live: BTreeMap<usize, Arc<LiveFault>>,
     first_fault_id: u64,
@@ -29,6 +32,7 @@ pub(crate) struct Active {
 pub(crate) struct Prepared {
     seed: u64,
     load: Option<(Generator, HttpUrl)>,
+    probing: Option<Probing>,
 }
 
 impl Active {
@@ -40,10 +44,21 @@ impl Active {
             .as_ref()
             .map(|load| start_load(load, &yardstick, &control.site))
             .transpose()?;
+        let probing = start_probes(scenario, &control.site)?;
         // Small enough to be exact in any reader of JSON.
         let seed = scenario.seed.unwrap_or_else(|| fastrand::u32(..).into());
-        control.plane.begin_run(&yardstick, seed).map_err(|error| error.to_string())?;
-        Ok(Prepared { seed, load })
+        let faulted = scenario
+            .measured_proxies(&control.site.policy)
+            .into_iter()
+            .map(|index| control.site.proxies[index].id);
+        let recognition = scenario
+            .seeks_findings()
+            .then(|| Recognition::new(scenario.lookout.clone(), faulted.collect()));
+        control
+            .plane
+            .begin_run(&yardstick, seed, recognition)
+            .map_err(|error| error.to_string())?;
+        Ok(Prepared { seed, load, probing })
     }
 
     pub fn begin(
@@ -54,15 +69,35 @@ impl Active {
     ) -> Box<Self> {
         let (generator, load_url) = prepared.load.unzip();
         let (policy, driver) = (&control.site.policy, control.site.driver());
-        let run =
-            RunState::new(&job, &Setting { policy, driver, seed: prepared.seed, load_url }, now());
+        let (prober, readings) =
+            prepared.probing.map(|probing| (probing.prober, probing.first)).unzip();
+        let is_aimed_at = |proxy: &Listening| {
+            load_url.as_ref().is_some_and(|url| url.endpoint.reaches(proxy.address))
+        };
+        let setting = Setting {
+            policy,
+            driver,
+            seed: prepared.seed,
+            load_proxy: control.site.proxies.iter().position(is_aimed_at),
+            load_url,
+            readings: readings.unwrap_or_default(),
+        };
+        let run = RunState::new(&job, &setting, now());
         if let Some(generator) = &generator {
             let span = run.load_span();
             generator.begin(span.start, span.end);
         }
         let first_fault_id = control.next_fault_id;
         control.next_fault_id += job.scenario.faults.len() as u64;
-        Box::new(Self { job, run, reservation, generator, live: BTreeMap::new(), first_fault_id })
+        Box::new(Self {
+            job,
+            run,
+            reservation,
+            generator,
+            prober,
+            live: BTreeMap::new(),
+            first_fault_id,
+        })
     }
 
     /// Does whatever is due. Returns `None` once the run is over, which `hurry` brings about.
@@ -80,6 +115,7 @@ impl Active {
         let tokens = control.give_back(&self.job, self.reservation);
         let (status, reason, result, units) = self.run.conclude(tokens, now());
         control.finish(&self.job, status, reason, |run| {
+            run.findings = result.findings.iter().map(|finding| finding.id.clone()).collect();
             (run.result, run.units) = (Some(result), units)
         });
         None
@@ -118,6 +154,7 @@ impl Active {
                 .collect(),
             spent,
             lease_lapsed: collection.lease_lapsed,
+            readings: self.prober.iter().flat_map(|prober| prober.readings().try_iter()).collect(),
         };
         self.run.tick(&sample, taken);
         Ok(())
@@ -146,6 +183,9 @@ impl Active {
                     faults_changed |= self.live.remove(&index).is_some();
                 }
                 Effect::StopLoad => self.generator.iter().for_each(Generator::stop),
+                Effect::Look { condition } => {
+                    self.prober.iter().for_each(|prober| prober.look(condition))
+                }
                 Effect::Frame(frame) => {
                     news.push(FromAgent::Frame { run: self.job.run.clone(), frame })
                 }

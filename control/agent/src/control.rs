@@ -61,8 +61,9 @@ impl Control {
             let message = inbox.recv_timeout(wake.since(now()));
             let is_closed = message == Err(RecvTimeoutError::Disconnected);
             if let Ok(message) = message {
-                last_heard = now();
                 work = self.obey(work, message);
+                // Starting a run may have taken a while, with heartbeats waiting unread.
+                last_heard = now();
             } else if is_closed || now().since(last_heard) >= LEASE {
                 work = self.interrupt(work, Interruption::LinkLost);
             }
@@ -177,6 +178,12 @@ impl Control {
         if !job.with_command && !job.scenario.ends_by_itself() {
             return Err(Refusal(
                 "nothing ends this run: give [load] a duration, add a fault, or run a command"
+                    .into(),
+            ));
+        }
+        if job.with_command && job.scenario.recovery_target.is_some() {
+            return Err(Refusal(
+                "a run with a command has no recovery phase, so it cannot judge `recovery_target`"
                     .into(),
             ));
         }

@@ -3,6 +3,7 @@
 mod active;
 mod control;
 mod load;
+mod probes;
 mod run;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -135,7 +136,7 @@ impl Listening {
 
     /// `http(s)://host:port`, or `host:port` where the proxy is not HTTP.
     pub fn url(&self) -> String {
-        let scheme = match (self.policy.protocol.has_requests(), &self.policy.tls) {
+        let scheme = match (self.policy.protocol.is_http(), &self.policy.tls) {
             (false, _) => "",
             (true, None) => "http://",
             (true, Some(_)) => "https://",

@@ -28,7 +28,7 @@ pub(crate) fn start_load(
     );
     let route = route.map_err(cannot_start)?;
     let (headers, body) =
-        (load.resolve_headers(&*site.secrets)?, load.resolve_body(&*site.secrets)?);
+        (load.headers.resolve(&*site.secrets)?, load.resolve_body(&*site.secrets)?);
     let plan = Plan {
         request: Prepared::new(&route, &load.method, &url.target, &headers, body)
             .map_err(|error| format!("the load's request would have {error}"))?,
@@ -57,7 +57,7 @@ fn aim(load: &Load, site: &Site) -> Result<(HttpUrl, Protocol, Option<ClientTls>
         let tls = tls.get_or_insert_default();
         tls.skip_verification |= tls.ca.is_none();
     }
-    let implied = Some(proxy.policy.protocol).filter(|protocol| protocol.has_requests());
+    let implied = Some(proxy.policy.protocol).filter(|protocol| protocol.is_http());
     let url = HttpUrl {
         is_https: tls.is_some(),
         endpoint: proxy.local_address().into(),

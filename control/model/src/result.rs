@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use brownout_policy::measure::{Counts, Failure, Measure, Objective, Tally, Verdict};
 use serde::{Deserialize, Serialize};
 
-use crate::CommandExit;
+use crate::{CommandExit, ConditionResult, Finding, Scorecard};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunResult {
@@ -18,7 +18,14 @@ pub struct RunResult {
     pub measured: Measured,
     /// Each measured proxy on its own.
     pub proxies: BTreeMap<String, ProxyResult>,
-    pub findings: Vec<String>,
+    /// Those that fail the run come first.
+    pub findings: Vec<Finding>,
+    pub hypothesis: Option<String>,
+    pub invariants: Vec<ConditionResult>,
+    pub abort_if: Vec<ConditionResult>,
+    pub recovery_target_ms: Option<u64>,
+    /// `None` unless some fault hit something.
+    pub scorecard: Option<Scorecard>,
     pub objective: Option<ObjectiveSummary>,
     pub breach: Option<Breach>,
     pub load: Option<LoadResult>,
@@ -89,6 +96,8 @@ pub struct ProxyResult {
     pub upstream: Figures,
     /// Requests that we sent again: a GET or HEAD on a stale connection, or one never started.
     pub resends: u64,
+    /// Connections that a database proxy passed on without following, measuring or faulting them.
+    pub unfollowed: u64,
     /// The first thing that went wrong with a peer.
     pub trouble: Option<String>,
 }

@@ -28,7 +28,7 @@ pub struct Run {
 pub enum Kind {
     Faults,
     Load,
-    /// Only judges what passes.
+    /// Has invariants, or only judges what passes.
     Scenario,
 }
 
@@ -76,6 +76,7 @@ pub struct Units {
 impl Kind {
     pub fn of(scenario: &Scenario) -> Self {
         match (scenario.faults.is_empty(), &scenario.load) {
+            _ if !scenario.invariants.is_empty() => Self::Scenario,
             (false, _) => Self::Faults,
             (true, Some(_)) => Self::Load,
             (true, None) => Self::Scenario,

@@ -1,6 +1,7 @@
 //! A run, written out for people.
 
 mod chart;
+mod judgement;
 mod text;
 pub mod words;
 

@@ -3,8 +3,8 @@
 use brownout_model::{Figures, Run, RunResult, Status};
 use console::{Alignment, Style, measure_text_width, pad_str};
 
-use crate::chart;
 use crate::words::{ended_by, failure, headline, latency, percent, span};
+use crate::{chart, judgement};
 
 pub fn text(run: &Run, colour: bool) -> String {
     let style = match run.status {
@@ -22,6 +22,9 @@ pub fn text(run: &Run, colour: bool) -> String {
     }
     if let Some(result) = &run.result {
         sections.extend([
+            judgement::findings(result),
+            table(&judgement::conditions(result)),
+            table(&judgement::scorecard(result)),
             table(&summary(result)),
             table(&faults(result)),
             table(&measured(result)),
@@ -39,6 +42,7 @@ pub fn text(run: &Run, colour: bool) -> String {
 fn summary(result: &RunResult) -> Vec<[String; 2]> {
     let mut rows = Vec::new();
     let mut row = |label: &str, value: String| rows.push([label.to_owned(), value]);
+    result.hypothesis.iter().for_each(|hypothesis| row("hypothesis", hypothesis.clone()));
     match &result.objective {
         Some(objective) => {
             let success = objective
@@ -74,6 +78,15 @@ fn summary(result: &RunResult) -> Vec<[String; 2]> {
         result.proxies.iter().filter_map(|(name, proxy)| Some((name, proxy.trouble.as_ref()?)))
     {
         row("first trouble", format!("on {name}, {trouble}"));
+    }
+    for (name, proxy) in result.proxies.iter().filter(|(_, proxy)| proxy.unfollowed > 0) {
+        row(
+            "unfollowed",
+            format!(
+                "{} of the connections to {name}, which were neither measured nor faulted",
+                proxy.unfollowed
+            ),
+        );
     }
     rows
 }

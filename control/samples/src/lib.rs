@@ -1,16 +1,31 @@
 //! Sample services on free loopback ports. They know nothing of Brownout, like any real service.
 
+mod desk;
 mod engine;
 mod shop;
+mod warehouse;
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 
 use axum::Router;
+use axum::body::Body;
 use axum::serve::ListenerExt;
+pub use desk::{Desk, Flaw};
 pub use engine::engine;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
 pub use shop::shop;
 use tokio::sync::oneshot;
+pub use warehouse::Warehouse;
+
+type Client = hyper_util::client::legacy::Client<HttpConnector, Body>;
+
+fn client() -> Client {
+    let mut connector = HttpConnector::new();
+    connector.set_nodelay(true);
+    hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(connector)
+}
 
 /// A running service with a thread of its own. It stops when dropped.
 pub struct Service {

@@ -3,26 +3,34 @@
 use std::collections::BTreeMap;
 
 use brownout_model::{
-    Breach, CommandExit, FaultResult, LoadResult, ProxyResult, RunResult, Status, Units,
+    Breach, CommandExit, FaultResult, Finding, LoadResult, Mark, ProxyResult, RunResult, Status,
+    Units,
 };
+use brownout_policy::Moment;
 use brownout_policy::budget::started_minutes;
-use brownout_policy::measure::{Evidence, Objective, Verdict};
+use brownout_policy::measure::{Evidence, Verdict};
 use brownout_policy::scenario::warnings;
-use brownout_policy::{Moment, show_duration};
 
-use super::judge::{FirstBreach, Judge};
+use super::conditions::Abort;
+use super::judge::Judge;
 use super::{RunState, millis};
 
 impl RunState {
-    pub fn conclude(self, tokens: u64, now: Moment) -> (Status, Option<String>, RunResult, Units) {
+    pub fn conclude(
+        mut self,
+        tokens: u64,
+        now: Moment,
+    ) -> (Status, Option<String>, RunResult, Units) {
         let faults = self.timeline.results();
-        let (mut verdict, mut reason) = self.evidence(&faults).verdict();
+        let (findings, untold) = self.findings();
+        let evidence = self.evidence(&faults, &findings);
+        // What was seen to go wrong stands. Nothing else can be told from half a run.
+        let had_failed =
+            evidence.breach.is_some() || evidence.abort.is_some() || evidence.finding.is_some();
+        let (mut verdict, mut reason) = evidence.verdict();
         let mut status = Status::from(verdict);
         if let Some(interruption) = &self.interruption {
-            // A breach that was seen stands. Nothing else can be told from half a run.
-            let had_breached =
-                verdict == Verdict::Fail && self.judge.as_ref().is_some_and(|j| j.breach.is_some());
-            verdict = if had_breached { Verdict::Fail } else { Verdict::Inconclusive };
+            verdict = if had_failed { verdict } else { Verdict::Inconclusive };
             (status, reason) = (interruption.status(), Some(interruption.to_string()));
         }
         let breach = self.judge.as_ref().and_then(|judge| Some((judge, judge.breach.as_ref()?)));
@@ -38,7 +46,12 @@ impl RunState {
             faults,
             measured: self.ledger.measured(),
             proxies: self.ledger.proxies(),
-            findings: Vec::new(),
+            scorecard: self.scorecard(&findings, untold),
+            findings,
+            hypothesis: self.scenario.hypothesis.clone(),
+            invariants: self.conditions.results(false),
+            abort_if: self.conditions.results(true),
+            recovery_target_ms: self.scenario.recovery_target.map(millis),
             objective: self.scenario.objective.as_ref().map(Into::into),
             breach: breach.map(|(judge, breach)| Breach {
                 at_ms: millis(breach.at.since(self.origin)),
@@ -59,50 +72,56 @@ impl RunState {
         (status, reason, result, Units { reserved: self.planned_units.max(spent), spent })
     }
 
-    fn evidence(&self, faults: &[FaultResult]) -> Evidence {
+    fn evidence(&self, faults: &[FaultResult], findings: &[Finding]) -> Evidence {
+        let name = |finding: &Finding| {
+            format!("{} on {}: {}", finding.kind.name(), finding.place(), finding.summary)
+        };
         let mut evidence = Evidence {
+            finding: findings.iter().find(|finding| finding.fails_run).map(name),
+            broken_invariant: self.conditions.broken_invariant(),
             failed_command: self.command.as_ref().and_then(failed_command),
             idle_fault: idle_fault(faults, &self.ledger.proxies()),
             load_behind: self.ledger.load.as_ref().and_then(load_behind),
+            unjudged: self.conditions.unknown_invariant(),
             ..Evidence::default()
         };
+        let has_injected = faults.is_empty() || self.timeline.first_start().is_some();
+        match self.conditions.abort() {
+            Some(Abort::CameTrue(why) | Abort::Unreadable(why)) if !has_injected => {
+                evidence.stopped_before_faults =
+                    Some(format!("nothing was injected, because {why}"))
+            }
+            Some(Abort::CameTrue(why)) => evidence.abort = Some(why),
+            Some(Abort::Unreadable(why)) => {
+                evidence.unjudged = Some(format!("the faults were ended, because {why}"))
+            }
+            None => {}
+        }
+        if self.scenario.recovery_target.is_some() && self.timeline.ended_having_hit().is_some() {
+            match self.recovered_in_time() {
+                Mark { met: Some(true), .. } => {}
+                Mark { met: Some(false), why } => evidence.missed_recovery_target = Some(why),
+                Mark { met: None, why } => _ = evidence.unjudged.get_or_insert(why),
+            }
+        }
         let (Some(judge), Some(objective)) = (&self.judge, &self.scenario.objective) else {
             return evidence;
         };
-        match &judge.breach {
-            Some(breach) if breach.after_first_fault.is_none() && !faults.is_empty() => {
-                let what = describe(breach, judge, objective);
-                evidence.breach_before_faults = Some(format!(
+        if let Some(breach) = &judge.breach {
+            let what =
+                judge.watched[breach.watched].describe(breach.counts, objective.window, objective);
+            if has_injected {
+                evidence.breach = Some(what);
+            } else {
+                evidence.stopped_before_faults = Some(format!(
                     "the objective was breached before any fault, so nothing was injected: {what}"
                 ));
             }
-            Some(breach) => evidence.breach = Some(describe(breach, judge, objective)),
-            None => {}
         }
         evidence.too_few_requests =
             too_few_requests(judge, !faults.is_empty()).filter(|_| !self.with_command);
         evidence
     }
-}
-
-fn describe(breach: &FirstBreach, judge: &Judge, objective: &Objective) -> String {
-    let (watched, counts) = (&judge.watched[breach.watched], breach.counts);
-    let things = if watched.source.has_requests { "requests" } else { "connections" };
-    let (count, what, allowed) = match objective.success_rate {
-        Some(rate) if watched.standard.too_many_failures(counts) => {
-            (counts.failures, "failed".into(), rate.rest().to_string())
-        }
-        _ => (
-            counts.slow,
-            format!("took over {} ms", objective.p99_ms().unwrap_or_default()),
-            "1%".into(),
-        ),
-    };
-    let (of, window, place) =
-        (counts.requests.max(count), show_duration(objective.window), watched.place());
-    format!(
-        "{count} of {of} {things} {what} {place} within {window}, and the objective allows {allowed}"
-    )
 }
 
 fn failed_command(exit: &CommandExit) -> Option<String> {
@@ -151,7 +170,7 @@ fn too_few_requests(judge: &Judge, has_faults: bool) -> Option<String> {
     Some(format!(
         "only {} requests were measured {} after the baseline, and min_requests is {}",
         watched.measured_after_baseline(),
-        watched.place(),
+        watched.source.place(),
         watched.standard.min_requests
     ))
 }

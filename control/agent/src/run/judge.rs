@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use brownout_policy::Moment;
 use brownout_policy::measure::{Counts, Measure, Objective, Recovery, Standard, Window};
+use brownout_policy::{Moment, show_duration};
 
 use super::Sample;
 use super::ledger::{Ledger, Source};
@@ -12,8 +12,14 @@ pub(super) struct Judge {
     pub measure: Measure,
     pub stops_on_breach: bool,
     pub watched: Vec<Watched>,
-    pub breach: Option<FirstBreach>,
+    pub breach: Option<Breached>,
     pub recovered_after: Option<Duration>,
+    /// What the time to recover is known not to be below.
+    pub unrecovered_for: Duration,
+    /// The end of the wait for recovery, if that breached.
+    pub still_failing: Option<Breached>,
+    /// How much of that wait is looked at: no more than its second half.
+    pub last_window: Duration,
     /// `None` once the search is over.
     recovery: Option<Recovery>,
     baseline_end: Moment,
@@ -24,11 +30,12 @@ pub(super) struct Watched {
     pub source: Source,
     pub standard: Standard,
     window: Window,
+    latest: Window,
     ended_after_baseline: u64,
     open_connections: u64,
 }
 
-pub(super) struct FirstBreach {
+pub(super) struct Breached {
     pub at: Moment,
     /// `None` if no fault had started.
     pub after_first_fault: Option<Duration>,
@@ -38,7 +45,13 @@ pub(super) struct FirstBreach {
 }
 
 impl Judge {
-    pub fn new(objective: &Objective, ledger: &Ledger, baseline_end: Moment) -> Self {
+    pub fn new(
+        objective: &Objective,
+        ledger: &Ledger,
+        baseline_end: Moment,
+        patience: Duration,
+    ) -> Self {
+        let last_window = objective.standard(true).recovery_span().min(patience / 2);
         let watch = |source: &Source| {
             let standard = objective.standard(source.has_requests);
             let window = Window::new(standard);
@@ -46,6 +59,7 @@ impl Judge {
                 source: source.clone(),
                 standard,
                 window,
+                latest: Window::new(standard.over(last_window)),
                 ended_after_baseline: 0,
                 open_connections: 0,
             }
@@ -58,6 +72,9 @@ impl Judge {
             watched,
             breach: None,
             recovered_after: None,
+            unrecovered_for: Duration::ZERO,
+            still_failing: None,
+            last_window,
             baseline_end,
             window_end: Moment::ZERO,
         }
@@ -79,6 +96,7 @@ impl Judge {
         for (index, watched) in self.watched.iter_mut().enumerate() {
             let Some(tally) = watched.source.pick(sample) else { continue };
             watched.window.push(self.window_end, tally);
+            watched.latest.push(tick, tally);
             watched.open_connections = tally.open_connections;
             if tick > self.baseline_end {
                 watched.ended_after_baseline += tally.counts.requests;
@@ -88,7 +106,7 @@ impl Judge {
             }
             if let Some(counts) = watched.window.breach().filter(|_| tick >= self.baseline_end) {
                 let after_first_fault = first_fault.map(|start| tick.since(start));
-                self.breach.get_or_insert(FirstBreach {
+                self.breach.get_or_insert(Breached {
                     at: tick,
                     after_first_fault,
                     watched: index,
@@ -111,6 +129,18 @@ impl Judge {
         let Some(faults_ended) = faults_ended else { return recovery.forget_before(previous_tick) };
         let last_look = now >= faults_ended + patience;
         self.recovered_after = recovery.find(faults_ended, now, last_look);
+        self.unrecovered_for = recovery.at_least();
+        if last_look && self.recovered_after.is_none() {
+            let breach = |(index, watched): (usize, &Watched)| {
+                Some(Breached {
+                    at: now,
+                    after_first_fault: None,
+                    watched: index,
+                    counts: watched.latest.breach()?,
+                })
+            };
+            self.still_failing = self.watched.iter().enumerate().find_map(breach);
+        }
         if last_look || self.recovered_after.is_some() {
             self.recovery = None;
         }
@@ -130,12 +160,23 @@ impl Watched {
         self.ended_after_baseline + self.open_connections
     }
 
-    /// Such as "at load" or "at proxy `engine`".
-    pub fn place(&self) -> String {
-        match (self.source.measure, self.source.proxy_name()) {
-            (Measure::Upstream, Some(name)) => format!("at the upstream of `{name}`"),
-            (_, Some(name)) => format!("at proxy `{name}`"),
-            (_, None) => "at load".into(),
-        }
+    /// What is wrong with a window that breaches.
+    pub fn describe(&self, counts: Counts, window: Duration, objective: &Objective) -> String {
+        let things = if self.source.has_requests { "requests" } else { "connections" };
+        let (count, what, allowed) = match objective.success_rate {
+            Some(rate) if self.standard.too_many_failures(counts) => {
+                (counts.failures, "failed".into(), rate.rest().to_string())
+            }
+            _ => (
+                counts.slow,
+                format!("took over {} ms", objective.p99_ms().unwrap_or_default()),
+                "1%".into(),
+            ),
+        };
+        let (of, window, place) =
+            (counts.requests.max(count), show_duration(window), self.source.place());
+        format!(
+            "{count} of {of} {things} {what} {place} within {window}, and the objective allows {allowed}"
+        )
     }
 }

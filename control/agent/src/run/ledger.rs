@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use brownout_model::{Figures, Frame, LoadResult, Measured, ProxyResult, Second, SourceTally};
 use brownout_policy::Moment;
 use brownout_policy::measure::{Measure, Tally};
+use brownout_policy::owner::Policy;
 use brownout_policy::scenario::Scenario;
 
 use super::series::Series;
@@ -32,10 +33,39 @@ struct Account {
     total: Tally,
     this_second: Tally,
     resends: u64,
+    unfollowed: u64,
     trouble: Option<String>,
 }
 
 impl Source {
+    pub const LOAD: Self = Self { measure: Measure::Load, proxy: None, has_requests: true };
+
+    /// The load, or one for each of these proxies.
+    pub fn all(measure: Measure, proxies: &[usize], policy: &Policy) -> Vec<Self> {
+        let source = |index: &usize| {
+            let proxy = &policy.proxies[*index];
+            Self {
+                measure,
+                proxy: Some((*index, proxy.name.clone())),
+                has_requests: proxy.protocol.has_requests(),
+            }
+        };
+        if measure == Measure::Load {
+            vec![Self::LOAD]
+        } else {
+            proxies.iter().map(source).collect()
+        }
+    }
+
+    /// Such as "at load" or "at proxy `engine`".
+    pub fn place(&self) -> String {
+        match (self.measure, self.proxy_name()) {
+            (Measure::Upstream, Some(name)) => format!("at the upstream of `{name}`"),
+            (_, Some(name)) => format!("at proxy `{name}`"),
+            (_, None) => "at load".into(),
+        }
+    }
+
     pub fn pick<'a>(&self, sample: &'a Sample) -> Option<&'a Tally> {
         let proxy = self.proxy.as_ref().and_then(|(index, _)| sample.proxies.get(*index));
         match self.measure {
@@ -52,28 +82,20 @@ impl Source {
 
 impl Ledger {
     pub fn new(scenario: &Scenario, setting: &Setting<'_>, origin: Moment) -> Self {
-        let mut sources = Vec::new();
-        sources.extend(scenario.load.as_ref().map(|_| Source {
-            measure: Measure::Load,
-            proxy: None,
-            has_requests: true,
-        }));
-        for index in scenario.measured_proxies(setting.policy) {
-            let policy = &setting.policy.proxies[index];
-            let has_requests = policy.protocol.has_requests();
-            let source = |measure| Source {
+        let mut sources = Vec::from_iter(scenario.load.as_ref().map(|_| Source::LOAD));
+        for measure in [Measure::Proxy, Measure::Upstream] {
+            sources.extend(Source::all(
                 measure,
-                proxy: Some((index, policy.name.clone())),
-                has_requests,
-            };
-            sources.extend([Measure::Proxy, Measure::Upstream].map(source));
+                &scenario.measured_proxies(setting.policy),
+                setting.policy,
+            ));
         }
-        let first = sources.first().map_or(Measure::Proxy, |source| source.measure);
         let account = |source| Account {
             source,
             total: Tally::default(),
             this_second: Tally::default(),
             resends: 0,
+            unfollowed: 0,
             trouble: None,
         };
         let load = scenario.load.as_ref().zip(setting.load_url.as_ref());
@@ -84,9 +106,7 @@ impl Ledger {
                 rate: load.rate,
                 ..Default::default()
             }),
-            series: Series::new(
-                scenario.objective.as_ref().map_or(first, |objective| objective.measure),
-            ),
+            series: Series::new(scenario.main_measure()),
             origin,
             seconds_told: 0,
         }
@@ -109,6 +129,7 @@ impl Ledger {
                 account.source.proxy.as_ref().map(|(index, _)| &sample.proxies[*index])
             {
                 account.resends += proxy.resends;
+                account.unfollowed += proxy.unfollowed;
                 account.trouble = account.trouble.take().or_else(|| proxy.trouble.clone());
             }
             if account.source.measure == self.series.measure {
@@ -138,12 +159,13 @@ impl Ledger {
 
     pub fn proxies(&self) -> BTreeMap<String, ProxyResult> {
         let mut proxies: BTreeMap<String, ProxyResult> = BTreeMap::new();
-        for Account { source, total, resends, trouble, .. } in &self.accounts {
+        for Account { source, total, resends, unfollowed, trouble, .. } in &self.accounts {
             let Some(result) = source.proxy_name().map(|name| proxies.entry(name).or_default())
             else {
                 continue;
             };
-            (result.resends, result.trouble) = (*resends, trouble.clone());
+            (result.resends, result.unfollowed, result.trouble) =
+                (*resends, *unfollowed, trouble.clone());
             *(if source.measure == Measure::Proxy {
                 &mut result.proxy
             } else {

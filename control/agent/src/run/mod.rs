@@ -1,9 +1,12 @@
 //! A run as a state machine: a time and a sample go in, effects come out. It has no clock.
 
 mod conclude;
+mod conditions;
 mod judge;
 mod ledger;
+mod score;
 mod series;
+mod spread;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -11,17 +14,22 @@ mod timeline;
 use std::ops::Range;
 use std::time::Duration;
 
-use brownout_loadgen::LoadTally;
-use brownout_model::{CommandExit, EndedBy, Frame, Job, Phase, SourceTally, Status};
+use brownout_loadgen::{LoadTally, Reading};
+use brownout_model::{
+    CommandExit, Detector, EndedBy, Frame, Heard, Job, Phase, SourceTally, Status,
+};
 use brownout_policy::Moment;
 use brownout_policy::address::HttpUrl;
 use brownout_policy::budget::started_minutes;
-use brownout_policy::measure::{Measure, TICK};
+use brownout_policy::findings::Patience;
+use brownout_policy::measure::{Failure, Measure, TICK};
 use brownout_policy::owner::Policy;
 use brownout_policy::scenario::{Scenario, warnings};
 use brownout_proxy::{FaultCounts, ProxyTally};
+use conditions::Conditions;
 use judge::Judge;
 use ledger::Ledger;
+use spread::Spread;
 use timeline::Timeline;
 
 /// How long an interrupted run waits for its load's last answers.
@@ -40,6 +48,12 @@ pub(crate) struct RunState {
     timeline: Timeline,
     ledger: Ledger,
     judge: Option<Judge>,
+    conditions: Conditions,
+    spread: Spread,
+    /// `None` if the run seeks no findings.
+    detector: Option<Detector>,
+    /// In the policy's order.
+    proxy_names: Vec<String>,
     command: Option<CommandExit>,
     interruption: Option<Interruption>,
     /// In the last phase: when to stop waiting for the load's answers.
@@ -54,6 +68,20 @@ pub(crate) struct Setting<'a> {
     pub driver: &'static str,
     pub seed: u64,
     pub load_url: Option<HttpUrl>,
+    /// The position of the proxy that the load goes straight to.
+    pub load_proxy: Option<usize>,
+    /// The first look at each probe.
+    pub readings: Vec<(usize, Reading)>,
+}
+
+impl Setting<'_> {
+    /// Whether our load stands for a service's own callers, rather than calling a faulted proxy.
+    fn has_front_load(&self, scenario: &Scenario) -> bool {
+        scenario.load.is_some()
+            && self
+                .load_proxy
+                .is_none_or(|index| !scenario.measured_proxies(self.policy).contains(&index))
+    }
 }
 
 /// What was measured during one tick. Faults are named by their position in the scenario.
@@ -66,6 +94,8 @@ pub(crate) struct Sample {
     /// Faults that have used up their `count`, and when.
     pub spent: Vec<(usize, Moment)>,
     pub lease_lapsed: bool,
+    /// By position in [`Scenario::conditions`].
+    pub readings: Vec<(usize, Reading)>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -73,6 +103,7 @@ pub(crate) enum Effect {
     StartFault { index: usize, deadline: Moment },
     EndFault { index: usize, refund: u64 },
     StopLoad,
+    Look { condition: usize },
     Frame(Frame),
     Tallies { at_ms: u64, tallies: Vec<SourceTally> },
 }
@@ -105,6 +136,8 @@ impl RunState {
         let scenario = job.scenario.clone();
         let baseline_end = origin + scenario.baseline(job.with_command);
         let ledger = Ledger::new(&scenario, setting, origin);
+        let proxy_names: Vec<_> =
+            setting.policy.proxies.iter().map(|proxy| proxy.name.clone()).collect();
         let mut run = Self {
             with_command: job.with_command,
             planned_units: planned_units(job),
@@ -118,7 +151,23 @@ impl RunState {
             judge: scenario
                 .objective
                 .as_ref()
-                .map(|objective| Judge::new(objective, &ledger, baseline_end)),
+                .map(|objective| Judge::new(objective, &ledger, baseline_end, scenario.recovery)),
+            conditions: Conditions::new(
+                &scenario,
+                setting.policy,
+                &setting.readings,
+                (origin, baseline_end),
+            ),
+            spread: Spread::new(&scenario, setting),
+            detector: scenario.seeks_findings().then(|| {
+                Detector::new(
+                    scenario.lookout.clone(),
+                    proxy_names.iter().cloned(),
+                    setting.has_front_load(&scenario),
+                    origin,
+                )
+            }),
+            proxy_names,
             ledger,
             command: None,
             interruption: None,
@@ -189,6 +238,14 @@ impl RunState {
 
         let is_finishing = self.phase == Phase::Finishing;
         let first_fault = self.timeline.first_start();
+        self.spread.tick(sample, first_fault.is_some());
+        self.detect(sample, previous, tick);
+        self.conditions.tick(sample, tick, is_finishing, &mut self.effects);
+        if self.conditions.abort().is_some() && first_fault.is_none() {
+            self.finish(EndedBy::Abort, now);
+        } else if self.conditions.abort().is_some() {
+            self.timeline.end_all(EndedBy::Abort, now, &mut self.effects);
+        }
         if let Some(judge) = self.judge.as_mut().filter(|_| self.interruption.is_none()) {
             let is_new_breach = judge.tick(sample, tick, is_finishing, first_fault);
             judge.follow_recovery(
@@ -204,8 +261,11 @@ impl RunState {
             }
         }
         if is_finishing {
-            self.is_over = now >= self.finish_by
+            let is_quiet = now >= self.finish_by
                 || sample.load.as_ref().is_none_or(|load| load.in_flight == 0);
+            let is_moot = self.interruption.is_some()
+                || (first_fault.is_none() && !self.scenario.faults.is_empty());
+            self.is_over = is_quiet && (is_moot || self.conditions.close(tick, &mut self.effects));
         } else if self.phase != Phase::Finishing && tick >= self.baseline_end {
             match self.phase_at(now) {
                 Phase::Finishing => self.finish(EndedBy::RunEnd, now),
@@ -225,9 +285,30 @@ impl RunState {
         self.interruption.get_or_insert(why);
     }
 
+    fn detect(&mut self, sample: &Sample, previous: Moment, tick: Moment) {
+        let Some(detector) = &mut self.detector else { return };
+        let heard: Vec<_> = sample
+            .proxies
+            .iter()
+            .zip(&self.proxy_names)
+            .map(|(proxy, name)| Heard {
+                attempts: &proxy.attempts,
+                was_faulted: self.timeline.was_live(name, previous),
+            })
+            .collect();
+        let timeouts =
+            sample.load.as_ref().and_then(|load| load.tally.failures.get(&Failure::Timeout));
+        let load = Patience {
+            longest_wait: self.scenario.load.as_ref().map_or(Duration::ZERO, |load| load.timeout),
+            gave_up: timeouts.copied().unwrap_or(0),
+        };
+        detector.tick(&heard, load, tick);
+    }
+
     /// What the run is waiting for, once the baseline is over.
     fn phase_at(&self, now: Moment) -> Phase {
-        let was_stopped = self.judge.as_ref().is_some_and(Judge::has_stopped_the_run);
+        let was_stopped = self.judge.as_ref().is_some_and(Judge::has_stopped_the_run)
+            || self.conditions.abort().is_some();
         // With an objective, recovery decides how long load without a duration lasts.
         let timeline = (self.scenario.load.is_some() && self.judge.is_none())
             .then(|| self.scenario.timeline());

@@ -24,7 +24,14 @@ fn simulate(scenario: &str, fails: impl Fn(u64, bool) -> bool) -> Story {
     let policy = Policy::from_toml(POLICY.as_bytes()).unwrap();
     let mut run = RunState::new(
         &job,
-        &Setting { policy: &policy, driver: "none", seed: 1, load_url: None },
+        &Setting {
+            policy: &policy,
+            driver: "none",
+            seed: 1,
+            load_url: None,
+            load_proxy: None,
+            readings: Vec::new(),
+        },
         ORIGIN,
     );
     let (mut meter, mut live, mut refunds) = (Meter::default(), Vec::new(), Vec::new());

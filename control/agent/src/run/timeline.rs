@@ -84,6 +84,14 @@ impl Timeline {
         self.started().map(|entry| entry.start).min()
     }
 
+    /// Whether a fault on this proxy was live at some time after `since`.
+    pub fn was_live(&self, proxy: &str, since: Moment) -> bool {
+        self.started().any(|entry| {
+            entry.fault.proxy.eq_ignore_ascii_case(proxy)
+                && entry.ended.is_none_or(|(ended, _)| ended > since)
+        })
+    }
+
     pub fn is_over(&self) -> bool {
         self.entries.iter().all(|entry| entry.ended.is_some())
     }

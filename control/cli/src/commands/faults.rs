@@ -51,13 +51,13 @@ fn allowed_kinds(policy: &Policy, proxy: &ProxyPolicy) -> Vec<&'static str> {
 
 fn kinds_text() -> String {
     let mut rows =
-        vec![["kind", "price", "on tcp", "what happens", "parameters"].map(String::from)];
+        vec![["kind", "price", "not on", "what happens", "parameters"].map(String::from)];
     rows.extend(Kind::ALL.iter().map(|kind| {
-        let on_tcp = if kind.works_on(Protocol::Tcp) { "yes" } else { "no" };
+        let not_on = Protocol::ALL.into_iter().filter(|protocol| !kind.works_on(*protocol));
         [
             kind.name().into(),
             kind.price().to_string(),
-            on_tcp.into(),
+            not_on.map(Protocol::name).collect::<Vec<_>>().join(", "),
             kind.summary().into(),
             kind.keys().join(", "),
         ]

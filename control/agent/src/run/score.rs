@@ -1,0 +1,135 @@
+//! A finished run's findings, and how its failure was handled point by point.
+
+use brownout_model::{Detector, Finding, Mark, Scorecard, Sureness, Untold};
+use brownout_policy::findings::FindingKind;
+use brownout_policy::measure::Measure;
+use brownout_policy::show_duration;
+
+use super::conditions::Abort;
+use super::{RunState, millis};
+
+impl RunState {
+    /// Those that fail the run come first.
+    pub(super) fn findings(&mut self) -> (Vec<Finding>, Option<Untold>) {
+        let Some((mut findings, untold)) = self.detector.take().map(Detector::conclude) else {
+            return (Vec::new(), None);
+        };
+        findings.extend(self.no_recovery());
+        for finding in &mut findings {
+            finding.fails_run = finding.sureness == Sureness::Sure
+                && self.scenario.lookout.fail_on.contains(&finding.kind);
+        }
+        findings.sort_by_key(|finding| !finding.fails_run);
+        (findings, Some(untold))
+    }
+
+    fn no_recovery(&self) -> Option<Finding> {
+        let (judge, objective) = (self.judge.as_ref()?, self.scenario.objective.as_ref()?);
+        let (still, ended) = (judge.still_failing.as_ref()?, self.timeline.ended_having_hit()?);
+        let watched = &judge.watched[still.watched];
+        let proxy = watched.source.proxy_name().or_else(|| {
+            Some(self.timeline.results().into_iter().find(|fault| fault.hits > 0)?.proxy)
+        })?;
+        Some(Finding {
+            first_ms: millis(ended.since(self.origin)),
+            last_ms: millis(still.at.since(self.origin)),
+            summary: format!(
+                "the objective still failed {} after the last fault ended: {}",
+                show_duration(self.scenario.recovery),
+                watched.describe(still.counts, judge.last_window, objective)
+            ),
+            basis: "it held until the first fault".into(),
+            ..Finding::new(FindingKind::NoRecovery, &proxy, None, Sureness::Sure)
+        })
+    }
+
+    pub(super) fn scorecard(
+        &self,
+        findings: &[Finding],
+        untold: Option<Untold>,
+    ) -> Option<Scorecard> {
+        self.timeline.ended_having_hit()?;
+        let has_load_breached = self
+            .judge
+            .as_ref()
+            .is_some_and(|judge| judge.measure == Measure::Load && judge.breach.is_some());
+        Some(Scorecard {
+            detected: self.detected(findings, untold),
+            contained: self.spread.mark(has_load_breached),
+            no_duplicate_work: no_duplicate_work(findings, untold),
+            recovered_in_time: self.recovered_in_time(),
+        })
+    }
+
+    /// A failure is detected if a caller reacted to it, or an alarm of the scenario's went off.
+    fn detected(&self, findings: &[Finding], untold: Option<Untold>) -> Mark {
+        let Untold { retried, given_up, .. } = untold.unwrap_or_default();
+        let signs = [
+            (retried > 0, format!("callers retried {retried} of the operations that were hit")),
+            (given_up > 0, format!("callers timed out on {given_up} of the slowed requests")),
+            (findings.iter().any(|finding| finding.storm.is_some()), "callers retried".into()),
+            (
+                self.judge.as_ref().is_some_and(|judge| judge.breach.is_some()),
+                "the objective caught it".into(),
+            ),
+            (
+                matches!(self.conditions.abort(), Some(Abort::CameTrue(_))),
+                "an abort condition caught it".into(),
+            ),
+            (self.spread.has_shown(), "it showed beyond the faulted proxies".into()),
+        ];
+        match signs.into_iter().find(|(is_seen, _)| *is_seen) {
+            Some((_, sign)) => Mark::new(true, sign),
+            None => Mark::new(None, "no retry, timeout or breach could be made out"),
+        }
+    }
+
+    pub(super) fn recovered_in_time(&self) -> Mark {
+        let Some(judge) = &self.judge else {
+            return Mark::new(None, "there is no objective to recover to");
+        };
+        let target = self.scenario.recovery_target;
+        let against = target
+            .map(|target| format!(", and the target is {}", show_duration(target)))
+            .unwrap_or_default();
+        let is_too_late = judge.still_failing.is_some()
+            || target.is_some_and(|target| judge.unrecovered_for > target);
+        match judge.recovered_after {
+            Some(took) => Mark::new(
+                target.is_none_or(|target| took <= target),
+                format!("recovery took {} ms{against}", millis(took)),
+            ),
+            None if is_too_late => Mark::new(false, format!("there was no recovery{against}")),
+            None if self.with_command => {
+                Mark::new(None, "a run with a command does not wait for recovery")
+            }
+            None => Mark::new(
+                None,
+                format!("too little was measured after the last fault to see a recovery{against}"),
+            ),
+        }
+    }
+}
+
+fn no_duplicate_work(findings: &[Finding], untold: Option<Untold>) -> Mark {
+    let doubles = findings.iter().filter(|finding| finding.kind == FindingKind::DoubleWrite);
+    match (doubles.map(|finding| finding.count).sum(), untold) {
+        (_, None) => Mark::new(None, "findings are not enabled"),
+        (doubled @ 1_u64.., _) => {
+            Mark::new(false, format!("{doubled} of the writes reached the upstream twice"))
+        }
+        (_, Some(Untold { lost_writes: 0, .. })) => Mark::new(true, "no write lost its answer"),
+        (_, Some(Untold { lost_writes, cleared_writes, .. })) if cleared_writes >= lost_writes => {
+            Mark::new(
+                true,
+                format!(
+                    "{lost_writes} of the writes lost an answer, and none was repeated unprotected"
+                ),
+            )
+        }
+        _ => Mark::new(
+            None,
+            "writes lost their answers, and their retries could not be told from other requests",
+        ),
+    }
+}

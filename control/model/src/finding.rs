@@ -1,0 +1,129 @@
+//! A bug that was seen on the wire. It holds a method and a path template, and nothing else of it.
+
+use brownout_policy::findings::{Endpoint, FindingKind};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub id: String,
+    pub kind: FindingKind,
+    /// A hash of the kind, the proxy, the method and the path, so the same in every run.
+    pub signature: String,
+    pub sureness: Sureness,
+    pub proxy: String,
+    /// An HTTP method, or a database's command.
+    pub method: Option<String>,
+    pub path: Option<String>,
+    /// How often it was seen.
+    pub count: u64,
+    pub first_ms: u64,
+    pub last_ms: u64,
+    /// What was seen.
+    pub summary: String,
+    /// Why it is as sure as it is.
+    pub basis: String,
+    pub fix: String,
+    /// It is sure, and its kind is in `fail_on`.
+    pub fails_run: bool,
+    #[serde(skip_serializing_if = "Option::is_none", default)]
+    pub storm: Option<Storm>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sureness {
+    Likely,
+    Sure,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Storm {
+    /// The upstream's load under the fault, as a multiple of its load without.
+    pub factor: f64,
+    /// These two are `None` where requests are identical, and only their rate could be seen.
+    pub most_attempts: Option<u64>,
+    pub backed_off: Option<bool>,
+}
+
+impl Finding {
+    /// Seen once, at the run's start, until the caller says more.
+    pub fn new(
+        kind: FindingKind,
+        proxy: &str,
+        endpoint: Option<&Endpoint>,
+        sureness: Sureness,
+    ) -> Self {
+        let (method, path) = (
+            endpoint.map(|endpoint| endpoint.method.clone()),
+            endpoint.and_then(|endpoint| endpoint.path.clone()),
+        );
+        let parts = [
+            kind.name(),
+            &proxy.to_lowercase(),
+            method.as_deref().unwrap_or_default(),
+            path.as_deref().unwrap_or_default(),
+        ];
+        let signature: String = Sha256::digest(parts.join("\n"))
+            .iter()
+            .take(8)
+            .map(|byte| format!("{byte:02x}"))
+            .collect();
+        Self {
+            id: format!("fnd_{signature}"),
+            kind,
+            signature,
+            sureness,
+            proxy: proxy.into(),
+            fix: fix(kind, method.is_some() && path.is_none()).into(),
+            method,
+            path,
+            count: 1,
+            first_ms: 0,
+            last_ms: 0,
+            summary: String::new(),
+            basis: String::new(),
+            fails_run: false,
+            storm: None,
+        }
+    }
+
+    /// Such as "POST /orders/{id} at `engine`".
+    pub fn place(&self) -> String {
+        let words: Vec<_> =
+            self.method.iter().chain(&self.path).map(|word| format!("{word} ")).collect();
+        format!("{}at `{}`", words.concat(), self.proxy)
+    }
+}
+
+impl Sureness {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Likely => "likely",
+            Self::Sure => "sure",
+        }
+    }
+}
+
+fn fix(kind: FindingKind, is_command: bool) -> &'static str {
+    match kind {
+        FindingKind::DoubleWrite if is_command => {
+            "Store a unique token with the write, so that a retry finds it and changes nothing."
+        }
+        FindingKind::DoubleWrite => {
+            "Make one idempotency key for each operation, and send the same one with every retry."
+        }
+        FindingKind::RetryStorm => {
+            "Retry only a few times, in one layer, and wait longer each time, with jitter."
+        }
+        FindingKind::IgnoredRetryAfter => {
+            "Wait at least as long as the answer asks, or give up if that is too long."
+        }
+        FindingKind::TimeoutInversion => {
+            "Give each call less time than its caller has left, and stop the work when the caller goes."
+        }
+        FindingKind::NoRecovery => {
+            "Look for a breaker that never closes, a pool that never refills, or a backlog that retries keep alive."
+        }
+    }
+}

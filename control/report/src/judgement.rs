@@ -1,0 +1,76 @@
+//! Findings, conditions and the scorecard, as text.
+
+use brownout_model::{ConditionResult, Finding, Mark, RunResult, State};
+
+use crate::words::span;
+
+/// The JSON has the rest.
+const MAX_FINDINGS: usize = 10;
+
+pub(crate) fn findings(result: &RunResult) -> String {
+    let mut blocks: Vec<String> = result.findings.iter().take(MAX_FINDINGS).map(finding).collect();
+    let more = result.findings.len() - blocks.len();
+    blocks.extend((more > 0).then(|| format!("  and {more} more findings, which --json lists\n")));
+    blocks.join("\n")
+}
+
+fn finding(finding: &Finding) -> String {
+    let Finding { kind, sureness, summary, basis, fix, id, .. } = finding;
+    let (first, last) = (span(finding.first_ms), span(finding.last_ms));
+    let when =
+        if first == last { format!("at {first}") } else { format!("from {first} to {last}") };
+    let weight = if finding.fails_run { ", fails the run" } else { "" };
+    format!(
+        "  {}  {}  ({id}{weight})\n    {summary}, {when}\n    {}: {basis}\n    fix: {fix}\n",
+        kind.name(),
+        finding.place(),
+        sureness.name()
+    )
+}
+
+pub(crate) fn conditions(result: &RunResult) -> Vec<[String; 4]> {
+    let row = |what: &str, words: [&str; 2], condition: &ConditionResult| {
+        let state = match condition.state {
+            State::Held => words[0],
+            State::Broken => words[1],
+            State::Unknown => "unknown",
+        };
+        let value =
+            condition.value.map(|value| format!("measured {}", (value * 1e4).round() / 1e4));
+        [
+            what.into(),
+            condition.name.clone(),
+            state.into(),
+            condition.note.clone().or(value).unwrap_or_default(),
+        ]
+    };
+    let invariants =
+        result.invariants.iter().map(|condition| row("invariant", ["held", "BROKEN"], condition));
+    invariants
+        .chain(
+            result
+                .abort_if
+                .iter()
+                .map(|condition| row("abort if", ["never true", "CAME TRUE"], condition)),
+        )
+        .collect()
+}
+
+pub(crate) fn scorecard(result: &RunResult) -> Vec<[String; 3]> {
+    let Some(card) = &result.scorecard else { return Vec::new() };
+    let row = |(point, mark): (&str, &Mark)| {
+        [
+            point.into(),
+            mark.met.map_or("-", |met| if met { "yes" } else { "NO" }).into(),
+            mark.why.clone(),
+        ]
+    };
+    [
+        ("detected", &card.detected),
+        ("contained", &card.contained),
+        ("no duplicate work", &card.no_duplicate_work),
+        ("recovered in time", &card.recovered_in_time),
+    ]
+    .map(row)
+    .into()
+}
