@@ -21,6 +21,10 @@ pub enum Mode {
     Https,
     Http2,
     Grpc,
+    /// Each request is a `POST` with a body of its own.
+    HttpWrites,
+    Redis,
+    Postgres,
 }
 
 pub struct Contender {
@@ -41,7 +45,9 @@ impl Contender {
         let (listen, driver) = (free_address()?, &bench.driver);
         let settings = match mode {
             Mode::Tcp | Mode::TcpBulk => "protocol = 'tcp'",
-            Mode::Http | Mode::HttpBulk => "protocol = 'http'",
+            Mode::Http | Mode::HttpBulk | Mode::HttpWrites => "protocol = 'http'",
+            Mode::Redis => "protocol = 'redis'",
+            Mode::Postgres => "protocol = 'postgres'",
             Mode::Https => "protocol = 'http'\ntls = { cert = 'identity', key = 'identity' }",
             Mode::Http2 => "protocol = 'http2'",
             Mode::Grpc => "protocol = 'grpc'",
@@ -73,9 +79,11 @@ impl Contender {
 
     pub fn haproxy(bench: &Bench, mode: Mode, origin: SocketAddr) -> Result<Self> {
         let options = match mode {
-            Mode::Tcp => "mode tcp",
+            Mode::Tcp | Mode::Redis | Mode::Postgres => "mode tcp",
             Mode::TcpBulk => "mode tcp\noption splice-request\noption splice-response",
-            Mode::Http | Mode::Https | Mode::Http2 | Mode::Grpc => "mode http\nhttp-reuse always",
+            Mode::Http | Mode::HttpWrites | Mode::Https | Mode::Http2 | Mode::Grpc => {
+                "mode http\nhttp-reuse always"
+            }
             Mode::HttpBulk => {
                 "mode http\nhttp-reuse always\noption splice-request\noption splice-response"
             }
@@ -102,10 +110,10 @@ impl Contender {
     pub fn nginx(bench: &Bench, mode: Mode, origin: SocketAddr) -> Result<Self> {
         let listen = free_address()?;
         let tuning = match mode {
-            Mode::Https | Mode::Http2 | Mode::Grpc => bail!("this row is against HAProxy alone"),
             Mode::Tcp | Mode::Http => "",
             Mode::TcpBulk => "proxy_buffer_size 256k;",
             Mode::HttpBulk => "proxy_buffering off; proxy_buffer_size 256k; proxy_buffers 4 256k;",
+            _ => bail!("this row is against HAProxy alone"),
         };
         let service = match mode {
             Mode::Tcp | Mode::TcpBulk => {

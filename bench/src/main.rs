@@ -6,6 +6,7 @@
 mod contender;
 mod frames;
 mod rows;
+mod script;
 mod stats;
 mod traffic;
 

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use brownout_proxy::io::{now, sleep_until, until};
 
 use crate::contender::{Contender, Mode};
+use crate::script::Script;
 use crate::stats::{median, paired_ratio, quantile};
 use crate::traffic::{Client, Crowd, origin};
 use crate::{Bench, frames};
@@ -30,6 +31,8 @@ enum Method {
     Cpu(Work),
     /// CPU with a live fault that matches nothing, against none.
     IdleFault,
+    /// CPU with findings sought, against the same run without.
+    Findings,
     IdleMemory,
     Overshoot,
 }
@@ -43,7 +46,7 @@ struct Work {
 const MULTIPLEXED: Work = Work { connections: 8, body_bytes: SMALL };
 const MANY_SMALL: Work = Work { connections: 64, body_bytes: SMALL };
 
-pub const ALL: [Row; 12] = [
+pub const ALL: [Row; 16] = [
     Row { name: "http-small", target: "0.70", mode: Mode::Http, method: Method::Cpu(MANY_SMALL) },
     Row { name: "https-small", target: "0.85", mode: Mode::Https, method: Method::Cpu(MANY_SMALL) },
     Row {
@@ -66,6 +69,15 @@ pub const ALL: [Row; 12] = [
         mode: Mode::HttpBulk,
         method: Method::Cpu(Work { connections: 4, body_bytes: 1 << 20 }),
     },
+    Row { name: "redis-small", target: "1.00", mode: Mode::Redis, method: Method::Cpu(MANY_SMALL) },
+    Row {
+        name: "postgres-small",
+        target: "1.00",
+        mode: Mode::Postgres,
+        method: Method::Cpu(MANY_SMALL),
+    },
+    Row { name: "http-findings", target: "1.10", mode: Mode::HttpWrites, method: Method::Findings },
+    Row { name: "redis-findings", target: "1.10", mode: Mode::Redis, method: Method::Findings },
     Row { name: "unmatched-fault", target: "1.03", mode: Mode::Http, method: Method::IdleFault },
     Row { name: "tcp-idle", target: "3 KiB", mode: Mode::Tcp, method: Method::IdleMemory },
     Row { name: "http-idle", target: "3 KiB", mode: Mode::Http, method: Method::IdleMemory },
@@ -86,20 +98,30 @@ impl Row {
     pub async fn measure(&self, bench: &Bench) -> Result<String> {
         let (result, details) = match self.method {
             Method::Cpu(work) => {
-                let origin = match self.mode {
-                    Mode::Http2 | Mode::Grpc => frames::origin(self.mode == Mode::Grpc)?,
-                    _ => origin(work.body_bytes)?,
-                };
-                let contenders = self.everyone(bench, origin)?;
+                let contenders = self.everyone(bench, self.origin(work)?)?;
                 compare(bench, &contenders, self.mode, work, bench.rounds).await?
             }
             Method::IdleFault => {
-                let (origin, fault) =
-                    (origin(SMALL)?, "kind = 'error'\nshare = 0.5\nmatch.path_prefix = '/never'");
-                let [with, without] = [Some(fault), None]
+                let (origin, fault) = (origin(SMALL)?, self.unmatched_fault(false));
+                let [with, without] = [Some(&*fault), None]
                     .map(|fault| Contender::brownout(bench, self.mode, origin, fault));
                 // A difference of a few percent needs more rounds to show.
                 compare(bench, &[with?, without?], self.mode, MANY_SMALL, bench.rounds * 2).await?
+            }
+            Method::Findings => {
+                let origin = self.origin(MANY_SMALL)?;
+                let start = |name, is_enabled| {
+                    let mut contender = Contender::brownout(
+                        bench,
+                        self.mode,
+                        origin,
+                        Some(&self.unmatched_fault(is_enabled)),
+                    )?;
+                    contender.name = name;
+                    anyhow::Ok(contender)
+                };
+                let both = [start("with findings", true)?, start("without", false)?];
+                compare(bench, &both, self.mode, MANY_SMALL, bench.rounds * 2).await?
             }
             Method::IdleMemory => self.idle_memory(bench).await?,
             Method::Overshoot => until(now() + ROW_PATIENCE, self.overshoot(bench))
@@ -109,12 +131,28 @@ impl Row {
         Ok(format!("| {} | {result} | {} | {details} |", self.name, self.target))
     }
 
+    fn origin(&self, work: Work) -> Result<SocketAddr> {
+        match (Script::of(self.mode), self.mode) {
+            (Some(script), _) => script.origin(),
+            (None, Mode::Http2 | Mode::Grpc) => frames::origin(self.mode == Mode::Grpc),
+            (None, _) => origin(work.body_bytes),
+        }
+    }
+
+    fn unmatched_fault(&self, seeks_findings: bool) -> String {
+        let matcher =
+            if self.mode == Mode::Redis { "command = 'NEVER'" } else { "path_prefix = '/never'" };
+        format!(
+            "kind = 'error'\nshare = 0.5\nmatch.{matcher}\n[findings]\nenabled = {seeks_findings}"
+        )
+    }
+
     fn everyone(&self, bench: &Bench, origin: SocketAddr) -> Result<Vec<Contender>> {
         let mut all = vec![
             Contender::brownout(bench, self.mode, origin, None)?,
             Contender::haproxy(bench, self.mode, origin)?,
         ];
-        if !matches!(self.mode, Mode::Https | Mode::Http2 | Mode::Grpc) {
+        if matches!(self.mode, Mode::Tcp | Mode::TcpBulk | Mode::Http | Mode::HttpBulk) {
             all.push(Contender::nginx(bench, self.mode, origin)?);
         }
         Ok(all)
@@ -211,6 +249,9 @@ async fn take_turn(
 ) -> Result<(f64, f64)> {
     let (connections, address) = (work.connections, contender.address);
     let crowd = match mode {
+        _ if let Some(script) = Script::of(mode) => {
+            Crowd::start(connections, |crowd| script.clone().call(crowd, address))
+        }
         Mode::Http2 | Mode::Grpc => {
             Crowd::start(connections, |crowd| frames::call(crowd, address, mode == Mode::Grpc))
         }

@@ -24,3 +24,8 @@ pub mod tls;
 pub use grpc::GrpcCode;
 pub use share::Share;
 pub use time::{Moment, show_duration};
+
+/// Such as "1 write" or "2 writes".
+pub fn counted(count: u64, thing: &str) -> String {
+    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
+}

@@ -53,6 +53,16 @@ ttl = "20s"
 success_rate = 0.99
 p99_ms = 300.0
 measure = "load"
+[findings]
+paths = ["/users/{name}"]
+idempotency_headers = []
+[[invariant]]
+url = "http://127.0.0.1:8080/stats"
+pointer = "/shipments"
+equals = { pointer = "/orders" }
+[[abort_if]]
+figure = "max_ms"
+above = 5000
 "#;
 
 fn scenario(text: &str) -> Scenario {
@@ -173,6 +183,19 @@ fn mistakes_give_the_line_the_key_and_a_way_forward() {
         (SCENARIO, "\"/pay\"", "'/pay/*'", 15, "no wildcards"),
         (SCENARIO, "\"a\"", "\"a\\r\\nx: y\"", 6, "line break"),
         (SCENARIO, "accept", "Content-Length", 6, "frames the message itself"),
+        (SCENARIO, "{name}", ":name", 33, "a whole segment in braces"),
+        (SCENARIO, "/shipments", "$.a.b", 37, "did you mean \"/a/b\"?"),
+        (SCENARIO, "\"max_ms\"", "'p99'", 40, "did you mean `p99_ms`?"),
+        (SCENARIO, "above = 5000", "above = 5\nbelow = 9", 41, "write a second condition"),
+        (SCENARIO, "above = 5000", "above = 5\npointer = '/a'", 42, "goes with `url`"),
+        (
+            SCENARIO,
+            "[load]",
+            "fail_on = 'double_writes'\n[load]",
+            2,
+            "did you mean `double_write`?",
+        ),
+        (SCENARIO, "[load]", "recovery_target = '1m'\n[load]", 2, "takes a `recovery` of over"),
     ] {
         let problem = Document::from_toml(edit(text, from, to).as_bytes(), "test").unwrap_err();
         assert!(problem.to_string().contains(expected), "{to}: {problem}");

@@ -8,13 +8,20 @@ use serde_json::json;
 use crate::support::*;
 
 #[test]
-fn the_demo_passes_under_errors_and_fails_under_latency() {
+fn the_demo_breaches_under_latency_and_names_a_double_write() {
     let finished = brownout(&["demo", "--json", "--driver", &driver()]);
     let runs = &finished.json()["runs"];
+    let statuses = [0, 1, 2, 3].map(|run| runs[run]["status"].as_str().unwrap_or_default());
+    assert_eq!((finished.code, statuses), (0, ["passed", "failed", "failed", "passed"]), "{runs}");
+    let (buggy, repaired) = (&runs[2]["result"], &runs[3]["result"]);
     assert_eq!(
-        (finished.code, [&runs[0]["status"], &runs[1]["status"]]),
-        (0, [&json!("passed"), &json!("failed")]),
-        "{runs}"
+        [
+            &buggy["findings"][0]["kind"],
+            &buggy["invariants"][0]["state"],
+            &repaired["findings"],
+            &repaired["faults"][0]["hits"]
+        ],
+        [&json!("double_write"), &json!("broken"), &json!([]), &json!(1)]
     );
     assert!(
         runs[1]["result"]["time_to_breach_ms"].as_u64().unwrap() >= 300
@@ -28,6 +35,7 @@ fn each_bound_and_an_empty_budget_refuse_with_a_reason_before_anything_is_sent()
     let origin = Origin::ok();
     let (http, tcp) = (|| Setup::to(&origin.http()), || Setup::to(&origin.tcp()));
     let fault = |fault| Setup::faults(&[fault]) + "[load]\nproxy = 'up'\nrate = 10\n";
+    let postgres = || tcp().with("protocol = 'postgres'");
     let gentle = fault("kind = 'drop'\ncount = 1");
     for (setup, scenario, reason) in [
         (http(), fault("kind = 'latency'\ndelay = '2001ms'"), "over max_latency, 2s"),
@@ -75,6 +83,32 @@ fn each_bound_and_an_empty_budget_refuse_with_a_reason_before_anything_is_sent()
         ),
         (tcp(), fault("kind = 'throttle'\nbytes_per_second = 999"), "at least 1000 bytes a second"),
         (tcp(), fault("kind = 'error'\ncount = 1"), "no meaning on tcp"),
+        (
+            postgres(),
+            Setup::faults(&["kind = 'drop'\ncount = 1\nmatch.command = 'comit'"]),
+            "did you mean `commit`?",
+        ),
+        (
+            postgres(),
+            Setup::faults(&["kind = 'error'\ncount = 1\nstatus = 500"]),
+            "has a `code` and a `body`",
+        ),
+        (
+            postgres(),
+            Setup::faults(&["kind = 'error'\ncount = 1\ncode = 'LOADING'"]),
+            "not the SQLSTATE",
+        ),
+        (postgres(), gentle.clone(), "load speaks HTTP"),
+        (
+            http(),
+            fault("kind = 'drop'\ncount = 1\nmatch.command = 'GET'"),
+            "that is for redis and postgres",
+        ),
+        (
+            http(),
+            format!("{gentle}[[invariant]]\nurl = 'http://a.invalid'\npointer = ''\nequals = 1"),
+            "does not allow a probe",
+        ),
         (tcp(), fault("kind = 'drop'\ncount = 1\nmatch.path = '/'"), "no requests to `match`"),
         (tcp(), format!("{gentle}[objective]\np99_ms = 5"), "needs measure = \"load\""),
     ] {

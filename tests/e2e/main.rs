@@ -2,6 +2,9 @@
 //! without it the binary chooses.
 
 mod cli;
+mod conditions;
+mod databases;
+mod findings;
 mod http;
 mod http2;
 mod http2_limits;

@@ -11,7 +11,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import trustme
 
-PATIENCE = 30
+from servers import PATIENCE
+
 BINARY = os.environ["BROWNOUT_BINARY"]
 for name in ("http_proxy", "https_proxy", "grpc_proxy", "all_proxy"):
     os.environ.pop(name, None)
@@ -27,17 +28,20 @@ class Run:
             f"agent = {{ driver = '{driver}', workers = 2 }}\nwork = {{ faults = true, load = true }}\n"
             f"[[proxy]]\nname = 'up'\nupstream = '{upstream}'\nmax_error_share = 1\n{lines}\n"
         )
-        scenario = "".join(f"[[fault]]\nproxy = 'up'\nttl = '1m'\n{fault}\n" for fault in faults)
+        faults = [fault if "ttl =" in fault else f"ttl = '1m'\n{fault}" for fault in faults]
+        scenario = "".join(f"[[fault]]\nproxy = 'up'\n{fault}\n" for fault in faults)
         (folder / "scenario.toml").write_text(scenario or "objective.success_rate = 0")
         # Started from elsewhere, since paths in a policy are relative to its own folder.
         command = [BINARY, "run", folder / "scenario.toml", "--policy", folder / "policy.toml", "--json"]
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         self.process = subprocess.Popen([*command, "--", "cat"], text=True, env=os.environ | env, **pipes)
-        self.lines = queue.Queue()
-        threading.Thread(target=self._read, daemon=True).start()
+        self.lines, self.said = queue.Queue(), []
+        self.reader = threading.Thread(target=self._read, daemon=True)
+        self.reader.start()
 
     def _read(self):
         for line in self.process.stderr:
+            self.said.append(line)
             self.lines.put(line)
         self.lines.put(None)
 
@@ -48,6 +52,11 @@ class Run:
             if words in line:
                 return line
         pytest.fail(f"no {words!r} in {''.join(seen)}")
+
+    def log(self):
+        """All that a finished run wrote to stderr."""
+        self.reader.join(PATIENCE)
+        return "".join(self.said)
 
     def finish(self):
         self.process.stdin.close()

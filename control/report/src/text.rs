@@ -1,6 +1,7 @@
 //! The report for a terminal: the verdict first, then what it rests on.
 
 use brownout_model::{Figures, Run, RunResult, Status};
+use brownout_policy::counted;
 use console::{Alignment, Style, measure_text_width, pad_str};
 
 use crate::words::{ended_by, failure, headline, latency, percent, span};
@@ -83,8 +84,8 @@ fn summary(result: &RunResult) -> Vec<[String; 2]> {
         row(
             "unfollowed",
             format!(
-                "{} of the connections to {name}, which were neither measured nor faulted",
-                proxy.unfollowed
+                "{} to {name}, neither measured nor faulted",
+                counted(proxy.unfollowed, "connection")
             ),
         );
     }

@@ -101,6 +101,8 @@ pub(crate) struct Refusal {
 #[derive(Clone, Copy)]
 pub(crate) struct Command {
     pub name: Name,
+    /// A second name that `match` knows it by.
+    pub alias: Option<&'static str>,
     /// For several statements in one text: a bit for the place of each in [`STATEMENTS`].
     pub statements: u64,
     pub work: Work,
@@ -173,6 +175,7 @@ impl RequestView for Command {
     fn is_command(&self, name: &str) -> bool {
         let place = || STATEMENTS.iter().position(|statement| *statement == name);
         self.name.bytes() == name.as_bytes()
+            || self.alias == Some(name)
             || (self.statements.count_ones() > 1
                 && place().is_some_and(|place| self.statements >> place & 1 == 1))
     }

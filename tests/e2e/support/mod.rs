@@ -8,8 +8,8 @@ mod wire;
 use std::time::{Duration, Instant};
 
 pub use h2::{CANCEL, Frame, H2, REFUSED_STREAM, Reply};
-pub use origin::{OK, Origin, dead_port};
-pub use process::{Brownout, Setup, binary, brownout, driver};
+pub use origin::{OK, Origin, dead_port, own_address};
+pub use process::{Brownout, Finished, Setup, binary, brownout, driver};
 pub use wire::{Conn, GET, Message, post};
 
 /// The longest that a test waits for anything.

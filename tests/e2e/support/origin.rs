@@ -27,6 +27,14 @@ pub fn dead_port() -> (Socket, SocketAddr) {
     (socket, address)
 }
 
+/// An address for a server that is yet to start. Other tests' ports are on other loopback addresses.
+pub fn own_address() -> SocketAddr {
+    static TAKEN: AtomicUsize = AtomicUsize::new(0);
+    let (number, pid) = (TAKEN.fetch_add(1, SeqCst), std::process::id());
+    let ip = [127, 1 + (pid % 250) as u8, (number / 250) as u8, 1 + (number % 250) as u8];
+    TcpListener::bind(SocketAddr::from((ip, 0))).unwrap().local_addr().unwrap()
+}
+
 impl Origin {
     /// The test plays the upstream itself, on connections from `accept`.
     pub fn by_hand() -> Self {

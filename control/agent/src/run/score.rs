@@ -3,7 +3,7 @@
 use brownout_model::{Detector, Finding, Mark, Scorecard, Sureness, Untold};
 use brownout_policy::findings::FindingKind;
 use brownout_policy::measure::Measure;
-use brownout_policy::show_duration;
+use brownout_policy::{counted, show_duration};
 
 use super::conditions::Abort;
 use super::{RunState, millis};
@@ -65,8 +65,8 @@ impl RunState {
     fn detected(&self, findings: &[Finding], untold: Option<Untold>) -> Mark {
         let Untold { retried, given_up, .. } = untold.unwrap_or_default();
         let signs = [
-            (retried > 0, format!("callers retried {retried} of the operations that were hit")),
-            (given_up > 0, format!("callers timed out on {given_up} of the slowed requests")),
+            (retried > 0, format!("callers retried {}", counted(retried, "operation"))),
+            (given_up > 0, format!("callers timed out on {}", counted(given_up, "slowed request"))),
             (findings.iter().any(|finding| finding.storm.is_some()), "callers retried".into()),
             (
                 self.judge.as_ref().is_some_and(|judge| judge.breach.is_some()),
@@ -116,15 +116,13 @@ fn no_duplicate_work(findings: &[Finding], untold: Option<Untold>) -> Mark {
     match (doubles.map(|finding| finding.count).sum(), untold) {
         (_, None) => Mark::new(None, "findings are not enabled"),
         (doubled @ 1_u64.., _) => {
-            Mark::new(false, format!("{doubled} of the writes reached the upstream twice"))
+            Mark::new(false, format!("{} reached the upstream twice", counted(doubled, "write")))
         }
         (_, Some(Untold { lost_writes: 0, .. })) => Mark::new(true, "no write lost its answer"),
         (_, Some(Untold { lost_writes, cleared_writes, .. })) if cleared_writes >= lost_writes => {
             Mark::new(
                 true,
-                format!(
-                    "{lost_writes} of the writes lost an answer, and none was repeated unprotected"
-                ),
+                format!("no unprotected repeat followed {}", counted(lost_writes, "lost answer")),
             )
         }
         _ => Mark::new(

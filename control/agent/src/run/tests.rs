@@ -127,3 +127,16 @@ fn trouble_early_in_a_long_baseline_is_not_judged() {
     let story = simulate(&scenario("baseline='5s'", "ttl='2s'", "window='1s'"), |at, _| at < 4_000);
     assert_eq!((story.status, story.result.time_to_recover_ms), (Status::Passed, Some(0)));
 }
+
+#[test]
+fn a_missed_recovery_target_fails_a_run_that_never_breached() {
+    // Too few failures for a minute's window, and too many for the ten seconds of a span.
+    let run = |target: &str| {
+        let text = scenario(&format!("recovery_target='{target}'"), "ttl='2s'", "");
+        simulate(&text, |at, _| (65_000..65_300).contains(&at))
+    };
+    let missed = run("1s");
+    assert_eq!((missed.status, missed.result.breach), (Status::Failed, None));
+    assert!(missed.reason.contains("the target is 1s"), "{}", missed.reason);
+    assert_eq!(run("5s").status, Status::Passed);
+}

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use brownout_policy::Moment;
 use brownout_policy::findings::FindingKind;
+use brownout_policy::{Moment, counted};
 
 use super::history::{Repeats, Seen};
 use super::{Front, Stats};
@@ -200,10 +200,6 @@ impl Case<'_> {
             ..Finding::new(kind, self.proxy, Some(&stats.endpoint), sureness)
         }
     }
-}
-
-fn counted(count: u64, thing: &str) -> String {
-    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }
 
 fn some_of(count: u64, all: u64, thing: &str) -> String {

@@ -150,6 +150,7 @@ impl Postgres {
         let is_durable = summary.commits || (!was_in_transaction && summary.boundary.is_none());
         Command {
             name: Name::new(summary.name.unwrap_or_default().as_bytes()),
+            alias: None,
             statements: summary.statements,
             work: if is_durable { so_far } else { own.uncommitted() },
             is_timed: true,

@@ -57,6 +57,17 @@ pub(super) fn classify<'a>(name: &[u8], mut arguments: impl Iterator<Item = &'a 
     }
 }
 
+/// Some clients, redis-py among them, send `incr(key)` as `INCRBY key 1`.
+#[inline]
+pub(super) fn alias(name: &[u8], command: &[u8]) -> Option<&'static str> {
+    let plain = match name {
+        b"INCRBY" => "INCR",
+        b"DECRBY" => "DECR",
+        _ => return None,
+    };
+    command.ends_with(b"\r\n$1\r\n1\r\n").then_some(plain)
+}
+
 pub(super) fn subscription(name: &[u8]) -> Option<usize> {
     SUBSCRIPTIONS.iter().position(|known| known.eq_ignore_ascii_case(name))
 }

@@ -5,7 +5,7 @@ mod value;
 
 use brownout_policy::fault::ErrorAnswer;
 use brownout_policy::findings::Nature;
-use commands::{Class, classify, subscription};
+use commands::{Class, alias, classify, subscription};
 use value::{MAX_LINE_BYTES, NotResp, Scanner, integer, line, strings};
 
 use super::dialect::{
@@ -236,8 +236,14 @@ impl Redis {
         };
         self.transaction = transaction;
         let is_setup = matches!(class, Class::Setup | Class::Multi | Class::Discard | Class::Reset);
-        let command =
-            Command { name, statements: 0, work, is_timed: class != Class::Blocking, is_setup };
+        let command = Command {
+            name,
+            alias: alias(name.bytes(), bytes),
+            statements: 0,
+            work,
+            is_timed: class != Class::Blocking,
+            is_setup,
+        };
         Sent::Command { length: bytes.len(), is_last, command, expect }
     }
 

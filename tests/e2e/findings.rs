@@ -1,0 +1,226 @@
+//! Each flaw of the sample desk is named, and its repaired twin is left in peace.
+
+use brownout_samples::{Desk, Flaw, Warehouse};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const FLAWS: [Flaw; 5] = [
+    Flaw::DoubleWrite,
+    Flaw::RetryStorm,
+    Flaw::IgnoredRetryAfter,
+    Flaw::TimeoutInversion,
+    Flaw::NoRecovery,
+];
+
+/// The fault that brings a flaw out, with whatever else the scenario needs for it.
+fn provocation(flaw: Flaw) -> &'static str {
+    match flaw {
+        Flaw::DoubleWrite => "kind = 'drop_answer'\nshare = 0.3",
+        Flaw::RetryStorm => "kind = 'error'",
+        Flaw::IgnoredRetryAfter => "kind = 'error'\nstatus = 429\nretry_after = '1s'\nshare = 0.3",
+        Flaw::TimeoutInversion => "kind = 'latency'\ndelay = '1800ms'\nshare = 0.3\nttl = '2s'",
+        Flaw::NoRecovery => {
+            "kind = 'error'\n[objective]\nsuccess_rate = 0.9\nwindow = '300ms'\nmin_requests = 10\nmeasure = 'load'\nstop_on_breach = false"
+        }
+    }
+}
+
+/// The desk needs the proxy's address before the run starts, and so the port is chosen here.
+fn run(desk: Desk, top: &str) -> Finished {
+    let (warehouse, listen) = (Warehouse::start().unwrap(), own_address());
+    let service = desk.start(&format!("http://{listen}")).unwrap();
+    let fault = provocation(desk.flaw);
+    let ttl = if fault.contains("ttl =") { "" } else { "ttl = '600ms'" };
+    let timeout = if desk.flaw == Flaw::TimeoutInversion { "1s" } else { "5s" };
+    let scenario = format!(
+        "{top}\nbaseline = '400ms'\nrecovery = '2s'\n[load]\nurl = '{}/orders'\nmethod = 'POST'\nrate = 100\ntimeout = '{timeout}'\n\
+         [[fault]]\nproxy = 'up'\n{ttl}\n{fault}",
+        service.url()
+    );
+    Setup::to(&warehouse.url())
+        .unbounded()
+        .with(&format!("listen = '{listen}'"))
+        .run(&scenario, &[])
+        .wait()
+}
+
+fn buggy(flaw: Flaw) -> Desk {
+    Desk { flaw, is_repaired: false, sends_identical_requests: false }
+}
+
+fn only_finding(result: &Value, kind: &str) -> Value {
+    let findings = result["findings"].as_array().unwrap();
+    assert!(
+        findings.len() == 1 && findings[0]["kind"] == kind && findings[0]["sureness"] == "sure",
+        "{findings:#?}"
+    );
+    findings[0].clone()
+}
+
+#[test]
+fn a_double_write_fails_the_run_and_has_the_same_signature_each_time() {
+    let failed = run(buggy(Flaw::DoubleWrite), "").expect(1, "double_write on POST /shipments");
+    let finding = only_finding(&failed, "double_write");
+    assert!(
+        finding["count"].as_u64() > Some(3) && finding["first_ms"].as_u64() >= Some(400),
+        "{finding}"
+    );
+    assert_eq!(failed["scorecard"]["no_duplicate_work"]["met"], false);
+    let again =
+        only_finding(&run(buggy(Flaw::DoubleWrite), "fail_on = []").result(), "double_write");
+    assert_eq!((&again["signature"], &again["fails_run"]), (&finding["signature"], &json!(false)));
+}
+
+#[test]
+fn a_retry_storm_has_its_factor_and_fails_a_run_only_if_asked() {
+    let finding = only_finding(&run(buggy(Flaw::RetryStorm), "").result(), "retry_storm");
+    assert!(
+        finding["storm"]["factor"].as_f64() > Some(6.0) && finding["fails_run"] == false,
+        "{finding}"
+    );
+    assert_eq!(finding["storm"]["backed_off"], false);
+    let identical = Desk { sends_identical_requests: true, ..buggy(Flaw::RetryStorm) };
+    run(identical, "fail_on = ['retry_storm']").expect(1, "times the baseline's rate");
+}
+
+#[test]
+fn an_ignored_retry_after_is_named() {
+    only_finding(&run(buggy(Flaw::IgnoredRetryAfter), "").result(), "ignored_retry_after");
+}
+
+#[test]
+fn a_timeout_inversion_is_named() {
+    only_finding(&run(buggy(Flaw::TimeoutInversion), "").result(), "timeout_inversion");
+}
+
+#[test]
+fn a_write_that_is_done_for_a_caller_who_left_is_an_inversion() {
+    let origin = Origin::by_hand();
+    let run = Setup::to(&origin.http())
+        .faulted(&["kind = 'latency'\ndelay = '1ms'\ndirection = 'request'"]);
+    let mut caller = run.connect();
+    caller.send(write("/", ""));
+    let mut upstream = origin.accept();
+    upstream.message();
+    // Only a close that comes this long after the request is taken for giving up.
+    std::thread::sleep(ms(100));
+    caller.half_close();
+    std::thread::sleep(ms(300));
+    upstream.send(OK);
+    caller.message();
+    let finding = only_finding(&run.finish(), "timeout_inversion");
+    assert!(finding["summary"].as_str().unwrap().contains("after the caller had left"));
+}
+
+#[test]
+fn a_breaker_that_never_closes_is_named() {
+    only_finding(&run(buggy(Flaw::NoRecovery), "").result(), "no_recovery");
+}
+
+#[test]
+fn twenty_seeded_runs_of_the_repaired_desks_find_nothing() {
+    std::thread::scope(|scope| {
+        for lane in 0..2 {
+            scope.spawn(move || {
+                for seed in (lane..20).step_by(2) {
+                    let desk = Desk {
+                        flaw: FLAWS[seed % 5],
+                        is_repaired: true,
+                        sends_identical_requests: seed >= 10,
+                    };
+                    let result = run(desk, &format!("seed = {seed}")).result();
+                    assert!(result["faults"][0]["hits"].as_u64() > Some(0), "{desk:?}: {result}");
+                    assert_eq!(result["findings"], json!([]), "seed {seed}, {desk:?}");
+                }
+            });
+        }
+    });
+}
+
+fn write(path: &str, headers: &str) -> String {
+    format!("POST {path} HTTP/1.1\r\nHost: test\r\n{headers}Content-Length: 2\r\n\r\n{{}}")
+}
+
+/// Loses the answer to `first`, sends `second` on a new connection, and returns the findings.
+fn after_a_lost_answer(top: &str, first: &str, second: &str) -> Value {
+    let origin = Origin::ok();
+    let fault = Setup::faults(&["kind = 'drop_answer'\ncount = 1"]);
+    let run = Setup::to(&origin.http()).open_run(&format!("{top}\n{fault}")).after("live for");
+    run.connect().send(first).expect_reset();
+    run.connect().ask(second);
+    run.finish()["findings"].take()
+}
+
+#[test]
+fn keys_paths_and_safe_endpoints_are_the_users_to_name() {
+    let found = |top, first, second| {
+        after_a_lost_answer(top, &write("/users/ann/7", first), &write("/users/ann/7", second))
+    };
+    assert_eq!(found("", "Idempotency-Key: 1\r\n", "idempotency-key: 1\r\n"), json!([]));
+    let new_key = found("", "Idempotency-Key: 1\r\n", "Idempotency-Key: 2\r\n");
+    assert!(new_key[0]["summary"].as_str().unwrap().contains("a different idempotency key"));
+    assert_eq!(new_key[0]["path"], "/users/ann/{id}");
+    assert_eq!(
+        found("findings.idempotency_headers = ['X-Token']", "x-token: 1\r\n", "X-Token: 1\r\n"),
+        json!([])
+    );
+    assert_eq!(
+        found("findings.paths = ['/users/{name}/{n}']", "", "")[0]["path"],
+        "/users/{name}/{n}"
+    );
+    assert_eq!(found("findings.safe_to_repeat = ['/users/{name}/{n}']", "", ""), json!([]));
+    assert_eq!(found("findings.enabled = false", "", ""), json!([]));
+    assert_eq!(after_a_lost_answer("", &write("/a?n=1", ""), &write("/a?n=2", "")), json!([]));
+}
+
+#[test]
+fn our_own_duplicate_is_no_double_write() {
+    let origin = Origin::ok();
+    let run = Setup::to(&origin.http()).unbounded().faulted(&["kind = 'duplicate'"]);
+    run.connect().ask(write("/", ""));
+    eventually("the copy arrived", || origin.requests() == 2);
+    assert_eq!(run.finish()["findings"], json!([]));
+}
+
+#[test]
+fn nothing_of_the_traffic_reaches_a_report_or_a_log() {
+    const MARKER: &str = "zq7marker";
+    let origin = Origin::answering(|_| {
+        format!(
+            "HTTP/1.1 200 OK\r\nX-A: {MARKER}\r\nContent-Length: 17\r\n\r\n{{\"a\":\"{MARKER}\"}}"
+        )
+        .into()
+    });
+    let (setup, url) = (Setup::to(&origin.http()), origin.http());
+    setup.write("scenario.toml", format!(
+        "load = {{ url = '{url}/?{MARKER}', rate = 20, body = '{MARKER}', headers.a = '{MARKER}' }}\n\
+         invariant = {{ url = '{url}/?{MARKER}', pointer = '/a', not_equals = '{MARKER}', settle = '0s' }}\n{}",
+        Setup::faults(&[&format!("kind = 'drop_answer'\ncount = 1\nmatch.header.x-b = '{MARKER}'")])
+    ));
+    for format in ["text", "json"] {
+        let run = setup
+            .start(&[
+                "run",
+                "scenario.toml",
+                "--policy",
+                "policy.toml",
+                "--format",
+                format,
+                "--",
+                "cat",
+            ])
+            .after("live for");
+        let request = |key| {
+            format!(
+                "POST /orders/{MARKER}?q={MARKER} HTTP/1.1\r\nHost: {MARKER}\r\nX-B: {MARKER}\r\nIdempotency-Key: {MARKER}{key}\r\nContent-Length: 9\r\n\r\n{MARKER}"
+            )
+        };
+        run.connect().send(request(1)).expect_reset();
+        run.connect().ask(request(2));
+        run.connect().ask(format!("GET /?{MARKER} HTTP/1.1\r\nContent-Length: {MARKER}\r\n\r\n"));
+        let finished = run.close_input().wait();
+        let said = finished.stdout + &finished.stderr;
+        assert!(said.contains("double_write") && !said.to_lowercase().contains(MARKER), "{said}");
+    }
+}
