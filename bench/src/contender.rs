@@ -53,7 +53,7 @@ impl Contender {
             Mode::Grpc => "protocol = 'grpc'",
         };
         let policy = format!(
-            "agent = {{ driver = '{driver}' }}\nwork.faults = true\n\
+            "agent = {{ driver = '{driver}', api = '127.0.0.1:0' }}\nwork.faults = true\n\
              [[proxy]]\nname = 'bench'\nlisten = '{listen}'\nupstream = '{origin}'\n{settings}"
         );
         let scenario =
@@ -164,6 +164,7 @@ impl Contender {
         let process =
             (Command::new("taskset").args(["-c", &bench.proxy_core.to_string()]).args(words))
                 .current_dir(&folder)
+                .env("BROWNOUT_STATE", folder.path().join("state"))
                 .stdin(Stdio::piped())
                 .stdout(Stdio::null())
                 .stderr(fs::File::create(&log)?)

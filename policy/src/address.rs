@@ -35,6 +35,14 @@ impl Endpoint {
         self.host.parse().ok().map(|ip| SocketAddr::new(ip, self.port))
     }
 
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        match Parts::parse(text) {
+            Ok(Parts { scheme: None, endpoint, .. }) => Ok(endpoint),
+            Err(why) if !text.contains("://") => Err(why),
+            _ => Err("write it as host:port, with no scheme".into()),
+        }
+    }
+
     pub fn is_loopback(&self) -> bool {
         self.host == "localhost"
             || self.literal().is_some_and(|address| address.ip().to_canonical().is_loopback())
@@ -105,6 +113,11 @@ impl HttpUrl {
             if self.is_https { "https" } else { "http" },
             self.endpoint.host_header(self.is_https)
         )
+    }
+
+    /// Whether what is sent to it could be read on the way.
+    pub fn is_exposed(&self) -> bool {
+        !self.is_https && !self.endpoint.is_loopback()
     }
 
     /// Whether `other` is on this URL's host and port, at or below its path.

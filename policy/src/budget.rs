@@ -29,7 +29,7 @@ pub struct Reservation {
 pub enum Shortfall {
     #[error(
         "the faults cost {cost} tokens, which never fits a budget with capacity {capacity}; \
-         shorten a ttl or raise [budget] capacity"
+         shorten a ttl or raise the capacity"
     )]
     NeverFits { cost: u64, capacity: u64 },
     #[error(
@@ -48,9 +48,29 @@ pub fn started_minutes(span: Duration) -> u64 {
     nanos(span).div_ceil(60_000_000_000).max(1)
 }
 
+impl Reservation {
+    pub fn absorb(&mut self, other: Self) {
+        self.left += other.left;
+        self.taken += other.taken;
+    }
+}
+
 impl Bucket {
     pub fn full(policy: BudgetPolicy, now: Moment) -> Self {
         Self { policy, tokens: policy.capacity, reserved: 0, refilled_at: now }
+    }
+
+    /// A bucket whose `state` was kept. `tokens` include the `reserved` ones.
+    pub fn restore(policy: BudgetPolicy, tokens: u64, reserved: u64, refilled_at: Moment) -> Self {
+        // What runs hold stays theirs when the capacity is lowered.
+        let policy = BudgetPolicy { capacity: policy.capacity.max(reserved), ..policy };
+        Self { policy, tokens: tokens.clamp(reserved, policy.capacity), reserved, refilled_at }
+    }
+
+    /// Its tokens, and when it last gained one.
+    pub fn state(&mut self, now: Moment) -> (u64, Moment) {
+        self.refill(now);
+        (self.tokens, self.refilled_at)
     }
 
     pub fn available(&mut self, now: Moment) -> u64 {

@@ -1,6 +1,7 @@
 //! Brownout's rules, with no runtime, socket or clock: time and randomness are arguments.
 //!
 //! - [`owner`]: the policy, which is what a machine's owner allows.
+//! - [`operator`]: the platform's settings.
 //! - [`scenario`]: one run, and whether a policy admits it.
 //! - [`fault`]: the menu, and the decision for one request.
 //! - [`budget`]: the token bucket that pays for faults.
@@ -15,6 +16,7 @@ pub mod file;
 pub mod findings;
 mod grpc;
 pub mod measure;
+pub mod operator;
 pub mod owner;
 pub mod scenario;
 mod share;

@@ -35,7 +35,7 @@ pub struct ClientTls {
 }
 
 impl Identity {
-    fn read(table: &Table<'_>) -> Result<Self, Problem> {
+    pub(crate) fn read(table: &Table<'_>) -> Result<Self, Problem> {
         Ok(Self {
             cert: table.required("cert", Node::path)?,
             key: table.required("key", Node::path)?,
@@ -58,6 +58,10 @@ impl ServerTls {
 }
 
 impl ClientTls {
+    pub fn names_files(&self) -> bool {
+        self.ca.is_some() || self.identity.is_some()
+    }
+
     pub(crate) fn read(node: &Node) -> Result<Self, Problem> {
         let table = node.table(&["ca", "server_name", "cert", "key", "verify"])?;
         let has_identity = table.get("cert").is_some() || table.get("key").is_some();

@@ -58,7 +58,7 @@ fn each_bound_and_an_empty_budget_refuse_with_a_reason_before_anything_is_sent()
         (
             http()
                 .agent_lines("environment = 'ci'")
-                .with("[platform]\nurl = 'x'\ntoken_file = 'y'"),
+                .with("[platform]\nurl = 'https://x.invalid'\ntoken_file = 'y'"),
             gentle.clone(),
             "[platform]",
         ),

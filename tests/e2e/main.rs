@@ -11,6 +11,7 @@ mod http2_limits;
 mod http_faults;
 mod limits;
 mod menu;
+mod platform;
 mod safety;
 mod support;
 mod tcp;

@@ -19,6 +19,14 @@ for name in ("http_proxy", "https_proxy", "grpc_proxy", "all_proxy"):
     os.environ.pop(name.upper(), None)
 
 
+@pytest.fixture(autouse=True)
+def state(tmp_path, monkeypatch):
+    for name in ("BROWNOUT_URL", "BROWNOUT_TOKEN", "BROWNOUT_CA", "BROWNOUT_CLOCK_FILE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("BROWNOUT_STATE", str(tmp_path / "state"))
+    return tmp_path / "state"
+
+
 class Run:
     """A run with one proxy, `up`, that lasts until `finish`."""
 

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use brownout_loadgen::{Generator, Prober};
-use brownout_model::{FromAgent, Job};
+use brownout_model::{Addition, Frame, FromAgent, Job};
 use brownout_policy::address::HttpUrl;
 use brownout_policy::budget::Reservation;
 use brownout_policy::measure::Objective;
+use brownout_policy::scenario::{MAX_FAULTS, Refusal, Scenario, admit};
 use brownout_proxy::io::now;
-use brownout_proxy::{LiveFault, Recognition};
+use brownout_proxy::{Collection, LiveFault, Recognition};
 
 use crate::Listening;
 use crate::control::Control;
@@ -47,17 +49,26 @@ impl Active {
         let probing = start_probes(scenario, &control.site)?;
         // Small enough to be exact in any reader of JSON.
         let seed = scenario.seed.unwrap_or_else(|| fastrand::u32(..).into());
-        let faulted = scenario
-            .measured_proxies(&control.site.policy)
-            .into_iter()
-            .map(|index| control.site.proxies[index].id);
-        let recognition = scenario
-            .seeks_findings()
-            .then(|| Recognition::new(scenario.lookout.clone(), faulted.collect()));
-        control
-            .plane
-            .begin_run(&yardstick, seed, recognition)
-            .map_err(|error| error.to_string())?;
+        if scenario.is_exclusive() {
+            // An open run may gain a fault on any proxy.
+            let measured = scenario.measured_proxies(&control.site.policy);
+            let faulted = control
+                .site
+                .proxies
+                .iter()
+                .enumerate()
+                .filter(|(index, _)| job.is_open || measured.contains(index));
+            let recognition = scenario.seeks_findings().then(|| {
+                Recognition::new(
+                    scenario.lookout.clone(),
+                    faulted.map(|(_, proxy)| proxy.id).collect(),
+                )
+            });
+            control
+                .plane
+                .begin_run(&yardstick, seed, recognition)
+                .map_err(|error| error.to_string())?;
+        }
         Ok(Prepared { seed, load, probing })
     }
 
@@ -66,7 +77,7 @@ impl Active {
         reservation: Reservation,
         prepared: Prepared,
         control: &mut Control,
-    ) -> Box<Self> {
+    ) -> Self {
         let (generator, load_url) = prepared.load.unzip();
         let (policy, driver) = (&control.site.policy, control.site.driver());
         let (prober, readings) =
@@ -89,19 +100,46 @@ impl Active {
         }
         let first_fault_id = control.next_fault_id;
         control.next_fault_id += job.scenario.faults.len() as u64;
-        Box::new(Self {
-            job,
-            run,
-            reservation,
-            generator,
-            prober,
-            live: BTreeMap::new(),
-            first_fault_id,
-        })
+        Self { job, run, reservation, generator, prober, live: BTreeMap::new(), first_fault_id }
+    }
+
+    /// Makes the scenario's fault live now, within the bounds that hold for it and the live ones together.
+    pub fn add_fault(&mut self, addition: &Scenario, control: &mut Control) -> Addition {
+        let (site, started) = (control.site.clone(), now());
+        let ([fault], true) = (&addition.faults[..], self.job.is_open) else {
+            return Addition::Refused("only an open run takes faults, and one at a time".into());
+        };
+        if !self.run.takes_faults() {
+            return Addition::NotNow;
+        }
+        let mut together = self.job.scenario.clone();
+        together.faults = self.run.unended_faults().cloned().collect();
+        // These are paid for, so only their overlap with the new one matters.
+        together.faults.iter_mut().for_each(|live| live.ttl = live.ttl.min(Duration::from_secs(1)));
+        together.faults.insert(0, fault.clone());
+        together.faults.iter_mut().for_each(|fault| fault.at = Duration::ZERO);
+        let reserved = match admit(&together, &site.policy) {
+            _ if self.job.scenario.faults.len() >= MAX_FAULTS => Err(Refusal(format!(
+                "the open run has had its {MAX_FAULTS} faults; let it end, or stop it"
+            ))),
+            Ok(()) => control.bucket.reserve(fault.cost(), started).map_err(Refusal::from),
+            Err(refusal) => Err(refusal),
+        };
+        match reserved {
+            Ok(reservation) => self.reservation.absorb(reservation),
+            Err(Refusal(why)) => return Addition::Refused(why),
+        }
+        // No other run has taken an id since this one began, so its ids stay in one row.
+        control.next_fault_id += 1;
+        self.job.scenario.faults.push(self.run.add_fault(fault.clone(), &site.policy, started));
+        if let Err(why) = self.apply_effects(control) {
+            self.run.interrupt(Interruption::Broken(why), now());
+        }
+        Addition::Live(self.job.scenario.clone().into())
     }
 
     /// Does whatever is due. Returns `None` once the run is over, which `hurry` brings about.
-    pub fn step(mut self: Box<Self>, control: &mut Control, hurry: bool) -> Option<Box<Self>> {
+    pub fn step(mut self, control: &mut Control, hurry: bool) -> Option<Self> {
         let mut worked = self.advance(control);
         if worked.is_ok() && !hurry && !self.run.is_over() {
             return Some(self);
@@ -112,8 +150,16 @@ impl Active {
             // Shards that cannot be told end their faults when the lease runs out.
             let _ = self.apply_effects(control);
         }
-        let tokens = control.give_back(&self.job, self.reservation);
+        let tokens = control.bucket.release(self.reservation);
         let (status, reason, result, units) = self.run.conclude(tokens, now());
+        let checks = result.invariants.iter().map(|check| Frame::Check { check: check.clone() });
+        let findings = result
+            .findings
+            .iter()
+            .map(|finding| Frame::Finding { finding: finding.clone().into() });
+        checks
+            .chain(findings)
+            .for_each(|frame| control.tell(FromAgent::Frame { run: self.job.run.clone(), frame }));
         control.finish(&self.job, status, reason, |run| {
             run.findings = result.findings.iter().map(|finding| finding.id.clone()).collect();
             (run.result, run.units) = (Some(result), units)
@@ -139,7 +185,11 @@ impl Active {
             .iter()
             .filter_map(|(index, fault)| Some((*index, fault.spent_at()?)))
             .collect();
-        let mut collection = control.collect(last).map_err(|error| error.to_string())?;
+        let mut collection = if self.job.scenario.is_exclusive() {
+            control.collect(last).map_err(|error| error.to_string())?
+        } else {
+            Collection::default()
+        };
         let load = self.generator.as_ref().map(|generator| generator.collect(last)).transpose();
         let position = |id: u64| Some(id.checked_sub(self.first_fault_id)? as usize);
         let sample = Sample {

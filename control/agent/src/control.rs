@@ -1,19 +1,20 @@
-//! The control thread: takes jobs, charges for them, and keeps time for the one that runs.
+//! The control thread: takes jobs, charges for them, and keeps time for those that run.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brownout_model::{Frame, FromAgent, Job, Kind, Run, Status, ToAgent, Units};
+use brownout_model::{Addition, Frame, FromAgent, Job, Run, Status, ToAgent};
 use brownout_policy::Moment;
 use brownout_policy::budget::{Bucket, Reservation};
-use brownout_policy::scenario::{Refusal, admit};
+use brownout_policy::scenario::Refusal;
 use brownout_proxy::io::now;
 use brownout_proxy::{Collection, LEASE, Plane, PlaneError, ProxyId};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use crate::Site;
 use crate::active::Active;
+use crate::gate::Gate;
 use crate::run::Interruption;
 
 /// How long what is under way may take to finish when the agent stops.
@@ -26,16 +27,12 @@ pub(crate) struct Control {
     pub plane: Plane,
     pub bucket: Bucket,
     pub next_fault_id: u64,
+    gate: Gate,
+    awaiting_budget: Vec<(Job, Reservation)>,
+    running: Vec<Active>,
     outbox: Sender<FromAgent>,
     /// For each proxy, the trouble that was last passed on, and when.
     troubles: BTreeMap<ProxyId, (String, Moment)>,
-}
-
-/// Runs with load or faults would disturb each other's figures, so there is one at a time.
-enum Work {
-    Idle,
-    AwaitingBudget(Box<Job>, Reservation),
-    Running(Box<Active>),
 }
 
 impl Control {
@@ -45,36 +42,41 @@ impl Control {
             site,
             plane,
             next_fault_id: 0,
+            gate: Gate::default(),
+            awaiting_budget: Vec::new(),
+            running: Vec::new(),
             outbox,
             troubles: BTreeMap::new(),
         }
     }
 
-    /// Runs until the link closes, or a shard is lost.
+    /// Runs until the agent is dropped, or a shard is lost.
     pub fn serve(mut self, inbox: &Receiver<ToAgent>) {
-        let (mut work, mut last_heard) = (Work::Idle, now());
+        let (mut last_heard, mut idle_wake) = (now(), now());
         loop {
-            let wake = match &work {
-                Work::Running(active) => active.run.next_wake(),
-                Work::Idle | Work::AwaitingBudget(..) => now() + IDLE_WAKE,
-            };
-            let message = inbox.recv_timeout(wake.since(now()));
+            let wakes = self.running.iter().map(|active| active.run.next_wake());
+            let message = inbox.recv_timeout(wakes.fold(idle_wake, Moment::min).since(now()));
             let is_closed = message == Err(RecvTimeoutError::Disconnected);
             if let Ok(message) = message {
-                work = self.obey(work, message);
+                self.obey(message);
                 // Starting a run may have taken a while, with heartbeats waiting unread.
                 last_heard = now();
             } else if is_closed || now().since(last_heard) >= LEASE {
-                work = self.interrupt(work, Interruption::LinkLost);
+                self.interrupt(None, &Interruption::LinkLost);
             }
-            work = match work {
-                Work::Running(active) => {
-                    active.step(&mut self, is_closed).map_or(Work::Idle, Work::Running)
-                }
+            let running = std::mem::take(&mut self.running).into_iter();
+            self.running = running.filter_map(|active| active.step(&mut self, is_closed)).collect();
+            if is_closed {
+                break;
+            }
+            if now() >= idle_wake {
+                idle_wake = now() + IDLE_WAKE;
                 // An idle agent still collects, which finds a dead shard and empties the tallies.
-                _ if is_closed || self.collect(false).is_err() => break,
-                waiting => waiting,
-            };
+                let is_idle = !self.running.iter().any(|active| active.job.scenario.is_exclusive());
+                if is_idle && self.collect(false).is_err() {
+                    break;
+                }
+            }
         }
         let ids: Vec<_> = self.site.proxies.iter().map(|proxy| proxy.id).collect();
         // With a shard lost there is nothing left to wait for.
@@ -114,120 +116,91 @@ impl Control {
         reason: Option<String>,
         fill: impl FnOnce(&mut Run),
     ) {
+        let (environment, name) =
+            (self.site.policy.agent.environment.clone(), self.gate.name.clone());
         let mut run = Box::new(Run {
-            id: job.run.clone(),
-            kind: Kind::of(&job.scenario),
             status,
             reason,
-            scenario: (&job.scenario).into(),
-            environment: self.site.policy.agent.environment.clone(),
-            executor: self.site.executor.clone(),
-            started_by: job.started_by.clone(),
-            result: None,
-            findings: Vec::new(),
-            units: Units::default(),
+            ..Run::queued(job.run.clone(), &job.scenario, environment, name, job.started_by.clone())
         });
         fill(&mut run);
         self.tell(FromAgent::Frame { run: job.run.clone(), frame: Frame::Finished { run } });
     }
 
-    fn obey(&mut self, work: Work, message: ToAgent) -> Work {
-        match (work, message) {
-            (Work::Idle, ToAgent::Start(job)) => match self.accept(&job, now()) {
+    fn obey(&mut self, message: ToAgent) {
+        match message {
+            ToAgent::Welcome { name } => self.gate.name = name,
+            ToAgent::Start(job) => match self.accept(&job) {
                 Ok(reservation) => {
                     self.tell(FromAgent::BudgetWanted {
                         run: job.run.clone(),
                         tokens: job.scenario.cost(),
                     });
-                    Work::AwaitingBudget(job, reservation)
+                    self.awaiting_budget.push((*job, reservation));
                 }
-                Err(Refusal(why)) => self.never_started(&job, Status::Refused, why),
+                Err(Refusal(why)) => self.finish(&job, Status::Refused, Some(why), |_| {}),
             },
-            (busy, ToAgent::Start(job)) => {
-                self.never_started(&job, Status::Refused, "another run is using this agent".into());
-                busy
+            ToAgent::BudgetGranted { run, refusal } => self.begin(&run, refusal),
+            ToAgent::AddFault { run, order, scenario } => {
+                let addition = self.position(&run).map_or(Addition::NotNow, |position| {
+                    let mut active = self.running.remove(position);
+                    let addition = active.add_fault(&scenario, self);
+                    self.running.push(active);
+                    addition
+                });
+                self.tell(FromAgent::FaultAdded { run, order, addition });
             }
-            (Work::AwaitingBudget(job, reservation), ToAgent::BudgetGranted { run, refusal })
-                if run == job.run =>
-            {
-                let why = match refusal.map_or_else(|| Active::prepare(&job, self), Err) {
-                    Ok(prepared) => {
-                        return Work::Running(Active::begin(*job, reservation, prepared, self));
-                    }
-                    Err(why) => why,
-                };
-                self.give_back(&job, reservation);
-                self.never_started(&job, Status::Refused, why)
+            ToAgent::Cancel { run } => self.interrupt(Some(&run), &Interruption::Cancelled),
+            ToAgent::LinkLost => self.interrupt(None, &Interruption::LinkLost),
+            ToAgent::CommandExited { run, exit } => {
+                if let Some(position) = self.position(&run) {
+                    self.running[position].run.command_exited(exit, now());
+                }
             }
-            (work, ToAgent::Cancel { run }) if work.is_for(&run) => {
-                self.interrupt(work, Interruption::Cancelled)
-            }
-            (Work::Running(mut active), ToAgent::CommandExited { run, exit })
-                if run == active.job.run =>
-            {
-                active.run.command_exited(exit, now());
-                Work::Running(active)
-            }
-            (work, _) => work,
+            ToAgent::Heartbeat | ToAgent::Stored { .. } | ToAgent::Rejected { .. } => {}
         }
     }
 
-    /// Every job is checked against this agent's own policy, whoever sent it.
-    fn accept(&mut self, job: &Job, now: Moment) -> Result<Reservation, Refusal> {
-        admit(&job.scenario, &self.site.policy)?;
-        if !job.with_command && !job.scenario.ends_by_itself() {
-            return Err(Refusal(
-                "nothing ends this run: give [load] a duration, add a fault, or run a command"
-                    .into(),
-            ));
-        }
-        if job.with_command && job.scenario.recovery_target.is_some() {
-            return Err(Refusal(
-                "a run with a command has no recovery phase, so it cannot judge `recovery_target`"
-                    .into(),
-            ));
-        }
-        Ok(self.bucket.reserve(job.scenario.cost(), now)?)
+    fn position(&self, run: &str) -> Option<usize> {
+        self.running.iter().position(|active| active.job.run == run)
     }
 
-    fn interrupt(&mut self, work: Work, why: Interruption) -> Work {
-        match work {
-            Work::Idle => Work::Idle,
-            Work::AwaitingBudget(job, reservation) => {
-                self.give_back(&job, reservation);
-                self.never_started(&job, why.status(), why.to_string())
+    fn accept(&mut self, job: &Job) -> Result<Reservation, Refusal> {
+        let waiting = self.awaiting_budget.iter().map(|(job, _)| job);
+        let others: Vec<_> = waiting.chain(self.running.iter().map(|active| &active.job)).collect();
+        self.gate.admit(job, &others, &self.site.policy)?;
+        Ok(self.bucket.reserve(job.scenario.cost(), now())?)
+    }
+
+    fn begin(&mut self, run: &str, refusal: Option<String>) {
+        let Some((job, reservation)) =
+            self.awaiting_budget.extract_if(.., |(job, _)| job.run == run).next()
+        else {
+            return;
+        };
+        match refusal.map_or_else(|| Active::prepare(&job, self), Err) {
+            Ok(prepared) => {
+                let active = Active::begin(job, reservation, prepared, self);
+                self.running.push(active);
             }
-            Work::Running(mut active) => {
-                active.run.interrupt(why, now());
-                Work::Running(active)
+            Err(why) => {
+                self.bucket.release(reservation);
+                self.finish(&job, Status::Refused, Some(why), |_| {});
             }
         }
     }
 
-    /// Settles a reservation, and returns what the run cost.
-    pub fn give_back(&mut self, job: &Job, reservation: Reservation) -> u64 {
-        let spent = self.bucket.release(reservation);
-        if spent < job.scenario.cost() {
-            self.tell(FromAgent::Refund {
-                run: job.run.clone(),
-                tokens: job.scenario.cost() - spent,
-            });
+    /// Interrupts one run, or all.
+    fn interrupt(&mut self, run: Option<&str>, why: &Interruption) {
+        let is_meant = |job: &Job| run.is_none_or(|run| job.run == run);
+        for active in self.running.iter_mut().filter(|active| is_meant(&active.job)) {
+            active.run.interrupt(why.clone(), now());
         }
-        spent
-    }
-
-    fn never_started(&self, job: &Job, status: Status, why: String) -> Work {
-        self.finish(job, status, Some(why), |_| {});
-        Work::Idle
-    }
-}
-
-impl Work {
-    fn is_for(&self, run: &str) -> bool {
-        match self {
-            Self::Idle => false,
-            Self::AwaitingBudget(job, _) => job.run == run,
-            Self::Running(active) => active.job.run == run,
+        let waiting: Vec<_> =
+            self.awaiting_budget.extract_if(.., |(job, _)| is_meant(job)).collect();
+        for (job, reservation) in waiting {
+            self.bucket.release(reservation);
+            self.finish(&job, why.status(), Some(why.to_string()), |_| {});
         }
     }
 }

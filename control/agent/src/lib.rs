@@ -2,6 +2,7 @@
 
 mod active;
 mod control;
+mod gate;
 mod load;
 mod probes;
 mod run;
@@ -10,7 +11,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use brownout_model::{FromAgent, ToAgent};
+use brownout_model::{Announcement, FromAgent, ToAgent};
 use brownout_policy::owner::{Policy, ProxyPolicy};
 pub use brownout_proxy::check_tls;
 use brownout_proxy::io::{Driver, raise_descriptor_limit};
@@ -34,7 +35,7 @@ pub struct Agent {
 #[non_exhaustive]
 pub struct Site {
     pub policy: Policy,
-    pub executor: String,
+
     /// In the policy's order.
     pub proxies: Vec<Listening>,
     pub shards: usize,
@@ -60,7 +61,7 @@ pub enum StartError {
 
 impl Agent {
     /// Returns once every proxy is listening.
-    pub fn start(policy: Policy, executor: String, secrets: Secrets) -> Result<Self, StartError> {
+    pub fn start(policy: Policy, secrets: Secrets) -> Result<Self, StartError> {
         raise_descriptor_limit();
         let (driver, fallback) = Driver::choose(policy.agent.driver)?;
         let workers = if policy.proxies.is_empty() { Some(0) } else { policy.agent.workers };
@@ -75,15 +76,8 @@ impl Agent {
         }
         proxies.sort_by_key(|(index, _)| *index);
         let proxies = proxies.into_iter().map(|(_, proxy)| proxy).collect();
-        let site = Arc::new(Site {
-            policy,
-            executor,
-            proxies,
-            shards: plane.shards(),
-            fallback,
-            driver,
-            secrets,
-        });
+        let site =
+            Arc::new(Site { policy, proxies, shards: plane.shards(), fallback, driver, secrets });
 
         // Unbounded, so that the control thread never waits. A run sends a few messages a second.
         let (jobs, inbox) = crossbeam_channel::unbounded();
@@ -118,6 +112,10 @@ impl Drop for Agent {
 }
 
 impl Site {
+    pub fn announcement(&self) -> Announcement {
+        Announcement::new(&self.policy, self.driver(), self.proxies.iter().map(Listening::url))
+    }
+
     pub fn driver(&self) -> &'static str {
         self.driver.name()
     }

@@ -46,12 +46,12 @@ fn aim(load: &Load, site: &Site) -> Result<(HttpUrl, Protocol, Option<ClientTls>
     let (name, path) = match &load.target {
         LoadTarget::Proxy { name, path } => (name, path),
         LoadTarget::Url(url) => {
-            let tls = url.is_https.then(|| load.resolve_tls().unwrap_or_default());
+            let tls = url.is_https.then(|| load.tls.clone().unwrap_or_default());
             return Ok((url.clone(), load.protocol.unwrap_or(Protocol::Http), tls));
         }
     };
     let proxy = &site.proxies[site.policy.proxy_index(name).ok_or("the load has no proxy")?];
-    let mut tls = load.resolve_tls();
+    let mut tls = load.tls.clone();
     if proxy.policy.tls.is_some() {
         // The listener is our own, so there is nobody to mistake it for.
         let tls = tls.get_or_insert_default();

@@ -28,10 +28,18 @@ pub(crate) fn start_probes(scenario: &Scenario, site: &Site) -> Result<Option<Pr
     if probes.is_empty() {
         return Ok(None);
     }
-    let patience = plans.iter().flatten().map(|plan| plan.probe.timeout).max().unwrap_or_default()
-        + brownout_proxy::LEASE;
     let prober = Prober::start(plans, site.driver)
         .map_err(|error| format!("cannot start the probes: {error}"))?;
+    // Such a run has no fault to guard, and waiting here would stall the run that it shares the agent with.
+    if !scenario.is_exclusive() {
+        return Ok(Some(Probing { prober, first: Vec::new() }));
+    }
+    let patience = scenario
+        .conditions()
+        .filter_map(|condition| Some(condition.probe()?.timeout))
+        .max()
+        .unwrap_or_default()
+        + brownout_proxy::LEASE;
     probes.iter().for_each(|index| prober.look(*index));
     let first =
         probes.iter().map(|_| prober.readings().recv_timeout(patience)).collect::<Result<_, _>>();

@@ -15,7 +15,7 @@ fn agent() -> Agent {
         "budget": { "capacity": 20, "refill_every": "1h" },
         "proxy": { "name": "p", "upstream": "127.0.0.1:1" },
     });
-    Agent::start(Policy::from_json(&policy).unwrap(), "test".into(), Arc::new(|_| None)).unwrap()
+    Agent::start(Policy::from_json(&policy).unwrap(), Arc::new(|_| None)).unwrap()
 }
 
 /// Every message goes through JSON, as it would on a network.
@@ -24,33 +24,34 @@ fn start(agent: &Agent, run: &str, ttl: &str) {
         &json!({ "fault": { "proxy": "p", "kind": "drop", "count": 1, "ttl": ttl } }),
     )
     .unwrap();
-    let started_by = StartedBy { kind: Starter::Token, change: None };
+    let started_by = StartedBy { kind: Starter::Token, name: None, change: None };
     let message = ToAgent::Start(Box::new(Job {
         run: run.into(),
         scenario,
         started_by,
         with_command: false,
+        is_open: false,
+        confirmed: None,
     }));
     agent.send(serde_json::from_value(json!(message)).unwrap());
 }
 
-/// Answers the agent until a run finishes. Returns the run and its refund.
-fn follow(agent: &Agent, refusal: Option<&str>, on_fault: impl Fn(String)) -> (Run, u64) {
-    let mut refund = 0;
+/// Answers the agent until a run finishes.
+fn follow(agent: &Agent, refusal: Option<&str>, on_fault: impl Fn(String)) -> Run {
     loop {
         let news = agent.news().recv_timeout(Duration::from_secs(30)).unwrap();
         match serde_json::from_value(json!(news)).unwrap() {
             FromAgent::BudgetWanted { run, .. } => {
                 agent.send(ToAgent::BudgetGranted { run, refusal: refusal.map(Into::into) })
             }
-            FromAgent::Refund { tokens, .. } => refund += tokens,
-            FromAgent::Frame { frame: Frame::Finished { run }, .. } => return (*run, refund),
+
+            FromAgent::Frame { frame: Frame::Finished { run }, .. } => return *run,
             FromAgent::Frame { run, frame: Frame::Timeline { fault, .. } }
                 if fault.ended_by.is_none() =>
             {
                 on_fault(run)
             }
-            FromAgent::Frame { .. } | FromAgent::Tallies { .. } | FromAgent::Trouble { .. } => {}
+            _ => {}
         }
     }
 }
@@ -59,18 +60,18 @@ fn follow(agent: &Agent, refusal: Option<&str>, on_fault: impl Fn(String)) -> (R
 fn the_budget_carries_over_and_a_refusal_says_when_there_will_be_enough() {
     let agent = agent();
     start(&agent, "denied", "10m");
-    let (run, refund) = follow(&agent, Some("the account is empty"), drop);
+    let run = follow(&agent, Some("the account is empty"), drop);
     assert_eq!(
-        (run.status, run.reason.as_deref(), refund),
-        (Status::Refused, Some("the account is empty"), 20)
+        (run.status, run.reason.as_deref()),
+        (Status::Refused, Some("the account is empty"))
     );
 
     start(&agent, "cancelled", "10m");
-    let (run, refund) = follow(&agent, None, |run| agent.send(ToAgent::Cancel { run }));
-    assert_eq!((run.status, refund), (Status::Cancelled, 18));
+    let run = follow(&agent, None, |run| agent.send(ToAgent::Cancel { run }));
+    assert_eq!((run.status, run.result.unwrap().faults[0].tokens), (Status::Cancelled, 2));
 
     start(&agent, "too dear", "10m");
-    let reason = follow(&agent, None, drop).0.reason.unwrap();
+    let reason = follow(&agent, None, drop).reason.unwrap();
     assert!(
         reason.starts_with(
             "the faults cost 20 tokens and the budget has 18; there will be enough in"
@@ -83,9 +84,9 @@ fn the_budget_carries_over_and_a_refusal_says_when_there_will_be_enough() {
 fn a_second_job_is_refused_and_silence_ends_the_first() {
     let agent = agent();
     start(&agent, "first", "1m");
-    let (second, _) = follow(&agent, None, |_| start(&agent, "second", "1m"));
+    let second = follow(&agent, None, |_| start(&agent, "second", "1m"));
     assert_eq!((second.id.as_str(), second.status), ("second", Status::Refused));
-    let (first, _) = follow(&agent, None, drop);
+    let first = follow(&agent, None, drop);
     assert_eq!(
         (first.status, first.result.unwrap().faults[0].ended_by),
         (Status::Error, Some(EndedBy::LinkLost))

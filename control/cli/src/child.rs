@@ -7,8 +7,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use brownout_agent::Site;
-use brownout_model::CommandExit;
+use brownout_model::{CommandExit, ProxyBounds};
 use crossbeam_channel::Receiver;
 use rustix::process::{
     Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, kill_process, prlimit, waitid,
@@ -45,15 +44,21 @@ impl Child {
     /// With `quiet_stdout`, the command's output goes to stderr.
     pub fn start(
         words: &[OsString],
-        site: &Site,
+        proxies: &[ProxyBounds],
         quiet_stdout: bool,
         descriptor_limit: Rlimit,
     ) -> std::io::Result<Self> {
         let (program, arguments) = words.split_first().ok_or(std::io::ErrorKind::InvalidInput)?;
         let mut command = Command::new(program);
-        command
-            .args(arguments)
-            .envs(site.proxies.iter().map(|proxy| (proxy.policy.variable(), proxy.url())));
+        command.args(arguments).envs(
+            // An agent elsewhere must not be able to set any other variable.
+            proxies
+                .iter()
+                .filter(|proxy| {
+                    proxy.variable.starts_with("BROWNOUT_PROXY_") && !proxy.variable.contains('=')
+                })
+                .map(|proxy| (&proxy.variable, &proxy.url)),
+        );
         if quiet_stdout {
             command.stdout(std::io::stderr());
         }

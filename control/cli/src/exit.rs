@@ -32,6 +32,12 @@ impl Error {
     }
 }
 
+impl From<brownout_platform::Error> for Error {
+    fn from(error: brownout_platform::Error) -> Self {
+        if error.is_refusal() { Self::refused(error) } else { Self::broken(error) }
+    }
+}
+
 impl From<Status> for Exit {
     fn from(status: Status) -> Self {
         match status {

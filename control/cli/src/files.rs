@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use brownout_policy::file::{Document, MAX_FILE_BYTES, Problem};
+use brownout_policy::operator::Settings;
 use brownout_policy::owner::Policy;
 use brownout_policy::scenario::Scenario;
 
@@ -23,12 +24,41 @@ pub fn scenario(path: &Path) -> Result<Scenario, Error> {
     Ok(scenario)
 }
 
+/// A file's scenario, or the name of a stored one if there is no such file and it does not look like one.
+pub fn scenario_or_id(path: &Path) -> Result<serde_json::Value, Error> {
+    match path.to_str().filter(|name| {
+        !path.is_file() && !name.contains('/') && !name.to_lowercase().ends_with(".toml")
+    }) {
+        Some(name) => Ok(name.into()),
+        None => serde_json::to_value(scenario(path)?).map_err(Error::broken),
+    }
+}
+
+pub fn settings(path: &Path) -> Result<Settings, Error> {
+    Settings::from_toml(&read(path)?, folder(path)).map_err(|problem| locate(path, &problem))
+}
+
+/// A file that holds one token, however it was saved.
+pub fn token(path: &Path) -> Result<String, Error> {
+    let text = String::from_utf8_lossy(&read(path)?).replace(['\0', '\u{feff}', '\u{fffd}'], "");
+    match text.trim() {
+        token if !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()) => {
+            Ok(token.into())
+        }
+        _ => Err(Error::refused(format!(
+            "{} should hold one token and nothing else",
+            path.display()
+        ))),
+    }
+}
+
 pub fn document(path: &Path) -> Result<Document, Error> {
     let mut document =
         Document::from_toml(&read(path)?, stem(path)).map_err(|problem| locate(path, &problem))?;
     match &mut document {
         Document::Policy(policy) => policy.anchor(folder(path)),
         Document::Scenario(scenario) => attach(scenario, folder(path))?,
+        Document::Settings(_) => {}
     }
     Ok(document)
 }
@@ -44,7 +74,7 @@ fn folder(path: &Path) -> &Path {
 }
 
 /// Reads one byte past the limit at most, which is enough to refuse the file.
-fn read(path: &Path) -> Result<Vec<u8>, Error> {
+pub fn read(path: &Path) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))

@@ -1,18 +1,26 @@
 //! The `brownout` command.
 
 mod child;
+mod client;
 mod commands;
 mod exit;
 mod files;
+mod follow;
+mod link;
+mod listing;
 mod output;
 mod progress;
 mod session;
 mod signals;
+mod state;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{agent, check, demo, faults, load, run};
+use commands::{
+    Calls, Format, agent, agents, budget, check, demo, faults, findings, history, load, people,
+    platform, run, runs, scenarios, schedules, tokens, webhooks,
+};
 use output::Output;
 
 /// HTTP/2 allocates for every stream, and the system's allocator took a tenth of its time.
@@ -40,21 +48,48 @@ enum Command {
     Demo(demo::Args),
     /// Validate policies and scenarios, and run nothing
     Check(check::Args),
-    /// Serve a policy's proxies until stopped
+    /// Serve a policy's proxies, and take runs on them, until stopped
     Agent(agent::Args),
     /// Run a scenario and print its verdict
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// Send load to one URL, with no files
     Load(Box<load::Args>),
-    /// See what faults there are
-    #[command(subcommand)]
-    Faults(faults::Command),
+    /// Add a fault by hand, see what is live, or stop everything
+    Faults(Calls<faults::Command>),
+    /// List, read, follow, cancel and confirm runs
+    Runs(Calls<runs::Command>),
+    /// Read and close what runs have found
+    Findings(Calls<findings::Command>),
+    /// Keep scenarios on the platform
+    Scenarios(Calls<scenarios::Command>),
+    /// Start runs on a timetable
+    Schedules(Calls<schedules::Command>),
+    /// List, enrol and remove agents
+    Agents(Calls<agents::Command>),
+    /// See or set what the account can spend
+    Budget(Calls<budget::Command>),
+    /// See who did what
+    Audit(history::Audit),
+    /// Print the account's events as they happen, a line of JSON each
+    Events(history::Events),
+    /// Send events to a URL
+    Webhooks(Calls<webhooks::Command>),
+    /// Manage the account's people
+    People(Calls<people::Command>),
+    /// Manage the account's API tokens
+    Tokens(Calls<tokens::Command>),
+    /// Serve many agents and accounts, or manage them as the operator
+    Platform(platform::Args),
 }
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    let wants_json = cli.json || matches!(&cli.command, Command::Run(args) if args.wants_json());
-    let output = Output::new(wants_json);
+    let format = match &cli.command {
+        Command::Run(args) => args.format,
+        Command::Runs(Calls { command: runs::Command::Show { format, .. }, .. }) => *format,
+        _ => None,
+    };
+    let output = Output::new(cli.json || format == Some(Format::Json));
     let outcome = match cli.command {
         Command::Demo(args) => demo::run(&args, &output),
         Command::Check(args) => check::run(&args, &output),
@@ -62,6 +97,19 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(&args, &output),
         Command::Faults(command) => faults::run(&command, &output),
         Command::Load(args) => load::run(&args, &output),
+        Command::Runs(calls) => calls.make(&output, runs::run),
+        Command::Findings(calls) => calls.make(&output, findings::run),
+        Command::Scenarios(calls) => calls.make(&output, scenarios::run),
+        Command::Schedules(calls) => calls.make(&output, schedules::run),
+        Command::Agents(calls) => calls.make(&output, agents::run),
+        Command::Budget(calls) => calls.make(&output, budget::run),
+        Command::Webhooks(calls) => calls.make(&output, webhooks::run),
+        Command::People(calls) => calls.make(&output, people::run),
+        Command::Tokens(calls) => calls.make(&output, tokens::run),
+        Command::Audit(args) => history::audit(&args, &output),
+        Command::Events(args) => history::events(&args, &output),
+        Command::Platform(args) => platform::run(&args, &output),
     };
+    output.flush_notes();
     outcome.unwrap_or_else(|error| output.error(&error)).into()
 }

@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::io::{ErrorKind, Write, stderr, stdout};
 
 use brownout_model::{Run, Status};
+use brownout_report::words::printable;
+use crossbeam_channel::{Receiver, Sender};
 use serde::Serialize;
 use serde_json::json;
 
@@ -11,15 +13,45 @@ use crate::exit::{Error, Exit};
 
 pub struct Output {
     pub is_json: bool,
+    pub notes: Notes,
+}
+
+/// Lines for stderr from threads that must never wait for it. Past a backlog they are dropped.
+#[derive(Clone)]
+pub struct Notes {
+    sender: Sender<String>,
+    pub lines: Receiver<String>,
+}
+
+impl Notes {
+    pub fn add(&self, line: String) {
+        let _ = self.sender.try_send(line);
+    }
 }
 
 impl Output {
     pub fn new(is_json: bool) -> Self {
-        Self { is_json }
+        let (sender, lines) = crossbeam_channel::bounded(1_024);
+        Self { is_json, notes: Notes { sender, lines } }
     }
 
     pub fn note(&self, line: impl Display) {
-        let _ = stderr().write_all(format!("{line}\n").as_bytes());
+        let _ = stderr().write_all(format!("{}\n", printable(&line.to_string())).as_bytes());
+    }
+
+    pub fn flush_notes(&self) {
+        self.notes.lines.try_iter().for_each(|line| self.note(line));
+    }
+
+    /// On a thread of their own, so that a blocked stderr cannot keep a signal from ending the faults.
+    pub fn print_notes_from_now_on(&self) -> Result<(), Error> {
+        let output = Self { is_json: self.is_json, notes: self.notes.clone() };
+        let print = move || output.notes.lines.iter().for_each(|line| output.note(line));
+        std::thread::Builder::new()
+            .name("notes".into())
+            .spawn(print)
+            .map(drop)
+            .map_err(Error::broken)
     }
 
     /// Prints `text`, or under `--json` the document.
@@ -29,11 +61,12 @@ impl Output {
         } else {
             write_out(text)
         }
+        .map(drop)
     }
 
     /// Prints a part of the result that the JSON document will hold as well.
     pub fn text(&self, text: impl Display) -> Result<(), Error> {
-        if self.is_json { Ok(()) } else { write_out(text) }
+        if self.is_json { Ok(()) } else { write_out(text).map(drop) }
     }
 
     pub fn report(&self, run: &Run) -> Result<Exit, Error> {
@@ -46,6 +79,11 @@ impl Output {
         Ok(run.status.into())
     }
 
+    /// For a run that is not waited for.
+    pub fn report_start(&self, run: &Run) -> Result<Exit, Error> {
+        self.report(run).map(|exit| if run.status.is_final() { exit } else { Exit::Passed })
+    }
+
     pub fn error(&self, error: &Error) -> Exit {
         self.note(format_args!("error: {}", error.message));
         let _ = self.result("", &json!({ "status": error.status, "reason": error.message }));
@@ -53,12 +91,13 @@ impl Output {
     }
 }
 
-fn write_out(text: impl Display) -> Result<(), Error> {
+/// Says whether anyone is still reading.
+pub fn write_out(text: impl Display) -> Result<bool, Error> {
     match write!(stdout(), "{text}").and_then(|()| stdout().flush()) {
         // A reader that has left wants no more. A full disk must not pass for a written report.
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(Error::broken(format!("cannot write the result: {error}")))
         }
-        _ => Ok(()),
+        written => Ok(written.is_ok()),
     }
 }

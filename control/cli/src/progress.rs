@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use brownout_model::{FaultResult, Frame, Phase};
-use brownout_report::words::{ended_by, latency, percent, span};
+use brownout_report::words::{ended_by, latency, percent, printable, span};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::output::Output;
@@ -34,7 +34,7 @@ impl<'a> Progress<'a> {
             output,
             display: style.map(|style| ProgressBar::new_spinner().with_style(style)),
             started: Instant::now(),
-            phase: "starting",
+            phase: "queued",
             figures: String::new(),
             live: BTreeMap::new(),
         }
@@ -60,19 +60,13 @@ impl<'a> Progress<'a> {
                 }
             }
             Frame::Timeline { at_ms, index, fault } => {
-                let news = match fault.ended_by {
-                    Some(reason) => {
-                        self.live.remove(index);
-                        format!("ended by {}", ended_by(reason))
-                    }
-                    None => {
-                        self.live.insert(*index, fault.clone());
-                        format!("live for {}", span(fault.ttl_ms))
-                    }
+                match fault.ended_by {
+                    Some(_) => self.live.remove(index),
+                    None => self.live.insert(*index, fault.clone()),
                 };
-                self.event(*at_ms, &format!("{} on {}: {news}", fault.description, fault.proxy));
+                self.event(*at_ms, &fault_news(fault));
             }
-            Frame::Finished { .. } => {}
+            Frame::Check { .. } | Frame::Finding { .. } | Frame::Finished { .. } => {}
         }
     }
 
@@ -82,8 +76,9 @@ impl<'a> Progress<'a> {
         let mut message =
             format!("{:.1} s  {}  {}", elapsed.as_secs_f64(), self.phase, self.figures);
         for fault in self.live.values() {
-            let left = Duration::from_millis(fault.started_ms.unwrap_or(0) + fault.ttl_ms)
-                .saturating_sub(elapsed);
+            let left =
+                Duration::from_millis(fault.started_ms.unwrap_or(0).saturating_add(fault.ttl_ms))
+                    .saturating_sub(elapsed);
             message += &format!(
                 "\n  {} on {}: {:.1} s left",
                 fault.description,
@@ -91,7 +86,7 @@ impl<'a> Progress<'a> {
                 left.as_secs_f64()
             );
         }
-        display.set_message(message);
+        display.set_message(printable(&message));
         display.tick();
     }
 
@@ -113,6 +108,13 @@ impl Drop for Progress<'_> {
     fn drop(&mut self) {
         self.display.iter().for_each(ProgressBar::finish_and_clear);
     }
+}
+
+pub fn fault_news(fault: &FaultResult) -> String {
+    let news = fault.ended_by.map_or(format!("live for {}", span(fault.ttl_ms)), |reason| {
+        format!("ended by {}", ended_by(reason))
+    });
+    format!("{} on {}: {news}", fault.description, fault.proxy)
 }
 
 fn phase_name(phase: Phase) -> &'static str {

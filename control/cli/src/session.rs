@@ -1,29 +1,47 @@
-//! An agent inside this process, and the other end of its link: one run at a time, followed to
-//! its last frame.
+//! An agent inside this process, linked to a platform that is embedded unless its policy names one.
 
 use std::ffi::OsString;
 use std::sync::Arc;
-use std::time::Duration;
 
-use brownout_agent::Agent;
-use brownout_model::{CommandExit, Frame, FromAgent, Job, Phase, Run, StartedBy, Starter, ToAgent};
+use brownout_agent::{Agent, Site};
+use brownout_model::Run;
+use brownout_platform::{Identity, Platform, Standing};
+use brownout_policy::operator::Settings;
 use brownout_policy::owner::Policy;
 use brownout_policy::scenario::Scenario;
-use crossbeam_channel::{never, select};
+use crossbeam_channel::Receiver;
 use rustix::process::{Resource, Rlimit, getrlimit};
+use serde_json::json;
+use tokio::sync::watch;
 
-use crate::child::Child;
+use crate::client::Client;
 use crate::exit::Error;
+use crate::follow::{Command, Follower};
+use crate::link::{self, Peer, Relay};
 use crate::output::Output;
-use crate::progress::Progress;
 use crate::signals::Signals;
+use crate::state::{self, runtime, wait};
 
-const HEARTBEAT_EVERY: Duration = Duration::from_secs(1);
-const REDRAW_EVERY: Duration = Duration::from_millis(100);
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// Takes runs from anyone with a token, until it is stopped.
+    Serve,
+    /// Runs what this process asks, and records that in the state folder.
+    Run,
+    /// The same, and keeps nothing.
+    Try,
+}
 
 pub struct Session<'a> {
-    pub agent: Agent,
+    pub agent: Arc<Agent>,
     pub signals: Signals,
+    /// The embedded platform's, if it serves one.
+    pub api: Option<String>,
+    /// Closes when the relay has ended, which it does by itself only if the agent has stopped.
+    pub relay_ended: Receiver<()>,
+    stop_relay: watch::Sender<()>,
+    /// With the agent's name there.
+    embedded: Option<(Platform, String)>,
     output: &'a Output,
     /// As it was before the agent raised it. A command gets it back.
     descriptor_limit: Rlimit,
@@ -31,43 +49,52 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     /// Starts the policy's proxies, and says where they listen.
-    pub fn start(policy: Policy, output: &'a Output) -> Result<Self, Error> {
-        if policy.platform.is_some() {
-            return Err(Error::refused(
-                "this policy has a [platform], and this command runs an agent by itself",
-            ));
+    pub fn start(policy: Policy, purpose: Purpose, output: &'a Output) -> Result<Self, Error> {
+        match &policy.platform {
+            Some(_) if purpose != Purpose::Serve => {
+                return Err(Error::refused(
+                    "this policy has a [platform], and this command runs an agent by itself",
+                ));
+            }
+            Some(remote) => _ = link::client(remote)?,
+            None => {}
         }
         let (signals, descriptor_limit) = (Signals::watch()?, getrlimit(Resource::Nofile));
-        let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let executor =
-            format!("{}-{}", policy.agent.name.clone().unwrap_or_else(host), random_id(6));
-        let agent = Agent::start(policy, executor, Arc::new(|name| std::env::var(name).ok()))
-            .map_err(Error::refused)?;
-        let site = agent.site();
-        site.fallback
-            .iter()
-            .for_each(|why| output.note(format_args!("using epoll, because {why}")));
-        for proxy in &site.proxies {
-            let sides = [
-                ("TLS in", proxy.policy.tls.is_some()),
-                ("TLS out", proxy.policy.upstream_tls.is_some()),
-            ];
-            let tls: String = sides
-                .iter()
-                .filter(|(_, is_on)| *is_on)
-                .map(|(side, _)| format!(", {side}"))
-                .collect();
-            let (name, protocol) = (&proxy.policy.name, proxy.policy.protocol.name());
-            output.note(format_args!(
-                "proxy {name}: {} -> {} ({protocol}{tls})",
-                proxy.address, proxy.policy.upstream
-            ));
-        }
-        if !site.proxies.is_empty() {
-            let shards = if site.shards == 1 { "shard" } else { "shards" };
-            output.note(format_args!("ready: {} {shards} on {}", site.shards, site.driver()));
-        }
-        Ok(Self { agent, signals, output, descriptor_limit })
+        let agent = Arc::new(
+            Agent::start(policy, Arc::new(|name| std::env::var(name).ok()))
+                .map_err(Error::refused)?,
+        );
+        let (peer, api) = match &agent.site().policy.platform {
+            Some(remote) => (Peer::Remote(remote.clone()), None),
+            None => embed(&agent.site().policy, purpose, output)?,
+        };
+        let (link, embedded) = match &peer {
+            Peer::Embedded(platform, _) => wait(peer.connect(&agent))
+                .map(|(link, name)| (Some(link), Some((platform.clone(), name))))?,
+            Peer::Remote(_) => (None, None),
+        };
+        let relay = Relay::new(agent.clone(), output.notes.clone(), purpose == Purpose::Serve)
+            .map_err(Error::broken)?;
+        let ((stop_relay, stop), (running, relay_ended)) =
+            (watch::channel(()), crossbeam_channel::bounded(0));
+        runtime().spawn(async move {
+            relay.serve(peer, link, stop).await;
+            drop(running);
+        });
+        api.iter().zip(&embedded).for_each(|(api, (_, name))| {
+            output.note(format_args!("api: {api}, where this agent is `{name}`"))
+        });
+        announce(agent.site(), output);
+        Ok(Self {
+            agent,
+            signals,
+            api,
+            relay_ended,
+            stop_relay,
+            embedded,
+            output,
+            descriptor_limit,
+        })
     }
 
     /// Runs a scenario, and `command` under its faults unless that is empty.
@@ -77,98 +104,98 @@ impl<'a> Session<'a> {
         command: &[OsString],
         change: Option<String>,
     ) -> Result<Run, Error> {
-        let (id, with_command) = (format!("run_{}", random_id(16)), !command.is_empty());
-        let started_by = StartedBy { kind: Starter::Person, change };
-        self.agent.send(ToAgent::Start(Box::new(Job {
-            run: id.clone(),
-            scenario,
-            started_by,
-            with_command,
-        })));
-        let mut child = None;
-        // These have a thread of their own, so that a blocked stderr neither ends nor prolongs a fault.
-        let run = std::thread::scope(|scope| {
-            let ((_following, finished), run) = (crossbeam_channel::bounded::<()>(0), &id);
-            scope.spawn(move || {
-                loop {
-                    select! {
-                        recv(finished) -> _ => return,
-                        recv(self.signals.first) -> _ => self.agent.send(ToAgent::Cancel { run: run.clone() }),
-                        default(HEARTBEAT_EVERY) => self.agent.send(ToAgent::Heartbeat),
-                    }
-                }
-            });
-            self.follow(&id, command, &mut child)
-        });
-        if let Some(child) = child {
-            child.stop(self.signals.was_ctrl_c());
+        let (platform, agent) =
+            self.embedded.as_ref().ok_or_else(|| Error::broken("there is no embedded platform"))?;
+        let client = Client::local(platform, Standing::User, None)?;
+        let run = client.post("runs", &[], &json!({ "scenario": scenario, "agent": agent, "change": change, "with_command": !command.is_empty() })).wait()?;
+        let command = Command {
+            words: command,
+            proxies: self.agent.site().announcement().proxies,
+            descriptor_limit: self.descriptor_limit,
+        };
+        Follower {
+            client: &client,
+            output: self.output,
+            signals: Some(&self.signals),
+            agent: Some(&self.agent),
         }
-        run
-    }
-
-    fn follow(
-        &self,
-        id: &str,
-        mut command: &[OsString],
-        child: &mut Option<Child>,
-    ) -> Result<Run, Error> {
-        let mut progress = Progress::new(self.output, !command.is_empty());
-        let (still_running, run) = (never(), || id.to_owned());
-        let mut is_stopping = false;
-        loop {
-            if self.signals.has_come() && !std::mem::replace(&mut is_stopping, true) {
-                progress.line("stopping: every fault ends now; signal again to leave at once");
-            }
-            progress.redraw();
-            let exited = child.as_ref().map_or(&still_running, |child| &child.exited).clone();
-            let news = select! {
-                recv(self.agent.news()) -> news => news.map_err(|_| Error::broken("the agent has stopped"))?,
-                recv(exited) -> _ => {
-                    if let Some(exit) = child.take().map(Child::reap).filter(|_| !self.signals.has_come()) {
-                        self.agent.send(ToAgent::CommandExited { run: run(), exit });
-                    }
-                    continue;
-                }
-                default(REDRAW_EVERY) => continue,
-            };
-            let frame = match news {
-                FromAgent::Frame { frame: Frame::Finished { run }, .. } => return Ok(*run),
-                FromAgent::Frame { frame, .. } => frame,
-                // There is no account here: the policy's own bucket is the whole budget.
-                FromAgent::BudgetWanted { run, .. } => {
-                    self.agent.send(ToAgent::BudgetGranted { run, refusal: None });
-                    continue;
-                }
-                FromAgent::Trouble { proxy, what } => {
-                    progress.line(&format!("warning: proxy {proxy}: {what}"));
-                    continue;
-                }
-                FromAgent::Tallies { .. } | FromAgent::Refund { .. } => continue,
-            };
-            progress.show(&frame);
-            // The first fault is live or, in a run without any, the baseline is over.
-            let is_cue =
-                matches!(frame, Frame::Timeline { .. } | Frame::Phase { phase: Phase::Steady, .. });
-            if is_cue && !command.is_empty() && !self.signals.has_come() {
-                match Child::start(
-                    std::mem::take(&mut command),
-                    self.agent.site(),
-                    self.output.is_json,
-                    self.descriptor_limit,
-                ) {
-                    Ok(started) => *child = Some(started),
-                    Err(error) => {
-                        self.agent.send(ToAgent::CommandExited {
-                            run: run(),
-                            exit: CommandExit::NotStarted(error.to_string()),
-                        });
-                    }
-                }
-            }
-        }
+        .follow(run, Some(command))
     }
 }
 
-fn random_id(length: usize) -> String {
-    std::iter::repeat_with(|| fastrand::digit(36)).take(length).collect()
+/// Ends the runs, waits for their reports to be stored, and then drains the proxies.
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        let _ = self.stop_relay.send(());
+        let _ = self.relay_ended.recv();
+        self.embedded.iter().for_each(|(platform, _)| wait(platform.close()));
+        self.output.flush_notes();
+    }
+}
+
+/// Returns the API's URL too, if one is served.
+fn embed(
+    policy: &Policy,
+    purpose: Purpose,
+    output: &Output,
+) -> Result<(Peer, Option<String>), Error> {
+    let folder = (purpose != Purpose::Try).then(state::folder).transpose()?;
+    let settings =
+        if purpose == Purpose::Serve { state::settings(None)? } else { Settings::default() };
+    let (address, platform) = (
+        policy.agent.api.unwrap_or(settings.listen),
+        state::open(folder.as_deref(), settings, &output.notes)?,
+    );
+    let name = policy
+        .agent
+        .name
+        .clone()
+        .unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
+    wait(async {
+        platform.ensure_local_account().await?;
+        let (Some(folder), Purpose::Serve) = (&folder, purpose) else {
+            platform.start_chores(false);
+            let suffix: String = std::iter::repeat_with(|| fastrand::digit(36)).take(6).collect();
+            return Ok((
+                Peer::Embedded(platform, Identity::Private(format!("{name}-{suffix}"))),
+                None,
+            ));
+        };
+        platform.ensure_local_token(&folder.join("token")).await?;
+        let api = match platform.listen(address).await {
+            // Another agent has the usual port. Commands find either through the state folder.
+            Err(_) if policy.agent.api.is_none() && address == Settings::default().listen => {
+                platform.listen((address.ip(), 0).into()).await?
+            }
+            listening => listening?,
+        };
+        platform.publish(&api)?;
+        platform.start_chores(true);
+        Ok((Peer::Embedded(platform, Identity::Embedded(name)), Some(api)))
+    })
+}
+
+fn announce(site: &Site, output: &Output) {
+    site.fallback.iter().for_each(|why| output.note(format_args!("using epoll, because {why}")));
+    for proxy in &site.proxies {
+        let sides = [
+            ("TLS in", proxy.policy.tls.is_some()),
+            ("TLS out", proxy.policy.upstream_tls.is_some()),
+        ];
+        let tls: String =
+            sides.iter().filter(|(_, is_on)| *is_on).map(|(side, _)| format!(", {side}")).collect();
+        let (name, protocol) = (&proxy.policy.name, proxy.policy.protocol.name());
+        output.note(format_args!(
+            "proxy {name}: {} -> {} ({protocol}{tls})",
+            proxy.address, proxy.policy.upstream
+        ));
+    }
+
+    if !site.proxies.is_empty() {
+        output.note(format_args!(
+            "ready: {} on {}",
+            brownout_policy::counted(site.shards as u64, "shard"),
+            site.driver()
+        ));
+    }
 }

@@ -1,10 +1,11 @@
 //! A run as it happens. No frame holds a body, a header's value or a query.
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-use crate::{FaultResult, Figures, Run};
+use crate::{ConditionResult, FaultResult, Figures, Finding, Run};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Frame {
     Started {
@@ -22,13 +23,20 @@ pub enum Frame {
         index: usize,
         fault: FaultResult,
     },
+    /// An invariant's result.
+    Check {
+        check: ConditionResult,
+    },
+    Finding {
+        finding: Box<Finding>,
+    },
     /// Always the last frame, and the only one of a refused run.
     Finished {
         run: Box<Run>,
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
     Baseline,
@@ -42,9 +50,33 @@ pub enum Phase {
 }
 
 /// The last second, where the objective is measured.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Second {
     pub at_ms: u64,
     #[serde(flatten)]
     pub figures: Figures,
+}
+
+impl Frame {
+    /// Its `event`.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Started { .. } => "started",
+            Self::Phase { .. } => "phase",
+            Self::Load(_) => "load",
+            Self::Timeline { .. } => "timeline",
+            Self::Check { .. } => "check",
+            Self::Finding { .. } => "finding",
+            Self::Finished { .. } => "finished",
+        }
+    }
+
+    pub fn at_ms(&self) -> Option<u64> {
+        match self {
+            Self::Phase { at_ms, .. }
+            | Self::Load(Second { at_ms, .. })
+            | Self::Timeline { at_ms, .. } => Some(*at_ms),
+            _ => None,
+        }
+    }
 }

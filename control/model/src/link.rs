@@ -1,15 +1,42 @@
 //! What passes between an agent and whoever gives it work.
 
+use std::time::Duration;
+
 use brownout_policy::measure::{Measure, Tally};
 use brownout_policy::scenario::Scenario;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-use crate::{Frame, StartedBy};
+use crate::{Announcement, Frame, StartedBy};
+
+pub const HEARTBEAT_EVERY: Duration = Duration::from_millis(500);
+/// Either end takes the link for lost after this. It leaves time to end every fault within three seconds.
+pub const MAX_SILENCE: Duration = Duration::from_millis(2_500);
+pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum ToAgent {
+    /// One of these two answers `Hello`. A platform knows the agent by this name.
+    Welcome {
+        name: String,
+    },
+    Rejected {
+        why: String,
+    },
     Start(Box<Job>),
+    /// Adds the scenario's one fault to an open run.
+    AddFault {
+        run: String,
+        order: i64,
+        scenario: Box<Scenario>,
+    },
+    /// The run's last frame is kept, and need not be sent again.
+    Stored {
+        run: String,
+    },
+    /// From the agent's own end of the link.
+    LinkLost,
     Cancel {
         run: String,
     },
@@ -22,13 +49,20 @@ pub enum ToAgent {
         run: String,
         refusal: Option<String>,
     },
-    /// Sent every second. After three seconds of silence the agent ends every fault.
+
     Heartbeat,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum FromAgent {
+    Hello(Box<Announcement>),
+    Heartbeat,
+    FaultAdded {
+        run: String,
+        order: i64,
+        addition: Addition,
+    },
     Frame {
         run: String,
         frame: Frame,
@@ -49,10 +83,16 @@ pub enum FromAgent {
         run: String,
         tokens: u64,
     },
-    Refund {
-        run: String,
-        tokens: u64,
-    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Addition {
+    /// With the run's scenario as it now stands.
+    Live(Box<Scenario>),
+    Refused(String),
+    /// The run has yet to begin, or is ending.
+    NotNow,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,9 +102,21 @@ pub struct Job {
     pub started_by: StartedBy,
     /// The run lasts until `CommandExited`. The command itself never reaches the agent.
     pub with_command: bool,
+    /// Faults may be added while it runs.
+    pub is_open: bool,
+    pub confirmed: Option<Confirmed>,
 }
 
+/// A person's word for one run, on one agent, of one version of a scenario.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Confirmed {
+    pub run: String,
+    pub agent: String,
+    pub version: String,
+    pub by: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CommandExit {
     Code(i32),
@@ -78,4 +130,17 @@ pub struct SourceTally {
     /// `None` for load.
     pub proxy: Option<String>,
     pub tally: Tally,
+}
+
+impl FromAgent {
+    /// The run that it is about.
+    pub fn run(&self) -> Option<&str> {
+        match self {
+            Self::Frame { run, .. }
+            | Self::Tallies { run, .. }
+            | Self::BudgetWanted { run, .. }
+            | Self::FaultAdded { run, .. } => Some(run),
+            Self::Hello(_) | Self::Heartbeat | Self::Trouble { .. } => None,
+        }
+    }
 }

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use brownout_policy::measure::{Counts, Failure, Measure, Objective, Tally, Verdict};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::{CommandExit, ConditionResult, Finding, Scorecard};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct RunResult {
     pub verdict: Verdict,
     /// From the first fault's start.
@@ -40,7 +41,7 @@ pub struct RunResult {
     pub timeline: Timeline,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct FaultResult {
     pub proxy: String,
     pub kind: String,
@@ -49,13 +50,15 @@ pub struct FaultResult {
     pub hits: u64,
     /// Requests that drew the fault, and that it could not be applied to.
     pub skipped: u64,
+    /// What it costs: its whole `ttl` while it is live, and its started minutes once it has ended.
+    pub tokens: u64,
     /// `None` if the run ended before the fault's turn.
     pub started_ms: Option<u64>,
     pub ended_ms: Option<u64>,
     pub ended_by: Option<EndedBy>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum EndedBy {
     Ttl,
@@ -68,7 +71,7 @@ pub enum EndedBy {
 }
 
 /// The whole run, baseline included, at each place where it was measured.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Measured {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub load: Option<Figures>,
@@ -78,7 +81,7 @@ pub struct Measured {
     pub upstream: Option<Figures>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Figures {
     pub requests: u64,
     pub failures: u64,
@@ -90,7 +93,7 @@ pub struct Figures {
     pub failed_by: BTreeMap<Failure, u64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct ProxyResult {
     pub proxy: Figures,
     pub upstream: Figures,
@@ -102,7 +105,7 @@ pub struct ProxyResult {
     pub trouble: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct ObjectiveSummary {
     pub success_rate: Option<f64>,
     pub p99_ms: Option<f64>,
@@ -111,7 +114,7 @@ pub struct ObjectiveSummary {
 }
 
 /// The first window that broke the objective.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Breach {
     pub at_ms: u64,
     /// `None` at `load`.
@@ -120,7 +123,7 @@ pub struct Breach {
     pub window: Counts,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct LoadResult {
     /// Without its query.
     pub url: String,
@@ -133,14 +136,14 @@ pub struct LoadResult {
 }
 
 /// The run in at most 60 equal steps, where the objective is measured.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Timeline {
     pub measure: Measure,
     pub step_ms: u64,
     pub points: Vec<Point>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Point {
     #[serde(flatten)]
     pub counts: Counts,

@@ -3,10 +3,11 @@
 use brownout_policy::measure::Verdict;
 use brownout_policy::scenario::Scenario;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-use crate::RunResult;
+use crate::{ObjectiveSummary, RunResult, Timestamp};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Run {
     pub id: String,
     pub kind: Kind,
@@ -21,18 +22,39 @@ pub struct Run {
     pub result: Option<RunResult>,
     pub findings: Vec<String>,
     pub units: Units,
+    /// These three are by the platform's clock.
+    pub created_at: Option<Timestamp>,
+    pub started_at: Option<Timestamp>,
+    pub finished_at: Option<Timestamp>,
+    /// `None` unless the run needs a person.
+    pub confirmation: Option<Confirmation>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// What a person is asked to allow in production.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Confirmation {
+    pub faults: Vec<String>,
+    pub load: Option<String>,
+    pub objective: Option<ObjectiveSummary>,
+    pub tokens: u64,
+    /// The run is cancelled if it has not started by then.
+    pub lapses_at: Timestamp,
+    pub confirmed_by: Option<String>,
+    pub confirmed_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
+    /// Only reads probes.
+    Checks,
     Faults,
     Load,
-    /// Has invariants, or only judges what passes.
+    /// Has invariants beside load or faults, or only judges what passes.
     Scenario,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     Queued,
@@ -44,20 +66,22 @@ pub enum Status {
     Refused,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct ScenarioRef {
     pub id: String,
     pub version: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct StartedBy {
     pub kind: Starter,
+    /// The person, token or schedule.
+    pub name: Option<String>,
     /// The change under test, such as a pull request.
     pub change: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Starter {
     Person,
@@ -67,15 +91,76 @@ pub enum Starter {
 }
 
 /// A unit is one started minute of a run.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Units {
     pub reserved: u64,
     pub spent: u64,
 }
 
+impl Run {
+    pub fn queued(
+        id: String,
+        scenario: &Scenario,
+        environment: String,
+        executor: String,
+        started_by: StartedBy,
+    ) -> Self {
+        Self {
+            id,
+            kind: Kind::of(scenario),
+            status: Status::Queued,
+            reason: None,
+            scenario: scenario.into(),
+            environment,
+            executor,
+            started_by,
+            result: None,
+            findings: Vec::new(),
+            units: Units::default(),
+            created_at: None,
+            started_at: None,
+            finished_at: None,
+            confirmation: None,
+        }
+    }
+
+    pub fn awaits_confirmation(&self) -> bool {
+        self.status == Status::Queued
+            && self.confirmation.as_ref().is_some_and(|asked| asked.confirmed_by.is_none())
+    }
+}
+
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Running => "running",
+            Self::Passed => "passed",
+            Self::Failed => "failed",
+            Self::Error => "error",
+            Self::Cancelled => "cancelled",
+            Self::Refused => "refused",
+        }
+    }
+
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running)
+    }
+}
+
 impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Checks => "checks",
+            Self::Faults => "faults",
+            Self::Load => "load",
+            Self::Scenario => "scenario",
+        }
+    }
+
     pub fn of(scenario: &Scenario) -> Self {
         match (scenario.faults.is_empty(), &scenario.load) {
+            _ if !scenario.is_exclusive() => Self::Checks,
             _ if !scenario.invariants.is_empty() => Self::Scenario,
             (false, _) => Self::Faults,
             (true, Some(_)) => Self::Load,

@@ -1,9 +1,10 @@
 //! A run's conditions, and how the failure was handled point by point.
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 /// An invariant, or an abort condition.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct ConditionResult {
     pub name: String,
     pub state: State,
@@ -16,7 +17,7 @@ pub struct ConditionResult {
 }
 
 /// An abort condition is broken when it came true.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
     Held,
@@ -25,7 +26,7 @@ pub enum State {
 }
 
 /// It explains the verdict, and has no say in it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Scorecard {
     pub detected: Mark,
     pub contained: Mark,
@@ -33,7 +34,7 @@ pub struct Scorecard {
     pub recovered_in_time: Mark,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Mark {
     /// `None` if it cannot be told.
     pub met: Option<bool>,

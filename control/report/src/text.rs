@@ -1,10 +1,10 @@
 //! The report for a terminal: the verdict first, then what it rests on.
 
-use brownout_model::{Figures, Run, RunResult, Status};
+use brownout_model::{Figures, ObjectiveSummary, Run, RunResult, Status};
 use brownout_policy::counted;
 use console::{Alignment, Style, measure_text_width, pad_str};
 
-use crate::words::{ended_by, failure, headline, latency, percent, span};
+use crate::words::{ended_by, failure, headline, latency, percent, printable, span};
 use crate::{chart, judgement};
 
 pub fn text(run: &Run, colour: bool) -> String {
@@ -16,11 +16,12 @@ pub fn text(run: &Run, colour: bool) -> String {
     let mut sections = vec![format!(
         "{}  {}\n",
         style.bold().force_styling(colour).apply_to(headline(run)),
-        run.scenario.id
+        printable(&run.scenario.id)
     )];
     if let Some(reason) = &run.reason {
-        sections[0] += &format!("  {reason}\n");
+        sections[0] += &format!("  {}\n", printable(reason));
     }
+    sections.push(table(&confirmation(run)));
     if let Some(result) = &run.result {
         sections.extend([
             judgement::findings(result),
@@ -31,13 +32,55 @@ pub fn text(run: &Run, colour: bool) -> String {
             table(&measured(result)),
         ]);
         sections.push(table(&chart::rows(result)));
-        sections.push(format!(
-            "  {}, seed {}, {}, {}\n",
-            run.id, result.seed, run.environment, result.driver
-        ));
     }
+    let (seed, driver) = run
+        .result
+        .as_ref()
+        .map(|result| (format!(" seed {},", result.seed), format!(", {}", result.driver)))
+        .unwrap_or_default();
+    sections.push(format!("  {},{seed} {} in {}{driver}\n", run.id, run.executor, run.environment));
+    sections[1..].iter_mut().for_each(|section| *section = printable(section));
     sections.retain(|section| !section.is_empty());
     sections.join("\n")
+}
+
+/// What a person is asked to allow, or did allow.
+fn confirmation(run: &Run) -> Vec<[String; 2]> {
+    let Some(asked) = &run.confirmation else { return Vec::new() };
+    if let Some((by, at)) = asked.confirmed_by.as_ref().zip(asked.confirmed_at) {
+        return vec![["confirmed".into(), format!("by {by} at {at}")]];
+    }
+    let rows = [
+        ("asked by", run.started_by.name.clone()),
+        ("version", Some(run.scenario.version.clone())),
+        ("load", asked.load.clone()),
+    ]
+    .into_iter()
+    .chain(asked.faults.iter().map(|fault| ("fault", Some(fault.clone()))))
+    .chain([
+        ("objective", asked.objective.as_ref().map(describe)),
+        ("price", Some(counted(asked.tokens, "token"))),
+        (
+            "needs",
+            run.awaits_confirmation().then(|| {
+                format!("an owner's or an admin's confirmation before {}", asked.lapses_at)
+            }),
+        ),
+    ]);
+    rows.filter_map(|(label, value)| Some([label.into(), value?])).collect()
+}
+
+fn describe(objective: &ObjectiveSummary) -> String {
+    let success =
+        objective.success_rate.map(|rate| format!("success ≥ {}%", (rate * 1e6).round() / 1e4));
+    let bounds: Vec<_> =
+        success.into_iter().chain(objective.p99_ms.map(|ms| format!("p99 ≤ {ms} ms"))).collect();
+    format!(
+        "{} in any {}, at {}",
+        bounds.join(" and "),
+        span(objective.window_ms),
+        objective.measure.name()
+    )
 }
 
 fn summary(result: &RunResult) -> Vec<[String; 2]> {
@@ -46,15 +89,7 @@ fn summary(result: &RunResult) -> Vec<[String; 2]> {
     result.hypothesis.iter().for_each(|hypothesis| row("hypothesis", hypothesis.clone()));
     match &result.objective {
         Some(objective) => {
-            let success = objective
-                .success_rate
-                .map(|rate| format!("success ≥ {}%", (rate * 1e6).round() / 1e4));
-            let bounds: Vec<_> = success
-                .into_iter()
-                .chain(objective.p99_ms.map(|ms| format!("p99 ≤ {ms} ms")))
-                .collect();
-            let (window, place) = (span(objective.window_ms), objective.measure.name());
-            row("objective", format!("{} in any {window}, at {place}", bounds.join(" and ")));
+            row("objective", describe(objective));
             if result.faults.iter().any(|fault| fault.hits > 0) {
                 row("time to breach", result.time_to_breach_ms.map_or("no breach".into(), span));
                 let missing = if result.command.is_some() {

@@ -58,3 +58,8 @@ pub fn failure(cause: Failure) -> &'static str {
         Failure::Brownout => "refused by Brownout",
     }
 }
+
+/// Text that came over a link, without the characters that would steer a terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(|letter: char| letter.is_control() && letter != '\n', "\u{fffd}")
+}

@@ -12,24 +12,30 @@ use std::fmt;
 pub(crate) use node::{Node, Table, nearest};
 pub(crate) use values::{Unit, header_name, header_value};
 
+use crate::operator::Settings;
 use crate::owner::Policy;
 use crate::scenario::Scenario;
 
 /// Larger files are refused.
 pub const MAX_FILE_BYTES: usize = 4 << 20;
 
-/// A file that may be either kind.
+/// A file that may be of any kind.
 #[derive(Debug)]
 pub enum Document {
     Policy(Box<Policy>),
     Scenario(Box<Scenario>),
+    Settings(Box<Settings>),
 }
 
 impl Document {
     /// Tells the kind from the top-level keys. `default_name` names a scenario that has no `name`.
     pub fn from_toml(bytes: &[u8], default_name: &str) -> Result<Self, Problem> {
         let root = Node::from_toml(bytes)?;
-        if root.resemblance(Policy::KEYS) > root.resemblance(Scenario::KEYS) {
+        let (policy, scenario) = (root.resemblance(Policy::KEYS), root.resemblance(Scenario::KEYS));
+        if root.resemblance(Settings::KEYS) > policy.max(scenario) {
+            Settings::read(&root, std::path::Path::new(""))
+                .map(|settings| Self::Settings(Box::new(settings)))
+        } else if policy > scenario {
             Policy::read(&root).map(|policy| Self::Policy(Box::new(policy)))
         } else {
             Scenario::read(&root, default_name).map(|scenario| Self::Scenario(Box::new(scenario)))

@@ -8,13 +8,14 @@ pub use attempt::{Attempt, Attempts, Fate, Nature, Patience, Reach, Touch};
 pub use endpoint::{Endpoint, template};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use utoipa::ToSchema;
 
 use crate::file::{Node, Problem, Table};
 
 const DEFAULT_MAX_ATTEMPTS: usize = 3;
 const DEFAULT_KEY_HEADERS: [&str; 2] = ["idempotency-key", "x-idempotency-key"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum FindingKind {
     DoubleWrite,

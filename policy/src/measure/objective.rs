@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use utoipa::ToSchema;
 
 use super::{Counts, TICK};
 use crate::file::{Node, Problem, Table, Unit};
@@ -24,7 +25,7 @@ pub struct Objective {
 }
 
 /// Where the objective is measured.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Measure {
     /// What callers of the faulted proxies got, injected faults included.
@@ -113,6 +114,13 @@ impl Objective {
             return Err(node.problem("an objective needs `success_rate`, `p99_ms` or both"));
         }
         Ok(objective)
+    }
+
+    /// Whether harm to callers would end the faults, as production requires.
+    pub(crate) fn guards_callers(&self) -> bool {
+        self.measure != Measure::Upstream
+            && self.stop_on_breach
+            && self.successes == Successes::default()
     }
 
     pub fn p99_ms(&self) -> Option<f64> {

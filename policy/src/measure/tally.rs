@@ -5,6 +5,7 @@ use std::ops::{AddAssign, SubAssign};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::Latencies;
 use crate::Moment;
@@ -17,7 +18,7 @@ pub(super) fn cohort_of(moment: Moment) -> u64 {
     moment.as_nanos() / COHORT.as_nanos() as u64
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Counts {
     pub requests: u64,
     pub failures: u64,
@@ -25,7 +26,7 @@ pub struct Counts {
 }
 
 /// Why a request failed, which also says who ended it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Failure {
     /// The upstream answered with a failing status.

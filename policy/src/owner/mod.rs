@@ -3,7 +3,7 @@
 mod proxy;
 
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use proxy::{Bounds, Limits, Protocol, ProxyPolicy};
@@ -35,7 +35,8 @@ pub struct AgentPolicy {
     /// `None` stands for one shard per usable core.
     pub workers: Option<usize>,
     pub driver: DriverChoice,
-    pub api: SocketAddr,
+    /// `None` stands for the address in the platform's settings.
+    pub api: Option<SocketAddr>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,8 +66,10 @@ pub struct BudgetPolicy {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Platform {
-    pub url: String,
-    pub token_file: String,
+    pub url: HttpUrl,
+    pub token_file: PathBuf,
+    /// `None` stands for the system's roots.
+    pub ca: Option<PathBuf>,
 }
 
 impl Policy {
@@ -86,6 +89,11 @@ impl Policy {
 
     /// Makes the paths in the policy start at `folder`, which is where its file is.
     pub fn anchor(&mut self, folder: &Path) {
+        if let Some(platform) = &mut self.platform {
+            std::iter::once(&mut platform.token_file)
+                .chain(&mut platform.ca)
+                .for_each(|path| *path = folder.join(&*path));
+        }
         for proxy in &mut self.proxies {
             proxy.tls.iter_mut().for_each(|tls| tls.anchor(folder));
             proxy.upstream_tls.iter_mut().for_each(|tls| tls.anchor(folder));
@@ -157,9 +165,7 @@ impl AgentPolicy {
             driver: table
                 .optional("driver", |node| node.choice(&drivers))?
                 .unwrap_or(DriverChoice::Auto),
-            api: table
-                .optional("api", |node| node.parsed(parse_listen))?
-                .unwrap_or(([127, 0, 0, 1], 7117).into()),
+            api: table.optional("api", |node| node.parsed(parse_listen))?,
         })
     }
 }
@@ -202,8 +208,18 @@ impl BudgetPolicy {
 
 impl Platform {
     fn read(node: &Node) -> Result<Self, Problem> {
-        let table = node.table(&["url", "token_file"])?;
-        let text = |key| table.required(key, Node::text).map(str::to_owned);
-        Ok(Self { url: text("url")?, token_file: text("token_file")? })
+        let table = node.table(&["url", "token_file", "ca", "allow_plain_http"])?;
+        let url = table.required("url", |node| node.parsed(HttpUrl::parse))?;
+        if table.optional("allow_plain_http", Node::flag)? != Some(true) && url.is_exposed() {
+            return Err(table.problem(
+                "url",
+                "beyond loopback the link needs https://, or allow_plain_http = true",
+            ));
+        }
+        Ok(Self {
+            url,
+            token_file: table.required("token_file", Node::path)?,
+            ca: table.optional("ca", Node::path)?,
+        })
     }
 }

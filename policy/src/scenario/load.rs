@@ -38,8 +38,6 @@ pub struct Load {
     pub timeout: Duration,
     /// A request that falls due while this many are unanswered is not sent.
     pub max_in_flight: usize,
-    /// Where the paths in `tls` start. It is no part of the scenario's meaning.
-    folder: PathBuf,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -77,20 +75,13 @@ impl Load {
         self.body.as_ref().map(resolve).transpose()
     }
 
-    /// `tls`, with its paths starting at the scenario's folder.
-    pub fn resolve_tls(&self) -> Option<ClientTls> {
-        let mut tls = self.tls.clone()?;
-        tls.anchor(&self.folder);
-        Some(tls)
-    }
-
-    /// Takes in the body's file, which is named relative to the scenario's `folder`.
+    /// Takes in the body's file, and makes the paths of `tls` start at the scenario's `folder`.
     pub fn attach(
         &mut self,
         folder: &Path,
         read: impl FnOnce(&Path) -> Result<Vec<u8>, String>,
     ) -> Result<(), String> {
-        self.folder = folder.to_owned();
+        self.tls.iter_mut().for_each(|tls| tls.anchor(folder));
         if let Some(Body::File(path)) = &self.body {
             let path = folder.join(path);
             self.body = Some(Body::Bytes(
@@ -152,7 +143,6 @@ impl Load {
             max_in_flight: table
                 .optional("max_in_flight", |node| node.integer(1..=100_000))?
                 .unwrap_or(2_000),
-            folder: PathBuf::new(),
         })
     }
 

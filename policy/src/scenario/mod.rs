@@ -7,9 +7,10 @@ mod load;
 mod probe;
 mod secret;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-pub use admit::{Refusal, admit};
+pub use admit::{Refusal, admit, admit_faults};
 pub use advice::warnings;
 pub use condition::{Condition, FigureTest, Subject};
 pub(crate) use load::RATES;
@@ -20,14 +21,15 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use crate::budget::started_minutes;
 use crate::fault::Fault;
 use crate::file::{Node, Problem, Unit};
 use crate::findings::Lookout;
-use crate::measure::{Measure, Objective};
+use crate::measure::{Measure, Objective, TICK};
 use crate::owner::Policy;
 use crate::show_duration;
 
-const MAX_FAULTS: usize = 256;
+pub const MAX_FAULTS: usize = 256;
 const MAX_CONDITIONS: usize = 32;
 const MAX_HYPOTHESIS_CHARS: usize = 1000;
 
@@ -94,7 +96,62 @@ impl Scenario {
 
     /// If not, only a command's exit can end the run.
     pub fn ends_by_itself(&self) -> bool {
-        !self.faults.is_empty() || self.load.as_ref().is_some_and(|load| load.duration.is_some())
+        !self.faults.is_empty()
+            || !self.is_exclusive()
+            || self.load.as_ref().is_some_and(|load| load.duration.is_some())
+    }
+
+    /// Whether it sends load, injects or measures, and so needs an agent to itself. The others only read probes.
+    pub fn is_exclusive(&self) -> bool {
+        self.load.is_some()
+            || !self.faults.is_empty()
+            || self.objective.is_some()
+            || self.conditions().any(|condition| condition.probe().is_none())
+    }
+
+    /// Whether the agent would read files of its own for it.
+    pub fn names_files(&self) -> bool {
+        self.load.as_ref().and_then(|load| load.tls.as_ref()).is_some_and(|tls| tls.names_files())
+    }
+
+    /// Where it acts: the proxies that it names, and its URLs without their queries.
+    pub fn targets(&self) -> Vec<String> {
+        let load = self.load.iter().map(|load| match &load.target {
+            LoadTarget::Proxy { name, .. } => name.clone(),
+            LoadTarget::Url(url) => url.without_query(),
+        });
+        let probes = self
+            .conditions()
+            .filter_map(Condition::probe)
+            .flat_map(Probe::urls)
+            .map(|url| url.without_query());
+        let all: BTreeSet<_> =
+            self.faults.iter().map(|fault| fault.proxy.clone()).chain(load).chain(probes).collect();
+        all.into_iter().collect()
+    }
+
+    /// The most minutes that it can take. A command, or a fault that is added, can make it take more.
+    pub fn longest_minutes(&self, with_command: bool) -> u64 {
+        let (duration, last_answers) = self
+            .load
+            .as_ref()
+            .map(|load| (load.duration.unwrap_or_default(), load.timeout))
+            .unwrap_or_default();
+        let recovers = self.objective.is_some() && !self.faults.is_empty() && !with_command;
+        let timeline = self.timeline() + if recovers { self.recovery } else { Duration::ZERO };
+        let last_looks = self
+            .invariants
+            .iter()
+            .filter_map(Condition::probe)
+            .map(|probe| probe.settle + probe.timeout)
+            .max();
+        started_minutes(
+            self.baseline(with_command)
+                + timeline.max(duration)
+                + last_answers
+                + last_looks.unwrap_or_default()
+                + 3 * TICK,
+        )
     }
 
     /// Tokens for the whole timeline.
@@ -108,7 +165,7 @@ impl Scenario {
         let is_faulted =
             |index| self.faults.iter().any(|fault| policy.proxy_index(&fault.proxy) == Some(index));
         (0..policy.proxies.len())
-            .filter(|index| self.faults.is_empty() || is_faulted(*index))
+            .filter(|index| (self.faults.is_empty() && self.is_exclusive()) || is_faulted(*index))
             .collect()
     }
 

@@ -1,6 +1,6 @@
 //! Building and running `brownout`.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -59,6 +59,7 @@ pub struct Setup {
     folder: Arc<TempDir>,
     agent: String,
     rest: String,
+    variables: Vec<(&'static str, String)>,
 }
 
 impl Setup {
@@ -67,6 +68,7 @@ impl Setup {
             folder: Arc::new(TempDir::new().unwrap()),
             agent: "workers = 2".into(),
             rest: String::new(),
+            variables: Vec::new(),
         }
     }
 
@@ -86,6 +88,11 @@ impl Setup {
     pub fn replacing(mut self, from: &str, to: &str) -> Self {
         assert!(self.rest.contains(from), "{from}");
         self.rest = self.rest.replace(from, to);
+        self
+    }
+
+    pub fn variable(mut self, name: &'static str, value: impl ToString) -> Self {
+        self.variables.push((name, value.to_string()));
         self
     }
 
@@ -154,8 +161,18 @@ impl Setup {
         } else {
             format!("driver = '{}'", driver())
         };
-        self.write("policy.toml", format!("[agent]\n{driver}\n{}\n{}", self.agent, self.rest));
+        let policy =
+            format!("[agent]\napi = '127.0.0.1:0'\n{driver}\n{}\n{}", self.agent, self.rest);
+        // Another process may be reading it.
+        if std::fs::read_to_string(self.path("policy.toml")).ok().as_ref() != Some(&policy) {
+            self.write("policy.toml", policy);
+        }
+        for name in ["BROWNOUT_URL", "BROWNOUT_TOKEN", "BROWNOUT_CA", "BROWNOUT_CLOCK_FILE"] {
+            command.env_remove(name);
+        }
         let piped = command
+            .env("BROWNOUT_STATE", self.path("state"))
+            .envs(self.variables.iter().cloned())
             .current_dir(&*self.folder)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -246,6 +263,11 @@ impl Brownout {
     /// Ends an open run, and returns its result.
     pub fn finish(self) -> Value {
         self.close_input().wait().result()
+    }
+
+    pub fn typing(mut self, lines: &str) -> Self {
+        let _ = self.child.stdin.as_mut().unwrap().write_all(lines.as_bytes());
+        self.close_input()
     }
 
     pub fn close_input(mut self) -> Self {

@@ -69,7 +69,12 @@ impl RunState {
             warnings: warnings(&self.scenario, self.with_command),
         };
         let spent = started_minutes(duration);
-        (status, reason, result, Units { reserved: self.planned_units.max(spent), spent })
+        (
+            status,
+            reason,
+            result,
+            Units { reserved: self.scenario.longest_minutes(self.with_command).max(spent), spent },
+        )
     }
 
     fn evidence(&self, faults: &[FaultResult], findings: &[Finding]) -> Evidence {

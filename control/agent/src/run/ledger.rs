@@ -75,32 +75,33 @@ impl Source {
         }
     }
 
+    pub fn is_proxy(&self, index: usize) -> bool {
+        self.proxy.as_ref().is_some_and(|(ours, _)| *ours == index)
+    }
+
     pub fn proxy_name(&self) -> Option<String> {
         self.proxy.as_ref().map(|(_, name)| name.clone())
     }
 }
 
-impl Ledger {
-    pub fn new(scenario: &Scenario, setting: &Setting<'_>, origin: Moment) -> Self {
-        let mut sources = Vec::from_iter(scenario.load.as_ref().map(|_| Source::LOAD));
-        for measure in [Measure::Proxy, Measure::Upstream] {
-            sources.extend(Source::all(
-                measure,
-                &scenario.measured_proxies(setting.policy),
-                setting.policy,
-            ));
-        }
-        let account = |source| Account {
+impl Account {
+    fn new(source: Source) -> Self {
+        Self {
             source,
             total: Tally::default(),
             this_second: Tally::default(),
             resends: 0,
             unfollowed: 0,
             trouble: None,
-        };
+        }
+    }
+}
+
+impl Ledger {
+    pub fn new(scenario: &Scenario, setting: &Setting<'_>, origin: Moment) -> Self {
         let load = scenario.load.as_ref().zip(setting.load_url.as_ref());
-        Self {
-            accounts: sources.into_iter().map(account).collect(),
+        let mut ledger = Self {
+            accounts: scenario.load.iter().map(|_| Account::new(Source::LOAD)).collect(),
             load: load.map(|(load, url)| LoadResult {
                 url: url.without_query(),
                 rate: load.rate,
@@ -109,6 +110,19 @@ impl Ledger {
             series: Series::new(scenario.main_measure()),
             origin,
             seconds_told: 0,
+        };
+        scenario
+            .measured_proxies(setting.policy)
+            .into_iter()
+            .for_each(|index| ledger.measure_proxy(index, setting.policy));
+        ledger
+    }
+
+    pub fn measure_proxy(&mut self, index: usize, policy: &Policy) {
+        if !self.accounts.iter().any(|account| account.source.is_proxy(index)) {
+            let sources = [Measure::Proxy, Measure::Upstream]
+                .map(|measure| Source::all(measure, &[index], policy));
+            self.accounts.extend(sources.into_iter().flatten().map(Account::new));
         }
     }
 

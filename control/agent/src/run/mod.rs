@@ -20,7 +20,7 @@ use brownout_model::{
 };
 use brownout_policy::Moment;
 use brownout_policy::address::HttpUrl;
-use brownout_policy::budget::started_minutes;
+use brownout_policy::fault::Fault;
 use brownout_policy::findings::Patience;
 use brownout_policy::measure::{Failure, Measure, TICK};
 use brownout_policy::owner::Policy;
@@ -38,7 +38,7 @@ const HURRIED_FINISH: Duration = Duration::from_secs(1);
 pub(crate) struct RunState {
     scenario: Scenario,
     with_command: bool,
-    planned_units: u64,
+
     seed: u64,
     driver: &'static str,
     origin: Moment,
@@ -121,16 +121,6 @@ pub(crate) enum Interruption {
     Broken(String),
 }
 
-/// The minutes that a job may take. A command can make it take more.
-fn planned_units(job: &Job) -> u64 {
-    let scenario = &job.scenario;
-    let load = scenario.load.as_ref().and_then(|load| load.duration);
-    let recovers = scenario.objective.is_some() && !scenario.faults.is_empty() && !job.with_command;
-    let timeline = scenario.timeline() + if recovers { scenario.recovery } else { Duration::ZERO };
-    let length = scenario.baseline(job.with_command) + timeline.max(load.unwrap_or_default());
-    started_minutes(length)
-}
-
 impl RunState {
     pub fn new(job: &Job, setting: &Setting<'_>, origin: Moment) -> Self {
         let scenario = job.scenario.clone();
@@ -140,7 +130,7 @@ impl RunState {
             setting.policy.proxies.iter().map(|proxy| proxy.name.clone()).collect();
         let mut run = Self {
             with_command: job.with_command,
-            planned_units: planned_units(job),
+
             seed: setting.seed,
             driver: setting.driver,
             origin,
@@ -272,6 +262,27 @@ impl RunState {
                 phase => self.enter(phase, now),
             }
         }
+    }
+
+    pub fn takes_faults(&self) -> bool {
+        self.phase == Phase::Faults
+    }
+
+    pub fn unended_faults(&self) -> impl Iterator<Item = &Fault> {
+        self.timeline.unended()
+    }
+
+    /// Starts a fault now, and returns it with its place in the timeline.
+    pub fn add_fault(&mut self, mut fault: Fault, policy: &Policy, now: Moment) -> Fault {
+        fault.at = Duration::from_millis(millis(now.since(self.baseline_end)));
+        if let Some(index) = policy.proxy_index(&fault.proxy) {
+            self.ledger.measure_proxy(index, policy);
+            self.spread.leave_out(index);
+        }
+        self.scenario.faults.push(fault.clone());
+        self.timeline.add(&fault, self.origin, self.baseline_end);
+        self.follow_timeline(now);
+        fault
     }
 
     pub fn command_exited(&mut self, exit: CommandExit, now: Moment) {

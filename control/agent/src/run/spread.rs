@@ -40,6 +40,11 @@ impl Spread {
         Self { places: sources.into_iter().map(place).collect() }
     }
 
+    /// The proxy has been given a fault of its own.
+    pub fn leave_out(&mut self, proxy: usize) {
+        self.places.retain(|place| !place.source.is_proxy(proxy));
+    }
+
     pub fn tick(&mut self, sample: &Sample, have_faults_begun: bool) {
         for place in &mut self.places {
             let counts = place.source.pick(sample).map(|tally| tally.counts).unwrap_or_default();

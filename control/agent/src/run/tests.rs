@@ -19,8 +19,15 @@ struct Story {
 /// fault is live; every request hits every live fault.
 fn simulate(scenario: &str, fails: impl Fn(u64, bool) -> bool) -> Story {
     let scenario = Scenario::from_toml(scenario.as_bytes(), "test").unwrap();
-    let started_by = StartedBy { kind: Starter::Person, change: None };
-    let job = Job { run: "run".into(), scenario, started_by, with_command: false };
+    let started_by = StartedBy { kind: Starter::Person, name: None, change: None };
+    let job = Job {
+        run: "run".into(),
+        scenario,
+        started_by,
+        with_command: false,
+        is_open: false,
+        confirmed: None,
+    };
     let policy = Policy::from_toml(POLICY.as_bytes()).unwrap();
     let mut run = RunState::new(
         &job,

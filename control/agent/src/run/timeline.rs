@@ -25,8 +25,14 @@ struct Entry {
 
 impl Timeline {
     pub fn new(faults: &[Fault], origin: Moment, baseline_end: Moment) -> Self {
-        let entry = |(index, fault): (usize, &Fault)| Entry {
-            index,
+        let mut timeline = Self { entries: Vec::new() };
+        faults.iter().for_each(|fault| timeline.add(fault, origin, baseline_end));
+        timeline
+    }
+
+    pub fn add(&mut self, fault: &Fault, origin: Moment, baseline_end: Moment) {
+        self.entries.push(Entry {
+            index: self.entries.len(),
             fault: fault.clone(),
             origin,
             start: baseline_end + fault.at,
@@ -34,8 +40,11 @@ impl Timeline {
             has_started: false,
             ended: None,
             counts: FaultCounts::default(),
-        };
-        Self { entries: faults.iter().enumerate().map(entry).collect() }
+        });
+    }
+
+    pub fn unended(&self) -> impl Iterator<Item = &Fault> {
+        self.entries.iter().filter(|entry| entry.ended.is_none()).map(|entry| &entry.fault)
     }
 
     pub fn next_change(&self) -> Moment {
@@ -119,9 +128,14 @@ impl Entry {
     fn end(&mut self, by: EndedBy, ended: Moment, effects: &mut Vec<Effect>) {
         self.ended = Some((ended, by));
         if self.has_started {
-            let refund = self.fault.cost() - self.fault.cost_of(ended.since(self.start));
+            let refund = self.fault.cost() - self.tokens();
             effects.extend([Effect::EndFault { index: self.index, refund }, self.frame(ended)]);
         }
+    }
+
+    fn tokens(&self) -> u64 {
+        let lived = self.ended.map_or(self.fault.ttl, |(ended, _)| ended.since(self.start));
+        if self.has_started { self.fault.cost_of(lived) } else { 0 }
     }
 
     fn frame(&self, at: Moment) -> Effect {
@@ -142,6 +156,7 @@ impl Entry {
             ttl_ms: millis(self.fault.ttl),
             hits: self.counts.hits,
             skipped: self.counts.skipped,
+            tokens: self.tokens(),
             started_ms: if_started(self.start),
             ended_ms: self.ended.and_then(|(ended, _)| if_started(ended)),
             ended_by: self.ended.map(|(_, by)| by),

@@ -14,7 +14,7 @@ use crate::output::Output;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Policies and scenarios. Each scenario is also checked against each policy given
+    /// Policies, scenarios and a platform's settings. Each scenario is also checked against each policy given
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 }
@@ -77,6 +77,10 @@ fn check(
                 if names.is_empty() { "none".into() } else { names.join(", ") },
             );
         }
+        Ok(Document::Settings(settings)) => {
+            checked.kind = Some("settings");
+            checked.summary = format!("settings for a platform on {}", settings.listen);
+        }
         Ok(Document::Scenario(scenario)) => {
             checked.kind = Some("scenario");
             checked.summary = format!(
@@ -92,6 +96,12 @@ fn check(
                 );
             }
             for (policy_path, policy) in policies {
+                if policy.agent.production && !scenario.faults.is_empty() {
+                    checked.warnings.push(format!(
+                        "under {}, every run of it needs a person's confirmation",
+                        policy_path.display()
+                    ));
+                }
                 if let Err(refusal) = admit(scenario, policy) {
                     checked.errors.push(format!(
                         "{}: refused by {}: {refusal}",

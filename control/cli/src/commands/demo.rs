@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::DriverArg;
 use crate::exit::{Error, Exit};
 use crate::output::Output;
-use crate::session::Session;
+use crate::session::{Purpose, Session};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -101,7 +101,8 @@ pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
         "work": { "faults": true, "load": true },
         "proxy": [{ "name": "engine", "upstream": engine.url() }, { "name": "warehouse", "upstream": warehouse.url() }],
     });
-    let session = Session::start(Policy::from_json(&policy).map_err(Error::broken)?, output)?;
+    let session =
+        Session::start(Policy::from_json(&policy).map_err(Error::broken)?, Purpose::Try, output)?;
     let proxies = &session.agent.site().proxies;
     let shop = shop(&proxies[0].url()).map_err(Error::broken)?;
     let desk = |is_repaired| {

@@ -2,16 +2,15 @@
 
 use std::path::Path;
 
-use brownout_policy::file::Problem;
 use brownout_policy::owner::Policy;
 use brownout_policy::scenario::Scenario;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::DriverArg;
+use super::{DriverArg, headers, in_terms_of_flags};
 use crate::exit::{Error, Exit};
 use crate::files;
 use crate::output::Output;
-use crate::session::Session;
+use crate::session::{Purpose, Session};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -76,21 +75,17 @@ pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
         "agent": { "driver": args.driver.driver },
         "work": { "load": true, "targets": [args.url], "max_rate": args.rate },
     });
-    let session = Session::start(Policy::from_json(&policy).map_err(in_terms_of_flags)?, output)?;
+    let session = Session::start(
+        Policy::from_json(&policy).map_err(in_terms_of_flags)?,
+        Purpose::Try,
+        output,
+    )?;
     output.report(&session.run(scenario, &[], None)?)
 }
 
 impl Args {
     fn scenario(&self) -> Result<Value, Error> {
-        let mut headers = Map::new();
-        for header in &self.header {
-            let (name, value) = header
-                .split_once(':')
-                .ok_or_else(|| Error::refused("--header: write it as 'Name: value'"))?;
-            if headers.insert(name.to_owned(), value.into()).is_some() {
-                return Err(Error::refused(format!("--header: {name:?} is given twice")));
-            }
-        }
+        let headers = headers(&self.header)?;
         let verify = self.insecure.then_some(false);
         let tls = json!({ "ca": self.ca, "server_name": self.server_name, "cert": self.cert, "key": self.key, "verify": verify });
         let objective = (self.success_rate.is_some() || self.p99_ms.is_some())
@@ -114,14 +109,4 @@ impl Args {
                    },
                }))
     }
-}
-
-fn in_terms_of_flags(problem: Problem) -> Error {
-    let flag = match problem.key.split('.').nth(1).unwrap_or_default() {
-        "url" => "URL".into(),
-        "headers" => "--header".into(),
-        "tls" => "the TLS flags".into(),
-        key => format!("--{}", key.replace('_', "-")),
-    };
-    Error::refused(format!("{flag}: {}", problem.message))
 }

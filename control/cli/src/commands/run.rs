@@ -3,44 +3,92 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use brownout_model::{ProxyBounds, Run};
+use rustix::process::{Resource, getrlimit};
+use serde_json::{Value, json};
+
+use super::Format;
+use crate::client::{Client, Who};
 use crate::exit::{Error, Exit};
+use crate::follow::{Command, Follower};
 use crate::output::Output;
-use crate::session::Session;
+use crate::session::{Purpose, Session};
+use crate::signals::Signals;
 use crate::{child, files};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The scenario file
+    /// The scenario's file, or without --policy a stored one's ID or ID@VERSION
     scenario: PathBuf,
-    /// The policy file. Its proxies listen for as long as the run lasts
-    #[arg(long, value_name = "FILE")]
-    policy: PathBuf,
+    /// Start an agent with this policy for as long as the run lasts. Without it, a running agent takes the run
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["agent", "no_wait", "idempotency_key", "person", "operator"])]
+    policy: Option<PathBuf>,
+    /// Which agent, where several could run it
+    #[arg(long)]
+    agent: Option<String>,
+    /// Queue the run, print it and return
+    #[arg(long, conflicts_with = "command")]
+    no_wait: bool,
+    /// A repeat of this command with the same key gets the first run
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<String>,
     /// How to print the result
     #[arg(long, value_enum, ignore_case = true)]
-    format: Option<Format>,
+    pub format: Option<Format>,
     /// The change under test, such as a pull request, to be kept in the run's record
     #[arg(long)]
     change: Option<String>,
     /// A command to run under the faults, with BROWNOUT_PROXY_<NAME> set for each proxy
     #[arg(last = true, value_name = "CMD")]
     command: Vec<OsString>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
-}
-
-impl Args {
-    pub fn wants_json(&self) -> bool {
-        self.format == Some(Format::Json)
-    }
+    #[command(flatten)]
+    who: Who,
 }
 
 pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
-    let (scenario, policy) = (files::scenario(&args.scenario)?, files::policy(&args.policy)?);
     args.command.first().map(child::ensure_runnable).transpose()?;
-    let session = Session::start(policy, output)?;
+    let Some(policy) = &args.policy else {
+        let scenario = files::scenario_or_id(&args.scenario)?;
+        return args.who.act(output, |client| on_platform(args, scenario, client, output));
+    };
+    let (scenario, policy) = (files::scenario(&args.scenario)?, files::policy(policy)?);
+    let session = Session::start(policy, Purpose::Run, output)?;
     output.report(&session.run(scenario, &args.command, args.change.clone())?)
+}
+
+fn on_platform(
+    args: &Args,
+    scenario: Value,
+    client: &Client,
+    output: &Output,
+) -> Result<Exit, Error> {
+    let (signals, with_command) = (Signals::watch()?, !args.command.is_empty());
+    let start = client.post("runs", &[], &json!({ "scenario": scenario, "agent": args.agent, "change": args.change, "with_command": with_command }));
+    let run: Run = start
+        .with(|request| {
+            args.idempotency_key
+                .iter()
+                .fold(request, |request, key| request.header("idempotency-key", key))
+        })
+        .wait()?;
+    if args.no_wait {
+        return output.report_start(&run);
+    }
+    output.note(format_args!("{}: on {} in {}", run.id, run.executor, run.environment));
+    let proxies = if with_command { proxies_of(&run.executor, client)? } else { Vec::new() };
+    let command =
+        Command { words: &args.command, proxies, descriptor_limit: getrlimit(Resource::Nofile) };
+    output.report(
+        &Follower { client, output, signals: Some(&signals), agent: None }
+            .follow(run, Some(command))?,
+    )
+}
+
+fn proxies_of(agent: &str, client: &Client) -> Result<Vec<ProxyBounds>, Error> {
+    let agents: Value = client.get("agents", &[]).wait()?;
+    let found =
+        agents["items"].as_array().into_iter().flatten().find(|listed| listed["name"] == agent);
+    Ok(found
+        .and_then(|agent| serde_json::from_value(agent["policy"]["proxies"].clone()).ok())
+        .unwrap_or_default())
 }

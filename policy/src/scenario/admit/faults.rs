@@ -3,29 +3,30 @@
 use std::time::Duration;
 
 use super::{Refusal, find_proxy};
+use crate::budget::Bucket;
 use crate::command::{STATEMENTS, statement_alias};
 use crate::fault::{Effect, ErrorAnswer, Fault, Matcher, Throttle};
 use crate::file::nearest;
+use crate::measure::Objective;
 use crate::owner::{Policy, Protocol, ProxyPolicy};
-use crate::{Share, show_duration};
+use crate::scenario::Scenario;
+use crate::{Moment, Share, show_duration};
 
 /// Outside production, a fault with at most this `count` is exempt from `max_error_share`.
 const EXEMPT_COUNT: u64 = 10;
 
-pub(super) fn admit_faults(faults: &[Fault], policy: &Policy) -> Result<(), Refusal> {
-    if policy.agent.production {
-        refuse!(
-            "environment `{}` counts as production, where a fault needs a person's confirmation, and this \
-             agent cannot take one; if this is not production, set production = false under [agent]",
-            policy.agent.environment
-        );
+/// The part of `admit` that needs only what an agent announces.
+pub fn admit_faults(scenario: &Scenario, policy: &Policy) -> Result<(), Refusal> {
+    let faults = &scenario.faults;
+    if faults.is_empty() {
+        return Ok(());
     }
     if !policy.work.faults {
         refuse!("the policy does not allow faults; set faults = true under [work]");
     }
     for (index, fault) in faults.iter().enumerate() {
         find_proxy(&fault.proxy, policy)
-            .and_then(|proxy| admit_fault(fault, faults, proxy))
+            .and_then(|proxy| admit_fault(fault, faults, proxy, policy.agent.production))
             .map_err(|why| {
                 Refusal(format!(
                     "fault {} ({} on `{}`): {why}",
@@ -35,10 +36,26 @@ pub(super) fn admit_faults(faults: &[Fault], policy: &Policy) -> Result<(), Refu
                 ))
             })?;
     }
-    Ok(())
+    if policy.agent.production
+        && !scenario.objective.as_ref().is_some_and(Objective::guards_callers)
+    {
+        refuse!(
+            "environment `{}` counts as production, where faults need an [objective] at `proxy` or `load`, with the default \
+   success codes and stop_on_breach; if this is not production, set production = false under [agent]",
+            policy.agent.environment
+        );
+    }
+    Ok(Bucket::full(policy.budget, Moment::ZERO)
+        .reserve(scenario.cost(), Moment::ZERO)
+        .map(drop)?)
 }
 
-fn admit_fault(fault: &Fault, timeline: &[Fault], proxy: &ProxyPolicy) -> Result<(), Refusal> {
+fn admit_fault(
+    fault: &Fault,
+    timeline: &[Fault],
+    proxy: &ProxyPolicy,
+    is_production: bool,
+) -> Result<(), Refusal> {
     let (bounds, protocol) = (proxy.bounds, proxy.protocol.name());
     if !fault.effect.kind().works_on(proxy.protocol) {
         refuse!(
@@ -93,13 +110,19 @@ fn admit_fault(fault: &Fault, timeline: &[Fault], proxy: &ProxyPolicy) -> Result
         );
     }
     let is_bounded = |fault: &Fault| {
-        fault.effect.kind().breaks() && fault.count.is_none_or(|count| count > EXEMPT_COUNT)
+        fault.effect.kind().breaks()
+            && (is_production || fault.count.is_none_or(|count| count > EXEMPT_COUNT))
     };
     let ppm: u32 = live().filter(|other| is_bounded(other)).map(|other| other.share.ppm()).sum();
     if is_bounded(fault) && ppm > bounds.max_error_share.ppm() {
+        let or_count = if is_production {
+            String::new()
+        } else {
+            format!(" set a `count` of {EXEMPT_COUNT} or less,")
+        };
         refuse!(
-            "the faults live at {at} break a share of {}, which is over max_error_share, {}; lower `share`, \
-             set a `count` of {EXEMPT_COUNT} or less, or raise the bound in the policy",
+            "the faults live at {at} break a share of {}, which is over max_error_share, {}; lower `share`,\
+             {or_count} or raise the bound in the policy",
             f64::from(ppm) / f64::from(Share::MILLION),
             bounds.max_error_share.fraction()
         );

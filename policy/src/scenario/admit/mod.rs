@@ -1,9 +1,9 @@
 //! Whether a policy allows a scenario. Anything beyond a bound is refused, never trimmed.
 
 use super::{Condition, Load, LoadTarget, Scenario, Subject};
-use crate::Moment;
+
 use crate::address::HttpUrl;
-use crate::budget::{Bucket, Shortfall};
+use crate::budget::Shortfall;
 use crate::file::nearest;
 use crate::measure::{Measure, Objective};
 use crate::owner::{Policy, ProxyPolicy};
@@ -24,12 +24,13 @@ macro_rules! refuse {
 }
 
 mod faults;
+pub use faults::admit_faults;
 
 /// Checks the whole timeline, the load and the objective before anything starts.
 pub fn admit(scenario: &Scenario, policy: &Policy) -> Result<(), Refusal> {
-    if !scenario.faults.is_empty() {
-        faults::admit_faults(&scenario.faults, policy)?;
-        drop(Bucket::full(policy.budget, Moment::ZERO).reserve(scenario.cost(), Moment::ZERO)?);
+    admit_faults(scenario, policy)?;
+    if policy.platform.is_some() && scenario.names_files() {
+        refuse!("a scenario that comes from a platform cannot name files on the agent");
     }
     if let Some(load) = &scenario.load {
         admit_load(load, policy)?;
@@ -119,11 +120,6 @@ fn admit_load(load: &Load, policy: &Policy) -> Result<(), Refusal> {
         );
     }
     admit_secrets(load.secrets(), policy)?;
-    if policy.platform.is_some()
-        && load.tls.as_ref().is_some_and(|tls| tls.ca.is_some() || tls.identity.is_some())
-    {
-        refuse!("a scenario that comes from a platform cannot name files on the agent");
-    }
     match &load.target {
         LoadTarget::Proxy { name, .. } => {
             let proxy = find_proxy(name, policy).map_err(|why| Refusal(format!("load: {why}")))?;

@@ -1,6 +1,6 @@
-//! `brownout faults`.
+//! `brownout faults menu`.
 
-use std::path::PathBuf;
+use std::path::Path;
 
 use brownout_policy::fault::Kind;
 use brownout_policy::owner::{Policy, Protocol, ProxyPolicy};
@@ -12,18 +12,8 @@ use crate::exit::{Error, Exit};
 use crate::files;
 use crate::output::Output;
 
-#[derive(clap::Subcommand)]
-pub enum Command {
-    /// List the kinds of fault with their prices, and a policy's bounds
-    Menu {
-        /// Also show what this policy allows
-        #[arg(long, value_name = "FILE")]
-        policy: Option<PathBuf>,
-    },
-}
-
-pub fn run(Command::Menu { policy }: &Command, output: &Output) -> Result<Exit, Error> {
-    let policy = policy.as_deref().map(files::policy).transpose()?;
+pub fn run(policy: Option<&Path>, output: &Output) -> Result<Exit, Error> {
+    let policy = policy.map(files::policy).transpose()?;
     let text = kinds_text() + &policy.as_ref().map(policy_text).unwrap_or_default();
     let kind = |kind: &Kind| json!({ "kind": kind.name(), "price": kind.price(), "parameters": kind.keys(), "protocols": protocols(*kind), "summary": kind.summary() });
     let kinds: Vec<Value> = Kind::ALL.iter().map(kind).collect();
@@ -42,7 +32,6 @@ fn protocols(kind: Kind) -> Vec<&'static str> {
 fn allowed_kinds(policy: &Policy, proxy: &ProxyPolicy) -> Vec<&'static str> {
     let is_allowed = |kind: &&Kind| {
         policy.work.faults
-            && !policy.agent.production
             && kind.works_on(proxy.protocol)
             && (**kind != Kind::Restart || proxy.bounds.allow_restart)
     };
@@ -83,8 +72,10 @@ fn policy_text(policy: &Policy) -> String {
     }));
     let (capacity, refill) = (policy.budget.capacity, show_duration(policy.budget.refill_every));
     let refusal = match (policy.agent.production, policy.work.faults) {
-        (true, _) => "  This is a production policy, so every fault is refused.\n",
-        (false, false) => "  Faults are off; set faults = true under [work].\n",
+        (true, true) => {
+            "  This is production, so faults need an objective and a person's confirmation.\n"
+        }
+        (_, false) => "  Faults are off; set faults = true under [work].\n",
         (false, true) => "",
     };
     format!(

@@ -1,0 +1,47 @@
+//! `brownout agents`.
+
+use serde_json::{Value, json};
+
+use crate::client::Client;
+use crate::exit::{Error, Exit};
+use crate::listing::cell;
+use crate::output::Output;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the agents that can take runs
+    List,
+    /// Print the token of a new agent, for its policy's token_file
+    #[command(alias = "enroll")]
+    Enrol { name: String },
+    /// Revoke an agent's token and end its runs
+    Remove { name: String },
+}
+
+pub fn run(command: &Command, client: &Client, output: &Output) -> Result<Exit, Error> {
+    match command {
+        Command::List => {
+            let columns = [
+                ("agent", "/name"),
+                ("connected", "/connected"),
+                ("since", "/since"),
+                ("environment", "/policy/environment"),
+                ("production", "/policy/production"),
+                ("faults", "/policy/faults"),
+                ("load", "/policy/load"),
+                ("proxies", "/policy/proxies"),
+            ];
+            output.page(
+                &client.get("agents", &[]).wait()?,
+                columns,
+                "no agents; start one with `brownout agent --policy FILE`",
+            )
+        }
+        Command::Enrol { name } => {
+            let issued: Value = client.post("agents", &[], &json!({ "name": name })).wait()?;
+            output.done(&issued, cell(issued.get("token")))
+        }
+        Command::Remove { name } => output
+            .done(&client.delete("agents/{}", &[name]).wait()?, format_args!("removed {name}")),
+    }
+}

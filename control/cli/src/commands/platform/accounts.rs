@@ -1,0 +1,117 @@
+//! `brownout platform accounts`.
+
+use std::time::Duration;
+
+use brownout_platform::{Floors, Plan, Platform};
+use serde_json::{Value, json};
+
+use crate::commands::duration;
+use crate::exit::{Error, Exit};
+use crate::output::Output;
+use crate::state::wait;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List accounts and their plans
+    List,
+    /// Add an account. Then give it an owner with `brownout people add NAME --role owner --operator ACCOUNT`
+    Add {
+        name: String,
+        #[command(flatten)]
+        plan: PlanFlags,
+    },
+    /// Change an account's plan
+    Plan {
+        name: String,
+        #[command(flatten)]
+        plan: PlanFlags,
+    },
+    /// Delete an account and everything in it
+    Delete {
+        name: String,
+        /// It cannot be undone
+        #[arg(long, required = true)]
+        yes: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct PlanFlags {
+    /// Runs at one time [at first: 4]
+    #[arg(long)]
+    concurrent_runs: Option<u64>,
+    /// The largest bucket that the account may set [600]
+    #[arg(long, value_name = "TOKENS")]
+    max_budget: Option<u64>,
+    /// The fastest refill that it may set [1s]
+    #[arg(long, value_parser = duration, value_name = "DURATION")]
+    min_refill: Option<Duration>,
+    /// Started minutes of runs, for each month [50000]
+    #[arg(long)]
+    units: Option<u64>,
+    /// The least time between a schedule's fires, for probes alone [1m]
+    #[arg(long, value_parser = duration, value_name = "DURATION")]
+    checks_floor: Option<Duration>,
+    /// The same, for faults [15m]
+    #[arg(long, value_parser = duration, value_name = "DURATION")]
+    faults_floor: Option<Duration>,
+    /// The same, for load; an hour at least [1h]
+    #[arg(long, value_parser = duration, value_name = "DURATION")]
+    load_floor: Option<Duration>,
+}
+
+impl PlanFlags {
+    fn over(&self, plan: Plan) -> Plan {
+        let seconds = |flag: Option<Duration>, old| flag.map_or(old, |span| span.as_secs());
+        Plan {
+            concurrent_runs: self.concurrent_runs.unwrap_or(plan.concurrent_runs),
+            max_budget: self.max_budget.unwrap_or(plan.max_budget),
+            min_refill_ms: self.min_refill.map_or(plan.min_refill_ms, |span| {
+                u64::try_from(span.as_millis()).unwrap_or(u64::MAX)
+            }),
+            units: self.units.unwrap_or(plan.units),
+            floors: Floors {
+                checks: seconds(self.checks_floor, plan.floors.checks),
+                faults: seconds(self.faults_floor, plan.floors.faults),
+                load: seconds(self.load_floor, plan.floors.load),
+            },
+        }
+    }
+}
+
+pub fn run(command: &Command, platform: &Platform, output: &Output) -> Result<Exit, Error> {
+    match command {
+        Command::List => {
+            let items: Value = wait(platform.accounts())?
+                .into_iter()
+                .map(|(name, plan)| json!({ "name": name, "plan": plan }))
+                .collect();
+            let columns = [
+                ("account", "/name"),
+                ("concurrent runs", "/plan/concurrent_runs"),
+                ("max budget", "/plan/max_budget"),
+                ("min refill ms", "/plan/min_refill_ms"),
+                ("units", "/plan/units"),
+                ("floors, in seconds", "/plan/floors"),
+            ];
+            output.page(&json!({ "items": items, "next": null }), columns, "no accounts")
+        }
+        Command::Add { name, plan } => {
+            let plan = plan.over(Plan::default());
+            let name = wait(platform.add_account(name, &plan))?;
+            output.done(&json!({ "name": name, "plan": plan }), format_args!("added {name}"))
+        }
+        Command::Plan { name, plan } => {
+            let plan = plan.over(wait(platform.plan(name))?);
+            wait(platform.set_plan(name, &plan))?;
+            output.done(
+                &json!({ "name": name, "plan": plan }),
+                format_args!("changed the plan of {name}"),
+            )
+        }
+        Command::Delete { name, .. } => {
+            wait(platform.delete_account(name))?;
+            output.done(&json!({}), format_args!("deleted {name}"))
+        }
+    }
+}

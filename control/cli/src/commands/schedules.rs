@@ -1,0 +1,73 @@
+//! `brownout schedules`.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use crate::client::Client;
+use crate::exit::{Error, Exit};
+use crate::files;
+use crate::listing::Column;
+use crate::output::Output;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Run a scenario on a timetable
+    Add {
+        /// The scenario's file, or a stored one's ID or ID@VERSION
+        scenario: PathBuf,
+        /// Five fields in UTC, such as '30 4 * * mon-fri'
+        #[arg(long)]
+        cron: String,
+        /// Which agent, where several could run it
+        #[arg(long)]
+        agent: Option<String>,
+    },
+    /// List schedules, with their next fires and their skips
+    List,
+    /// Change a schedule's timetable, scenario or agent
+    Change {
+        id: String,
+        #[arg(long)]
+        cron: Option<String>,
+        #[arg(long)]
+        scenario: Option<PathBuf>,
+        #[arg(long)]
+        agent: Option<String>,
+    },
+    /// Delete a schedule
+    Delete { id: String },
+}
+
+const COLUMNS: [Column; 9] = [
+    ("schedule", "/id"),
+    ("cron", "/cron"),
+    ("scenario", "/scenario/id"),
+    ("agent", "/agent"),
+    ("next", "/next_at"),
+    ("fired", "/fired"),
+    ("skipped", "/skipped"),
+    ("missed", "/missed"),
+    ("note", "/note"),
+];
+
+pub fn run(command: &Command, client: &Client, output: &Output) -> Result<Exit, Error> {
+    match command {
+        Command::Add { scenario, cron, agent } => {
+            let new = json!({ "scenario": files::scenario_or_id(scenario)?, "cron": cron, "agent": agent });
+            output.record(&client.post("schedules", &[], &new).wait()?, &COLUMNS[..5])
+        }
+        Command::List => output.page(
+            &client.get("schedules", &[]).wait()?,
+            COLUMNS,
+            "no schedules; add one with `brownout schedules add`",
+        ),
+        Command::Change { id, cron, scenario, agent } => {
+            let change = json!({ "scenario": scenario.as_deref().map(files::scenario_or_id).transpose()?, "cron": cron, "agent": agent });
+            output.record(&client.patch("schedules/{}", &[id], &change).wait()?, &COLUMNS[..5])
+        }
+        Command::Delete { id } => {
+            output.done(&client.delete("schedules/{}", &[id]).wait()?, format_args!("deleted {id}"))
+        }
+    }
+}

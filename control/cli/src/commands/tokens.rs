@@ -1,0 +1,43 @@
+//! `brownout tokens`.
+
+use serde_json::{Value, json};
+
+use crate::client::Client;
+use crate::exit::{Error, Exit};
+use crate::listing::cell;
+use crate::output::Output;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List API tokens
+    List,
+    /// Print a new API token
+    Add {
+        name: String,
+        /// May be repeated [default: both]
+        #[arg(long, value_parser = SCOPES)]
+        scope: Vec<String>,
+    },
+    /// Revoke a token
+    Revoke { name: String },
+}
+
+const SCOPES: [&str; 2] = ["reliability:run", "reliability:read"];
+
+pub fn run(command: &Command, client: &Client, output: &Output) -> Result<Exit, Error> {
+    match command {
+        Command::List => output.page(
+            &client.get("/tokens", &[]).wait()?,
+            [("token", "/name"), ("scopes", "/scopes"), ("created", "/created_at")],
+            "no tokens",
+        ),
+        Command::Add { name, scope } => {
+            let scopes = if scope.is_empty() { json!(SCOPES) } else { json!(scope) };
+            let issued: Value =
+                client.post("/tokens", &[], &json!({ "name": name, "scopes": scopes })).wait()?;
+            output.done(&issued, cell(issued.get("token")))
+        }
+        Command::Revoke { name } => output
+            .done(&client.delete("/tokens/{}", &[name]).wait()?, format_args!("revoked {name}")),
+    }
+}

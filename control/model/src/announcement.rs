@@ -1,0 +1,99 @@
+//! What an agent tells a platform about itself: its policy's bounds, and none of its secrets.
+
+use std::time::Duration;
+
+use brownout_policy::owner::{Policy, ProxyPolicy};
+use brownout_policy::show_duration;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use utoipa::ToSchema;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Announcement {
+    /// The policy's, if it has one.
+    pub name: Option<String>,
+    pub version: String,
+    pub driver: String,
+    pub environment: String,
+    pub production: bool,
+    pub faults: bool,
+    pub load: bool,
+    pub targets: Vec<String>,
+    pub max_rate: f64,
+    pub max_concurrent_jobs: u32,
+    pub budget_capacity: u64,
+    pub budget_refill_every_ms: u64,
+    pub proxies: Vec<ProxyBounds>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ProxyBounds {
+    pub name: String,
+    pub protocol: String,
+    /// Where a caller on the agent's machine connects, and the variable that tells a command so.
+    pub url: String,
+    pub variable: String,
+    pub max_latency_ms: f64,
+    pub max_error_share: f64,
+    pub max_fault_ttl_ms: f64,
+    pub allow_restart: bool,
+}
+
+impl Announcement {
+    /// `urls` are the proxies', in the policy's order.
+    pub fn new(policy: &Policy, driver: &str, urls: impl Iterator<Item = String>) -> Self {
+        let bounds = |(proxy, url): (&ProxyPolicy, String)| ProxyBounds {
+            name: proxy.name.clone(),
+            protocol: proxy.protocol.name().into(),
+            url,
+            variable: proxy.variable(),
+            max_latency_ms: proxy.bounds.max_latency.as_nanos() as f64 / 1e6,
+            max_error_share: proxy.bounds.max_error_share.fraction(),
+            max_fault_ttl_ms: proxy.bounds.max_fault_ttl.as_nanos() as f64 / 1e6,
+            allow_restart: proxy.bounds.allow_restart,
+        };
+        Self {
+            name: policy.agent.name.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            driver: driver.into(),
+            environment: policy.agent.environment.clone(),
+            production: policy.agent.production,
+            faults: policy.work.faults,
+            load: policy.work.load,
+            targets: policy.work.targets.iter().map(|url| url.without_query()).collect(),
+            max_rate: policy.work.max_rate,
+            max_concurrent_jobs: policy.work.max_concurrent_jobs as u32,
+            budget_capacity: policy.budget.capacity,
+            budget_refill_every_ms: policy.budget.refill_every.as_millis() as u64,
+            proxies: policy.proxies.iter().zip(urls).map(bounds).collect(),
+        }
+    }
+
+    /// A policy with the same bounds on faults, so that nobody is asked to confirm what the agent
+    /// would refuse. `None` if a later version of the agent announces what this one cannot read.
+    pub fn fault_bounds(&self) -> Option<Policy> {
+        let span = |ms: f64| show_duration(Duration::from_nanos((ms * 1e6).round() as u64));
+        let proxy = |proxy: &ProxyBounds| {
+            json!({
+                "name": proxy.name,
+                "protocol": proxy.protocol,
+                "upstream": "unknown.invalid:1",
+                "max_latency": span(proxy.max_latency_ms),
+                "max_error_share": proxy.max_error_share,
+                "max_fault_ttl": span(proxy.max_fault_ttl_ms),
+                "allow_restart": proxy.allow_restart,
+            })
+        };
+        Policy::from_json(&json!({
+            "agent": { "environment": self.environment, "production": self.production },
+            "work": { "faults": self.faults },
+            "budget": { "capacity": self.budget_capacity },
+            "proxy": self.proxies.iter().map(proxy).collect::<Value>(),
+        }))
+        .ok()
+    }
+
+    pub fn has_proxy(&self, name: &str) -> bool {
+        self.proxies.iter().any(|proxy| proxy.name.eq_ignore_ascii_case(name))
+    }
+}

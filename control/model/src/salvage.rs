@@ -1,0 +1,107 @@
+//! What can be told of a run whose agent never reported.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use brownout_policy::budget::started_minutes;
+use brownout_policy::measure::{Measure, Tally, Verdict};
+
+use crate::{
+    EndedBy, FaultResult, Figures, Frame, Measured, ProxyResult, RunResult, SourceTally, Timeline,
+};
+
+impl SourceTally {
+    /// Adds one second to a run's totals.
+    pub fn accumulate(totals: &mut Vec<Self>, second: Vec<Self>) {
+        for next in second {
+            match totals
+                .iter_mut()
+                .find(|total| (total.measure, &total.proxy) == (next.measure, &next.proxy))
+            {
+                Some(total) => total.tally.accumulate(&next.tally),
+                None => totals.push(next),
+            }
+        }
+    }
+}
+
+impl RunResult {
+    /// Faults still live are taken to have ended with the last frame. `None` if the run never began.
+    pub fn salvage(
+        frames: impl Iterator<Item = Frame>,
+        totals: &[SourceTally],
+        driver: &str,
+    ) -> Option<Self> {
+        let (mut start, mut faults, mut duration_ms) = (None, BTreeMap::new(), 0);
+        for frame in frames {
+            duration_ms = duration_ms.max(frame.at_ms().unwrap_or(0));
+            match frame {
+                Frame::Started { seed, warnings } => start = Some((seed, warnings)),
+                Frame::Timeline { index, fault, .. } => _ = faults.insert(index, fault),
+                _ => {}
+            }
+        }
+        let (seed, warnings) = start?;
+        let faults: Vec<_> = faults.into_values().map(|fault| fault.lost_at(duration_ms)).collect();
+        let at = |measure: Measure| {
+            let mut merged: Option<Tally> = None;
+            totals
+                .iter()
+                .filter(|total| total.measure == measure)
+                .for_each(|total| merged.get_or_insert_default().merge(&total.tally));
+            merged.as_ref().map(Figures::from)
+        };
+        let mut proxies = BTreeMap::<String, ProxyResult>::new();
+        for total in totals {
+            if let Some(proxy) = total.proxy.clone().map(|name| proxies.entry(name).or_default()) {
+                *(if total.measure == Measure::Proxy {
+                    &mut proxy.proxy
+                } else {
+                    &mut proxy.upstream
+                }) = (&total.tally).into();
+            }
+        }
+        Some(Self {
+            verdict: Verdict::Inconclusive,
+            time_to_breach_ms: None,
+            time_to_recover_ms: None,
+            tokens: faults.iter().fold(0, |sum, fault| fault.tokens.saturating_add(sum)),
+            faults,
+            measured: Measured { load: at(Measure::Load), proxy: at(Measure::Proxy), upstream: at(Measure::Upstream) },
+            proxies,
+            findings: Vec::new(),
+            hypothesis: None,
+            invariants: Vec::new(),
+            abort_if: Vec::new(),
+            recovery_target_ms: None,
+            scorecard: None,
+            objective: None,
+            breach: None,
+            load: None,
+            command: None,
+            seed,
+            driver: driver.into(),
+            baseline_ms: 0,
+            duration_ms,
+            warnings: [warnings, vec!["the agent never reported, so this holds only what it had sent, and no fault's hits".into()]].concat(),
+            timeline: Timeline { measure: Measure::Proxy, step_ms: 1_000, points: Vec::new() },
+        })
+    }
+}
+
+impl FaultResult {
+    /// The fault as it stands once its agent was lost, `at_ms` into the run.
+    pub fn lost_at(self, at_ms: u64) -> Self {
+        if self.ended_by.is_some() {
+            return self;
+        }
+        let minutes = |ms| started_minutes(Duration::from_millis(ms));
+        let lived = at_ms.saturating_sub(self.started_ms.unwrap_or(0)).min(self.ttl_ms);
+        Self {
+            tokens: self.tokens / minutes(self.ttl_ms) * minutes(lived),
+            ended_ms: Some(at_ms),
+            ended_by: Some(EndedBy::LinkLost),
+            ..self
+        }
+    }
+}

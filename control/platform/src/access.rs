@@ -1,0 +1,230 @@
+//! Who is asking, and what that allows.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use brownout_model::{StartedBy, Starter, Timestamp};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::accounts::{self, LOCAL_ACCOUNT};
+use crate::error::{Error, Result};
+use crate::{Platform, lock, secret};
+
+const SESSION_LIFE: Duration = Duration::from_secs(12 * 3_600);
+const MAX_FAILED_SIGN_INS: u32 = 10;
+const SIGN_IN_PAUSE: Duration = Duration::from_secs(15 * 60);
+const MAX_WATCHED_NAMES: usize = 100_000;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Caller {
+    pub account: String,
+    pub name: String,
+    pub rank: Rank,
+    /// The hash of the bearer secret, if there is one.
+    pub credential: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Rank {
+    Token {
+        can_run: bool,
+        can_read: bool,
+    },
+    Person(Role),
+    /// Opened the state folder itself, with a token's rights.
+    LocalUser,
+    /// The same, with an owner's. It is no person, and so confirms nothing.
+    Operator,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Role {
+    Member,
+    Admin,
+    Owner,
+}
+
+/// What a route asks of its caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Need {
+    Read,
+    Run,
+    Member,
+    Admin,
+    Confirm,
+    Owner,
+}
+
+/// Attempts since the last success, and when the first of them was.
+#[derive(Default)]
+pub(crate) struct SignIns(Mutex<HashMap<(String, String), (u32, Timestamp)>>);
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Member => "member",
+            Self::Admin => "admin",
+            Self::Owner => "owner",
+        }
+    }
+
+    pub fn named(name: &str) -> Self {
+        [Self::Owner, Self::Admin]
+            .into_iter()
+            .find(|role| role.name() == name)
+            .unwrap_or(Self::Member)
+    }
+}
+
+impl Need {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Read => "a person, or a token with the scope reliability:read",
+            Self::Run => "a person, or a token with the scope reliability:run",
+            Self::Member => "a person, signed in with a password",
+            Self::Admin | Self::Confirm => "an owner or an admin, signed in with a password",
+            Self::Owner => "an owner, signed in with a password",
+        }
+    }
+}
+
+impl Caller {
+    pub fn role(&self) -> Option<Role> {
+        match self.rank {
+            Rank::Person(role) => Some(role),
+            Rank::Operator => Some(Role::Owner),
+            Rank::Token { .. } | Rank::LocalUser => None,
+        }
+    }
+
+    pub fn require(&self, need: Need) -> Result<()> {
+        let is_allowed = match (need, self.rank) {
+            (Need::Read, Rank::Token { can_read, .. }) => can_read,
+            (Need::Run, Rank::Token { can_run, .. }) => can_run,
+            (Need::Read | Need::Run, _) => true,
+            (Need::Confirm, Rank::Operator) => false,
+            (Need::Member, _) => self.role().is_some(),
+            (Need::Admin | Need::Confirm, _) => self.role() >= Some(Role::Admin),
+            (Need::Owner, _) => self.role() == Some(Role::Owner),
+        };
+        if is_allowed {
+            Ok(())
+        } else {
+            Err(Error::forbidden(format!("this needs {}", need.describe())))
+        }
+    }
+
+    /// As the audit log has it.
+    pub fn who(&self) -> String {
+        match self.rank {
+            Rank::Token { .. } => format!("token {}", self.name),
+            Rank::Person(_) => format!("person {}", self.name),
+            Rank::LocalUser | Rank::Operator => self.name.clone(),
+        }
+    }
+
+    pub fn starts(&self, change: Option<String>) -> StartedBy {
+        let kind =
+            if matches!(self.rank, Rank::Token { .. }) { Starter::Token } else { Starter::Person };
+        StartedBy { kind, name: Some(self.name.clone()), change }
+    }
+}
+
+impl Platform {
+    /// By the hash of a token or a session.
+    pub(crate) async fn recognise(&self, hash: String) -> Result<Caller> {
+        let found: Option<(String, String, Option<String>, bool, bool)> = rows!(
+            "SELECT account, name, NULL, can_run, can_read FROM tokens WHERE hash = $1
+             UNION ALL
+             SELECT p.account, p.name, p.role, FALSE, FALSE FROM sessions s
+             JOIN people p ON p.account = s.account AND p.name = s.person WHERE s.hash = $1 AND s.expires_at > $2",
+            &hash, self.now().ms()).fetch_optional(self.reader()).await?;
+        let (account, name, role, can_run, can_read) = found.ok_or_else(|| {
+            Error::unauthorized("the token is not known here, or was revoked, or has expired")
+        })?;
+        let rank =
+            role.map_or(Rank::Token { can_run, can_read }, |role| Rank::Person(Role::named(&role)));
+        Ok(Caller { account, name, rank, credential: Some(hash) })
+    }
+
+    /// Returns the session's secret, and when it expires.
+    pub(crate) async fn sign_in(
+        &self,
+        account: &str,
+        person: &str,
+        password: String,
+    ) -> Result<(String, Timestamp)> {
+        let key = (accounts::name(account)?, accounts::name(person)?);
+        self.0.sign_ins.count(&key, self.now())?;
+        let hash: Option<String> = values!(
+            "SELECT password_hash FROM people WHERE account = $1 AND name = $2",
+            &key.0,
+            &key.1
+        )
+        .fetch_optional(self.reader())
+        .await?;
+        let wrong = || Error::unauthorized("the account, the name or the password is wrong");
+        if !secret::verify_password(password, hash.clone()).await? {
+            return Err(wrong());
+        }
+        lock(&self.0.sign_ins.0).remove(&key);
+        let (session, mut tx) = (secret::bearer("session")?, self.begin().await?);
+        let expires_at = tx.now + SESSION_LIFE;
+        // The password may have been changed while it was checked.
+        let added = execute!(tx,
+            "INSERT INTO sessions (hash, account, person, expires_at)
+             SELECT $1, account, name, $2 FROM people WHERE account = $3 AND name = $4 AND password_hash = $5",
+            secret::digest(&session), expires_at.ms(), &key.0, &key.1, hash);
+        tx.commit().await?;
+        (added == 1).then_some((session, expires_at)).ok_or_else(wrong)
+    }
+
+    /// Makes sure that the file holds a token of the local account. One that was revoked is replaced.
+    pub async fn ensure_local_token(&self, file: &std::path::Path) -> Result<()> {
+        let mut tx = self.begin().await?;
+        let hash = secret::digest(std::fs::read_to_string(file).unwrap_or_default().trim());
+        let known: i64 =
+            values!("SELECT COUNT(*) FROM tokens WHERE hash = $1", hash).fetch_one(tx.db()).await?;
+        if known == 0 {
+            let token = secret::bearer("token")?;
+            execute!(tx,
+                "INSERT INTO tokens (account, name, hash, can_run, can_read, created_at) VALUES ($1, 'first', $2, TRUE, TRUE, $3)
+                 ON CONFLICT (account, name) DO UPDATE SET hash = $2, created_at = $3",
+                LOCAL_ACCOUNT, secret::digest(&token), tx.now.ms());
+            crate::write_private(file, &format!("{token}\n")).map_err(|error| {
+                Error::broken(format!("cannot write {}: {error}", file.display()))
+            })?;
+        }
+        tx.commit().await
+    }
+}
+
+impl SignIns {
+    /// An attempt counts before it is checked, so that many at once get no more tries.
+    fn count(&self, key: &(String, String), now: Timestamp) -> Result<()> {
+        let mut all = lock(&self.0);
+        if all.len() >= MAX_WATCHED_NAMES {
+            all.retain(|_, (_, since)| now < *since + SIGN_IN_PAUSE);
+        }
+        if all.len() >= MAX_WATCHED_NAMES && !all.contains_key(key) {
+            return Err(Error::too_many(
+                "there are too many failed sign-ins just now; try again later",
+            ));
+        }
+        let (attempts, since) = all.entry(key.clone()).or_insert((0, now));
+        if now >= *since + SIGN_IN_PAUSE {
+            (*attempts, *since) = (0, now);
+        }
+        if *attempts >= MAX_FAILED_SIGN_INS {
+            return Err(Error::too_many(format!(
+                "too many failed sign-ins; try again after {}",
+                *since + SIGN_IN_PAUSE
+            )));
+        }
+        *attempts += 1;
+        Ok(())
+    }
+}

@@ -1,0 +1,121 @@
+//! The agents that an account can use, and which of them a run is for.
+
+use brownout_model::{Announcement, Timestamp};
+use brownout_policy::scenario::{LoadTarget, Scenario, admit_faults};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::error::{Error, Result};
+use crate::store::Connection;
+
+/// The platform's own executor, which every account shares.
+pub(crate) const EXECUTOR: &str = "platform";
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Agent {
+    #[serde(skip)]
+    pub id: String,
+    pub name: String,
+    pub connected: bool,
+    /// When it last came or went.
+    pub since: Timestamp,
+    /// It is the platform's own executor.
+    pub shared: bool,
+    /// It belongs to one `run --policy`.
+    pub private: bool,
+    /// What it last announced.
+    pub policy: Option<Announcement>,
+    #[serde(skip)]
+    pub process: Option<String>,
+}
+
+impl Agent {
+    /// Why it would refuse the scenario, as far as that can be told from what it announced.
+    pub fn objection(&self, scenario: &Scenario) -> Option<String> {
+        let has_faults = !scenario.faults.is_empty();
+        let why = if self.private {
+            "the agent serves only the command that started it"
+        } else if self.shared && has_faults {
+            "the platform's own executor never runs faults"
+        } else if scenario.names_files() {
+            "a scenario that comes from a platform cannot name files on the agent"
+        } else {
+            let bounds = self.policy.as_ref().filter(|_| has_faults)?.fault_bounds()?;
+            return admit_faults(scenario, &bounds).err().map(|refusal| refusal.0);
+        };
+        Some(why.into())
+    }
+}
+
+pub(crate) fn id(account: Option<&str>, name: &str) -> String {
+    format!("{}/{name}", account.unwrap_or_default())
+}
+
+/// All of them, or the one with this name.
+pub(crate) async fn list(
+    db: &mut Connection,
+    account: &str,
+    name: Option<&str>,
+) -> Result<Vec<Agent>> {
+    type Row = (String, String, Option<String>, i64, bool, bool, Option<String>);
+    let rows: Vec<Row> = rows!(
+        "SELECT id, name, process, changed_at, account IS NULL, is_private, announcement FROM agents
+         WHERE (account = $1 OR account IS NULL) AND ($2 IS NULL OR name = $2) ORDER BY name",
+        account, name.map(|name| name.trim().to_ascii_lowercase()))
+    .fetch_all(db)
+    .await?;
+    let agent = |(id, name, process, since, shared, private, policy): Row| {
+        Ok(Agent {
+            id,
+            name,
+            connected: process.is_some(),
+            since: Timestamp::from_ms(since),
+            shared,
+            private,
+            policy: policy.map(|policy| serde_json::from_str(&policy)).transpose()?,
+            process,
+        })
+    };
+    rows.into_iter().map(agent).collect()
+}
+
+/// With no name, the one agent that could run it. Where that is in doubt, nothing is guessed.
+pub(crate) async fn choose(
+    db: &mut Connection,
+    account: &str,
+    name: Option<&str>,
+    scenario: &Scenario,
+) -> Result<Agent> {
+    let mut agents = list(db, account, name).await?;
+    if let Some(name) = name {
+        return agents.pop().ok_or_else(|| Error::missing("agent", name));
+    }
+    let loaded = scenario.load.iter().filter_map(|load| match &load.target {
+        LoadTarget::Proxy { name, .. } => Some(name),
+        LoadTarget::Url(_) => None,
+    });
+    let proxies: Vec<_> = scenario.faults.iter().map(|fault| &fault.proxy).chain(loaded).collect();
+    let fits = |agent: &Agent| {
+        agent
+            .policy
+            .as_ref()
+            .is_some_and(|policy| proxies.iter().all(|name| policy.has_proxy(name)))
+    };
+    // One that is away still counts, or its run would go to another environment's proxy of the same name.
+    agents.retain(|agent| !agent.private && (!agent.shared || proxies.is_empty()));
+    for narrows in [&(|agent: &Agent| !agent.shared) as &(dyn Fn(&Agent) -> bool + Sync), &fits] {
+        if agents.iter().any(narrows) {
+            agents.retain(narrows);
+        }
+    }
+    match agents.len() {
+        0 => Err(Error::conflict(
+            "there is no agent to run this; start one with `brownout agent --policy FILE`, or give `run` a --policy",
+        )),
+        1 => Ok(agents.remove(0)),
+        _ => {
+            let names: Vec<_> = agents.iter().take(20).map(|agent| agent.name.as_str()).collect();
+            Err(Error::invalid(format!("say which agent is to run this: {}", names.join(", "))))
+        }
+    }
+}

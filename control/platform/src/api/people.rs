@@ -1,0 +1,205 @@
+//! Routes for people and their sessions.
+
+use axum::Json;
+use axum::extract::Path;
+use axum::http::StatusCode;
+use brownout_model::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::State;
+use super::page::{Page, whole};
+use crate::access::{Caller, Need, Rank, Role};
+use crate::accounts::{self, ensure_room};
+use crate::error::{Error, Result};
+use crate::secret;
+use crate::store::Tx;
+
+const MAX_PEOPLE: i64 = 1_000;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SignIn {
+    account: String,
+    name: String,
+    password: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Session {
+    /// Sent as a bearer token.
+    token: String,
+    expires_at: Timestamp,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Person {
+    name: String,
+    role: Role,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewPerson {
+    name: String,
+    role: Role,
+    password: String,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct PersonChange {
+    role: Option<Role>,
+    password: Option<String>,
+}
+
+/// Sign in with a password
+#[utoipa::path(post, path = "/v1/sessions", responses((status = 201, body = Session)))]
+pub(super) async fn sign_in(
+    platform: State,
+    Json(given): Json<SignIn>,
+) -> Result<(StatusCode, Json<Session>)> {
+    let (token, expires_at) = platform.sign_in(&given.account, &given.name, given.password).await?;
+    Ok((StatusCode::CREATED, Json(Session { token, expires_at })))
+}
+
+/// Sign out
+#[utoipa::path(delete, path = "/v1/sessions/current", responses((status = 204)))]
+pub(super) async fn sign_out(platform: State, caller: Caller) -> Result<StatusCode> {
+    let mut tx = platform.begin().await?;
+    execute!(tx, "DELETE FROM sessions WHERE hash = $1", &caller.credential);
+    tx.commit().await.map(|()| StatusCode::NO_CONTENT)
+}
+
+/// List people
+#[utoipa::path(get, path = "/v1/people", responses((status = 200, body = Page<Person>)))]
+pub(super) async fn list(platform: State, caller: Caller) -> Result<Json<Page<Person>>> {
+    let rows: Vec<(String, String)> =
+        rows!("SELECT name, role FROM people WHERE account = $1 ORDER BY name", &caller.account)
+            .fetch_all(platform.reader())
+            .await?;
+    Ok(whole(rows.into_iter().map(|(name, role)| Person { name, role: Role::named(&role) })))
+}
+
+/// Add a person
+///
+/// An admin adds members. Whoever could confirm a run is added by an owner.
+#[utoipa::path(post, path = "/v1/people", responses((status = 201, body = Person)))]
+pub(super) async fn add(
+    platform: State,
+    caller: Caller,
+    Json(new): Json<NewPerson>,
+) -> Result<(StatusCode, Json<Person>)> {
+    caller.require(need_to_manage(new.role))?;
+    let (name, hash) = (accounts::name(&new.name)?, secret::hash_password(new.password).await?);
+    let mut tx = platform.begin().await?;
+    tx.audit(&caller, "person.add", Some(&name), new.role.name()).await?;
+    let count = values!("SELECT COUNT(*) FROM people WHERE account = $1", &caller.account)
+        .fetch_one(tx.db())
+        .await?;
+    ensure_room(count, MAX_PEOPLE, "people")?;
+    if execute!(
+        tx,
+        "INSERT INTO people (account, name, role, password_hash) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
+        &caller.account,
+        &name,
+        new.role.name(),
+        hash
+    ) == 0
+    {
+        return Err(Error::conflict(format!("there is already a person `{name}`")));
+    }
+    tx.commit().await.map(|()| (StatusCode::CREATED, Json(Person { name, role: new.role })))
+}
+
+/// Change a person's role or password
+///
+/// Anyone may change their own password, which ends their sessions. The rest is as for adding a person.
+#[utoipa::path(patch, path = "/v1/people/{name}", params(("name" = String, Path)), responses((status = 200, body = Person)))]
+pub(super) async fn change(
+    platform: State,
+    caller: Caller,
+    Path(name): Path<String>,
+    Json(change): Json<PersonChange>,
+) -> Result<Json<Person>> {
+    let name = name.to_ascii_lowercase();
+    let is_own_password =
+        matches!(caller.rank, Rank::Person(_)) && caller.name == name && change.role.is_none();
+    let hash = match change.password {
+        Some(password) => Some(secret::hash_password(password).await?),
+        None => None,
+    };
+    let mut tx = platform.begin().await?;
+    let old = role_of(&mut tx, &caller, &name).await?;
+    let role = change.role.unwrap_or(old);
+    if !is_own_password {
+        caller.require(need_to_manage(role.max(old)))?;
+    }
+    execute!(
+        tx,
+        "UPDATE people SET role = $3, password_hash = COALESCE($4, password_hash) WHERE account = $1 AND name = $2",
+        &caller.account,
+        &name,
+        role.name(),
+        &hash
+    );
+    execute!(
+        tx,
+        "DELETE FROM sessions WHERE account = $1 AND person = $2 AND $3",
+        &caller.account,
+        &name,
+        hash.is_some()
+    );
+    ensure_an_owner_stays(&mut tx, &caller, old).await?;
+    tx.audit(
+        &caller,
+        "person.change",
+        Some(&name),
+        &format!("{}{}", role.name(), hash.map_or("", |_| ", with a new password")),
+    )
+    .await?;
+    tx.commit().await.map(|()| Json(Person { name, role }))
+}
+
+/// Remove a person
+#[utoipa::path(delete, path = "/v1/people/{name}", params(("name" = String, Path)), responses((status = 204)))]
+pub(super) async fn remove(
+    platform: State,
+    caller: Caller,
+    Path(name): Path<String>,
+) -> Result<StatusCode> {
+    let (name, mut tx) = (name.to_ascii_lowercase(), platform.begin().await?);
+    let role = role_of(&mut tx, &caller, &name).await?;
+    caller.require(need_to_manage(role))?;
+    execute!(tx, "DELETE FROM people WHERE account = $1 AND name = $2", &caller.account, &name);
+    ensure_an_owner_stays(&mut tx, &caller, role).await?;
+    tx.audit(&caller, "person.delete", Some(&name), "deleted").await?;
+    tx.commit().await.map(|()| StatusCode::NO_CONTENT)
+}
+
+/// An admin who could set another's password could confirm a run in that name.
+fn need_to_manage(role: Role) -> Need {
+    if role == Role::Member { Need::Admin } else { Need::Owner }
+}
+
+async fn role_of(tx: &mut Tx<'_>, caller: &Caller, name: &str) -> Result<Role> {
+    let role: Option<String> =
+        values!("SELECT role FROM people WHERE account = $1 AND name = $2", &caller.account, name)
+            .fetch_optional(tx.db())
+            .await?;
+    role.map(|role| Role::named(&role)).ok_or_else(|| Error::missing("person", name))
+}
+
+async fn ensure_an_owner_stays(tx: &mut Tx<'_>, caller: &Caller, changed: Role) -> Result<()> {
+    let owners: i64 = values!(
+        "SELECT COUNT(*) FROM people WHERE account = $1 AND role = 'owner'",
+        &caller.account
+    )
+    .fetch_one(tx.db())
+    .await?;
+    if changed == Role::Owner && owners == 0 {
+        Err(Error::conflict("this is the account's last owner; add another first"))
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,119 @@
+//! Recording what an agent says. It is heard only about its own runs.
+
+use std::time::Duration;
+
+use brownout_model::{Frame, FromAgent, SourceTally, Status, ToAgent};
+use brownout_policy::budget::started_minutes;
+use brownout_policy::scenario::MAX_FAULTS;
+use tokio::sync::mpsc;
+
+use crate::Platform;
+use crate::error::Result;
+use crate::ledger::Books;
+use crate::runs::Record;
+use crate::store::{Tx, json};
+
+const BATCH: usize = 64;
+/// The load, and two places at each proxy.
+const MAX_SOURCES: usize = 513;
+
+/// Returns when the link has closed and all is written, or when the store fails.
+pub(super) async fn record(
+    platform: &Platform,
+    agent: &str,
+    link: &str,
+    news: &mut mpsc::Receiver<FromAgent>,
+) -> Result<()> {
+    let mut batch = Vec::new();
+    while news.recv_many(&mut batch, BATCH).await > 0 {
+        batch.retain(|message| message.run().is_some());
+        if batch.is_empty() {
+            continue;
+        }
+        let mut tx = platform.begin().await?;
+        for message in batch.drain(..) {
+            if let Some(reply) = tx.hear(agent, message).await? {
+                let link = link.to_owned();
+                tx.afterwards(move |platform| platform.0.links.send(&link, reply));
+            }
+        }
+        tx.commit().await?;
+    }
+    Ok(())
+}
+
+impl Tx<'_> {
+    async fn hear(&mut self, agent: &str, message: FromAgent) -> Result<Option<ToAgent>> {
+        let run = message.run().unwrap_or_default().to_owned();
+        let record = self.record(&run).await?.filter(|record| record.agent_id == agent);
+        if let FromAgent::Frame { frame: Frame::Finished { run: report }, .. } = message {
+            if let Some(record) = record {
+                self.take_report(record, *report).await?;
+            }
+            return Ok(Some(ToAgent::Stored { run }));
+        }
+        // Such as a run on the executor whose account was deleted.
+        let Some(record) = record.filter(|record| record.run.status == Status::Running) else {
+            return Ok(Some(ToAgent::Cancel { run }));
+        };
+        match message {
+            FromAgent::BudgetWanted { .. } => return self.grant(&record).await.map(Some),
+            FromAgent::Frame { frame, .. } => self.take_frame(record, &frame).await?,
+            FromAgent::FaultAdded { order, addition, .. } => {
+                self.take_addition(record, order, addition).await?
+            }
+            FromAgent::Tallies { mut tallies, .. } => {
+                let mut totals = self.tallies(&run).await?;
+                tallies.truncate(MAX_SOURCES);
+                SourceTally::accumulate(&mut totals, tallies);
+                totals.truncate(MAX_SOURCES);
+                execute!(
+                    self,
+                    "UPDATE open_runs SET tallies = $2 WHERE run = $1",
+                    &run,
+                    json(&totals)?
+                );
+            }
+            FromAgent::Hello(_) | FromAgent::Heartbeat | FromAgent::Trouble { .. } => {}
+        }
+        Ok(None)
+    }
+
+    async fn grant(&mut self, record: &Record) -> Result<ToAgent> {
+        let run = record.run.id.clone();
+        if record.run.reason.is_some() {
+            return Ok(ToAgent::Cancel { run });
+        }
+        let cost = if record.is_private { 0 } else { self.scenario_of(record).await?.cost() };
+        let refusal =
+            Books::open(self, &record.account).await?.reserve_tokens(self, &run, 0, cost).await?;
+        Ok(ToAgent::BudgetGranted { run, refusal })
+    }
+
+    async fn take_frame(&mut self, mut record: Record, frame: &Frame) -> Result<()> {
+        self.add_frame(&record.run.id, frame).await?;
+        if let (Frame::Timeline { index: index @ ..MAX_FAULTS, fault, .. }, false) =
+            (frame, record.is_private)
+        {
+            Books::open(self, &record.account)
+                .await?
+                .charge(self, &record.run.id, *index, fault)
+                .await?;
+        }
+        // A command, or faults added by hand, can make a run outlast what it reserved.
+        let minutes = started_minutes(Duration::from_millis(frame.at_ms().unwrap_or(0)));
+        if minutes <= record.run.units.reserved {
+            return Ok(());
+        }
+        if Books::open(self, &record.account)
+            .await?
+            .reserve_units(self, &record.run.id, minutes)
+            .await?
+        {
+            record.run.units.reserved = minutes;
+            self.save(&record.run).await
+        } else {
+            self.cancel(record, "cancelled: the account has no units left").await.map(drop)
+        }
+    }
+}

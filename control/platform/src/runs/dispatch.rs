@@ -1,0 +1,86 @@
+//! The queues. There is no global one: a run waits only for its own account and its own agent.
+
+use brownout_model::{Confirmed, Job, Status, ToAgent};
+
+use crate::Platform;
+use crate::error::Result;
+use crate::store::{Connection, Tx};
+
+/// The run, its agent's link, whether it takes faults, and whether it has a command.
+type Next = (String, String, bool, bool);
+
+impl Platform {
+    /// Starts every run whose turn has come on an agent of this process.
+    pub(crate) async fn dispatch(&self) -> Result<()> {
+        // Looking first spares other processes the store's lock while there is nothing to do.
+        while next(&mut *self.reader().acquire().await?, self).await?.is_some() {
+            let mut tx = self.begin().await?;
+            if let Some(next) = next(tx.db(), self).await? {
+                tx.hand_over(next).await?;
+            }
+            tx.commit().await?;
+        }
+        Ok(())
+    }
+}
+
+/// The account that the executor served longest ago goes first, and each account's runs go in order.
+async fn next(db: &mut Connection, platform: &Platform) -> Result<Option<Next>> {
+    Ok(rows!(
+        "SELECT o.run, g.link, o.takes_faults, o.with_command
+         FROM open_runs o JOIN agents g ON g.id = o.agent_id JOIN accounts a ON a.name = o.account
+         WHERE g.process = $1 AND NOT o.is_running AND NOT o.awaits_person AND (o.lapses_at IS NULL OR o.lapses_at > $2)
+           AND a.concurrent_runs > (SELECT COUNT(*) FROM open_runs r WHERE r.account = o.account AND r.is_running = TRUE)
+           AND g.max_jobs > (SELECT COUNT(*) FROM open_runs r WHERE r.agent_id = o.agent_id AND r.is_running = TRUE)
+           AND NOT (o.is_exclusive AND EXISTS
+               (SELECT 1 FROM open_runs r WHERE r.agent_id = o.agent_id AND r.is_running = TRUE AND r.is_exclusive))
+         ORDER BY a.executor_turn, o.number LIMIT 1",
+        &platform.0.presence.id, platform.now().ms()).fetch_optional(db).await?)
+}
+
+impl Tx<'_> {
+    async fn hand_over(&mut self, (id, link, is_open, with_command): Next) -> Result<()> {
+        let Some(mut record) = self.record(&id).await? else { return Ok(()) };
+        let scenario = match self.scenario_of(&record).await {
+            Ok(scenario) => scenario,
+            // One run that cannot be read must not hold up all the others.
+            Err(error) => {
+                return self.finish(record, Status::Error, Some(error.to_string())).await.map(drop);
+            }
+        };
+        let run = &mut record.run;
+        (run.status, run.started_at) = (Status::Running, Some(self.now));
+        self.save(run).await?;
+        execute!(
+            self,
+            "UPDATE open_runs SET is_running = TRUE, lapses_at = NULL WHERE run = $1",
+            &id
+        );
+        if run.executor == crate::agents::EXECUTOR {
+            execute!(
+                self,
+                "UPDATE accounts SET executor_turn = (SELECT MAX(executor_turn) + 1 FROM accounts) WHERE name = $1",
+                &record.account
+            );
+        }
+        let confirmed =
+            run.confirmation.as_ref().and_then(|asked| asked.confirmed_by.clone()).map(|by| {
+                Confirmed {
+                    run: id.clone(),
+                    agent: run.executor.clone(),
+                    version: run.scenario.version.clone(),
+                    by,
+                }
+            });
+        let job = Job {
+            run: id,
+            scenario,
+            started_by: run.started_by.clone(),
+            with_command,
+            is_open,
+            confirmed,
+        };
+        self.afterwards(move |platform| platform.0.links.send(&link, ToAgent::Start(job.into())));
+        Ok(())
+    }
+}

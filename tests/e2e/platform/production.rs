@@ -1,0 +1,110 @@
+//! A fault in production needs a person, every time.
+
+use serde_json::{Value, json};
+
+use super::support::*;
+
+/// A short run that passes.
+pub fn guarded() -> Value {
+    json!({
+        "name": "guarded",
+        "load": { "proxy": "up", "rate": 100 },
+        "fault": { "proxy": "up", "kind": "latency", "delay": "1ms", "ttl": "300ms" },
+        "objective": { "success_rate": 0.9, "window": "200ms", "min_requests": 10 },
+    })
+}
+
+fn production(origin: &Origin) -> (Platform, Account, Brownout) {
+    let platform = Platform::start("");
+    let acme = platform.account("acme", "");
+    let agent = linked(&acme.enrol("live", "production", origin));
+    (platform, acme, agent)
+}
+
+#[test]
+fn a_run_waits_for_an_admin_and_the_confirmation_works_once() {
+    let origin = Origin::ok();
+    let (platform, acme, _agent) = production(&origin);
+    acme.add_person("ada", "admin");
+    let (api, run) = (&acme.api, acme.api.start("live", guarded()));
+    let (confirm, again) = (format!("runs/{run}/confirm"), api.start("live", guarded()));
+    // Load needs nobody, and passes the runs that wait.
+    api.ends(&api.start("live", load("100ms")), "passed", "");
+    assert_eq!(
+        (&api.run(&run)["status"], &api.run(&run)["confirmation"]["tokens"]),
+        (&json!("queued"), &json!(1))
+    );
+    acme.cli()
+        .start(&["runs", "confirm", &run, "--json"])
+        .wait()
+        .expect(2, "signed in with a password");
+    platform
+        .operate(&format!("runs confirm {run} --json --operator acme"))
+        .expect(2, "signed in with a password");
+    acme.owner.refuses(409, "POST", &confirm, json!({ "version": "0" }), "another version");
+
+    let confirmed =
+        acme.cli().start(&["runs", "confirm", &run, "--as", "acme/ada"]).typing(PASSWORD).wait();
+    assert!(
+        confirmed.stdout.contains("latency 1ms on up"),
+        "{}{}",
+        confirmed.stdout,
+        confirmed.stderr
+    );
+    assert_eq!(api.ends(&run, "passed", "")["confirmation"]["confirmed_by"], "ada");
+    acme.owner.refuses(409, "POST", &confirm, Value::Null, "already confirmed by ada");
+    assert_eq!(api.run(&again)["status"], "queued");
+    let audit = api.items(&format!("audit?run={run}"));
+    assert_eq!(
+        [column(&audit, "who"), column(&audit, "outcome")],
+        [["person ada", "token ci"], ["confirmed", "passed"]]
+    );
+}
+
+#[test]
+fn a_request_lapses_after_fifteen_minutes_unless_it_has_started() {
+    let origin = Origin::ok();
+    let (platform, acme, _agent) = production(&origin);
+    let (api, mut long) = (&acme.api, guarded());
+    long["fault"]["ttl"] = json!("5m");
+    let [started, confirmed, unconfirmed] =
+        [long, guarded(), guarded()].map(|scenario| api.start("live", scenario));
+    platform.set_clock(15 * 60 - 1);
+    acme.owner.act(&format!("runs/{started}/confirm"));
+    api.until(&started, "timeline");
+    acme.owner.act(&format!("runs/{confirmed}/confirm"));
+    platform.set_clock(15 * 60);
+    acme.owner.refuses(409, "POST", &format!("runs/{unconfirmed}/confirm"), Value::Null, "lapsed");
+    for run in [confirmed, unconfirmed] {
+        assert_eq!(api.ends(&run, "cancelled", "lapsed")["units"]["spent"], 0);
+    }
+    assert_eq!(api.run(&started)["status"], "running");
+}
+
+#[test]
+fn every_kind_of_run_with_a_fault_waits_and_needs_a_strict_objective() {
+    let origin = Origin::ok();
+    let (_platform, acme, agent) = production(&origin);
+    let (api, mut with_invariant) = (&acme.api, guarded());
+    with_invariant["invariant"] = json!({ "figure": "failures", "equals": 0 });
+    let by_hand = json!({ "fault": errors("1m")["fault"], "objective": { "success_rate": 0.99 } });
+    for run in
+        [api.run(&api.start("live", with_invariant)), api.expect(201, "POST", "faults", by_hand)]
+    {
+        assert!(run["status"] == "queued" && run["confirmation"].is_object(), "{run}");
+    }
+    for (key, value) in [
+        ("measure", json!("upstream")),
+        ("stop_on_breach", json!(false)),
+        ("ok_statuses", json!([503])),
+    ] {
+        let mut lax = guarded();
+        lax["objective"][key] = value;
+        api.ends(&api.start("live", lax), "refused", "need an [objective]");
+    }
+    assert_eq!(
+        api.expect(201, "POST", "faults", json!({ "fault": errors("1m")["fault"] }))["status"],
+        "refused"
+    );
+    assert_eq!(status_through(&agent), 200);
+}

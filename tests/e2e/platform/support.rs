@@ -1,0 +1,326 @@
+//! A platform whose clock stands still until a test moves it, and a plain client for its API.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+pub use crate::support::*;
+
+pub const PASSWORD: &str = "correct horse battery";
+pub const DAY: u64 = 86_400;
+
+pub struct Platform {
+    pub setup: Setup,
+    pub address: SocketAddr,
+    pub process: Option<Brownout>,
+}
+
+/// A bearer of one token, or of none.
+#[derive(Clone)]
+pub struct Api {
+    pub address: SocketAddr,
+    pub token: String,
+}
+
+pub struct Account {
+    pub name: String,
+    pub owner: Api,
+    /// With both scopes.
+    pub api: Api,
+}
+
+impl Platform {
+    pub fn start(settings: &str) -> Self {
+        let (setup, address) = (Setup::empty(), own_address());
+        let setup = setup.clone().variable("BROWNOUT_CLOCK_FILE", setup.path("clock").display());
+        setup.write("settings.toml", format!("listen = '{address}'\n{settings}"));
+        let mut platform = Self { setup, address, process: None };
+        platform.set_clock(0);
+        platform.restart();
+        platform
+    }
+
+    /// Kills it first, if it runs.
+    pub fn restart(&mut self) {
+        self.process = None;
+        self.process = Some(self.setup.start(&["platform", "--settings", "settings.toml"]).ready());
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.process.as_ref().unwrap().signal(signal);
+    }
+
+    /// To this many seconds into the year 2030.
+    pub fn set_clock(&self, seconds: u64) {
+        let time = humantime::parse_rfc3339("2030-01-01T00:00:00Z").unwrap()
+            + Duration::from_secs(seconds);
+        self.setup.write("clock.new", humantime::format_rfc3339(time).to_string());
+        std::fs::rename(self.setup.path("clock.new"), self.setup.path("clock")).unwrap();
+    }
+
+    /// A command on the platform's own state folder.
+    pub fn operate(&self, words: &str) -> Finished {
+        self.setup
+            .start(&words.split(' ').filter(|word| !word.is_empty()).collect::<Vec<_>>())
+            .typing(PASSWORD)
+            .wait()
+    }
+
+    pub fn account(&self, name: &str, plan: &str) -> Account {
+        for words in [
+            format!("platform accounts add {name} {plan}"),
+            format!("people add olive --role owner --operator {name}"),
+        ] {
+            let finished = self.operate(&words);
+            assert_eq!(finished.code, 0, "{}", finished.stderr);
+        }
+        let owner = self.sign_in(name, "olive");
+        Account {
+            name: name.into(),
+            api: owner.new_token("ci", &["reliability:run", "reliability:read"]),
+            owner,
+        }
+    }
+
+    pub fn anonymous(&self) -> Api {
+        Api { address: self.address, token: String::new() }
+    }
+
+    pub fn sign_in(&self, account: &str, name: &str) -> Api {
+        self.anonymous().issued(
+            "/v1/sessions",
+            json!({ "account": account, "name": name, "password": PASSWORD }),
+        )
+    }
+
+    #[track_caller]
+    pub fn expect_sound_books(&self) {
+        let verified = self.operate("platform verify");
+        assert_eq!(verified.code, 0, "{}{}", verified.stdout, verified.stderr);
+    }
+
+    /// The first column of each row, straight from the store.
+    pub fn sql(&self, statement: &str) -> Result<Vec<String>, sqlx::Error> {
+        use sqlx::Connection;
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(
+            async {
+                let mut db = sqlx::SqliteConnection::connect(
+                    self.setup.path("state/brownout.db").to_str().unwrap(),
+                )
+                .await?;
+                sqlx::query_scalar(sqlx::AssertSqlSafe(statement)).fetch_all(&mut db).await
+            },
+        )
+    }
+}
+
+/// Whether the database, or any other file of the state folder, holds this text.
+pub fn is_stored(setup: &Setup, text: &str) -> bool {
+    let files = std::fs::read_dir(setup.path("state"))
+        .unwrap()
+        .filter_map(|entry| std::fs::read(entry.unwrap().path()).ok());
+    files.into_iter().any(|bytes| String::from_utf8_lossy(&bytes).contains(text))
+}
+
+impl Account {
+    /// The policy of a newly enrolled agent, whose one proxy is `up`.
+    pub fn enrol(&self, name: &str, environment: &str, origin: &Origin) -> Setup {
+        let token = self.owner.issued("agents", json!({ "name": name })).token;
+        let setup = Setup::to(&origin.http())
+            .unbounded()
+            .agent_lines(&format!("workers = 1\nenvironment = '{environment}'"));
+        setup.write("token", format!("\u{feff}{token}\r\n"));
+        setup.with(&format!(
+            "[budget]\ncapacity = 1000\n[platform]\nurl = 'http://{}'\ntoken_file = 'token'",
+            self.api.address
+        ))
+    }
+
+    pub fn agent(&self, name: &str, origin: &Origin) -> Brownout {
+        linked(&self.enrol(name, "staging", origin))
+    }
+
+    /// The CLI on another machine, with the account's token.
+    pub fn cli(&self) -> Setup {
+        Setup::empty()
+            .variable("BROWNOUT_URL", format!("http://{}", self.api.address))
+            .variable("BROWNOUT_TOKEN", &self.api.token)
+    }
+
+    pub fn add_person(&self, name: &str, role: &str) {
+        self.owner.expect(
+            201,
+            "POST",
+            "/v1/people",
+            json!({ "name": name, "role": role, "password": PASSWORD }),
+        );
+    }
+}
+
+pub fn linked(agent: &Setup) -> Brownout {
+    agent.agent().after("linked to the platform")
+}
+
+/// Answers every request to `up` with an error, for this long.
+pub fn errors(ttl: &str) -> Value {
+    json!({ "name": "errors", "fault": { "proxy": "up", "kind": "error", "ttl": ttl } })
+}
+
+/// Load on `up` that passes.
+pub fn load(duration: &str) -> Value {
+    json!({ "name": "load", "load": { "proxy": "up", "rate": 20, "duration": duration } })
+}
+
+impl Api {
+    /// A path that does not start with a slash is under `/v1/reliability`.
+    pub fn request(&self, method: &str, path: &str, headers: &str, body: &str) -> io::Result<Conn> {
+        let prefix = if path.starts_with('/') { "" } else { "/v1/reliability/" };
+        let token = if self.token.is_empty() {
+            String::new()
+        } else {
+            format!("Authorization: Bearer {}\r\n", self.token)
+        };
+        let mut conn = Conn::try_to(self.address)?;
+        conn.try_send(format!(
+            "{method} {prefix}{path} HTTP/1.1\r\nHost: test\r\n{token}{headers}Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}", body.len()))?;
+        Ok(conn)
+    }
+
+    pub fn try_call(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &str,
+        body: &Value,
+    ) -> io::Result<(u16, Value)> {
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        let answer = self.request(method, path, headers, &body)?.try_message()?;
+        assert!(
+            answer.status() < 400
+                || answer.header("content-type") == Some("application/problem+json"),
+            "{}",
+            answer.head
+        );
+        Ok((answer.status(), serde_json::from_slice(&answer.body).unwrap_or_default()))
+    }
+
+    #[track_caller]
+    pub fn expect(&self, status: u16, method: &str, path: &str, body: Value) -> Value {
+        let (got, answer) = self.try_call(method, path, "", &body).unwrap();
+        assert_eq!(got, status, "{method} {path}: {answer}");
+        answer
+    }
+
+    #[track_caller]
+    pub fn refuses(&self, status: u16, method: &str, path: &str, body: Value, detail: &str) {
+        let problem = self.expect(status, method, path, body);
+        assert!(problem["detail"].as_str().unwrap().contains(detail), "{problem}");
+    }
+
+    #[track_caller]
+    pub fn get(&self, path: &str) -> Value {
+        self.expect(200, "GET", path, Value::Null)
+    }
+
+    #[track_caller]
+    pub fn items(&self, path: &str) -> Vec<Value> {
+        self.get(path)["items"].as_array().unwrap().clone()
+    }
+
+    #[track_caller]
+    pub fn act(&self, path: &str) -> Value {
+        self.expect(200, "POST", path, Value::Null)
+    }
+
+    #[track_caller]
+    pub fn issued(&self, path: &str, body: Value) -> Self {
+        Self {
+            token: self.expect(201, "POST", path, body)["token"].as_str().unwrap().into(),
+            ..*self
+        }
+    }
+
+    pub fn new_token(&self, name: &str, scopes: &[&str]) -> Self {
+        self.issued("/v1/tokens", json!({ "name": name, "scopes": scopes }))
+    }
+
+    /// Returns the run's id.
+    #[track_caller]
+    pub fn start(&self, agent: &str, scenario: Value) -> String {
+        text(
+            &self.expect(201, "POST", "runs", json!({ "agent": agent, "scenario": scenario }))["id"],
+        )
+    }
+
+    /// Returns once its first fault is live.
+    #[track_caller]
+    pub fn fault(&self, agent: &str, scenario: Value) -> String {
+        let run = self.start(agent, scenario);
+        self.until(&run, "timeline");
+        run
+    }
+
+    #[track_caller]
+    pub fn run(&self, run: &str) -> Value {
+        self.get(&format!("runs/{run}"))
+    }
+
+    /// The ids and data of a stream's events.
+    pub fn stream(&self, path: &str, headers: &str) -> impl Iterator<Item = (u64, Value)> + use<> {
+        let mut conn = self.request("GET", path, headers, "").unwrap();
+        assert_eq!(conn.head().header("content-type"), Some("text/event-stream"));
+        let began = std::time::Instant::now();
+        std::iter::from_fn(move || {
+            loop {
+                assert!(began.elapsed() < 2 * PATIENCE, "the stream went on and on");
+                let size = usize::from_str_radix(conn.line().ok()?.trim(), 16)
+                    .ok()
+                    .filter(|size| *size > 0)?;
+                let chunk = String::from_utf8(conn.try_take(size + 2).unwrap()).unwrap();
+                let field = |name| chunk.lines().find_map(|line: &str| line.strip_prefix(name));
+                if let Some(data) = field("data: ") {
+                    return Some((
+                        field("id: ").map_or(0, |id| id.parse().unwrap()),
+                        serde_json::from_str(data).unwrap(),
+                    ));
+                }
+            }
+        })
+    }
+
+    #[track_caller]
+    pub fn until(&self, run: &str, event: &str) -> Value {
+        let found = self
+            .stream(&format!("runs/{run}/events?after=0"), "")
+            .find(|(_, frame)| frame["event"] == event);
+        found.unwrap_or_else(|| panic!("no {event} in {}", self.run(run))).1
+    }
+
+    /// Waits for the run's end, and checks it.
+    #[track_caller]
+    pub fn ends(&self, run: &str, status: &str, reason: &str) -> Value {
+        let run = self.until(run, "finished")["run"].take();
+        assert!(
+            run["status"] == status && run["reason"].as_str().unwrap_or_default().contains(reason),
+            "{}: {}",
+            run["status"],
+            run["reason"]
+        );
+        run
+    }
+}
+
+pub fn text(value: &Value) -> String {
+    value.as_str().unwrap().into()
+}
+
+pub fn column(items: &[Value], key: &str) -> Vec<Value> {
+    items.iter().map(|item| item[key].clone()).collect()
+}
+
+pub fn status_through(agent: &Brownout) -> u16 {
+    agent.connect().ask(GET).status()
+}
