@@ -183,6 +183,8 @@ fn mistakes_give_the_line_the_key_and_a_way_forward() {
         (SCENARIO, "\"/pay\"", "'/pay/*'", 15, "no wildcards"),
         (SCENARIO, "\"a\"", "\"a\\r\\nx: y\"", 6, "line break"),
         (SCENARIO, "accept", "Content-Length", 6, "frames the message itself"),
+        (SCENARIO, "idempotency_headers", "fail_on", 34, "goes at the top of the file"),
+        (SCENARIO, "idempotency_headers = []", "safe_to_repeat = 'post'", 34, "give the path too"),
         (SCENARIO, "{name}", ":name", 33, "a whole segment in braces"),
         (SCENARIO, "/shipments", "$.a.b", 37, "did you mean \"/a/b\"?"),
         (SCENARIO, "\"max_ms\"", "'p99'", 40, "did you mean `p99_ms`?"),
@@ -213,7 +215,7 @@ fn production_fails_closed() {
     assert!(production("environment = 'dev'\nproduction = true"));
     for exposed in [
         "[[proxy]]\nname='a'\nupstream='a:1'\nlisten='0.0.0.0:2'",
-        "[platform]\nurl='u'\ntoken_file='t'",
+        "[platform]\nurl='https://x.invalid'\ntoken_file='t'",
     ] {
         assert_eq!(Policy::from_toml(exposed.as_bytes()).unwrap_err().key, "agent.environment");
     }
@@ -272,7 +274,7 @@ fn load_goes_only_where_the_policy_says() {
         admit(&load, &policy(&edit(POLICY, "[work]", "[work]\ntargets=['http://shop.internal']"))),
         Ok(())
     );
-    let managed = policy(&format!("{POLICY}[platform]\nurl='u'\ntoken_file='t'"));
+    let managed = policy(&format!("{POLICY}[platform]\nurl='https://x.invalid'\ntoken_file='t'"));
     assert!(admit(&scenario("[load]\nurl='http://127.0.0.1:1'\nrate=1"), &managed).is_err());
 }
 

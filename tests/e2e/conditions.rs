@@ -9,12 +9,12 @@ use crate::support::*;
 
 const SLOW: &str = "kind = 'latency'\ndelay = '1ms'";
 
-/// Answers with `{"n": <the counter>, "one": 1}`.
+/// Answers with the counter as `n`.
 fn stats() -> (Origin, Arc<AtomicU64>) {
     let counter = Arc::new(AtomicU64::new(1));
     let shown = counter.clone();
     let origin = Origin::answering(move |_| {
-        let body = json!({ "n": shown.load(SeqCst), "one": 1 }).to_string();
+        let body = json!({ "n": shown.load(SeqCst), "one": 1, "m": null }).to_string();
         format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}", body.len()).into()
     });
     (origin, counter)
@@ -107,6 +107,9 @@ fn figures_serve_as_conditions() {
     let result =
         run("abort_if = { figure = 'failures', above = 3 }", "1m").expect(1, "failures was");
     assert_eq!(result["faults"][0]["ended_by"], "abort");
+    let result =
+        run("abort_if = { figure = 'failures', above = 900, window = '100ms' }", "300ms").result();
+    assert!(result["abort_if"][0]["value"].as_f64() > Some(3.0), "{result}");
     let both = "invariant = [{ figure = 'failures', measure = 'upstream', equals = 0 }, { figure = 'success_rate', at_least = '99%' }]";
     let result = run(both, "300ms").expect(1, "success_rate was 0.");
     assert_eq!(

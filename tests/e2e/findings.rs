@@ -149,7 +149,9 @@ fn after_a_lost_answer(top: &str, first: &str, second: &str) -> Value {
     let run = Setup::to(&origin.http()).open_run(&format!("{top}\n{fault}")).after("live for");
     run.connect().send(first).expect_reset();
     run.connect().ask(second);
-    run.finish()["findings"].take()
+    let mut result = run.finish();
+    assert_eq!(result["faults"][0]["ended_by"], "count");
+    result["findings"].take()
 }
 
 #[test]
@@ -171,6 +173,17 @@ fn keys_paths_and_safe_endpoints_are_the_users_to_name() {
     );
     assert_eq!(found("findings.safe_to_repeat = ['/users/{name}/{n}']", "", ""), json!([]));
     assert_eq!(found("findings.enabled = false", "", ""), json!([]));
+    assert_eq!(found("findings.safe_to_repeat = 'POST /users/ann/{id}'", "", ""), json!([]));
+    for name in ["Authorization", "Cookie"] {
+        assert_eq!(
+            after_a_lost_answer(
+                "",
+                &write("/", &format!("{name}: a\r\n")),
+                &write("/", &format!("{name}: b\r\n"))
+            ),
+            json!([])
+        );
+    }
     assert_eq!(after_a_lost_answer("", &write("/a?n=1", ""), &write("/a?n=2", "")), json!([]));
 }
 

@@ -27,22 +27,12 @@ def state(tmp_path, monkeypatch):
     return tmp_path / "state"
 
 
-class Run:
-    """A run with one proxy, `up`, that lasts until `finish`."""
+class Process:
+    """`brownout`, with its stderr read as it comes."""
 
-    def __init__(self, folder, upstream, lines, faults, env):
-        driver = os.environ.get("BROWNOUT_TEST_DRIVER", "auto")
-        (folder / "policy.toml").write_text(
-            f"agent = {{ driver = '{driver}', workers = 2 }}\nwork = {{ faults = true, load = true }}\n"
-            f"[[proxy]]\nname = 'up'\nupstream = '{upstream}'\nmax_error_share = 1\n{lines}\n"
-        )
-        faults = [fault if "ttl =" in fault else f"ttl = '1m'\n{fault}" for fault in faults]
-        scenario = "".join(f"[[fault]]\nproxy = 'up'\n{fault}\n" for fault in faults)
-        (folder / "scenario.toml").write_text(scenario or "objective.success_rate = 0")
-        # Started from elsewhere, since paths in a policy are relative to its own folder.
-        command = [BINARY, "run", folder / "scenario.toml", "--policy", folder / "policy.toml", "--json"]
+    def __init__(self, words, env=None):
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-        self.process = subprocess.Popen([*command, "--", "cat"], text=True, env=os.environ | env, **pipes)
+        self.process = subprocess.Popen([BINARY, *words], text=True, env=os.environ | (env or {}), **pipes)
         self.lines, self.said = queue.Queue(), []
         self.reader = threading.Thread(target=self._read, daemon=True)
         self.reader.start()
@@ -66,6 +56,27 @@ class Run:
         self.reader.join(PATIENCE)
         return "".join(self.said)
 
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Run(Process):
+    """A run with one proxy, `up`, that lasts until `finish`."""
+
+    def __init__(self, folder, upstream, lines, faults, env):
+        driver = os.environ.get("BROWNOUT_TEST_DRIVER", "auto")
+        (folder / "policy.toml").write_text(
+            f"agent = {{ driver = '{driver}', workers = 2 }}\nwork = {{ faults = true, load = true }}\n"
+            f"[[proxy]]\nname = 'up'\nupstream = '{upstream}'\nmax_error_share = 1\n{lines}\n"
+        )
+        faults = [fault if "ttl =" in fault else f"ttl = '1m'\n{fault}" for fault in faults]
+        scenario = "".join(f"[[fault]]\nproxy = 'up'\n{fault}\n" for fault in faults)
+        (folder / "scenario.toml").write_text(scenario or "objective.success_rate = 0")
+        # Started from elsewhere, since paths in a policy are relative to its own folder.
+        words = ["run", folder / "scenario.toml", "--policy", folder / "policy.toml", "--json"]
+        super().__init__([*words, "--", "cat"], env)
+
     def finish(self):
         self.process.stdin.close()
         self.process.wait(PATIENCE)
@@ -86,8 +97,20 @@ def proxy(tmp_path):
 
     yield start
     for run in runs:
-        run.process.kill()
-        run.process.wait()
+        run.kill()
+
+
+@pytest.fixture
+def background():
+    processes = []
+
+    def start(*words):
+        processes.append(Process(words))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill()
 
 
 @pytest.fixture
@@ -168,10 +191,16 @@ def origin(tmp_path):
 
 @pytest.fixture
 def shell(tmp_path):
-    def run(*words):
+    def run(*words, **options):
         command = [BINARY if word == "brownout" else str(word) for word in words]
         return subprocess.run(
-            command, cwd=tmp_path, capture_output=True, timeout=4 * PATIENCE, text=True, errors="replace"
+            command,
+            cwd=tmp_path,
+            capture_output=True,
+            timeout=4 * PATIENCE,
+            text=True,
+            errors="replace",
+            **options,
         )
 
     return run

@@ -1,5 +1,6 @@
 """PostgreSQL, with psycopg and pgbench."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -102,6 +103,24 @@ def test_a_write_that_was_never_committed_may_be_repeated(through, rows):
     with connect(run.port) as connection:
         insert(connection, "a")
     assert (rows(), run.finish()["findings"]) == (["a"], [])
+
+
+@pytest.mark.parametrize(
+    "statements, doubles",
+    [
+        (["INSERT INTO t SELECT 'a' WHERE NOT EXISTS (SELECT FROM t)"], False),
+        (["SAVEPOINT s", "INSERT INTO t VALUES ('b')", "ROLLBACK TO s"], False),
+        (["DELETE FROM t WHERE n = 'a'", "INSERT INTO t VALUES ('a')"], False),
+        (["UPDATE t SET n = n || 'x' WHERE false", "INSERT INTO t VALUES ('a')", "SELECT 1"], True),
+    ],
+)
+def test_a_transaction_is_a_double_write_only_if_it_adds_up(through, rows, statements, doubles):
+    run = through(once("drop_answer", "COMMIT"))
+    for _ in range(2):
+        with contextlib.suppress(psycopg.OperationalError), connect(run.port) as connection:
+            for statement in statements:
+                connection.execute(statement)
+    assert (len(rows()) == 2, bool(run.finish()["findings"])) == (doubles, doubles)
 
 
 def test_a_dropped_commit_commits_nothing(through, rows):

@@ -20,9 +20,9 @@ def port():
         yield port
 
 
-def connect(port, retries=0, protocol=2):
+def connect(port, retries=0, protocol=2, db=0):
     retry = Retry(NoBackoff(), retries)
-    return redis.Redis("127.0.0.1", port, retry=retry, protocol=protocol, socket_timeout=PATIENCE)
+    return redis.Redis("127.0.0.1", port, db, retry=retry, protocol=protocol, socket_timeout=PATIENCE)
 
 
 @pytest.fixture
@@ -69,6 +69,24 @@ def test_a_transaction_that_loses_its_answer_is_one_write(through, direct):
     run = through(once("drop_answer", "EXEC"))
     assert connect(run.port, retries=1).pipeline().incr("a").rpush("b", "x").execute() == [2, 2]
     assert [(finding["method"], finding["count"]) for finding in run.finish()["findings"]] == [("EXEC", 1)]
+
+
+@pytest.mark.parametrize("commands", [["DEL l", "RPUSH l a"], ["XADD s 1-1 a 1"]])
+def test_a_transaction_that_replaces_or_is_refused_is_no_double_write(through, commands):
+    run = through(once("drop_answer", "EXEC"))
+    pipeline = connect(run.port, retries=1).pipeline()
+    for command in commands:
+        pipeline.execute_command(*command.split())
+    pipeline.execute(raise_on_error=False)
+    result = run.finish()
+    assert (result["faults"][0]["hits"], result["findings"]) == (1, [])
+
+
+def test_the_same_command_on_another_database_is_another_operation(through):
+    run = through(once("drop_answer", "INCR"))
+    with pytest.raises(redis.ConnectionError):
+        connect(run.port, db=1).incr("a")
+    assert (connect(run.port, db=2).incr("a"), run.finish()["findings"]) == (1, [])
 
 
 def test_an_error_keeps_its_place_in_a_pipeline(through, direct):
@@ -159,7 +177,7 @@ def test_redis_benchmark(through, shell, flags):
     assert proxy["proxy"]["requests"] >= 1000
 
 
-def test_no_key_or_value_is_reported(through):
+def test_no_key_or_value_is_reported_or_stored(through, state):
     run = through(once("drop_answer", "INCR"))
     client = connect(run.port, retries=1)
     client.incr("zqmarker")
@@ -167,3 +185,5 @@ def test_no_key_or_value_is_reported(through):
         client.execute_command("GETX", "zqmarker")
     result = run.finish()
     assert result["findings"] and "zqmarker" not in (json.dumps(result) + run.log()).lower()
+    stored = b"".join(path.read_bytes() for path in state.glob("brownout.db*"))
+    assert b"INCRBY" in stored and b"zqmarker" not in stored.lower()

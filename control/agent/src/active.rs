@@ -27,6 +27,8 @@ pub(crate) struct Active {
     prober: Option<Prober>,
     /// By position in the scenario.
     live: BTreeMap<usize, Arc<LiveFault>>,
+    /// Those with a `count`, live or not.
+    counted: BTreeMap<usize, Arc<LiveFault>>,
     first_fault_id: u64,
 }
 
@@ -100,7 +102,16 @@ impl Active {
         }
         let first_fault_id = control.next_fault_id;
         control.next_fault_id += job.scenario.faults.len() as u64;
-        Self { job, run, reservation, generator, prober, live: BTreeMap::new(), first_fault_id }
+        Self {
+            job,
+            run,
+            reservation,
+            generator,
+            prober,
+            live: BTreeMap::new(),
+            counted: BTreeMap::new(),
+            first_fault_id,
+        }
     }
 
     /// Makes the scenario's fault live now, within the bounds that hold for it and the live ones together.
@@ -181,7 +192,7 @@ impl Active {
         let taken = now();
         // Read first, so that the hits of a fault found spent are in this collection.
         let spent = self
-            .live
+            .counted
             .iter()
             .filter_map(|(index, fault)| Some((*index, fault.spent_at()?)))
             .collect();
@@ -225,7 +236,9 @@ impl Active {
                     let (id, proxy) =
                         (self.first_fault_id + index as u64, control.site.proxies[proxy].id);
                     control.bucket.take(&mut self.reservation, fault.cost(), now());
-                    self.live.insert(index, LiveFault::new(id, proxy, fault.clone(), deadline));
+                    let live = LiveFault::new(id, proxy, fault.clone(), deadline);
+                    self.counted.extend(fault.count.map(|_| (index, live.clone())));
+                    self.live.insert(index, live);
                     faults_changed = true;
                 }
                 Effect::EndFault { index, refund } => {

@@ -102,6 +102,10 @@ fn summary(result: &RunResult) -> Vec<[String; 2]> {
         }
         None => row("objective", "none, so failed requests do not fail the run".into()),
     }
+    let untried = result.faults.iter().filter(|fault| fault.started_ms.is_none()).count() as u64;
+    if untried > 0 && result.command.is_some() {
+        row("not tried", format!("{}, since the command exited first", counted(untried, "fault")));
+    }
     if let Some(load) = &result.load {
         let (rate, url, due) = (load.rate, &load.url, load.due);
         row(

@@ -86,6 +86,14 @@ impl Lookout {
     }
 
     pub(crate) fn read(scenario: &Table<'_>) -> Result<Self, Problem> {
+        if let Some((_, misplaced)) = scenario
+            .get("findings")
+            .and_then(|node| node.entries().ok()?.iter().find(|(key, _)| key == "fail_on"))
+        {
+            return Err(
+                misplaced.problem("this key goes at the top of the file, before any [section]")
+            );
+        }
         let table = scenario.section(
             "findings",
             &["enabled", "max_attempts", "idempotency_headers", "paths", "safe_to_repeat"],
@@ -96,7 +104,12 @@ impl Lookout {
         };
         let path_or_command = |text: &str| {
             if text.contains('/') {
-                endpoint::parse_template(text)
+                // A report writes the method before the template.
+                endpoint::parse_template(
+                    text.split_once(" /").map_or(text, |(method, _)| &text[method.len() + 1..]),
+                )
+            } else if ["POST", "PATCH"].contains(&&*text.to_ascii_uppercase()) {
+                Err("give the path too, as in \"/search\"".into())
             } else {
                 crate::command::parse_name(text)
             }

@@ -4,12 +4,18 @@ use std::time::Duration;
 
 use super::Scenario;
 use crate::fault::{Effect, Fault};
+use crate::findings::FindingKind;
 use crate::measure::{Measure, Objective};
 use crate::show_duration;
 
 /// Warnings to show before the run starts.
 pub fn warnings(scenario: &Scenario, with_command: bool) -> Vec<String> {
-    let Some(objective) = &scenario.objective else { return Vec::new() };
+    let Some(objective) = &scenario.objective else {
+        let is_moot = scenario.lookout.fail_on.contains(&FindingKind::NoRecovery);
+        return Vec::from_iter(is_moot.then(|| {
+            "`no_recovery` is in fail_on, and cannot be found without an [objective]".into()
+        }));
+    };
     let mut warnings = Vec::new();
     if scenario.faults.is_empty() {
         let load =

@@ -163,6 +163,10 @@ impl FigureTest {
         self.figure == Figure::Requests && !matches!(self.comparison, Comparison::Above)
     }
 
+    pub fn margin(&self, value: f64) -> f64 {
+        (value - self.bound).abs()
+    }
+
     pub fn figure_name(&self) -> &'static str {
         self.figure.name()
     }

@@ -167,6 +167,7 @@ impl Place {
                 .map_err(|_| format!("{url} did not answer with JSON"))?;
         json.pointer_mut(&self.pointer)
             .map(Value::take)
+            .filter(|value| !value.is_null())
             .ok_or_else(|| format!("{url} has nothing at {}", self.pointer))
     }
 

@@ -121,6 +121,24 @@ pub(crate) struct Name([u8; MAX_NAME_BYTES], usize);
 pub(crate) struct Work {
     pub operation: Option<NonZeroU64>,
     pub nature: Nature,
+    /// The tables or keys that it adds to, and those that it wipes first.
+    pub fills: Places,
+    pub clears: Places,
+}
+
+/// A set of names, as two bits for each. It may seem to hold one that it does not.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Places(u64);
+
+impl Places {
+    pub fn of(name: &[u8]) -> Self {
+        let hash = siphasher::sip::SipHasher13::new().hash(name);
+        Self(1 << (hash % 64) | 1 << (hash / 64 % 64))
+    }
+
+    pub fn and(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
 }
 
 impl Work {
@@ -133,7 +151,15 @@ impl Work {
                     .of(&self.operation?.get().to_le_bytes(), &next.operation?.get().to_le_bytes()),
             )
         };
-        Self { operation: both(), nature: self.nature.max(next.nature) }
+        // Filling what was just wiped leaves the same state however often it is done.
+        let replaces = next.fills.0 != 0 && next.fills.0 & !self.clears.0 == 0;
+        let nature = if replaces { next.nature.min(Nature::Idempotent) } else { next.nature };
+        Self {
+            operation: both(),
+            nature: self.nature.max(nature),
+            fills: self.fills.and(next.fills),
+            clears: self.clears.and(next.clears),
+        }
     }
 
     /// Inside a transaction, nothing is written yet.

@@ -58,6 +58,14 @@ impl Exchange<'_> {
         }
         digest.add_field(method.as_bytes());
         digest.add_field(self.request.target());
+        // The same request from two users, or to two sites, is two operations.
+        for field in [
+            self.request.host(),
+            self.request.header("authorization"),
+            self.request.header("cookie"),
+        ] {
+            digest.add_field(field.unwrap_or_default());
+        }
         if self.request.has_body() {
             self.caller.pump.digest = Some(Box::new(digest));
         } else {

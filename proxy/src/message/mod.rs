@@ -122,6 +122,15 @@ impl Request {
         }
     }
 
+    pub fn host(&self) -> Option<&[u8]> {
+        match self {
+            Self::H2 { head, .. } if let Some(authority) = head.uri.authority() => {
+                Some(authority.as_str().as_bytes())
+            }
+            _ => self.header("host"),
+        }
+    }
+
     /// The first value of the header with this name, which is in lower case.
     pub fn header(&self, name: &str) -> Option<&[u8]> {
         match self {

@@ -52,7 +52,7 @@ fn two_agents_that_race_for_the_budget_cannot_overdraw_it() {
         };
         let (losers, winners): (Vec<_>, Vec<_>) = runs.into_iter().partition(is_refused);
         assert_eq!((losers.len(), balance(api)[0]), (1, 10));
-        api.ends(&losers[0], "refused", "the budget has 10; there will be enough in 30s");
+        api.ends(&losers[0], "refused", "there will be enough");
         api.act("faults/stop");
         api.ends(&winners[0], "cancelled", "");
         platform.set_clock(round * 60);

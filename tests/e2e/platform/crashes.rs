@@ -11,7 +11,7 @@ fn after_fifty_kills_every_acknowledged_run_is_there_and_the_books_add_up() {
     let (mut platform, origin) = (Platform::start(""), Origin::ok());
     let acme = platform.account("acme", "--max-budget 1000");
     acme.owner.expect(200, "PATCH", "budget", json!({ "capacity": 1000 }));
-    platform.set_clock(DAY);
+    platform.set_clock(3_600);
     let (api, mut random) = (&acme.api, fastrand::Rng::with_seed(50));
     let (policies, is_over) =
         (["a", "b"].map(|name| acme.enrol(name, "staging", &origin)), AtomicBool::new(false));

@@ -59,7 +59,8 @@ fn a_key_starts_one_run_and_lists_have_filters_and_pages() {
     );
 
     platform.set_clock(DAY);
-    let later: Vec<_> = (0..4).map(|_| json!(api.start("a", errors("1h")))).rev().collect();
+    let mut later: Vec<_> = (0..4).map(|_| json!(api.start("a", errors("1h")))).collect();
+    later.reverse();
     let ids = |query: &str| column(&api.items(&format!("runs?{query}")), "id");
     for only_first in [
         "status=passed",

@@ -233,7 +233,11 @@ impl Entry {
         let is_early = *always
             && (tick < baseline_end || (test.needs_whole_window() && tick.since(origin) < *window));
         if let Some((value, is_true)) = test.judge(&total).filter(|_| !is_early) {
-            self.value = Some(value);
+            // What shows the margin is the window that broke it, or else the one that came nearest.
+            let nearer = self.value.filter(|earlier| {
+                *always && is_true != self.is_abort && test.margin(*earlier) < test.margin(value)
+            });
+            self.value = nearer.or(Some(value));
             self.note(Ok(is_true), tick);
         }
     }

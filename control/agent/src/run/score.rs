@@ -118,11 +118,16 @@ fn no_duplicate_work(findings: &[Finding], untold: Option<Untold>) -> Mark {
         (doubled @ 1_u64.., _) => {
             Mark::new(false, format!("{} reached the upstream twice", counted(doubled, "write")))
         }
-        (_, Some(Untold { lost_writes: 0, .. })) => Mark::new(true, "no write lost its answer"),
+        (_, Some(Untold { lost_writes: 0, .. })) => {
+            Mark::new(true, "nothing known to be a write lost its answer")
+        }
         (_, Some(Untold { lost_writes, cleared_writes, .. })) if cleared_writes >= lost_writes => {
             Mark::new(
                 true,
-                format!("no unprotected repeat followed {}", counted(lost_writes, "lost answer")),
+                format!(
+                    "no unprotected repeat was seen after {}",
+                    counted(lost_writes, "lost answer")
+                ),
             )
         }
         _ => Mark::new(

@@ -86,6 +86,13 @@ impl Timeline {
             {
                 entry.end(EndedBy::Count, *spent_at, effects);
             }
+            // A short command can exit before the first collection after the last hit.
+            if let Some((ended, by @ EndedBy::RunEnd)) =
+                self.entries.get_mut(*index).and_then(|entry| entry.ended.as_mut())
+                && spent_at <= ended
+            {
+                *by = EndedBy::Count;
+            }
         }
     }
 

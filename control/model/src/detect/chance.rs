@@ -56,12 +56,17 @@ impl Repeats {
         self.given_up_at.iter().filter(|last| **last < self.newest_operation_at).count()
     }
 
+    /// Whether the only operations to compare with are hardly more than the suspects themselves.
+    pub fn is_thin(&self) -> bool {
+        self.one_offs() + (self.moved_on() as u64) < 3
+    }
+
     /// How sure it is that no operation here ever comes twice by itself.
     fn as_one_offs(&self) -> Option<Sureness> {
         match (self.one_offs(), self.moved_on()) {
             _ if self.control.seen.count > 0 => None,
             (3.., _) | (_, 10..) => Some(Sureness::Sure),
-            (1.., _) if self.most_attempts <= PLAUSIBLE_ATTEMPTS => Some(Sureness::Sure),
+            (1.., _) | (_, 3..) if self.most_attempts <= PLAUSIBLE_ATTEMPTS => Some(Sureness::Sure),
             (_, 1..) => Some(Sureness::Likely),
             _ => None,
         }

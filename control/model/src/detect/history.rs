@@ -11,6 +11,7 @@ use super::chance::Gaps;
 const MAX_ATTEMPTS: usize = Lookout::MOST_ATTEMPTS + 14;
 /// No caller loses patience sooner, so a twin that comes within this of a held request is its own.
 const LEAST_PATIENCE: Duration = Duration::from_millis(20);
+const PROMPT: Duration = Duration::from_secs(2);
 /// Timers ring a little early in some runtimes.
 const RETRY_AFTER_SLACK: Duration = Duration::from_millis(20);
 /// Waits shorter than this are scheduling noise, whatever their ratio.
@@ -62,6 +63,8 @@ pub(super) struct Repeats {
     /// Those of `doubled` where the upstream was seen to take both writes, and with a new key.
     pub doubled_for_certain: u64,
     pub doubled_with_new_key: u64,
+    /// Those that came as soon after the loss as a retry does.
+    pub doubled_promptly: u64,
     /// Writes that were sent again while we held the first, whose caller had not left.
     pub hedged: Signal,
     pub cleared_writes: u64,
@@ -187,6 +190,7 @@ impl Repeats {
                 self.doubled_for_certain += u64::from(
                     attempts.iter().filter(|attempt| attempt.reach.is_done()).count() >= 2,
                 );
+                self.doubled_promptly += u64::from(repeat.began.since(lost.ended) <= PROMPT);
                 self.doubled_with_new_key += u64::from(repeat.key.is_some());
             }
             None => {

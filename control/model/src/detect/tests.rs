@@ -106,6 +106,15 @@ fn one_lost_write_and_its_retry_are_enough() {
 }
 
 #[test]
+fn with_little_to_compare_with_only_a_prompt_repeat_is_sure() {
+    assert_eq!(found([lost(1, 0), ok(1, 3_000)]), [(DoubleWrite, Sureness::Likely)]);
+    let poller = (0..5).map(|n| refused(1, n * 200)).chain([ok(1, 1_000)]);
+    assert_eq!(found(poller), [(RetryStorm, Sureness::Likely)]);
+    let outage = (0..5).flat_map(|n| [0, 10, 20].map(|at| lost(n, n * 100 + at)));
+    assert_eq!(found(outage), [(DoubleWrite, Sureness::Sure)]);
+}
+
+#[test]
 fn a_retry_that_does_no_harm_is_no_double_write() {
     let with = |nature, attempt| Attempt { nature, ..attempt };
     for attempts in [

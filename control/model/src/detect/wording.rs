@@ -67,6 +67,11 @@ impl Case<'_> {
         if *doubled_for_certain == 0 {
             finding.sureness = Sureness::Likely;
             finding.basis = "the upstream was not seen to answer both".into();
+        } else if stats.repeats.is_thin() && stats.repeats.doubled_promptly == 0 {
+            finding.sureness = Sureness::Likely;
+            finding.basis =
+                "it came late for a retry, and there was little other traffic to compare with"
+                    .into();
         }
         Some(finding)
     }
@@ -78,6 +83,9 @@ impl Case<'_> {
         let by_retries = repeats
             .sureness(retried)
             .filter(|_| repeats.control.seen.count == 0 && stormed.seen.count > 0);
+        // One operation that comes again and again may be a poller's.
+        let by_retries =
+            by_retries.min(Some(if repeats.is_thin() { Sureness::Likely } else { Sureness::Sure }));
         let sureness = repeats.beyond_chance(stormed).max(by_retries)?;
         let factor = rounded(repeats.attempts_when_harmed as f64 / stormed.occasions as f64);
         let backed_off = repeats.storms_backed_off * 2 > stormed.seen.count;

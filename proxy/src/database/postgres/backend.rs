@@ -66,6 +66,18 @@ impl Postgres {
         }
     }
 
+    /// A transaction did nothing if none of its writes changed a row, as under an optimistic lock. The
+    /// COMMIT of one that failed is answered ROLLBACK.
+    #[inline]
+    fn role_of_tag(&mut self, tag: &[u8], is_write: bool) -> Role<'static> {
+        let did_work = match tag {
+            b"COMMIT" | b"ROLLBACK" => std::mem::take(&mut self.has_written) && tag == b"COMMIT",
+            _ => !tag.ends_with(b" 0") || tag.starts_with(b"SELECT"),
+        };
+        self.has_written |= is_write && did_work && tag.last().is_some_and(u8::is_ascii_digit);
+        if did_work { Role::Plain } else { Role::NoWork }
+    }
+
     /// The message's role in the next answer, and whether it ends that. `None` for an aside.
     #[inline]
     fn attribute<'a>(
@@ -80,7 +92,9 @@ impl Postgres {
                 self.is_skipping |= asked != Some(Kind::Query);
                 self.void_syncs.end = self.void_syncs.end.min(self.clock + 1);
             }
-            b'Z' => self.is_skipping = false,
+            b'Z' => {
+                (self.is_skipping, self.has_written) = (false, self.has_written && body != b"I")
+            }
             _ => {}
         }
         let next = next?;
@@ -99,10 +113,9 @@ impl Postgres {
             (Kind::Query, b'E' | b'C') if next.is_stand_in => (Role::Swap, false),
             (_, b'C' | b'Z' | b'N') if next.is_stand_in => (Role::Omit, false),
             (_, b'E') => (Role::Error(sqlstate(body)), next.kind == Kind::Execute),
-            (_, b'C') => (
-                if did_nothing(string(body).0) { Role::NoWork } else { Role::Plain },
-                next.kind == Kind::Execute,
-            ),
+            (_, b'C') => {
+                (self.role_of_tag(string(body).0, next.is_write), next.kind == Kind::Execute)
+            }
             (_, b'I' | b's') => (Role::Plain, next.kind == Kind::Execute),
             (_, b'G') => {
                 self.void_syncs = next.sent_at..if self.copy_ended_at > next.sent_at {
@@ -122,10 +135,4 @@ impl Postgres {
 
 fn sqlstate(fields: &[u8]) -> &[u8] {
     fields.split(|byte| *byte == 0).find_map(|field| field.strip_prefix(b"C")).unwrap_or_default()
-}
-
-/// The COMMIT of a failed transaction is answered ROLLBACK.
-#[inline]
-fn did_nothing(tag: &[u8]) -> bool {
-    tag == b"ROLLBACK" || (tag.ends_with(b" 0") && !tag.starts_with(b"SELECT"))
 }

@@ -4,6 +4,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroU64;
 use std::sync::LazyLock;
 
+use brownout_policy::findings::Nature;
+
 use super::sql::{Boundary, summarize};
 use super::{Expect, Kind, NOT_POSTGRES, Postgres, Statement, header, string};
 use crate::database::dialect::{Command, Name, Sent, WHOLE_BYTES, Work};
@@ -51,7 +53,7 @@ impl Postgres {
                 (
                     Statement {
                         summary: summarize(text),
-                        hash: digest.map(|digest| digest.of(text, &[])),
+                        hash: digest.map(|digest| digest.of(text, &self.login.to_le_bytes())),
                     },
                     Kind::Query,
                 )
@@ -72,7 +74,10 @@ impl Postgres {
             length,
             is_last,
             command: self.command(statement, digest),
-            expect: self.expect(kind),
+            expect: Expect {
+                is_write: statement.summary.work.nature == Nature::Write,
+                ..self.expect(kind)
+            },
         }
     }
 
@@ -97,6 +102,10 @@ impl Postgres {
             return Sent::Incomplete;
         }
         self.has_started = kind == Some(Kind::Startup);
+        let words: Vec<_> = input[8..length].split(|byte| *byte == 0).collect();
+        let value =
+            |key: &[u8]| words.chunks_exact(2).find(|pair| pair[0] == key).map(|pair| pair[1]);
+        self.login = TEXT_KEY.hash_one((value(b"user"), value(b"database")));
         Sent::Aside { length, expect: kind.map(|kind| self.expect(kind)) }
     }
 
@@ -107,7 +116,9 @@ impl Postgres {
             (b'P', _) => {
                 let (name, rest) = string(body);
                 let is_needed = is_whole && (digest.is_some() || !name.is_empty());
-                let hash = is_needed.then(|| TEXT_KEY.hash_one(rest)).and_then(NonZeroU64::new);
+                let hash = is_needed
+                    .then(|| TEXT_KEY.hash_one((self.login, rest)))
+                    .and_then(NonZeroU64::new);
                 self.statements
                     .insert(name, Statement { summary: summarize(string(rest).0), hash });
             }
@@ -138,8 +149,12 @@ impl Postgres {
         Statement { summary, hash }: Statement,
         digest: Option<&Digest>,
     ) -> Command {
-        let own = Work { operation: hash.filter(|_| !summary.copies), nature: summary.nature };
-        let so_far = self.transaction.map_or(own, |earlier| earlier.then(own, digest));
+        let own = Work { operation: hash.filter(|_| !summary.copies), ..summary.work };
+        // Savepoints are not followed, so none of the earlier writes is known to stand.
+        let earlier = self
+            .transaction
+            .map(|earlier| if summary.undoes { earlier.uncommitted() } else { earlier });
+        let so_far = earlier.map_or(own, |earlier| earlier.then(own, digest));
         let was_in_transaction = self.transaction.is_some();
         self.last = (was_in_transaction, summary.boundary == Some(Boundary::End));
         self.transaction = match summary.boundary {
@@ -161,6 +176,6 @@ impl Postgres {
     #[inline]
     fn expect(&mut self, kind: Kind) -> Expect {
         self.clock += 1;
-        Expect { kind, sent_at: self.clock, is_stand_in: false, has_begun: false }
+        Expect { kind, sent_at: self.clock, is_stand_in: false, is_write: false, has_begun: false }
     }
 }

@@ -29,6 +29,10 @@ const READY_AND_IDLE: &[u8] = b"Z\0\0\0\x05I";
 pub(crate) struct Postgres {
     /// Before this, the caller's messages have no type.
     has_started: bool,
+    /// A hash of the user and the database, which are part of every operation.
+    login: u64,
+    /// The server has said that a write of this transaction changed a row.
+    has_written: bool,
     /// What is left of the caller's message, and whether that is a command.
     sending: (usize, bool),
     statements: Named<Statement>,
@@ -61,6 +65,7 @@ pub(crate) struct Expect {
     kind: Kind,
     sent_at: u64,
     is_stand_in: bool,
+    is_write: bool,
     /// Some of its answer has come.
     has_begun: bool,
 }

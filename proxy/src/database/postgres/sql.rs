@@ -3,13 +3,18 @@
 use brownout_policy::command::{STATEMENTS, statement_alias};
 use brownout_policy::findings::Nature;
 
+use crate::database::dialect::{Places, Work};
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Summary {
     /// COMMIT if a statement is one, and else the first statement's word.
     pub name: Option<&'static str>,
     /// A bit for the place of each statement's word in [`STATEMENTS`].
     pub statements: u64,
-    pub nature: Nature,
+    /// With no `operation`.
+    pub work: Work,
+    /// It rolls back to a savepoint.
+    pub undoes: bool,
     /// The last statement that begins or ends a transaction.
     pub boundary: Option<Boundary>,
     pub commits: bool,
@@ -53,17 +58,25 @@ pub(super) fn summarize(text: &[u8]) -> Summary {
             tokens.by_ref().take_while(|token| !matches!(token, Token::Symbol(b';'))).fuse();
         match name.unwrap_or_default() {
             "BEGIN" => summary.boundary = Some(Boundary::Begin),
-            ending @ ("COMMIT" | "ROLLBACK")
-                if !rest.by_ref().any(|token| token.is("TO") || token.is("PREPARED")) =>
+            "COMMIT" | "ROLLBACK"
+                if rest.by_ref().any(|token| token.is("TO") || token.is("PREPARED")) =>
             {
+                (summary.undoes, summary.work) = (true, summary.work.uncommitted());
+            }
+            ending @ ("COMMIT" | "ROLLBACK") => {
                 summary.boundary = Some(Boundary::End);
                 summary.commits |= ending == "COMMIT";
             }
-            "COPY" => summary.copies = true,
-            "INSERT" | "UPDATE" | "DELETE" | "MERGE" | "WITH" => {
-                summary.nature = summary
-                    .nature
-                    .max(nature(std::iter::once(Token::Word(first)).chain(&mut rest)));
+            "COPY" => {
+                summary.copies = true;
+                if rest.by_ref().any(|token| token.is("STDIN")) {
+                    summary.work.nature = Nature::Write;
+                }
+            }
+            "INSERT" | "UPDATE" | "DELETE" | "MERGE" | "WITH" | "TRUNCATE" => {
+                summary.work = summary
+                    .work
+                    .then(work(std::iter::once(Token::Word(first)).chain(&mut rest)), None);
             }
             _ => {}
         }
@@ -74,30 +87,52 @@ pub(super) fn summarize(text: &[u8]) -> Summary {
 
 /// Repeating does harm if it inserts with no ON CONFLICT, or sets a column from itself, as in
 /// `n = n + 1`.
-fn nature<'a>(tokens: impl Iterator<Item = Token<'a>>) -> Nature {
-    let (mut inserts, mut changes, mut accumulates) = (false, false, false);
-    let (mut is_assigning, mut column, mut reads_column, mut last_name) =
-        (false, &[][..], false, &[][..]);
+fn work<'a>(tokens: impl Iterator<Item = Token<'a>>) -> Work {
+    let (mut inserts, mut changes, mut accumulates, mut deletes) = (false, false, false, false);
+    let (mut is_assigning, mut column, mut last_name) = (false, &[][..], &[][..]);
+    let (mut reads_column, mut has_operator) = (false, false);
+    // The first name after the verb, or the last part of it if it has a schema.
+    let (mut table, mut is_table_next, mut was_table) = (&[][..], false, false);
     for token in tokens {
+        let follows_table = std::mem::take(&mut was_table);
         match token {
-            _ if token.is("INSERT") => (inserts, changes) = (true, true),
+            _ if token.is("INSERT") => (inserts, changes, is_table_next) = (true, true, true),
+            _ if token.is("DELETE") || token.is("TRUNCATE") => {
+                (deletes, changes, is_table_next) = (true, true, true)
+            }
             _ if token.is("CONFLICT") || token.is("MATCHED") => inserts = false,
-            _ if token.is("DELETE") || token.is("MERGE") => changes = true,
+            _ if token.is("MERGE") => changes = true,
             _ if token.is("SET") => (is_assigning, changes) = (true, true),
             _ if token.is("WHERE") || token.is("RETURNING") => is_assigning = false,
+            _ if is_table_next
+                && ["INTO", "FROM", "TABLE", "ONLY"].iter().any(|word| token.is(word)) => {}
+            Token::Word(name) | Token::Quoted(name) if is_table_next => {
+                (table, is_table_next, was_table) = (name, false, true)
+            }
             Token::Word(name) | Token::Quoted(name) => {
                 reads_column |= name.eq_ignore_ascii_case(column);
                 last_name = name;
             }
-            Token::Symbol(b'=') => (column, reads_column) = (last_name, false),
-            Token::Symbol(b'+' | b'-' | b'*' | b'|') => accumulates |= is_assigning && reads_column,
+            Token::Symbol(b'.') => is_table_next |= follows_table,
+            Token::Symbol(b'=') => (column, reads_column, has_operator) = (last_name, false, false),
+            Token::Symbol(b'+' | b'-' | b'*' | b'|') => has_operator = true,
             Token::Symbol(_) => {}
         }
+        accumulates |= is_assigning && reads_column && has_operator;
     }
-    match (inserts || accumulates, changes) {
+    let nature = match (inserts || accumulates, changes) {
         (true, _) => Nature::Write,
         (false, true) => Nature::Idempotent,
         (false, false) => Nature::Read,
+    };
+    let table_if = |is_so: bool| {
+        if is_so { Places::of(&table.to_ascii_lowercase()) } else { Places::default() }
+    };
+    Work {
+        operation: None,
+        nature,
+        fills: table_if(inserts && !deletes),
+        clears: table_if(deletes && !inserts),
     }
 }
 
@@ -237,9 +272,15 @@ mod tests {
                 Nature::Idempotent,
             ),
             ("DELETE FROM t", Nature::Idempotent),
+            ("UPDATE t SET n = 1 + n", Nature::Write),
+            ("UPDATE t SET a = b + 1, n = n", Nature::Idempotent),
+            ("DELETE FROM s.T WHERE a = 1; INSERT INTO s.t (a) VALUES (1)", Nature::Idempotent),
+            ("DELETE FROM s.cart; INSERT INTO s.orders VALUES (1)", Nature::Write),
+            ("TRUNCATE TABLE t; INSERT INTO t VALUES (1)", Nature::Idempotent),
+            ("COPY t FROM STDIN", Nature::Write),
             ("WITH n AS (SELECT 'INSERT') SELECT * FROM n FOR UPDATE", Nature::Read),
         ] {
-            assert_eq!(summarize(text.as_bytes()).nature, nature, "{text}");
+            assert_eq!(summarize(text.as_bytes()).work.nature, nature, "{text}");
         }
     }
 }

@@ -10,7 +10,9 @@ pub(super) const SUBSCRIPTIONS: [&[u8]; 6] =
 pub(super) enum Class {
     Plain(Nature),
     /// It waits for something to happen.
-    Blocking,
+    Blocking(Nature),
+    /// With the database's number.
+    Select(i64),
     Setup,
     Multi,
     Exec,
@@ -28,24 +30,31 @@ pub(super) fn classify<'a>(name: &[u8], mut arguments: impl Iterator<Item = &'a 
     match name {
         b"INCR" | b"INCRBY" | b"INCRBYFLOAT" | b"DECR" | b"DECRBY" | b"HINCRBY"
         | b"HINCRBYFLOAT" | b"ZINCRBY" | b"APPEND" | b"LPUSH" | b"RPUSH" | b"LPUSHX"
-        | b"RPUSHX" | b"LINSERT" | b"LPOP" | b"RPOP" | b"LMOVE" | b"RPOPLPUSH" | b"SPOP"
-        | b"XADD" | b"PUBLISH" | b"SPUBLISH" => Class::Plain(Nature::Write),
+        | b"RPUSHX" | b"LINSERT" | b"LPOP" | b"RPOP" | b"LMOVE" | b"RPOPLPUSH" | b"LMPOP"
+        | b"ZPOPMIN" | b"ZPOPMAX" | b"ZMPOP" | b"SPOP" | b"XADD" | b"PUBLISH" | b"SPUBLISH" => {
+            Class::Plain(Nature::Write)
+        }
+        b"ZADD" if arguments.any(|word| word.eq_ignore_ascii_case(b"INCR")) => {
+            Class::Plain(Nature::Write)
+        }
         b"SET" | b"SETEX" | b"SETNX" | b"MSET" | b"DEL" | b"UNLINK" | b"HSET" | b"HMSET"
         | b"HDEL" | b"SADD" | b"SREM" | b"ZADD" | b"ZREM" | b"EXPIRE" | b"PEXPIRE" => {
             Class::Plain(Nature::Idempotent)
         }
         b"BLPOP" | b"BRPOP" | b"BLMOVE" | b"BLMPOP" | b"BRPOPLPUSH" | b"BZPOPMIN" | b"BZPOPMAX"
-        | b"BZMPOP" | b"WAIT" | b"WAITAOF" => Class::Blocking,
+        | b"BZMPOP" => Class::Blocking(Nature::Write),
+        b"WAIT" | b"WAITAOF" => Class::Blocking(Nature::Read),
         b"XREAD" | b"XREADGROUP" if arguments.any(|word| word.eq_ignore_ascii_case(b"BLOCK")) => {
-            Class::Blocking
+            Class::Blocking(Nature::Read)
         }
         b"MONITOR" | b"SYNC" | b"PSYNC" | b"REPLCONF" => Class::Unfollowable,
         b"CLIENT" if is_next(&mut arguments, b"REPLY") && !is_next(&mut arguments, b"ON") => {
             Class::Unfollowable
         }
         b"SCRIPT" if is_next(&mut arguments, b"DEBUG") => Class::Unfollowable,
-        b"AUTH" | b"HELLO" | b"SELECT" | b"CLIENT" | b"COMMAND" | b"READONLY" | b"READWRITE"
-        | b"ASKING" | b"WATCH" | b"QUIT" => Class::Setup,
+        b"SELECT" => Class::Select(arguments.next().and_then(super::value::integer).unwrap_or(0)),
+        b"AUTH" | b"HELLO" | b"CLIENT" | b"COMMAND" | b"READONLY" | b"READWRITE" | b"ASKING"
+        | b"WATCH" | b"QUIT" => Class::Setup,
         b"MULTI" => Class::Multi,
         b"EXEC" => Class::Exec,
         b"DISCARD" => Class::Discard,

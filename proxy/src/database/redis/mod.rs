@@ -9,7 +9,7 @@ use commands::{Class, alias, classify, subscription};
 use value::{MAX_LINE_BYTES, NotResp, Scanner, integer, line, strings};
 
 use super::dialect::{
-    Command, DEFAULT_MESSAGE, Dialect, Heard, Name, Refusal, Role, Sent, WHOLE_BYTES, Work,
+    Command, DEFAULT_MESSAGE, Dialect, Heard, Name, Places, Refusal, Role, Sent, WHOLE_BYTES, Work,
 };
 use crate::notebook::Digest;
 
@@ -24,6 +24,8 @@ pub(crate) struct Redis {
     /// How much of a command that is awaited whole has been scanned.
     scanned: usize,
     is_streaming: bool,
+    /// The last that was selected, which is part of every operation.
+    database: i64,
     /// What has been queued since MULTI.
     transaction: Option<Work>,
     /// The same, before the last command.
@@ -144,11 +146,12 @@ impl Dialect for Redis {
                 if matches!(expect, Expect::Reset) && input[0] == b'+' {
                     self.is_subscribed = [false; 2];
                 }
-                Heard::Part {
-                    length,
-                    role: if is_first { role(&input[..length]) } else { Role::Plain },
-                    is_last,
-                }
+                let role = match if is_first { role(&input[..length]) } else { Role::Plain } {
+                    // The command of a transaction that failed may have been its write.
+                    Role::Plain if self.answer.has_error => Role::NoWork,
+                    role => role,
+                };
+                Heard::Part { length, role, is_last }
             }
             _ if is_first && input[0] == b'-' => Heard::Refused { length },
             _ => Heard::Aside { length },
@@ -211,7 +214,16 @@ impl Redis {
         digest: Option<&Digest>,
     ) -> Sent<Expect> {
         let Some(name) = words.next().map(Name::new) else { return Sent::Unfollowable(NOT_RESP) };
+        let mut words = words.peekable();
+        let key = self
+            .transaction
+            .and_then(|_| words.peek())
+            .map(|key| Places::of(key))
+            .unwrap_or_default();
         let class = classify(name.bytes(), words);
+        if let Class::Select(database) = class {
+            self.database = database;
+        }
         let expect = match class {
             Class::Unfollowable => {
                 return Sent::Unfollowable("it monitors, replicates or turns replies off");
@@ -224,8 +236,20 @@ impl Redis {
             _ => Expect::Reply,
         };
         let own = Work {
-            operation: digest.filter(|_| is_last).map(|digest| digest.of(bytes, &[])),
-            nature: if let Class::Plain(nature) = class { nature } else { Nature::Read },
+            operation: digest
+                .filter(|_| is_last)
+                .map(|digest| digest.of(bytes, &self.database.to_le_bytes())),
+            nature: if let Class::Plain(nature) | Class::Blocking(nature) = class {
+                nature
+            } else {
+                Nature::Read
+            },
+            fills: key,
+            clears: if matches!(name.bytes(), b"DEL" | b"UNLINK" | b"SET") {
+                key
+            } else {
+                Places::default()
+            },
         };
         self.earlier = self.transaction;
         let (work, transaction) = match (class, self.earlier) {
@@ -235,13 +259,16 @@ impl Redis {
             (_, Some(queued)) => (own.uncommitted(), Some(queued.then(own, digest))),
         };
         self.transaction = transaction;
-        let is_setup = matches!(class, Class::Setup | Class::Multi | Class::Discard | Class::Reset);
+        let is_setup = matches!(
+            class,
+            Class::Select(_) | Class::Setup | Class::Multi | Class::Discard | Class::Reset
+        );
         let command = Command {
             name,
             alias: alias(name.bytes(), bytes),
             statements: 0,
             work,
-            is_timed: class != Class::Blocking,
+            is_timed: !matches!(class, Class::Blocking(_)),
             is_setup,
         };
         Sent::Command { length: bytes.len(), is_last, command, expect }
