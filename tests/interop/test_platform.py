@@ -30,7 +30,8 @@ class Site:
 
     def __init__(self, folder, background, shell, monkeypatch, settings, ca):
         self.folder, self.background, self.shell, self.port = folder, background, shell, free_port()
-        (folder / "settings.toml").write_text(f"listen = '127.0.0.1:{self.port}'\n{settings}")
+        (folder / "state").mkdir()
+        (folder / "state/platform.toml").write_text(f"listen = '127.0.0.1:{self.port}'\n{settings}")
         self.url = f"{'https' if ca else 'http'}://localhost:{self.port}"
         self.start()
         self.cli("platform", "accounts", "add", "acme")
@@ -46,7 +47,7 @@ class Site:
             monkeypatch.setenv(f"BROWNOUT_{name}", value)
 
     def start(self):
-        self.platform = self.background("platform", "--settings", self.folder / "settings.toml")
+        self.platform = self.background("platform")
         self.platform.wait_for("ready")
 
     def cli(self, *words):
@@ -84,7 +85,7 @@ def test_the_openapi_document_is_valid(shell):
 
 
 def test_grpc_carries_the_same_frames_over_tls(site, ca, tmp_path, monkeypatch):
-    site = site("tls = { cert = 'server.pem', key = 'server.key' }", ca="ca.pem")
+    site = site("tls = { cert = '../server.pem', key = '../server.key' }", ca="ca.pem")
     flags = [f"-I{DOCS}", f"--python_out={tmp_path}", f"--grpc_python_out={tmp_path}"]
     assert protoc.main(["protoc", *flags, "runs.proto"]) == 0
     monkeypatch.syspath_prepend(tmp_path)

@@ -39,7 +39,10 @@ pub(super) struct BudgetChange {
 }
 
 /// Read the budget, the units and the plan
-#[utoipa::path(get, path = "/v1/reliability/budget", responses((status = 200, body = Budget)))]
+#[utoipa::path(
+    get, path = "/v1/reliability/budget",
+    responses((status = 200, description = "Done", body = Budget)),
+)]
 pub(super) async fn budget(platform: State, caller: Caller) -> Result<Json<Budget>> {
     // The refill is never committed, so looking adds nothing to the ledger.
     let books = Books::open(&mut platform.begin().await?, &caller.account).await?;
@@ -47,7 +50,10 @@ pub(super) async fn budget(platform: State, caller: Caller) -> Result<Json<Budge
 }
 
 /// Set the budget, within the plan
-#[utoipa::path(patch, path = "/v1/reliability/budget", responses((status = 200, body = Budget)))]
+#[utoipa::path(
+    patch, path = "/v1/reliability/budget",
+    responses((status = 200, description = "Done", body = Budget)),
+)]
 pub(super) async fn set_budget(
     platform: State,
     caller: Caller,
@@ -91,7 +97,11 @@ fn show(
 }
 
 /// Delete the caller's own account, and everything in it
-#[utoipa::path(delete, path = "/v1/accounts/{name}", params(("name" = String, Path)), responses((status = 204)))]
+#[utoipa::path(
+    delete, path = "/v1/accounts/{name}",
+    params(("name" = String, Path)),
+    responses((status = 204, description = "Nothing to tell")),
+)]
 pub(super) async fn delete(
     platform: State,
     caller: Caller,

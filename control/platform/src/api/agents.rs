@@ -36,13 +36,19 @@ pub(super) struct Issued {
 }
 
 /// List agents, with the bounds that they announced
-#[utoipa::path(get, path = "/v1/reliability/agents", responses((status = 200, body = Page<Agent>)))]
+#[utoipa::path(
+    get, path = "/v1/reliability/agents",
+    responses((status = 200, description = "Done", body = Page<Agent>)),
+)]
 pub(super) async fn list(platform: State, caller: Caller) -> Result<Json<Page<Agent>>> {
     agents::list(&mut *platform.reader().acquire().await?, &caller.account, None).await.map(whole)
 }
 
 /// Enrol an agent
-#[utoipa::path(post, path = "/v1/reliability/agents", responses((status = 201, body = Issued)))]
+#[utoipa::path(
+    post, path = "/v1/reliability/agents",
+    responses((status = 201, description = "Created", body = Issued)),
+)]
 pub(super) async fn enrol(
     platform: State,
     caller: Caller,
@@ -73,7 +79,11 @@ pub(super) async fn enrol(
 /// Remove an agent
 ///
 /// Its token stops working, its link is dropped and its runs end.
-#[utoipa::path(delete, path = "/v1/reliability/agents/{name}", params(("name" = String, Path)), responses((status = 204)))]
+#[utoipa::path(
+    delete, path = "/v1/reliability/agents/{name}",
+    params(("name" = String, Path)),
+    responses((status = 204, description = "Nothing to tell")),
+)]
 pub(super) async fn remove(
     platform: State,
     caller: Caller,

@@ -21,7 +21,11 @@ pub(super) struct Filter {
 }
 
 /// List the audit log, newest first
-#[utoipa::path(get, path = "/v1/reliability/audit", params(Filter), responses((status = 200, body = Page<AuditLine>)))]
+#[utoipa::path(
+    get, path = "/v1/reliability/audit",
+    params(Filter),
+    responses((status = 200, description = "Done", body = Page<AuditLine>)),
+)]
 pub(super) async fn list(
     platform: State,
     caller: Caller,

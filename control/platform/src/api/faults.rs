@@ -48,7 +48,10 @@ pub(super) struct Stop {
 /// Add a fault by hand
 ///
 /// It joins the agent's open run, or starts one. A fault that cannot join is a 409.
-#[utoipa::path(post, path = "/v1/reliability/faults", responses((status = 201, body = Run)))]
+#[utoipa::path(
+    post, path = "/v1/reliability/faults",
+    responses((status = 201, description = "Created", body = Run)),
+)]
 pub(super) async fn add(
     platform: State,
     caller: Caller,
@@ -67,7 +70,10 @@ pub(super) async fn add(
 }
 
 /// List the faults that are live
-#[utoipa::path(get, path = "/v1/reliability/faults", responses((status = 200, body = Page<LiveFault>)))]
+#[utoipa::path(
+    get, path = "/v1/reliability/faults",
+    responses((status = 200, description = "Done", body = Page<LiveFault>)),
+)]
 pub(super) async fn list(platform: State, caller: Caller) -> Result<Json<Page<LiveFault>>> {
     let frames: Vec<(String, String, i64, String)> = rows!(
         "SELECT o.run, r.agent, f.at, f.body FROM open_runs o JOIN runs r ON r.id = o.run JOIN frames f ON f.run = o.run
@@ -101,7 +107,11 @@ pub(super) async fn list(platform: State, caller: Caller) -> Result<Json<Page<Li
 }
 
 /// Cancel every run of the account
-#[utoipa::path(post, path = "/v1/reliability/faults/stop", request_body = Option<Stop>, responses((status = 200, body = Page<Run>)))]
+#[utoipa::path(
+    post, path = "/v1/reliability/faults/stop",
+    request_body = Option<Stop>,
+    responses((status = 200, description = "Done", body = Page<Run>)),
+)]
 pub(super) async fn stop(
     platform: State,
     caller: Caller,
@@ -112,7 +122,10 @@ pub(super) async fn stop(
 }
 
 /// Release a hold
-#[utoipa::path(post, path = "/v1/reliability/faults/release", responses((status = 204)))]
+#[utoipa::path(
+    post, path = "/v1/reliability/faults/release",
+    responses((status = 204, description = "Nothing to tell")),
+)]
 pub(super) async fn release(platform: State, caller: Caller) -> Result<StatusCode> {
     let mut tx = platform.begin().await?;
     execute!(tx, "UPDATE accounts SET hold_by = NULL WHERE name = $1", &caller.account);

@@ -23,7 +23,11 @@ pub(super) struct Filter {
 }
 
 /// List findings, newest first
-#[utoipa::path(get, path = "/v1/reliability/findings", params(Filter), responses((status = 200, body = Page<FiledFinding>)))]
+#[utoipa::path(
+    get, path = "/v1/reliability/findings",
+    params(Filter),
+    responses((status = 200, description = "Done", body = Page<FiledFinding>)),
+)]
 pub(super) async fn list(
     platform: State,
     caller: Caller,
@@ -38,7 +42,11 @@ pub(super) async fn list(
 }
 
 /// Read a finding
-#[utoipa::path(get, path = "/v1/reliability/findings/{id}", params(("id" = String, Path)), responses((status = 200, body = FiledFinding)))]
+#[utoipa::path(
+    get, path = "/v1/reliability/findings/{id}",
+    params(("id" = String, Path)),
+    responses((status = 200, description = "Done", body = FiledFinding)),
+)]
 pub(super) async fn read(
     platform: State,
     caller: Caller,
@@ -53,7 +61,11 @@ pub(super) async fn read(
 /// Close a finding
 ///
 /// A run that sees it again reopens it.
-#[utoipa::path(post, path = "/v1/reliability/findings/{id}/close", params(("id" = String, Path)), responses((status = 200, body = FiledFinding)))]
+#[utoipa::path(
+    post, path = "/v1/reliability/findings/{id}/close",
+    params(("id" = String, Path)),
+    responses((status = 200, description = "Done", body = FiledFinding)),
+)]
 pub(super) async fn close(
     platform: State,
     caller: Caller,
@@ -63,7 +75,11 @@ pub(super) async fn close(
 }
 
 /// Reopen a finding
-#[utoipa::path(post, path = "/v1/reliability/findings/{id}/reopen", params(("id" = String, Path)), responses((status = 200, body = FiledFinding)))]
+#[utoipa::path(
+    post, path = "/v1/reliability/findings/{id}/reopen",
+    params(("id" = String, Path)),
+    responses((status = 200, description = "Done", body = FiledFinding)),
+)]
 pub(super) async fn reopen(
     platform: State,
     caller: Caller,

@@ -54,7 +54,10 @@ pub(super) struct PersonChange {
 }
 
 /// Sign in with a password
-#[utoipa::path(post, path = "/v1/sessions", responses((status = 201, body = Session)))]
+#[utoipa::path(
+    post, path = "/v1/sessions",
+    responses((status = 201, description = "Created", body = Session)),
+)]
 pub(super) async fn sign_in(
     platform: State,
     Json(given): Json<SignIn>,
@@ -64,7 +67,10 @@ pub(super) async fn sign_in(
 }
 
 /// Sign out
-#[utoipa::path(delete, path = "/v1/sessions/current", responses((status = 204)))]
+#[utoipa::path(
+    delete, path = "/v1/sessions/current",
+    responses((status = 204, description = "Nothing to tell")),
+)]
 pub(super) async fn sign_out(platform: State, caller: Caller) -> Result<StatusCode> {
     let mut tx = platform.begin().await?;
     execute!(tx, "DELETE FROM sessions WHERE hash = $1", &caller.credential);
@@ -72,7 +78,10 @@ pub(super) async fn sign_out(platform: State, caller: Caller) -> Result<StatusCo
 }
 
 /// List people
-#[utoipa::path(get, path = "/v1/people", responses((status = 200, body = Page<Person>)))]
+#[utoipa::path(
+    get, path = "/v1/people",
+    responses((status = 200, description = "Done", body = Page<Person>)),
+)]
 pub(super) async fn list(platform: State, caller: Caller) -> Result<Json<Page<Person>>> {
     let rows: Vec<(String, String)> =
         rows!("SELECT name, role FROM people WHERE account = $1 ORDER BY name", &caller.account)
@@ -84,7 +93,10 @@ pub(super) async fn list(platform: State, caller: Caller) -> Result<Json<Page<Pe
 /// Add a person
 ///
 /// An admin adds members. Whoever could confirm a run is added by an owner.
-#[utoipa::path(post, path = "/v1/people", responses((status = 201, body = Person)))]
+#[utoipa::path(
+    post, path = "/v1/people",
+    responses((status = 201, description = "Created", body = Person)),
+)]
 pub(super) async fn add(
     platform: State,
     caller: Caller,
@@ -115,7 +127,11 @@ pub(super) async fn add(
 /// Change a person's role or password
 ///
 /// Anyone may change their own password, which ends their sessions. The rest is as for adding a person.
-#[utoipa::path(patch, path = "/v1/people/{name}", params(("name" = String, Path)), responses((status = 200, body = Person)))]
+#[utoipa::path(
+    patch, path = "/v1/people/{name}",
+    params(("name" = String, Path)),
+    responses((status = 200, description = "Done", body = Person)),
+)]
 pub(super) async fn change(
     platform: State,
     caller: Caller,
@@ -162,7 +178,11 @@ pub(super) async fn change(
 }
 
 /// Remove a person
-#[utoipa::path(delete, path = "/v1/people/{name}", params(("name" = String, Path)), responses((status = 204)))]
+#[utoipa::path(
+    delete, path = "/v1/people/{name}",
+    params(("name" = String, Path)),
+    responses((status = 204, description = "Nothing to tell")),
+)]
 pub(super) async fn remove(
     platform: State,
     caller: Caller,

@@ -89,7 +89,14 @@ pub(super) struct NumberedFrame {
 ///
 /// A run that is not allowed is still recorded, with the status `refused`. A repeat with the same key
 /// and body gets 200 and the first run, for as long as that is kept.
-#[utoipa::path(post, path = "/v1/reliability/runs", params(("Idempotency-Key" = Option<String>, Header)), responses((status = 201, body = Run), (status = 200, body = Run)))]
+#[utoipa::path(
+    post, path = "/v1/reliability/runs",
+    params(("Idempotency-Key" = Option<String>, Header)),
+    responses(
+        (status = 201, description = "Created", body = Run),
+        (status = 200, description = "A repeat", body = Run),
+    ),
+)]
 pub(super) async fn start(
     platform: State,
     caller: Caller,
@@ -163,7 +170,11 @@ fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
 }
 
 /// List runs, newest first
-#[utoipa::path(get, path = "/v1/reliability/runs", params(Filter), responses((status = 200, body = Page<Run>)))]
+#[utoipa::path(
+    get, path = "/v1/reliability/runs",
+    params(Filter),
+    responses((status = 200, description = "Done", body = Page<Run>)),
+)]
 pub(super) async fn list(
     platform: State,
     caller: Caller,
@@ -183,7 +194,11 @@ pub(super) async fn list(
 }
 
 /// Read a run
-#[utoipa::path(get, path = "/v1/reliability/runs/{id}", params(("id" = String, Path)), responses((status = 200, body = Run)))]
+#[utoipa::path(
+    get, path = "/v1/reliability/runs/{id}",
+    params(("id" = String, Path)),
+    responses((status = 200, description = "Done", body = Run)),
+)]
 pub(super) async fn read(
     platform: State,
     caller: Caller,
@@ -197,7 +212,11 @@ pub(super) async fn read(
 }
 
 /// List a run's frames, oldest first
-#[utoipa::path(get, path = "/v1/reliability/runs/{id}/frames", params(("id" = String, Path), Paging), responses((status = 200, body = Page<NumberedFrame>)))]
+#[utoipa::path(
+    get, path = "/v1/reliability/runs/{id}/frames",
+    params(("id" = String, Path), Paging),
+    responses((status = 200, description = "Done", body = Page<NumberedFrame>)),
+)]
 pub(super) async fn frames(
     platform: State,
     caller: Caller,
@@ -223,7 +242,11 @@ pub(super) async fn frames(
 /// Cancel a run
 ///
 /// Its faults end at once. One that was running is `cancelled` when its agent has reported.
-#[utoipa::path(post, path = "/v1/reliability/runs/{id}/cancel", params(("id" = String, Path)), responses((status = 200, body = Run)))]
+#[utoipa::path(
+    post, path = "/v1/reliability/runs/{id}/cancel",
+    params(("id" = String, Path)),
+    responses((status = 200, description = "Done", body = Run)),
+)]
 pub(super) async fn cancel(
     platform: State,
     caller: Caller,
@@ -238,7 +261,12 @@ pub(super) async fn cancel(
 }
 
 /// Confirm a production run
-#[utoipa::path(post, path = "/v1/reliability/runs/{id}/confirm", params(("id" = String, Path)), request_body = Option<Seen>, responses((status = 200, body = Run)))]
+#[utoipa::path(
+    post, path = "/v1/reliability/runs/{id}/confirm",
+    params(("id" = String, Path)),
+    request_body = Option<Seen>,
+    responses((status = 200, description = "Done", body = Run)),
+)]
 pub(super) async fn confirm(
     platform: State,
     caller: Caller,
@@ -253,7 +281,11 @@ pub(super) async fn confirm(
 /// Say that a run's command is still going, or has exited
 ///
 /// A run `with_command` is cancelled after 15 seconds without either.
-#[utoipa::path(post, path = "/v1/reliability/runs/{id}/command", params(("id" = String, Path)), responses((status = 204)))]
+#[utoipa::path(
+    post, path = "/v1/reliability/runs/{id}/command",
+    params(("id" = String, Path)),
+    responses((status = 204, description = "Nothing to tell")),
+)]
 pub(super) async fn command(
     platform: State,
     caller: Caller,

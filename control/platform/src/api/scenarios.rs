@@ -34,7 +34,11 @@ pub(super) struct StoredScenario {
 /// Store a scenario
 ///
 /// The body has a scenario file's keys. Its `name` is its id.
-#[utoipa::path(post, path = "/v1/reliability/scenarios", request_body = Object, responses((status = 201, body = ScenarioRef)))]
+#[utoipa::path(
+    post, path = "/v1/reliability/scenarios",
+    request_body = Object,
+    responses((status = 201, description = "Created", body = ScenarioRef)),
+)]
 pub(super) async fn store(
     platform: State,
     caller: Caller,
@@ -46,7 +50,11 @@ pub(super) async fn store(
 }
 
 /// List every version of every scenario, newest first
-#[utoipa::path(get, path = "/v1/reliability/scenarios", params(Paging), responses((status = 200, body = Page<ScenarioVersion>)))]
+#[utoipa::path(
+    get, path = "/v1/reliability/scenarios",
+    params(Paging),
+    responses((status = 200, description = "Done", body = Page<ScenarioVersion>)),
+)]
 pub(super) async fn list(
     platform: State,
     caller: Caller,
@@ -62,7 +70,11 @@ pub(super) async fn list(
 }
 
 /// Read a scenario, by `id` or `id@version`
-#[utoipa::path(get, path = "/v1/reliability/scenarios/{id}", params(("id" = String, Path)), responses((status = 200, body = StoredScenario)))]
+#[utoipa::path(
+    get, path = "/v1/reliability/scenarios/{id}",
+    params(("id" = String, Path)),
+    responses((status = 200, description = "Done", body = StoredScenario)),
+)]
 pub(super) async fn read(
     platform: State,
     caller: Caller,
@@ -78,7 +90,11 @@ pub(super) async fn read(
 }
 
 /// Delete every version of a scenario
-#[utoipa::path(delete, path = "/v1/reliability/scenarios/{id}", params(("id" = String, Path)), responses((status = 204)))]
+#[utoipa::path(
+    delete, path = "/v1/reliability/scenarios/{id}",
+    params(("id" = String, Path)),
+    responses((status = 204, description = "Nothing to tell")),
+)]
 pub(super) async fn delete(
     platform: State,
     caller: Caller,

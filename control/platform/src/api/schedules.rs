@@ -39,7 +39,10 @@ pub(super) struct ScheduleChange {
 }
 
 /// Add a schedule
-#[utoipa::path(post, path = "/v1/reliability/schedules", responses((status = 201, body = Schedule)))]
+#[utoipa::path(
+    post, path = "/v1/reliability/schedules",
+    responses((status = 201, description = "Created", body = Schedule)),
+)]
 pub(super) async fn add(
     platform: State,
     caller: Caller,
@@ -54,7 +57,11 @@ pub(super) async fn add(
 }
 
 /// Change a schedule
-#[utoipa::path(patch, path = "/v1/reliability/schedules/{id}", params(("id" = String, Path)), responses((status = 200, body = Schedule)))]
+#[utoipa::path(
+    patch, path = "/v1/reliability/schedules/{id}",
+    params(("id" = String, Path)),
+    responses((status = 200, description = "Done", body = Schedule)),
+)]
 pub(super) async fn change(
     platform: State,
     caller: Caller,
@@ -128,7 +135,10 @@ async fn set(
 }
 
 /// List schedules
-#[utoipa::path(get, path = "/v1/reliability/schedules", responses((status = 200, body = Page<Schedule>)))]
+#[utoipa::path(
+    get, path = "/v1/reliability/schedules",
+    responses((status = 200, description = "Done", body = Page<Schedule>)),
+)]
 pub(super) async fn list(platform: State, caller: Caller) -> Result<StoredPage> {
     let rows = rows!(
         "SELECT number, body FROM schedules WHERE account = $1 ORDER BY number",
@@ -138,7 +148,11 @@ pub(super) async fn list(platform: State, caller: Caller) -> Result<StoredPage> 
 }
 
 /// Read a schedule
-#[utoipa::path(get, path = "/v1/reliability/schedules/{id}", params(("id" = String, Path)), responses((status = 200, body = Schedule)))]
+#[utoipa::path(
+    get, path = "/v1/reliability/schedules/{id}",
+    params(("id" = String, Path)),
+    responses((status = 200, description = "Done", body = Schedule)),
+)]
 pub(super) async fn read(
     platform: State,
     caller: Caller,
@@ -148,7 +162,11 @@ pub(super) async fn read(
 }
 
 /// Delete a schedule
-#[utoipa::path(delete, path = "/v1/reliability/schedules/{id}", params(("id" = String, Path)), responses((status = 204)))]
+#[utoipa::path(
+    delete, path = "/v1/reliability/schedules/{id}",
+    params(("id" = String, Path)),
+    responses((status = 204, description = "Nothing to tell")),
+)]
 pub(super) async fn delete(
     platform: State,
     caller: Caller,

@@ -32,7 +32,10 @@ struct Ask {
 ///
 /// Send `{"subscribe": RUN, "after": ID}` or `{"unsubscribe": RUN}`. Frames come as
 /// `{"run", "id", "event", "data"}`, and errors with the event `problem`.
-#[utoipa::path(get, path = "/v1/reliability/socket", responses((status = 101)))]
+#[utoipa::path(
+    get, path = "/v1/reliability/socket",
+    responses((status = 101, description = "The socket is open")),
+)]
 pub(super) async fn watch(platform: State, caller: Caller, upgrade: WebSocketUpgrade) -> Response {
     upgrade
         .max_message_size(1_024)

@@ -27,7 +27,14 @@ pub(super) struct Resume {
 ///
 /// A live run is told from its start, and a finished one by its `finished` frame alone, unless an id
 /// says where to resume. With nothing left to tell, the answer is 204.
-#[utoipa::path(get, path = "/v1/reliability/runs/{id}/events", params(("id" = String, Path), Resume), responses((status = 200, content_type = "text/event-stream", body = Frame), (status = 204)))]
+#[utoipa::path(
+    get, path = "/v1/reliability/runs/{id}/events",
+    params(("id" = String, Path), Resume),
+    responses(
+        (status = 200, description = "Done", content_type = "text/event-stream", body = Frame),
+        (status = 204, description = "Nothing to tell"),
+    ),
+)]
 pub(super) async fn run_events(
     platform: State,
     caller: Caller,
@@ -42,7 +49,13 @@ pub(super) async fn run_events(
 /// Follow the account's events
 ///
 /// From now on, unless an id says where to resume.
-#[utoipa::path(get, path = "/v1/reliability/events", params(Resume), responses((status = 200, content_type = "text/event-stream", body = Object)))]
+#[utoipa::path(
+    get, path = "/v1/reliability/events",
+    params(Resume),
+    responses(
+        (status = 200, description = "Done", content_type = "text/event-stream", body = Object),
+    ),
+)]
 pub(super) async fn events(
     platform: State,
     caller: Caller,

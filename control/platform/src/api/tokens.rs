@@ -40,7 +40,10 @@ pub(super) struct Token {
 }
 
 /// List tokens
-#[utoipa::path(get, path = "/v1/tokens", responses((status = 200, body = Page<Token>)))]
+#[utoipa::path(
+    get, path = "/v1/tokens",
+    responses((status = 200, description = "Done", body = Page<Token>)),
+)]
 pub(super) async fn list(platform: State, caller: Caller) -> Result<Json<Page<Token>>> {
     let rows = rows!(
         "SELECT name, can_run, can_read, created_at FROM tokens WHERE account = $1 ORDER BY name",
@@ -61,7 +64,10 @@ pub(super) async fn list(platform: State, caller: Caller) -> Result<Json<Page<To
 }
 
 /// Make a token
-#[utoipa::path(post, path = "/v1/tokens", responses((status = 201, body = Issued)))]
+#[utoipa::path(
+    post, path = "/v1/tokens",
+    responses((status = 201, description = "Created", body = Issued)),
+)]
 pub(super) async fn add(
     platform: State,
     caller: Caller,
@@ -94,7 +100,11 @@ pub(super) async fn add(
 }
 
 /// Revoke a token
-#[utoipa::path(delete, path = "/v1/tokens/{name}", params(("name" = String, Path)), responses((status = 204)))]
+#[utoipa::path(
+    delete, path = "/v1/tokens/{name}",
+    params(("name" = String, Path)),
+    responses((status = 204, description = "Nothing to tell")),
+)]
 pub(super) async fn revoke(
     platform: State,
     caller: Caller,

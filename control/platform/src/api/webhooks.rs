@@ -44,7 +44,10 @@ pub(super) struct Webhook {
 }
 
 /// List webhooks
-#[utoipa::path(get, path = "/v1/reliability/webhooks", responses((status = 200, body = Page<Webhook>)))]
+#[utoipa::path(
+    get, path = "/v1/reliability/webhooks",
+    responses((status = 200, description = "Done", body = Page<Webhook>)),
+)]
 pub(super) async fn list(platform: State, caller: Caller) -> Result<Json<Page<Webhook>>> {
     let rows = rows!(
         "SELECT id, url, is_disabled, (SELECT COUNT(*) FROM deliveries WHERE webhook = w.id), trouble FROM webhooks w WHERE account = $1 ORDER BY url",
@@ -59,7 +62,10 @@ pub(super) async fn list(platform: State, caller: Caller) -> Result<Json<Page<We
 }
 
 /// Add a webhook
-#[utoipa::path(post, path = "/v1/reliability/webhooks", responses((status = 201, body = WebhookSecret)))]
+#[utoipa::path(
+    post, path = "/v1/reliability/webhooks",
+    responses((status = 201, description = "Created", body = WebhookSecret)),
+)]
 pub(super) async fn add(
     platform: State,
     caller: Caller,
@@ -68,10 +74,12 @@ pub(super) async fn add(
     let url =
         HttpUrl::parse(new.url.trim()).map_err(|why| Error::invalid(format!("url: {why}")))?;
     if !platform.0.0.settings.allows_webhook(&url) {
-        return Err(Error::invalid(format!(
-            "the operator's webhook_targets do not allow {}",
-            url.without_query()
-        )));
+        let whose = if caller.credential.is_some() {
+            "the operator's webhook_targets"
+        } else {
+            "the webhook_targets of the state folder's platform.toml"
+        };
+        return Err(Error::invalid(format!("{whose} do not allow {}", url.without_query())));
     }
     let (id, mut tx) = (secret::id("whk")?, platform.begin().await?);
     let secret = format!("whsec_{}", BASE64_STANDARD.encode(secret::random::<33>()?));
@@ -92,7 +100,11 @@ pub(super) async fn add(
 }
 
 /// Delete a webhook
-#[utoipa::path(delete, path = "/v1/reliability/webhooks/{id}", params(("id" = String, Path)), responses((status = 204)))]
+#[utoipa::path(
+    delete, path = "/v1/reliability/webhooks/{id}",
+    params(("id" = String, Path)),
+    responses((status = 204, description = "Nothing to tell")),
+)]
 pub(super) async fn delete(
     platform: State,
     caller: Caller,
