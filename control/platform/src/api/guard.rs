@@ -27,7 +27,7 @@ pub(super) fn guarded(need: Need, mut routes: OpenApiRouter<Platform>) -> OpenAp
         .description("Why not")
         .content(super::problem::MEDIA_TYPE, Content::new(Some(Ref::from_schema_name("Problem"))))
         .build();
-    for item in routes.get_openapi_mut().paths.paths.values_mut() {
+    for (path, item) in &mut routes.get_openapi_mut().paths.paths {
         for operation in
             [&mut item.get, &mut item.post, &mut item.put, &mut item.patch, &mut item.delete]
                 .into_iter()
@@ -38,10 +38,14 @@ pub(super) fn guarded(need: Need, mut routes: OpenApiRouter<Platform>) -> OpenAp
                 Some(format!("{description} Needs {}.", need.describe()).trim().into());
             operation.security = Some(vec![SecurityRequirement::new("bearer", [scope])]);
             operation.responses.responses.insert("default".into(), problem.clone().into());
-            // Handlers in different files share their names, and each file is a tag.
-            let tag = operation.tags.iter().flatten().next().cloned().unwrap_or_default();
+            // Handlers in different files share their names.
+            let things = path
+                .split('/')
+                .find(|segment| !["", "v1", "reliability"].contains(segment))
+                .unwrap_or_default();
             operation.operation_id =
-                operation.operation_id.take().map(|name| format!("{tag}_{name}"));
+                operation.operation_id.take().map(|name| format!("{things}_{name}"));
+            operation.tags = Some(vec![things.into()]);
         }
     }
     routes.route_layer(from_fn(move |platform, request, next| check(need, platform, request, next)))
