@@ -38,8 +38,8 @@ impl Endpoint {
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
         match Parts::parse(text) {
             Ok(Parts { scheme: None, endpoint, .. }) => Ok(endpoint),
-            Err(why) if !text.contains("://") => Err(why),
-            _ => Err("write it as host:port, with no scheme".into()),
+
+            _ => Err("write it as host:port".into()),
         }
     }
 

@@ -22,3 +22,4 @@ pub mod upstream;
 pub use live::{FaultCounts, LiveFault};
 pub use notebook::Recognition;
 pub use plane::{Collection, LEASE, Plane, PlaneError, ProxyId, ProxyTally, check_tls};
+pub use tls::client_config;

@@ -20,6 +20,7 @@ use crate::run::Interruption;
 /// How long what is under way may take to finish when the agent stops.
 const DRAIN: Duration = Duration::from_secs(5);
 const REPEAT_TROUBLE: Duration = Duration::from_secs(60);
+const MAX_ORDERS_A_TURN: usize = 1_024;
 const IDLE_WAKE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Control {
@@ -59,6 +60,8 @@ impl Control {
             let is_closed = message == Err(RecvTimeoutError::Disconnected);
             if let Ok(message) = message {
                 self.obey(message);
+                // Beginning a run can wait for its probes, and a cancel that came meanwhile must get in before its first fault.
+                inbox.try_iter().take(MAX_ORDERS_A_TURN).for_each(|message| self.obey(message));
                 // Starting a run may have taken a while, with heartbeats waiting unread.
                 last_heard = now();
             } else if is_closed || now().since(last_heard) >= LEASE {
@@ -155,6 +158,8 @@ impl Control {
             ToAgent::CommandExited { run, exit } => {
                 if let Some(position) = self.position(&run) {
                     self.running[position].run.command_exited(exit, now());
+                } else {
+                    self.interrupt(Some(&run), &Interruption::Cancelled);
                 }
             }
             ToAgent::Heartbeat | ToAgent::Stored { .. } | ToAgent::Rejected { .. } => {}

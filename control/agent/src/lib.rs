@@ -14,6 +14,7 @@ use std::thread::JoinHandle;
 use brownout_model::{Announcement, FromAgent, ToAgent};
 use brownout_policy::owner::{Policy, ProxyPolicy};
 pub use brownout_proxy::check_tls;
+pub use brownout_proxy::client_config;
 use brownout_proxy::io::{Driver, raise_descriptor_limit};
 use brownout_proxy::upstream::system_resolver;
 use brownout_proxy::{Plane, PlaneError, ProxyId};

@@ -1,7 +1,7 @@
 //! Following one run to its last frame, with the user's command under its faults.
 
 use std::ffi::OsString;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use brownout_agent::Agent;
 use brownout_model::{CommandExit, Frame, Phase, ProxyBounds, Run, ToAgent};
@@ -17,6 +17,7 @@ use crate::progress::Progress;
 use crate::signals::Signals;
 
 const ALIVE_EVERY: Duration = Duration::from_secs(3);
+const QUIET_QUEUE: Duration = Duration::from_secs(2);
 const REDRAW_EVERY: Duration = Duration::from_millis(100);
 
 pub struct Follower<'a> {
@@ -78,6 +79,8 @@ impl Follower<'_> {
             Progress::new(self.output, command.is_some()),
             self.client.listen("runs/{}/events", id, Some(0)),
         );
+        let mut says_queued_at =
+            Some(Instant::now() + QUIET_QUEUE).filter(|_| self.agent.is_none());
         let (mut is_stopping, has_signal) = (false, || self.signals.is_some_and(Signals::has_come));
         loop {
             if has_signal() && !std::mem::replace(&mut is_stopping, true) {
@@ -85,6 +88,9 @@ impl Follower<'_> {
             }
             self.output.notes.lines.try_iter().for_each(|line| progress.line(&line));
             progress.redraw();
+            if says_queued_at.take_if(|at| Instant::now() >= *at).is_some() {
+                progress.line("queued: it waits for other runs, or for a person; `brownout runs list` shows them");
+            }
             let exited = child.as_ref().map_or(never(), |child| child.exited.clone());
             let (_, data) = select! {
                 recv(frames) -> heard => heard.map_err(|_| Error::broken("the run's stream ended before the run did"))??,
@@ -94,6 +100,7 @@ impl Follower<'_> {
                 }
                 default(REDRAW_EVERY) => continue,
             };
+            says_queued_at = None;
             let is_last = data["event"] == "finished";
             let frame = match serde_json::from_value(data) {
                 Ok(Frame::Finished { run }) => return Ok(*run),

@@ -9,6 +9,7 @@ mod result;
 mod run;
 mod salvage;
 mod score;
+mod source_tally;
 mod timestamp;
 
 pub use announcement::{Announcement, ProxyBounds};
@@ -17,7 +18,7 @@ pub use finding::{Finding, Storm, Sureness};
 pub use frame::{Frame, Phase, Second};
 pub use link::{
     Addition, CommandExit, Confirmed, FromAgent, HEARTBEAT_EVERY, Job, MAX_MESSAGE_BYTES,
-    MAX_SILENCE, SourceTally, ToAgent,
+    MAX_SILENCE, ToAgent,
 };
 pub use result::{
     Breach, EndedBy, FaultResult, Figures, LoadResult, Measured, ObjectiveSummary, Point,
@@ -25,4 +26,5 @@ pub use result::{
 };
 pub use run::{Confirmation, Kind, Run, ScenarioRef, StartedBy, Starter, Status, Units};
 pub use score::{ConditionResult, Mark, Scorecard, State};
+pub use source_tally::SourceTally;
 pub use timestamp::Timestamp;

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use brownout_policy::measure::{Measure, Tally};
 use brownout_policy::scenario::Scenario;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Announcement, Frame, StartedBy};
+use crate::{Announcement, Frame, SourceTally, StartedBy};
 
 pub const HEARTBEAT_EVERY: Duration = Duration::from_millis(500);
 /// Either end takes the link for lost after this. It leaves time to end every fault within three seconds.
@@ -122,14 +121,6 @@ pub enum CommandExit {
     Code(i32),
     Signal(i32),
     NotStarted(String),
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SourceTally {
-    pub measure: Measure,
-    /// `None` for load.
-    pub proxy: Option<String>,
-    pub tally: Tally,
 }
 
 impl FromAgent {

@@ -10,21 +10,6 @@ use crate::{
     EndedBy, FaultResult, Figures, Frame, Measured, ProxyResult, RunResult, SourceTally, Timeline,
 };
 
-impl SourceTally {
-    /// Adds one second to a run's totals.
-    pub fn accumulate(totals: &mut Vec<Self>, second: Vec<Self>) {
-        for next in second {
-            match totals
-                .iter_mut()
-                .find(|total| (total.measure, &total.proxy) == (next.measure, &next.proxy))
-            {
-                Some(total) => total.tally.accumulate(&next.tally),
-                None => totals.push(next),
-            }
-        }
-    }
-}
-
 impl RunResult {
     /// Faults still live are taken to have ended with the last frame. `None` if the run never began.
     pub fn salvage(
@@ -48,7 +33,7 @@ impl RunResult {
             totals
                 .iter()
                 .filter(|total| total.measure == measure)
-                .for_each(|total| merged.get_or_insert_default().merge(&total.tally));
+                .for_each(|total| merged.get_or_insert_default().merge(&total.tally()));
             merged.as_ref().map(Figures::from)
         };
         let mut proxies = BTreeMap::<String, ProxyResult>::new();
@@ -58,7 +43,7 @@ impl RunResult {
                     &mut proxy.proxy
                 } else {
                     &mut proxy.upstream
-                }) = (&total.tally).into();
+                }) = (&total.tally()).into();
             }
         }
         Some(Self {

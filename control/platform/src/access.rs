@@ -58,7 +58,7 @@ pub(crate) enum Need {
     Owner,
 }
 
-/// Attempts since the last success, and when the first of them was.
+/// Failures since the last success, and when the first of them was.
 #[derive(Default)]
 pub(crate) struct SignIns(Mutex<HashMap<(String, String), (u32, Timestamp)>>);
 
@@ -105,7 +105,11 @@ impl Caller {
             (Need::Read, Rank::Token { can_read, .. }) => can_read,
             (Need::Run, Rank::Token { can_run, .. }) => can_run,
             (Need::Read | Need::Run, _) => true,
-            (Need::Confirm, Rank::Operator) => false,
+            (Need::Confirm, Rank::Operator) => {
+                return Err(Error::forbidden(
+                    "the operator cannot confirm a run; that needs an owner or an admin, signed in with a password",
+                ));
+            }
             (Need::Member, _) => self.role().is_some(),
             (Need::Admin | Need::Confirm, _) => self.role() >= Some(Role::Admin),
             (Need::Owner, _) => self.role() == Some(Role::Owner),
@@ -140,8 +144,13 @@ impl Platform {
             "SELECT account, name, NULL, can_run, can_read FROM tokens WHERE hash = $1
              UNION ALL
              SELECT p.account, p.name, p.role, FALSE, FALSE FROM sessions s
-             JOIN people p ON p.account = s.account AND p.name = s.person WHERE s.hash = $1 AND s.expires_at > $2",
-            &hash, self.now().ms()).fetch_optional(self.reader()).await?;
+             JOIN people p ON p.account = s.account AND p.name = s.person WHERE s.hash = $1
+             AND s.expires_at > $2",
+            &hash,
+            self.now().ms()
+        )
+        .fetch_optional(self.reader())
+        .await?;
         let (account, name, role, can_run, can_read) = found.ok_or_else(|| {
             Error::unauthorized("the token is not known here, or was revoked, or has expired")
         })?;
@@ -158,7 +167,10 @@ impl Platform {
         password: String,
     ) -> Result<(String, Timestamp)> {
         let key = (accounts::name(account)?, accounts::name(person)?);
-        self.0.sign_ins.count(&key, self.now())?;
+        // Two at a time, so that many at once get hardly any more tries.
+        static TURNS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(2);
+        let _turn = TURNS.acquire().await.map_err(Error::broken)?;
+        self.0.sign_ins.ensure_open(&key, self.now())?;
         let hash: Option<String> = values!(
             "SELECT password_hash FROM people WHERE account = $1 AND name = $2",
             &key.0,
@@ -166,8 +178,14 @@ impl Platform {
         )
         .fetch_optional(self.reader())
         .await?;
-        let wrong = || Error::unauthorized("the account, the name or the password is wrong");
+        let wrong = || {
+            Error::unauthorized(format!(
+                "the name or the password is wrong for the account `{}`",
+                key.0
+            ))
+        };
         if !secret::verify_password(password, hash.clone()).await? {
+            self.0.sign_ins.fail(key.clone(), hash.is_some(), self.now());
             return Err(wrong());
         }
         lock(&self.0.sign_ins.0).remove(&key);
@@ -190,10 +208,15 @@ impl Platform {
             values!("SELECT COUNT(*) FROM tokens WHERE hash = $1", hash).fetch_one(tx.db()).await?;
         if known == 0 {
             let token = secret::bearer("token")?;
-            execute!(tx,
-                "INSERT INTO tokens (account, name, hash, can_run, can_read, created_at) VALUES ($1, 'first', $2, TRUE, TRUE, $3)
+            execute!(
+                tx,
+                "INSERT INTO tokens (account, name, hash, can_run, can_read, created_at)
+                 VALUES ($1, 'first', $2, TRUE, TRUE, $3)
                  ON CONFLICT (account, name) DO UPDATE SET hash = $2, created_at = $3",
-                LOCAL_ACCOUNT, secret::digest(&token), tx.now.ms());
+                LOCAL_ACCOUNT,
+                secret::digest(&token),
+                tx.now.ms()
+            );
             crate::write_private(file, &format!("{token}\n")).map_err(|error| {
                 Error::broken(format!("cannot write {}: {error}", file.display()))
             })?;
@@ -203,28 +226,25 @@ impl Platform {
 }
 
 impl SignIns {
-    /// An attempt counts before it is checked, so that many at once get no more tries.
-    fn count(&self, key: &(String, String), now: Timestamp) -> Result<()> {
+    fn ensure_open(&self, key: &(String, String), now: Timestamp) -> Result<()> {
+        match lock(&self.0).get(key).map(|(failures, since)| (*failures, *since + SIGN_IN_PAUSE)) {
+            Some((MAX_FAILED_SIGN_INS.., until)) if now < until => {
+                Err(Error::too_many(format!("too many failed sign-ins; try again after {until}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Names that do not exist count too, or a lock would tell which do. A flood of them locks nobody out.
+    fn fail(&self, key: (String, String), exists: bool, now: Timestamp) {
         let mut all = lock(&self.0);
-        if all.len() >= MAX_WATCHED_NAMES {
+        if all.len() >= MAX_WATCHED_NAMES
+            || all.get(&key).is_some_and(|(_, since)| now >= *since + SIGN_IN_PAUSE)
+        {
             all.retain(|_, (_, since)| now < *since + SIGN_IN_PAUSE);
         }
-        if all.len() >= MAX_WATCHED_NAMES && !all.contains_key(key) {
-            return Err(Error::too_many(
-                "there are too many failed sign-ins just now; try again later",
-            ));
+        if exists || all.len() < MAX_WATCHED_NAMES {
+            all.entry(key).or_insert((0, now)).0 += 1;
         }
-        let (attempts, since) = all.entry(key.clone()).or_insert((0, now));
-        if now >= *since + SIGN_IN_PAUSE {
-            (*attempts, *since) = (0, now);
-        }
-        if *attempts >= MAX_FAILED_SIGN_INS {
-            return Err(Error::too_many(format!(
-                "too many failed sign-ins; try again after {}",
-                *since + SIGN_IN_PAUSE
-            )));
-        }
-        *attempts += 1;
-        Ok(())
     }
 }

@@ -7,10 +7,10 @@ use brownout_policy::scenario::Scenario;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::Platform;
 use crate::error::{Error, Result};
 use crate::ledger::Books;
 use crate::store::{Connection, Tx, json};
+use crate::{Platform, agents};
 
 /// The account of an embedded platform, and of `run --policy`.
 pub const LOCAL_ACCOUNT: &str = "local";
@@ -195,9 +195,35 @@ impl Platform {
         tx.commit().await
     }
 
+    /// Otherwise the executor would look free while it still runs the account's last job.
+    async fn clear_executor_of(&self, account: &str) -> Result<()> {
+        for _ in 0..100 {
+            let mut tx = self.begin().await?;
+            let open: Vec<String> = values!(
+                "SELECT run FROM open_runs WHERE account = $1 AND agent_id = $2",
+                account,
+                agents::id(None, agents::EXECUTOR)
+            )
+            .fetch_all(tx.db())
+            .await?;
+            if open.is_empty() {
+                break;
+            }
+            for run in open {
+                let record = tx.record_of(account, &run).await?;
+                tx.cancel(record, "cancelled: its account is being deleted").await?;
+            }
+            tx.commit().await?;
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        Ok(())
+    }
+
     /// The chores then drop its agents' links, which ends their faults.
     pub async fn delete_account(&self, account: &str) -> Result<()> {
-        let (account, mut tx) = (name(account)?, self.begin().await?);
+        let account = name(account)?;
+        self.clear_executor_of(&account).await?;
+        let mut tx = self.begin().await?;
         if execute!(tx, "DELETE FROM accounts WHERE name = $1", &account) == 0 {
             return Err(Error::missing("account", &account));
         }

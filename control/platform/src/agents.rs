@@ -1,6 +1,7 @@
 //! The agents that an account can use, and which of them a run is for.
 
 use brownout_model::{Announcement, Timestamp};
+use brownout_policy::address::HttpUrl;
 use brownout_policy::scenario::{LoadTarget, Scenario, admit_faults};
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -10,6 +11,8 @@ use crate::store::Connection;
 
 /// The platform's own executor, which every account shares.
 pub(crate) const EXECUTOR: &str = "platform";
+
+const MAX_EXECUTOR_MINUTES: u64 = 15;
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Agent {
@@ -37,6 +40,13 @@ impl Agent {
             "the agent serves only the command that started it"
         } else if self.shared && has_faults {
             "the platform's own executor never runs faults"
+        } else if self.shared && scenario.longest_minutes(false) > MAX_EXECUTOR_MINUTES {
+            return Some(format!(
+                "every account shares the executor, so a run there takes at most {MAX_EXECUTOR_MINUTES} minutes"
+            ));
+        } else if scenario.load.is_some() && self.policy.as_ref().is_some_and(|policy| !policy.load)
+        {
+            "the policy does not allow load; set load = true under [work]"
         } else if scenario.names_files() {
             "a scenario that comes from a platform cannot name files on the agent"
         } else {
@@ -95,19 +105,32 @@ pub(crate) async fn choose(
         LoadTarget::Url(_) => None,
     });
     let proxies: Vec<_> = scenario.faults.iter().map(|fault| &fault.proxy).chain(loaded).collect();
-    let fits = |agent: &Agent| {
-        agent
-            .policy
-            .as_ref()
-            .is_some_and(|policy| proxies.iter().all(|name| policy.has_proxy(name)))
+    let urls: Vec<_> =
+        scenario.targets().iter().filter_map(|target| HttpUrl::parse(target).ok()).collect();
+    let lists = |policy: &Announcement, url| {
+        policy
+            .targets
+            .iter()
+            .filter_map(|target| HttpUrl::parse(target).ok())
+            .any(|target| target.covers(url))
     };
     // One that is away still counts, or its run would go to another environment's proxy of the same name.
-    agents.retain(|agent| !agent.private && (!agent.shared || proxies.is_empty()));
-    for narrows in [&(|agent: &Agent| !agent.shared) as &(dyn Fn(&Agent) -> bool + Sync), &fits] {
-        if agents.iter().any(narrows) {
-            agents.retain(narrows);
-        }
+    agents.retain(|agent| {
+        agent.policy.is_some() && !agent.private && (!agent.shared || proxies.is_empty())
+    });
+    let has_proxies = |agent: &Agent| {
+        agent.policy.iter().all(|policy| proxies.iter().all(|name| policy.has_proxy(name)))
+    };
+    if agents.len() > 1 && !agents.iter().any(has_proxies) {
+        return Err(Error::invalid(
+            "no agent has all the proxies that this names; `brownout agents list` shows theirs",
+        ));
     }
+    prefer(&mut agents, has_proxies);
+    prefer(&mut agents, |agent| {
+        agent.policy.iter().all(|policy| urls.iter().all(|url| lists(policy, url)))
+    });
+    prefer(&mut agents, |agent| !agent.shared);
     match agents.len() {
         0 => Err(Error::conflict(
             "there is no agent to run this; start one with `brownout agent --policy FILE`, or give `run` a --policy",
@@ -117,5 +140,11 @@ pub(crate) async fn choose(
             let names: Vec<_> = agents.iter().take(20).map(|agent| agent.name.as_str()).collect();
             Err(Error::invalid(format!("say which agent is to run this: {}", names.join(", "))))
         }
+    }
+}
+
+fn prefer(agents: &mut Vec<Agent>, is_better: impl Fn(&Agent) -> bool) {
+    if agents.iter().any(&is_better) {
+        agents.retain(is_better);
     }
 }

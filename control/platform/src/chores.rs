@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::scenarios::unused_scenario;
 use crate::{Platform, lock};
 
@@ -19,16 +19,19 @@ const RETENTION: [(u64, &str); 8] = [
     ),
     (
         30 * DAY,
-        "DELETE FROM frames WHERE (run, id) IN (SELECT run, id FROM frames WHERE event = 'load' AND at <= $1 LIMIT 2000)",
+        "DELETE FROM frames WHERE (run, id) IN (SELECT run, id FROM frames WHERE event = 'load'
+         AND at <= $1 LIMIT 2000)",
     ),
     (90 * DAY, "DELETE FROM findings WHERE closed_at <= $1"),
     (
         365 * DAY,
-        "DELETE FROM audit WHERE (account, number) IN (SELECT account, number FROM audit WHERE at <= $1 LIMIT 2000)",
+        "DELETE FROM audit WHERE (account, number) IN (SELECT account, number FROM audit
+         WHERE at <= $1 LIMIT 2000)",
     ),
     (
         30 * DAY,
-        "DELETE FROM events WHERE (account, number) IN (SELECT account, number FROM events WHERE at <= $1 LIMIT 2000)",
+        "DELETE FROM events WHERE (account, number) IN (SELECT account, number FROM events
+         WHERE at <= $1 LIMIT 2000)",
     ),
     (
         90 * DAY,
@@ -48,7 +51,12 @@ impl Platform {
         let (platform, sweeper) = (self.clone(), self.clone());
         tokio::spawn(async move {
             loop {
-                let failure = platform.do_chores(stays).await.err();
+                // In a task of its own, so that not even a panic ends the chores.
+                let worker = platform.clone();
+                let failure = tokio::spawn(async move { worker.do_chores(stays).await })
+                    .await
+                    .unwrap_or_else(|panic| Err(Error::broken(panic)))
+                    .err();
                 let last = std::mem::replace(&mut *lock(&platform.0.trouble), failure.clone());
                 failure
                     .iter()

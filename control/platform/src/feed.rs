@@ -99,7 +99,8 @@ impl Platform {
         after: Option<i64>,
     ) -> Result<Option<Feed>> {
         let found: Option<(bool, i64)> = rows!(
-            "SELECT finished_at IS NOT NULL, (SELECT COALESCE(MAX(id), 0) FROM frames WHERE run = $1) FROM runs WHERE id = $1 AND account = $2",
+            "SELECT finished_at IS NOT NULL, (SELECT COALESCE(MAX(id), 0) FROM frames WHERE run = $1)
+             FROM runs WHERE id = $1 AND account = $2",
             id, &caller.account).fetch_optional(self.reader()).await?;
         let after = match (found.ok_or_else(|| Error::missing("run", id))?, after) {
             ((true, last), Some(after)) if after >= last => return Ok(None),
@@ -125,7 +126,8 @@ impl Platform {
                 run
             ),
             Topic::Events(account) => rows!(
-                "SELECT number, type, body FROM events WHERE account = $1 AND number > $2 ORDER BY number LIMIT $3",
+                "SELECT number, type, body FROM events WHERE account = $1 AND number > $2
+                 ORDER BY number LIMIT $3",
                 account
             ),
         };
@@ -133,15 +135,19 @@ impl Platform {
         Ok(rows.into_iter().map(|(id, event, data)| Told { id, event, data }).collect())
     }
 
-    fn follow(&self, caller: &Caller, topic: Topic, after: i64) -> Result<Feed> {
-        let feeds = &self.0.feeds;
-        let seats = lock(&feeds.seats)
+    /// One of the account's open streams.
+    pub(crate) fn seat(&self, caller: &Caller) -> Result<OwnedSemaphorePermit> {
+        let seats = lock(&self.0.feeds.seats)
             .entry(caller.account.clone())
             .or_insert_with(|| Semaphore::new(MAX_VIEWERS).into())
             .clone();
-        let _seat = seats.try_acquire_owned().map_err(|_| {
+        seats.try_acquire_owned().map_err(|_| {
             Error::too_many(format!("an account has at most {MAX_VIEWERS} streams open"))
-        })?;
+        })
+    }
+
+    fn follow(&self, caller: &Caller, topic: Topic, after: i64) -> Result<Feed> {
+        let (feeds, _seat) = (&self.0.feeds, self.seat(caller)?);
         let channel = || Channel { sender: broadcast::Sender::new(64), next_look: Instant::now() };
         let news =
             lock(&feeds.channels).entry(topic.clone()).or_insert_with(channel).sender.subscribe();

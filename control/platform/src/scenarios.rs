@@ -12,8 +12,10 @@ const MAX_VERSIONS: i64 = 10_000;
 /// A condition on the table `scenarios`.
 macro_rules! unused_scenario {
     () => {
-        "NOT EXISTS (SELECT 1 FROM open_runs o WHERE o.account = scenarios.account AND o.scenario = scenarios.id AND o.version = scenarios.version)
-         AND NOT EXISTS (SELECT 1 FROM schedules s WHERE s.account = scenarios.account AND s.scenario = scenarios.id AND s.version = scenarios.version)"
+        "NOT EXISTS (SELECT 1 FROM open_runs o WHERE o.account = scenarios.account
+         AND o.scenario = scenarios.id AND o.version = scenarios.version)
+         AND NOT EXISTS (SELECT 1 FROM schedules s WHERE s.account = scenarios.account
+         AND s.scenario = scenarios.id AND s.version = scenarios.version)"
     };
 }
 pub(crate) use unused_scenario;
@@ -29,9 +31,13 @@ pub(crate) async fn find(
     id: &str,
     version: Option<&str>,
 ) -> Result<Option<Scenario>> {
-    let body: Option<String> = values!(
-        "SELECT body FROM scenarios WHERE account = $1 AND id = $2 AND ($3 IS NULL OR version = $3) ORDER BY number DESC LIMIT 1",
-        account, id, version).fetch_optional(db).await?;
+    let body: Option<String> =
+        values!(
+        "SELECT body FROM scenarios WHERE account = $1 AND id = $2 AND ($3 IS NULL OR version = $3)
+         ORDER BY number DESC LIMIT 1",
+        account, id, version)
+        .fetch_optional(db)
+        .await?;
     Ok(body.map(|body| serde_json::from_str(&body)).transpose()?)
 }
 
@@ -60,11 +66,28 @@ impl Tx<'_> {
         scenario: &Scenario,
         is_kept: bool,
     ) -> Result<()> {
+        // A version is short enough to forge, and a confirmation stands for it.
+        if find(self.db(), account, &scenario.name, Some(&scenario.version()))
+            .await?
+            .is_some_and(|stored| stored.meaning() != scenario.meaning())
+        {
+            return Err(Error::conflict("another scenario of this name has the same version"));
+        }
         let number = self.next_number(account).await?;
-        execute!(self,
-            "INSERT INTO scenarios (account, id, version, number, stored_at, is_kept, body) VALUES ($1, $2, $3, $4, $5, $6, $7)
-             ON CONFLICT (account, id, version) DO UPDATE SET number = $4, stored_at = $5, is_kept = scenarios.is_kept OR $6, body = $7",
-            account, &scenario.name, scenario.version(), number, self.now.ms(), is_kept, json(scenario)?);
+        execute!(
+            self,
+            "INSERT INTO scenarios (account, id, version, number, stored_at, is_kept, body)
+             VALUES ($1, $2, $3, $4, $5, $6, $7)
+             ON CONFLICT (account, id, version) DO UPDATE
+             SET number = $4, stored_at = $5, is_kept = scenarios.is_kept OR $6, body = $7",
+            account,
+            &scenario.name,
+            scenario.version(),
+            number,
+            self.now.ms(),
+            is_kept,
+            json(scenario)?
+        );
         let others: i64 = values!("SELECT COUNT(*) - 1 FROM scenarios WHERE account = $1", account)
             .fetch_one(self.db())
             .await?;
@@ -74,7 +97,8 @@ impl Tx<'_> {
         let forgotten = execute!(
             self,
             concat!(
-                "DELETE FROM scenarios WHERE account = $1 AND number = (SELECT MIN(number) FROM scenarios WHERE account = $1 AND number < $2 AND NOT is_kept AND ",
+                "DELETE FROM scenarios WHERE account = $1 AND number = (SELECT MIN(number) FROM scenarios
+                 WHERE account = $1 AND number < $2 AND NOT is_kept AND ",
                 unused_scenario!(),
                 ")"
             ),

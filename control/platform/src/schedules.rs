@@ -53,7 +53,7 @@ impl Timetable {
         if text.len() > MAX_CRON_BYTES || !text.is_ascii() {
             return Err(bad(&format_args!("it has at most {MAX_CRON_BYTES} ASCII characters")));
         }
-        parser.parse(text).map(Self).map_err(|error| bad(&error))
+        parser.parse(text).map(Self).map_err(|error| bad(&error.to_string().trim_end_matches('.')))
     }
 
     pub fn after(&self, time: Timestamp) -> impl Iterator<Item = Timestamp> {
@@ -67,21 +67,17 @@ impl Timetable {
         std::iter::successors(next(&time), next)
     }
 
-    /// Returns its first fire, unless two of them come closer than `floor`.
-    pub fn check(&self, now: Timestamp, floor: Duration) -> Result<Timestamp> {
+    /// The least time between two of its fires. It can take a while, so never ask while writing.
+    pub fn closest(&self, now: Timestamp) -> Result<Duration> {
         let fires: Vec<_> = self
             .after(now)
             .take(FIRES_CHECKED)
-            .take_while(|fire| fire.since(now).as_secs() < 30 * 366 * 86_400)
+            .take_while(|fire| fire.since(now).as_secs() < 9 * 366 * 86_400)
             .collect();
-        match fires.windows(2).map(|pair| pair[1].since(pair[0])).min() {
-            Some(gap) if gap < floor => Err(Error::invalid(format!(
-                "cron: it fires as often as every {}, and the plan's floor for this kind of run is {}",
-                show_duration(gap),
-                show_duration(floor)
-            ))),
-            _ => fires.first().copied().ok_or_else(|| Error::invalid("cron: it never fires")),
-        }
+        let closest = fires.windows(2).map(|pair| pair[1].since(pair[0])).min();
+        closest
+            .or(fires.first().map(|_| Duration::MAX))
+            .ok_or_else(|| Error::invalid("cron: it never fires"))
     }
 }
 
@@ -117,10 +113,19 @@ impl Platform {
 impl Tx<'_> {
     pub async fn save_schedule(&mut self, account: &str, schedule: &Schedule) -> Result<()> {
         let number = self.next_number(account).await?;
-        execute!(self,
-            "INSERT INTO schedules (id, account, number, scenario, version, next_at, body) VALUES ($1, $2, $3, $4, $5, $6, $7)
+        execute!(
+            self,
+            "INSERT INTO schedules (id, account, number, scenario, version, next_at, body)
+             VALUES ($1, $2, $3, $4, $5, $6, $7)
              ON CONFLICT (id) DO UPDATE SET scenario = $4, version = $5, next_at = $6, body = $7",
-            &schedule.id, account, number, &schedule.scenario.id, &schedule.scenario.version, schedule.next_at.map(Timestamp::ms), json(schedule)?);
+            &schedule.id,
+            account,
+            number,
+            &schedule.scenario.id,
+            &schedule.scenario.version,
+            schedule.next_at.map(Timestamp::ms),
+            json(schedule)?
+        );
         Ok(())
     }
 
@@ -195,32 +200,25 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_floor_holds_for_the_closest_two_fires() {
-        let check = |cron| {
-            Timetable::parse(cron)?
-                .check("2030-01-01 00:00:30".parse().unwrap(), Duration::from_secs(3_600))
-        };
-        for (cron, first) in [
-            ("0 * * * *", "2030-01-01T01:00"),
-            (" 30 4 * * Mon ", "2030-01-07T04:30"),
-            ("@daily", "2030-01-02T00:00"),
-            ("0 0 29 2 *", "2032-02-29"),
+    fn the_closest_two_fires_are_found_wherever_they_are() {
+        let closest =
+            |cron| Timetable::parse(cron)?.closest("2030-01-01 00:00:30".parse().unwrap());
+        for (cron, minutes) in [
+            ("0 * * * *", 60),
+            (" 30 4 * * Mon ", 10_080),
+            ("@daily", 1_440),
+            ("0,30 5 1 1 *", 30),
+            ("5,55 0,23 * * *", 10),
         ] {
-            assert!(check(cron).unwrap().to_string().starts_with(first), "{cron}");
+            assert_eq!(closest(cron), Ok(Duration::from_mins(minutes)), "{cron}");
         }
         for (cron, why) in [
-            ("0,30 5 1 1 *", "every 30m"),
-            ("5,55 0,23 * * *", "every 10m"),
             ("0 0 31 2 *", "never fires"),
             ("* * * * * *", "five fields"),
             ("61 * * * *", "five fields"),
             ("", "five fields"),
         ] {
-            assert!(
-                check(cron).unwrap_err().to_string().contains(why),
-                "{cron}: {:?}",
-                check(cron)
-            );
+            assert!(closest(cron).unwrap_err().to_string().contains(why), "{cron}");
         }
     }
 }

@@ -185,19 +185,18 @@ impl Scenario {
         self.lookout.is_enabled && !self.faults.is_empty()
     }
 
-    /// A hash of the meaning: layout, spelling, written-out defaults, the name and the hypothesis
-    /// do not count.
-    pub fn version(&self) -> String {
+    /// All but its layout, spelling, written-out defaults, name and hypothesis.
+    pub fn meaning(&self) -> String {
         let mut meaning = self.to_json();
         meaning["name"] = Value::Null;
         meaning["hypothesis"] = Value::Null;
         prune(&mut meaning);
         meaning.sort_all_objects();
-        Sha256::digest(meaning.to_string())
-            .iter()
-            .take(8)
-            .map(|byte| format!("{byte:02x}"))
-            .collect()
+        meaning.to_string()
+    }
+
+    pub fn version(&self) -> String {
+        Sha256::digest(self.meaning()).iter().take(8).map(|byte| format!("{byte:02x}")).collect()
     }
 
     pub(crate) fn read(root: &Node, default_name: &str) -> Result<Self, Problem> {

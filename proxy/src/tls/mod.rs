@@ -88,6 +88,13 @@ impl Connector {
     }
 }
 
+/// For an HTTP/1.1 client outside the data plane, which is to trust what a proxy would.
+pub fn client_config(tls: &ClientTls, endpoint: &Endpoint) -> Result<ClientConfig, String> {
+    Connector::new(tls, endpoint, Protocol::Http)
+        .map(|connector| (*connector.config).clone())
+        .map_err(|error| error.to_string())
+}
+
 /// What the peer did wrong, as words that follow "the upstream" or "a caller".
 pub(crate) fn describe(error: &rustls::Error) -> String {
     use AlertDescription as Alert;

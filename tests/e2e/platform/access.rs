@@ -143,6 +143,11 @@ fn no_route_shows_or_touches_another_accounts_anything() {
 fn sign_ins_are_limited_and_sessions_end() {
     let platform = Platform::start("");
     let acme = platform.account("Acme", "");
+    let (api, right) =
+        (platform.anonymous(), json!({ "account": "acme", "name": "olive", "password": PASSWORD }));
+    std::thread::scope(|scope| {
+        (0..16).for_each(|_| drop(scope.spawn(|| api.issued("/v1/sessions", right.clone()))))
+    });
     let attempt = |status, name: &str, password: &str| {
         platform.anonymous().expect(
             status,
@@ -231,10 +236,35 @@ fn bad_requests_are_problems_that_name_the_cause() {
         (400, "GET", "runs?limit=0", Value::Null, "from 1 to 1000"),
         (400, "GET", "runs?since=yesterday", Value::Null, "a time in UTC"),
         (404, "GET", "rnus", Value::Null, "no such route"),
-        (405, "PUT", "runs", Value::Null, "no such route"),
+        (405, "PUT", "runs", Value::Null, "this method"),
     ] {
         api.refuses(status, method, path, body, detail);
     }
     let mut large = api.request("POST", "scenarios", "", &" ".repeat((8 << 20) + 1)).unwrap();
     assert!(large.message().text().contains("at most 8 MiB"));
+}
+
+#[test]
+fn a_command_never_reports_on_the_wrong_platform_or_starts_what_it_cannot_follow() {
+    let (platform, origin) = (Platform::start(""), Origin::ok());
+    let acme = platform.account("acme", "");
+    platform.operate("faults stop --json").expect(2, "a team's");
+    let impostor = Origin::answering(|_| b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n".into());
+    acme.cli()
+        .variable("BROWNOUT_URL", impostor.http())
+        .start(&["faults", "stop", "--json"])
+        .wait()
+        .expect(2, "not as a Brownout platform");
+    let (_agent, blind) = (
+        acme.agent("a", &origin),
+        acme.cli()
+            .variable("BROWNOUT_TOKEN", acme.owner.new_token("w", &["reliability:run"]).token),
+    );
+    blind
+        .write("s.toml", Setup::faults(&["kind = 'error'"]))
+        .start(&["run", "s.toml", "--json"])
+        .wait()
+        .expect(2, "reliability:read");
+    assert!(acme.api.items("runs").is_empty());
+    assert_eq!(blind.start(&["faults", "add", "up", "error", "--ttl", "1m"]).wait().code, 0);
 }

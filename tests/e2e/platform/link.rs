@@ -155,3 +155,38 @@ fn a_full_disk_gives_a_clear_error_and_ends_faults() {
     limit_files_to(None);
     expect_error_with_what_was_measured(&platform, &acme, agent, &run);
 }
+
+#[test]
+fn a_stop_that_comes_while_a_run_waits_for_its_probe_injects_nothing() {
+    let (platform, origin, probed) = (Platform::start(""), Origin::ok(), Origin::by_hand());
+    let acme = platform.account("acme", "");
+    let work = format!("[work]\ntargets = ['{}']", probed.http());
+    let (api, _agent, mut scenario) = (
+        &acme.api,
+        linked(&acme.enrol("a", "staging", &origin).replacing("[work]", &work)),
+        errors("1m"),
+    );
+    scenario["invariant"] =
+        json!({ "url": probed.http(), "pointer": "", "equals": 1, "timeout": "1s" });
+    let (run, _unanswered) = (api.start("a", scenario), probed.accept());
+    api.act("faults/stop");
+    assert_eq!(
+        (
+            &api.ends(&run, "cancelled", "")["result"]["faults"][0]["started_ms"],
+            &api.get("budget")["available"]
+        ),
+        (&Value::Null, &json!(60))
+    );
+}
+
+#[test]
+fn a_queued_fault_does_not_start_after_a_long_outage() {
+    let origin = Origin::ok();
+    let (mut platform, acme, agent, _) = under_fault(&origin);
+    let queued = acme.api.start("a", errors("1m"));
+    platform.process = None;
+    platform.set_clock(3 * DAY);
+    platform.restart();
+    let _agent = agent.after("linked to the platform");
+    acme.api.ends(&queued, "cancelled", "did not come back");
+}

@@ -84,9 +84,13 @@ fn the_executor_takes_accounts_in_turn_and_never_runs_faults() {
     acme.act(&format!("runs/{}/cancel", firsts[0]));
     other.ends(&text(&theirs["id"]), "passed", "");
     acme.until(&firsts[1], "started");
-    acme.act("faults/stop");
+    acme.ends(&acme.start("platform", at(&origin, "15m")), "refused", "at most 15 minutes");
     acme.ends(&acme.start("platform", errors("1s")), "refused", "never runs faults");
-    acme.ends(&acme.start("platform", at(&elsewhere, "1s")), "refused", "does not allow load on");
+
+    let next = other.start("platform", at(&origin, "100ms"));
+    assert_eq!(platform.operate("platform accounts delete acme --yes").code, 0);
+    other.ends(&next, "passed", "");
+    other.ends(&other.start("platform", at(&elsewhere, "1s")), "refused", "does not allow load on");
     assert_eq!(elsewhere.connections(), 0);
     // It shares the platform's stderr, so this returns only once it has gone too.
     platform.signal(nix::sys::signal::Signal::SIGTERM);

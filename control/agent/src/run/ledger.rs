@@ -192,10 +192,12 @@ impl Ledger {
     fn tell_second(&mut self, at_ms: u64, effects: &mut Vec<Effect>) {
         let figures =
             self.figures(self.series.measure, |account| &account.this_second).unwrap_or_default();
-        let hand_over = |account: &mut Account| SourceTally {
-            measure: account.source.measure,
-            proxy: account.source.proxy_name(),
-            tally: std::mem::take(&mut account.this_second),
+        let hand_over = |account: &mut Account| {
+            SourceTally::new(
+                account.source.measure,
+                account.source.proxy_name(),
+                std::mem::take(&mut account.this_second),
+            )
         };
         effects.push(Effect::Frame(Frame::Load(Second { at_ms, figures })));
         effects.push(Effect::Tallies {

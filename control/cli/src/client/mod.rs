@@ -6,16 +6,18 @@ mod who;
 use std::path::Path;
 use std::time::Duration;
 
-use brownout_platform::{Platform, Standing, root_cause};
+use brownout_agent::client_config;
+use brownout_platform::{Platform, Standing, VERSION_HEADER, root_cause};
 use brownout_policy::address::HttpUrl;
-use reqwest::{Certificate, Method, RequestBuilder, Response, Url};
+use brownout_policy::tls::ClientTls;
+use reqwest::{Method, RequestBuilder, Response, Url};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tower::ServiceExt;
 pub use who::{Who, read_password};
 
 use crate::exit::Error;
-use crate::files;
+
 use crate::state::wait;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -43,16 +45,15 @@ impl Client {
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
             .http1_only();
-        if let Some(path) = ca {
-            let certificates = Certificate::from_pem_bundle(&files::read(path)?)
-                .ok()
-                .filter(|found| !found.is_empty());
-            http = http.tls_certs_only(certificates.ok_or_else(|| {
-                Error::refused(format!("{} holds no certificate in PEM", path.display()))
-            })?);
-        } else if !url.is_https {
-            http = http.tls_certs_only([]);
-        }
+        let mut tls = ClientTls::default();
+        tls.ca = ca.map(Into::into);
+        http = if url.is_https {
+            http.tls_backend_preconfigured(
+                client_config(&tls, &url.endpoint).map_err(Error::refused)?,
+            )
+        } else {
+            http.tls_certs_only([])
+        };
         // A proxy would see the token of a plain request.
         if !url.is_https || url.endpoint.is_loopback() {
             http = http.no_proxy();
@@ -123,6 +124,12 @@ impl Client {
     }
 
     fn unreachable(&self, why: impl std::fmt::Display) -> Error {
+        let why = match why.to_string() {
+   why if why.contains("InvalidContentType") => "it does not speak TLS; try http://".into(),
+   why if why.contains("invalid HTTP version") => "it does not speak plain HTTP; try https://".into(),
+   why if why.contains("UnknownIssuer") || why.contains("CaUsedAsEndEntity") => "its certificate is from an unknown issuer; name that in BROWNOUT_CA, or an agent's `ca`".into(),
+   why => why,
+ };
         Error::broken(format!("cannot reach the platform at {}: {why}", self.base))
     }
 }
@@ -161,7 +168,8 @@ impl Call<'_> {
             }
         };
         let status = response.status();
-        if status.as_u16() < 300 {
+        if status == 101 || (status.is_success() && response.headers().contains_key(VERSION_HEADER))
+        {
             return Ok(response);
         }
         let problem: Value = read(response).await.unwrap_or_default();
@@ -169,11 +177,16 @@ impl Call<'_> {
             || format!("{} answered {status}, and not as a Brownout platform does", client.base),
             str::to_owned,
         );
-        let advice = if status == 403 { "; see --as in this command's --help" } else { "" };
+        let advice = match status.as_u16() {
+            401 if client.router.is_none() => format!(" (at {})", client.base),
+            401 => " (in the state folder, since BROWNOUT_URL is not set)".into(),
+            403 if detail.contains("password") => "; --as ACCOUNT/NAME signs in".into(),
+            _ => String::new(),
+        };
         Err(if status.is_server_error() {
             Error::broken(detail)
         } else {
-            Error::refused(detail + advice)
+            Error::refused(detail + &advice)
         })
     }
 

@@ -19,7 +19,7 @@ pub struct Who {
     /// Sign in as a person for this one command. The password is asked for, or read from stdin
     #[arg(long = "as", global = true, value_name = "[ACCOUNT/]NAME")]
     person: Option<String>,
-    /// Act on this account in the state folder, as its operator
+    /// Act on this account in the state folder as its operator, whatever BROWNOUT_URL says
     #[arg(long, global = true, value_name = "ACCOUNT", conflicts_with = "person")]
     operator: Option<String>,
 }
@@ -78,7 +78,17 @@ impl Who {
         let platform = state::open(Some(&folder), state::settings(None)?, &output.notes)?;
         match self.operator.as_deref().unwrap_or(LOCAL_ACCOUNT) {
             _ if token.is_some() || self.person.is_some() => {}
-            LOCAL_ACCOUNT => wait(platform.ensure_local_account())?,
+            LOCAL_ACCOUNT => {
+                // On a team's machine, "no fault is live" would otherwise be said of the wrong account.
+                let (local, others): (Vec<_>, Vec<_>) = wait(platform.accounts())?
+                    .into_iter()
+                    .partition(|(name, _)| name == LOCAL_ACCOUNT);
+                match (local.is_empty(), others.is_empty() || self.operator.is_some()) {
+      (true, false) => return Err(Error::refused("this state folder is a team's; set BROWNOUT_TOKEN, or give --as or --operator")),
+      (false, false) => output.note("note: this is the account `local`; BROWNOUT_TOKEN, --as or --operator chooses another"),
+      _ => wait(platform.ensure_local_account())?,
+   }
+            }
             account => _ = wait(platform.plan(account))?,
         }
         let _inside = runtime().enter();

@@ -67,6 +67,13 @@ fn check(
             let bad_tls =
                 policy.proxies.iter().filter_map(|proxy| brownout_agent::check_tls(proxy).err());
             checked.errors = bad_tls.map(|error| format!("{}: {error}", checked.file)).collect();
+            checked.warnings.extend(
+                policy
+                    .platform
+                    .iter()
+                    .filter_map(|platform| crate::link::client(platform).err())
+                    .map(|error| error.message),
+            );
             checked.kind = Some("policy");
             checked.summary = format!(
                 "policy for {}{}, faults {}, load {}, proxies: {}",

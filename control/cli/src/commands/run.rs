@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "command")]
     no_wait: bool,
     /// A repeat of this command with the same key gets the first run
-    #[arg(long, value_name = "KEY")]
+    #[arg(long, value_name = "KEY", conflicts_with = "command")]
     idempotency_key: Option<String>,
     /// How to print the result
     #[arg(long, value_enum, ignore_case = true)]
@@ -63,6 +63,9 @@ fn on_platform(
     output: &Output,
 ) -> Result<Exit, Error> {
     let (signals, with_command) = (Signals::watch()?, !args.command.is_empty());
+    // A token that could start the run and not follow it is refused before anything starts.
+    let agents: Value =
+        if args.no_wait { Value::Null } else { client.get("agents", &[]).wait()? };
     let start = client.post("runs", &[], &json!({ "scenario": scenario, "agent": args.agent, "change": args.change, "with_command": with_command }));
     let run: Run = start
         .with(|request| {
@@ -75,7 +78,7 @@ fn on_platform(
         return output.report_start(&run);
     }
     output.note(format_args!("{}: on {} in {}", run.id, run.executor, run.environment));
-    let proxies = if with_command { proxies_of(&run.executor, client)? } else { Vec::new() };
+    let proxies = proxies_of(&run.executor, &agents);
     let command =
         Command { words: &args.command, proxies, descriptor_limit: getrlimit(Resource::Nofile) };
     output.report(
@@ -84,11 +87,10 @@ fn on_platform(
     )
 }
 
-fn proxies_of(agent: &str, client: &Client) -> Result<Vec<ProxyBounds>, Error> {
-    let agents: Value = client.get("agents", &[]).wait()?;
+fn proxies_of(agent: &str, agents: &Value) -> Vec<ProxyBounds> {
     let found =
         agents["items"].as_array().into_iter().flatten().find(|listed| listed["name"] == agent);
-    Ok(found
+    found
         .and_then(|agent| serde_json::from_value(agent["policy"]["proxies"].clone()).ok())
-        .unwrap_or_default())
+        .unwrap_or_default()
 }

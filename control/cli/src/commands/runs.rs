@@ -1,5 +1,7 @@
 //! `brownout runs`.
 
+use std::io::IsTerminal;
+
 use brownout_model::Run;
 use serde_json::{Value, json};
 
@@ -120,6 +122,9 @@ pub fn run(command: &Command, client: &Client, output: &Output) -> Result<Exit, 
         Command::Confirm { id } => {
             let asked = read(id)?;
             output.text(brownout_report::text(&asked, false))?;
+            if asked.awaits_confirmation() && !is_sure(output) {
+                return Err(Error::refused("not confirmed"));
+            }
             let seen = json!({ "version": asked.scenario.version, "agent": asked.executor });
             output.done(
                 &client.post("runs/{}/confirm", &[id], &seen).wait()?,
@@ -127,4 +132,14 @@ pub fn run(command: &Command, client: &Client, output: &Output) -> Result<Exit, 
             )
         }
     }
+}
+
+/// Without a terminal, the password was the answer.
+fn is_sure(output: &Output) -> bool {
+    let (input, mut answer) = (std::io::stdin(), String::new());
+    if input.is_terminal() {
+        output.note("\nStart this in production? Type yes:");
+    }
+    !input.is_terminal()
+        || (input.read_line(&mut answer).is_ok() && answer.trim().eq_ignore_ascii_case("yes"))
 }

@@ -178,7 +178,12 @@ impl Relay {
                 format!(
                     "{run}: {}{}",
                     report.status.name(),
-                    report.reason.as_ref().map(|why| format!(": {why}")).unwrap_or_default()
+                    report
+                        .reason
+                        .as_ref()
+                        .filter(|why| *why != report.status.name())
+                        .map(|why| format!(": {why}"))
+                        .unwrap_or_default()
                 )
             }
             FromAgent::Frame { run, frame: Frame::Started { .. } } => format!("{run}: started"),

@@ -63,7 +63,8 @@ pub(super) async fn enrol(
     ensure_room(count, MAX_AGENTS, "agents")?;
     let added = execute!(
         tx,
-        "INSERT INTO agents (id, account, name, token_hash, changed_at) VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING",
+        "INSERT INTO agents (id, account, name, token_hash, changed_at) VALUES ($1, $2, $3, $4, $5)
+         ON CONFLICT DO NOTHING",
         agents::id(Some(&caller.account), &name),
         &caller.account,
         &name,
@@ -119,7 +120,10 @@ pub(super) async fn link(
 async fn carry(platform: &Platform, token: String, socket: WebSocket) -> Option<()> {
     let (mut sink, mut source) = socket.split();
     let mut send = async |message: ToAgent| {
-        sink.send(Message::text(serde_json::to_string(&message).ok()?)).await.ok()
+        timeout(MAX_SILENCE, sink.send(Message::text(serde_json::to_string(&message).ok()?)))
+            .await
+            .ok()?
+            .ok()
     };
     let attached = match receive(&mut source).await? {
         Ok(FromAgent::Hello(announcement)) => {

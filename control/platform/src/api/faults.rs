@@ -76,8 +76,14 @@ pub(super) async fn add(
 )]
 pub(super) async fn list(platform: State, caller: Caller) -> Result<Json<Page<LiveFault>>> {
     let frames: Vec<(String, String, i64, String)> = rows!(
-        "SELECT o.run, r.agent, f.at, f.body FROM open_runs o JOIN runs r ON r.id = o.run JOIN frames f ON f.run = o.run
-         WHERE o.account = $1 AND f.event = 'timeline' ORDER BY f.id", &caller.account).fetch_all(platform.reader()).await?;
+        "SELECT o.run, r.agent, f.at, f.body FROM open_runs o JOIN runs r ON r.id = o.run
+         JOIN frames f ON f.run = o.run
+         WHERE o.account = $1 AND f.event = 'timeline'
+         ORDER BY f.id",
+        &caller.account
+    )
+    .fetch_all(platform.reader())
+    .await?;
     let (mut live, now) = (BTreeMap::new(), platform.now());
     for (run, agent, at, body) in frames {
         if let Frame::Timeline { index, fault, .. } = serde_json::from_str(&body)? {

@@ -36,8 +36,14 @@ pub(super) async fn list(
     let asked = rows_for(filter.limit)?;
     let rows = rows!(
         "SELECT number, body FROM findings WHERE account = $1 AND number < $2
-           AND ($3 IS NULL OR (closed_at IS NULL) = $3) AND ($4 IS NULL OR kind = $4) ORDER BY number DESC LIMIT $5",
-        &caller.account, filter.cursor.unwrap_or(i64::MAX), filter.status.map(|status| status == FindingStatus::Open), filter.kind.map(FindingKind::name), asked);
+           AND ($3 IS NULL OR (closed_at IS NULL) = $3) AND ($4 IS NULL OR kind = $4)
+           ORDER BY number DESC LIMIT $5",
+        &caller.account,
+        filter.cursor.unwrap_or(i64::MAX),
+        filter.status.map(|status| status == FindingStatus::Open),
+        filter.kind.map(FindingKind::name),
+        asked
+    );
     stored_page(rows.fetch_all(platform.reader()).await?, asked)
 }
 

@@ -22,6 +22,7 @@ mod webhooks;
 
 use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
+use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router, middleware};
 use guard::guarded;
@@ -36,6 +37,9 @@ use crate::{LOCAL_ACCOUNT, Platform};
 
 /// A scenario of the largest size, with room for JSON's escapes.
 const MAX_BODY_BYTES: usize = 8 << 20;
+
+/// On every answer, so that a client can tell a platform from any other server.
+pub const VERSION_HEADER: &str = "brownout-version";
 
 type State = axum::extract::State<Platform>;
 
@@ -146,6 +150,9 @@ impl Platform {
             .route("/brownout.v1.Runs/Watch", post(grpc::watch))
             .layer(middleware::from_fn(serve::within_time))
             .layer(Extension(self.clone()))
+            .layer(middleware::map_response(async |response: Response| {
+                ([(VERSION_HEADER, env!("CARGO_PKG_VERSION"))], response)
+            }))
             .with_state(self.clone())
     }
 }

@@ -112,7 +112,8 @@ pub(super) async fn add(
     ensure_room(count, MAX_PEOPLE, "people")?;
     if execute!(
         tx,
-        "INSERT INTO people (account, name, role, password_hash) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
+        "INSERT INTO people (account, name, role, password_hash) VALUES ($1, $2, $3, $4)
+         ON CONFLICT DO NOTHING",
         &caller.account,
         &name,
         new.role.name(),
@@ -153,7 +154,8 @@ pub(super) async fn change(
     }
     execute!(
         tx,
-        "UPDATE people SET role = $3, password_hash = COALESCE($4, password_hash) WHERE account = $1 AND name = $2",
+        "UPDATE people SET role = $3, password_hash = COALESCE($4, password_hash) WHERE account = $1
+         AND name = $2",
         &caller.account,
         &name,
         role.name(),

@@ -53,8 +53,18 @@ pub(super) async fn as_problem(response: Response) -> Response {
         StatusCode::PAYLOAD_TOO_LARGE => {
             format!("a request has at most {} MiB", super::MAX_BODY_BYTES >> 20)
         }
+        StatusCode::METHOD_NOT_ALLOWED => "this route does not take this method".into(),
         _ if text.is_empty() => "there is no such route; /v1/openapi.json lists them".into(),
-        _ => String::from_utf8_lossy(&text).into_owned(),
+        _ =>
+        // Its own words come before the first colon.
+        {
+            match String::from_utf8_lossy(&text) {
+                text if text.starts_with("Failed to") => {
+                    text.split_once(": ").map_or(&*text, |(_, cause)| cause).into()
+                }
+                text => text.into_owned(),
+            }
+        }
     };
     let status =
         if status == StatusCode::UNPROCESSABLE_ENTITY { StatusCode::BAD_REQUEST } else { status };

@@ -61,8 +61,15 @@ pub(super) async fn list(
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<ScenarioVersion>>> {
     let asked = rows_for(paging.limit)?;
-    let rows = rows!("SELECT number, id, version, stored_at, is_kept FROM scenarios WHERE account = $1 AND number < $2 ORDER BY number DESC LIMIT $3",
-        &caller.account, paging.cursor.unwrap_or(i64::MAX), asked).fetch_all(platform.reader()).await?;
+    let rows = rows!(
+        "SELECT number, id, version, stored_at, is_kept FROM scenarios WHERE account = $1
+    AND number < $2 ORDER BY number DESC LIMIT $3",
+        &caller.account,
+        paging.cursor.unwrap_or(i64::MAX),
+        asked
+    )
+    .fetch_all(platform.reader())
+    .await?;
     let version = |(number, id, version, at, kept)| {
         (number, ScenarioVersion { id, version, stored_at: Timestamp::from_ms(at), kept })
     };

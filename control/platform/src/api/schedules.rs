@@ -3,6 +3,7 @@
 use axum::Json;
 use axum::extract::Path;
 use axum::http::StatusCode;
+use brownout_policy::show_duration;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
@@ -14,8 +15,8 @@ use crate::accounts::{self, ensure_room};
 use crate::audit::AuditLine;
 use crate::error::{Error, Result};
 use crate::schedules::{Schedule, Timetable, find};
-use crate::store::Tx;
-use crate::{agents, secret};
+
+use crate::{Platform, agents, secret};
 
 const MAX_SCHEDULES: i64 = 100;
 
@@ -48,12 +49,7 @@ pub(super) async fn add(
     caller: Caller,
     Json(new): Json<NewSchedule>,
 ) -> Result<(StatusCode, Json<Schedule>)> {
-    let mut tx = platform.begin().await?;
-    let count = values!("SELECT COUNT(*) FROM schedules WHERE account = $1", &caller.account)
-        .fetch_one(tx.db())
-        .await?;
-    ensure_room(count, MAX_SCHEDULES, "schedules")?;
-    Ok((StatusCode::CREATED, set(tx, &caller, new, None).await?))
+    Ok((StatusCode::CREATED, set(&platform, &caller, new, None).await?))
 }
 
 /// Change a schedule
@@ -68,8 +64,7 @@ pub(super) async fn change(
     Path(id): Path<String>,
     Json(change): Json<ScheduleChange>,
 ) -> Result<Json<Schedule>> {
-    let mut tx = platform.begin().await?;
-    let old = find(tx.db(), &caller.account, &id).await?;
+    let old = find(&mut *platform.reader().acquire().await?, &caller.account, &id).await?;
     let new = NewSchedule {
         cron: change.cron.unwrap_or(old.cron.clone()),
         scenario: change
@@ -77,27 +72,50 @@ pub(super) async fn change(
             .unwrap_or(json!(format!("{}@{}", old.scenario.id, old.scenario.version))),
         agent: change.agent.or(Some(old.agent.clone())),
     };
-    set(tx, &caller, new, Some(old)).await
+    set(&platform, &caller, new, Some(&id)).await
 }
 
 async fn set(
-    mut tx: Tx<'_>,
+    platform: &Platform,
     caller: &Caller,
     new: NewSchedule,
-    old: Option<Schedule>,
+    id: Option<&str>,
 ) -> Result<Json<Schedule>> {
     let (account, cron) =
         (&caller.account, new.cron.split_whitespace().collect::<Vec<_>>().join(" "));
+    let (timetable, now) = (Timetable::parse(&cron)?, platform.now());
+    let (closest, timetable) =
+        tokio::task::spawn_blocking(move || (timetable.closest(now), timetable))
+            .await
+            .map_err(Error::broken)?;
+    let (closest, mut tx) = (closest?, platform.begin().await?);
+    let old = match id {
+        Some(id) => Some(find(tx.db(), account, id).await?),
+        None => None,
+    };
+    let others = values!(
+        "SELECT COUNT(*) FROM schedules WHERE account = $1 AND id <> $2",
+        account,
+        id.unwrap_or_default()
+    )
+    .fetch_one(tx.db())
+    .await?;
+    ensure_room(others, MAX_SCHEDULES, "schedules")?;
     let scenario = tx.scenario(account, &new.scenario).await?;
     if !scenario.ends_by_itself() {
         return Err(Error::invalid(
             "nothing ends this run: give [load] a duration, or add a fault",
         ));
     }
-    let next_at = Some(
-        Timetable::parse(&cron)?
-            .check(tx.now, accounts::plan(tx.db(), account).await?.floor(&scenario))?,
-    );
+    let (floor, next_at) =
+        (accounts::plan(tx.db(), account).await?.floor(&scenario), timetable.after(tx.now).next());
+    if closest < floor {
+        return Err(Error::invalid(format!(
+            "cron: it fires as often as every {}, and the plan's floor for this kind of run is {}",
+            show_duration(closest),
+            show_duration(floor)
+        )));
+    }
     let agent = agents::choose(tx.db(), account, new.agent.as_deref(), &scenario).await?;
     if let Some(why) = agent.objection(&scenario) {
         return Err(Error::invalid(format!("every run of it would be refused: {why}")));

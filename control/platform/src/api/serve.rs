@@ -24,7 +24,7 @@ use tokio_rustls::TlsAcceptor;
 use crate::Platform;
 use crate::error::{Error, Result};
 
-const MAX_CONNECTIONS: usize = 10_000;
+const MAX_CONNECTIONS: usize = 50_000;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// From a request's head to its answer's. A stream then goes on for as long as it likes.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);

@@ -36,10 +36,15 @@ struct Ask {
     get, path = "/v1/reliability/socket",
     responses((status = 101, description = "The socket is open")),
 )]
-pub(super) async fn watch(platform: State, caller: Caller, upgrade: WebSocketUpgrade) -> Response {
-    upgrade
+pub(super) async fn watch(
+    platform: State,
+    caller: Caller,
+    upgrade: WebSocketUpgrade,
+) -> Result<Response> {
+    let seat = platform.seat(&caller)?;
+    Ok(upgrade
         .max_message_size(1_024)
-        .on_upgrade(async move |socket| _ = serve(&platform, &caller, socket).await)
+        .on_upgrade(async move |socket| drop((serve(&platform, &caller, socket).await, seat))))
 }
 
 async fn serve(platform: &Platform, caller: &Caller, mut socket: WebSocket) -> Option<()> {
@@ -56,7 +61,10 @@ async fn serve(platform: &Platform, caller: &Caller, mut socket: WebSocket) -> O
                 Ok(told) => Message::text(format!(r#"{{"run":{},"id":{},"event":{},"data":{}}}"#, json!(run), told.id, json!(told.event), told.data)),
                 Err(error) => problem(Some(&run), &error),
             },
-            _ = pings.tick() => Message::Ping(Default::default()),
+            _ = pings.tick() => {
+                platform.recognise(caller.credential.clone()?).await.ok()?;
+                Message::Ping(Default::default())
+            }
             received = socket.recv() => {
                 let Message::Text(text) = received?.ok()? else { continue };
                 // The socket may have outlived its token.

@@ -85,7 +85,8 @@ pub(super) async fn add(
     ensure_room(count, MAX_TOKENS, "tokens")?;
     let added = execute!(
         tx,
-        "INSERT INTO tokens (account, name, hash, can_run, can_read, created_at) VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING",
+        "INSERT INTO tokens (account, name, hash, can_run, can_read, created_at)
+         VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING",
         &caller.account,
         &name,
         secret::digest(&token),

@@ -50,7 +50,8 @@ pub(super) struct Webhook {
 )]
 pub(super) async fn list(platform: State, caller: Caller) -> Result<Json<Page<Webhook>>> {
     let rows = rows!(
-        "SELECT id, url, is_disabled, (SELECT COUNT(*) FROM deliveries WHERE webhook = w.id), trouble FROM webhooks w WHERE account = $1 ORDER BY url",
+        "SELECT id, url, is_disabled, (SELECT COUNT(*) FROM deliveries WHERE webhook = w.id), trouble
+         FROM webhooks w WHERE account = $1 ORDER BY url",
         &caller.account).fetch_all(platform.reader()).await?;
     Ok(whole(rows.into_iter().map(|(id, url, disabled, waiting, trouble)| Webhook {
         id,

@@ -59,7 +59,8 @@ impl Tx<'_> {
         );
         execute!(
             self,
-            "INSERT INTO deliveries (webhook, account, event, next_at) SELECT id, account, $2, $3 FROM webhooks WHERE account = $1 AND NOT is_disabled",
+            "INSERT INTO deliveries (webhook, account, event, next_at) SELECT id, account, $2, $3
+             FROM webhooks WHERE account = $1 AND NOT is_disabled",
             account,
             number,
             self.now.ms()

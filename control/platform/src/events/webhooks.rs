@@ -35,8 +35,14 @@ pub(super) async fn deliver(platform: Platform) {
         tokio::time::sleep(LOOK_EVERY).await;
         under_way.retain(|_, task| !task.is_finished());
         // The chores say what is wrong with the store.
-        let due: Vec<String> = values!("SELECT webhook FROM deliveries WHERE next_at <= $1 GROUP BY webhook ORDER BY MIN(next_at)", platform.now().ms())
-            .fetch_all(platform.reader()).await.unwrap_or_default();
+        let due: Vec<String> = values!(
+            "SELECT webhook FROM deliveries WHERE next_at <= $1 GROUP BY webhook
+        ORDER BY MIN(next_at)",
+            platform.now().ms()
+        )
+        .fetch_all(platform.reader())
+        .await
+        .unwrap_or_default();
         for webhook in due {
             if under_way.len() < MAX_UNDER_WAY && !under_way.contains_key(&webhook) {
                 let (platform, id) = (platform.clone(), webhook.clone());
@@ -54,9 +60,15 @@ impl Platform {
     async fn attempt(&self, webhook: &str) -> Result<bool> {
         let mut tx = self.begin().await?;
         let due: Option<(i64, i64, String, String, String, String)> = rows!(
-            "SELECT d.event, d.attempts, e.id, e.body, w.url, w.secret FROM deliveries d JOIN webhooks w ON w.id = d.webhook
-             JOIN events e ON e.account = d.account AND e.number = d.event WHERE d.webhook = $1 AND d.next_at <= $2 ORDER BY d.event LIMIT 1",
-            webhook, tx.now.ms()).fetch_optional(tx.db()).await?;
+            "SELECT d.event, d.attempts, e.id, e.body, w.url, w.secret FROM deliveries d
+             JOIN webhooks w ON w.id = d.webhook
+             JOIN events e ON e.account = d.account AND e.number = d.event WHERE d.webhook = $1
+             AND d.next_at <= $2 ORDER BY d.event LIMIT 1",
+            webhook,
+            tx.now.ms()
+        )
+        .fetch_optional(tx.db())
+        .await?;
         let Some((event, attempts, id, body, url, secret)) = due else { return Ok(false) };
         // No other process takes it meanwhile, and it comes due again if this one dies.
         execute!(

@@ -148,6 +148,19 @@ impl Books {
         self.post(tx, "settle", Some((run, 0)), amounts).await
     }
 
+    /// For minutes that only a late report showed. Returns how many it took.
+    pub async fn spend_late(&mut self, tx: &mut Tx<'_>, run: &str, units: u64) -> Result<u64> {
+        let before = self.balance.units;
+        self.post(
+            tx,
+            "late",
+            Some((run, 0)),
+            Amounts { units: -(units as i64), ..Amounts::default() },
+        )
+        .await?;
+        Ok((before - self.balance.units) as u64)
+    }
+
     /// A larger bucket fills at its rate, and a smaller one spills at once.
     pub async fn set_budget(
         &mut self,
@@ -159,7 +172,8 @@ impl Books {
             (self.capacity, self.refill_ms, self.refilled_at) = (capacity, refill_ms, tx.now);
             execute!(
                 tx,
-                "UPDATE accounts SET budget_capacity = $2, budget_refill_ms = $3, refilled_at = $4 WHERE name = $1",
+                "UPDATE accounts SET budget_capacity = $2, budget_refill_ms = $3, refilled_at = $4
+                 WHERE name = $1",
                 &self.account,
                 capacity as i64,
                 refill_ms as i64,
@@ -214,8 +228,12 @@ impl Books {
     /// Units do not carry over, and those that open runs hold count against the new month.
     async fn renew(&mut self, tx: &mut Tx<'_>, month: i64) -> Result<()> {
         let open: i64 = values!(
-            "SELECT CAST(COALESCE(SUM(l.units), 0) AS BIGINT) FROM open_runs o JOIN ledger l ON l.run = o.run WHERE o.account = $1",
-            &self.account).fetch_one(tx.db()).await?;
+            "SELECT CAST(COALESCE(SUM(l.units), 0) AS BIGINT) FROM open_runs o
+             JOIN ledger l ON l.run = o.run WHERE o.account = $1",
+            &self.account
+        )
+        .fetch_one(tx.db())
+        .await?;
         execute!(tx, "UPDATE accounts SET units_month = $2 WHERE name = $1", &self.account, month);
         self.post(
             tx,

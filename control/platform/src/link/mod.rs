@@ -14,8 +14,11 @@ use crate::error::{Error, Result};
 use crate::store::{Tx, json};
 use crate::{Platform, lock, secret};
 
-/// While the store is slow, this many messages wait. Past that the link is lost.
+/// While the store is slow, this many of an embedded agent's messages wait. Past that its link is lost.
 const BACKLOG: usize = 1_024;
+/// Another agent's wait in its socket, and so take none of our memory.
+const REMOTE_BACKLOG: usize = 8;
+const MAX_ANNOUNCEMENT_BYTES: usize = 256 << 10;
 
 /// Closing either half ends the link, and the other half closes too.
 pub struct Link {
@@ -68,8 +71,17 @@ impl Drop for Attachment {
 impl Platform {
     /// The link's first message is `Welcome`.
     pub async fn attach(&self, identity: &Identity, announcement: &Announcement) -> Result<Link> {
+        let announced = json(announcement)?;
+        if announced.len() > MAX_ANNOUNCEMENT_BYTES {
+            return Err(Error::invalid(format!(
+                "an agent announces at most {} KiB",
+                MAX_ANNOUNCEMENT_BYTES >> 10
+            )));
+        }
+        let backlog =
+            if matches!(identity, Identity::Enrolled(_)) { REMOTE_BACKLOG } else { BACKLOG };
         let ((sender, to_agent), (from_agent, news)) =
-            (mpsc::unbounded_channel(), mpsc::channel(BACKLOG));
+            (mpsc::unbounded_channel(), mpsc::channel(backlog));
         let (attachment, close) = (
             Attachment { platform: self.clone(), link: secret::id("link")? },
             Arc::new(Notify::new()),
@@ -80,11 +92,14 @@ impl Platform {
         );
         let mut tx = self.begin().await?;
         let (agent, name) = tx.identify(identity, announcement).await?;
+        // What waited too long must go before the agent counts as back.
+        tx.expire().await?;
         execute!(
             tx,
-            "UPDATE agents SET announcement = $2, max_jobs = $3, process = $4, link = $5, changed_at = $6 WHERE id = $1",
+            "UPDATE agents SET announcement = $2, max_jobs = $3, process = $4, link = $5, changed_at = $6
+             WHERE id = $1",
             &agent,
-            json(announcement)?,
+            announced,
             i64::from(announcement.max_concurrent_jobs),
             &self.0.presence.id,
             &attachment.link,
@@ -140,15 +155,17 @@ impl Platform {
         ours.iter()
             .filter(|(link, _)| !stored.contains_key(link))
             .for_each(|(_, close)| close.notify_one());
+        let mut outcome = Ok(());
         for (link, process) in stored.iter().filter(|(link, process)| !self.is_up(link, process)) {
             let why = if *process == self.0.presence.id {
                 "the link to the agent was dropped"
             } else {
                 "the process that held the agent's link ended"
             };
-            self.lose(link, why).await?;
+            // One that fails must not keep the others' runs open.
+            outcome = outcome.and(self.lose(link, why).await);
         }
-        Ok(())
+        outcome
     }
 
     fn is_up(&self, link: &str, process: &str) -> bool {
@@ -168,7 +185,8 @@ impl Platform {
             // Only an enrolled agent is worth remembering, or one that has runs to come back for.
             execute!(
                 tx,
-                "DELETE FROM agents WHERE id = $1 AND token_hash IS NULL AND (is_private OR id NOT IN (SELECT agent_id FROM open_runs))",
+                "DELETE FROM agents WHERE id = $1 AND token_hash IS NULL
+                 AND (is_private OR id NOT IN (SELECT agent_id FROM open_runs))",
                 &agent
             );
         }
@@ -227,7 +245,8 @@ impl Tx<'_> {
             if name != EXECUTOR && self.is_free(&id).await? {
                 execute!(
                     self,
-                    "INSERT INTO agents (id, account, name, is_private, changed_at) VALUES ($1, $2, $3, $4, 0) ON CONFLICT DO NOTHING",
+                    "INSERT INTO agents (id, account, name, is_private, changed_at)
+                     VALUES ($1, $2, $3, $4, 0) ON CONFLICT DO NOTHING",
                     &id,
                     LOCAL_ACCOUNT,
                     &name,
@@ -277,8 +296,12 @@ impl Tx<'_> {
 
     /// Its running runs end as errors. Those that are queued wait for it to come back.
     async fn lose(&mut self, agent: &str, why: &str) -> Result<()> {
+        // If another process held the link, nobody saw when it was lost, so its last frame has to tell.
         let announced: Option<Option<String>> = values!(
-            "UPDATE agents SET process = NULL, link = NULL, changed_at = $2 WHERE id = $1 RETURNING announcement", agent, self.now.ms()).fetch_optional(self.db()).await?;
+            "UPDATE agents SET process = NULL, link = NULL, changed_at = CASE WHEN process = $3 THEN $2 ELSE COALESCE(
+                 (SELECT MAX(f.at) FROM open_runs o JOIN frames f ON f.run = o.run WHERE o.agent_id = $1),
+                 changed_at) END
+             WHERE id = $1 RETURNING announcement", agent, self.now.ms(), &self.platform.0.presence.id).fetch_optional(self.db()).await?;
         let announced: Option<Announcement> =
             announced.flatten().and_then(|json| serde_json::from_str(&json).ok());
         let driver = announced.map(|announced| announced.driver).unwrap_or_default();

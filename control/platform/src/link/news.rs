@@ -14,6 +14,7 @@ use crate::runs::Record;
 use crate::store::{Tx, json};
 
 const BATCH: usize = 64;
+const MAX_ID_BYTES: usize = 64;
 /// The load, and two places at each proxy.
 const MAX_SOURCES: usize = 513;
 
@@ -26,7 +27,7 @@ pub(super) async fn record(
 ) -> Result<()> {
     let mut batch = Vec::new();
     while news.recv_many(&mut batch, BATCH).await > 0 {
-        batch.retain(|message| message.run().is_some());
+        batch.retain(|message| message.run().is_some_and(|run| run.len() <= MAX_ID_BYTES));
         if batch.is_empty() {
             continue;
         }

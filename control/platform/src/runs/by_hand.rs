@@ -145,7 +145,8 @@ impl Tx<'_> {
         let is_news = 1
             == execute!(
                 self,
-                "UPDATE orders SET is_answered = TRUE, is_live = $3, refusal = $4 WHERE id = $1 AND run = $2 AND NOT is_answered",
+                "UPDATE orders SET is_answered = TRUE, is_live = $3, refusal = $4 WHERE id = $1 AND run = $2
+                 AND NOT is_answered",
                 order,
                 &record.run.id,
                 matches!(addition, Addition::Live(_)),

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use brownout_model::{Run, Status, ToAgent};
+use brownout_model::{Run, Status, Timestamp, ToAgent};
 
 use super::Record;
 use crate::Platform;
 use crate::access::Caller;
 use crate::error::{Error, Result};
-use crate::store::{Tx, json};
+use crate::store::{Connection, Tx, json};
 
 /// Time for an agent to come back, or for a platform's restart to be noticed.
 const AGENT_PATIENCE: Duration = Duration::from_secs(5 * 60);
@@ -24,7 +24,8 @@ impl Platform {
     ) -> Result<Vec<Run>> {
         // Faults end promptly, whether or not that can be written down.
         let linked: Vec<(String, Option<String>)> = rows!(
-            "SELECT o.run, g.link FROM open_runs o JOIN agents g ON g.id = o.agent_id WHERE o.account = $1 AND ($2 IS NULL OR o.run = $2)",
+            "SELECT o.run, g.link FROM open_runs o JOIN agents g ON g.id = o.agent_id WHERE o.account = $1
+             AND ($2 IS NULL OR o.run = $2)",
             &caller.account, only).fetch_all(self.reader()).await?;
         let hurry = || {
             linked.iter().for_each(|(run, link)| {
@@ -105,36 +106,25 @@ impl Platform {
 
     /// Cancels the runs that have waited too long for a person or an agent, or lost their command.
     pub(crate) async fn expire(&self) -> Result<()> {
-        let now = self.now();
-        let due = || {
-            rows!(
-            "SELECT o.run, CASE
-                 WHEN o.lapses_at <= $1 THEN 'lapsed: a production run has to be confirmed and started within 15 minutes'
-                 WHEN o.command_seen_at < $3 THEN 'cancelled: the command that it waited for is gone'
-                 ELSE 'cancelled: its agent did not come back' END
-             FROM open_runs o LEFT JOIN agents g ON g.id = o.agent_id
-             WHERE o.lapses_at <= $1 OR o.command_seen_at < $3 OR (g.process IS NULL AND COALESCE(g.changed_at, 0) < $2) LIMIT 100",
-            now.ms(), (now - AGENT_PATIENCE).ms(), (now - COMMAND_PATIENCE).ms())
-        };
-        let seen: Vec<(String, String)> = due().fetch_all(self.reader()).await?;
-        if seen.is_empty() {
+        if overdue(&mut *self.reader().acquire().await?, self.now()).await?.is_empty() {
             return Ok(());
         }
         let mut tx = self.begin().await?;
-        for (id, why) in due().fetch_all(tx.db()).await? {
-            execute!(tx, "UPDATE open_runs SET command_seen_at = NULL WHERE run = $1", &id);
-            if let Some(record) = tx.record(&id).await? {
-                tx.cancel(record, &why).await?;
-            }
-        }
+        tx.expire().await?;
         tx.commit().await
     }
 
     /// An order is marked as sent before it is, so that no fault is ever added twice.
     pub(crate) async fn deliver_orders(&self) -> Result<()> {
         let unsent: Vec<(i64, String, String)> = rows!(
-            "SELECT d.id, g.link, d.message FROM open_runs o JOIN orders d ON d.run = o.run JOIN agents g ON g.id = o.agent_id
-             WHERE g.process = $1 AND d.message IS NOT NULL ORDER BY d.id", &self.0.presence.id).fetch_all(self.reader()).await?;
+            "SELECT d.id, g.link, d.message FROM open_runs o JOIN orders d ON d.run = o.run
+             JOIN agents g ON g.id = o.agent_id
+             WHERE g.process = $1 AND d.message IS NOT NULL
+             ORDER BY d.id",
+            &self.0.presence.id
+        )
+        .fetch_all(self.reader())
+        .await?;
         for (id, link, message) in unsent {
             let (message, mut tx) = (serde_json::from_str(&message)?, self.begin().await?);
             if execute!(
@@ -151,7 +141,35 @@ impl Platform {
     }
 }
 
+/// Each run, and why.
+async fn overdue(db: &mut Connection, now: Timestamp) -> Result<Vec<(String, String)>> {
+    let query = rows!(
+        "SELECT o.run, CASE
+             WHEN o.lapses_at <= $1 THEN 'lapsed: it had to start within 15 minutes'
+             WHEN o.command_seen_at < $3 THEN 'cancelled: the command that it waited for is gone'
+             ELSE 'cancelled: its agent did not come back' END
+         FROM open_runs o LEFT JOIN agents g ON g.id = o.agent_id
+         WHERE o.lapses_at <= $1 OR o.command_seen_at < $3
+            OR (g.process IS NULL AND COALESCE(g.changed_at, 0) < $2)",
+        now.ms(),
+        (now - AGENT_PATIENCE).ms(),
+        (now - COMMAND_PATIENCE).ms()
+    );
+    Ok(query.fetch_all(db).await?)
+}
+
 impl Tx<'_> {
+    pub async fn expire(&mut self) -> Result<()> {
+        let now = self.now;
+        for (id, why) in overdue(self.db(), now).await? {
+            execute!(self, "UPDATE open_runs SET command_seen_at = NULL WHERE run = $1", &id);
+            if let Some(record) = self.record(&id).await? {
+                self.cancel(record, &why).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// A running run ends when its agent reports.
     pub async fn cancel(&mut self, mut record: Record, why: &str) -> Result<Run> {
         if record.run.status == Status::Queued {

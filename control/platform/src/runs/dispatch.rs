@@ -25,17 +25,28 @@ impl Platform {
 }
 
 /// The account that the executor served longest ago goes first, and each account's runs go in order.
+/// No account gets more than half of the executor.
 async fn next(db: &mut Connection, platform: &Platform) -> Result<Option<Next>> {
     Ok(rows!(
         "SELECT o.run, g.link, o.takes_faults, o.with_command
          FROM open_runs o JOIN agents g ON g.id = o.agent_id JOIN accounts a ON a.name = o.account
-         WHERE g.process = $1 AND NOT o.is_running AND NOT o.awaits_person AND (o.lapses_at IS NULL OR o.lapses_at > $2)
-           AND a.concurrent_runs > (SELECT COUNT(*) FROM open_runs r WHERE r.account = o.account AND r.is_running = TRUE)
-           AND g.max_jobs > (SELECT COUNT(*) FROM open_runs r WHERE r.agent_id = o.agent_id AND r.is_running = TRUE)
+         WHERE g.process = $1 AND NOT o.is_running AND NOT o.awaits_person
+         AND (o.lapses_at IS NULL OR o.lapses_at > $2)
+           AND a.concurrent_runs > (SELECT COUNT(*) FROM open_runs r WHERE r.account = o.account
+           AND r.is_running = TRUE)
+           AND g.max_jobs > (SELECT COUNT(*) FROM open_runs r WHERE r.agent_id = o.agent_id
+           AND r.is_running = TRUE)
+           AND (g.account IS NOT NULL OR (g.max_jobs + 1) / 2 > (SELECT COUNT(*) FROM open_runs r
+               WHERE r.agent_id = o.agent_id AND r.account = o.account AND r.is_running = TRUE))
            AND NOT (o.is_exclusive AND EXISTS
-               (SELECT 1 FROM open_runs r WHERE r.agent_id = o.agent_id AND r.is_running = TRUE AND r.is_exclusive))
+               (SELECT 1 FROM open_runs r WHERE r.agent_id = o.agent_id AND r.is_running = TRUE
+               AND r.is_exclusive))
          ORDER BY a.executor_turn, o.number LIMIT 1",
-        &platform.0.presence.id, platform.now().ms()).fetch_optional(db).await?)
+        &platform.0.presence.id,
+        platform.now().ms()
+    )
+    .fetch_optional(db)
+    .await?)
 }
 
 impl Tx<'_> {
@@ -59,7 +70,8 @@ impl Tx<'_> {
         if run.executor == crate::agents::EXECUTOR {
             execute!(
                 self,
-                "UPDATE accounts SET executor_turn = (SELECT MAX(executor_turn) + 1 FROM accounts) WHERE name = $1",
+                "UPDATE accounts SET executor_turn = (SELECT MAX(executor_turn) + 1 FROM accounts)
+                 WHERE name = $1",
                 &record.account
             );
         }

@@ -59,8 +59,12 @@ impl Tx<'_> {
         if let Some(mut result) = report.result.filter(|_| was_lost) {
             result.verdict =
                 if result.verdict == Verdict::Fail { Verdict::Fail } else { Verdict::Inconclusive };
+            let unpaid = started_minutes(Duration::from_millis(result.duration_ms))
+                .min(record.run.units.reserved)
+                .saturating_sub(record.run.units.spent);
             record.run.result = Some(result);
-            self.account_for_result(&mut record).await?;
+            let mut books = self.account_for_result(&mut record).await?;
+            record.run.units.spent += books.spend_late(self, &record.run.id, unpaid).await?;
             self.save(&record.run).await?;
         }
         Ok(())
@@ -70,7 +74,9 @@ impl Tx<'_> {
     pub async fn give_up(&mut self, id: &str, driver: &str, why: &str) -> Result<()> {
         let Some(mut record) = self.record(id).await? else { return Ok(()) };
         let bodies: Vec<String> = values!(
-            "SELECT body FROM frames WHERE run = $1 AND (event IN ('started', 'timeline') OR id = (SELECT MAX(id) FROM frames WHERE run = $1)) ORDER BY id",
+            "SELECT body FROM frames WHERE run = $1
+             AND (event IN ('started', 'timeline') OR id = (SELECT MAX(id) FROM frames WHERE run = $1))
+             ORDER BY id",
             id).fetch_all(self.db()).await?;
         let frames = bodies.iter().filter_map(|body| serde_json::from_str(body).ok());
         record.run.result = RunResult::salvage(frames, &self.tallies(id).await?, driver);

@@ -17,6 +17,7 @@ use crate::store::{Tx, json};
 
 /// A day's run sends a third as many. An agent that sends more is not heard.
 const MAX_FRAMES: i64 = 300_000;
+const MAX_FRAME_BYTES: usize = 256 << 10;
 
 pub(crate) struct Record {
     pub account: String,
@@ -81,7 +82,7 @@ impl Tx<'_> {
             .fetch_one(self.db())
             .await?;
         let (body, is_last) = (json(frame)?, matches!(frame, Frame::Finished { .. }));
-        if id <= MAX_FRAMES || is_last {
+        if (id <= MAX_FRAMES && body.len() <= MAX_FRAME_BYTES) || is_last {
             execute!(
                 self,
                 "INSERT INTO frames (run, id, at, event, body) VALUES ($1, $2, $3, $4, $5)",

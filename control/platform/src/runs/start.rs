@@ -14,7 +14,8 @@ use crate::ledger::Books;
 use crate::secret;
 use crate::store::{Tx, json};
 
-const CONFIRM_WITHIN: Duration = Duration::from_secs(15 * 60);
+/// For a run that needs a person, and for a fault by hand, which was wanted now.
+const START_WITHIN: Duration = Duration::from_secs(15 * 60);
 const MAX_OPEN_RUNS: i64 = 1_000;
 /// Refused runs cost no units, so something else has to bound them.
 const MAX_STARTS_A_MINUTE: i64 = 1_200;
@@ -58,6 +59,10 @@ impl Tx<'_> {
         let (mut books, units) =
             (Books::open(self, account).await?, scenario.longest_minutes(with_command));
         let mut refusal = refusal(scenario, agent, &books, &self.platform.0.presence.id);
+        if agent.shared && with_command {
+            refusal =
+                Some("the platform's own executor has no proxies for a command to use".into());
+        }
         if refusal.is_none() && !books.reserve_units(self, &run.id, units).await? {
             refusal = Some(format!(
                 "the run may take {units} units, and the account has {} left this month",
@@ -80,9 +85,10 @@ impl Tx<'_> {
         }
         execute!(self,
             "INSERT INTO open_runs (run, account, number, agent_id, scenario, version, is_exclusive, takes_faults, with_command,
-                 awaits_person, lapses_at, command_seen_at) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, TRUE, $10, $11)",
+                 awaits_person, lapses_at, command_seen_at)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, TRUE, $10, $11)",
             &run.id, account, number, &agent.id, &run.scenario.id, &run.scenario.version, scenario.is_exclusive(), wish.takes_faults, with_command,
-            run.confirmation.as_ref().map(|asked| asked.lapses_at.ms()), (with_command && !agent.private).then_some(self.now.ms()));
+            (run.confirmation.is_some() || wish.takes_faults).then_some((self.now + START_WITHIN).ms()), (with_command && !agent.private).then_some(self.now.ms()));
         self.save(&run).await?;
         self.wake_chores();
         Ok(run)
@@ -145,16 +151,20 @@ impl Tx<'_> {
             }),
             objective: scenario.objective.as_ref().map(Into::into),
             tokens: scenario.cost(),
-            lapses_at: self.now + CONFIRM_WITHIN,
+            lapses_at: self.now + START_WITHIN,
             confirmed_by: None,
             confirmed_at: None,
         }
     }
 
     async fn ensure_pace(&mut self, account: &str) -> Result<()> {
-        let (open, recent): (i64, i64) = rows!(
-            "SELECT (SELECT COUNT(*) FROM open_runs WHERE account = $1), (SELECT COUNT(*) FROM runs WHERE account = $1 AND created_at BETWEEN $2 - 59999 AND $2)",
-            account, self.now.ms()).fetch_one(self.db()).await?;
+        let (open, recent): (i64, i64) =
+            rows!(
+            "SELECT (SELECT COUNT(*) FROM open_runs WHERE account = $1), (SELECT COUNT(*) FROM runs
+             WHERE account = $1 AND created_at BETWEEN $2 - 59999 AND $2)",
+            account, self.now.ms())
+            .fetch_one(self.db())
+            .await?;
         if open >= MAX_OPEN_RUNS || recent >= MAX_STARTS_A_MINUTE {
             return Err(Error::too_many(format!(
                 "an account has at most {MAX_OPEN_RUNS} runs queued or running, and starts at most {MAX_STARTS_A_MINUTE} a minute"

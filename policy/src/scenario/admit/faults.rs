@@ -41,7 +41,7 @@ pub fn admit_faults(scenario: &Scenario, policy: &Policy) -> Result<(), Refusal>
     {
         refuse!(
             "environment `{}` counts as production, where faults need an [objective] at `proxy` or `load`, with the default \
-   success codes and stop_on_breach; if this is not production, set production = false under [agent]",
+   success codes and stop_on_breach",
             policy.agent.environment
         );
     }

@@ -1,6 +1,6 @@
 //! `brownout faults add`: one fault, made from flags.
 
-use brownout_model::{Frame, Run, Status};
+use brownout_model::{Run, Status};
 use brownout_policy::scenario::Scenario;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -9,6 +9,7 @@ use crate::client::{Client, Who};
 use crate::commands::{headers, in_terms_of_flags};
 use crate::exit::{Error, Exit};
 use crate::output::Output;
+use crate::signals::Signals;
 
 /// How long a run may take to begin before it is reported as queued.
 const START_PATIENCE: std::time::Duration = std::time::Duration::from_secs(3);
@@ -130,37 +131,39 @@ pub fn run(args: &Args, who: &Who, output: &Output) -> Result<Exit, Error> {
     Scenario::from_json(&json!({ "fault": fault, "objective": objective }))
         .map_err(in_terms_of_flags)?;
     who.act(output, |client| {
-        let run: Run = client
-            .post(
-                "faults",
-                &[],
-                &json!({ "fault": fault, "objective": objective, "agent": args.agent }),
-            )
-            .wait()?;
-        let is_live = run.status == Status::Running
-            || (run.status == Status::Queued && objective.is_null() && has_begun(&run.id, client)?);
-        let run: Run = client.get("runs/{}", &[&run.id]).wait()?;
-        if is_live {
-            return output.done(
-                &json!(run),
-                format_args!(
-                    "{} on {} is live for {}, in {}",
-                    args.kind, args.proxy, args.ttl, run.id
-                ),
-            );
-        }
-        output.report_start(&run)
-    })
+        let signals = Signals::watch()?;
+ let mut run: Run = client.post("faults", &[], &json!({ "fault": fault, "objective": objective, "agent": args.agent })).wait()?;
+ let mut is_live = run.status == Status::Running;
+ // A token that cannot read learns no more than that the run is queued.
+ if run.status == Status::Queued && objective.is_null() {
+    is_live = has_begun(&run.id, client, &signals);
+    if signals.has_come() { run = client.post("runs/{}/cancel", &[&run.id], &json!({})).wait()?; is_live = false; }
+    run = client.get("runs/{}", &[&run.id]).wait().unwrap_or(run);
+ }
+ if is_live { return output.done(&json!(run), format_args!("{} on {} is live for {}, in {}", args.kind, args.proxy, args.ttl, run.id)); }
+ match &run.reason {
+    Some(why) if why.contains("[objective]") => output.note("an objective here is --success-rate or --p99-ms"),
+    None if run.status == Status::Queued => output.note(format_args!("not live yet: it starts when its turn comes, within 15 minutes, unless you `brownout runs cancel {}`", run.id)),
+    _ => {}
+ }
+ output.report_start(&run)
+ })
 }
 
-fn has_begun(run: &str, client: &Client) -> Result<bool, Error> {
-    let frames = client.listen("runs/{}/events", run, Some(0));
-    while let Ok(heard) = frames.recv_timeout(START_PATIENCE) {
-        if let Ok(Frame::Timeline { .. }) = serde_json::from_value(heard?.1) {
-            return Ok(true);
+fn has_begun(run: &str, client: &Client, signals: &Signals) -> bool {
+    let (frames, given_up) =
+        (client.listen("runs/{}/events", run, Some(0)), crossbeam_channel::after(START_PATIENCE));
+    loop {
+        crossbeam_channel::select! {
+                recv(frames) -> heard => match heard {
+                    Ok(Ok((_, frame))) if frame["event"] == "timeline" => return true,
+                    Ok(Ok(_)) => {}
+                    _ => return false,
+                },
+                recv(signals.first) -> _ => return false,
+                recv(given_up) -> _ => return false,
         }
     }
-    Ok(false)
 }
 
 /// A table of nothing but nulls is null too.

@@ -92,7 +92,9 @@ pub fn run(command: &Command, platform: &Platform, output: &Output) -> Result<Ex
                 ("max budget", "/plan/max_budget"),
                 ("min refill ms", "/plan/min_refill_ms"),
                 ("units", "/plan/units"),
-                ("floors, in seconds", "/plan/floors"),
+                ("checks floor s", "/plan/floors/checks"),
+                ("faults floor s", "/plan/floors/faults"),
+                ("load floor s", "/plan/floors/load"),
             ];
             output.page(&json!({ "items": items, "next": null }), columns, "no accounts")
         }

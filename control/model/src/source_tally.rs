@@ -1,0 +1,89 @@
+//! What was measured at one place, as it crosses a link. It takes no more memory than its text, where
+//! a histogram could take a thousand times that.
+
+use std::collections::BTreeMap;
+
+use brownout_policy::measure::{Counts, Failure, Measure, Tally};
+use serde::{Deserialize, Serialize};
+
+/// No honest count comes near it, and no sum of them overflows.
+const MAX_COUNT: u64 = 1 << 38;
+/// More than a histogram has steps.
+const MAX_STEPS: usize = 1 << 15;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SourceTally {
+    pub measure: Measure,
+    /// `None` for load.
+    pub proxy: Option<String>,
+    counts: Counts,
+    failures: BTreeMap<Failure, u64>,
+    open_connections: u64,
+    /// Microseconds, and how many took that long.
+    latencies: Vec<(u64, u64)>,
+}
+
+impl SourceTally {
+    pub fn new(measure: Measure, proxy: Option<String>, tally: Tally) -> Self {
+        Self {
+            measure,
+            proxy,
+            counts: tally.counts,
+            failures: tally.failures,
+            open_connections: tally.open_connections,
+            latencies: tally.latencies.into(),
+        }
+    }
+
+    pub fn tally(&self) -> Tally {
+        let (mut tally, sane) = (Tally::default(), |count: u64| count.min(MAX_COUNT));
+        tally.counts = Counts {
+            requests: sane(self.counts.requests),
+            failures: sane(self.counts.failures),
+            slow: sane(self.counts.slow),
+        };
+        tally.failures =
+            self.failures.iter().map(|(cause, count)| (*cause, sane(*count))).collect();
+        tally.open_connections = sane(self.open_connections);
+        tally.latencies = Vec::from_iter(
+            self.latencies.iter().take(MAX_STEPS).map(|(micros, count)| (*micros, sane(*count))),
+        )
+        .into();
+        tally
+    }
+
+    /// Adds one second to a run's totals.
+    pub fn accumulate(totals: &mut Vec<Self>, second: Vec<Self>) {
+        for next in second {
+            let earlier = totals
+                .iter()
+                .position(|total| (total.measure, &total.proxy) == (next.measure, &next.proxy));
+            let mut sum =
+                earlier.map(|index| totals.swap_remove(index).tally()).unwrap_or_default();
+            sum.accumulate(&next.tally());
+            totals.push(Self::new(next.measure, next.proxy, sum));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn absurd_counts_add_up_without_overflow() {
+        let most = u64::MAX;
+        let counts = json!({ "requests": most, "failures": most, "slow": most });
+        let second: SourceTally = serde_json::from_value(json!({
+            "measure": "load", "counts": counts, "failures": { "cut": most }, "open_connections": most, "latencies": [[most, most], [1, most]],
+        })).unwrap();
+        let mut totals = Vec::new();
+        SourceTally::accumulate(&mut totals, vec![second; 3]);
+        assert_eq!(
+            (totals.len(), crate::Figures::from(&totals[0].tally()).failures),
+            (1, MAX_COUNT)
+        );
+    }
+}
