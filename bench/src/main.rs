@@ -5,6 +5,7 @@
 
 mod contender;
 mod frames;
+mod generator;
 mod rows;
 mod script;
 mod stats;

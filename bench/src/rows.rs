@@ -10,7 +10,7 @@ use crate::contender::{Contender, Mode};
 use crate::script::Script;
 use crate::stats::{median, paired_ratio, quantile};
 use crate::traffic::{Client, Crowd, origin};
-use crate::{Bench, frames};
+use crate::{Bench, frames, generator};
 
 const SMALL: usize = 100;
 const WARM_UP: Duration = Duration::from_millis(100);
@@ -35,6 +35,8 @@ enum Method {
     Findings,
     IdleMemory,
     Overshoot,
+    GeneratorCpu,
+    GeneratorSteadiness,
 }
 
 #[derive(Clone, Copy)]
@@ -46,7 +48,7 @@ struct Work {
 const MULTIPLEXED: Work = Work { connections: 8, body_bytes: SMALL };
 const MANY_SMALL: Work = Work { connections: 64, body_bytes: SMALL };
 
-pub const ALL: [Row; 16] = [
+pub const ALL: [Row; 18] = [
     Row { name: "http-small", target: "0.70", mode: Mode::Http, method: Method::Cpu(MANY_SMALL) },
     Row { name: "https-small", target: "0.85", mode: Mode::Https, method: Method::Cpu(MANY_SMALL) },
     Row {
@@ -83,6 +85,8 @@ pub const ALL: [Row; 16] = [
     Row { name: "http-idle", target: "3 KiB", mode: Mode::Http, method: Method::IdleMemory },
     Row { name: "tcp-delay", target: "200 µs", mode: Mode::Tcp, method: Method::Overshoot },
     Row { name: "http-delay", target: "200 µs", mode: Mode::Http, method: Method::Overshoot },
+    Row { name: "load-cpu", target: "over 1.30", mode: Mode::Http, method: Method::GeneratorCpu },
+    Row { name: "load-50k", target: "1%", mode: Mode::Http, method: Method::GeneratorSteadiness },
 ];
 
 /// One contender's rounds.
@@ -123,6 +127,8 @@ impl Row {
                 let both = [start("with findings", true)?, start("without", false)?];
                 compare(bench, &both, self.mode, MANY_SMALL, bench.rounds * 2).await?
             }
+            Method::GeneratorCpu => generator::against_wrk(bench).await?,
+            Method::GeneratorSteadiness => generator::steadiness(bench).await?,
             Method::IdleMemory => self.idle_memory(bench).await?,
             Method::Overshoot => until(now() + ROW_PATIENCE, self.overshoot(bench))
                 .await

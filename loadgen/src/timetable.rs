@@ -1,37 +1,84 @@
 //! When each request is due.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use brownout_policy::Moment;
+use brownout_policy::recording::Recording;
+use brownout_policy::scenario::Pace;
 
-/// One thread's part of an even timetable. Each time comes from its request's number, so rounding
-/// never adds up to drift.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug)]
+pub enum Arrivals {
+    Even(Pace),
+    Poisson { pace: Pace, seed: u64 },
+    Recorded(Arc<Recording>),
+}
+
+/// One thread's part of a timetable, which is the same whole however many threads share it. Each time
+/// comes from a count of requests, so rounding never adds up to drift.
 pub(crate) struct Timetable {
-    rate: f64,
+    arrivals: Arrivals,
     span: Range<Moment>,
-    next: u64,
-    stride: u64,
+    stride: usize,
+    /// Of the next request.
+    number: usize,
+    /// How many requests an even pace would have sent by then.
+    progress: f64,
+    draws: fastrand::Rng,
+    due: Moment,
 }
 
 impl Timetable {
-    pub fn new(rate: f64, span: Range<Moment>, thread: usize, threads: usize) -> Self {
-        Self { rate, span, next: thread as u64, stride: threads as u64 }
+    pub fn new(arrivals: Arrivals, span: Range<Moment>, thread: usize, threads: usize) -> Self {
+        let draws = fastrand::Rng::with_seed(if let Arrivals::Poisson { seed, .. } = arrivals {
+            seed
+        } else {
+            0
+        });
+        let mut timetable = Self {
+            arrivals,
+            span,
+            stride: threads,
+            number: 0,
+            progress: 0.0,
+            draws,
+            due: Moment::NEVER,
+        };
+        timetable.skip(thread);
+        timetable
+    }
+
+    pub fn empty() -> Self {
+        Self::new(Arrivals::Even(Pace::steady(0.0)), Moment::ZERO..Moment::ZERO, 0, 1)
     }
 
     /// [`Moment::NEVER`] once the timetable is over.
     pub fn next_due(&self) -> Moment {
-        let due = self.span.start
-            + Duration::from_nanos((self.next as f64 * 1e9 / self.rate).round() as u64);
-        if self.span.contains(&due) { due } else { Moment::NEVER }
+        self.due
     }
 
     /// The next request's time, if that has come.
     pub fn take_due(&mut self, now: Moment) -> Option<Moment> {
-        let due = Some(self.next_due()).filter(|due| *due <= now)?;
-        self.next += self.stride;
+        let due = Some(self.due).filter(|due| *due <= now)?;
+        self.skip(self.stride);
         Some(due)
+    }
+
+    fn skip(&mut self, requests: usize) {
+        self.number += requests;
+        let time: Option<Duration> = match &self.arrivals {
+            Arrivals::Even(pace) => pace.time_of(self.number as f64),
+            Arrivals::Poisson { pace, .. } => {
+                (0..requests).for_each(|_| self.progress -= (1.0 - self.draws.f64()).ln());
+                pace.time_of(self.progress)
+            }
+            Arrivals::Recorded(recording) => recording.requests.get(self.number).map(|(at, _)| *at),
+        };
+        self.due = time
+            .map(|time| self.span.start + time)
+            .filter(|due| self.span.contains(due))
+            .unwrap_or(Moment::NEVER);
     }
 }
 
@@ -39,23 +86,50 @@ impl Timetable {
 mod tests {
     use super::*;
 
-    #[test]
-    fn an_hour_on_three_threads_has_exactly_its_requests() {
-        let end = Moment::ZERO + Duration::from_secs(3600);
-        let mut times = Vec::new();
-        for thread in 0..3 {
-            let mut timetable = Timetable::new(7.0, Moment::ZERO..end, thread, 3);
-            times.extend(std::iter::from_fn(|| timetable.take_due(end)));
-        }
+    fn hour(arrivals: &Arrivals, threads: usize) -> Vec<Moment> {
+        let span = Moment::ZERO..Moment::ZERO + Duration::from_secs(3600);
+        let part = |thread| {
+            let mut timetable = Timetable::new(arrivals.clone(), span.clone(), thread, threads);
+            std::iter::from_fn(move || timetable.take_due(Moment::NEVER - Duration::from_nanos(1)))
+        };
+        let mut times: Vec<_> = (0..threads).flat_map(part).collect();
         times.sort();
+        times
+    }
+
+    #[test]
+    fn threads_share_an_even_timetable_with_no_drift() {
+        let times = hour(&Arrivals::Even(Pace::steady(7.0)), 3);
         assert_eq!(times.len(), 7 * 3600);
         assert_eq!(times[7 * 3599], Moment::ZERO + Duration::from_secs(3599));
     }
 
     #[test]
+    fn poisson_gaps_are_exponential_and_follow_the_seed_alone() {
+        let poisson = |seed| Arrivals::Poisson { pace: Pace::steady(10.0), seed };
+        let times = hour(&poisson(1), 1);
+        assert!(times == hour(&poisson(1), 3) && times != hour(&poisson(2), 1));
+        for (millis, share) in [(0, 1.0), (100, 0.368), (300, 0.050)] {
+            let longer = times
+                .windows(2)
+                .filter(|pair| pair[1].since(pair[0]).as_millis() >= millis)
+                .count();
+            assert!(
+                (longer as f64 / 36_000.0 - share).abs() < 0.015,
+                "{longer} gaps over {millis} ms"
+            );
+        }
+    }
+
+    #[test]
     fn nothing_is_due_early_or_on_an_empty_timetable() {
-        let mut timetable = Timetable::new(1.0, Moment::from_nanos(5)..Moment::NEVER, 0, 1);
+        let mut timetable = Timetable::new(
+            Arrivals::Even(Pace::steady(1.0)),
+            Moment::from_nanos(5)..Moment::NEVER,
+            0,
+            1,
+        );
         assert_eq!(timetable.take_due(Moment::from_nanos(4)), None);
-        assert_eq!(Timetable::default().next_due(), Moment::NEVER);
+        assert_eq!(Timetable::empty().next_due(), Moment::NEVER);
     }
 }

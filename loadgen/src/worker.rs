@@ -36,13 +36,20 @@ struct Worker {
 }
 
 /// Runs until the mailbox is dropped.
-pub(crate) async fn work(plan: Arc<Plan>, max_in_flight: usize, inbox: Inbox<Command>) {
-    let client = Client::new(plan.route.clone());
+pub(crate) async fn work(
+    plan: Arc<Plan>,
+    max_in_flight: usize,
+    (thread, threads): (usize, usize),
+    inbox: Inbox<Command>,
+) {
+    let client = Client::new(plan.requests.route.clone());
     let worker =
         Rc::new(Worker { plan, client, meter: RefCell::default(), counts: RefCell::default() });
     worker.meter.borrow_mut().restart(worker.plan.yardstick.slow_after);
     let (mut next_command, mut timer) = (inbox.listen(), Timer::default());
-    let (mut timetable, mut lease) = (Timetable::default(), Moment::ZERO);
+    let (mut timetable, mut lease) = (Timetable::empty(), Moment::ZERO);
+    // They go on from one timetable to the next, so that none is used twice.
+    let mut numbers = (thread as u64..).step_by(threads);
     loop {
         let woken = poll_fn(|cx| match next_command(cx) {
             Poll::Ready(command) => Poll::Ready(Some(command)),
@@ -56,7 +63,9 @@ pub(crate) async fn work(plan: Arc<Plan>, max_in_flight: usize, inbox: Inbox<Com
             Some(Some(Command::Collect { last, reply })) => {
                 lease = now + LEASE;
                 // The control thread may have given up waiting.
-                let _ = reply.send(worker.collect(now, last));
+                let mut collected = worker.collect(now, last);
+                collected.in_flight += usize::from(timetable.next_due() <= now);
+                let _ = reply.send(collected);
             }
             None => {
                 for due in std::iter::from_fn(|| timetable.take_due(now)).take(STARTS_PER_TURN) {
@@ -69,7 +78,7 @@ pub(crate) async fn work(plan: Arc<Plan>, max_in_flight: usize, inbox: Inbox<Com
                         (Rc::strong_count(&worker) > max_in_flight)
                             .then_some("max_in_flight requests were still open")
                     };
-                    worker.start(due, now, obstacle);
+                    worker.start(numbers.next().unwrap_or_default(), due, now, obstacle);
                 }
                 if timetable.next_due() <= now {
                     yield_now().await;
@@ -80,7 +89,7 @@ pub(crate) async fn work(plan: Arc<Plan>, max_in_flight: usize, inbox: Inbox<Com
 }
 
 impl Worker {
-    fn start(self: &Rc<Self>, due: Moment, now: Moment, obstacle: Option<&str>) {
+    fn start(self: &Rc<Self>, number: u64, due: Moment, now: Moment, obstacle: Option<&str>) {
         let counts = &mut *self.counts.borrow_mut();
         counts.due += 1;
         if let Some(obstacle) = obstacle {
@@ -89,15 +98,23 @@ impl Worker {
             return;
         }
         counts.late += u64::from(now.since(due) > LATE_AFTER);
+        let tolerance =
+            self.plan.yardstick.slow_after.map_or(LATE_AFTER, |slow| LATE_AFTER.min(slow / 2));
+        counts.lagged += u64::from(now.since(due) > tolerance);
         counts.in_flight += 1;
         let (worker, ticket) = (self.clone(), self.meter.borrow_mut().begin(due));
-        spawn(async move { worker.send(due, ticket).await });
+        spawn(async move { worker.send(number, due, ticket).await });
     }
 
-    async fn send(&self, due: Moment, ticket: Ticket) {
+    async fn send(&self, number: u64, due: Moment, ticket: Ticket) {
         let deadline = due + self.plan.timeout;
         let arrive = async {
-            let mut answer = self.client.send(&self.plan.request).await?;
+            let picked = self
+                .plan
+                .requests
+                .pick(number)
+                .map_err(|why| FetchError::Local(format!("was not asked: {why}")))?;
+            let mut answer = self.client.send(picked.request()).await?;
             answer.arrive().await.map(|()| answer)
         };
         let arrived = until(deadline, arrive).await;

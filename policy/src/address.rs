@@ -43,6 +43,13 @@ impl Endpoint {
         }
     }
 
+    /// `None` unless it starts with `tcp://`.
+    pub(crate) fn parse_tcp(text: &str) -> Option<Result<Self, String>> {
+        let (_, rest) =
+            text.split_once("://").filter(|(scheme, _)| scheme.eq_ignore_ascii_case("tcp"))?;
+        Some(Self::parse(rest.trim_end_matches('/')))
+    }
+
     pub fn is_loopback(&self) -> bool {
         self.host == "localhost"
             || self.literal().is_some_and(|address| address.ip().to_canonical().is_loopback())

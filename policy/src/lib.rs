@@ -3,6 +3,7 @@
 //! - [`owner`]: the policy, which is what a machine's owner allows.
 //! - [`operator`]: the platform's settings.
 //! - [`scenario`]: one run, and whether a policy admits it.
+//! - [`recording`]: access logs and HAR files, for replay.
 //! - [`fault`]: the menu, and the decision for one request.
 //! - [`budget`]: the token bucket that pays for faults.
 //! - [`measure`]: tallies, the objective and the verdict.
@@ -18,6 +19,7 @@ mod grpc;
 pub mod measure;
 pub mod operator;
 pub mod owner;
+pub mod recording;
 pub mod scenario;
 mod share;
 mod time;

@@ -1,7 +1,10 @@
 //! End-to-end tests of the real binary. `BROWNOUT_TEST_DRIVER` chooses `io_uring` or `epoll`;
 //! without it the binary chooses.
 
+mod capacity;
+mod checks;
 mod cli;
+mod compare;
 mod conditions;
 mod databases;
 mod findings;
@@ -10,8 +13,10 @@ mod http2;
 mod http2_limits;
 mod http_faults;
 mod limits;
+mod load;
 mod menu;
 mod platform;
+mod replay;
 mod safety;
 mod support;
 mod tcp;

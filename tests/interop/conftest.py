@@ -144,7 +144,7 @@ class Echo(BaseHTTPRequestHandler):
             while self.rfile.readline().strip():
                 pass
         self.server.requests.append(self.path)
-        self.send_response(200)
+        self.send_response(self.server.status)
         self.send_header("content-length", len(body or b"hello"))
         self.end_headers()
         if self.command != "HEAD":
@@ -169,7 +169,7 @@ def origin(tmp_path):
 
     def start(identity=None, wants_client=False):
         server = Server(("127.0.0.1", 0), Echo)
-        server.requests, server.names = [], []
+        server.requests, server.names, server.status = [], [], 200
         server.url = f"{'https' if identity else 'http'}://localhost:{server.server_port}"
         if identity:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

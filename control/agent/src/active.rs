@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brownout_loadgen::{Generator, Prober};
+use brownout_loadgen::{CheckPlan, Errands, ProbePlan};
 use brownout_model::{Addition, Frame, FromAgent, Job};
-use brownout_policy::address::HttpUrl;
 use brownout_policy::budget::Reservation;
 use brownout_policy::measure::Objective;
-use brownout_policy::scenario::{MAX_FAULTS, Refusal, Scenario, admit};
+use brownout_policy::scenario::{MAX_FAULTS, Pace, Refusal, Scenario, admit};
 use brownout_proxy::io::now;
 use brownout_proxy::{Collection, LiveFault, Recognition};
 
 use crate::Listening;
+use crate::checks::{Checking, start_checks};
 use crate::control::Control;
-use crate::load::start_load;
+use crate::load::Loading;
 use crate::probes::{Probing, start_probes};
 use crate::run::{Effect, Interruption, RunState, Sample, Setting};
 
@@ -23,8 +23,9 @@ pub(crate) struct Active {
     pub job: Job,
     pub run: RunState,
     reservation: Reservation,
-    generator: Option<Generator>,
-    prober: Option<Prober>,
+    loading: Option<Loading>,
+    prober: Option<Errands<ProbePlan>>,
+    checker: Option<Errands<CheckPlan>>,
     /// By position in the scenario.
     live: BTreeMap<usize, Arc<LiveFault>>,
     /// Those with a `count`, live or not.
@@ -35,7 +36,8 @@ pub(crate) struct Active {
 /// The part of starting that can fail.
 pub(crate) struct Prepared {
     seed: u64,
-    load: Option<(Generator, HttpUrl)>,
+    loading: Option<Loading>,
+    checking: Option<Checking>,
     probing: Option<Probing>,
 }
 
@@ -43,14 +45,12 @@ impl Active {
     pub fn prepare(job: &Job, control: &Control) -> Result<Prepared, String> {
         let scenario = &job.scenario;
         let yardstick = scenario.objective.as_ref().map(Objective::yardstick).unwrap_or_default();
-        let load = scenario
-            .load
-            .as_ref()
-            .map(|load| start_load(load, &yardstick, &control.site))
-            .transpose()?;
-        let probing = start_probes(scenario, &control.site)?;
         // Small enough to be exact in any reader of JSON.
-        let seed = scenario.seed.unwrap_or_else(|| fastrand::u32(..).into());
+        let seed = job.seed.or(scenario.seed).unwrap_or_else(|| fastrand::u32(..).into());
+        let start_load = |load| Loading::start(load, scenario, &yardstick, seed, &control.site);
+        let loading = scenario.load.as_ref().map(start_load).transpose()?;
+        let (checking, probing) =
+            (start_checks(scenario, &control.site)?, start_probes(scenario, &control.site)?);
         if scenario.is_exclusive() {
             // An open run may gain a fault on any proxy.
             let measured = scenario.measured_proxies(&control.site.policy);
@@ -71,7 +71,7 @@ impl Active {
                 .begin_run(&yardstick, seed, recognition)
                 .map_err(|error| error.to_string())?;
         }
-        Ok(Prepared { seed, load, probing })
+        Ok(Prepared { seed, loading, checking, probing })
     }
 
     pub fn begin(
@@ -80,7 +80,10 @@ impl Active {
         prepared: Prepared,
         control: &mut Control,
     ) -> Self {
-        let (generator, load_url) = prepared.load.unzip();
+        let mut loading = prepared.loading;
+        let load_url = loading.as_ref().map(|loading| loading.url.clone());
+        let (checker, checked) =
+            prepared.checking.map(|checking| (checking.checker, checking.first)).unzip();
         let (policy, driver) = (&control.site.policy, control.site.driver());
         let (prober, readings) =
             prepared.probing.map(|probing| (probing.prober, probing.first)).unzip();
@@ -94,11 +97,11 @@ impl Active {
             load_proxy: control.site.proxies.iter().position(is_aimed_at),
             load_url,
             readings: readings.unwrap_or_default(),
+            checked: checked.unwrap_or_default(),
         };
         let run = RunState::new(&job, &setting, now());
-        if let Some(generator) = &generator {
-            let span = run.load_span();
-            generator.begin(span.start, span.end);
+        if let Some((loading, load)) = loading.as_mut().zip(job.scenario.load.as_ref()) {
+            loading.offer(load.pace(job.scenario.baseline(job.with_command)), run.load_span());
         }
         let first_fault_id = control.next_fault_id;
         control.next_fault_id += job.scenario.faults.len() as u64;
@@ -106,8 +109,9 @@ impl Active {
             job,
             run,
             reservation,
-            generator,
+            loading,
             prober,
+            checker,
             live: BTreeMap::new(),
             counted: BTreeMap::new(),
             first_fault_id,
@@ -161,6 +165,8 @@ impl Active {
             // Shards that cannot be told end their faults when the lease runs out.
             let _ = self.apply_effects(control);
         }
+        self.run.tell_rest(now());
+        let _ = self.apply_effects(control);
         let tokens = control.bucket.release(self.reservation);
         let (status, reason, result, units) = self.run.conclude(tokens, now());
         let checks = result.invariants.iter().map(|check| Frame::Check { check: check.clone() });
@@ -201,7 +207,7 @@ impl Active {
         } else {
             Collection::default()
         };
-        let load = self.generator.as_ref().map(|generator| generator.collect(last)).transpose();
+        let load = self.loading.as_ref().map(|loading| loading.generator.collect(last)).transpose();
         let position = |id: u64| Some(id.checked_sub(self.first_fault_id)? as usize);
         let sample = Sample {
             proxies: (control.site.proxies.iter())
@@ -215,15 +221,20 @@ impl Active {
                 .collect(),
             spent,
             lease_lapsed: collection.lease_lapsed,
-            readings: self.prober.iter().flat_map(|prober| prober.readings().try_iter()).collect(),
+            readings: self.prober.iter().flat_map(|prober| prober.outcomes().try_iter()).collect(),
+            checked: self
+                .checker
+                .iter()
+                .flat_map(|checker| checker.outcomes().try_iter())
+                .collect(),
         };
         self.run.tick(&sample, taken);
         Ok(())
     }
 
-    /// News goes out only after every shard has confirmed the faults that it speaks of.
+    /// News and checks go out only after every shard has confirmed the faults of the same moment.
     fn apply_effects(&mut self, control: &mut Control) -> Result<(), String> {
-        let (mut news, mut faults_changed) = (Vec::new(), false);
+        let (mut news, mut checks, mut faults_changed) = (Vec::new(), Vec::new(), false);
         for effect in self.run.take_effects() {
             match effect {
                 Effect::StartFault { index, deadline } => {
@@ -245,9 +256,16 @@ impl Active {
                     control.bucket.refund(&mut self.reservation, refund, now());
                     faults_changed |= self.live.remove(&index).is_some();
                 }
-                Effect::StopLoad => self.generator.iter().for_each(Generator::stop),
+                Effect::Offer { rate, span } => self
+                    .loading
+                    .iter_mut()
+                    .for_each(|loading| loading.offer(Pace::steady(rate), span.clone())),
+                Effect::StopLoad => {
+                    self.loading.iter().for_each(|loading| loading.generator.stop())
+                }
+                Effect::Check { index } => checks.push(index),
                 Effect::Look { condition } => {
-                    self.prober.iter().for_each(|prober| prober.look(condition))
+                    self.prober.iter().for_each(|prober| prober.send(condition))
                 }
                 Effect::Frame(frame) => {
                     news.push(FromAgent::Frame { run: self.job.run.clone(), frame })
@@ -261,6 +279,9 @@ impl Active {
             let live: Vec<_> = self.live.values().cloned().collect();
             control.plane.set_faults(&live).map_err(|error| error.to_string())?;
         }
+        self.checker
+            .iter()
+            .for_each(|checker| checks.iter().for_each(|index| checker.send(*index)));
         news.into_iter().for_each(|message| control.tell(message));
         Ok(())
     }

@@ -37,6 +37,8 @@ impl Gate {
             "another run is using this agent"
         } else if !job.with_command && !scenario.ends_by_itself() {
             "nothing ends this run: give [load] a duration, add a fault, or run a command"
+        } else if job.with_command && scenario.capacity.is_some() {
+            "a search for the knee takes no command"
         } else if job.with_command && scenario.recovery_target.is_some() {
             "a run with a command has no recovery phase, so it cannot judge `recovery_target`"
         } else {

@@ -1,23 +1,25 @@
 //! The agent: a policy's proxies, and the control thread that runs jobs on them.
 
 mod active;
+mod checks;
 mod control;
 mod gate;
 mod load;
 mod probes;
+mod route;
 mod run;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
 use brownout_model::{Announcement, FromAgent, ToAgent};
 use brownout_policy::owner::{Policy, ProxyPolicy};
-pub use brownout_proxy::check_tls;
-pub use brownout_proxy::client_config;
+use brownout_policy::recording::Recording;
 use brownout_proxy::io::{Driver, raise_descriptor_limit};
 use brownout_proxy::upstream::system_resolver;
 use brownout_proxy::{Plane, PlaneError, ProxyId};
+pub use brownout_proxy::{check_tls, client_config};
 use crossbeam_channel::{Receiver, Sender};
 
 /// Looks up a variable that the policy offers as a secret.
@@ -44,6 +46,7 @@ pub struct Site {
     pub fallback: Option<String>,
     driver: Driver,
     secrets: Secrets,
+    recording: OnceLock<Arc<Recording>>,
 }
 
 pub struct Listening {
@@ -77,8 +80,15 @@ impl Agent {
         }
         proxies.sort_by_key(|(index, _)| *index);
         let proxies = proxies.into_iter().map(|(_, proxy)| proxy).collect();
-        let site =
-            Arc::new(Site { policy, proxies, shards: plane.shards(), fallback, driver, secrets });
+        let site = Arc::new(Site {
+            policy,
+            proxies,
+            shards: plane.shards(),
+            fallback,
+            driver,
+            secrets,
+            recording: OnceLock::new(),
+        });
 
         // Unbounded, so that the control thread never waits. A run sends a few messages a second.
         let (jobs, inbox) = crossbeam_channel::unbounded();
@@ -92,6 +102,11 @@ impl Agent {
 
     pub fn site(&self) -> &Site {
         &self.site
+    }
+
+    /// Hands over the one recording that its runs may replay, which so never passes through a store.
+    pub fn lend(&self, recording: &Arc<Recording>) {
+        self.site.recording.get_or_init(|| recording.clone());
     }
 
     /// If the control thread has died, `news` says so by closing.

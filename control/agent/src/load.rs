@@ -1,67 +1,80 @@
 //! From a scenario's `[load]` to a generator that is ready to begin.
 
-use brownout_loadgen::{Generator, Plan};
+use std::ops::Range;
+use std::sync::Arc;
+
+use brownout_loadgen::{Arrivals, Generator, Plan, Requests};
+use brownout_policy::Moment;
 use brownout_policy::address::HttpUrl;
 use brownout_policy::measure::Yardstick;
-use brownout_policy::owner::Protocol;
-use brownout_policy::scenario::{Load, LoadTarget};
-use brownout_policy::tls::ClientTls;
-use brownout_proxy::upstream::{Prepared, Route, system_resolver};
+use brownout_policy::recording::Recording;
+use brownout_policy::scenario::{Load, Pace, Request, Scenario};
 
 use crate::Site;
+use crate::route::route;
 
-const MAX_HEAD_BYTES: usize = 1 << 20;
-
-pub(crate) fn start_load(
-    load: &Load,
-    yardstick: &Yardstick,
-    site: &Site,
-) -> Result<(Generator, HttpUrl), String> {
-    let (url, protocol, tls) = aim(load, site)?;
-    let cannot_start = |error| format!("cannot start the load: {error}");
-    let route = Route::new(
-        &url.endpoint,
-        protocol,
-        tls.as_ref(),
-        &system_resolver(),
-        (load.timeout, MAX_HEAD_BYTES),
-    );
-    let route = route.map_err(cannot_start)?;
-    let (headers, body) =
-        (load.headers.resolve(&*site.secrets)?, load.resolve_body(&*site.secrets)?);
-    let plan = Plan {
-        request: Prepared::new(&route, &load.method, &url.target, &headers, body)
-            .map_err(|error| format!("the load's request would have {error}"))?,
-        route,
-        rate: load.rate,
-        timeout: load.timeout,
-        max_in_flight: load.max_in_flight,
-        yardstick: yardstick.clone(),
-    };
-    Ok((Generator::start(plan, site.driver).map_err(cannot_start)?, url))
+pub(crate) struct Loading {
+    pub generator: Generator,
+    pub url: HttpUrl,
+    recording: Option<Arc<Recording>>,
+    poisson_seed: Option<u64>,
 }
 
-/// Where the load goes, and how it speaks there.
-fn aim(load: &Load, site: &Site) -> Result<(HttpUrl, Protocol, Option<ClientTls>), String> {
-    let (name, path) = match &load.target {
-        LoadTarget::Proxy { name, path } => (name, path),
-        LoadTarget::Url(url) => {
-            let tls = url.is_https.then(|| load.tls.clone().unwrap_or_default());
-            return Ok((url.clone(), load.protocol.unwrap_or(Protocol::Http), tls));
-        }
-    };
-    let proxy = &site.proxies[site.policy.proxy_index(name).ok_or("the load has no proxy")?];
-    let mut tls = load.tls.clone();
-    if proxy.policy.tls.is_some() {
-        // The listener is our own, so there is nobody to mistake it for.
-        let tls = tls.get_or_insert_default();
-        tls.skip_verification |= tls.ca.is_none();
+impl Loading {
+    pub fn start(
+        load: &Load,
+        scenario: &Scenario,
+        yardstick: &Yardstick,
+        seed: u64,
+        site: &Site,
+    ) -> Result<Self, String> {
+        let cannot_start = |why| format!("cannot start the load: {why}");
+        let (route, url) =
+            route(&load.aim, load.aim.protocol, load.timeout, site).map_err(cannot_start)?;
+        let lent = |replay: &brownout_policy::scenario::Replay| {
+            site.recording.get().filter(|recording| replay.is_of(recording)).cloned()
+        };
+        let absent = "nothing of a recording is stored, so it is replayed only from its file, by the command that reads it";
+        let recording =
+            load.replay.as_ref().map(|replay| lent(replay).ok_or(absent)).transpose()?;
+        let draft =
+            |request: &Request, path| request.draft(path, &load.request.headers, &*site.secrets);
+        let requests = match &recording {
+            Some(recording) => {
+                Requests::recorded(route, recording.clone(), draft(&load.request, "/")?)
+            }
+            None => {
+                let drafts = load
+                    .requests()
+                    .map(|(weight, path, request)| Ok((weight, draft(request, path)?)));
+                Requests::mix(route, drafts.collect::<Result<_, String>>()?, seed)
+                    .map_err(cannot_start)?
+            }
+        };
+        let peak_rate = scenario.capacity.as_ref().map_or(load.peak_rate(), |capacity| {
+            capacity.max_rate.unwrap_or(site.policy.work.max_rate)
+        });
+        let plan = Plan {
+            requests,
+            peak_rate,
+            timeout: load.timeout,
+            max_in_flight: load.max_in_flight,
+            yardstick: yardstick.clone(),
+        };
+        let generator =
+            Generator::start(plan, site.driver).map_err(|error| cannot_start(error.to_string()))?;
+        Ok(Self { generator, url, recording, poisson_seed: load.is_poisson.then_some(seed) })
     }
-    let implied = Some(proxy.policy.protocol).filter(|protocol| protocol.is_http());
-    let url = HttpUrl {
-        is_https: tls.is_some(),
-        endpoint: proxy.local_address().into(),
-        target: path.clone(),
-    };
-    Ok((url, load.protocol.or(implied).unwrap_or(Protocol::Http), tls))
+
+    /// A recording keeps its own pace.
+    pub fn offer(&mut self, pace: Pace, span: Range<Moment>) {
+        let arrivals = match (&self.recording, self.poisson_seed) {
+            (Some(recording), _) => Arrivals::Recorded(recording.clone()),
+            (None, Some(seed)) => Arrivals::Poisson { pace, seed },
+            (None, None) => Arrivals::Even(pace),
+        };
+        // Three trials of a rate are three different draws.
+        self.poisson_seed = self.poisson_seed.map(|seed| seed.wrapping_add(1));
+        self.generator.begin(&arrivals, span);
+    }
 }

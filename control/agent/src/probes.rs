@@ -1,6 +1,6 @@
 //! From a scenario's probes to a prober that has had a first look at each.
 
-use brownout_loadgen::{ProbePlan, Prober, Reading};
+use brownout_loadgen::{Errands, ProbePlan, Reading};
 use brownout_policy::address::HttpUrl;
 use brownout_policy::owner::Protocol;
 use brownout_policy::scenario::{Probe, Scenario};
@@ -13,7 +13,7 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 
 /// Probes are named by their position in [`Scenario::conditions`].
 pub(crate) struct Probing {
-    pub prober: Prober,
+    pub prober: Errands<ProbePlan>,
     pub first: Vec<(usize, Reading)>,
 }
 
@@ -28,7 +28,7 @@ pub(crate) fn start_probes(scenario: &Scenario, site: &Site) -> Result<Option<Pr
     if probes.is_empty() {
         return Ok(None);
     }
-    let prober = Prober::start(plans, site.driver)
+    let prober = Errands::start(plans, site.driver)
         .map_err(|error| format!("cannot start the probes: {error}"))?;
     // Such a run has no fault to guard, and waiting here would stall the run that it shares the agent with.
     if !scenario.is_exclusive() {
@@ -40,9 +40,9 @@ pub(crate) fn start_probes(scenario: &Scenario, site: &Site) -> Result<Option<Pr
         .max()
         .unwrap_or_default()
         + brownout_proxy::LEASE;
-    probes.iter().for_each(|index| prober.look(*index));
+    probes.iter().for_each(|index| prober.send(*index));
     let first =
-        probes.iter().map(|_| prober.readings().recv_timeout(patience)).collect::<Result<_, _>>();
+        probes.iter().map(|_| prober.outcomes().recv_timeout(patience)).collect::<Result<_, _>>();
     Ok(Some(Probing {
         first: first.map_err(|_| "the probes' thread has stopped answering")?,
         prober,

@@ -26,6 +26,7 @@ fn start(agent: &Agent, run: &str, ttl: &str) {
     .unwrap();
     let started_by = StartedBy { kind: Starter::Token, name: None, change: None };
     let message = ToAgent::Start(Box::new(Job {
+        seed: None,
         run: run.into(),
         scenario,
         started_by,

@@ -4,12 +4,17 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use brownout_policy::file::{Document, MAX_FILE_BYTES, Problem};
+use brownout_model::Run;
+use brownout_policy::file::{Document, MAX_FILE_BYTES, Problem, lenient_text};
 use brownout_policy::operator::Settings;
 use brownout_policy::owner::Policy;
 use brownout_policy::scenario::Scenario;
+use serde::Deserialize;
+use serde_json::Value;
 
 use crate::exit::Error;
+
+const MAX_RUNS_BYTES: usize = 64 << 20;
 
 pub fn policy(path: &Path) -> Result<Policy, Error> {
     let mut policy = Policy::from_toml(&read(path)?).map_err(|problem| locate(path, &problem))?;
@@ -36,6 +41,29 @@ pub fn scenario_or_id(path: &Path) -> Result<serde_json::Value, Error> {
 
 pub fn settings(path: &Path) -> Result<Settings, Error> {
     Settings::from_toml(&read(path)?, folder(path)).map_err(|problem| locate(path, &problem))
+}
+
+/// What `--json` printed of one run or of repeats, once or several times over.
+pub fn runs(path: &Path) -> Result<Vec<Run>, Error> {
+    let refused =
+        |why: &dyn std::fmt::Display| Error::refused(format!("{}: {why}", path.display()));
+    let (bytes, mut runs) = (read_up_to(path, MAX_RUNS_BYTES)?, Vec::new());
+    if bytes.len() > MAX_RUNS_BYTES {
+        return Err(refused(&format_args!("the limit is {} MiB", MAX_RUNS_BYTES >> 20)));
+    }
+    let foreign =
+        |error| refused(&format_args!("this is not what `brownout run --json` prints: {error}"));
+    for document in serde_json::Deserializer::from_str(&lenient_text(&bytes)).into_iter::<Value>() {
+        let document = document.map_err(foreign)?;
+        match (document.get("runs"), document.get("id"), document["reason"].as_str()) {
+            (Some(repeats), ..) => runs.extend(Vec::<Run>::deserialize(repeats).map_err(foreign)?),
+            (None, None, Some(why)) => {
+                return Err(refused(&format_args!("its run never started: {why}")));
+            }
+            _ => runs.push(Run::deserialize(document).map_err(foreign)?),
+        }
+    }
+    if runs.is_empty() { Err(refused(&"there is no run in it")) } else { Ok(runs) }
 }
 
 /// A file that holds one token, however it was saved.
@@ -65,19 +93,24 @@ pub fn document(path: &Path) -> Result<Document, Error> {
 
 /// Takes in the files that a scenario names, and makes its other paths start at `folder`.
 pub fn attach(scenario: &mut Scenario, folder: &Path) -> Result<(), Error> {
-    let read = |path: &Path| read(path).map_err(|error| error.message);
-    scenario.load.as_mut().map_or(Ok(()), |load| load.attach(folder, read)).map_err(Error::refused)
+    scenario
+        .attach(folder, &|path, limit| read_up_to(path, limit).map_err(|error| error.message))
+        .map_err(Error::refused)
 }
 
 fn folder(path: &Path) -> &Path {
     path.parent().unwrap_or(Path::new(""))
 }
 
+fn read(path: &Path) -> Result<Vec<u8>, Error> {
+    read_up_to(path, MAX_FILE_BYTES)
+}
+
 /// Reads one byte past the limit at most, which is enough to refuse the file.
-pub fn read(path: &Path) -> Result<Vec<u8>, Error> {
+fn read_up_to(path: &Path, limit: usize) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
     File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| Error::refused(format!("cannot read {}: {error}", path.display())))?;
     Ok(bytes)
 }

@@ -8,8 +8,10 @@ mod files;
 mod follow;
 mod link;
 mod listing;
+mod mcp;
 mod output;
 mod progress;
+mod repeats;
 mod session;
 mod signals;
 mod state;
@@ -18,8 +20,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    Calls, Format, agent, agents, budget, check, demo, faults, findings, history, load, people,
-    platform, run, runs, scenarios, schedules, tokens, webhooks,
+    Calls, Format, agent, agents, budget, capacity, check, compare, demo, faults, findings,
+    history, load, people, platform, replay, run, runs, scenarios, schedules, tokens, webhooks,
 };
 use output::Output;
 
@@ -31,7 +33,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Exit codes: 0 passed, 1 failed, 2 bad input or refused, 3 inconclusive, error or cancelled.\n\
+    after_help = "Exit codes: 0 passed, 1 failed or regressed, 2 bad input or refused, 3 inconclusive, error or cancelled.\n\
                   New here? Try `brownout demo`."
 )]
 struct Cli {
@@ -54,6 +56,14 @@ enum Command {
     Run(Box<run::Args>),
     /// Send load to one URL, with no files
     Load(Box<load::Args>),
+    /// Find the rate at which one URL stops meeting an objective
+    Capacity(Box<capacity::Args>),
+    /// Run an earlier run again, or send the requests of an access log or HAR file
+    Replay(Box<replay::Args>),
+    /// Say what a change broke, from runs before and after it
+    Compare(compare::Args),
+    /// Serve the tools of the Model Context Protocol on stdin and stdout
+    Mcp(commands::mcp::Args),
     /// Add a fault by hand, see what is live, or stop everything
     Faults(Calls<faults::Command>),
     /// List, read, follow, cancel and confirm runs
@@ -85,7 +95,11 @@ enum Command {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let format = match &cli.command {
-        Command::Run(args) => args.format,
+        Command::Run(args) => args.launch.format,
+        Command::Replay(args) => args.launch.format,
+        Command::Compare(args) => {
+            (args.format == Some(compare::Format::Json)).then_some(Format::Json)
+        }
         Command::Runs(Calls { command: runs::Command::Show { format, .. }, .. }) => *format,
         _ => None,
     };
@@ -97,6 +111,10 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(&args, &output),
         Command::Faults(command) => faults::run(&command, &output),
         Command::Load(args) => load::run(&args, &output),
+        Command::Capacity(args) => capacity::run(&args, &output),
+        Command::Replay(args) => replay::run(&args, &output),
+        Command::Compare(args) => compare::run(&args, &output),
+        Command::Mcp(args) => commands::mcp::run(&args, &output),
         Command::Runs(calls) => calls.make(&output, runs::run),
         Command::Findings(calls) => calls.make(&output, findings::run),
         Command::Scenarios(calls) => calls.make(&output, scenarios::run),

@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use brownout_model::{FaultResult, Frame, Phase};
-use brownout_report::words::{ended_by, latency, percent, printable, span};
+use brownout_report::words::{ended_by, latency, percent, printable, span, trial_outcome};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::output::Output;
@@ -58,6 +58,15 @@ impl<'a> Progress<'a> {
                 if second.at_ms / 1000 % PLAIN_EVERY == 0 {
                     self.event(second.at_ms, &self.figures);
                 }
+            }
+            Frame::Trial(trial) => {
+                let (p99, success) =
+                    (latency(trial.figures.p99_ms), percent(trial.figures.success_rate));
+                self.line(&format!(
+                    "trial at {}/s: {}, p99 {p99}, success {success}",
+                    trial.rate,
+                    trial_outcome(trial.outcome)
+                ));
             }
             Frame::Timeline { at_ms, index, fault } => {
                 match fault.ended_by {

@@ -8,16 +8,17 @@ use brownout_model::Run;
 use brownout_platform::{Identity, Platform, Standing};
 use brownout_policy::operator::Settings;
 use brownout_policy::owner::Policy;
-use brownout_policy::scenario::Scenario;
+use brownout_policy::scenario::{Replay, Scenario};
 use crossbeam_channel::Receiver;
 use rustix::process::{Resource, Rlimit, getrlimit};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use crate::client::Client;
 use crate::exit::Error;
 use crate::follow::{Command, Follower};
 use crate::link::{self, Peer, Relay};
+use crate::mcp;
 use crate::output::Output;
 use crate::signals::Signals;
 use crate::state::{self, runtime, wait};
@@ -97,17 +98,30 @@ impl<'a> Session<'a> {
         })
     }
 
-    /// Runs a scenario, and `command` under its faults unless that is empty.
-    pub fn run(
-        &self,
-        scenario: Scenario,
-        command: &[OsString],
-        change: Option<String>,
-    ) -> Result<Run, Error> {
-        let (platform, agent) =
-            self.embedded.as_ref().ok_or_else(|| Error::broken("there is no embedded platform"))?;
-        let client = Client::local(platform, Standing::User, None)?;
-        let run = client.post("runs", &[], &json!({ "scenario": scenario, "agent": agent, "change": change, "with_command": !command.is_empty() })).wait()?;
+    /// The embedded platform's API.
+    pub fn client(&self) -> Result<Client, Error> {
+        Client::local(&self.embedded()?.0, Standing::User, None)
+    }
+
+    /// The start of a request to run this scenario. Its recording, if it has one, goes straight to the agent.
+    pub fn order(&self, scenario: &Scenario) -> Value {
+        for recording in scenario.replay().into_iter().filter_map(Replay::recording) {
+            self.output.note(format_args!("replaying {recording}"));
+            self.agent.lend(recording);
+        }
+        json!({ "scenario": scenario })
+    }
+
+    fn embedded(&self) -> Result<&(Platform, String), Error> {
+        self.embedded.as_ref().ok_or_else(|| Error::broken("there is no embedded platform"))
+    }
+
+    /// Starts a run on this agent, and `command` under its faults unless that is empty.
+    pub fn run(&self, mut order: Value, command: &[OsString]) -> Result<Run, Error> {
+        (order["agent"], order["with_command"]) =
+            (json!(self.embedded()?.1), json!(!command.is_empty()));
+        let client = self.client()?;
+        let run = client.post("runs", &[], &order).wait()?;
         let command = Command {
             words: command,
             proxies: self.agent.site().announcement().proxies,
@@ -162,10 +176,10 @@ fn embed(
             ));
         };
         platform.ensure_local_token(&folder.join("token")).await?;
-        let api = match platform.listen(address).await {
+        let api = match platform.listen(address, mcp::routes(&platform)).await {
             // Another agent has the usual port. Commands find either through the state folder.
             Err(_) if policy.agent.api.is_none() && address == Settings::default().listen => {
-                platform.listen((address.ip(), 0).into()).await?
+                platform.listen((address.ip(), 0).into(), mcp::routes(&platform)).await?
             }
             listening => listening?,
         };

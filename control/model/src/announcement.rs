@@ -60,7 +60,13 @@ impl Announcement {
             production: policy.agent.production,
             faults: policy.work.faults,
             load: policy.work.load,
-            targets: policy.work.targets.iter().map(|url| url.without_query()).collect(),
+            targets: policy
+                .work
+                .targets
+                .iter()
+                .map(|url| url.without_query())
+                .chain(policy.work.tcp_targets.iter().map(|endpoint| format!("tcp://{endpoint}")))
+                .collect(),
             max_rate: policy.work.max_rate,
             max_concurrent_jobs: policy.work.max_concurrent_jobs as u32,
             budget_capacity: policy.budget.capacity,

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{ConditionResult, FaultResult, Figures, Finding, Run};
+use crate::{ConditionResult, FaultResult, Figures, Finding, Run, Trial};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "event", rename_all = "snake_case")]
@@ -17,13 +17,15 @@ pub enum Frame {
         phase: Phase,
     },
     Load(Second),
+    /// One try at one rate, in a search for the knee.
+    Trial(Trial),
     /// A fault is live on every shard, or has ended.
     Timeline {
         at_ms: u64,
         index: usize,
         fault: FaultResult,
     },
-    /// An invariant's result.
+    /// A check's result, or an invariant's.
     Check {
         check: ConditionResult,
     },
@@ -64,6 +66,7 @@ impl Frame {
             Self::Started { .. } => "started",
             Self::Phase { .. } => "phase",
             Self::Load(_) => "load",
+            Self::Trial(_) => "trial",
             Self::Timeline { .. } => "timeline",
             Self::Check { .. } => "check",
             Self::Finding { .. } => "finding",

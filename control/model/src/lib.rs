@@ -1,9 +1,13 @@
 //! Runs as data, and the messages that carry them. Nothing here has a clock or a socket.
 
 mod announcement;
+pub mod compare;
 mod detect;
 mod finding;
 mod frame;
+pub mod hdr_log;
+mod knee;
+mod latency;
 mod link;
 mod result;
 mod run;
@@ -16,6 +20,8 @@ pub use announcement::{Announcement, ProxyBounds};
 pub use detect::{Detector, Heard, Untold};
 pub use finding::{Finding, Storm, Sureness};
 pub use frame::{Frame, Phase, Second};
+pub use knee::{Knee, Limit, Search, Trial, TrialOutcome};
+pub use latency::{Interval, Latency, Seconds};
 pub use link::{
     Addition, CommandExit, Confirmed, FromAgent, HEARTBEAT_EVERY, Job, MAX_MESSAGE_BYTES,
     MAX_SILENCE, ToAgent,
@@ -24,7 +30,7 @@ pub use result::{
     Breach, EndedBy, FaultResult, Figures, LoadResult, Measured, ObjectiveSummary, Point,
     ProxyResult, RunResult, Timeline,
 };
-pub use run::{Confirmation, Kind, Run, ScenarioRef, StartedBy, Starter, Status, Units};
-pub use score::{ConditionResult, Mark, Scorecard, State};
+pub use run::{Confirmation, Kind, Replayed, Run, ScenarioRef, StartedBy, Starter, Status, Units};
+pub use score::{CheckResult, ConditionResult, Mark, Scorecard, State};
 pub use source_tally::SourceTally;
 pub use timestamp::Timestamp;

@@ -104,6 +104,8 @@ pub struct Job {
     /// Faults may be added while it runs.
     pub is_open: bool,
     pub confirmed: Option<Confirmed>,
+    /// A replayed run's.
+    pub seed: Option<u64>,
 }
 
 /// A person's word for one run, on one agent, of one version of a scenario.

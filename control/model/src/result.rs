@@ -6,7 +6,7 @@ use brownout_policy::measure::{Counts, Failure, Measure, Objective, Tally, Verdi
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{CommandExit, ConditionResult, Finding, Scorecard};
+use crate::{CheckResult, CommandExit, ConditionResult, Finding, Knee, Latency, Scorecard};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct RunResult {
@@ -22,6 +22,7 @@ pub struct RunResult {
     /// Those that fail the run come first.
     pub findings: Vec<Finding>,
     pub hypothesis: Option<String>,
+    pub checks: Vec<CheckResult>,
     pub invariants: Vec<ConditionResult>,
     pub abort_if: Vec<ConditionResult>,
     pub recovery_target_ms: Option<u64>,
@@ -30,6 +31,11 @@ pub struct RunResult {
     pub objective: Option<ObjectiveSummary>,
     pub breach: Option<Breach>,
     pub load: Option<LoadResult>,
+    /// `None` if the run was too short for it.
+    pub latency: Option<Latency>,
+    pub knee: Option<Knee>,
+    /// The URLs that it called, and the proxies that it used with their upstreams.
+    pub targets: Vec<String>,
     pub command: Option<CommandExit>,
     pub seed: u64,
     pub driver: String,
@@ -127,6 +133,7 @@ pub struct Breach {
 pub struct LoadResult {
     /// Without its query.
     pub url: String,
+    /// The highest that was offered.
     pub rate: f64,
     pub due: u64,
     pub late: u64,

@@ -28,6 +28,14 @@ pub struct Run {
     pub finished_at: Option<Timestamp>,
     /// `None` unless the run needs a person.
     pub confirmation: Option<Confirmation>,
+    pub replay_of: Option<Replayed>,
+}
+
+/// The earlier run that a run repeats.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Replayed {
+    pub run: String,
+    pub seed: u64,
 }
 
 /// What a person is asked to allow in production.
@@ -35,6 +43,7 @@ pub struct Run {
 pub struct Confirmation {
     pub faults: Vec<String>,
     pub load: Option<String>,
+    pub checks: Vec<String>,
     pub objective: Option<ObjectiveSummary>,
     pub tokens: u64,
     /// The run is cancelled if it has not started by then.
@@ -46,11 +55,14 @@ pub struct Confirmation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
-    /// Only reads probes.
+    /// Only checks and probes.
     Checks,
     Faults,
     Load,
-    /// Has invariants beside load or faults, or only judges what passes.
+    Capacity,
+    /// Of an earlier run, or of a recording.
+    Replay,
+    /// Has checks or invariants beside load or faults, or only judges what passes.
     Scenario,
 }
 
@@ -121,6 +133,7 @@ impl Run {
             started_at: None,
             finished_at: None,
             confirmation: None,
+            replay_of: None,
         }
     }
 
@@ -154,6 +167,8 @@ impl Kind {
             Self::Checks => "checks",
             Self::Faults => "faults",
             Self::Load => "load",
+            Self::Capacity => "capacity",
+            Self::Replay => "replay",
             Self::Scenario => "scenario",
         }
     }
@@ -161,8 +176,10 @@ impl Kind {
     pub fn of(scenario: &Scenario) -> Self {
         match (scenario.faults.is_empty(), &scenario.load) {
             _ if !scenario.is_exclusive() => Self::Checks,
-            _ if !scenario.invariants.is_empty() => Self::Scenario,
+            _ if !scenario.invariants.is_empty() || !scenario.checks.is_empty() => Self::Scenario,
             (false, _) => Self::Faults,
+            (true, _) if scenario.capacity.is_some() => Self::Capacity,
+            (true, _) if scenario.replay().is_some() => Self::Replay,
             (true, Some(_)) => Self::Load,
             (true, None) => Self::Scenario,
         }

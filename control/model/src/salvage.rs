@@ -55,7 +55,7 @@ impl RunResult {
             measured: Measured { load: at(Measure::Load), proxy: at(Measure::Proxy), upstream: at(Measure::Upstream) },
             proxies,
             findings: Vec::new(),
-            hypothesis: None,
+            hypothesis: None, checks: Vec::new(), latency: None, knee: None, targets: Vec::new(),
             invariants: Vec::new(),
             abort_if: Vec::new(),
             recovery_target_ms: None,

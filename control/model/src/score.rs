@@ -1,7 +1,20 @@
-//! A run's conditions, and how the failure was handled point by point.
+//! A run's checks and conditions, and how the failure was handled point by point.
 
+use brownout_policy::measure::Verdict;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct CheckResult {
+    pub name: String,
+    /// Inconclusive if the run ended before its turn.
+    pub verdict: Verdict,
+    /// Why it did not pass.
+    pub reason: Option<String>,
+    /// The HTTP status.
+    pub status: Option<u16>,
+    pub took_ms: Option<f64>,
+}
 
 /// An invariant, or an abort condition.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -39,6 +52,24 @@ pub struct Mark {
     /// `None` if it cannot be told.
     pub met: Option<bool>,
     pub why: String,
+}
+
+/// As a frame tells it, with its time for a value.
+impl From<&CheckResult> for ConditionResult {
+    fn from(check: &CheckResult) -> Self {
+        let state = match check.verdict {
+            Verdict::Pass => State::Held,
+            Verdict::Fail => State::Broken,
+            Verdict::Inconclusive => State::Unknown,
+        };
+        Self {
+            name: check.name.clone(),
+            state,
+            at_ms: None,
+            value: check.took_ms,
+            note: check.reason.clone(),
+        }
+    }
 }
 
 impl Mark {

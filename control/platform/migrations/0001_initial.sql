@@ -167,6 +167,16 @@ CREATE TABLE frames (
 );
 CREATE INDEX seconds_by_age ON frames (at) WHERE event = 'load';
 
+-- A load's latencies, as lines of an HdrHistogram log.
+CREATE TABLE histograms (
+    run TEXT NOT NULL REFERENCES runs ON DELETE CASCADE,
+    to_ms BIGINT NOT NULL,
+    at BIGINT NOT NULL,
+    line TEXT NOT NULL,
+    PRIMARY KEY (run, to_ms)
+);
+CREATE INDEX histograms_by_age ON histograms (at);
+
 CREATE TABLE findings (
     account TEXT NOT NULL REFERENCES accounts ON DELETE CASCADE,
     id TEXT NOT NULL,

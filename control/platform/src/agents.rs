@@ -2,7 +2,7 @@
 
 use brownout_model::{Announcement, Timestamp};
 use brownout_policy::address::HttpUrl;
-use brownout_policy::scenario::{LoadTarget, Scenario, admit_faults};
+use brownout_policy::scenario::{Aim, Scenario, admit_faults};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -44,9 +44,12 @@ impl Agent {
             return Some(format!(
                 "every account shares the executor, so a run there takes at most {MAX_EXECUTOR_MINUTES} minutes"
             ));
-        } else if scenario.load.is_some() && self.policy.as_ref().is_some_and(|policy| !policy.load)
+        } else if scenario.aims().next().is_some()
+            && self.policy.as_ref().is_some_and(|policy| !policy.load)
         {
-            "the policy does not allow load; set load = true under [work]"
+            "the policy does not allow load or checks; set load = true under [work]"
+        } else if scenario.replay().is_some() {
+            "a recording is replayed only by the command that reads it: `brownout replay`, or `run --policy`"
         } else if scenario.names_files() {
             "a scenario that comes from a platform cannot name files on the agent"
         } else {
@@ -100,11 +103,8 @@ pub(crate) async fn choose(
     if let Some(name) = name {
         return agents.pop().ok_or_else(|| Error::missing("agent", name));
     }
-    let loaded = scenario.load.iter().filter_map(|load| match &load.target {
-        LoadTarget::Proxy { name, .. } => Some(name),
-        LoadTarget::Url(_) => None,
-    });
-    let proxies: Vec<_> = scenario.faults.iter().map(|fault| &fault.proxy).chain(loaded).collect();
+    let loaded = scenario.aims().filter_map(Aim::proxy);
+    let proxies: Vec<_> = scenario.faults.iter().map(|fault| &*fault.proxy).chain(loaded).collect();
     let urls: Vec<_> =
         scenario.targets().iter().filter_map(|target| HttpUrl::parse(target).ok()).collect();
     let lists = |policy: &Announcement, url| {

@@ -12,7 +12,7 @@ const SWEEP_EVERY: Duration = Duration::from_secs(3_600);
 const DAY: u64 = 86_400;
 
 /// Each statement removes a batch of what is older than `$1`, which is that many seconds ago.
-const RETENTION: [(u64, &str); 8] = [
+const RETENTION: [(u64, &str); 9] = [
     (
         90 * DAY,
         "DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE finished_at <= $1 LIMIT 100)",
@@ -21,6 +21,11 @@ const RETENTION: [(u64, &str); 8] = [
         30 * DAY,
         "DELETE FROM frames WHERE (run, id) IN (SELECT run, id FROM frames WHERE event = 'load'
          AND at <= $1 LIMIT 2000)",
+    ),
+    (
+        30 * DAY,
+        "DELETE FROM histograms WHERE (run, to_ms) IN (SELECT run, to_ms FROM histograms
+         WHERE at <= $1 LIMIT 2000)",
     ),
     (90 * DAY, "DELETE FROM findings WHERE closed_at <= $1"),
     (

@@ -188,6 +188,7 @@ impl Tx<'_> {
                 agent: &agent,
                 scenario: &scenario,
                 with_command: false,
+                replay_of: None,
                 takes_faults: false,
             })
             .await?

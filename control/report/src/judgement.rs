@@ -1,8 +1,9 @@
-//! Findings, conditions and the scorecard, as text.
+//! Findings, checks, conditions and the scorecard, as text.
 
-use brownout_model::{ConditionResult, Finding, Mark, RunResult, State};
+use brownout_model::{CheckResult, ConditionResult, Finding, Mark, RunResult, State};
+use brownout_policy::measure::Verdict;
 
-use crate::words::span;
+use crate::words::{latency, span};
 
 /// The JSON has the rest.
 const MAX_FINDINGS: usize = 10;
@@ -26,6 +27,24 @@ fn finding(finding: &Finding) -> String {
         finding.place(),
         sureness.name()
     )
+}
+
+pub(crate) fn checks(result: &RunResult) -> Vec<[String; 5]> {
+    let row = |check: &CheckResult| {
+        let verdict = match check.verdict {
+            Verdict::Pass => "pass",
+            Verdict::Fail => "FAIL",
+            Verdict::Inconclusive => "not run",
+        };
+        [
+            "check".into(),
+            check.name.clone(),
+            verdict.into(),
+            latency(check.took_ms),
+            check.reason.clone().unwrap_or_default(),
+        ]
+    };
+    result.checks.iter().map(row).collect()
 }
 
 pub(crate) fn conditions(result: &RunResult) -> Vec<[String; 4]> {

@@ -1,6 +1,7 @@
-//! A run, written out for people.
+//! A run or a comparison, written out for people.
 
 mod chart;
+pub mod comparison;
 mod judgement;
 mod text;
 pub mod words;

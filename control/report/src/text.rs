@@ -4,7 +4,7 @@ use brownout_model::{Figures, ObjectiveSummary, Run, RunResult, Status};
 use brownout_policy::counted;
 use console::{Alignment, Style, measure_text_width, pad_str};
 
-use crate::words::{ended_by, failure, headline, latency, percent, printable, span};
+use crate::words::{ended_by, failure, headline, latency, percent, printable, span, trial_outcome};
 use crate::{chart, judgement};
 
 pub fn text(run: &Run, colour: bool) -> String {
@@ -18,20 +18,28 @@ pub fn text(run: &Run, colour: bool) -> String {
         style.bold().force_styling(colour).apply_to(headline(run)),
         printable(&run.scenario.id)
     )];
-    if let Some(reason) = &run.reason {
+    let knee = run
+        .result
+        .as_ref()
+        .and_then(|result| result.knee.as_ref())
+        .map(|knee| format!("the knee is {knee}"));
+    if let Some(reason) = run.reason.as_ref().or(knee.as_ref()) {
         sections[0] += &format!("  {}\n", printable(reason));
     }
     sections.push(table(&confirmation(run)));
     if let Some(result) = &run.result {
         sections.extend([
             judgement::findings(result),
+            table(&judgement::checks(result)),
             table(&judgement::conditions(result)),
+            table(&trials(result)),
             table(&judgement::scorecard(result)),
-            table(&summary(result)),
+            table(&summary(run, result)),
             table(&faults(result)),
             table(&measured(result)),
         ]);
-        sections.push(table(&chart::rows(result)));
+        sections
+            .extend((result.measured != Default::default()).then(|| table(&chart::rows(result))));
     }
     let (seed, driver) = run
         .result
@@ -56,6 +64,7 @@ fn confirmation(run: &Run) -> Vec<[String; 2]> {
         ("load", asked.load.clone()),
     ]
     .into_iter()
+    .chain(asked.checks.iter().map(|check| ("check", Some(check.clone()))))
     .chain(asked.faults.iter().map(|fault| ("fault", Some(fault.clone()))))
     .chain([
         ("objective", asked.objective.as_ref().map(describe)),
@@ -83,9 +92,10 @@ fn describe(objective: &ObjectiveSummary) -> String {
     )
 }
 
-fn summary(result: &RunResult) -> Vec<[String; 2]> {
+fn summary(run: &Run, result: &RunResult) -> Vec<[String; 2]> {
     let mut rows = Vec::new();
     let mut row = |label: &str, value: String| rows.push([label.to_owned(), value]);
+    run.replay_of.iter().for_each(|earlier| row("replay of", earlier.run.clone()));
     result.hypothesis.iter().for_each(|hypothesis| row("hypothesis", hypothesis.clone()));
     match &result.objective {
         Some(objective) => {
@@ -100,6 +110,7 @@ fn summary(result: &RunResult) -> Vec<[String; 2]> {
                 row("time to recover", result.time_to_recover_ms.map_or(missing.into(), span));
             }
         }
+        None if result.measured == Default::default() => {}
         None => row("objective", "none, so failed requests do not fail the run".into()),
     }
     let untried = result.faults.iter().filter(|fault| fault.started_ms.is_none()).count() as u64;
@@ -152,6 +163,25 @@ fn faults(result: &RunResult) -> Vec<[String; 5]> {
         ]
     });
     with_heading(["fault", "on", "live for", "hits", "ended by"], rows.collect())
+}
+
+/// One row for each rate, with the figures of its worst trial.
+fn trials(result: &RunResult) -> Vec<[String; 5]> {
+    let mut points: Vec<_> = result.knee.iter().flat_map(|knee| &knee.points).collect();
+    points.sort_by(|one, other| one.rate.total_cmp(&other.rate));
+    let rows = points.chunk_by(|one, other| one.rate == other.rate).map(|trials| {
+        let worst = |figure: fn(&Figures) -> Option<f64>, pick: fn(f64, f64) -> f64| {
+            trials.iter().filter_map(|trial| figure(&trial.figures)).reduce(pick)
+        };
+        [
+            format!("{}/s", trials[0].rate),
+            percent(worst(|figures| figures.success_rate, f64::min)),
+            latency(worst(|figures| figures.p50_ms, f64::max)),
+            latency(worst(|figures| figures.p99_ms, f64::max)),
+            Vec::from_iter(trials.iter().map(|trial| trial_outcome(trial.outcome))).join(", "),
+        ]
+    });
+    with_heading(["offered", "success", "p50", "p99", "trials"], rows.collect())
 }
 
 fn measured(result: &RunResult) -> Vec<[String; 6]> {

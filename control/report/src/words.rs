@@ -1,6 +1,6 @@
 //! Figures and names as every report spells them.
 
-use brownout_model::{EndedBy, Run, Status};
+use brownout_model::{EndedBy, Run, Status, TrialOutcome};
 use brownout_policy::measure::{Failure, Verdict};
 
 /// The one word that a report opens with.
@@ -44,6 +44,14 @@ pub fn ended_by(reason: EndedBy) -> &'static str {
         EndedBy::Cancel => "cancel",
         EndedBy::LinkLost => "link_lost",
         EndedBy::RunEnd => "run_end",
+    }
+}
+
+pub fn trial_outcome(outcome: TrialOutcome) -> &'static str {
+    match outcome {
+        TrialOutcome::Held => "held",
+        TrialOutcome::Failed => "failed",
+        TrialOutcome::GaveOut => "generator gave out",
     }
 }
 

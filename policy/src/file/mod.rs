@@ -10,6 +10,7 @@ mod values;
 use std::fmt;
 
 pub(crate) use node::{Node, Table, nearest};
+pub use text::lenient_text;
 pub(crate) use values::{Unit, header_name, header_value};
 
 use crate::operator::Settings;

@@ -171,6 +171,14 @@ impl<'a> Table<'a> {
         self.get(key).unwrap_or(&EMPTY).table(known)
     }
 
+    /// Refuses any of `others` beside `key`.
+    pub fn exclude(&self, key: &str, others: &[&str]) -> Result<(), Problem> {
+        match others.iter().find(|other| self.get(key).is_some() && self.get(other).is_some()) {
+            Some(other) => Err(self.problem(other, format!("this does not go with `{key}`"))),
+            None => Ok(()),
+        }
+    }
+
     /// A problem at `key`, or at the table's own line when the key is absent.
     pub fn problem(&self, key: &str, message: impl Into<String>) -> Problem {
         match self.get(key) {

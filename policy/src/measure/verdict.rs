@@ -14,12 +14,14 @@ pub enum Verdict {
 /// What a finished run showed. Each field that is set holds a sentence for the report.
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
-    /// A breach, or an abort condition.
+    /// A breach, an abort condition or a check.
     pub stopped_before_faults: Option<String>,
     pub breach: Option<String>,
     pub abort: Option<String>,
     pub finding: Option<String>,
     pub broken_invariant: Option<String>,
+    pub failed_check: Option<String>,
+    pub low_capacity: Option<String>,
     pub missed_recovery_target: Option<String>,
     pub failed_command: Option<String>,
     /// A condition or a target that there was no way to judge.
@@ -38,6 +40,8 @@ impl Evidence {
             (Verdict::Fail, self.abort),
             (Verdict::Fail, self.finding),
             (Verdict::Fail, self.broken_invariant),
+            (Verdict::Fail, self.failed_check),
+            (Verdict::Fail, self.low_capacity),
             (Verdict::Fail, self.missed_recovery_target),
             (Verdict::Fail, self.failed_command),
             (Verdict::Inconclusive, self.idle_fault),

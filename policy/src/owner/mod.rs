@@ -8,7 +8,7 @@ use std::time::Duration;
 
 pub use proxy::{Bounds, Limits, Protocol, ProxyPolicy};
 
-use crate::address::{HttpUrl, parse_listen};
+use crate::address::{Endpoint, HttpUrl, parse_listen};
 use crate::file::{Node, Problem, Table, Unit};
 use crate::scenario::Scenario;
 
@@ -52,6 +52,8 @@ pub struct Work {
     pub faults: bool,
     pub load: bool,
     pub targets: Vec<HttpUrl>,
+    /// Only for TCP checks.
+    pub tcp_targets: Vec<Endpoint>,
     pub secrets: Vec<String>,
     pub max_rate: f64,
     pub max_concurrent_jobs: usize,
@@ -176,11 +178,17 @@ impl Work {
             "work",
             &["faults", "load", "targets", "secrets", "max_rate", "max_concurrent_jobs"],
         )?;
-        let targets = |node: &Node| node.list(256, |target| target.parsed(HttpUrl::parse));
+        let (mut targets, mut tcp_targets) = (Vec::new(), Vec::new());
+        let mut add = |text: &str| match Endpoint::parse_tcp(text) {
+            Some(endpoint) => endpoint.map(|endpoint| tcp_targets.push(endpoint)),
+            None => HttpUrl::parse(text).map(|url| targets.push(url)),
+        };
+        table.optional("targets", |node| node.list(256, |target| target.parsed(&mut add)))?;
         Ok(Self {
             faults: table.optional("faults", Node::flag)?.unwrap_or(false),
             load: table.optional("load", Node::flag)?.unwrap_or(false),
-            targets: table.optional("targets", targets)?.unwrap_or_default(),
+            targets,
+            tcp_targets,
             secrets: table
                 .optional("secrets", |node| node.list(256, Node::name))?
                 .unwrap_or_default(),

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Scenario;
+use super::template::Template;
 use crate::fault::{Effect, Fault};
 use crate::findings::FindingKind;
 use crate::measure::{Measure, Objective};
@@ -10,6 +11,25 @@ use crate::show_duration;
 
 /// Warnings to show before the run starts.
 pub fn warnings(scenario: &Scenario, with_command: bool) -> Vec<String> {
+    let mut warnings = about_the_objective(scenario, with_command);
+    let loaded = scenario.load.iter().flat_map(|load| {
+        load.requests().map(|(_, path, request)| (path, request)).chain([("", &load.request)])
+    });
+    let mut requests =
+        loaded.chain(scenario.checks.iter().map(|check| (check.aim.path(), &check.request)));
+    if requests.any(|(path, request)| Template::stranger(path) || request.has_strange_placeholder())
+    {
+        warnings.push("only {{uuid}} and {{seq}} are filled in; other words in double braces are sent as written".into());
+    }
+    if scenario.load.as_ref().is_some_and(|load| load.rate == 0.0 || load.replay.is_some())
+        && !scenario.baseline(with_command).is_zero()
+    {
+        warnings.push("no load is sent during the baseline; give [load] a `rate` to start from, or set baseline = \"0s\"".into());
+    }
+    warnings
+}
+
+fn about_the_objective(scenario: &Scenario, with_command: bool) -> Vec<String> {
     let Some(objective) = &scenario.objective else {
         let is_moot = scenario.lookout.fail_on.contains(&FindingKind::NoRecovery);
         return Vec::from_iter(is_moot.then(|| {
@@ -20,8 +40,8 @@ pub fn warnings(scenario: &Scenario, with_command: bool) -> Vec<String> {
     if scenario.faults.is_empty() {
         let load =
             scenario.load.as_ref().filter(|_| objective.measure == Measure::Load && !with_command);
-        let planned =
-            load.and_then(|load| Some((load.rate * load.duration?.as_secs_f64()).ceil() as u64));
+        let planned = load
+            .and_then(|load| Some((load.peak_rate() * load.duration?.as_secs_f64()).ceil() as u64));
         let needed = objective.standard(true).min_requests;
         let warn = |planned| {
             format!(

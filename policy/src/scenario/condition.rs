@@ -1,12 +1,12 @@
 //! An `[[invariant]]` or an `[[abort_if]]`: a measured figure or a probe, and a comparison.
 
-use std::cmp::Ordering;
 use std::fmt;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::probe::Probe;
+use super::value::Comparison;
 use crate::file::{Node, Problem, Table, Unit};
 use crate::measure::{Measure, TICK, Tally};
 use crate::show_duration;
@@ -51,16 +51,6 @@ enum Figure {
     P50,
     P99,
     Max,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Comparison {
-    Equals,
-    NotEquals,
-    Below,
-    AtMost,
-    AtLeast,
-    Above,
 }
 
 impl Condition {
@@ -212,59 +202,5 @@ impl Figure {
             Self::P99 => "p99_ms",
             Self::Max => "max_ms",
         }
-    }
-}
-
-impl Comparison {
-    const ALL: [Self; 6] =
-        [Self::Equals, Self::NotEquals, Self::Below, Self::AtMost, Self::AtLeast, Self::Above];
-
-    pub fn key(self) -> &'static str {
-        match self {
-            Self::Equals => "equals",
-            Self::NotEquals => "not_equals",
-            Self::Below => "below",
-            Self::AtMost => "at_most",
-            Self::AtLeast => "at_least",
-            Self::Above => "above",
-        }
-    }
-
-    pub fn needs_numbers(self) -> bool {
-        !matches!(self, Self::Equals | Self::NotEquals)
-    }
-
-    pub fn accepts(self, order: Ordering) -> bool {
-        match self {
-            Self::Equals => order.is_eq(),
-            Self::NotEquals => order.is_ne(),
-            Self::Below => order.is_lt(),
-            Self::AtMost => order.is_le(),
-            Self::AtLeast => order.is_ge(),
-            Self::Above => order.is_gt(),
-        }
-    }
-
-    fn read<'a>(node: &Node, table: &Table<'a>) -> Result<(Self, &'a Node), Problem> {
-        let mut given = Self::ALL
-            .into_iter()
-            .filter_map(|comparison| Some((comparison, table.get(comparison.key())?)));
-        match (given.next(), given.next()) {
-            (Some(only), None) => Ok(only),
-            (Some((first, _)), Some((_, second))) => Err(second.problem(format!(
-                "`{}` already gives the comparison; write a second condition",
-                first.key()
-            ))),
-            (None, _) => Err(node.problem(format!(
-                "a condition needs one of {}",
-                Self::ALL.map(Self::key).join(", ")
-            ))),
-        }
-    }
-}
-
-impl fmt::Display for Comparison {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.key().replace("not_equals", "differs from").replace('_', " "))
     }
 }

@@ -1,145 +1,150 @@
 //! A scenario's `[load]`.
 
-use std::ops::RangeInclusive;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::secret::{Headers, Lookup, Text};
-use crate::address::{HttpUrl, parse_target};
+use super::Reader;
+use super::aim::Aim;
+use super::pace::{Pace, RATES, Stage};
+use super::replay::Replay;
+use super::request::{BODY_KEYS, Request};
+use crate::address::parse_target;
 use crate::file::{Node, Problem, Table, Unit};
 use crate::owner::Protocol;
 use crate::show_duration;
-use crate::tls::ClientTls;
 
-/// Requests per second.
-pub(crate) const RATES: RangeInclusive<f64> = 0.001..=10_000_000.0;
-const MAX_BODY_BYTES: usize = 1 << 20;
-const BODY_KEYS: [&str; 4] = ["body", "body_file", "message_file", "body_base64"];
+const MAX_STAGES: usize = 100;
+const MAX_MIX: usize = 100;
+const MAX_LENGTH: Duration = Duration::from_secs(24 * 3_600);
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Load {
-    pub target: LoadTarget,
-    /// `None` stands for the target proxy's protocol, or HTTP/1.1.
-    pub protocol: Option<Protocol>,
-    pub tls: Option<ClientTls>,
-    /// Requests per second.
+    pub aim: Aim,
+    /// Requests per second: before the first stage, or in a recording's busiest second.
     pub rate: f64,
+    stages: Vec<Stage>,
+    pub is_poisson: bool,
     /// Counted from the end of the baseline. `None` is as long as the run.
     pub duration: Option<Duration>,
-    pub method: String,
-    pub headers: Headers,
-    /// For gRPC, one encoded message without its length prefix.
-    body: Option<Body>,
+    /// With a mix or a replay, only its headers are used.
+    pub request: Request,
+    mix: Vec<Choice>,
+    pub replay: Option<Replay>,
     /// From when a request was due until it counts as failed.
     pub timeout: Duration,
     /// A request that falls due while this many are unanswered is not sent.
     pub max_in_flight: usize,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum LoadTarget {
-    Url(HttpUrl),
-    Proxy { name: String, path: String },
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-enum Body {
-    Text(Text),
-    Bytes(Vec<u8>),
-    /// Becomes `Bytes` where the scenario's file is read, so an agent never opens it.
-    File(PathBuf),
+#[derive(Clone, Debug, PartialEq)]
+struct Choice {
+    weight: f64,
+    path: String,
+    request: Request,
 }
 
 impl Load {
-    /// The variables that this load reads.
-    pub fn secrets(&self) -> impl Iterator<Item = &str> {
-        let body = self
-            .body
-            .iter()
-            .filter_map(|body| if let Body::Text(text) = body { Some(text) } else { None });
-        self.headers.secrets().chain(body.filter_map(Text::variable))
+    /// What it chooses among: each request with its weight and its path.
+    pub fn requests(&self) -> impl Iterator<Item = (f64, &str, &Request)> {
+        let only = self.mix.is_empty().then(|| (1.0, self.aim.path(), &self.request));
+        self.mix.iter().map(|choice| (choice.weight, &*choice.path, &choice.request)).chain(only)
     }
 
-    pub fn resolve_body(&self, lookup: Lookup<'_>) -> Result<Option<Vec<u8>>, String> {
-        let resolve = |body: &Body| match body {
-            Body::Text(text) => text.resolve(lookup).map(String::into_bytes),
-            Body::Bytes(bytes) => Ok(bytes.clone()),
-            Body::File(_) => {
-                Err("an agent does not read the body's file; send it as body_base64".to_owned())
-            }
-        };
-        self.body.as_ref().map(resolve).transpose()
+    pub fn pace(&self, baseline: Duration) -> Pace {
+        Pace::new(self.rate, baseline, &self.stages)
     }
 
-    /// Takes in the body's file, and makes the paths of `tls` start at the scenario's `folder`.
-    pub fn attach(
-        &mut self,
-        folder: &Path,
-        read: impl FnOnce(&Path) -> Result<Vec<u8>, String>,
-    ) -> Result<(), String> {
-        self.tls.iter_mut().for_each(|tls| tls.anchor(folder));
-        if let Some(Body::File(path)) = &self.body {
-            let path = folder.join(path);
-            self.body = Some(Body::Bytes(
-                within_limit(read(&path)?).map_err(|why| format!("{}: {why}", path.display()))?,
-            ));
+    pub fn peak_rate(&self) -> f64 {
+        self.stages.iter().map(|stage| stage.rate).fold(self.rate, f64::max)
+    }
+
+    pub fn is_steady(&self) -> bool {
+        self.stages.is_empty() && self.replay.is_none()
+    }
+
+    /// For a person who is asked to allow it.
+    pub fn describe(&self) -> String {
+        let methods = std::collections::BTreeSet::from_iter(
+            self.requests().map(|(.., request)| &*request.method),
+        );
+        format!(
+            "{} {}{}/s to {}{}, for {}",
+            Vec::from_iter(methods).join(" and "),
+            if self.is_steady() { "" } else { "up to " },
+            self.peak_rate(),
+            if self.aim.proxy().is_some() { "proxy " } else { "" },
+            self.aim,
+            self.duration.map_or("as long as the run".into(), show_duration)
+        )
+    }
+
+    /// The variables that it reads.
+    pub(super) fn secrets(&self) -> impl Iterator<Item = &str> {
+        self.request.secrets().chain(self.mix.iter().flat_map(|choice| choice.request.secrets()))
+    }
+
+    pub(super) fn attach(&mut self, folder: &Path, read: Reader<'_>) -> Result<(), String> {
+        self.aim.tls.iter_mut().for_each(|tls| tls.anchor(folder));
+        if let Some(recording) =
+            self.replay.as_mut().map(|replay| replay.attach(folder, read)).transpose()?.flatten()
+        {
+            (self.rate, self.duration) = (recording.peak_rate(), Some(recording.length()));
         }
-        Ok(())
+        self.mix.iter_mut().try_for_each(|choice| choice.request.attach(folder, read))?;
+        self.request.attach(folder, read)
     }
 
     pub(super) fn read(node: &Node) -> Result<Self, Problem> {
-        let keys = [
-            "url",
-            "proxy",
-            "path",
-            "protocol",
-            "tls",
-            "rate",
-            "duration",
-            "method",
-            "headers",
-            "timeout",
-            "max_in_flight",
-        ];
-        let table = node.table(&[&keys[..], &BODY_KEYS].concat())?;
-        let (target, body) = (LoadTarget::read(&table)?, Body::read(&table)?);
-        let protocols = [Protocol::Http, Protocol::Http2, Protocol::Grpc]
-            .map(|protocol| (protocol.name(), protocol));
-        let protocol = (table.optional("protocol", |node| node.choice(&protocols))?)
-            .or(table.get("message_file").map(|_| Protocol::Grpc));
-        let default_method =
-            if body.is_some() || protocol == Some(Protocol::Grpc) { "POST" } else { "GET" };
-        let method =
-            table.optional("method", Node::method)?.unwrap_or_else(|| default_method.into());
-        if method == "CONNECT" {
-            return Err(table.problem("method", "load cannot open tunnels"));
+        let own = ["rate", "duration", "stage", "arrivals", "request", "timeout", "max_in_flight"];
+        let table = node.table(&[Aim::KEYS, &own, Request::KEYS, Replay::KEYS].concat())?;
+        let aim = Aim::read(&table, &[Protocol::Http, Protocol::Http2, Protocol::Grpc])?;
+        let (is_grpc, replay) = (aim.protocol == Some(Protocol::Grpc), Replay::read(&table)?);
+        let one_request = [&["method"][..], &BODY_KEYS].concat();
+        table.exclude("stage", &["duration"])?;
+        table.exclude("request", &one_request)?;
+        table.exclude("replay", &[&one_request[..], &["stage", "arrivals", "request"]].concat())?;
+        if replay.is_some() && (aim.path() != "/" || is_grpc) {
+            return Err(table.problem("replay", "a recording has its own paths, so this goes to an HTTP `url` or `proxy` with no path"));
         }
-        if protocol == Some(Protocol::Grpc) && method != "POST" {
+        let stages =
+            table.optional("stage", |node| node.list(MAX_STAGES, Stage::read))?.unwrap_or_default();
+        let staged: Option<Duration> =
+            (!stages.is_empty()).then(|| stages.iter().map(|stage| stage.duration).sum());
+        if staged > Some(MAX_LENGTH)
+            || (staged.is_some()
+                && stages.iter().all(|stage| stage.rate == 0.0)
+                && table.get("rate").is_none())
+        {
             return Err(table.problem(
-                "method",
-                "a gRPC call is always a POST; its method's name goes in the path",
+                "stage",
+                "stages last at most 24h together, and one needs a rate above 0",
             ));
         }
-        if table.get("tls").is_some() && matches!(&target, LoadTarget::Url(url) if !url.is_https) {
-            return Err(table.problem("tls", "this is for https:// URLs"));
-        }
-
+        let rate = match stages.first() {
+            Some(first) => table
+                .optional("rate", |node| node.number(0.0..=*RATES.end()))?
+                .unwrap_or(if first.is_ramp { 0.0 } else { first.rate }),
+            None if replay.is_some() && table.get("rate").is_none() => 0.0,
+            None => table.required("rate", |node| node.number(RATES))?,
+        };
+        let span = |key| table.optional(key, |node| node.positive_duration(Unit::Seconds));
         Ok(Self {
-            target,
-            protocol,
-            tls: table.optional("tls", ClientTls::read)?,
-            rate: table.required("rate", |node| node.number(RATES))?,
-            duration: table.optional("duration", |node| node.positive_duration(Unit::Seconds))?,
-            method,
-            headers: table.optional("headers", Headers::read)?.unwrap_or_default(),
-            body,
-            timeout: table
-                .optional("timeout", |node| node.positive_duration(Unit::Seconds))?
-                .unwrap_or(Duration::from_secs(10)),
+            rate,
+            duration: staged.or(span("duration")?),
+            stages,
+            is_poisson: table
+                .optional("arrivals", |node| node.choice(&[("even", false), ("poisson", true)]))?
+                .unwrap_or(false),
+            request: Request::read(&table, is_grpc)?,
+            mix: table
+                .optional("request", |node| node.list(MAX_MIX, |node| Choice::read(node, &aim)))?
+                .unwrap_or_default(),
+            aim,
+            replay,
+            timeout: span("timeout")?.unwrap_or(Duration::from_secs(10)),
             max_in_flight: table
                 .optional("max_in_flight", |node| node.integer(1..=100_000))?
                 .unwrap_or(2_000),
@@ -147,76 +152,39 @@ impl Load {
     }
 
     pub(super) fn to_json(&self) -> Value {
-        let mut json = json!({
-            "protocol": self.protocol.map(Protocol::name),
-            "tls": self.tls.as_ref().map(ClientTls::to_json),
-            "rate": self.rate,
-            "duration": self.duration.map(show_duration),
-            "method": self.method,
-            "headers": self.headers.to_json(),
-            "timeout": show_duration(self.timeout),
-            "max_in_flight": self.max_in_flight,
-        });
-        match &self.target {
-            LoadTarget::Url(url) => json["url"] = json!(url.to_string()),
-            LoadTarget::Proxy { name, path } => {
-                (json["proxy"], json["path"]) = (json!(name), json!(path))
-            }
+        let mut json = self.request.to_json();
+        self.aim.add_to(&mut json);
+        if !self.mix.is_empty() || self.replay.is_some() {
+            json["method"] = Value::Null;
         }
-        match &self.body {
-            Some(Body::Text(text)) => json["body"] = text.to_json(),
-            Some(Body::Bytes(bytes)) => json["body_base64"] = json!(BASE64_STANDARD.encode(bytes)),
-            Some(Body::File(path)) => json["body_file"] = json!(path.to_string_lossy()),
-            None => {}
-        }
+        json["rate"] = json!((self.rate > 0.0 || !self.stages.is_empty()).then_some(self.rate));
+        json["duration"] =
+            json!(self.duration.filter(|_| self.stages.is_empty()).map(show_duration));
+        json["stage"] = self.stages.iter().map(Stage::to_json).collect();
+        json["arrivals"] = json!(self.is_poisson.then_some("poisson"));
+        json["request"] = self.mix.iter().map(Choice::to_json).collect();
+        json["timeout"] = json!(show_duration(self.timeout));
+        json["max_in_flight"] = json!(self.max_in_flight);
+        self.replay.iter().for_each(|replay| replay.add_to(&mut json));
         json
     }
 }
 
-impl Body {
-    fn read(table: &Table<'_>) -> Result<Option<Self>, Problem> {
-        let mut given = BODY_KEYS.into_iter().filter_map(|key| Some((key, table.get(key)?)));
-        let Some((key, node)) = given.next() else { return Ok(None) };
-        if let Some((_, second)) = given.next() {
-            return Err(second.problem(format!("`{key}` already gives the body")));
-        }
-        let literal = |node: &Node| {
-            within_limit(node.verbatim()?.to_owned()).map_err(|why| node.problem(why))
-        };
-        let decode = |text: &str| {
-            within_limit(
-                BASE64_STANDARD.decode(text).map_err(|error| format!("not base64: {error}"))?,
-            )
-        };
-        Ok(Some(match key {
-            "body" => Self::Text(Text::read(node, literal)?),
-            "body_base64" => Self::Bytes(node.parsed(decode)?),
-            _ => Self::File(node.path()?),
-        }))
+impl Choice {
+    fn read(node: &Node, aim: &Aim) -> Result<Self, Problem> {
+        let table: Table<'_> = node.table(&[&["path", "weight"], Request::KEYS].concat())?;
+        Ok(Self {
+            weight: table.optional("weight", |node| node.number(0.001..=1e6))?.unwrap_or(1.0),
+            path: table
+                .optional("path", |node| node.parsed(parse_target))?
+                .unwrap_or_else(|| aim.path().into()),
+            request: Request::read(&table, aim.protocol == Some(Protocol::Grpc))?,
+        })
     }
-}
 
-fn within_limit<T: AsRef<[u8]>>(body: T) -> Result<T, String> {
-    if body.as_ref().len() > MAX_BODY_BYTES {
-        Err(format!("a body's limit is {} MiB", MAX_BODY_BYTES >> 20))
-    } else {
-        Ok(body)
-    }
-}
-
-impl LoadTarget {
-    fn read(table: &Table<'_>) -> Result<Self, Problem> {
-        let path = table.optional("path", |node| node.parsed(parse_target))?;
-        match (table.get("url"), table.get("proxy")) {
-            (Some(_), None) if path.is_some() => {
-                Err(table.problem("path", "with `url`, the path belongs in the URL"))
-            }
-            (Some(url), None) => url.parsed(HttpUrl::parse).map(Self::Url),
-            (None, Some(proxy)) => Ok(Self::Proxy {
-                name: proxy.name()?.to_ascii_lowercase(),
-                path: path.unwrap_or_else(|| "/".into()),
-            }),
-            _ => Err(table.problem("url", "load needs exactly one of `url` and `proxy`")),
-        }
+    fn to_json(&self) -> Value {
+        let mut json = self.request.to_json();
+        (json["weight"], json["path"]) = (json!(self.weight), json!(self.path));
+        json
     }
 }

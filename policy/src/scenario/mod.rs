@@ -1,29 +1,45 @@
-//! A scenario: one run's load, faults and objective.
+//! A scenario: one run's checks, load, faults and objective.
 
 mod admit;
 mod advice;
+mod aim;
+mod capacity;
+mod check;
 mod condition;
 mod load;
+mod pace;
 mod probe;
+mod replay;
+mod request;
 mod secret;
+mod template;
+mod value;
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::time::Duration;
 
 pub use admit::{Refusal, admit, admit_faults};
 pub use advice::warnings;
+pub use aim::{Aim, Target};
+pub use capacity::Capacity;
+pub use check::{Check, When};
 pub use condition::{Condition, FigureTest, Subject};
-pub(crate) use load::RATES;
-pub use load::{Load, LoadTarget};
+pub use load::Load;
+pub use pace::Pace;
+pub(crate) use pace::RATES;
 pub use probe::Probe;
+pub use replay::Replay;
+pub use request::{Draft, Message, Request};
 pub use secret::Headers;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+pub use template::Unique;
 
 use crate::budget::started_minutes;
 use crate::fault::Fault;
-use crate::file::{Node, Problem, Unit};
+use crate::file::{Node, Problem, Table, Unit};
 use crate::findings::Lookout;
 use crate::measure::{Measure, Objective, TICK};
 use crate::owner::Policy;
@@ -32,6 +48,12 @@ use crate::show_duration;
 pub const MAX_FAULTS: usize = 256;
 const MAX_CONDITIONS: usize = 32;
 const MAX_HYPOTHESIS_CHARS: usize = 1000;
+const MAX_CHECKS: usize = 100;
+/// The agent starts nothing else while it waits for these.
+const MAX_WAIT_BEFORE: Duration = Duration::from_secs(20);
+
+/// Reads a file, up to one byte past the given limit.
+pub type Reader<'a> = &'a dyn Fn(&Path, usize) -> Result<Vec<u8>, String>;
 
 /// Serialises as JSON with a scenario file's keys, and deserialises with a file's checks.
 #[derive(Clone, Debug, PartialEq)]
@@ -44,6 +66,8 @@ pub struct Scenario {
     pub recovery: Duration,
     pub seed: Option<u64>,
     pub load: Option<Load>,
+    pub capacity: Option<Capacity>,
+    pub checks: Vec<Check>,
     pub faults: Vec<Fault>,
     pub objective: Option<Objective>,
     pub recovery_target: Option<Duration>,
@@ -67,6 +91,8 @@ impl Scenario {
         "abort_if",
         "fail_on",
         "findings",
+        "check",
+        "capacity",
     ];
 
     /// `default_name` is used if the file has no `name`.
@@ -84,8 +110,11 @@ impl Scenario {
 
     /// The fault-free lead-in.
     pub fn baseline(&self, with_command: bool) -> Duration {
-        let one_window =
-            self.objective.as_ref().filter(|_| !with_command).map(|objective| objective.window);
+        let one_window = self
+            .objective
+            .as_ref()
+            .filter(|_| !with_command && self.replay().is_none())
+            .map(|objective| objective.window);
         self.baseline.or(one_window).unwrap_or_default()
     }
 
@@ -97,11 +126,12 @@ impl Scenario {
     /// If not, only a command's exit can end the run.
     pub fn ends_by_itself(&self) -> bool {
         !self.faults.is_empty()
+            || self.capacity.is_some()
             || !self.is_exclusive()
             || self.load.as_ref().is_some_and(|load| load.duration.is_some())
     }
 
-    /// Whether it sends load, injects or measures, and so needs an agent to itself. The others only read probes.
+    /// Whether it sends load, injects or measures, and so needs an agent to itself. The others only check and probe.
     pub fn is_exclusive(&self) -> bool {
         self.load.is_some()
             || !self.faults.is_empty()
@@ -111,22 +141,35 @@ impl Scenario {
 
     /// Whether the agent would read files of its own for it.
     pub fn names_files(&self) -> bool {
-        self.load.as_ref().and_then(|load| load.tls.as_ref()).is_some_and(|tls| tls.names_files())
+        self.replay().is_some()
+            || self.aims().filter_map(|aim| aim.tls.as_ref()).any(|tls| tls.names_files())
+    }
+
+    /// Takes in the files that it names, and makes its other paths start at `folder`.
+    pub fn attach(&mut self, folder: &Path, read: Reader<'_>) -> Result<(), String> {
+        self.checks.iter_mut().try_for_each(|check| check.attach(folder, read))?;
+        self.load.iter_mut().try_for_each(|load| load.attach(folder, read))
+    }
+
+    pub fn replay(&self) -> Option<&Replay> {
+        self.load.as_ref()?.replay.as_ref()
+    }
+
+    /// Where its load and its checks go.
+    pub fn aims(&self) -> impl Iterator<Item = &Aim> {
+        self.load.iter().map(|load| &load.aim).chain(self.checks.iter().map(|check| &check.aim))
     }
 
     /// Where it acts: the proxies that it names, and its URLs without their queries.
     pub fn targets(&self) -> Vec<String> {
-        let load = self.load.iter().map(|load| match &load.target {
-            LoadTarget::Proxy { name, .. } => name.clone(),
-            LoadTarget::Url(url) => url.without_query(),
-        });
+        let aims = self.aims().map(Aim::to_string);
         let probes = self
             .conditions()
             .filter_map(Condition::probe)
             .flat_map(Probe::urls)
             .map(|url| url.without_query());
         let all: BTreeSet<_> =
-            self.faults.iter().map(|fault| fault.proxy.clone()).chain(load).chain(probes).collect();
+            self.faults.iter().map(|fault| fault.proxy.clone()).chain(aims).chain(probes).collect();
         all.into_iter().collect()
     }
 
@@ -145,9 +188,16 @@ impl Scenario {
             .filter_map(Condition::probe)
             .map(|probe| probe.settle + probe.timeout)
             .max();
+        let search = self.capacity.as_ref().map(|capacity| capacity.max_duration);
+        let timed = self
+            .checks
+            .iter()
+            .filter_map(|check| if let When::At(at) = check.when { Some(at) } else { None });
+        let checks: Duration = self.checks.iter().map(|check| check.timeout + TICK).sum();
         started_minutes(
             self.baseline(with_command)
-                + timeline.max(duration)
+                + timed.chain(search).fold(timeline.max(duration), Duration::max)
+                + checks
                 + last_answers
                 + last_looks.unwrap_or_default()
                 + 3 * TICK,
@@ -208,7 +258,7 @@ impl Scenario {
                 })
                 .map(Option::unwrap_or_default)
         };
-        let scenario = Self {
+        let mut scenario = Self {
             name: match table.optional("name", Node::name)? {
                 Some(name) => name,
                 None => Node::from_json(&json!(default_name), "")
@@ -221,6 +271,10 @@ impl Scenario {
                 .unwrap_or(Duration::from_secs(60)),
             seed: table.optional("seed", |node| node.integer(0..=u64::MAX))?,
             load: table.optional("load", Load::read)?,
+            capacity: table.optional("capacity", Capacity::read)?,
+            checks: table
+                .optional("check", |node| node.list(MAX_CHECKS, Check::read))?
+                .unwrap_or_default(),
             faults: table
                 .optional("fault", |node| node.list(MAX_FAULTS, Fault::read))?
                 .unwrap_or_default(),
@@ -232,6 +286,18 @@ impl Scenario {
             abort_if: conditions("abort_if", true)?,
             lookout: Lookout::read(&table)?,
         };
+        scenario.fit_capacity(&table).map_err(|why| table.problem("capacity", why))?;
+        let waits = scenario
+            .checks
+            .iter()
+            .filter(|check| check.when == When::Before)
+            .map(|check| check.timeout);
+        if scenario.is_exclusive() && waits.sum::<Duration>() > MAX_WAIT_BEFORE {
+            return Err(table.problem(
+                "check",
+                "the timeouts of the checks that come before a run add up to at most 20s",
+            ));
+        }
         let measure = scenario.objective.as_ref().map(|objective| objective.measure);
         if measure == Some(Measure::Load) && scenario.load.is_none() {
             return Err(table.problem("objective", "measure = \"load\" needs a [load] section"));
@@ -240,13 +306,40 @@ impl Scenario {
             && scenario.load.is_none()
             && scenario.faults.is_empty()
             && scenario.invariants.is_empty()
+            && scenario.checks.is_empty()
         {
             return Err(root.problem(
-                "nothing to do: a scenario needs a [[fault]], [load], [objective] or [[invariant]]",
+                "nothing to do: a scenario needs a [[check]], [[fault]], [load], [objective] or [[invariant]]",
             ));
         }
         scenario.check_recovery_target().map_err(|why| table.problem("recovery_target", why))?;
         Ok(scenario)
+    }
+
+    /// A search has defaults of its own for the objective, and sets the rate itself.
+    fn fit_capacity(&mut self, table: &Table<'_>) -> Result<(), &'static str> {
+        let Some(capacity) = &self.capacity else { return Ok(()) };
+        let (Some(load), Some(objective)) = (&self.load, &mut self.objective) else {
+            return Err("this needs a [load], whose `rate` it starts at, and an [objective]");
+        };
+        let keys = table.get("objective").and_then(|node| node.entries().ok()).unwrap_or_default();
+        let is_given = |key| keys.iter().any(|(name, _)| name == key);
+        objective.window = if is_given("window") { objective.window } else { Capacity::TRIAL };
+        objective.measure = if is_given("measure") { objective.measure } else { Measure::Load };
+        if objective.measure != Measure::Load {
+            Err("a knee is measured at `load`")
+        } else if !self.faults.is_empty() || !load.is_steady() || load.duration.is_some() {
+            Err(
+                "a search sets its own rates and times, so it takes no fault, stage, replay or `duration`",
+            )
+        } else if capacity
+            .max_rate
+            .is_some_and(|max| max < load.rate || Some(max) < capacity.at_least)
+        {
+            Err("`max_rate` is below the load's `rate`, or below `at_least`")
+        } else {
+            Ok(())
+        }
     }
 
     fn check_recovery_target(&self) -> Result<(), String> {
@@ -271,6 +364,8 @@ impl Scenario {
             "recovery": show_duration(self.recovery),
             "seed": self.seed,
             "load": self.load.as_ref().map(Load::to_json),
+            "capacity": self.capacity.as_ref().map(Capacity::to_json),
+            "check": self.checks.iter().map(Check::to_json).collect::<Value>(),
             "fault": self.faults.iter().map(Fault::to_json).collect::<Value>(),
             "objective": self.objective.as_ref().map(Objective::to_json),
             "hypothesis": self.hypothesis,

@@ -1,18 +1,16 @@
 //! A value in a service's JSON, compared with a constant or with a second such value.
 
-use std::cmp::Ordering;
 use std::fmt;
 use std::time::Duration;
 
-use serde_json::{Number, Value, json};
+use serde_json::{Value, json};
 
-use super::condition::Comparison;
 use super::secret::Headers;
+use super::value::{self, Comparison, parse_pointer};
 use crate::address::HttpUrl;
 use crate::file::{Node, Problem, Table, Unit};
 use crate::show_duration;
 
-const MAX_POINTER_BYTES: usize = 500;
 const MAX_WAIT: Duration = Duration::from_secs(600);
 /// Starting a run waits for its probes, and so must not wait for long.
 const MAX_TIMEOUT: Duration = Duration::from_secs(10);
@@ -63,23 +61,7 @@ impl Probe {
             Operand::Constant(constant) => constant.clone(),
             Operand::Place(other) => other.pick(bodies.last())?,
         };
-        let order = match (&left, &right) {
-            (Value::Number(left), Value::Number(right)) => compare(left, right),
-            _ if self.comparison.needs_numbers() => {
-                return Err(format!(
-                    "`{}` compares numbers, and a value is not one",
-                    self.comparison.key()
-                ));
-            }
-            // Otherwise "7" against 7 would differ for ever, and say nothing of the service.
-            (Value::String(_), Value::Number(_) | Value::Bool(_))
-            | (Value::Number(_) | Value::Bool(_), Value::String(_)) => {
-                return Err("one value is text and the other is not".into());
-            }
-            _ if left == right => Ordering::Equal,
-            _ => Ordering::Less,
-        };
-        Ok(self.comparison.accepts(order))
+        self.comparison.holds(&left, &right)
     }
 
     pub(super) fn read(
@@ -148,8 +130,7 @@ impl fmt::Display for Probe {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {} ", self.place.name(), self.comparison)?;
         match &self.operand {
-            Operand::Constant(Value::String(_)) => f.write_str("the given text"),
-            Operand::Constant(constant) => constant.fmt(f),
+            Operand::Constant(constant) => f.write_str(&value::shown(constant)),
             Operand::Place(other) => f.write_str(other.name()),
         }
     }
@@ -157,18 +138,12 @@ impl fmt::Display for Probe {
 
 impl Place {
     fn name(&self) -> &str {
-        if self.pointer.is_empty() { "the answer" } else { &self.pointer }
+        value::name(&self.pointer)
     }
 
     fn pick(&self, body: Option<&Vec<u8>>) -> Result<Value, String> {
-        let (body, url) = (body.map_or(&[][..], Vec::as_slice), self.url.without_query());
-        let mut json: Value =
-            serde_json::from_slice(body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body))
-                .map_err(|_| format!("{url} did not answer with JSON"))?;
-        json.pointer_mut(&self.pointer)
-            .map(Value::take)
-            .filter(|value| !value.is_null())
-            .ok_or_else(|| format!("{url} has nothing at {}", self.pointer))
+        value::pick(body.map_or(&[], Vec::as_slice), &self.pointer)
+            .map_err(|why| format!("{} {why}", self.url.without_query()))
     }
 
     fn read(table: &Table<'_>, default_url: Option<&HttpUrl>) -> Result<Self, Problem> {
@@ -178,24 +153,5 @@ impl Place {
             url: url.ok_or_else(|| table.problem("url", "this key is required"))?,
             pointer: table.required("pointer", |node| node.parsed(parse_pointer))?,
         })
-    }
-}
-
-fn parse_pointer(text: &str) -> Result<String, String> {
-    if text.len() > MAX_POINTER_BYTES || text.contains(char::is_control) {
-        Err(format!("a pointer has at most {MAX_POINTER_BYTES} printable characters"))
-    } else if text.is_empty() || text.starts_with('/') {
-        Ok(text.into())
-    } else {
-        let meant = text.trim_start_matches(['$', '.', '#', '/']).replace('.', "/");
-        Err(format!("a JSON pointer starts with a slash; did you mean \"/{meant}\"?"))
-    }
-}
-
-/// Whole numbers compare exactly, even where a float could not tell them apart.
-fn compare(left: &Number, right: &Number) -> Ordering {
-    match (left.as_i128(), right.as_i128()) {
-        (Some(left), Some(right)) => left.cmp(&right),
-        _ => left.as_f64().partial_cmp(&right.as_f64()).unwrap_or(Ordering::Less),
     }
 }

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::template::Template;
 use crate::fault::pairs_to_json;
 use crate::file::{Node, Problem, header_value};
 
@@ -28,6 +29,15 @@ impl Headers {
         self.0.iter().map(resolve).collect()
     }
 
+    pub(super) fn templates(&self, lookup: Lookup<'_>) -> Result<Vec<(String, Template)>, String> {
+        let resolved = self.resolve(lookup)?.into_iter().zip(&self.0);
+        Ok(resolved.map(|((name, value), (_, text))| (name, text.template(value))).collect())
+    }
+
+    pub(super) fn literals(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|(_, value)| value.literal())
+    }
+
     pub(super) fn secrets(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter_map(|(_, value)| value.variable())
     }
@@ -42,6 +52,18 @@ impl Headers {
 }
 
 impl Text {
+    pub fn literal(&self) -> Option<&str> {
+        if let Self::Literal(text) = self { Some(text) } else { None }
+    }
+
+    pub fn template(&self, resolved: String) -> Template {
+        if self.literal().is_some() {
+            Template::parse(&resolved)
+        } else {
+            Template::verbatim(resolved)
+        }
+    }
+
     pub fn variable(&self) -> Option<&str> {
         match self {
             Self::Literal(_) => None,

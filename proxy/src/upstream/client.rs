@@ -1,4 +1,4 @@
-//! Sending a request whose body is in hand: for load, for probes, and for `duplicate`.
+//! Sending a request whose body is in hand: for load, checks, probes and for `duplicate`.
 
 use std::future::poll_fn;
 use std::rc::Rc;
@@ -8,7 +8,7 @@ use brownout_policy::owner::Protocol;
 use brownout_policy::{GrpcCode, Moment};
 use bytes::Bytes;
 
-use super::{Route, Upstream};
+use super::{DialError, Route, Upstream};
 use crate::h1::{HeadError, RequestHead, write_field};
 use crate::io::now;
 use crate::message::{Leg, Pump, ReadError, Request, grpc};
@@ -44,6 +44,16 @@ pub enum FetchError {
     Unreachable(String),
     #[error("the server {0}")]
     Cut(String),
+}
+
+impl From<DialError> for FetchError {
+    fn from(error: DialError) -> Self {
+        if error.is_local() {
+            Self::Local(error.to_string())
+        } else {
+            Self::Unreachable(error.to_string())
+        }
+    }
 }
 
 impl Prepared {
@@ -101,6 +111,11 @@ impl Client {
         fetch(&self.0, &prepared.request, || Pump::holding(prepared.body.clone(), None)).await
     }
 
+    /// Opens a connection, and closes it without a word.
+    pub async fn knock(&self) -> Result<(), FetchError> {
+        self.0.dialer.dial().await.map(drop).map_err(Into::into)
+    }
+
     /// Closes idle connections that are old or dead. Call it about once a second.
     pub fn sweep(&self, now: Moment) {
         self.0.sweep(now);
@@ -118,13 +133,7 @@ pub(crate) async fn fetch<'a>(
     loop {
         let slot = match poll_fn(|cx| Poll::Ready(upstream.reuse(cx, true))).await {
             Some(slot) => slot,
-            None => Box::pin(upstream.connect()).await.map_err(|error| {
-                if error.is_local() {
-                    FetchError::Local(error.to_string())
-                } else {
-                    FetchError::Unreachable(error.to_string())
-                }
-            })?,
+            None => Box::pin(upstream.connect()).await?,
         };
         let ask = async {
             let (mut leg, mut upload) = (slot.send(request)?, body());
@@ -181,13 +190,14 @@ impl Fetched<'_> {
     }
 
     /// The whole body, or `None` if it is longer than `limit`.
-    pub async fn body(mut self, limit: usize) -> Result<Option<Vec<u8>>, FetchError> {
+    pub async fn body(&mut self, limit: usize) -> Result<Option<Vec<u8>>, FetchError> {
         let mut body = Vec::new();
         loop {
             let part = poll_fn(|cx| self.leg.poll_part(cx))
                 .await
                 .map_err(|error| FetchError::Cut(error.to_string()))?;
             body.extend_from_slice(&part.data);
+            self.download.grpc_code = part.trailers.as_ref().and_then(grpc::code);
             if part.is_last || body.len() > limit {
                 return Ok(Some(body).filter(|body| body.len() <= limit));
             }

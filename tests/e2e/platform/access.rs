@@ -80,6 +80,14 @@ fn no_route_shows_or_touches_another_accounts_anything() {
     let agent = acme.agent("acme-agent", &origin);
     let finding = text(&super::records::double_write(&acme, "acme-agent", &agent)["findings"][0]);
     let run = acme.api.fault("acme-agent", errors("1m"));
+    other.api.refuses(
+        404,
+        "GET",
+        &format!("compare?before={run}&after={run}"),
+        Value::Null,
+        "no run",
+    );
+    other.api.refuses(404, "POST", "runs", json!({ "replay": run }), "no run");
     acme.add_person("acme-person", "member");
     acme.owner.new_token("acme-token", &["reliability:read"]);
     let schedule = text(

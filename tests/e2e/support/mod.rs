@@ -8,7 +8,7 @@ mod wire;
 use std::time::{Duration, Instant};
 
 pub use h2::{CANCEL, Frame, H2, REFUSED_STREAM, Reply};
-pub use origin::{OK, Origin, dead_port, own_address};
+pub use origin::{OK, Origin, Seen, answer, dead_port, own_address};
 pub use process::{Brownout, Finished, Setup, binary, brownout, driver};
 pub use wire::{Conn, GET, Message, post};
 

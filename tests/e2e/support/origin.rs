@@ -4,12 +4,19 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use socket2::{Domain, Socket, Type};
 
 use super::{Conn, H2, Message, PATIENCE, Reply};
 
 pub const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
+
+pub type Seen = Arc<Mutex<Vec<(Instant, Message)>>>;
+
+pub fn answer(status: u16, body: &str) -> Vec<u8> {
+    format!("HTTP/1.1 {status} X\r\nContent-Length: {}\r\n\r\n{body}", body.len()).into()
+}
 
 pub struct Origin {
     pub address: SocketAddr,
@@ -60,6 +67,20 @@ impl Origin {
                 let _ = conn.try_send(answer(&request));
             }
         })
+    }
+
+    /// Keeps every request, with when it came.
+    pub fn recording() -> (Self, Seen) {
+        let seen = Arc::new(Mutex::new(Vec::new()));
+        let kept = seen.clone();
+        let keep = move |request: &Message| {
+            kept.lock().unwrap().push((
+                Instant::now(),
+                Message { head: request.head.clone(), body: request.body.clone() },
+            ));
+            answer(200, "")
+        };
+        (Self::answering(keep), seen)
     }
 
     /// Answers and counts every whole HTTP/2 request.

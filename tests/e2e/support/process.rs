@@ -151,6 +151,11 @@ impl Setup {
             .collect()
     }
 
+    /// Runs a command whose words have no spaces in them.
+    pub fn say(&self, words: &str) -> Finished {
+        self.start(&words.split(' ').collect::<Vec<_>>()).wait()
+    }
+
     pub fn start(&self, args: &[&str]) -> Brownout {
         self.spawn(Command::new(binary()).args(args))
     }

@@ -32,6 +32,11 @@ impl Message {
         self.head[9..12].parse().unwrap()
     }
 
+    /// Such as "GET /path".
+    pub fn request_line(&self) -> &str {
+        self.head.split(" HTTP/").next().unwrap()
+    }
+
     pub fn header(&self, name: &str) -> Option<&str> {
         let mut fields = self.head.lines().filter_map(|line| line.split_once(':'));
         fields.find(|(field, _)| field.eq_ignore_ascii_case(name)).map(|(_, value)| value.trim())

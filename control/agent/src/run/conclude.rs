@@ -25,8 +25,10 @@ impl RunState {
         let (findings, untold) = self.findings();
         let evidence = self.evidence(&faults, &findings);
         // What was seen to go wrong stands. Nothing else can be told from half a run.
-        let had_failed =
-            evidence.breach.is_some() || evidence.abort.is_some() || evidence.finding.is_some();
+        let had_failed = evidence.breach.is_some()
+            || evidence.abort.is_some()
+            || evidence.finding.is_some()
+            || evidence.failed_check.is_some();
         let (mut verdict, mut reason) = evidence.verdict();
         let mut status = Status::from(verdict);
         if let Some(interruption) = &self.interruption {
@@ -35,8 +37,17 @@ impl RunState {
         }
         let breach = self.judge.as_ref().and_then(|judge| Some((judge, judge.breach.as_ref()?)));
         let duration = now.since(self.origin);
+        let knee = self.sweep.as_ref().map(|sweep| sweep.knee().clone());
+        if let Some((load, knee)) = self.ledger.load.as_mut().zip(knee.as_ref()) {
+            load.rate = knee.points.iter().map(|trial| trial.rate).fold(load.rate, f64::max);
+        }
+        let baseline_seconds = self.baseline_end.since(self.origin).as_secs_f64().ceil() as usize;
         let result = RunResult {
             verdict,
+            checks: self.checks.results(),
+            latency: self.ledger.seconds.latency(baseline_seconds).filter(|_| knee.is_none()),
+            knee,
+            targets: self.targets.clone(),
             time_to_breach_ms: breach.and_then(|(_, breach)| breach.after_first_fault).map(millis),
             time_to_recover_ms: self
                 .judge
@@ -86,11 +97,24 @@ impl RunState {
             broken_invariant: self.conditions.broken_invariant(),
             failed_command: self.command.as_ref().and_then(failed_command),
             idle_fault: idle_fault(faults, &self.ledger.proxies()),
-            load_behind: self.ledger.load.as_ref().and_then(load_behind),
-            unjudged: self.conditions.unknown_invariant(),
+            load_behind: self
+                .ledger
+                .load
+                .as_ref()
+                .and_then(load_behind)
+                .filter(|_| self.sweep.is_none()),
+            failed_check: self.checks.first(Verdict::Fail),
+            unjudged: self
+                .conditions
+                .unknown_invariant()
+                .or(self.checks.first(Verdict::Inconclusive)),
             ..Evidence::default()
         };
         let has_injected = faults.is_empty() || self.timeline.first_start().is_some();
+        if let Some(why) = self.checks.obstacle.as_ref().filter(|_| !has_injected) {
+            evidence.stopped_before_faults = Some(format!("nothing was injected, because {why}"));
+        }
+        self.sweep.iter().for_each(|sweep| sweep.add_to(&mut evidence));
         match self.conditions.abort() {
             Some(Abort::CameTrue(why) | Abort::Unreadable(why)) if !has_injected => {
                 evidence.stopped_before_faults =

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use brownout_model::{Figures, Frame, LoadResult, Measured, ProxyResult, Second, SourceTally};
+use brownout_model::{
+    Figures, Frame, LoadResult, Measured, ProxyResult, Second, Seconds, SourceTally,
+};
 use brownout_policy::Moment;
-use brownout_policy::measure::{Measure, Tally};
+use brownout_policy::measure::{Latencies, Measure, Tally};
 use brownout_policy::owner::Policy;
 use brownout_policy::scenario::Scenario;
 
@@ -24,6 +26,7 @@ pub(super) struct Ledger {
     accounts: Vec<Account>,
     pub load: Option<LoadResult>,
     pub series: Series,
+    pub seconds: Seconds,
     origin: Moment,
     seconds_told: u64,
 }
@@ -104,12 +107,13 @@ impl Ledger {
             accounts: scenario.load.iter().map(|_| Account::new(Source::LOAD)).collect(),
             load: load.map(|(load, url)| LoadResult {
                 url: url.without_query(),
-                rate: load.rate,
+                rate: load.peak_rate(),
                 ..Default::default()
             }),
             series: Series::new(scenario.main_measure()),
             origin,
             seconds_told: 0,
+            seconds: Seconds::default(),
         };
         scenario
             .measured_proxies(setting.policy)
@@ -133,7 +137,13 @@ impl Ledger {
             .filter(move |source| source.measure == measure)
     }
 
-    pub fn add(&mut self, sample: &Sample, tick: Moment, effects: &mut Vec<Effect>) {
+    pub fn add(
+        &mut self,
+        sample: &Sample,
+        tick: Moment,
+        is_finishing: bool,
+        effects: &mut Vec<Effect>,
+    ) {
         let elapsed = tick.since(self.origin);
         for account in &mut self.accounts {
             let Some(tally) = account.source.pick(sample) else { continue };
@@ -158,7 +168,11 @@ impl Ledger {
         }
         if elapsed.as_secs() > self.seconds_told {
             self.seconds_told = elapsed.as_secs();
-            self.tell_second(millis(elapsed), effects);
+            let figures = self
+                .figures(self.series.measure, |account| &account.this_second)
+                .unwrap_or_default();
+            effects.push(Effect::Frame(Frame::Load(Second { at_ms: millis(elapsed), figures })));
+            self.hand_over(millis(elapsed), !is_finishing, effects);
         }
     }
 
@@ -189,9 +203,12 @@ impl Ledger {
         proxies
     }
 
-    fn tell_second(&mut self, at_ms: u64, effects: &mut Vec<Effect>) {
-        let figures =
-            self.figures(self.series.measure, |account| &account.this_second).unwrap_or_default();
+    pub fn hand_over(&mut self, at_ms: u64, is_whole: bool, effects: &mut Vec<Effect>) {
+        let mut second = Latencies::default();
+        let main =
+            self.accounts.iter().filter(|account| account.source.measure == self.series.measure);
+        main.for_each(|account| second.merge(&account.this_second.latencies));
+        self.seconds.push(&second, is_whole);
         let hand_over = |account: &mut Account| {
             SourceTally::new(
                 account.source.measure,
@@ -199,7 +216,6 @@ impl Ledger {
                 std::mem::take(&mut account.this_second),
             )
         };
-        effects.push(Effect::Frame(Frame::Load(Second { at_ms, figures })));
         effects.push(Effect::Tallies {
             at_ms,
             tallies: self.accounts.iter_mut().map(hand_over).collect(),

@@ -1,5 +1,6 @@
 //! A run as a state machine: a time and a sample go in, effects come out. It has no clock.
 
+mod checks;
 mod conclude;
 mod conditions;
 mod judge;
@@ -7,14 +8,16 @@ mod ledger;
 mod score;
 mod series;
 mod spread;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod timeline;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
-use brownout_loadgen::{LoadTally, Reading};
+use brownout_loadgen::{Checked, LoadTally, Reading};
 use brownout_model::{
     CommandExit, Detector, EndedBy, Frame, Heard, Job, Phase, SourceTally, Status,
 };
@@ -22,14 +25,16 @@ use brownout_policy::Moment;
 use brownout_policy::address::HttpUrl;
 use brownout_policy::fault::Fault;
 use brownout_policy::findings::Patience;
-use brownout_policy::measure::{Failure, Measure, TICK};
+use brownout_policy::measure::{Failure, Measure, TICK, Verdict};
 use brownout_policy::owner::Policy;
 use brownout_policy::scenario::{Scenario, warnings};
 use brownout_proxy::{FaultCounts, ProxyTally};
+use checks::Checks;
 use conditions::Conditions;
 use judge::Judge;
 use ledger::Ledger;
 use spread::Spread;
+use sweep::Sweep;
 use timeline::Timeline;
 
 /// How long an interrupted run waits for its load's last answers.
@@ -48,6 +53,9 @@ pub(crate) struct RunState {
     timeline: Timeline,
     ledger: Ledger,
     judge: Option<Judge>,
+    sweep: Option<Sweep>,
+    checks: Checks,
+    targets: Vec<String>,
     conditions: Conditions,
     spread: Spread,
     /// `None` if the run seeks no findings.
@@ -72,9 +80,30 @@ pub(crate) struct Setting<'a> {
     pub load_proxy: Option<usize>,
     /// The first look at each probe.
     pub readings: Vec<(usize, Reading)>,
+    /// The checks that came before the run.
+    pub checked: Vec<(usize, Checked)>,
 }
 
 impl Setting<'_> {
+    /// Two runs are comparable only if these are the same.
+    fn targets(&self, scenario: &Scenario) -> Vec<String> {
+        let measured = scenario
+            .measured_proxies(self.policy)
+            .into_iter()
+            .map(|index| self.policy.proxies[index].name.clone());
+        let with_upstream = |target: String| match self
+            .policy
+            .proxy_index(&target)
+            .map(|index| &self.policy.proxies[index])
+        {
+            Some(proxy) => format!("{} -> {}", proxy.name, proxy.upstream),
+            None => target,
+        };
+        Vec::from_iter(BTreeSet::from_iter(
+            scenario.targets().into_iter().chain(measured).map(with_upstream),
+        ))
+    }
+
     /// Whether our load stands for a service's own callers, rather than calling a faulted proxy.
     fn has_front_load(&self, scenario: &Scenario) -> bool {
         scenario.load.is_some()
@@ -96,12 +125,15 @@ pub(crate) struct Sample {
     pub lease_lapsed: bool,
     /// By position in [`Scenario::conditions`].
     pub readings: Vec<(usize, Reading)>,
+    pub checked: Vec<(usize, Checked)>,
 }
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Effect {
     StartFault { index: usize, deadline: Moment },
     EndFault { index: usize, refund: u64 },
+    Offer { rate: f64, span: Range<Moment> },
+    Check { index: usize },
     StopLoad,
     Look { condition: usize },
     Frame(Frame),
@@ -128,47 +160,54 @@ impl RunState {
         let ledger = Ledger::new(&scenario, setting, origin);
         let proxy_names: Vec<_> =
             setting.policy.proxies.iter().map(|proxy| proxy.name.clone()).collect();
-        let mut run = Self {
-            with_command: job.with_command,
+        let mut run =
+            Self {
+                with_command: job.with_command,
 
-            seed: setting.seed,
-            driver: setting.driver,
-            origin,
-            baseline_end,
-            last_tick: None,
-            phase: Phase::Baseline,
-            timeline: Timeline::new(&scenario.faults, origin, baseline_end),
-            judge: scenario
-                .objective
-                .as_ref()
-                .map(|objective| Judge::new(objective, &ledger, baseline_end, scenario.recovery)),
-            conditions: Conditions::new(
-                &scenario,
-                setting.policy,
-                &setting.readings,
-                (origin, baseline_end),
-            ),
-            spread: Spread::new(&scenario, setting),
-            detector: scenario.seeks_findings().then(|| {
-                Detector::new(
-                    scenario.lookout.clone(),
-                    proxy_names.iter().cloned(),
-                    setting.has_front_load(&scenario),
-                    origin,
-                )
-            }),
-            proxy_names,
-            ledger,
-            command: None,
-            interruption: None,
-            finish_by: Moment::NEVER,
-            is_over: false,
-            effects: Vec::new(),
-            scenario,
-        };
+                seed: setting.seed,
+                driver: setting.driver,
+                origin,
+                baseline_end,
+                last_tick: None,
+                phase: Phase::Baseline,
+                timeline: Timeline::new(&scenario.faults, origin, baseline_end),
+                judge: scenario.objective.as_ref().filter(|_| scenario.capacity.is_none()).map(
+                    |objective| Judge::new(objective, &ledger, baseline_end, scenario.recovery),
+                ),
+                conditions: Conditions::new(
+                    &scenario,
+                    setting.policy,
+                    &setting.readings,
+                    (origin, baseline_end),
+                ),
+                spread: Spread::new(&scenario, setting),
+                sweep: Sweep::new(&scenario, setting.policy, baseline_end),
+                checks: Checks::new(&scenario, baseline_end),
+                targets: setting.targets(&scenario),
+                detector: scenario.seeks_findings().then(|| {
+                    Detector::new(
+                        scenario.lookout.clone(),
+                        proxy_names.iter().cloned(),
+                        setting.has_front_load(&scenario),
+                        origin,
+                    )
+                }),
+                proxy_names,
+                ledger,
+                command: None,
+                interruption: None,
+                finish_by: Moment::NEVER,
+                is_over: false,
+                effects: Vec::new(),
+                scenario,
+            };
         let warnings = warnings(&run.scenario, run.with_command);
         run.effects.push(Effect::Frame(Frame::Started { seed: run.seed, warnings }));
-        if baseline_end > origin {
+        run.checks.note(&setting.checked, &mut run.effects);
+        run.checks.obstacle = run.checks.first(Verdict::Fail);
+        if run.checks.obstacle.is_some() {
+            run.finish(EndedBy::Abort, origin);
+        } else if baseline_end > origin {
             run.effects.push(Effect::Frame(Frame::Phase { at_ms: 0, phase: Phase::Baseline }));
         }
         run
@@ -179,13 +218,15 @@ impl RunState {
         let timeline = self.scenario.timeline();
         let may_recover = self.judge.is_some() && !timeline.is_zero();
         let length = match self.load_duration() {
+            _ if self.checks.obstacle.is_some() => return self.origin..self.origin,
             Some(duration) if self.with_command || duration < timeline || !may_recover => {
                 Some(duration)
             }
             None if !self.with_command && !may_recover => Some(timeline),
             _ => None,
         };
-        self.origin..length.map_or(Moment::NEVER, |length| self.baseline_end + length)
+        let start = if self.scenario.replay().is_some() { self.baseline_end } else { self.origin };
+        start..length.map_or(Moment::NEVER, |length| self.baseline_end + length)
     }
 
     pub fn next_wake(&self) -> Moment {
@@ -219,7 +260,8 @@ impl RunState {
     pub fn tick(&mut self, sample: &Sample, now: Moment) {
         let tick = self.tick_at_or_before(now);
         let previous = self.last_tick.replace(tick).unwrap_or(self.origin);
-        self.ledger.add(sample, tick, &mut self.effects);
+        self.ledger.add(sample, tick, self.phase == Phase::Finishing, &mut self.effects);
+        self.checks.note(&sample.checked, &mut self.effects);
         self.timeline.note(sample, &mut self.effects);
         if sample.lease_lapsed {
             self.interrupt(Interruption::Stalled, (previous + brownout_proxy::LEASE).min(now));
@@ -254,14 +296,31 @@ impl RunState {
             let is_quiet = now >= self.finish_by
                 || sample.load.as_ref().is_none_or(|load| load.in_flight == 0);
             let is_moot = self.interruption.is_some()
+                || self.checks.obstacle.is_some()
                 || (first_fault.is_none() && !self.scenario.faults.is_empty());
-            self.is_over = is_quiet && (is_moot || self.conditions.close(tick, &mut self.effects));
+            self.is_over = is_quiet
+                && (is_moot
+                    || (self.checks.close(&mut self.effects)
+                        && self.conditions.close(tick, &mut self.effects)));
         } else if self.phase != Phase::Finishing && tick >= self.baseline_end {
+            if let Some((sweep, load)) = self.sweep.as_mut().zip(sample.load.as_ref()) {
+                sweep.tick(load, now, &mut self.effects);
+            }
             match self.phase_at(now) {
                 Phase::Finishing => self.finish(EndedBy::RunEnd, now),
-                phase => self.enter(phase, now),
+                phase => {
+                    self.enter(phase, now);
+                    // A check at a fault's own time comes after that fault is live.
+                    self.follow_timeline(now);
+                    self.checks.send_due(tick, &mut self.effects);
+                }
             }
         }
+    }
+
+    /// Hands over what was measured since the last whole second.
+    pub fn tell_rest(&mut self, now: Moment) {
+        self.ledger.hand_over(millis(now.since(self.origin)), false, &mut self.effects);
     }
 
     pub fn takes_faults(&self) -> bool {
@@ -330,7 +389,11 @@ impl RunState {
             Phase::Steady
         } else if self.awaits_recovery(now) {
             Phase::Recovery
-        } else if now < load_end && !was_stopped {
+        } else if (now < load_end
+            || self.checks.awaits_a_time()
+            || self.sweep.as_ref().is_some_and(|sweep| !sweep.is_over))
+            && !was_stopped
+        {
             Phase::Steady
         } else {
             Phase::Finishing

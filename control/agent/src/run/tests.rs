@@ -27,6 +27,7 @@ fn simulate(scenario: &str, fails: impl Fn(u64, bool) -> bool) -> Story {
         with_command: false,
         is_open: false,
         confirmed: None,
+        seed: None,
     };
     let policy = Policy::from_toml(POLICY.as_bytes()).unwrap();
     let mut run = RunState::new(
@@ -38,6 +39,7 @@ fn simulate(scenario: &str, fails: impl Fn(u64, bool) -> bool) -> Story {
             load_url: None,
             load_proxy: None,
             readings: Vec::new(),
+            checked: Vec::new(),
         },
         ORIGIN,
     );

@@ -78,6 +78,10 @@ impl Client {
         })
     }
 
+    pub fn bearing(&self, token: String) -> Self {
+        Self { token: Some(token), ..self.clone() }
+    }
+
     /// A path under `/v1/reliability`, or one that starts with a slash under `/v1`. Each `{}` takes
     /// the next of `ids`, which stays one segment whatever it holds.
     pub fn call(&self, method: Method, path: &str, ids: &[&str]) -> Call<'_> {
@@ -109,6 +113,14 @@ impl Client {
 
     pub fn post(&self, path: &str, ids: &[&str], body: &Value) -> Call<'_> {
         self.send(Method::POST, path, ids, body)
+    }
+
+    pub fn start_run(&self, order: &Value, idempotency_key: Option<&str>) -> Call<'_> {
+        self.post("runs", &[], order).with(|request| {
+            idempotency_key
+                .into_iter()
+                .fold(request, |request, key| request.header("idempotency-key", key))
+        })
     }
 
     pub fn patch(&self, path: &str, ids: &[&str], body: &Value) -> Call<'_> {

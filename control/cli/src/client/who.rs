@@ -25,6 +25,10 @@ pub struct Who {
 }
 
 impl Who {
+    pub fn is_person(&self) -> bool {
+        self.person.is_some()
+    }
+
     /// No session is kept, so nothing else on this machine can act as the person later.
     pub fn act<T>(
         &self,

@@ -2,7 +2,6 @@
 
 use brownout_model::{Run, Status};
 use brownout_policy::owner::Policy;
-use brownout_policy::scenario::Scenario;
 use brownout_samples::{Desk, Flaw, Service, Warehouse, engine, shop};
 use serde_json::{Value, json};
 
@@ -115,8 +114,7 @@ pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
     for (number, act) in (1..).zip(acts(&shop, &warehouse, [&buggy, &repaired])) {
         output.text(format_args!("\n{number}. {}\n\n", act.question))?;
         warehouse.clear_books();
-        let run =
-            session.run(Scenario::from_json(&act.scenario).map_err(Error::broken)?, &[], None)?;
+        let run = session.run(json!({ "scenario": act.scenario }), &[])?;
         output.text(brownout_report::text(&run, console::colors_enabled()))?;
         let status = run.status;
         runs.push(run);

@@ -3,14 +3,19 @@
 pub mod agent;
 pub mod agents;
 pub mod budget;
+pub mod capacity;
 pub mod check;
+pub mod compare;
 pub mod demo;
 pub mod faults;
 pub mod findings;
 pub mod history;
 pub mod load;
+pub mod mcp;
+mod one_url;
 pub mod people;
 pub mod platform;
+pub mod replay;
 pub mod run;
 pub mod runs;
 pub mod scenarios;
@@ -86,9 +91,17 @@ fn headers(flags: &[String]) -> Result<Value, Error> {
 
 /// For a scenario that was made from flags.
 fn in_terms_of_flags(problem: Problem) -> Error {
-    let flag = match problem.key.replace(".match.", ".").split('.').nth(1).unwrap_or_default() {
+    let flag = match problem
+        .key
+        .replace(".match.", ".")
+        .replace(".stage.", ".")
+        .split('.')
+        .nth(1)
+        .unwrap_or_default()
+    {
         "" => return Error::refused(problem),
         key @ ("url" | "proxy" | "kind") => key.to_uppercase(),
+        "replay" => "--url".into(),
         "headers" => "--header".into(),
         "tls" => "the TLS flags".into(),
         key => format!("--{}", key.replace('_', "-")),

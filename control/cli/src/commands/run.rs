@@ -12,6 +12,7 @@ use crate::client::{Client, Who};
 use crate::exit::{Error, Exit};
 use crate::follow::{Command, Follower};
 use crate::output::Output;
+use crate::repeats::Repeats;
 use crate::session::{Purpose, Session};
 use crate::signals::Signals;
 use crate::{child, files};
@@ -20,6 +21,12 @@ use crate::{child, files};
 pub struct Args {
     /// The scenario's file, or without --policy a stored one's ID or ID@VERSION
     scenario: PathBuf,
+    #[command(flatten)]
+    pub launch: Launch,
+}
+
+#[derive(clap::Args)]
+pub struct Launch {
     /// Start an agent with this policy for as long as the run lasts. Without it, a running agent takes the run
     #[arg(long, value_name = "FILE", conflicts_with_all = ["agent", "no_wait", "idempotency_key", "person", "operator"])]
     policy: Option<PathBuf>,
@@ -27,10 +34,10 @@ pub struct Args {
     #[arg(long)]
     agent: Option<String>,
     /// Queue the run, print it and return
-    #[arg(long, conflicts_with = "command")]
+    #[arg(long, conflicts_with_all = ["command", "repeat", "hdr_log"])]
     no_wait: bool,
     /// A repeat of this command with the same key gets the first run
-    #[arg(long, value_name = "KEY", conflicts_with = "command")]
+    #[arg(long, value_name = "KEY", conflicts_with_all = ["command", "repeat"])]
     idempotency_key: Option<String>,
     /// How to print the result
     #[arg(long, value_enum, ignore_case = true)]
@@ -38,6 +45,8 @@ pub struct Args {
     /// The change under test, such as a pull request, to be kept in the run's record
     #[arg(long)]
     change: Option<String>,
+    #[command(flatten)]
+    pub repeats: Repeats,
     /// A command to run under the faults, with BROWNOUT_PROXY_<NAME> set for each proxy
     #[arg(last = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -45,46 +54,70 @@ pub struct Args {
     who: Who,
 }
 
-pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
-    args.command.first().map(child::ensure_runnable).transpose()?;
-    let Some(policy) = &args.policy else {
-        let scenario = files::scenario_or_id(&args.scenario)?;
-        return args.who.act(output, |client| on_platform(args, scenario, client, output));
-    };
-    let (scenario, policy) = (files::scenario(&args.scenario)?, files::policy(policy)?);
-    let session = Session::start(policy, Purpose::Run, output)?;
-    output.report(&session.run(scenario, &args.command, args.change.clone())?)
+pub fn run(Args { scenario, launch }: &Args, output: &Output) -> Result<Exit, Error> {
+    if launch.policy.is_none() {
+        return launch.start(json!({ "scenario": files::scenario_or_id(scenario)? }), output);
+    }
+    let scenario = files::scenario(scenario)?;
+    launch.on_own_agent(|session| session.order(&scenario), output)
 }
 
-fn on_platform(
-    args: &Args,
-    scenario: Value,
-    client: &Client,
-    output: &Output,
-) -> Result<Exit, Error> {
-    let (signals, with_command) = (Signals::watch()?, !args.command.is_empty());
-    // A token that could start the run and not follow it is refused before anything starts.
-    let agents: Value =
-        if args.no_wait { Value::Null } else { client.get("agents", &[]).wait()? };
-    let start = client.post("runs", &[], &json!({ "scenario": scenario, "agent": args.agent, "change": args.change, "with_command": with_command }));
-    let run: Run = start
-        .with(|request| {
-            args.idempotency_key
-                .iter()
-                .fold(request, |request, key| request.header("idempotency-key", key))
-        })
-        .wait()?;
-    if args.no_wait {
-        return output.report_start(&run);
+impl Launch {
+    /// `order` is a request to start a run, which the flags complete.
+    pub fn start(&self, order: Value, output: &Output) -> Result<Exit, Error> {
+        if self.policy.is_some() {
+            return self.on_own_agent(|_| order, output);
+        }
+        self.command.first().map(child::ensure_runnable).transpose()?;
+        self.who.act(output, |client| self.on_platform(order, client, output))
     }
-    output.note(format_args!("{}: on {} in {}", run.id, run.executor, run.environment));
-    let proxies = proxies_of(&run.executor, &agents);
-    let command =
-        Command { words: &args.command, proxies, descriptor_limit: getrlimit(Resource::Nofile) };
-    output.report(
-        &Follower { client, output, signals: Some(&signals), agent: None }
-            .follow(run, Some(command))?,
-    )
+
+    fn on_own_agent(
+        &self,
+        order: impl FnOnce(&Session<'_>) -> Value,
+        output: &Output,
+    ) -> Result<Exit, Error> {
+        self.command.first().map(child::ensure_runnable).transpose()?;
+        let session = Session::start(
+            files::policy(&self.policy.clone().unwrap_or_default())?,
+            Purpose::Run,
+            output,
+        )?;
+        let mut order = order(&session);
+        order["change"] = json!(self.change);
+        self.repeats.run(&session.client()?, &session.signals, output, || {
+            session.run(order.clone(), &self.command)
+        })
+    }
+
+    fn on_platform(
+        &self,
+        mut order: Value,
+        client: &Client,
+        output: &Output,
+    ) -> Result<Exit, Error> {
+        (order["agent"], order["change"], order["with_command"]) =
+            (json!(self.agent), json!(self.change), json!(!self.command.is_empty()));
+        let (signals, start) = (Signals::watch()?, || {
+            client.start_run(&order, self.idempotency_key.as_deref()).wait::<Run>()
+        });
+        if self.no_wait {
+            return output.report_start(&start()?);
+        }
+        // A token that could start the run and not follow it is refused before anything starts.
+        let agents: Value = client.get("agents", &[]).wait()?;
+        self.repeats.run(client, &signals, output, || {
+            let run = start()?;
+            output.note(format_args!("{}: on {} in {}", run.id, run.executor, run.environment));
+            let command = Command {
+                words: &self.command,
+                proxies: proxies_of(&run.executor, &agents),
+                descriptor_limit: getrlimit(Resource::Nofile),
+            };
+            Follower { client, output, signals: Some(&signals), agent: None }
+                .follow(run, Some(command))
+        })
+    }
 }
 
 fn proxies_of(agent: &str, agents: &Value) -> Vec<ProxyBounds> {

@@ -11,6 +11,7 @@ use crate::exit::{Error, Exit};
 use crate::follow::Follower;
 use crate::listing::Paging;
 use crate::output::Output;
+use crate::repeats::Log;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -31,6 +32,8 @@ pub enum Command {
         #[command(flatten)]
         paging: Paging,
     },
+    /// Write a run's load, second by second, as an HdrHistogram log
+    HdrLog { id: String, file: std::path::PathBuf },
     /// End a run's faults now, or take it out of the queue
     Cancel { id: String },
     /// Allow a production run to start. `runs show` says what it will do
@@ -42,7 +45,7 @@ pub struct Filter {
     /// queued, running, passed, failed, error, cancelled or refused
     #[arg(long, value_parser = word)]
     status: Option<String>,
-    /// checks, faults, load or scenario
+    /// checks, load, capacity, replay, faults or scenario
     #[arg(long, value_parser = word)]
     kind: Option<String>,
     #[arg(long)]
@@ -114,6 +117,13 @@ pub fn run(command: &Command, client: &Client, output: &Output) -> Result<Exit, 
                 ("p99 ms", "/data/p99_ms"),
             ];
             output.page(&page, columns, "no frames yet")
+        }
+        Command::HdrLog { id, file } => {
+            Log::open(file)?.fill(client, id)?;
+            output.done(
+                &json!({ "file": file.to_string_lossy() }),
+                format_args!("wrote {}", file.display()),
+            )
         }
         Command::Cancel { id } => output.done(
             &client.post("runs/{}/cancel", &[id], &json!({})).wait::<Value>()?,

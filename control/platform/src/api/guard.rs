@@ -1,12 +1,12 @@
 //! Letting a request through only if its caller has what the route needs.
 
-use axum::Extension;
 use axum::extract::{FromRequestParts, Request};
 use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use axum::middleware::{Next, from_fn};
 use axum::response::Response;
+use axum::{Extension, Router};
 use utoipa::openapi::security::SecurityRequirement;
 use utoipa::openapi::{Content, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
@@ -49,6 +49,18 @@ pub(super) fn guarded(need: Need, mut routes: OpenApiRouter<Platform>) -> OpenAp
         }
     }
     routes.route_layer(from_fn(move |platform, request, next| check(need, platform, request, next)))
+}
+
+pub(super) fn for_bearers(routes: Router) -> Router<Platform> {
+    let check = async |Extension(platform): Extension<Platform>, request: Request, next: Next| {
+        platform.recognise(secret::digest(bearer(request.headers())?)).await?;
+        Result::Ok(next.run(request).await)
+    };
+    if routes.has_routes() {
+        routes.route_layer(from_fn(check)).with_state(())
+    } else {
+        Router::new()
+    }
 }
 
 async fn check(

@@ -4,10 +4,12 @@
 mod account;
 mod agents;
 mod audit;
+mod compare;
 mod faults;
 mod findings;
 mod grpc;
 mod guard;
+mod histograms;
 mod page;
 mod people;
 mod problem;
@@ -69,6 +71,8 @@ fn table() -> OpenApiRouter<Platform> {
             [runs::list],
             [runs::read],
             [runs::frames],
+            [histograms::hdr_log],
+            [compare::runs],
             [streams::run_events],
             [streams::events],
             [socket::watch],
@@ -132,7 +136,7 @@ impl Platform {
                 (account.trim().to_ascii_lowercase(), "operator", Rank::Operator)
             }
         };
-        self.router().layer(Extension(Caller {
+        self.router(Router::new()).layer(Extension(Caller {
             account,
             name: name.into(),
             rank,
@@ -140,7 +144,8 @@ impl Platform {
         }))
     }
 
-    fn router(&self) -> Router {
+    /// `guests` are routes of others, which only the bearer of some token reaches.
+    fn router(&self, guests: Router) -> Router {
         let (router, document) = table().split_for_parts();
         router
             .route("/v1/openapi.json", get(Json(document)))
@@ -148,6 +153,7 @@ impl Platform {
             .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
             .layer(middleware::map_response(problem::as_problem))
             .route("/brownout.v1.Runs/Watch", post(grpc::watch))
+            .merge(guard::for_bearers(guests))
             .layer(middleware::from_fn(serve::within_time))
             .layer(Extension(self.clone()))
             .layer(middleware::map_response(async |response: Response| {

@@ -25,7 +25,9 @@ const MAX_KEY_BYTES: usize = 255;
 #[serde(deny_unknown_fields)]
 pub(super) struct NewRun {
     /// A scenario with its file's keys, or a stored one's `id` or `id@version`.
-    scenario: Value,
+    scenario: Option<Value>,
+    /// Instead: the id of an earlier run, to be run again with its scenario's version and its seed.
+    replay: Option<String>,
     /// Needed unless only one agent could run it.
     agent: Option<String>,
     /// The change under test, such as a pull request.
@@ -131,8 +133,21 @@ pub(super) async fn start(
         }
         None => {}
     }
-    let scenario = tx.scenario(account, &new.scenario).await?;
-    let agent = agents::choose(tx.db(), account, new.agent.as_deref(), &scenario).await?;
+    let (scenario, replay_of, agent) = match (&new.scenario, &new.replay) {
+        (Some(given), None) => (tx.scenario(account, given).await?, None, new.agent),
+        (None, Some(id)) => {
+            let (earlier, scenario, replayed) = tx.replayed(account, id, new.with_command).await?;
+            let is_still_there = agents::list(tx.db(), account, Some(&earlier.run.executor))
+                .await?
+                .iter()
+                .any(|agent| !agent.private);
+            let agent = new.agent.or(is_still_there.then_some(earlier.run.executor));
+            let why = "the earlier run's agent is gone; name another, or give a --policy";
+            (scenario, Some(replayed), Some(agent.ok_or_else(|| Error::conflict(why))?))
+        }
+        _ => return Err(Error::invalid("a run needs exactly one of `scenario` and `replay`")),
+    };
+    let agent = agents::choose(tx.db(), account, agent.as_deref(), &scenario).await?;
     let wish = Wish {
         account,
         who: caller.who(),
@@ -141,6 +156,7 @@ pub(super) async fn start(
         scenario: &scenario,
         with_command: new.with_command,
         takes_faults: false,
+        replay_of,
     };
     let run = tx.start(wish).await?;
     if let Some(key) = key {

@@ -31,9 +31,11 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Platform {
     /// Serves the API for as long as the runtime lasts, and returns its URL on this machine.
-    pub async fn listen(&self, address: SocketAddr) -> Result<String> {
+    /// `guests` are served beside it, to callers with a token.
+    pub async fn listen(&self, address: SocketAddr, guests: Router) -> Result<String> {
         self.0.settings.check_exposure(address).map_err(Error::invalid)?;
-        serve(address, self.0.settings.tls.as_ref().map(acceptor).transpose()?, self.router()).await
+        serve(address, self.0.settings.tls.as_ref().map(acceptor).transpose()?, self.router(guests))
+            .await
     }
 
     /// A loopback port for the executor's link alone, since the platform's certificate is not for that name.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use brownout_model::{Frame, FromAgent, SourceTally, Status, ToAgent};
+use brownout_model::{Frame, FromAgent, Run, SourceTally, Status, ToAgent, hdr_log};
 use brownout_policy::budget::started_minutes;
 use brownout_policy::scenario::MAX_FAULTS;
 use tokio::sync::mpsc;
@@ -63,7 +63,10 @@ impl Tx<'_> {
             FromAgent::FaultAdded { order, addition, .. } => {
                 self.take_addition(record, order, addition).await?
             }
-            FromAgent::Tallies { mut tallies, .. } => {
+            FromAgent::Tallies { mut tallies, at_ms, .. } => {
+                if let Some(load) = tallies.iter().find(|tally| tally.proxy.is_none()) {
+                    self.add_histogram(&record.run, at_ms, load).await?;
+                }
                 let mut totals = self.tallies(&run).await?;
                 tallies.truncate(MAX_SOURCES);
                 SourceTally::accumulate(&mut totals, tallies);
@@ -78,6 +81,29 @@ impl Tx<'_> {
             FromAgent::Hello(_) | FromAgent::Heartbeat | FromAgent::Trouble { .. } => {}
         }
         Ok(None)
+    }
+
+    /// A time far past what the run has reserved is not believed.
+    async fn add_histogram(&mut self, run: &Run, to_ms: u64, load: &SourceTally) -> Result<()> {
+        let from_ms: i64 =
+            values!("SELECT COALESCE(MAX(to_ms), 0) FROM histograms WHERE run = $1", &run.id)
+                .fetch_one(self.db())
+                .await?;
+        let to_ms = to_ms.max(from_ms as u64 + 1);
+        let is_paid = to_ms <= (run.units.reserved + 1).saturating_mul(60_000);
+        if let Some(line) =
+            hdr_log::line(from_ms as u64, to_ms, load.tally().latencies).filter(|_| is_paid)
+        {
+            execute!(
+                self,
+                "INSERT INTO histograms (run, to_ms, at, line) VALUES ($1, $2, $3, $4)",
+                &run.id,
+                to_ms as i64,
+                self.now.ms(),
+                line
+            );
+        }
+        Ok(())
     }
 
     async fn grant(&mut self, record: &Record) -> Result<ToAgent> {

@@ -94,6 +94,7 @@ impl Tx<'_> {
         let Some(id) = open.filter(|_| takes_faults) else {
             self.store_scenario(account, scenario, false).await?;
             let wish = Wish {
+                replay_of: None,
                 account,
                 who,
                 started_by: caller.starts(None),

@@ -91,6 +91,7 @@ impl Tx<'_> {
             with_command,
             is_open,
             confirmed,
+            seed: run.replay_of.as_ref().map(|replayed| replayed.seed),
         };
         self.afterwards(move |platform| platform.0.links.send(&link, ToAgent::Start(job.into())));
         Ok(())

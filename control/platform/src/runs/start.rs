@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use brownout_model::{Confirmation, Run, StartedBy, Status};
-use brownout_policy::scenario::{LoadTarget, Scenario};
+use brownout_model::{Confirmation, Kind, Replayed, Run, StartedBy, Status};
+use brownout_policy::scenario::{Load, Scenario};
 
 use super::Record;
 use crate::access::Caller;
@@ -30,6 +30,7 @@ pub(crate) struct Wish<'a> {
     pub scenario: &'a Scenario,
     pub with_command: bool,
     pub takes_faults: bool,
+    pub replay_of: Option<Replayed>,
 }
 
 impl Tx<'_> {
@@ -47,6 +48,9 @@ impl Tx<'_> {
             wish.started_by,
         );
         run.created_at = Some(self.now);
+        if wish.replay_of.is_some() {
+            (run.kind, run.replay_of) = (Kind::Replay, wish.replay_of);
+        }
         let number = self.next_number(account).await?;
         execute!(self,
             "INSERT INTO runs (id, account, number, agent_id, status, kind, environment, agent, scenario, change, created_at, body)
@@ -94,6 +98,30 @@ impl Tx<'_> {
         Ok(run)
     }
 
+    /// An earlier run with its scenario, and what makes a new one its replay.
+    pub async fn replayed(
+        &mut self,
+        account: &str,
+        id: &str,
+        with_command: bool,
+    ) -> Result<(Record, Scenario, Replayed)> {
+        let record = self.record_of(account, id).await?;
+        let Some(result) = &record.run.result else {
+            return Err(Error::conflict(format!(
+                "{id} has no result to replay: its status is {}",
+                record.run.status.name()
+            )));
+        };
+        if result.command.is_some() && !with_command {
+            return Err(Error::invalid(format!(
+                "{id} ran a command, which is never stored; give it again after `--`"
+            )));
+        }
+        let replayed = Replayed { run: id.into(), seed: result.seed };
+        let scenario = self.scenario_of(&record).await?;
+        Ok((record, scenario, replayed))
+    }
+
     /// `seen` is the version and the agent that the person was shown, where the client says.
     pub async fn confirm(
         &mut self,
@@ -139,16 +167,12 @@ impl Tx<'_> {
     fn request_for(&self, scenario: &Scenario) -> Confirmation {
         Confirmation {
             faults: describe_faults(scenario),
-            load: scenario.load.as_ref().map(|load| {
-                let place = match &load.target {
-                    LoadTarget::Url(url) => url.without_query(),
-                    LoadTarget::Proxy { name, .. } => format!("proxy {name}"),
-                };
-                let length = load
-                    .duration
-                    .map_or("as long as the run".into(), brownout_policy::show_duration);
-                format!("{} {}/s to {place}, for {length}", load.method, load.rate)
-            }),
+            load: scenario.load.as_ref().map(Load::describe),
+            checks: scenario
+                .checks
+                .iter()
+                .map(|check| format!("{} {}", check.request.method, check.aim))
+                .collect(),
             objective: scenario.objective.as_ref().map(Into::into),
             tokens: scenario.cost(),
             lapses_at: self.now + START_WITHIN,

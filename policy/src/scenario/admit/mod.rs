@@ -1,12 +1,12 @@
 //! Whether a policy allows a scenario. Anything beyond a bound is refused, never trimmed.
 
-use super::{Condition, Load, LoadTarget, Scenario, Subject};
+use super::{Aim, Check, Condition, Load, Scenario, Subject, Target};
 
-use crate::address::HttpUrl;
+use crate::address::{Endpoint, HttpUrl};
 use crate::budget::Shortfall;
 use crate::file::nearest;
 use crate::measure::{Measure, Objective};
-use crate::owner::{Policy, ProxyPolicy};
+use crate::owner::{Policy, Protocol, ProxyPolicy};
 
 /// Why a scenario may not run, with a way forward.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -33,7 +33,14 @@ pub fn admit(scenario: &Scenario, policy: &Policy) -> Result<(), Refusal> {
         refuse!("a scenario that comes from a platform cannot name files on the agent");
     }
     if let Some(load) = &scenario.load {
-        admit_load(load, policy)?;
+        let most = scenario
+            .capacity
+            .iter()
+            .flat_map(|capacity| capacity.max_rate.into_iter().chain(capacity.at_least));
+        admit_load(load, most.fold(load.peak_rate(), f64::max), policy)?;
+    }
+    for check in &scenario.checks {
+        admit_check(check, policy).map_err(|why| Refusal(format!("check `{check}`: {why}")))?;
     }
     for condition in scenario.conditions() {
         admit_condition(condition, scenario, policy)
@@ -94,11 +101,15 @@ fn admit_secrets<'a>(
     }
 }
 
+fn is_at_hand(endpoint: &Endpoint, policy: &Policy) -> bool {
+    (policy.platform.is_none() && endpoint.is_loopback())
+        || policy.proxies.iter().any(|proxy| endpoint.reaches(proxy.listen))
+}
+
 fn admit_url(url: &HttpUrl, what: &str, policy: &Policy) -> Result<(), Refusal> {
-    let allowed = (policy.platform.is_none() && url.endpoint.is_loopback())
-        || policy.proxies.iter().any(|proxy| url.endpoint.reaches(proxy.listen))
-        || policy.work.targets.iter().any(|target| target.covers(url));
-    if !allowed {
+    if !is_at_hand(&url.endpoint, policy)
+        && !policy.work.targets.iter().any(|target| target.covers(url))
+    {
         refuse!(
             "the policy does not allow {what} on {}; add it to targets under [work]",
             url.without_query()
@@ -107,35 +118,64 @@ fn admit_url(url: &HttpUrl, what: &str, policy: &Policy) -> Result<(), Refusal> 
     Ok(())
 }
 
-fn admit_load(load: &Load, policy: &Policy) -> Result<(), Refusal> {
+/// `path` takes the place of the aim's own.
+fn admit_aim(aim: &Aim, path: &str, what: &str, policy: &Policy) -> Result<(), Refusal> {
     let work = &policy.work;
     if !work.load {
-        refuse!("the policy does not allow load; set load = true under [work]");
+        refuse!("the policy does not allow {what}; set load = true under [work]");
     }
-    if load.rate > work.max_rate {
+    match &aim.target {
+        Target::Url(url) => {
+            admit_url(&HttpUrl { target: path.into(), ..url.clone() }, what, policy)?
+        }
+        Target::Proxy { name, .. } => {
+            let proxy =
+                find_proxy(name, policy).map_err(|why| Refusal(format!("{what}: {why}")))?;
+            if aim.tls.is_some() && proxy.tls.is_none() && proxy.protocol.is_http() {
+                refuse!("{what}: proxy `{name}` does not take TLS, so `tls` would not be used");
+            }
+        }
+        Target::Tcp(endpoint) => {
+            let mut listed = work.targets.iter().map(|url| &url.endpoint).chain(&work.tcp_targets);
+            if !is_at_hand(endpoint, policy) && !listed.any(|target| target == endpoint) {
+                refuse!(
+                    "the policy does not allow {what} on {aim}; add it to targets under [work]"
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Bytes that a database did not expect could do anything there.
+fn admit_http(aim: &Aim, policy: &Policy) -> Result<(), Refusal> {
+    match aim.proxy().map(|name| find_proxy(name, policy)).transpose()? {
+        Some(ProxyPolicy { name, protocol, .. }) if protocol.has_commands() => refuse!(
+            "Brownout's load speaks HTTP, and proxy `{name}` is {}; aim it at a service that uses the proxy, or run a client with `-- CMD`",
+            protocol.name()
+        ),
+        _ => Ok(()),
+    }
+}
+
+fn admit_load(load: &Load, peak_rate: f64, policy: &Policy) -> Result<(), Refusal> {
+    load.requests().try_for_each(|(_, path, _)| admit_aim(&load.aim, path, "load", policy))?;
+    if peak_rate > policy.work.max_rate {
         refuse!(
-            "a rate of {} a second is over the policy's max_rate, {}",
-            load.rate,
-            work.max_rate
+            "a rate of {peak_rate} a second is over the policy's max_rate, {}",
+            policy.work.max_rate
         );
     }
     admit_secrets(load.secrets(), policy)?;
-    match &load.target {
-        LoadTarget::Proxy { name, .. } => {
-            let proxy = find_proxy(name, policy).map_err(|why| Refusal(format!("load: {why}")))?;
-            if proxy.protocol.has_commands() {
-                refuse!(
-                    "load: Brownout's load speaks HTTP, and proxy `{name}` is {}; aim it at a service that uses the proxy, or run a client with `-- CMD`",
-                    proxy.protocol.name()
-                );
-            }
-            if load.tls.is_some() && proxy.tls.is_none() && proxy.protocol.is_http() {
-                refuse!("load: proxy `{name}` does not take TLS, so `tls` would not be used");
-            }
-        }
-        LoadTarget::Url(url) => admit_url(url, "load", policy)?,
-    }
-    Ok(())
+    admit_http(&load.aim, policy)
+}
+
+fn admit_check(check: &Check, policy: &Policy) -> Result<(), Refusal> {
+    let protocol = check.protocol(policy);
+    admit_aim(&check.aim, check.aim.path(), "a check", policy)?;
+    check.misfit(protocol).map_err(Refusal)?;
+    admit_secrets(check.request.secrets(), policy)?;
+    if protocol == Protocol::Tcp { Ok(()) } else { admit_http(&check.aim, policy) }
 }
 
 fn admit_objective(

@@ -15,10 +15,14 @@ use crate::output::Output;
 pub fn run(policy: Option<&Path>, output: &Output) -> Result<Exit, Error> {
     let policy = policy.map(files::policy).transpose()?;
     let text = kinds_text() + &policy.as_ref().map(policy_text).unwrap_or_default();
-    let kind = |kind: &Kind| json!({ "kind": kind.name(), "price": kind.price(), "parameters": kind.keys(), "protocols": protocols(*kind), "summary": kind.summary() });
-    let kinds: Vec<Value> = Kind::ALL.iter().map(kind).collect();
-    output.result(text, &json!({ "kinds": kinds, "policy": policy.as_ref().map(policy_json) }))?;
+    output
+        .result(text, &json!({ "kinds": kinds(), "policy": policy.as_ref().map(policy_json) }))?;
     Ok(Exit::Passed)
+}
+
+pub fn kinds() -> Vec<Value> {
+    let kind = |kind: &Kind| json!({ "kind": kind.name(), "price": kind.price(), "parameters": kind.keys(), "protocols": protocols(*kind), "summary": kind.summary() });
+    Kind::ALL.iter().map(kind).collect()
 }
 
 fn protocols(kind: Kind) -> Vec<&'static str> {

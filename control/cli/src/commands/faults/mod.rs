@@ -3,6 +3,8 @@
 mod add;
 mod menu;
 
+pub use menu::kinds;
+
 use std::path::PathBuf;
 
 use serde_json::{Value, json};

@@ -65,7 +65,9 @@ fn serve(args: &Args, output: &Output) -> Result<Exit, Error> {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
     let platform = state::open(Some(&folder), settings.clone(), &output.notes)?;
     let url = wait(async {
-        let url = platform.listen(args.listen.unwrap_or(settings.listen)).await?;
+        let url = platform
+            .listen(args.listen.unwrap_or(settings.listen), crate::mcp::routes(&platform))
+            .await?;
         executor::start(&platform, settings.executor.as_ref(), &folder, &output.notes).await?;
         platform.start_chores(true);
         Ok::<_, Error>(url)

@@ -1,0 +1,111 @@
+//! The load generator beside `wrk`: requests for each second of CPU, and keeping to a timetable.
+
+use std::net::SocketAddr;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use brownout_proxy::io::{now, sleep_until};
+use serde_json::Value;
+
+use crate::Bench;
+use crate::stats::{median, paired_ratio};
+use crate::traffic::origin;
+
+const SECONDS: u32 = 3;
+const STEADY_RATE: f64 = 50_000.0;
+const STEADY_SECONDS: u32 = 20;
+
+/// Each round, Brownout offers the rate that `wrk` has just reached, over as many connections at most.
+pub async fn against_wrk(bench: &Bench) -> Result<(String, String)> {
+    let (origin, mut rates, mut ours, mut theirs) =
+        (origin(100)?, Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..bench.rounds.div_ceil(2) {
+        let (said, cpu) = pinned(
+            bench,
+            &["wrk", "-t1", "-c64", &format!("-d{SECONDS}s"), &format!("http://{origin}/")],
+        )
+        .await?;
+        let sent = said
+            .lines()
+            .find_map(|line| line.split_once(" requests in "))
+            .context("wrk gave no count")?
+            .0
+            .trim()
+            .parse::<f64>()?;
+        ensure!(!said.contains("errors") && !said.contains("Non-2xx"), "wrk: {said}");
+        let rate = (sent / f64::from(SECONDS)).round();
+        let (result, our_cpu) = load(bench, origin, rate, SECONDS, 64).await?;
+        rates.push(rate);
+        theirs.push(sent / cpu);
+        ours.push(number(&result["measured"]["load"]["requests"])? / our_cpu);
+    }
+    let details = format!(
+        "Brownout {:.0} and wrk {:.0} requests a CPU second, at about {:.0} a second",
+        median(&ours),
+        median(&theirs),
+        median(&rates)
+    );
+    Ok((paired_ratio(&ours, &theirs), details))
+}
+
+pub async fn steadiness(bench: &Bench) -> Result<(String, String)> {
+    let (result, cpu) = load(bench, origin(100)?, STEADY_RATE, STEADY_SECONDS, 2_000).await?;
+    let (planned, load, measured) =
+        (STEADY_RATE * f64::from(STEADY_SECONDS), &result["load"], &result["measured"]["load"]);
+    let off = planned - number(&measured["requests"])? + number(&load["late"])?;
+    let details = format!(
+        "of {planned} requests {} were unsent and {} late; from due to answered, p50 {} ms and p99 {} ms; {:.0}% busy",
+        load["unsent"],
+        load["late"],
+        measured["p50_ms"],
+        measured["p99_ms"],
+        100.0 * cpu / f64::from(STEADY_SECONDS)
+    );
+    Ok((format!("{:.2}%", 100.0 * off / planned), details))
+}
+
+async fn load(
+    bench: &Bench,
+    origin: SocketAddr,
+    rate: f64,
+    seconds: u32,
+    max_in_flight: u32,
+) -> Result<(Value, f64)> {
+    let program = std::env::current_exe()?.with_file_name("brownout");
+    let flags = format!(
+        "load http://{origin}/ --rate {rate} --duration {seconds}s --max-in-flight {max_in_flight} --driver {} --json",
+        bench.driver
+    );
+    let words: Vec<_> = program.to_str().into_iter().chain(flags.split(' ')).collect();
+    let (said, cpu) = pinned(bench, &words).await?;
+    let result = serde_json::from_str::<Value>(&said)?["result"].take();
+    ensure!(result["measured"]["load"]["failures"] == 0, "requests failed: {said}");
+    Ok((result, cpu))
+}
+
+/// Its output, and the seconds of CPU that the whole process took.
+async fn pinned(bench: &Bench, words: &[&str]) -> Result<(String, f64)> {
+    let (before, output) = (children_cpu()?, tempfile::NamedTempFile::new()?);
+    let mut child = Command::new("taskset")
+        .args(["-c", &bench.proxy_core.to_string()])
+        .args(words)
+        .stdout(output.reopen()?)
+        .stderr(Stdio::null())
+        .spawn()?;
+    while child.try_wait()?.is_none() {
+        sleep_until(now() + Duration::from_millis(20)).await;
+    }
+    Ok((std::fs::read_to_string(output)?, children_cpu()? - before))
+}
+
+fn children_cpu() -> Result<f64> {
+    let stat = std::fs::read_to_string("/proc/self/stat")?;
+    let fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
+    let ticks = fields.skip(13).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()?;
+    Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
+}
+
+fn number(value: &Value) -> Result<f64> {
+    value.as_f64().context("the run's result lacks a count")
+}

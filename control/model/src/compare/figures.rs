@@ -1,0 +1,218 @@
+//! Differences in figures. One counts only where the intervals are apart and the ratio is beyond 1.10.
+
+use brownout_policy::measure::Measure;
+
+use super::{Change, Line, Sides, Subject};
+use crate::latency::BATCHES;
+use crate::{Figures, Interval, Knee, Latency, RunResult};
+
+const LEAST_RATIO: f64 = 1.10;
+const NO_DIFFERENCE: &str = "no measurable difference";
+/// Failures come in bursts, so their interval is one of 99 %.
+const FAILURE_SIGMAS: f64 = 2.576;
+/// Below this, neighbouring batches resemble each other, and the intervals are too narrow.
+const TRUSTED_SECONDS: u64 = 25;
+
+pub(super) fn lines(sides: &Sides<'_>, warnings: &mut Vec<String>) -> Vec<Line> {
+    // A search overloads the service on purpose, so its other figures say nothing.
+    if sides[0][0].knee.is_some() {
+        return Vec::from_iter(both(sides, knee).map(knee_line));
+    }
+    let mut lines = Vec::from_iter(both(sides, failure_share).map(success_line));
+    if sides
+        .iter()
+        .flatten()
+        .all(|result| main_figures(result).is_none_or(|figures| figures.p50_ms.is_none()))
+    {
+        return lines;
+    }
+    let p50 =
+        both(sides, |results| quantile(results, |latency| latency.p50, |figures| figures.p50_ms));
+    let p99 =
+        both(sides, |results| quantile(results, |latency| latency.p99, |figures| figures.p99_ms));
+    lines.extend(
+        [(Subject::P50, p50), (Subject::P99, p99)]
+            .into_iter()
+            .filter_map(|(subject, pair)| Some(latency_line(subject, pair?))),
+    );
+    let is_short = |results: &Vec<&RunResult>| matches!(&results[..], [only] if only.latency.as_ref().is_some_and(|latency| latency.seconds < TRUSTED_SECONDS));
+    if p50.is_none() {
+        warnings.push(format!("latency is not compared: that takes {BATCHES} seconds of answers after warm-up, or repeats"));
+    } else if sides.iter().any(is_short) {
+        warnings.push(
+            "runs this short can show a difference in latency by chance; use 60 s, or repeats"
+                .into(),
+        );
+    }
+    let whole = both(sides, |results| {
+        quantile(results, |latency| latency.whole_p99, |figures| figures.p99_ms)
+    });
+    let is_unexplained = p99.is_some_and(|pair| judge(pair) != Change::Regressed);
+    if let Some([before, after]) = whole.filter(|[before, after]| {
+        is_unexplained && after.value > before.high.max(before.value * LEAST_RATIO)
+    }) {
+        warnings.push(format!(
+            "the whole run's p99 rose from {} to {}, which may be rare pauses",
+            millis(before),
+            millis(after)
+        ));
+    }
+    lines
+}
+
+/// For a figure that is better when lower.
+pub(super) fn judge([before, after]: [Interval; 2]) -> Change {
+    let is_above = |one: Interval, other: Interval| {
+        one.low > other.high && one.value > other.value * LEAST_RATIO
+    };
+    if is_above(after, before) {
+        Change::Regressed
+    } else if is_above(before, after) {
+        Change::Improved
+    } else {
+        Change::Unchanged
+    }
+}
+
+fn both(
+    sides: &Sides<'_>,
+    interval: impl Fn(&[&RunResult]) -> Option<Interval>,
+) -> Option<[Interval; 2]> {
+    Some([interval(&sides[0])?, interval(&sides[1])?])
+}
+
+fn main_figures(result: &RunResult) -> Option<&Figures> {
+    match result.timeline.measure {
+        Measure::Load => result.measured.load.as_ref(),
+        Measure::Proxy => result.measured.proxy.as_ref(),
+        Measure::Upstream => result.measured.upstream.as_ref(),
+    }
+}
+
+/// Repeats are the batches. If any is too short to have its own figure, all give their plain quantile.
+fn quantile(
+    results: &[&RunResult],
+    own: impl Fn(&Latency) -> Interval,
+    plain: impl Fn(&Figures) -> Option<f64>,
+) -> Option<Interval> {
+    let intervals: Option<Vec<_>> =
+        results.iter().map(|result| result.latency.as_ref().map(&own)).collect();
+    let values: Vec<f64> = match intervals {
+        intervals if results.len() == 1 => return intervals?.pop(),
+        Some(intervals) => intervals.iter().map(|interval| interval.value).collect(),
+        None => results.iter().map(|result| plain(main_figures(result)?)).collect::<Option<_>>()?,
+    };
+    Some(Interval::of_geometric_mean(values.into_iter()))
+}
+
+/// Wilson's interval, widened to the spread between repeats.
+fn failure_share(results: &[&RunResult]) -> Option<Interval> {
+    let counts =
+        results.iter().map(|result| main_figures(result).filter(|figures| figures.requests > 0));
+    let counts: Vec<_> = counts
+        .map(|figures| {
+            figures.map(|figures| {
+                (figures.failures.min(figures.requests) as f64, figures.requests as f64)
+            })
+        })
+        .collect::<Option<_>>()?;
+    let (failures, requests) =
+        counts.iter().fold((0.0, 0.0), |sum, count| (sum.0 + count.0, sum.1 + count.1));
+    let (value, squared) = (failures / requests, FAILURE_SIGMAS.powi(2));
+    let reach = FAILURE_SIGMAS * (failures * (1.0 - value) + squared / 4.0).sqrt();
+    let [mut low, mut high] =
+        [-reach, reach].map(|reach| (failures + squared / 2.0 + reach) / (requests + squared));
+    if counts.len() > 1 {
+        let spread = Interval::of_mean(&Vec::from_iter(
+            counts.iter().map(|(failures, requests)| failures / requests),
+        ));
+        (low, high) = (low.min(spread.low), high.max(spread.high));
+    }
+    Some(Interval { value, low: low.clamp(0.0, value), high: high.clamp(value, 1.0) })
+}
+
+/// The span of every repeat's bracket.
+fn knee(results: &[&RunResult]) -> Option<Interval> {
+    let knees: Vec<&Knee> =
+        results.iter().map(|result| result.knee.as_ref()).collect::<Option<_>>()?;
+    let low = knees.iter().map(|knee| knee.low.unwrap_or(0.0)).fold(f64::INFINITY, f64::min);
+    let high = knees.iter().map(|knee| knee.high.unwrap_or(f64::INFINITY)).fold(0.0, f64::max);
+    let value = if high.is_infinite() {
+        low
+    } else if low == 0.0 {
+        high
+    } else {
+        (low * high).sqrt()
+    };
+    Some(Interval { value, low, high })
+}
+
+fn latency_line(subject: Subject, pair: [Interval; 2]) -> Line {
+    ratio_line(subject, judge(pair), pair, pair.map(millis))
+}
+
+fn knee_line(pair @ [before, after]: [Interval; 2]) -> Line {
+    let words = |Interval { low, high, .. }| match (low > 0.0, high.is_finite()) {
+        (_, false) => format!("at least {low}/s"),
+        (false, true) => format!("below {high}/s"),
+        (true, true) => format!("{low} to {high}/s"),
+    };
+    ratio_line(Subject::Knee, judge([after, before]), pair, pair.map(words))
+}
+
+fn ratio_line(
+    subject: Subject,
+    change: Change,
+    [before, after]: [Interval; 2],
+    words: [String; 2],
+) -> Line {
+    let closed = |interval: Interval| {
+        Some(interval).filter(|interval| interval.low > 0.0 && interval.high.is_finite())
+    };
+    let (before_interval, after_interval) = (closed(before), closed(after));
+    let apart = (before.high / before.value * after.value / after.low).max(LEAST_RATIO);
+    let smallest_change = before_interval
+        .and(after_interval)
+        .map(|_| (apart * 1e3).round() / 1e3 - 1.0)
+        .map(|change| (change * 1e3).round() / 1e3);
+    let note = match (change, smallest_change) {
+        (Change::Unchanged, Some(smallest)) => {
+            format!("{NO_DIFFERENCE}; these runs could have shown {:.0}%", smallest * 100.0)
+        }
+        (Change::Unchanged, None) => NO_DIFFERENCE.into(),
+        _ => format!("{:+.0}%", (after.value / before.value - 1.0) * 100.0),
+    };
+    Line {
+        before_interval,
+        after_interval,
+        smallest_change,
+        ..Line::new(subject, change, words, note)
+    }
+}
+
+fn success_line(failing @ [before, after]: [Interval; 2]) -> Line {
+    let change = judge(failing);
+    let note = if change == Change::Unchanged {
+        NO_DIFFERENCE.into()
+    } else {
+        format!("{:+.2} points", (before.value - after.value) * 100.0)
+    };
+    let [before, after] = failing.map(|share| Interval {
+        value: 1.0 - share.value,
+        low: 1.0 - share.high,
+        high: 1.0 - share.low,
+    });
+    // Rounded down, so that a run with a failure never reads as 100%.
+    let words =
+        [before, after].map(|share| format!("{}%", (share.value * 1e4 + 1e-6).floor() / 100.0));
+    Line {
+        before_interval: Some(before),
+        after_interval: Some(after),
+        ..Line::new(Subject::SuccessRate, change, words, note)
+    }
+}
+
+fn millis(Interval { value, low, high }: Interval) -> String {
+    let digits = [100.0, 10.0, 1.0].iter().filter(|bound| value < **bound).count();
+    format!("{value:.digits$} ms ({low:.digits$} to {high:.digits$})")
+}
