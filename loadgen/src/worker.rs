@@ -20,6 +20,8 @@ use crate::{LoadTally, Plan};
 const LATE_AFTER: Duration = Duration::from_millis(100);
 /// Catching up on more than this would be a burst that nobody asked for.
 const SKIP_AFTER: Duration = Duration::from_secs(1);
+/// Waking costs more than a request, so those that fall due closer together than this go out together.
+const BATCH_EVERY: Duration = Duration::from_micros(250);
 const STARTS_PER_TURN: usize = 64;
 
 pub(crate) enum Command {
@@ -48,12 +50,15 @@ pub(crate) async fn work(
     worker.meter.borrow_mut().restart(worker.plan.yardstick.slow_after);
     let (mut next_command, mut timer) = (inbox.listen(), Timer::default());
     let (mut timetable, mut lease) = (Timetable::empty(), Moment::ZERO);
+    let mut next_batch = Moment::ZERO;
     // They go on from one timetable to the next, so that none is used twice.
     let mut numbers = (thread as u64..).step_by(threads);
     loop {
         let woken = poll_fn(|cx| match next_command(cx) {
             Poll::Ready(command) => Poll::Ready(Some(command)),
-            Poll::Pending => timer.poll_until(cx, timetable.next_due()).map(|()| None),
+            Poll::Pending => {
+                timer.poll_until(cx, timetable.next_due().max(next_batch)).map(|()| None)
+            }
         });
         let command = woken.await;
         let now = now();
@@ -82,6 +87,8 @@ pub(crate) async fn work(
                 }
                 if timetable.next_due() <= now {
                     yield_now().await;
+                } else {
+                    next_batch = now + BATCH_EVERY;
                 }
             }
         }

@@ -144,6 +144,14 @@ impl Seconds {
     }
 }
 
+/// Five batches can agree by luck. This is the reach that the seconds' own scatter calls for, with
+/// each two counting as one.
+fn least_reach(logs: &[f64]) -> f64 {
+    let middle = median(logs);
+    let scatter = median(&Vec::from_iter(logs.iter().map(|log| (log - middle).abs())));
+    STUDENT[BATCHES - 2] * SCATTER_OF_A_MEDIAN * scatter / (logs.len() as f64 / 2.0).sqrt()
+}
+
 fn log(millis: f64) -> f64 {
     millis.max(0.001).ln()
 }
@@ -170,11 +178,7 @@ pub(crate) fn typical(
             warm[warm.len() - batch * BATCHES..].iter().map(|second| log(second[which])).collect();
         let Interval { value, high, .. } =
             Interval::of_mean(&Vec::from_iter(logs.chunks(batch).map(median)));
-        // Five batches can agree by luck, so the interval is never narrower than if seconds were independent.
-        let middle = median(&logs);
-        let scatter = SCATTER_OF_A_MEDIAN
-            * median(&Vec::from_iter(logs.iter().map(|log| (log - middle).abs())));
-        let reach = (high - value).max(STUDENT[BATCHES - 2] * scatter / (logs.len() as f64).sqrt());
+        let reach = (high - value).max(least_reach(&logs));
         Interval { value, low: value - reach, high: value + reach }.exp()
     };
     Some(((batch * BATCHES) as u64, [0, 1].map(interval)))

@@ -108,7 +108,15 @@ impl Client {
     }
 
     pub async fn send(&self, prepared: &Prepared) -> Result<Fetched<'_>, FetchError> {
-        fetch(&self.0, &prepared.request, || Pump::holding(prepared.body.clone(), None)).await
+        // A server closes connections that are idle, so one that was busy just now is not worth a system call.
+        let is_in_doubt = !self.0.pool.has_fresh(now());
+        fetch_over(
+            &self.0,
+            &prepared.request,
+            || Pump::holding(prepared.body.clone(), None),
+            is_in_doubt,
+        )
+        .await
     }
 
     /// Opens a connection, and closes it without a word.
@@ -129,9 +137,18 @@ pub(crate) async fn fetch<'a>(
     request: &Request,
     body: impl Fn() -> Pump,
 ) -> Result<Fetched<'a>, FetchError> {
+    fetch_over(upstream, request, body, true).await
+}
+
+async fn fetch_over<'a>(
+    upstream: &'a Rc<Upstream>,
+    request: &Request,
+    body: impl Fn() -> Pump,
+    ask_kernel: bool,
+) -> Result<Fetched<'a>, FetchError> {
     let mut is_first_try = true;
     loop {
-        let slot = match poll_fn(|cx| Poll::Ready(upstream.reuse(cx, true))).await {
+        let slot = match poll_fn(|cx| Poll::Ready(upstream.reuse(cx, ask_kernel))).await {
             Some(slot) => slot,
             None => Box::pin(upstream.connect()).await?,
         };

@@ -10,6 +10,7 @@ use crate::h1::Wire;
 
 /// A connection that would go past this is closed instead.
 const MAX_IDLE: usize = 1024;
+const FRESH: Duration = Duration::from_millis(2);
 pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The most recently used goes out first, so a surplus grows old and is closed.
@@ -26,6 +27,11 @@ impl Pool {
                 return Some(wire);
             }
         }
+    }
+
+    /// Whether the next to go out came back moments ago.
+    pub fn has_fresh(&self, now: Moment) -> bool {
+        self.0.borrow().last().is_some_and(|(_, since)| now.since(*since) < FRESH)
     }
 
     #[inline]
