@@ -16,10 +16,9 @@ const SECONDS: u32 = 3;
 const STEADY_RATE: f64 = 50_000.0;
 const STEADY_SECONDS: u32 = 20;
 
-/// Each round, Brownout offers the rate that `wrk` has just reached, over as many connections at most.
+/// Both go flat out over 64 connections: Brownout is offered half as much again as `wrk` has just reached.
 pub async fn against_wrk(bench: &Bench) -> Result<(String, String)> {
-    let (origin, mut rates, mut ours, mut theirs) =
-        (origin(100)?, Vec::new(), Vec::new(), Vec::new());
+    let (origin, mut ours, mut theirs) = (origin(100)?, Vec::new(), Vec::new());
     for _ in 0..bench.rounds.div_ceil(2) {
         let (said, cpu) = pinned(
             bench,
@@ -35,16 +34,15 @@ pub async fn against_wrk(bench: &Bench) -> Result<(String, String)> {
             .parse::<f64>()?;
         ensure!(!said.contains("errors") && !said.contains("Non-2xx"), "wrk: {said}");
         let rate = (sent / f64::from(SECONDS)).round();
-        let (result, our_cpu) = load(bench, origin, rate, SECONDS, 64).await?;
-        rates.push(rate);
+        let (result, our_cpu) = load(bench, origin, (1.5 * rate).round(), SECONDS, 64).await?;
+
         theirs.push(sent / cpu);
         ours.push(number(&result["measured"]["load"]["requests"])? / our_cpu);
     }
     let details = format!(
-        "Brownout {:.0} and wrk {:.0} requests a CPU second, at about {:.0} a second",
+        "Brownout {:.0} and wrk {:.0} requests a CPU second",
         median(&ours),
-        median(&theirs),
-        median(&rates)
+        median(&theirs)
     );
     Ok((paired_ratio(&ours, &theirs), details))
 }

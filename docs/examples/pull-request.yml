@@ -36,7 +36,8 @@ jobs:
             for side in before after; do
               (cd "$side" && exec setsid sh -c "exec $START") >> "$side.log" 2>&1 &
               service=$!
-              curl --silent --output /dev/null --retry 60 --retry-delay 1 --retry-all-errors "$READY_URL"
+              curl --silent --output /dev/null --retry 60 --retry-delay 1 --retry-all-errors "$READY_URL" ||
+                { echo "the service did not start ($side):"; cat "$side.log"; exit 1; }
               # A run that fails is still worth comparing. One that is refused is not.
               brownout run after/brownout/bench.toml --policy after/brownout/policy.toml --json >> "$side.json" || [ $? != 2 ]
               kill -- "-$service"

@@ -58,7 +58,7 @@ impl CheckPlan {
         if self.check.reads_body() {
             self.check.judge_body(&body(&mut answer).await?)
         } else {
-            answer.arrive().await.map_err(|error| error.to_string())
+            answer.finish().await.map(drop).map_err(|error| error.to_string())
         }
     }
 }

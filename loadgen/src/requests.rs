@@ -6,6 +6,8 @@ use brownout_policy::recording::Recording;
 use brownout_policy::scenario::{Draft, Message, Unique};
 use brownout_proxy::upstream::{Prepared, Route};
 
+const MAX_OPEN_BYTES: usize = 128 << 20;
+
 pub struct Requests {
     pub(crate) route: Route,
     source: Source,
@@ -30,10 +32,23 @@ pub(crate) enum Picked<'a> {
 
 impl Requests {
     /// Fails if any of them could not be sent.
-    pub fn mix(route: Route, drafts: Vec<(f64, Draft)>, seed: u64) -> Result<Self, String> {
+    pub fn mix(
+        route: Route,
+        drafts: Vec<(f64, Draft)>,
+        seed: u64,
+        max_in_flight: usize,
+    ) -> Result<Self, String> {
         let (mut choices, mut sum) = (Vec::new(), 0.0);
         for (weight, draft) in drafts {
-            let first = prepare(&route, draft.fill(unique(0)))?;
+            let first = draft.fill(unique(0));
+            let room = MAX_OPEN_BYTES / first.bytes();
+            if draft.varies() && max_in_flight > room {
+                return Err(format!(
+                    "each open request with a placeholder is a copy, and those take at most {} MiB; lower max_in_flight to {room}",
+                    MAX_OPEN_BYTES >> 20
+                ));
+            }
+            let first = prepare(&route, first)?;
             sum += weight;
             choices.push((
                 sum,

@@ -55,7 +55,7 @@ fn a_limit_of_ours_gives_at_least_and_a_dead_service_fails() {
     let (origin, slow) =
         (Origin::ok(), Origin::answering(|_| (std::thread::sleep(ms(50)), OK.into()).1));
     let search = |url: &str, load: &str, capacity: &str| {
-        let objective = "success_rate = 0.99, window = '200ms', min_requests = 1";
+        let objective = "p99_ms = 9000, window = '200ms', min_requests = 1";
         Setup::to(url).run(&format!("load = {{ proxy = 'up', {load} }}\ncapacity = {{ rest = '0s', {capacity} }}\nobjective = {{ {objective} }}"), &[]).wait()
     };
     let knee = search(&origin.http(), "rate = 100", "max_rate = 150").expect(0, "")["knee"].take();

@@ -7,6 +7,7 @@ use crate::support::*;
 fn service() -> Origin {
     Origin::answering(|request| match request.request_line() {
         "GET /health" => answer(200, r#"{"state": "hunter2", "queue": 3}"#),
+        "GET /cut" => b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n".into(),
         "POST /orders" => answer(201, ""),
         "GET /slow" => (std::thread::sleep(ms(300)), answer(200, "")).1,
         _ => answer(404, "not JSON"),
@@ -55,6 +56,7 @@ fn each_check_has_its_own_verdict_and_keeps_nothing_of_the_answer() {
         ("proxy = 'up', path = '/slow', timeout = '100ms'".into(), "did not answer within 100ms"),
         (format!("url = 'tcp://{dead}'"), "cannot be reached"),
         ("proxy = 'db'".into(), "cannot be reached"),
+        ("proxy = 'up', path = '/cut', timeout = '200ms'".into(), "did not answer within"),
     ];
     let checks: Vec<_> = cases.iter().map(|(keys, _)| format!("{{ {keys} }}")).collect();
     let finished = setup.run(&format!("check = [{}]", checks.join(",\n")), &[]).wait();
@@ -106,6 +108,19 @@ fn checks_come_before_during_and_after_a_timeline() {
 }
 
 #[test]
+fn a_check_before_holds_back_other_checks_and_the_command() {
+    let origin = service();
+    let setup = Setup::to(&origin.http());
+    let scenario = "check = [{ proxy = 'up', when = '0s' }, { proxy = 'up' }, { proxy = 'up', path = '/slow', status = 204, when = 'before' }]";
+    let result = setup.run(scenario, &["touch", "ran"]).wait().expect(1, "not 204");
+    assert!(
+        verdicts(&result) == ["inconclusive", "inconclusive", "fail"]
+            && origin.requests() == 1
+            && !setup.path("ran").exists()
+    );
+}
+
+#[test]
 fn keys_that_would_have_no_effect_are_refused() {
     let load = "[load]\nproxy = 'up'\nrate = 1";
     for (scenario, refusal) in [
@@ -122,6 +137,12 @@ fn keys_that_would_have_no_effect_are_refused() {
             "does not go with `stage`",
         ),
         (format!("{load}\nbody = 'x'\nrequest = {{ path = '/' }}"), "does not go with `request`"),
+        (format!("{load}\nstage = {{ rate = 0, duration = '1s' }}"), "a rate above 0"),
+        (
+            format!("{load}\nduration = '1s'\nbody = '{{{{seq}}}}{}'", "x".repeat(100_000)),
+            "lower max_in_flight",
+        ),
+        ("check = { proxy = 'up', max_ms = '2h' }".into(), "scenario.toml:1"),
         (format!("{load}\nspeed = 2"), "goes with `replay`"),
         (format!("{load}\n[capacity]"), "and an [objective]"),
         (

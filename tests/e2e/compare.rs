@@ -161,6 +161,31 @@ fn each_kind_of_difference_is_told_and_unlike_runs_are_refused() {
             told.stderr
         );
     }
+    let repeats = |name: &str, failures: [u64; 5], last_status: &str| {
+        let one = |(index, failures): (usize, u64)| {
+            let mut one = run.clone();
+            (one["id"], one["status"]) = (
+                json!(format!("{name}{index}")),
+                json!(if index == 4 { last_status } else { "passed" }),
+            );
+            (
+                one["result"]["measured"]["load"]["requests"],
+                one["result"]["measured"]["load"]["failures"],
+            ) = (json!(1000), json!(failures));
+            one.to_string()
+        };
+        setup.write(name, String::from_iter(failures.into_iter().enumerate().map(one)));
+    };
+    repeats("clean", [0; 5], "passed");
+    for (failures, last_status, code) in [
+        ([100, 150, 200, 400, 1000], "passed", 1),
+        ([0, 0, 0, 0, 50], "passed", 0),
+        ([0, 0, 0, 1000, 1000], "passed", 1),
+        ([0; 5], "error", 0),
+    ] {
+        repeats("later", failures, last_status);
+        assert_eq!(setup.say("compare clean later").code, code, "{failures:?}");
+    }
     run["result"]["knee"] = json!({ "low": 1000, "high": 1040, "points": [] });
     for (low, high, first_word) in [
         (json!(800), json!(830), "REGRESSED"),

@@ -49,8 +49,12 @@ impl Active {
         let seed = job.seed.or(scenario.seed).unwrap_or_else(|| fastrand::u32(..).into());
         let start_load = |load| Loading::start(load, scenario, &yardstick, seed, &control.site);
         let loading = scenario.load.as_ref().map(start_load).transpose()?;
-        let (checking, probing) =
-            (start_checks(scenario, &control.site)?, start_probes(scenario, &control.site)?);
+        let checking = start_checks(scenario, &control.site)?;
+        let is_held_back = checking
+            .iter()
+            .flat_map(|checking| &checking.first)
+            .any(|(_, checked)| checked.failure.is_some());
+        let probing = if is_held_back { None } else { start_probes(scenario, &control.site)? };
         if scenario.is_exclusive() {
             // An open run may gain a fault on any proxy.
             let measured = scenario.measured_proxies(&control.site.policy);

@@ -41,7 +41,8 @@ pub(crate) fn start_checks(scenario: &Scenario, site: &Site) -> Result<Option<Ch
 
 fn plan(check: &Check, site: &Site) -> Result<CheckPlan, String> {
     let protocol = check.protocol(&site.policy);
-    let (route, url) = route(&check.aim, Some(protocol), check.timeout, site)?;
+    // The check's own timeout is the one to speak.
+    let (route, url) = route(&check.aim, Some(protocol), 2 * check.timeout, site)?;
     CheckPlan::new(
         check.clone(),
         route,

@@ -47,8 +47,13 @@ impl Loading {
                 let drafts = load
                     .requests()
                     .map(|(weight, path, request)| Ok((weight, draft(request, path)?)));
-                Requests::mix(route, drafts.collect::<Result<_, String>>()?, seed)
-                    .map_err(cannot_start)?
+                Requests::mix(
+                    route,
+                    drafts.collect::<Result<_, String>>()?,
+                    seed,
+                    load.max_in_flight,
+                )
+                .map_err(cannot_start)?
             }
         };
         let peak_rate = scenario.capacity.as_ref().map_or(load.peak_rate(), |capacity| {

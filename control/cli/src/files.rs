@@ -51,8 +51,11 @@ pub fn runs(path: &Path) -> Result<Vec<Run>, Error> {
     if bytes.len() > MAX_RUNS_BYTES {
         return Err(refused(&format_args!("the limit is {} MiB", MAX_RUNS_BYTES >> 20)));
     }
-    let foreign =
-        |error| refused(&format_args!("this is not what `brownout run --json` prints: {error}"));
+    let foreign = |error| {
+        refused(&format_args!(
+            "this is not what `brownout run --json` prints on stdout alone: {error}"
+        ))
+    };
     for document in serde_json::Deserializer::from_str(&lenient_text(&bytes)).into_iter::<Value>() {
         let document = document.map_err(foreign)?;
         match (document.get("runs"), document.get("id"), document["reason"].as_str()) {

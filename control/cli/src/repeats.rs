@@ -25,6 +25,16 @@ pub struct Repeats {
 }
 
 impl Repeats {
+    /// Refuses now what would otherwise come out only after the run.
+    pub fn suit(&self, order: &serde_json::Value) -> Result<(), Error> {
+        let has_no_load = order["scenario"].is_object() && order["scenario"]["load"].is_null();
+        if self.hdr_log.is_some() && has_no_load {
+            Err(Error::refused("--hdr-log needs a scenario with [load]"))
+        } else {
+            Ok(())
+        }
+    }
+
     pub fn run(
         &self,
         client: &Client,

@@ -48,6 +48,17 @@ impl Agent {
             && self.policy.as_ref().is_some_and(|policy| !policy.load)
         {
             "the policy does not allow load or checks; set load = true under [work]"
+        } else if let Some((load, policy)) = scenario
+            .load
+            .as_ref()
+            .zip(self.policy.as_ref())
+            .filter(|(load, policy)| load.peak_rate() > policy.max_rate)
+        {
+            return Some(format!(
+                "a rate of {} a second is over the policy's max_rate, {}",
+                load.peak_rate(),
+                policy.max_rate
+            ));
         } else if scenario.replay().is_some() {
             "a recording is replayed only by the command that reads it: `brownout replay`, or `run --policy`"
         } else if scenario.names_files() {

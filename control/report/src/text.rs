@@ -121,7 +121,12 @@ fn summary(run: &Run, result: &RunResult) -> Vec<[String; 2]> {
         let (rate, url, due) = (load.rate, &load.url, load.due);
         row(
             "load",
-            format!("{rate}/s to {url}: {due} due, {} not sent, {} late", load.unsent, load.late),
+            format!(
+                "{}{rate}/s to {url}: {due} due, {} not sent, {} late",
+                if result.knee.is_some() { "up to " } else { "" },
+                load.unsent,
+                load.late
+            ),
         );
         load.trouble.iter().for_each(|trouble| row("first trouble", trouble.clone()));
     }

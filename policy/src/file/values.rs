@@ -187,7 +187,10 @@ impl Node {
     pub fn milliseconds(&self) -> Result<f64, Problem> {
         let spelled_out =
             || self.positive_duration(Unit::Millis).map(|span| span.as_nanos() as f64 / 1e6);
-        self.number(0.001..=3_600_000.0).or_else(|problem| spelled_out().map_err(|_| problem))
+        let range = 0.001..=3_600_000.0;
+        self.number(range.clone()).or_else(|problem| {
+            spelled_out().ok().filter(|millis| range.contains(millis)).ok_or(problem)
+        })
     }
 
     /// Text, a number or a flag, as JSON. `3.0` is `3`.

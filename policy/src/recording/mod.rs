@@ -1,4 +1,4 @@
-//! The requests of an access log or a HAR file, with their times. No error repeats any of the file.
+//! The requests of an access log or a HAR file, with their times. No error repeats a request.
 
 mod access_log;
 mod har;
@@ -61,7 +61,7 @@ impl Recording {
             access_log::read(&text, &mut left_out)
         };
         if seen.len() > MAX_REQUESTS {
-            return Err(format!("a recording has at most {MAX_REQUESTS} requests"));
+            return Err(too_many());
         }
         let is_allowed = |(_, request): &mut Seen| {
             selection.unsafe_methods || SAFE_METHODS.contains(&&*request.method)
@@ -104,6 +104,10 @@ impl Recording {
         };
         self.requests.iter().enumerate().map(within).max().unwrap_or(0) as f64
     }
+}
+
+fn too_many() -> String {
+    format!("a recording has at most {MAX_REQUESTS} requests")
 }
 
 /// A request with no headers or body, if these can stand in a request line. A URL loses its host.

@@ -50,6 +50,9 @@ impl Aim {
             protocols.iter().map(|protocol| (protocol.name(), *protocol)).collect();
         let parse = |text: &str| match Endpoint::parse_tcp(text) {
             Some(endpoint) if protocols.contains(&Protocol::Tcp) => endpoint.map(Target::Tcp),
+            None if protocols.contains(&Protocol::Tcp) && !text.contains("://") => {
+                Err("a URL starts with http://, https:// or tcp://".into())
+            }
             _ => HttpUrl::parse(text).map(Target::Url),
         };
         let path = table.optional("path", |node| node.parsed(parse_target))?;

@@ -92,7 +92,9 @@ impl Check {
     pub fn judge_body(&self, body: &[u8]) -> Result<(), String> {
         let Some((pointer, comparison, constant)) = &self.value else { return Ok(()) };
         let found = value::pick(body, pointer).map_err(|why| format!("the server {why}"))?;
-        let is_true = comparison.holds(&found, constant)?;
+        let is_true = comparison
+            .holds(&found, constant)
+            .map_err(|why| format!("at {}, {why}", value::name(pointer)))?;
         is_true.then_some(()).ok_or_else(|| {
             format!(
                 "it is not so that {} {comparison} {}",
@@ -188,7 +190,9 @@ impl Check {
 impl When {
     fn read(node: &Node) -> Result<Self, Problem> {
         if node.text().is_ok_and(|text| text.starts_with(char::is_alphabetic)) {
-            node.choice(&[("before", Self::Before), ("after", Self::After)])
+            node.choice(&[("before", Self::Before), ("after", Self::After)]).map_err(|_| {
+                node.problem("this is \"before\", \"after\", or a time such as \"5s\"")
+            })
         } else {
             node.duration(Unit::Seconds).map(Self::At)
         }

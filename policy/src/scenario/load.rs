@@ -67,12 +67,10 @@ impl Load {
 
     /// For a person who is asked to allow it.
     pub fn describe(&self) -> String {
-        let methods = std::collections::BTreeSet::from_iter(
-            self.requests().map(|(.., request)| &*request.method),
-        );
+        let requests = self.requests().map(|(_, path, request)| request.describe(path));
         format!(
-            "{} {}{}/s to {}{}, for {}",
-            Vec::from_iter(methods).join(" and "),
+            "{} at {}{}/s to {}{}, for {}",
+            Vec::from_iter(requests).join(", "),
             if self.is_steady() { "" } else { "up to " },
             self.peak_rate(),
             if self.aim.proxy().is_some() { "proxy " } else { "" },
@@ -114,9 +112,7 @@ impl Load {
         let staged: Option<Duration> =
             (!stages.is_empty()).then(|| stages.iter().map(|stage| stage.duration).sum());
         if staged > Some(MAX_LENGTH)
-            || (staged.is_some()
-                && stages.iter().all(|stage| stage.rate == 0.0)
-                && table.get("rate").is_none())
+            || (staged.is_some() && stages.iter().all(|stage| stage.rate < *RATES.start()))
         {
             return Err(table.problem(
                 "stage",
@@ -173,6 +169,10 @@ impl Load {
 impl Choice {
     fn read(node: &Node, aim: &Aim) -> Result<Self, Problem> {
         let table: Table<'_> = node.table(&[&["path", "weight"], Request::KEYS].concat())?;
+        if table.get("message_file").is_some() && aim.protocol != Some(Protocol::Grpc) {
+            return Err(table
+                .problem("message_file", "in a mix, this needs protocol = \"grpc\" under [load]"));
+        }
         Ok(Self {
             weight: table.optional("weight", |node| node.number(0.001..=1e6))?.unwrap_or(1.0),
             path: table

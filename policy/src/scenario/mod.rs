@@ -232,7 +232,8 @@ impl Scenario {
 
     /// Whether there is any use in recognising operations.
     pub fn seeks_findings(&self) -> bool {
-        self.lookout.is_enabled && !self.faults.is_empty()
+        // A finding would keep a recording's paths.
+        self.lookout.is_enabled && !self.faults.is_empty() && self.replay().is_none()
     }
 
     /// All but its layout, spelling, written-out defaults, name and hypothesis.
@@ -326,6 +327,8 @@ impl Scenario {
         let is_given = |key| keys.iter().any(|(name, _)| name == key);
         objective.window = if is_given("window") { objective.window } else { Capacity::TRIAL };
         objective.measure = if is_given("measure") { objective.measure } else { Measure::Load };
+        // Otherwise a service that turns everything away quickly would have no knee.
+        objective.success_rate = objective.success_rate.or(crate::Share::from_fraction(0.99));
         if objective.measure != Measure::Load {
             Err("a knee is measured at `load`")
         } else if !self.faults.is_empty() || !load.is_steady() || load.duration.is_some() {

@@ -82,6 +82,11 @@ impl Request {
         self.headers.literals().chain(self.text().and_then(Text::literal)).any(Template::stranger)
     }
 
+    /// Its method, and its path without the query.
+    pub fn describe(&self, path: &str) -> String {
+        format!("{} {}", self.method, path.split('?').next().unwrap_or_default())
+    }
+
     pub(super) fn has_body(&self) -> bool {
         self.body.is_some()
     }
@@ -130,6 +135,14 @@ impl Request {
 
     fn text(&self) -> Option<&Text> {
         if let Some(Body::Text(text)) = &self.body { Some(text) } else { None }
+    }
+}
+
+impl Message {
+    pub fn bytes(&self) -> usize {
+        self.path.len()
+            + self.headers.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
+            + self.body.as_ref().map_or(0, Vec::len)
     }
 }
 

@@ -122,7 +122,9 @@ fn no_route_shows_or_touches_another_accounts_anything() {
                     json!({}),
                 )
             }
-            None if method == "GET" && !path.ends_with("/events") && !path.ends_with("/socket") => {
+            None if method == "GET"
+                && !["/events", "/socket", "/compare"].iter().any(|end| path.ends_with(end)) =>
+            {
                 let seen = other.owner.get(&path).to_string();
                 assert!(ids.iter().all(|(_, id)| !seen.contains(id)), "{path}: {seen}");
             }

@@ -50,6 +50,21 @@ impl Checks {
         }
     }
 
+    /// Sends the checks that come before the run, if they were not waited for already. Says whether all passed.
+    pub fn open(&mut self, effects: &mut Vec<Effect>) -> bool {
+        let is_in_the_way = |(_, entry): &(usize, &mut Entry)| {
+            entry.when == When::Before && entry.result.verdict != Verdict::Pass
+        };
+        let Some((index, entry)) = self.entries.iter_mut().enumerate().find(is_in_the_way) else {
+            return true;
+        };
+        if !std::mem::replace(&mut entry.is_sent, true) {
+            effects.push(Effect::Check { index });
+        }
+        self.obstacle = self.first(Verdict::Fail);
+        false
+    }
+
     pub fn send_due(&mut self, tick: Moment, effects: &mut Vec<Effect>) {
         for (index, entry) in self
             .entries
@@ -66,7 +81,7 @@ impl Checks {
         self.entries.iter().any(|entry| !entry.is_sent && entry.due != Moment::NEVER)
     }
 
-    /// The traffic has ended. Sends those with no time of their own, one by one, and says whether all are done.
+    /// The traffic has ended. Sends those that come after it, one by one, and says whether all are done.
     pub fn close(&mut self, effects: &mut Vec<Effect>) -> bool {
         if self
             .entries
@@ -75,12 +90,11 @@ impl Checks {
         {
             return false;
         }
-        let waiting = self
-            .entries
-            .iter_mut()
-            .enumerate()
-            .filter(|(_, entry)| !entry.is_sent && entry.due == Moment::NEVER);
-        let Some((index, next)) = waiting.min_by_key(|(_, entry)| entry.when) else { return true };
+        let is_waiting =
+            |(_, entry): &(usize, &mut Entry)| !entry.is_sent && entry.when == When::After;
+        let Some((index, next)) = self.entries.iter_mut().enumerate().find(is_waiting) else {
+            return true;
+        };
         next.is_sent = true;
         effects.push(Effect::Check { index });
         false

@@ -302,6 +302,10 @@ impl RunState {
                 && (is_moot
                     || (self.checks.close(&mut self.effects)
                         && self.conditions.close(tick, &mut self.effects)));
+        } else if !self.checks.open(&mut self.effects) {
+            if self.checks.obstacle.is_some() {
+                self.finish(EndedBy::Abort, now);
+            }
         } else if self.phase != Phase::Finishing && tick >= self.baseline_end {
             if let Some((sweep, load)) = self.sweep.as_mut().zip(sample.load.as_ref()) {
                 sweep.tick(load, now, &mut self.effects);

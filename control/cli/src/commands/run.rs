@@ -84,6 +84,7 @@ impl Launch {
             output,
         )?;
         let mut order = order(&session);
+        self.repeats.suit(&order)?;
         order["change"] = json!(self.change);
         self.repeats.run(&session.client()?, &session.signals, output, || {
             session.run(order.clone(), &self.command)
@@ -98,6 +99,7 @@ impl Launch {
     ) -> Result<Exit, Error> {
         (order["agent"], order["change"], order["with_command"]) =
             (json!(self.agent), json!(self.change), json!(!self.command.is_empty()));
+        self.repeats.suit(&order)?;
         let (signals, start) = (Signals::watch()?, || {
             client.start_run(&order, self.idempotency_key.as_deref()).wait::<Run>()
         });

@@ -18,7 +18,8 @@ pub(super) fn lines(sides: &Sides<'_>, warnings: &mut Vec<String>) -> Vec<Line> 
     if sides[0][0].knee.is_some() {
         return Vec::from_iter(both(sides, knee).map(knee_line));
     }
-    let mut lines = Vec::from_iter(both(sides, failure_share).map(success_line));
+    let mut lines =
+        Vec::from_iter(both(sides, failure_share).map(|pair| success_line(pair, sides, warnings)));
     if sides
         .iter()
         .flatten()
@@ -37,7 +38,13 @@ pub(super) fn lines(sides: &Sides<'_>, warnings: &mut Vec<String>) -> Vec<Line> 
     );
     let is_short = |results: &Vec<&RunResult>| matches!(&results[..], [only] if only.latency.as_ref().is_some_and(|latency| latency.seconds < TRUSTED_SECONDS));
     if p50.is_none() {
-        warnings.push(format!("latency is not compared: that takes {BATCHES} seconds of answers after warm-up, or repeats"));
+        let side = if quantile(&sides[0], |latency| latency.p50, |figures| figures.p50_ms).is_none()
+        {
+            "before"
+        } else {
+            "after"
+        };
+        warnings.push(format!("latency is not compared: the run {side} needs {BATCHES} seconds of answers after warm-up, or repeats"));
     } else if sides.iter().any(is_short) {
         warnings.push(
             "runs this short can show a difference in latency by chance; use 60 s, or repeats"
@@ -105,7 +112,7 @@ fn quantile(
     Some(Interval::of_geometric_mean(values.into_iter()))
 }
 
-/// Wilson's interval, widened to the spread between repeats.
+/// Wilson's interval, widened to the spread between repeats, as far as any of them reaches.
 fn failure_share(results: &[&RunResult]) -> Option<Interval> {
     let counts =
         results.iter().map(|result| main_figures(result).filter(|figures| figures.requests > 0));
@@ -118,17 +125,25 @@ fn failure_share(results: &[&RunResult]) -> Option<Interval> {
         .collect::<Option<_>>()?;
     let (failures, requests) =
         counts.iter().fold((0.0, 0.0), |sum, count| (sum.0 + count.0, sum.1 + count.1));
-    let (value, squared) = (failures / requests, FAILURE_SIGMAS.powi(2));
-    let reach = FAILURE_SIGMAS * (failures * (1.0 - value) + squared / 4.0).sqrt();
-    let [mut low, mut high] =
-        [-reach, reach].map(|reach| (failures + squared / 2.0 + reach) / (requests + squared));
+    let Interval { value, mut low, mut high } = wilson(failures, requests);
     if counts.len() > 1 {
         let spread = Interval::of_mean(&Vec::from_iter(
             counts.iter().map(|(failures, requests)| failures / requests),
         ));
-        (low, high) = (low.min(spread.low), high.max(spread.high));
+        // Runs that are all bad must not read as fine because they differ in how bad.
+        let each = || counts.iter().map(|(failures, requests)| wilson(*failures, *requests));
+        low = low.min(spread.low.max(each().map(|run| run.low).fold(1.0, f64::min)));
+        high = high.max(spread.high.min(each().map(|run| run.high).fold(0.0, f64::max)));
     }
-    Some(Interval { value, low: low.clamp(0.0, value), high: high.clamp(value, 1.0) })
+    Some(Interval { value, low, high })
+}
+
+fn wilson(failures: f64, requests: f64) -> Interval {
+    let (value, squared) = (failures / requests, FAILURE_SIGMAS.powi(2));
+    let reach = FAILURE_SIGMAS * (failures * (1.0 - value) + squared / 4.0).sqrt();
+    let [low, high] =
+        [-reach, reach].map(|reach| (failures + squared / 2.0 + reach) / (requests + squared));
+    Interval { value, low: low.clamp(0.0, value), high: high.clamp(value, 1.0) }
 }
 
 /// The span of every repeat's bracket.
@@ -190,8 +205,26 @@ fn ratio_line(
     }
 }
 
-fn success_line(failing @ [before, after]: [Interval; 2]) -> Line {
-    let change = judge(failing);
+fn success_line(
+    failing @ [before, after]: [Interval; 2],
+    sides: &Sides<'_>,
+    warnings: &mut Vec<String>,
+) -> Line {
+    // Failures that come in some repeats only widen the interval until it hides them.
+    let [earlier, later] = sides.each_ref().map(|results| {
+        Vec::from_iter(results.iter().filter_map(|result| failure_share(&[result])))
+    });
+    let worse = later
+        .iter()
+        .filter(|run| earlier.iter().all(|old| judge([*old, **run]) == Change::Regressed))
+        .count();
+    let change = if worse >= 2 { Change::Regressed } else { judge(failing) };
+    if worse == 1 && change != Change::Regressed {
+        warnings.push(format!(
+            "1 of the {} runs after had more failures than any run before",
+            later.len()
+        ));
+    }
     let note = if change == Change::Unchanged {
         NO_DIFFERENCE.into()
     } else {

@@ -77,7 +77,12 @@ pub fn compare(before: &[Run], after: &[Run]) -> Result<Comparison, String> {
         return Err(format!("each side needs from 1 to {MAX_REPEATS} runs"));
     };
     let sides = [results(before)?, results(after)?];
-    before.iter().chain(after).try_for_each(|run| ensure_alike(first, run))?;
+    let first = before.iter().find(|run| run.result.is_some()).unwrap_or(first);
+    before
+        .iter()
+        .chain(after)
+        .filter(|run| run.result.is_some())
+        .try_for_each(|run| ensure_alike(first, run))?;
     let ids = |runs: &[Run]| Vec::from_iter(runs.iter().map(|run| run.id.clone()));
     let mut all = [ids(before), ids(after)].concat();
     all.sort();
@@ -88,16 +93,15 @@ pub fn compare(before: &[Run], after: &[Run]) -> Result<Comparison, String> {
     lines.extend(figures::lines(&sides, &mut warnings));
     lines.sort_by_key(|line| line.change);
     let verdict = lines.first().map_or(Change::Unchanged, |line| line.change);
-    // What such a run saw go wrong stands. That it saw nothing wrong means nothing.
-    for (run, is_after) in before
-        .iter()
-        .map(|run| (run, false))
-        .chain(after.iter().map(|run| (run, true)))
-        .filter(|(run, _)| run.status == Status::Error)
-    {
-        let doubt =
-            format!("{} was inconclusive: {}", run.id, run.reason.as_deref().unwrap_or_default());
-        if verdict == Change::Unchanged || (verdict == Change::Improved && is_after) {
+    // What an inconclusive run saw go wrong stands. That it saw nothing wrong means nothing.
+    for (runs, hides_harm) in [(before, false), (after, true)] {
+        let mut doubts = runs.iter().filter(|run| run.status == Status::Error).map(|run| {
+            format!("{} was inconclusive: {}", run.id, run.reason.as_deref().unwrap_or_default())
+        });
+        let Some(doubt) = doubts.next() else { continue };
+        if !is_mostly_conclusive(runs)
+            && (verdict == Change::Unchanged || (verdict == Change::Improved && hides_harm))
+        {
             return Err(doubt);
         }
         warnings.push(doubt);
@@ -113,16 +117,24 @@ pub fn compare(before: &[Run], after: &[Run]) -> Result<Comparison, String> {
     })
 }
 
+fn is_mostly_conclusive(runs: &[Run]) -> bool {
+    2 * runs.iter().filter(|run| run.status == Status::Error).count() < runs.len()
+}
+
+/// A few inconclusive runs among repeats are left out.
 fn results(runs: &[Run]) -> Result<Vec<&RunResult>, String> {
-    let judged = runs.iter().map(|run| {
-        let result = run
-            .result
-            .as_ref()
-            .filter(|_| matches!(run.status, Status::Passed | Status::Failed | Status::Error));
-        result.ok_or_else(|| {
-            format!("{} has no verdict to compare: its status is {}", run.id, run.status.name())
-        })
-    });
+    let judged = runs
+        .iter()
+        .filter(|run| run.status != Status::Error || !is_mostly_conclusive(runs))
+        .map(|run| {
+            let result = run
+                .result
+                .as_ref()
+                .filter(|_| matches!(run.status, Status::Passed | Status::Failed | Status::Error));
+            result.ok_or_else(|| {
+                format!("{} has no verdict to compare: its status is {}", run.id, run.status.name())
+            })
+        });
     judged.collect()
 }
 
@@ -138,7 +150,7 @@ fn ensure_alike(one: &Run, other: &Run) -> Result<(), String> {
     };
     match traits(one).into_iter().zip(traits(other)).find(|(ours, theirs)| ours != theirs) {
         Some(((what, ours), (_, theirs))) => Err(format!(
-            "runs of different {what} are not compared: {} has `{ours}` and {} has `{theirs}`",
+            "runs of different {what} are not compared: {} has `{ours}` and {} has `{theirs}`; use the same scenario or flags, and the same policy",
             one.id, other.id
         )),
         None => Ok(()),

@@ -1,5 +1,5 @@
 //! Differences in what is either so or not: verdicts, checks, invariants and findings. Among repeats,
-//! most of a side's runs decide.
+//! most of a side's runs decide, or two runs that show what none before did.
 
 use std::collections::BTreeMap;
 
@@ -82,12 +82,14 @@ fn line(
             _ if bad_runs == runs => bad.into(),
             _ => format!("{bad} in {bad_runs} of {runs} runs"),
         };
-        (runs > 0).then_some((2 * bad_runs > runs, words))
+        (runs > 0).then_some((2 * bad_runs > runs, bad_runs, words))
     };
-    let ((was_bad, old), (is_bad, new)) = judge(&before).zip(judge(&after))?;
+    let ((was_bad, bad_before, old), (is_bad, bad_after, new)) =
+        judge(&before).zip(judge(&after))?;
     let change = match (was_bad, is_bad) {
         (false, true) => Change::Regressed,
         (true, false) => Change::Improved,
+        _ if bad_before == 0 && bad_after >= 2 => Change::Regressed,
         _ if old == good && new == good => return None,
         _ => Change::Unchanged,
     };

@@ -147,13 +147,15 @@ impl Platform {
     /// `guests` are routes of others, which only the bearer of some token reaches.
     fn router(&self, guests: Router) -> Router {
         let (router, document) = table().split_for_parts();
-        router
+        let own = router
             .route("/v1/openapi.json", get(Json(document)))
             .merge(link_route())
             .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
             .layer(middleware::map_response(problem::as_problem))
-            .route("/brownout.v1.Runs/Watch", post(grpc::watch))
-            .merge(guard::for_bearers(guests))
+            .route("/brownout.v1.Runs/Watch", post(grpc::watch));
+        // In this order, so that an unknown path gets our answer.
+        guard::for_bearers(guests)
+            .merge(own)
             .layer(middleware::from_fn(serve::within_time))
             .layer(Extension(self.clone()))
             .layer(middleware::map_response(async |response: Response| {

@@ -171,7 +171,9 @@ impl Tx<'_> {
             checks: scenario
                 .checks
                 .iter()
-                .map(|check| format!("{} {}", check.request.method, check.aim))
+                .map(|check| {
+                    format!("{} to {}", check.request.describe(check.aim.path()), check.aim)
+                })
                 .collect(),
             objective: scenario.objective.as_ref().map(Into::into),
             tokens: scenario.cost(),
