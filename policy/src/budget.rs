@@ -67,6 +67,12 @@ impl Bucket {
         Self { policy, tokens: tokens.clamp(reserved, policy.capacity), reserved, refilled_at }
     }
 
+    /// A larger capacity fills at the usual pace.
+    pub fn set_policy(&mut self, policy: BudgetPolicy, now: Moment) {
+        let (tokens, refilled_at) = self.state(now);
+        *self = Self::restore(policy, tokens, self.reserved, refilled_at);
+    }
+
     /// Its tokens, and when it last gained one.
     pub fn state(&mut self, now: Moment) -> (u64, Moment) {
         self.refill(now);

@@ -7,6 +7,7 @@ pub mod h1;
 mod h2;
 mod http_proxy;
 pub mod io;
+pub mod journal;
 mod live;
 mod message;
 mod notebook;
@@ -19,7 +20,9 @@ mod tls;
 mod transport;
 pub mod upstream;
 
+#[cfg(feature = "harness")]
+pub use database::harness as database_harness;
 pub use live::{FaultCounts, LiveFault};
 pub use notebook::Recognition;
-pub use plane::{Collection, LEASE, Plane, PlaneError, ProxyId, ProxyTally, check_tls};
+pub use plane::{Collection, LEASE, Plane, PlaneError, ProxyId, ProxyTally, Staged, check_tls};
 pub use tls::client_config;

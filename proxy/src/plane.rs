@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use brownout_policy::findings::Attempts;
@@ -12,6 +13,7 @@ use brownout_policy::owner::ProxyPolicy;
 use crossbeam_channel::Sender;
 
 use crate::io::{Driver, Mailbox, bind, now, start_thread};
+use crate::journal::Page;
 use crate::shard::{self, Command, SharedProxy};
 use crate::tls::{Acceptor, Connector};
 use crate::upstream::{Resolver, Route};
@@ -29,7 +31,14 @@ pub struct Plane {
     shards: Vec<Mailbox<Command>>,
     threads: Vec<std::thread::JoinHandle<()>>,
     resolver: Resolver,
-    next_proxy: usize,
+    /// By id: where it listens, and how many callers it has.
+    doors: Vec<(SocketAddr, Arc<AtomicUsize>)>,
+}
+
+/// A proxy that is ready to be added. Dropping it frees its port.
+pub struct Staged {
+    shared: Arc<SharedProxy>,
+    listeners: Vec<TcpListener>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -65,8 +74,26 @@ pub struct ProxyTally {
     /// Connections that a database proxy could not follow.
     pub unfollowed: u64,
     pub attempts: Attempts,
+    /// Entries that the access log had no room for.
+    pub unlogged: u64,
     /// Something that went wrong with a peer, in words.
     pub trouble: Option<String>,
+}
+
+impl Collection {
+    pub(crate) fn add(&mut self, id: ProxyId, tally: ProxyTally) {
+        let Some(merged) = self.proxies.get_mut(&id) else {
+            self.proxies.insert(id, tally);
+            return;
+        };
+        merged.proxy.merge(&tally.proxy);
+        merged.upstream.merge(&tally.upstream);
+        merged.resends += tally.resends;
+        merged.unfollowed += tally.unfollowed;
+        merged.unlogged += tally.unlogged;
+        merged.attempts.merge(tally.attempts);
+        merged.trouble = merged.trouble.take().or(tally.trouble);
+    }
 }
 
 /// Reads a proxy's certificates and keys as starting it would, and starts nothing.
@@ -102,7 +129,8 @@ impl Plane {
         let workers =
             workers.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
         let cores = core_affinity::get_core_ids().unwrap_or_default();
-        let mut plane = Self { shards: Vec::new(), threads: Vec::new(), resolver, next_proxy: 0 };
+        let mut plane =
+            Self { shards: Vec::new(), threads: Vec::new(), resolver, doors: Vec::new() };
         for index in 0..workers {
             let core = cores.get(index % cores.len().max(1)).copied();
             let (mailbox, thread) =
@@ -119,6 +147,16 @@ impl Plane {
 
     /// Starts listening, and says where.
     pub fn add_proxy(&mut self, policy: &ProxyPolicy) -> Result<(ProxyId, SocketAddr), PlaneError> {
+        let staged = self.stage(policy, None)?;
+        self.commit(staged)
+    }
+
+    /// Does all of adding a proxy that can fail. One that `replaces` another keeps its id and its listener.
+    pub fn stage(
+        &mut self,
+        policy: &ProxyPolicy,
+        replaces: Option<ProxyId>,
+    ) -> Result<Staged, PlaneError> {
         let (acceptor, limits) =
             (acceptor(policy)?, (policy.limits.connect_timeout, policy.limits.max_head_bytes));
         let route = Route::new(
@@ -129,25 +167,62 @@ impl Plane {
             limits,
         )
         .map_err(|error| bad_setup(policy, error))?;
-        let refused = |source| PlaneError::Listen {
-            name: policy.name.clone(),
-            address: policy.listen,
-            source,
-        };
-        let listeners = bind(policy.listen, self.shards.len()).map_err(refused)?;
-        let address = listeners.first().ok_or(PlaneError::ShardLost)?.local_addr()?;
-        let id = ProxyId(self.next_proxy);
-        self.next_proxy += 1;
-        let shared = Arc::new(SharedProxy {
-            id,
-            policy: policy.clone(),
-            route,
-            acceptor,
-            connections: 0.into(),
-        });
-        let add = |listener, done| Command::AddProxy { shared: shared.clone(), listener, done };
-        self.ask_each(Duration::ZERO, listeners, add)?;
-        Ok((id, address))
+        let (id, mut listeners) = (replaces.unwrap_or(ProxyId(self.doors.len())), Vec::new());
+        if replaces.is_none() {
+            let refused = |source| PlaneError::Listen {
+                name: policy.name.clone(),
+                address: policy.listen,
+                source,
+            };
+            listeners = bind(policy.listen, self.shards.len()).map_err(refused)?;
+            self.doors.push((
+                listeners.first().ok_or(PlaneError::ShardLost)?.local_addr()?,
+                Arc::default(),
+            ));
+        }
+        let connections = self.doors[id.0].1.clone();
+        Ok(Staged {
+            shared: Arc::new(SharedProxy {
+                id,
+                policy: policy.clone(),
+                route,
+                acceptor,
+                connections,
+            }),
+            listeners,
+        })
+    }
+
+    pub fn commit(
+        &self,
+        Staged { shared, listeners }: Staged,
+    ) -> Result<(ProxyId, SocketAddr), PlaneError> {
+        let listeners = listeners.into_iter().map(Some).chain(std::iter::repeat_with(|| None));
+        self.ask_each(Duration::ZERO, listeners, |listener, done| Command::AddProxy {
+            shared: shared.clone(),
+            listener,
+            done,
+        })?;
+        Ok((shared.id, self.doors[shared.id.0].0))
+    }
+
+    /// Its open connections go on until they close.
+    pub fn stop_listening(&self, id: ProxyId) -> Result<(), PlaneError> {
+        self.ask(|done| Command::StopListening { id, done }).map(drop)
+    }
+
+    /// Where the pages of the access log go from now on, if anywhere.
+    pub fn keep_journal(&self, writer: Option<Sender<Page>>) -> Result<(), PlaneError> {
+        self.ask(|done| Command::KeepJournal { writer: writer.clone(), done }).map(drop)
+    }
+
+    pub fn open_connections(&self, id: ProxyId) -> usize {
+        self.doors[id.0].1.load(Ordering::Relaxed)
+    }
+
+    /// Those that no longer listen too.
+    pub fn proxies(&self) -> Vec<ProxyId> {
+        (0..self.doors.len()).map(ProxyId).collect()
     }
 
     /// Stops listening, lets what is under way finish for at most `grace`, then resets the rest.
@@ -189,15 +264,7 @@ impl Plane {
     pub fn collect(&self, last: bool) -> Result<Collection, PlaneError> {
         let (mut all, lease) = (Collection::default(), now() + LEASE);
         for part in self.ask(|reply| Command::Collect { last, lease, reply })? {
-            for (id, tally) in part.proxies {
-                let merged = all.proxies.entry(id).or_default();
-                merged.proxy.merge(&tally.proxy);
-                merged.upstream.merge(&tally.upstream);
-                merged.resends += tally.resends;
-                merged.unfollowed += tally.unfollowed;
-                merged.attempts.merge(tally.attempts);
-                merged.trouble = merged.trouble.take().or(tally.trouble);
-            }
+            part.proxies.into_iter().for_each(|(id, tally)| all.add(id, tally));
             part.faults
                 .into_iter()
                 .for_each(|(id, counts)| *all.faults.entry(id).or_default() += counts);

@@ -1,5 +1,5 @@
 //! The one place where an exchange or a command ends. It is counted as the caller and as the
-//! upstream saw it, and noted for the findings.
+//! upstream saw it, and noted for the findings and the access log.
 
 use std::time::Duration;
 
@@ -7,6 +7,7 @@ use brownout_policy::findings::{Attempt, Fate, Patience, Reach, Touch};
 use brownout_policy::measure::{Failure, Meter, Ticket};
 use brownout_policy::{GrpcCode, Moment};
 
+use crate::journal::Entry;
 use crate::shard::Proxy;
 
 /// A FIN looks the same from a caller that half-closes as from one that gives up. The first kind
@@ -30,6 +31,8 @@ pub(crate) struct Record<'a> {
     wait_ended: Option<(Moment, bool)>,
     /// `None` unless operations are being recognised.
     pub attempt: Option<Attempt>,
+    /// `None` unless there is an access log.
+    entry: Option<Box<Entry>>,
 }
 
 enum View {
@@ -66,6 +69,22 @@ impl<'a> Record<'a> {
             invites_retry: false,
             wait_ended: None,
             attempt: None,
+            entry: None,
+        }
+    }
+
+    /// Says what it is, if there is an access log to tell.
+    #[inline]
+    pub fn describe(&mut self, entry: impl FnOnce() -> Entry) {
+        if self.proxy.meters.borrow().journal.is_kept() {
+            self.entry = Some(Box::new(entry()));
+        }
+    }
+
+    #[inline]
+    pub fn note_status(&mut self, status: u16, grpc_code: Option<GrpcCode>) {
+        if let Some(entry) = &mut self.entry {
+            (entry.status, entry.grpc_code) = (Some(status), grpc_code);
         }
     }
 
@@ -86,6 +105,7 @@ impl<'a> Record<'a> {
     /// The upstream has said this, in its head or in its trailers.
     #[inline]
     pub fn judge(&mut self, status: u16, grpc_code: Option<GrpcCode>) {
+        self.note_status(status, grpc_code);
         let is_success = self.proxy.meters.borrow().successes.accept(status, grpc_code);
         let is_error = grpc_code.is_some_and(|code| code != GrpcCode::OK);
         let invites_retry = is_error || matches!(status, 408 | 429 | 500..);
@@ -180,6 +200,21 @@ impl<'a> Record<'a> {
             Outcome::Failed(cause) => (Some(cause), Some(cause)),
         };
         self.caller.finish(&mut meters.proxy, self.began, now, for_caller);
+        if let Some(entry) = self.entry.take() {
+            let is_faulted = entry.is_faulted || self.was_slowed || cause == Some(Failure::Fault);
+            let failure = if matches!(self.wait_ended, Some((_, true))) {
+                Some(Failure::Abandoned)
+            } else {
+                for_caller
+            };
+            meters.journal.note(Entry {
+                began: self.began,
+                took: now.since(self.began),
+                failure,
+                is_faulted,
+                ..*entry
+            });
+        }
         let for_upstream = match (cause, self.is_success) {
             (Some(Failure::Cut | Failure::Unreachable), _) => cause,
             (Some(Failure::Abandoned), _) if !self.was_slowed => by_status.or(cause),

@@ -7,21 +7,23 @@ use std::time::Duration;
 use brownout_loadgen::{CheckPlan, Errands, ProbePlan};
 use brownout_model::{Addition, Frame, FromAgent, Job};
 use brownout_policy::budget::Reservation;
+use brownout_policy::fault::Fault;
 use brownout_policy::measure::Objective;
 use brownout_policy::scenario::{MAX_FAULTS, Pace, Refusal, Scenario, admit};
 use brownout_proxy::io::now;
 use brownout_proxy::{Collection, LiveFault, Recognition};
 
-use crate::Listening;
 use crate::checks::{Checking, start_checks};
 use crate::control::Control;
 use crate::load::Loading;
 use crate::probes::{Probing, start_probes};
 use crate::run::{Effect, Interruption, RunState, Sample, Setting};
+use crate::{Listening, Site};
 
 pub(crate) struct Active {
     pub job: Job,
     pub run: RunState,
+    site: Arc<Site>,
     reservation: Reservation,
     loading: Option<Loading>,
     prober: Option<Errands<ProbePlan>>,
@@ -42,7 +44,7 @@ pub(crate) struct Prepared {
 }
 
 impl Active {
-    pub fn prepare(job: &Job, control: &Control) -> Result<Prepared, String> {
+    pub fn prepare(job: &Job, control: &mut Control) -> Result<Prepared, String> {
         let scenario = &job.scenario;
         let yardstick = scenario.objective.as_ref().map(Objective::yardstick).unwrap_or_default();
         // Small enough to be exact in any reader of JSON.
@@ -70,6 +72,8 @@ impl Active {
                     faulted.map(|(_, proxy)| proxy.id).collect(),
                 )
             });
+            // Beginning forgets what the shards hold, and the metrics want that too.
+            control.collect(false).map_err(|error| error.to_string())?;
             control
                 .plane
                 .begin_run(&yardstick, seed, recognition)
@@ -110,6 +114,7 @@ impl Active {
         let first_fault_id = control.next_fault_id;
         control.next_fault_id += job.scenario.faults.len() as u64;
         Self {
+            site: control.site.clone(),
             job,
             run,
             reservation,
@@ -124,7 +129,7 @@ impl Active {
 
     /// Makes the scenario's fault live now, within the bounds that hold for it and the live ones together.
     pub fn add_fault(&mut self, addition: &Scenario, control: &mut Control) -> Addition {
-        let (site, started) = (control.site.clone(), now());
+        let (site, started) = (self.site.clone(), now());
         let ([fault], true) = (&addition.faults[..], self.job.is_open) else {
             return Addition::Refused("only an open run takes faults, and one at a time".into());
         };
@@ -155,6 +160,20 @@ impl Active {
             self.run.interrupt(Interruption::Broken(why), now());
         }
         Addition::Live(self.job.scenario.clone().into())
+    }
+
+    /// Each one's proxy and kind.
+    pub fn live_faults(&self) -> impl Iterator<Item = (String, &'static str)> {
+        self.live.values().map(|live| self.labels(&live.fault))
+    }
+
+    fn labels(&self, fault: &Fault) -> (String, &'static str) {
+        let proxy = self
+            .site
+            .policy
+            .proxy_index(&fault.proxy)
+            .map_or(&fault.proxy, |index| &self.site.policy.proxies[index].name);
+        (proxy.clone(), fault.effect.kind().name())
     }
 
     /// Does whatever is due. Returns `None` once the run is over, which `hurry` brings about.
@@ -214,7 +233,7 @@ impl Active {
         let load = self.loading.as_ref().map(|loading| loading.generator.collect(last)).transpose();
         let position = |id: u64| Some(id.checked_sub(self.first_fault_id)? as usize);
         let sample = Sample {
-            proxies: (control.site.proxies.iter())
+            proxies: (self.site.proxies.iter())
                 .map(|proxy| collection.proxies.remove(&proxy.id).unwrap_or_default())
                 .collect(),
             load: load.map_err(|error| error.to_string())?,
@@ -232,6 +251,15 @@ impl Active {
                 .flat_map(|checker| checker.outcomes().try_iter())
                 .collect(),
         };
+        for (fault, counts) in sample
+            .faults
+            .iter()
+            .filter_map(|(index, counts)| Some((self.job.scenario.faults.get(*index)?, counts)))
+        {
+            control.monitor.edit(|metrics| {
+                *metrics.hits.entry(self.labels(fault)).or_default() += counts.hits
+            });
+        }
         self.run.tick(&sample, taken);
         Ok(())
     }
@@ -243,13 +271,10 @@ impl Active {
             match effect {
                 Effect::StartFault { index, deadline } => {
                     let fault = &self.job.scenario.faults[index];
-                    let proxy = control
-                        .site
-                        .policy
-                        .proxy_index(&fault.proxy)
-                        .ok_or("a fault has no proxy")?;
+                    let proxy =
+                        self.site.policy.proxy_index(&fault.proxy).ok_or("a fault has no proxy")?;
                     let (id, proxy) =
-                        (self.first_fault_id + index as u64, control.site.proxies[proxy].id);
+                        (self.first_fault_id + index as u64, self.site.proxies[proxy].id);
                     control.bucket.take(&mut self.reservation, fault.cost(), now());
                     let live = LiveFault::new(id, proxy, fault.clone(), deadline);
                     self.counted.extend(fault.count.map(|_| (index, live.clone())));

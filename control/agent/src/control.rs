@@ -1,21 +1,22 @@
 //! The control thread: takes jobs, charges for them, and keeps time for those that run.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use brownout_model::{Addition, Frame, FromAgent, Job, Run, Status, ToAgent};
 use brownout_policy::Moment;
 use brownout_policy::budget::{Bucket, Reservation};
+use brownout_policy::owner::Policy;
 use brownout_policy::scenario::Refusal;
 use brownout_proxy::io::now;
 use brownout_proxy::{Collection, LEASE, Plane, PlaneError, ProxyId};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
-use crate::Site;
 use crate::active::Active;
 use crate::gate::Gate;
 use crate::run::Interruption;
+use crate::{Monitor, Site, StartError, access_log, lock};
 
 /// How long what is under way may take to finish when the agent stops.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -23,8 +24,17 @@ const REPEAT_TROUBLE: Duration = Duration::from_secs(60);
 const MAX_ORDERS_A_TURN: usize = 1_024;
 const IDLE_WAKE: Duration = Duration::from_secs(1);
 
+pub(crate) enum Order {
+    Link(ToAgent),
+    Reload(Box<Policy>, Sender<Result<(), String>>),
+}
+
 pub(crate) struct Control {
     pub site: Arc<Site>,
+    /// The same, for other threads.
+    pub published: Arc<Mutex<Arc<Site>>>,
+    pub monitor: Monitor,
+    access_log: Option<access_log::Writer>,
     pub plane: Plane,
     pub bucket: Bucket,
     pub next_fault_id: u64,
@@ -37,8 +47,12 @@ pub(crate) struct Control {
 }
 
 impl Control {
-    pub fn new(site: Arc<Site>, plane: Plane, outbox: Sender<FromAgent>) -> Self {
+    pub fn new(site: Site, plane: Plane, outbox: Sender<FromAgent>) -> Self {
+        let site = Arc::new(site);
         Self {
+            published: Arc::new(site.clone().into()),
+            monitor: Monitor::default(),
+            access_log: None,
             bucket: Bucket::full(site.policy.budget, now()),
             site,
             plane,
@@ -52,23 +66,23 @@ impl Control {
     }
 
     /// Runs until the agent is dropped, or a shard is lost.
-    pub fn serve(mut self, inbox: &Receiver<ToAgent>) {
+    pub fn serve(mut self, inbox: &Receiver<Order>) {
         let (mut last_heard, mut idle_wake) = (now(), now());
         loop {
             let wakes = self.running.iter().map(|active| active.run.next_wake());
             let message = inbox.recv_timeout(wakes.fold(idle_wake, Moment::min).since(now()));
-            let is_closed = message == Err(RecvTimeoutError::Disconnected);
+            let is_closed = matches!(message, Err(RecvTimeoutError::Disconnected));
             if let Ok(message) = message {
-                self.obey(message);
+                self.take(message);
                 // Beginning a run can wait for its probes, and a cancel that came meanwhile must get in before its first fault.
-                inbox.try_iter().take(MAX_ORDERS_A_TURN).for_each(|message| self.obey(message));
+                inbox.try_iter().take(MAX_ORDERS_A_TURN).for_each(|message| self.take(message));
                 // Starting a run may have taken a while, with heartbeats waiting unread.
                 last_heard = now();
             } else if is_closed || now().since(last_heard) >= LEASE {
                 self.interrupt(None, &Interruption::LinkLost);
             }
-            let running = std::mem::take(&mut self.running).into_iter();
-            self.running = running.filter_map(|active| active.step(&mut self, is_closed)).collect();
+            self.step_runs(is_closed);
+            self.publish_gauges();
             if is_closed {
                 break;
             }
@@ -81,9 +95,82 @@ impl Control {
                 }
             }
         }
-        let ids: Vec<_> = self.site.proxies.iter().map(|proxy| proxy.id).collect();
+
         // With a shard lost there is nothing left to wait for.
-        let _ = self.plane.remove_proxies(&ids, DRAIN);
+        let _ = self.plane.remove_proxies(&self.plane.proxies(), DRAIN);
+        let _ = self.plane.keep_journal(None);
+        self.access_log.into_iter().for_each(access_log::Writer::finish);
+    }
+
+    /// Serves `policy` from now on. Whatever can be wrong with it comes out before anything changes.
+    pub fn adopt(&mut self, policy: Policy) -> Result<(), StartError> {
+        let (ends_runs, budget) = (!self.site.policy.grants_the_same_as(&policy), policy.budget);
+        // Opened again each time, which is how a rotated log gets its new file.
+        let (pages, writer) = policy
+            .agent
+            .access_log
+            .as_ref()
+            .map(|path| access_log::open(path, self.monitor.clone()))
+            .transpose()?
+            .unzip();
+        let plan = self.site.plan(policy, &mut self.plane)?;
+        if ends_runs {
+            self.interrupt(
+                None,
+                &Interruption::Broken(
+                    "the agent's policy was changed, which ends every fault".into(),
+                ),
+            );
+            self.step_runs(false);
+        }
+        self.plane.keep_journal(pages)?;
+        (self.site, self.access_log) = (plan.carry_out(&self.plane)?.into(), writer);
+        *lock(&self.published) = self.site.clone();
+        self.bucket.set_policy(budget, now());
+        self.publish_gauges();
+        Ok(())
+    }
+
+    fn step_runs(&mut self, hurry: bool) {
+        let running = std::mem::take(&mut self.running).into_iter();
+        self.running = running.filter_map(|active| active.step(self, hurry)).collect();
+    }
+
+    fn publish_gauges(&mut self) {
+        let tokens = self.bucket.available(now());
+        self.monitor.edit(|metrics| {
+            (metrics.beat, metrics.running) = (now(), self.running.len());
+            (metrics.tokens, metrics.capacity) = (tokens, self.site.policy.budget.capacity);
+            metrics
+                .proxies
+                .retain(|name, _| self.site.proxies.iter().any(|proxy| proxy.policy.name == *name));
+            for proxy in &self.site.proxies {
+                metrics.proxies.entry(proxy.policy.name.clone()).or_default().connections =
+                    self.plane.open_connections(proxy.id);
+            }
+            metrics.live_faults.values_mut().for_each(|count| *count = 0);
+            self.running
+                .iter()
+                .flat_map(Active::live_faults)
+                .for_each(|fault| *metrics.live_faults.entry(fault).or_default() += 1);
+        });
+    }
+
+    fn take(&mut self, order: Order) {
+        match order {
+            Order::Link(message) => self.obey(message),
+            Order::Reload(policy, reply) => {
+                let outcome = match self.site.policy.needs_restart_for(&policy) {
+                    Some(key) => Err(format!("a change to {key} takes a restart")),
+                    None => self.adopt(*policy).map_err(|error| error.to_string()),
+                };
+                if outcome.is_ok() {
+                    self.tell(FromAgent::Hello(self.site.announcement().into()));
+                }
+                // Whoever asked may be gone.
+                let _ = reply.send(outcome);
+            }
+        }
     }
 
     /// If nobody is listening, the closed link ends the run at the next turn.
@@ -95,11 +182,15 @@ impl Control {
     pub fn collect(&mut self, last: bool) -> Result<Collection, PlaneError> {
         let (collection, now) = (self.plane.collect(last)?, now());
         for proxy in &self.site.proxies {
-            let Some(what) =
-                collection.proxies.get(&proxy.id).and_then(|tally| tally.trouble.clone())
-            else {
-                continue;
-            };
+            let Some(tally) = collection.proxies.get(&proxy.id) else { continue };
+            self.monitor.edit(|metrics| {
+                let traffic = metrics.proxies.entry(proxy.policy.name.clone()).or_default();
+                traffic.proxy.add(&tally.proxy);
+                traffic.upstream.add(&tally.upstream);
+                traffic.resends += tally.resends;
+                metrics.unlogged += tally.unlogged;
+            });
+            let Some(what) = tally.trouble.clone() else { continue };
             let is_news = |(told, when): &(String, Moment)| {
                 now.since(*when) >= if *told == what { REPEAT_TROUBLE } else { IDLE_WAKE }
             };
@@ -127,12 +218,16 @@ impl Control {
             ..Run::queued(job.run.clone(), &job.scenario, environment, name, job.started_by.clone())
         });
         fill(&mut run);
+        self.monitor.edit(|metrics| *metrics.finished_runs.entry(status.name()).or_default() += 1);
         self.tell(FromAgent::Frame { run: job.run.clone(), frame: Frame::Finished { run } });
     }
 
     fn obey(&mut self, message: ToAgent) {
         match message {
-            ToAgent::Welcome { name } => self.gate.name = name,
+            ToAgent::Welcome { name } => {
+                self.gate.name = name;
+                self.monitor.edit(|metrics| metrics.is_linked = true);
+            }
             ToAgent::Start(job) => match self.accept(&job) {
                 Ok(reservation) => {
                     self.tell(FromAgent::BudgetWanted {
@@ -154,7 +249,10 @@ impl Control {
                 self.tell(FromAgent::FaultAdded { run, order, addition });
             }
             ToAgent::Cancel { run } => self.interrupt(Some(&run), &Interruption::Cancelled),
-            ToAgent::LinkLost => self.interrupt(None, &Interruption::LinkLost),
+            ToAgent::LinkLost => {
+                self.interrupt(None, &Interruption::LinkLost);
+                self.monitor.edit(|metrics| metrics.is_linked = false);
+            }
             ToAgent::CommandExited { run, exit } => {
                 if let Some(position) = self.position(&run) {
                     self.running[position].run.command_exited(exit, now());

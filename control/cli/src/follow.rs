@@ -86,7 +86,7 @@ impl Follower<'_> {
             if has_signal() && !std::mem::replace(&mut is_stopping, true) {
                 progress.line("stopping: every fault ends now; signal again to leave at once");
             }
-            self.output.notes.lines.try_iter().for_each(|line| progress.line(&line));
+            self.output.notes.lines.try_iter().for_each(|(line, _)| progress.line(&line));
             progress.redraw();
             if says_queued_at.take_if(|at| Instant::now() >= *at).is_some() {
                 progress.line("queued: it waits for other runs, or for a person; `brownout runs list` shows them");

@@ -9,6 +9,7 @@ mod follow;
 mod link;
 mod listing;
 mod mcp;
+mod monitoring;
 mod output;
 mod progress;
 mod repeats;
@@ -42,6 +43,9 @@ struct Cli {
     /// Print one JSON document on stdout
     #[arg(long, global = true)]
     json: bool,
+    /// With `json`, each line on stderr is a JSON object
+    #[arg(long, global = true, value_enum, ignore_case = true, value_name = "FORMAT")]
+    log_format: Option<Format>,
 }
 
 #[derive(Subcommand)]
@@ -103,7 +107,8 @@ fn main() -> ExitCode {
         Command::Runs(Calls { command: runs::Command::Show { format, .. }, .. }) => *format,
         _ => None,
     };
-    let output = Output::new(cli.json || format == Some(Format::Json));
+    let output =
+        Output::new(cli.json || format == Some(Format::Json), cli.log_format == Some(Format::Json));
     let outcome = match cli.command {
         Command::Demo(args) => demo::run(&args, &output),
         Command::Check(args) => check::run(&args, &output),

@@ -7,46 +7,67 @@ use brownout_model::{Run, Status};
 use brownout_report::words::printable;
 use crossbeam_channel::{Receiver, Sender};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::exit::{Error, Exit};
 
 pub struct Output {
     pub is_json: bool,
+    /// Each line on stderr is a JSON object.
+    pub logs_json: bool,
     pub notes: Notes,
 }
 
 /// Lines for stderr from threads that must never wait for it. Past a backlog they are dropped.
 #[derive(Clone)]
 pub struct Notes {
-    sender: Sender<String>,
-    pub lines: Receiver<String>,
+    sender: Sender<(String, Value)>,
+    /// Each with the fields that a structured log adds.
+    pub lines: Receiver<(String, Value)>,
 }
 
 impl Notes {
     pub fn add(&self, line: String) {
-        let _ = self.sender.try_send(line);
+        self.add_with(line, json!({}));
+    }
+
+    pub fn add_with(&self, line: String, fields: Value) {
+        let _ = self.sender.try_send((line, fields));
     }
 }
 
 impl Output {
-    pub fn new(is_json: bool) -> Self {
+    pub fn new(is_json: bool, logs_json: bool) -> Self {
         let (sender, lines) = crossbeam_channel::bounded(1_024);
-        Self { is_json, notes: Notes { sender, lines } }
+        Self { is_json, logs_json, notes: Notes { sender, lines } }
     }
 
     pub fn note(&self, line: impl Display) {
-        let _ = stderr().write_all(format!("{}\n", printable(&line.to_string())).as_bytes());
+        self.log((line.to_string(), json!({})));
+    }
+
+    fn log(&self, (mut line, mut fields): (String, Value)) {
+        if self.logs_json {
+            let (level, message) = line
+                .split_once(": ")
+                .filter(|(level, _)| ["warning", "error"].contains(level))
+                .unwrap_or(("info", &line));
+            (fields["level"], fields["message"]) = (json!(level), json!(message));
+            fields["time"] =
+                json!(humantime::format_rfc3339_millis(std::time::SystemTime::now()).to_string());
+            line = fields.to_string();
+        }
+        let _ = stderr().write_all(format!("{}\n", printable(&line)).as_bytes());
     }
 
     pub fn flush_notes(&self) {
-        self.notes.lines.try_iter().for_each(|line| self.note(line));
+        self.notes.lines.try_iter().for_each(|line| self.log(line));
     }
 
     /// On a thread of their own, so that a blocked stderr cannot keep a signal from ending the faults.
     pub fn print_notes_from_now_on(&self) -> Result<(), Error> {
-        let output = Self { is_json: self.is_json, notes: self.notes.clone() };
-        let print = move || output.notes.lines.iter().for_each(|line| output.note(line));
+        let output = Self { notes: self.notes.clone(), ..*self };
+        let print = move || output.notes.lines.iter().for_each(|line| output.log(line));
         std::thread::Builder::new()
             .name("notes".into())
             .spawn(print)

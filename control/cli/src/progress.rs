@@ -29,7 +29,7 @@ impl<'a> Progress<'a> {
             && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
         let style = ProgressStyle::with_template("{spinner} {msg}")
             .ok()
-            .filter(|_| can_redraw && !with_command);
+            .filter(|_| can_redraw && !with_command && !output.logs_json);
         Self {
             output,
             display: style.map(|style| ProgressBar::new_spinner().with_style(style)),

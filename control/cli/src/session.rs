@@ -18,10 +18,10 @@ use crate::client::Client;
 use crate::exit::Error;
 use crate::follow::{Command, Follower};
 use crate::link::{self, Peer, Relay};
-use crate::mcp;
 use crate::output::Output;
 use crate::signals::Signals;
 use crate::state::{self, runtime, wait};
+use crate::{mcp, monitoring};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -38,6 +38,7 @@ pub struct Session<'a> {
     pub signals: Signals,
     /// The embedded platform's, if it serves one.
     pub api: Option<String>,
+    pub metrics: Option<String>,
     /// Closes when the relay has ended, which it does by itself only if the agent has stopped.
     pub relay_ended: Receiver<()>,
     stop_relay: watch::Sender<()>,
@@ -60,14 +61,27 @@ impl<'a> Session<'a> {
             Some(remote) => _ = link::client(remote)?,
             None => {}
         }
-        let (signals, descriptor_limit) = (Signals::watch()?, getrlimit(Resource::Nofile));
+        let (signals, descriptor_limit) = (
+            if purpose == Purpose::Serve {
+                Signals::watch_for_reloads()
+            } else {
+                Signals::watch()
+            }?,
+            getrlimit(Resource::Nofile),
+        );
         let agent = Arc::new(
             Agent::start(policy, Arc::new(|name| std::env::var(name).ok()))
                 .map_err(Error::refused)?,
         );
-        let (peer, api) = match &agent.site().policy.platform {
+        let site = agent.site();
+        let metrics = site.policy.agent.metrics.filter(|_| purpose == Purpose::Serve);
+        let metrics = metrics
+            .map(|address| wait(monitoring::serve(address, agent.monitor().clone())))
+            .transpose()?;
+        metrics.iter().for_each(|url| output.note(format_args!("metrics: {url}")));
+        let (peer, api) = match &site.policy.platform {
             Some(remote) => (Peer::Remote(remote.clone()), None),
-            None => embed(&agent.site().policy, purpose, output)?,
+            None => embed(&site.policy, purpose, output)?,
         };
         let (link, embedded) = match &peer {
             Peer::Embedded(platform, _) => wait(peer.connect(&agent))
@@ -85,11 +99,12 @@ impl<'a> Session<'a> {
         api.iter().zip(&embedded).for_each(|(api, (_, name))| {
             output.note(format_args!("api: {api}, where this agent is `{name}`"))
         });
-        announce(agent.site(), output);
+        announce(&site, |line| output.note(line));
         Ok(Self {
             agent,
             signals,
             api,
+            metrics,
             relay_ended,
             stop_relay,
             embedded,
@@ -140,6 +155,7 @@ impl<'a> Session<'a> {
 /// Ends the runs, waits for their reports to be stored, and then drains the proxies.
 impl Drop for Session<'_> {
     fn drop(&mut self) {
+        self.agent.monitor().note_stopping();
         let _ = self.stop_relay.send(());
         let _ = self.relay_ended.recv();
         self.embedded.iter().for_each(|(platform, _)| wait(platform.close()));
@@ -189,8 +205,8 @@ fn embed(
     })
 }
 
-fn announce(site: &Site, output: &Output) {
-    site.fallback.iter().for_each(|why| output.note(format_args!("using epoll, because {why}")));
+pub fn announce(site: &Site, note: impl Fn(String)) {
+    site.fallback.iter().for_each(|why| note(format!("using epoll, because {why}")));
     for proxy in &site.proxies {
         let sides = [
             ("TLS in", proxy.policy.tls.is_some()),
@@ -199,14 +215,14 @@ fn announce(site: &Site, output: &Output) {
         let tls: String =
             sides.iter().filter(|(_, is_on)| *is_on).map(|(side, _)| format!(", {side}")).collect();
         let (name, protocol) = (&proxy.policy.name, proxy.policy.protocol.name());
-        output.note(format_args!(
+        note(format!(
             "proxy {name}: {} -> {} ({protocol}{tls})",
             proxy.address, proxy.policy.upstream
         ));
     }
 
     if !site.proxies.is_empty() {
-        output.note(format_args!(
+        note(format!(
             "ready: {} on {}",
             brownout_policy::counted(site.shards as u64, "shard"),
             site.driver()

@@ -15,15 +15,31 @@ const ECHO_WITHIN: Duration = Duration::from_millis(250);
 pub struct Signals {
     /// Yields once, at the first signal.
     pub first: Receiver<()>,
+    /// Yields at SIGHUP, where that is no signal to stop.
+    pub hangups: Receiver<()>,
     latest: Arc<AtomicUsize>,
 }
 
 impl Signals {
     pub fn watch() -> Result<Self, Error> {
+        Self::watch_all(!is_ignored(SIGHUP))
+    }
+
+    pub fn watch_for_reloads() -> Result<Self, Error> {
+        let ((tell, hangups), mut signals) = (
+            crossbeam_channel::bounded(1),
+            signal_hook::iterator::Signals::new([SIGHUP]).map_err(Error::broken)?,
+        );
+        let watch = move || signals.forever().for_each(|_| _ = tell.try_send(()));
+        std::thread::Builder::new().name("hangups".into()).spawn(watch).map_err(Error::broken)?;
+        Ok(Self { hangups, ..Self::watch_all(false)? })
+    }
+
+    fn watch_all(stops_at_hangup: bool) -> Result<Self, Error> {
         let (tell, first) = crossbeam_channel::bounded(1);
         let latest = Arc::new(AtomicUsize::new(0));
         let mut wanted = vec![SIGINT, SIGTERM];
-        wanted.extend((!is_ignored(SIGHUP)).then_some(SIGHUP));
+        wanted.extend(stops_at_hangup.then_some(SIGHUP));
         for signal in &wanted {
             signal_hook::flag::register_usize(*signal, latest.clone(), *signal as usize)
                 .map_err(Error::broken)?;
@@ -39,7 +55,7 @@ impl Signals {
             }
         };
         std::thread::Builder::new().name("signals".into()).spawn(watch).map_err(Error::broken)?;
-        Ok(Self { first, latest })
+        Ok(Self { first, hangups: crossbeam_channel::never(), latest })
     }
 
     /// True from inside the handler on, and so before a child that got the same signal has died.

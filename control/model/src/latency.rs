@@ -107,7 +107,7 @@ impl Seconds {
     /// By resampling whole blocks, which keeps each pause in one piece.
     fn whole_p99(&self) -> Option<Interval> {
         let steps: Vec<Vec<(u64, u64)>> =
-            self.blocks.iter().map(|block| block.clone().into()).collect();
+            self.blocks.iter().map(|block| block.steps().collect()).collect();
         let sizes: Vec<u64> =
             steps.iter().map(|steps| steps.iter().map(|(_, count)| count).sum()).collect();
         let mut slowest: Vec<_> = steps

@@ -55,6 +55,7 @@ pub enum ToAgent {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum FromAgent {
+    /// First on a link, and again after each reload of the policy.
     Hello(Box<Announcement>),
     Heartbeat,
     FaultAdded {

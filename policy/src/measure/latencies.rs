@@ -41,11 +41,13 @@ impl Latencies {
 
     pub fn count_above(&self, limit: Duration) -> u64 {
         let limit = u64::try_from(limit.as_micros()).unwrap_or(u64::MAX);
-        let steps = self.0.iter().flat_map(|histogram| histogram.iter_recorded());
-        steps
-            .filter(|step| step.value_iterated_to() > limit)
-            .map(|step| step.count_at_value())
-            .sum()
+        self.steps().filter(|(micros, _)| *micros > limit).map(|(_, count)| count).sum()
+    }
+
+    /// Microseconds, and how many took that long, in rising order.
+    pub fn steps(&self) -> impl Iterator<Item = (u64, u64)> {
+        let recorded = self.0.iter().flat_map(|histogram| histogram.iter_recorded());
+        recorded.map(|step| (step.value_iterated_to(), step.count_at_value()))
     }
 
     #[inline]
@@ -69,7 +71,6 @@ impl From<Vec<(u64, u64)>> for Latencies {
 
 impl From<Latencies> for Vec<(u64, u64)> {
     fn from(latencies: Latencies) -> Self {
-        let recorded = latencies.0.iter().flat_map(|histogram| histogram.iter_recorded());
-        recorded.map(|step| (step.value_iterated_to(), step.count_at_value())).collect()
+        latencies.steps().collect()
     }
 }

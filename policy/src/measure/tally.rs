@@ -59,6 +59,18 @@ pub struct Tally {
     pub(super) at_stake: Vec<(u64, Counts)>,
 }
 
+impl Failure {
+    pub const ALL: [Self; 7] = [
+        Self::Status,
+        Self::Unreachable,
+        Self::Cut,
+        Self::Timeout,
+        Self::Abandoned,
+        Self::Fault,
+        Self::Brownout,
+    ];
+}
+
 impl Tally {
     /// Adds another shard's tally of the same tick.
     pub fn merge(&mut self, other: &Self) {

@@ -37,6 +37,9 @@ pub struct AgentPolicy {
     pub driver: DriverChoice,
     /// `None` stands for the address in the platform's settings.
     pub api: Option<SocketAddr>,
+    /// Where metrics, health and readiness are served.
+    pub metrics: Option<SocketAddr>,
+    pub access_log: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,6 +94,7 @@ impl Policy {
 
     /// Makes the paths in the policy start at `folder`, which is where its file is.
     pub fn anchor(&mut self, folder: &Path) {
+        self.agent.access_log.iter_mut().for_each(|path| *path = folder.join(&*path));
         if let Some(platform) = &mut self.platform {
             std::iter::once(&mut platform.token_file)
                 .chain(&mut platform.ca)
@@ -100,6 +104,34 @@ impl Policy {
             proxy.tls.iter_mut().for_each(|tls| tls.anchor(folder));
             proxy.upstream_tls.iter_mut().for_each(|tls| tls.anchor(folder));
         }
+    }
+
+    /// A key that differs in `next`, and that a running agent cannot change.
+    pub fn needs_restart_for(&self, next: &Self) -> Option<&'static str> {
+        let (ours, theirs) = (&self.agent, &next.agent);
+        let keys = [
+            ("agent.name", ours.name != theirs.name),
+            ("agent.workers", ours.workers != theirs.workers),
+            ("agent.driver", ours.driver != theirs.driver),
+            ("agent.api", ours.api != theirs.api),
+            ("agent.metrics", ours.metrics != theirs.metrics),
+            ("[platform]", self.platform != next.platform),
+            ("the first [[proxy]]", self.proxies.is_empty() && !next.proxies.is_empty()),
+        ];
+        keys.into_iter().find(|(_, differs)| *differs).map(|(key, _)| key)
+    }
+
+    /// Whether a run that this policy admitted would be the same run under `next`.
+    pub fn grants_the_same_as(&self, next: &Self) -> bool {
+        let terms = |proxy: &ProxyPolicy| {
+            (proxy.name.clone(), proxy.listen, proxy.upstream.clone(), proxy.protocol, proxy.bounds)
+        };
+        (&self.agent.environment, self.agent.production, &self.work, self.budget)
+            == (&next.agent.environment, next.agent.production, &next.work, next.budget)
+            && self
+                .proxies
+                .iter()
+                .all(|proxy| next.proxies.iter().any(|other| terms(other) == terms(proxy)))
     }
 
     /// The position of the proxy with this name, in any letter case.
@@ -133,8 +165,19 @@ impl Policy {
 
 impl AgentPolicy {
     fn read(root: &Table<'_>, must_name_environment: Option<String>) -> Result<Self, Problem> {
-        let table = root
-            .section("agent", &["name", "environment", "production", "workers", "driver", "api"])?;
+        let table = root.section(
+            "agent",
+            &[
+                "name",
+                "environment",
+                "production",
+                "workers",
+                "driver",
+                "api",
+                "metrics",
+                "access_log",
+            ],
+        )?;
         let environment = match (table.optional("environment", Node::name)?, must_name_environment)
         {
             (Some(name), _) => name.to_lowercase(),
@@ -168,6 +211,8 @@ impl AgentPolicy {
                 .optional("driver", |node| node.choice(&drivers))?
                 .unwrap_or(DriverChoice::Auto),
             api: table.optional("api", |node| node.parsed(parse_listen))?,
+            metrics: table.optional("metrics", |node| node.parsed(parse_listen))?,
+            access_log: table.optional("access_log", Node::path)?,
         })
     }
 }

@@ -3,6 +3,8 @@
 
 mod answers;
 mod dialect;
+#[cfg(feature = "harness")]
+pub mod harness;
 mod lane;
 mod postgres;
 mod redis;
@@ -51,6 +53,6 @@ pub(crate) async fn serve<D: Dialect>(proxy: &Proxy, mut caller: Box<Transport>)
 
 /// The answers that came before the cut still arrive.
 async fn cut(proxy: &Proxy, mut caller: Box<Transport>, upstream: &mut Transport) {
-    until(now() + proxy.policy().bounds.max_latency, poll_fn(|cx| caller.poll_flush(cx))).await;
+    until(now() + proxy.max_latency(), poll_fn(|cx| caller.poll_flush(cx))).await;
     tcp::cut_caller_alone(proxy, caller, upstream).await;
 }

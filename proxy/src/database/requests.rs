@@ -106,6 +106,10 @@ impl<'a, D: Dialect> Session<'a, D> {
         upstream: &mut Transport,
     ) {
         let mut record = Record::begin(self.proxy, cursor.now, command.is_timed);
+        record.describe(|| crate::journal::Entry {
+            method: Some(command.method().into()),
+            ..Default::default()
+        });
         let sighted = self.proxy.meters.borrow_mut().notebook.sight(
             command.method(),
             None,

@@ -165,7 +165,7 @@ impl<'a, D: Dialect> Session<'a, D> {
 
     #[inline]
     pub fn max_latency(&self) -> Duration {
-        self.proxy.policy().bounds.max_latency
+        self.proxy.max_latency()
     }
 
     #[inline]

@@ -2,6 +2,8 @@
 
 mod body;
 mod fields;
+#[cfg(feature = "harness")]
+pub mod harness;
 mod head;
 mod wire;
 

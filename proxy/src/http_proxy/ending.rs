@@ -137,6 +137,7 @@ impl Exchange<'_> {
             Err(Stop::Own(mut answer, cause)) => {
                 let (status, grpc_code) = answer.result();
                 let is_success = self.proxy.meters.borrow().successes.accept(status, grpc_code);
+                self.record.note_status(status, grpc_code);
                 self.record.end(Outcome::Own { is_success, cause }, ended);
                 self.name_faults(|name, value| answer.add_field(name, value));
                 (self.upstream, self.faults) = (None, None);

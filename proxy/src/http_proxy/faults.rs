@@ -37,7 +37,7 @@ pub(super) struct Faulted {
 impl Faulted {
     #[inline]
     pub fn new(decision: Decision<Claim>, proxy: &Proxy, began: Moment) -> Option<Box<Self>> {
-        let allowance = || Rc::new(Cell::new(proxy.policy().bounds.max_latency));
+        let allowance = || Rc::new(Cell::new(proxy.max_latency()));
         (!decision.is_empty()).then(|| {
             Box::new(Self {
                 decision,

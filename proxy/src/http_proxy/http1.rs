@@ -35,7 +35,9 @@ pub(super) async fn serve(proxy: &Rc<Proxy>, transport: Box<Transport>) -> Optio
     let (mut idle_since, mut back_to_back, mut is_first) = (now(), 0, true);
     let last = loop {
         let next = match next_request(proxy, &mut caller, idle_since).await {
-            Ok(head) => exchange::run(proxy, &mut caller, Request::H1(head)).await,
+            Ok(head) => {
+                exchange::run(&proxy.for_next_request(), &mut caller, Request::H1(head)).await
+            }
             Err(NoRequest::Refused(HeadError::Version))
                 if is_first && caller.leg.wire()?.transport.input().starts_with(b"PRI ") =>
             {

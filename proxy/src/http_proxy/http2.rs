@@ -133,7 +133,7 @@ impl Session<'_> {
         let stream = Stream::from_caller(body, respond, self.shared.clone(), has_body);
         let mut caller = Caller::new(Leg::H2(Box::new(stream)), Some(self.paces.clone()));
         let (proxy, cancels, request) = (
-            self.proxy.clone(),
+            self.proxy.for_next_request(),
             self.cancels.clone(),
             Request::H2 { head: Box::new(head), has_body },
         );

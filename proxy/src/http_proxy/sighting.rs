@@ -1,16 +1,17 @@
-//! Recognising an HTTP request for the findings, by its method, target and body.
+//! Recognising an HTTP request for the findings, by its method, target and body, and naming it for the access log.
 
 use std::future::poll_fn;
 use std::time::Duration;
 
 use brownout_policy::fault::RequestView;
-use brownout_policy::findings::Nature;
+use brownout_policy::findings::{Nature, template};
 use brownout_policy::measure::Failure;
 
 use super::caller::Upload;
 use super::ending::Stop;
 use super::exchange::Exchange;
 use crate::io::{now, until};
+use crate::journal::Entry;
 
 /// Many clients send a body a moment after its head. A fault that refuses the request waits this
 /// long for it, since a retry could not be recognised otherwise.
@@ -43,6 +44,16 @@ const GRPC_IDEMPOTENT: [&str; 5] = ["Put", "Set", "Upsert", "Delete", "Remove"];
 impl Exchange<'_> {
     #[inline]
     pub fn sight(&mut self) {
+        self.record.describe(|| {
+            let mut path = String::new();
+            template(self.request.path(), self.asked.is_grpc, &[], &mut path);
+            Entry {
+                method: Some(self.request.method().into()),
+                path: Some(path),
+                is_faulted: self.faults.is_some(),
+                ..Entry::default()
+            }
+        });
         let notebook = &mut self.proxy.meters.borrow_mut().notebook;
         let Some(mut digest) = notebook.digest() else { return };
         let (method, path, is_grpc) =

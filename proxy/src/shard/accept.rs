@@ -9,7 +9,7 @@ use std::time::Duration;
 use brownout_policy::measure::Failure;
 use brownout_policy::owner::Protocol;
 
-use super::{Phase, Proxy};
+use super::Proxy;
 use crate::database::{self, Postgres, Redis};
 use crate::io::{self, Listener, Socket, now};
 use crate::transport::{Transport, blame};
@@ -22,11 +22,15 @@ const ACCEPTS_PER_TURN: u64 = 32;
 pub(super) async fn accept(proxy: Rc<Proxy>, mut listener: Listener) {
     let _watcher = proxy.watch().await;
     for attempt in 1.. {
-        let next = poll_fn(|cx| match proxy.phase() {
-            Phase::Serving => listener.poll_accept(cx).map(Some),
-            Phase::Draining | Phase::Closed => Poll::Ready(None),
+        let next = poll_fn(|cx| {
+            if proxy.is_listening() {
+                listener.poll_accept(cx).map(Some)
+            } else {
+                Poll::Ready(None)
+            }
         });
-        match next.await {
+        let (next, proxy) = (next.await, proxy.newest());
+        match next {
             Some(Ok((caller, from))) if proxy.policy().allows(from.ip()) => admit(&proxy, caller),
             Some(Ok((stranger, _))) => stranger.reset(),
             Some(Err(error)) => {

@@ -90,7 +90,7 @@ impl Faults {
         }
     }
 
-    fn publish(&self, proxies: &[Rc<Proxy>]) {
+    pub(super) fn publish(&self, proxies: &[Rc<Proxy>]) {
         self.schedule_expiry();
         let set = self.set.borrow();
         for proxy in proxies {

@@ -18,14 +18,24 @@ pub(crate) use faults::{Faults, MAX_HELD_BYTES_EACH_WAY};
 pub(crate) use proxy::{Phase, Proxy, SharedProxy};
 
 use crate::io::{self, Inbox, Listener, Timer, now};
+use crate::journal::Page;
 use crate::{Collection, LiveFault, ProxyId, Recognition};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 
 pub(crate) enum Command {
+    /// With no listener, it takes over that of the proxy with the same id.
     AddProxy {
         shared: Arc<SharedProxy>,
-        listener: TcpListener,
+        listener: Option<TcpListener>,
+        done: Sender<()>,
+    },
+    StopListening {
+        id: ProxyId,
+        done: Sender<()>,
+    },
+    KeepJournal {
+        writer: Option<Sender<Page>>,
         done: Sender<()>,
     },
     RemoveProxies {
@@ -55,6 +65,9 @@ pub(crate) enum Command {
 struct Shard {
     proxies: Vec<Rc<Proxy>>,
     faults: Rc<Faults>,
+    /// For a proxy that is added during a run.
+    run: Option<(Yardstick, Option<Arc<Recognition>>)>,
+    journal_writer: Option<Sender<Page>>,
 }
 
 /// Runs until the mailbox is dropped.
@@ -85,13 +98,44 @@ pub(crate) async fn serve(inbox: Inbox<Command>) {
 }
 
 impl Shard {
+    fn versions_of(&self, id: ProxyId) -> impl Iterator<Item = &Rc<Proxy>> {
+        self.proxies.iter().filter(move |proxy| proxy.shared.id == id)
+    }
+
     /// A reply that cannot be sent means the control thread gave up waiting, and has reported that.
     fn obey(&mut self, command: Command, now: Moment) {
         match command {
             Command::AddProxy { shared, listener, done } => {
                 let proxy = Rc::new(Proxy::new(shared, self.faults.clone()));
-                io::spawn(accept::accept(proxy.clone(), Listener::new(listener)));
+                proxy
+                    .meters
+                    .borrow_mut()
+                    .journal
+                    .send_to(self.journal_writer.as_ref(), &proxy.policy().name);
+                self.run.iter().for_each(|(yardstick, recognition)| {
+                    proxy.begin_run(yardstick, recognition.as_ref())
+                });
+                match listener {
+                    Some(listener) => {
+                        io::spawn(accept::accept(proxy.clone(), Listener::new(listener)))
+                    }
+                    None => self
+                        .versions_of(proxy.shared.id)
+                        .for_each(|earlier| earlier.give_way_to(&proxy)),
+                }
                 self.proxies.push(proxy);
+                self.faults.publish(&self.proxies);
+                let _ = done.send(());
+            }
+            Command::StopListening { id, done } => {
+                self.versions_of(id).for_each(|proxy| proxy.stop_listening());
+                let _ = done.send(());
+            }
+            Command::KeepJournal { writer, done } => {
+                self.proxies.iter().for_each(|proxy| {
+                    proxy.meters.borrow_mut().journal.send_to(writer.as_ref(), &proxy.policy().name)
+                });
+                self.journal_writer = writer;
                 let _ = done.send(());
             }
             Command::RemoveProxies { ids, deadline, done } => {
@@ -108,6 +152,7 @@ impl Shard {
                 self.proxies
                     .iter()
                     .for_each(|proxy| proxy.begin_run(&yardstick, recognition.as_ref()));
+                self.run = Some((yardstick, recognition));
                 let _ = done.send(());
             }
             Command::SetFaults { faults, lease, done } => {
@@ -116,12 +161,13 @@ impl Shard {
             }
             Command::Collect { last, lease, reply } => {
                 let (faults, lease_lapsed) = self.faults.collect(lease);
-                let proxies = self
-                    .proxies
+                let mut collection = Collection { faults, lease_lapsed, ..Collection::default() };
+                self.proxies
                     .iter()
-                    .map(|proxy| (proxy.shared.id, proxy.collect(now, last)))
-                    .collect();
-                let _ = reply.send(Collection { proxies, faults, lease_lapsed });
+                    .for_each(|proxy| collection.add(proxy.shared.id, proxy.collect(now, last)));
+                self.proxies.retain(|proxy| !proxy.is_spent());
+                self.run.take_if(|_| last);
+                let _ = reply.send(collection);
             }
         }
     }

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use brownout_policy::Moment;
 use brownout_policy::fault::{Candidate, Decision, Effect, RequestView, decide};
@@ -16,6 +17,7 @@ use slab::Slab;
 
 use super::Faults;
 use crate::io::now;
+use crate::journal::{Entry, Journal};
 use crate::live::{Armed, Claim};
 use crate::notebook::{Notebook, Recognition};
 use crate::tls::Acceptor;
@@ -28,7 +30,8 @@ pub(crate) struct SharedProxy {
     pub policy: ProxyPolicy,
     pub route: Route,
     pub acceptor: Option<Acceptor>,
-    pub connections: AtomicUsize,
+    /// Of this version of the proxy and all earlier ones.
+    pub connections: Arc<AtomicUsize>,
 }
 
 pub(crate) struct Proxy {
@@ -45,6 +48,10 @@ pub(crate) struct Proxy {
     interruption: Cell<Option<Failure>>,
     watchers: RefCell<Slab<Waker>>,
     closer: Cell<Option<Waker>>,
+    /// The newest version, once a reload has replaced this one. This one stays for its open connections.
+    successor: RefCell<Option<Rc<Proxy>>>,
+    max_latency: Cell<Duration>,
+    is_listening: Cell<bool>,
 }
 
 #[derive(Default)]
@@ -57,6 +64,7 @@ pub(crate) struct Meters {
     /// Connections that a database proxy could not follow.
     pub unfollowed: u64,
     pub notebook: Notebook,
+    pub journal: Journal,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +86,9 @@ impl Proxy {
     pub(super) fn new(shared: Arc<SharedProxy>, shard_faults: Rc<Faults>) -> Self {
         Self {
             upstream: Upstream::new(shared.route.clone()),
+            successor: RefCell::default(),
+            max_latency: Cell::new(shared.policy.bounds.max_latency),
+            is_listening: Cell::new(true),
             shared,
             duplicates: Rc::default(),
             meters: RefCell::default(),
@@ -94,6 +105,62 @@ impl Proxy {
     #[inline]
     pub fn policy(&self) -> &ProxyPolicy {
         &self.shared.policy
+    }
+
+    /// The newest policy's, even on a connection from before it.
+    #[inline]
+    pub fn max_latency(&self) -> Duration {
+        self.max_latency.get()
+    }
+
+    #[inline]
+    pub fn newest(self: &Rc<Self>) -> Rc<Self> {
+        self.successor.borrow().as_ref().unwrap_or(self).clone()
+    }
+
+    /// An HTTP caller's connection outlasts a reload, and its next request follows the new policy.
+    #[inline]
+    pub fn for_next_request(self: &Rc<Self>) -> Rc<Self> {
+        self.successor
+            .borrow()
+            .as_ref()
+            .filter(|next| next.policy().protocol.is_http())
+            .unwrap_or(self)
+            .clone()
+    }
+
+    pub(super) fn give_way_to(&self, next: &Rc<Self>) {
+        self.max_latency.set(next.max_latency());
+        self.successor.replace(Some(next.clone()));
+    }
+
+    pub(super) fn is_listening(&self) -> bool {
+        self.is_listening.get() && self.phase() == Phase::Serving
+    }
+
+    pub(super) fn stop_listening(&self) {
+        self.is_listening.set(false);
+        self.wake_all();
+    }
+
+    /// Whether it has had its last caller.
+    pub(super) fn is_spent(self: &Rc<Self>) -> bool {
+        Rc::strong_count(self) == 1
+            && (!self.is_listening.get() || self.successor.borrow().is_some())
+    }
+
+    pub fn log_connection(&self, began: Moment, failure: Option<Failure>, was_slowed: bool) {
+        let journal = &mut self.meters.borrow_mut().journal;
+        if journal.is_kept() {
+            let is_faulted = was_slowed || failure == Some(Failure::Fault);
+            journal.note(Entry {
+                began,
+                took: now().since(began),
+                failure,
+                is_faulted,
+                ..Entry::default()
+            });
+        }
     }
 
     #[inline]
@@ -145,6 +212,7 @@ impl Proxy {
     /// A connection that is turned away counts as one failed request.
     pub fn count_refusal(&self, cause: Failure) {
         self.meters.borrow_mut().proxy.count_refusal(now(), cause);
+        self.log_connection(now(), Some(cause), false);
     }
 
     /// The same, where it was the upstream's doing.
@@ -154,6 +222,7 @@ impl Proxy {
             .both()
             .into_iter()
             .for_each(|meter| meter.count_refusal(now(), cause));
+        self.log_connection(now(), Some(cause), false);
     }
 
     /// A connection has ended. Under a `restart`, that is a hit.
@@ -213,6 +282,7 @@ impl Proxy {
             trouble: meters.trouble.take(),
             unfollowed: std::mem::take(&mut meters.unfollowed),
             attempts: meters.notebook.collect(last),
+            unlogged: meters.journal.collect(),
         }
     }
 

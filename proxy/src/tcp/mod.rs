@@ -23,7 +23,7 @@ const UPSTREAM_LINGER: Duration = Duration::from_secs(5);
 
 /// One connection, to its close.
 pub(crate) async fn serve(proxy: &Proxy, mut caller: Box<Transport>) {
-    let mut lots = Lots::default();
+    let (mut lots, began) = (Lots::default(), now());
     if lots.redraw(proxy).is_some() {
         proxy.count_refusal(Failure::Fault);
         return caller.reset_on_close();
@@ -33,6 +33,7 @@ pub(crate) async fn serve(proxy: &Proxy, mut caller: Box<Transport>) {
     let ending = poll_fn(|cx| relay.poll(cx, &mut caller, &mut upstream)).await;
     drop(relay);
     record(proxy, ending.failure(), lots.has_landed());
+    proxy.log_connection(began, ending.failure(), lots.has_landed());
     drop(lots);
     if let Ending::Cut(Cut::AnswerLost | Cut::Truncated) = ending {
         Box::pin(cut_caller_alone(proxy, caller, &mut upstream)).await;
@@ -52,6 +53,7 @@ async fn dial(proxy: &Proxy) -> Option<Transport> {
     let tickets = proxy.meters.borrow_mut().both().map(|meter| meter.begin_untimed(now()));
     let dialed = connect(proxy).await;
     let failure = dialed.as_ref().err().copied();
+    failure.inspect(|_| proxy.log_connection(now(), failure, false));
     let (meters, [for_caller, for_upstream]) = (&mut *proxy.meters.borrow_mut(), tickets);
     meters.proxy.end_connecting(for_caller, failure);
     match failure {
@@ -73,7 +75,7 @@ pub(crate) async fn cut_caller_alone(
     mut caller: Box<Transport>,
     upstream: &mut Transport,
 ) {
-    caller.socket().let_drain(proxy.policy().bounds.max_latency).await;
+    caller.socket().let_drain(proxy.max_latency()).await;
     caller.reset_on_close();
     drop(caller);
     linger(proxy, upstream, UPSTREAM_LINGER).await;

@@ -49,7 +49,7 @@ pub(super) enum Ending {
 
 impl<'a> Relay<'a> {
     pub fn new(proxy: &'a Proxy, lots: Option<&'a mut Lots>) -> Self {
-        let (faults, max_latency) = (&proxy.shard_faults, proxy.policy().bounds.max_latency);
+        let (faults, max_latency) = (&proxy.shard_faults, proxy.max_latency());
         let shared = Shared {
             faults,
             max_latency,
@@ -78,6 +78,7 @@ impl<'a> Relay<'a> {
         if let Some(cause) = self.proxy.interruption() {
             return Poll::Ready(Ending::Interrupted(cause));
         }
+        self.shared.max_latency = self.proxy.max_latency();
         loop {
             if let Some(cut) = self.shared.lots.as_mut().and_then(|lots| lots.redraw(self.proxy)) {
                 return Poll::Ready(Ending::Cut(cut));

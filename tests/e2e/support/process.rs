@@ -16,6 +16,9 @@ use super::{Conn, PATIENCE};
 
 pub fn binary() -> &'static Path {
     static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
+        if let Some(given) = std::env::var_os("BROWNOUT_TEST_BINARY") {
+            return given.into();
+        }
         let mut cargo = Command::new(env!("CARGO"));
         // With --tests the dependencies get the same features as for this test, and are not built again.
         cargo.args([
@@ -161,6 +164,11 @@ impl Setup {
     }
 
     pub fn spawn(&self, command: &mut Command) -> Brownout {
+        self.save_policy();
+        self.spawn_as_it_is(command)
+    }
+
+    pub fn save_policy(&self) {
         let driver = if self.agent.contains("driver") {
             String::new()
         } else {
@@ -172,6 +180,9 @@ impl Setup {
         if std::fs::read_to_string(self.path("policy.toml")).ok().as_ref() != Some(&policy) {
             self.write("policy.toml", policy);
         }
+    }
+
+    fn spawn_as_it_is(&self, command: &mut Command) -> Brownout {
         for name in ["BROWNOUT_URL", "BROWNOUT_TOKEN", "BROWNOUT_CA", "BROWNOUT_CLOCK_FILE"] {
             command.env_remove(name);
         }
@@ -238,7 +249,7 @@ impl Brownout {
         let line = self
             .stderr
             .lines()
-            .find_map(|line| line.strip_prefix(&format!("proxy {proxy}: ")))
+            .find_map(|line| Some(line.split_once(&format!("proxy {proxy}: "))?.1))
             .unwrap();
         line.split(' ').next().unwrap().parse().unwrap()
     }
@@ -255,13 +266,45 @@ impl Brownout {
         kill(self.pid(), signal).unwrap();
     }
 
+    /// Saves the policy, and waits for these words about it.
+    pub fn reloading(self, setup: &Setup, words: &str) -> Self {
+        setup.save_policy();
+        self.signal(Signal::SIGHUP);
+        self.after(words)
+    }
+
+    /// A path on the address of the metrics.
+    pub fn monitor(&self, path: &str) -> super::Message {
+        let address =
+            self.stderr.split("metrics: http://").nth(1).unwrap().split('/').next().unwrap();
+        Conn::to(address.parse().unwrap()).ask(format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n"))
+    }
+
+    #[track_caller]
+    pub fn await_metric(&self, line: &str) {
+        super::eventually(line, || {
+            self.monitor("/metrics")
+                .text()
+                .lines()
+                .any(|found| found.strip_prefix("brownout_") == Some(line))
+        });
+    }
+
     pub fn descriptors(&self) -> usize {
         std::fs::read_dir(format!("/proc/{}/fd", self.pid())).unwrap().count()
     }
 
     pub fn peak_resident_mib(&self) -> u64 {
+        self.mib("VmHWM:")
+    }
+
+    pub fn resident_mib(&self) -> u64 {
+        self.mib("VmRSS:")
+    }
+
+    fn mib(&self, field: &str) -> u64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
         line.trim_end_matches("kB").trim().parse::<u64>().unwrap() >> 10
     }
 

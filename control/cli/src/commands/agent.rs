@@ -1,6 +1,6 @@
 //! `brownout agent`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use brownout_agent::Listening;
 use brownout_policy::owner::Policy;
@@ -10,11 +10,11 @@ use serde_json::json;
 use crate::exit::{Error, Exit};
 use crate::files;
 use crate::output::Output;
-use crate::session::{Purpose, Session};
+use crate::session::{Purpose, Session, announce};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The policy file
+    /// The policy file. SIGHUP reads it again
     #[arg(long, value_name = "FILE")]
     policy: PathBuf,
 }
@@ -27,19 +27,38 @@ pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
             args.policy.display()
         )));
     }
-    serve(policy, output)
+    serve(policy, Some(&args.policy), output)
 }
 
-pub fn serve(policy: Policy, output: &Output) -> Result<Exit, Error> {
+pub fn serve(policy: Policy, file: Option<&Path>, output: &Output) -> Result<Exit, Error> {
     let session = Session::start(policy, Purpose::Serve, output)?;
     let site = session.agent.site();
     let proxy = |proxy: &Listening| json!({ "name": proxy.policy.name, "listen": proxy.address, "url": proxy.url() });
     let proxies: Vec<_> = site.proxies.iter().map(proxy).collect();
-    output.result("", &json!({ "driver": site.driver(), "shards": site.shards, "api": session.api, "proxies": proxies }))?;
+    output.result("", &json!({ "driver": site.driver(), "shards": site.shards, "api": session.api, "metrics": session.metrics, "proxies": proxies }))?;
     output.print_notes_from_now_on()?;
-    select! {
-        recv(session.signals.first) -> _ => output.notes.add("stopping: draining open connections".into()),
-        recv(session.relay_ended) -> _ => return Err(Error::broken("a shard has stopped, so the agent stops too")),
+    loop {
+        select! {
+            recv(session.signals.first) -> _ => break,
+            recv(session.signals.hangups) -> _ => file.into_iter().for_each(|file| reload(&session, file, output)),
+            recv(session.relay_ended) -> _ => return Err(Error::broken("a shard has stopped, so the agent stops too")),
+        }
     }
+    output.notes.add("stopping: draining open connections".into());
     Ok(Exit::Passed)
+}
+
+pub fn reload(session: &Session<'_>, file: &Path, output: &Output) {
+    let outcome = files::policy(file)
+        .map_err(|error| error.message)
+        .and_then(|policy| session.agent.reload(policy));
+    session.agent.monitor().note_reload(outcome.is_ok());
+    let fields = json!({ "event": "reload", "ok": outcome.is_ok() });
+    match outcome {
+        Ok(()) => {
+            announce(&session.agent.site(), |line| output.notes.add(line));
+            output.notes.add_with(format!("reloaded {}", file.display()), fields);
+        }
+        Err(why) => output.notes.add_with(format!("error: the old policy stands: {why}"), fields),
+    }
 }

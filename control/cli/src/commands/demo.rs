@@ -102,7 +102,7 @@ pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
     });
     let session =
         Session::start(Policy::from_json(&policy).map_err(Error::broken)?, Purpose::Try, output)?;
-    let proxies = &session.agent.site().proxies;
+    let proxies = &session.agent.site().proxies.clone();
     let shop = shop(&proxies[0].url()).map_err(Error::broken)?;
     let desk = |is_repaired| {
         Desk { flaw: Flaw::DoubleWrite, is_repaired, sends_identical_requests: false }

@@ -34,10 +34,14 @@ pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
         let (ending, ended) = crossbeam_channel::bounded(1);
         let serving = mcp::serve_stdio(client.clone());
         crate::state::runtime().spawn(async move { ending.send(serving.await) });
-        crossbeam_channel::select! {
-            recv(ended) -> served => served.map_err(Error::broken)??,
-            recv(session.as_ref().map_or(crossbeam_channel::never(), |session| session.signals.first.clone())) -> _ => {}
+        let never = || (crossbeam_channel::never(), crossbeam_channel::never());
+        let (stop, hangups) = session.as_ref().map_or_else(never, |session| (session.signals.first.clone(), session.signals.hangups.clone()));
+        loop {
+            crossbeam_channel::select! {
+                recv(ended) -> served => return served.map_err(Error::broken)?.map(|()| Exit::Passed),
+                recv(stop) -> _ => return Ok(Exit::Passed),
+                recv(hangups) -> _ => session.iter().zip(&args.policy).for_each(|(session, file)| super::agent::reload(session, file, output)),
+            }
         }
-        Ok(Exit::Passed)
     })
 }

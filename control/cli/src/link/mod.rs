@@ -12,6 +12,7 @@ use brownout_model::{Frame, FromAgent, ToAgent};
 use brownout_platform::{Identity, Link, Platform};
 use brownout_policy::owner;
 pub use dial::client;
+use serde_json::json;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -114,6 +115,10 @@ impl Relay {
                 match self.unlinked(peer.connect(&agent)).await? {
                     Ok((up, name)) => {
                         self.notes.add(format!("linked to the platform as `{name}`"));
+                        // The policy may have been reloaded while the link was being made.
+                        let _ = up
+                            .from_agent
+                            .try_send(FromAgent::Hello(agent.site().announcement().into()));
                         self.unstored
                             .iter()
                             .for_each(|report| _ = up.from_agent.try_send(report.clone()));
@@ -166,16 +171,19 @@ impl Relay {
     /// `None` for what is not the platform's to hear.
     async fn next_news(&mut self) -> Result<Option<FromAgent>, Stopped> {
         let news = self.news.recv().await.ok_or(Stopped)?;
-        let line = match &news {
+        let (line, fields) = match &news {
             FromAgent::Trouble { proxy, what } => {
-                self.notes.add(format!("warning: proxy {proxy}: {what}"));
+                self.notes.add_with(
+                    format!("warning: proxy {proxy}: {what}"),
+                    json!({ "event": "trouble", "proxy": proxy }),
+                );
                 return Ok(None);
             }
             FromAgent::Frame { run, frame: Frame::Finished { run: report } } => {
                 self.active.remove(run);
                 self.unstored.drain(..self.unstored.len().saturating_sub(MAX_UNSTORED - 1));
                 self.unstored.push_back(news.clone());
-                format!(
+                let line = format!(
                     "{run}: {}{}",
                     report.status.name(),
                     report
@@ -184,16 +192,23 @@ impl Relay {
                         .filter(|why| *why != report.status.name())
                         .map(|why| format!(": {why}"))
                         .unwrap_or_default()
-                )
+                );
+                (line, json!({ "event": "run_finished", "run": run, "status": report.status }))
             }
-            FromAgent::Frame { run, frame: Frame::Started { .. } } => format!("{run}: started"),
+            FromAgent::Frame { run, frame: Frame::Started { .. } } => {
+                (format!("{run}: started"), json!({ "event": "run_started", "run": run }))
+            }
             FromAgent::Frame { run, frame: Frame::Timeline { fault, .. } } => {
-                format!("{run}: {}", fault_news(fault))
+                let event = if fault.ended_by.is_some() { "fault_ended" } else { "fault_started" };
+                (
+                    format!("{run}: {}", fault_news(fault)),
+                    json!({ "event": event, "run": run, "proxy": fault.proxy, "kind": fault.kind, "ended_by": fault.ended_by }),
+                )
             }
             _ => return Ok(Some(news)),
         };
         if self.narrates {
-            self.notes.add(line);
+            self.notes.add_with(line, fields);
         }
         Ok(Some(news))
     }

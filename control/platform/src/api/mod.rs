@@ -28,6 +28,7 @@ use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router, middleware};
 use guard::guarded;
+pub use serve::serve_plainly;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{ComponentsBuilder, Info, OpenApi, OpenApiBuilder};
 use utoipa_axum::router::OpenApiRouter;
@@ -149,6 +150,8 @@ impl Platform {
         let (router, document) = table().split_for_parts();
         let own = router
             .route("/v1/openapi.json", get(Json(document)))
+            .route("/healthz", get("ok\n"))
+            .route("/readyz", get(readiness))
             .merge(link_route())
             .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
             .layer(middleware::map_response(problem::as_problem))
@@ -162,6 +165,15 @@ impl Platform {
                 ([(VERSION_HEADER, env!("CARGO_PKG_VERSION"))], response)
             }))
             .with_state(self.clone())
+    }
+}
+
+/// The cause is in the operator's log, and not for just anyone.
+async fn readiness(platform: State) -> Result<&'static str> {
+    if crate::lock(&platform.0.0.trouble).is_none() {
+        Ok("ok\n")
+    } else {
+        Err(Error::broken("the store cannot be used"))
     }
 }
 

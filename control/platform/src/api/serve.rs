@@ -54,6 +54,11 @@ impl Platform {
     }
 }
 
+/// Serves other routes in plain HTTP, with the API's limits on connections. Returns their URL on this machine.
+pub async fn serve_plainly(address: SocketAddr, routes: Router) -> Result<String> {
+    serve(address, None, routes).await
+}
+
 pub(super) async fn within_time(request: Request, next: Next) -> Result<Response> {
     timeout(ANSWER_TIMEOUT, next.run(request))
         .await
@@ -72,9 +77,8 @@ async fn serve(address: SocketAddr, tls: Option<TlsAcceptor>, router: Router) ->
         socket.bind(address)?;
         std::io::Result::Ok((socket.local_addr()?, socket.listen(4_096)?))
     };
-    let (mut bound, listener) = bind().map_err(|error| {
-        Error::conflict(format!("the platform cannot listen on {address}: {error}"))
-    })?;
+    let (mut bound, listener) =
+        bind().map_err(|error| Error::conflict(format!("cannot listen on {address}: {error}")))?;
     if bound.ip().is_unspecified() {
         bound.set_ip(if bound.is_ipv4() {
             Ipv4Addr::LOCALHOST.into()

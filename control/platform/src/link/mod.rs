@@ -71,13 +71,6 @@ impl Drop for Attachment {
 impl Platform {
     /// The link's first message is `Welcome`.
     pub async fn attach(&self, identity: &Identity, announcement: &Announcement) -> Result<Link> {
-        let announced = json(announcement)?;
-        if announced.len() > MAX_ANNOUNCEMENT_BYTES {
-            return Err(Error::invalid(format!(
-                "an agent announces at most {} KiB",
-                MAX_ANNOUNCEMENT_BYTES >> 10
-            )));
-        }
         let backlog =
             if matches!(identity, Identity::Enrolled(_)) { REMOTE_BACKLOG } else { BACKLOG };
         let ((sender, to_agent), (from_agent, news)) =
@@ -94,13 +87,11 @@ impl Platform {
         let (agent, name) = tx.identify(identity, announcement).await?;
         // What waited too long must go before the agent counts as back.
         tx.expire().await?;
+        tx.take_announcement(&agent, announcement).await?;
         execute!(
             tx,
-            "UPDATE agents SET announcement = $2, max_jobs = $3, process = $4, link = $5, changed_at = $6
-             WHERE id = $1",
+            "UPDATE agents SET process = $2, link = $3, changed_at = $4 WHERE id = $1",
             &agent,
-            announced,
-            i64::from(announcement.max_concurrent_jobs),
             &self.0.presence.id,
             &attachment.link,
             tx.now.ms()
@@ -229,6 +220,24 @@ impl Attachment {
 }
 
 impl Tx<'_> {
+    async fn take_announcement(&mut self, agent: &str, announcement: &Announcement) -> Result<()> {
+        let announced = json(announcement)?;
+        if announced.len() > MAX_ANNOUNCEMENT_BYTES {
+            return Err(Error::invalid(format!(
+                "an agent announces at most {} KiB",
+                MAX_ANNOUNCEMENT_BYTES >> 10
+            )));
+        }
+        execute!(
+            self,
+            "UPDATE agents SET announcement = $2, max_jobs = $3 WHERE id = $1",
+            agent,
+            announced,
+            i64::from(announcement.max_concurrent_jobs)
+        );
+        Ok(())
+    }
+
     /// Returns the agent's id and name, once its last link is known to be over.
     async fn identify(
         &mut self,

@@ -27,7 +27,10 @@ pub(super) async fn record(
 ) -> Result<()> {
     let mut batch = Vec::new();
     while news.recv_many(&mut batch, BATCH).await > 0 {
-        batch.retain(|message| message.run().is_some_and(|run| run.len() <= MAX_ID_BYTES));
+        batch.retain(|message| {
+            matches!(message, FromAgent::Hello(_))
+                || message.run().is_some_and(|run| run.len() <= MAX_ID_BYTES)
+        });
         if batch.is_empty() {
             continue;
         }
@@ -45,6 +48,9 @@ pub(super) async fn record(
 
 impl Tx<'_> {
     async fn hear(&mut self, agent: &str, message: FromAgent) -> Result<Option<ToAgent>> {
+        if let FromAgent::Hello(announcement) = &message {
+            return self.take_announcement(agent, announcement).await.map(|()| None);
+        }
         let run = message.run().unwrap_or_default().to_owned();
         let record = self.record(&run).await?.filter(|record| record.agent_id == agent);
         if let FromAgent::Frame { frame: Frame::Finished { run: report }, .. } = message {

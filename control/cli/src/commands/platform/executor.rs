@@ -71,5 +71,5 @@ pub fn serve(output: &Output) -> Result<Exit, Error> {
         .name("parent".into())
         .spawn(stop_with_platform)
         .map_err(Error::broken)?;
-    agent::serve(policy, output)
+    agent::serve(policy, None, output)
 }

@@ -1,0 +1,74 @@
+//! Users' files: no panic, and a scenario means the same after its trip through JSON.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use brownout_policy::file::Document;
+use brownout_policy::owner::Policy;
+use brownout_policy::scenario::{Scenario, Unique, admit, warnings};
+
+static POLICY: LazyLock<Policy> = LazyLock::new(|| {
+    let text = "work = { faults = true, load = true }
+        proxy = [{ name = 'p', upstream = 'http://a', allow_restart = true }, { name = 'db', upstream = 'a:1', protocol = 'redis' }]";
+    Policy::from_toml(text.as_bytes()).expect("it is valid")
+});
+
+static SCENARIO: LazyLock<Scenario> = LazyLock::new(|| {
+    let text =
+        "load = { proxy = 'p', rate = 1 }\nfault = { proxy = 'p', kind = 'error', ttl = '1m' }";
+    Scenario::from_toml(text.as_bytes(), "s").expect("it is valid")
+});
+
+pub fn policy(input: &[u8]) -> bool {
+    let Ok(Document::Policy(policy)) = Document::from_toml(input, "s") else { return false };
+    let _ = admit(&SCENARIO, &policy);
+    assert!(policy.grants_the_same_as(&policy));
+    true
+}
+
+pub fn scenario(input: &[u8]) -> bool {
+    Scenario::from_toml(input, "s")
+        .is_ok_and(|scenario| use_fully(scenario, b"[01/Jan/2026:00:00:00 +0000] \"GET /\""))
+}
+
+pub fn recording(input: &[u8]) -> bool {
+    let scenario =
+        Scenario::from_toml(b"load = { proxy = 'p', replay = 'file', unsafe_methods = true }", "s");
+    use_fully(scenario.expect("it is valid"), input)
+}
+
+fn use_fully(mut scenario: Scenario, file: &[u8]) -> bool {
+    if scenario.attach(Path::new(""), &|_, _| Ok(file.into())).is_err() {
+        return false;
+    }
+    let _ = (
+        admit(&scenario, &POLICY),
+        warnings(&scenario, false),
+        scenario.longest_minutes(false),
+        scenario.targets(),
+    );
+    if let Some(load) = &scenario.load {
+        let _ = (load.describe(), load.pace(scenario.baseline(false)).time_of(7.0));
+        for (_, path, request) in load.requests() {
+            let _ = request
+                .draft(path, &load.request.headers, &|_| None)
+                .map(|draft| draft.fill(Unique { seq: 1, random: 0 }));
+        }
+    }
+    for (_, request) in scenario
+        .replay()
+        .and_then(|replay| replay.recording())
+        .iter()
+        .flat_map(|recording| &recording.requests)
+    {
+        assert!(
+            request.path.bytes().chain(request.method.bytes()).all(|byte| byte.is_ascii_graphic())
+        );
+        assert!(request.headers.iter().all(|(_, value)| !value.contains(['\r', '\n'])));
+    }
+    let stored = serde_json::to_string(&scenario).expect("a scenario is JSON");
+    let read: Scenario =
+        serde_json::from_str(&stored).unwrap_or_else(|error| panic!("{error} in {stored}"));
+    assert_eq!(read.meaning(), scenario.meaning());
+    true
+}

@@ -1,0 +1,18 @@
+//! What must hold of each parser, whatever its input. `fuzz/run` looks for an input where it does not.
+
+mod databases;
+mod files;
+mod http1;
+mod second_opinion;
+
+/// Panics if something does not hold. Says whether the input got past the parser.
+pub type Target = fn(&[u8]) -> bool;
+
+pub const TARGETS: [(&str, Target); 6] = [
+    ("http1", http1::check),
+    ("redis", databases::redis),
+    ("postgres", databases::postgres),
+    ("policy", files::policy),
+    ("scenario", files::scenario),
+    ("recording", files::recording),
+];
