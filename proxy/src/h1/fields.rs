@@ -52,6 +52,10 @@ impl Summary {
                     summary.binds_connection |= is_one_of(scheme, &["ntlm", "negotiate"]);
                 }
                 14 if is("content-length") => summary.read_length(value)?,
+                // Some parsers pass over such a value, and would not see the `chunked` at its end.
+                17 if is("transfer-encoding") && !value.is_ascii() => {
+                    return Err(HeadError::Malformed("a Transfer-Encoding that is not ASCII"));
+                }
                 17 if is("transfer-encoding") => summary.codings.read(value),
                 _ => {}
             }

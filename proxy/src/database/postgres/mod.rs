@@ -126,7 +126,7 @@ impl Dialect for Postgres {
 fn header(input: &[u8]) -> Option<(u8, Option<usize>)> {
     let [kind, length @ ..] = *input.first_chunk::<5>()?;
     let length = i32::from_be_bytes(length);
-    Some((kind, (length >= 4).then_some(length as usize + 1)))
+    Some((kind, (length >= 4).then(|| length as usize + 1)))
 }
 
 /// The text up to a zero byte, and what follows that.
