@@ -19,6 +19,10 @@ pub struct Buffer {
     start: usize,
 }
 
+pub(super) fn halve_pool() {
+    POOL.with_borrow_mut(|pool| pool.truncate(pool.len() / 2));
+}
+
 impl Buffer {
     #[inline]
     pub fn extend(&mut self, bytes: &[u8]) {

@@ -8,6 +8,8 @@ mod buffer;
 mod epoll;
 mod listener;
 mod mailbox;
+#[allow(unsafe_code)]
+mod memory;
 mod pipe;
 mod reactor;
 #[allow(unsafe_code)]
@@ -20,6 +22,7 @@ mod timer;
 pub use buffer::Buffer;
 pub use listener::{Listener, bind};
 pub use mailbox::{Inbox, Mailbox, mailbox};
+pub(crate) use memory::return_memory;
 pub(crate) use pipe::close_idle_pipes;
 pub(crate) use runtime::wake_later;
 pub use runtime::{Driver, block_on, raise_descriptor_limit, spawn, start_thread, yield_now};

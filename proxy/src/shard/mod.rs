@@ -82,6 +82,7 @@ pub(crate) async fn serve(inbox: Inbox<Command>) {
                 next_sweep = now + SWEEP_EVERY;
                 shard.proxies.iter().for_each(|proxy| proxy.upstream.sweep(now));
                 io::close_idle_pipes();
+                io::return_memory();
             }
             match next_command(cx) {
                 Poll::Ready(Some(command)) => shard.obey(command, now),

@@ -13,7 +13,7 @@ use crate::io::{Timer, now};
 use crate::shard::{Phase, Proxy};
 use crate::transport::Transport;
 
-/// Once one side is gone, the other has this long, beyond any delay, to take what it had sent.
+/// Once one side is gone, the other has this long, beyond any live delay, to take what it had sent.
 const LAST_BYTES_PATIENCE: Duration = Duration::from_secs(5);
 /// While draining, a connection that owes no answer is closed once it has been quiet this long.
 const DRAIN_QUIET: Duration = Duration::from_millis(200);
@@ -91,6 +91,11 @@ impl<'a> Relay<'a> {
                 return Poll::Ready(ending);
             }
             let mut deadline = self.shared.next_release;
+            if let Some((_, give_up)) =
+                self.gone.as_mut().filter(|_| self.proxy.faults().is_empty())
+            {
+                *give_up = (now() + LAST_BYTES_PATIENCE).min(*give_up);
+            }
             match self.gone {
                 Some((side, give_up)) if self.flows[side as usize].is_done || now() >= give_up => {
                     return Poll::Ready(self.reset_by(side));

@@ -45,7 +45,8 @@ fn callers_that_behave_are_served_through_every_abuse_at_once() {
     );
     let agent = setup.spawn(Command::new("sh").args(["-c", &script]).arg(binary())).ready();
     assert_eq!(setup.say("faults add up latency --delay 4m --direction request --ttl 5m").code, 0);
-    let (idle, is_over) = (agent.descriptors(), AtomicBool::new(false));
+    let (idle, at_start, is_over) =
+        (agent.descriptors(), agent.resident_mib(), AtomicBool::new(false));
     let [held, http, http2, dead, deaf, fountain] =
         ["up", "http", "http2", "dead", "deaf", "fountain"].map(|name| agent.address_of(name));
 
@@ -108,8 +109,12 @@ fn callers_that_behave_are_served_through_every_abuse_at_once() {
     setup.say("faults stop");
     eventually("the descriptors are back", || agent.descriptors() <= idle + 32);
     assert!(Caller::new(Speech::Http, http, false).call(b"last"));
+    if super::is_full_size() {
+        // Free memory goes back over some seconds.
+        std::thread::sleep(Duration::from_secs(15));
+    }
     println!(
-        "abuse: {crowd} connections; {calls} calls beside it, none failed, the slowest took {slowest:?}; peak {} MiB, then {}",
+        "abuse: {crowd} connections; {calls} calls beside it, none failed, the slowest took {slowest:?}; MiB at start {at_start}, at the peak {}, then {}",
         agent.peak_resident_mib(),
         agent.resident_mib()
     );
