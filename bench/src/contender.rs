@@ -23,6 +23,8 @@ pub enum Mode {
     Grpc,
     /// Each request is a `POST` with a body of its own.
     HttpWrites,
+    /// Each request comes on a connection of its own.
+    HttpFresh,
     Redis,
     Postgres,
 }
@@ -45,7 +47,7 @@ impl Contender {
         let (listen, driver) = (free_address()?, &bench.driver);
         let settings = match mode {
             Mode::Tcp | Mode::TcpBulk => "protocol = 'tcp'",
-            Mode::Http | Mode::HttpBulk | Mode::HttpWrites => "protocol = 'http'",
+            Mode::Http | Mode::HttpBulk | Mode::HttpWrites | Mode::HttpFresh => "protocol = 'http'",
             Mode::Redis => "protocol = 'redis'",
             Mode::Postgres => "protocol = 'postgres'",
             Mode::Https => "protocol = 'http'\ntls = { cert = 'identity', key = 'identity' }",
@@ -81,9 +83,12 @@ impl Contender {
         let options = match mode {
             Mode::Tcp | Mode::Redis | Mode::Postgres => "mode tcp",
             Mode::TcpBulk => "mode tcp\noption splice-request\noption splice-response",
-            Mode::Http | Mode::HttpWrites | Mode::Https | Mode::Http2 | Mode::Grpc => {
-                "mode http\nhttp-reuse always"
-            }
+            Mode::Http
+            | Mode::HttpWrites
+            | Mode::HttpFresh
+            | Mode::Https
+            | Mode::Http2
+            | Mode::Grpc => "mode http\nhttp-reuse always",
             Mode::HttpBulk => {
                 "mode http\nhttp-reuse always\noption splice-request\noption splice-response"
             }
@@ -110,7 +115,7 @@ impl Contender {
     pub fn nginx(bench: &Bench, mode: Mode, origin: SocketAddr) -> Result<Self> {
         let listen = free_address()?;
         let tuning = match mode {
-            Mode::Tcp | Mode::Http => "",
+            Mode::Tcp | Mode::Http | Mode::HttpFresh => "",
             Mode::TcpBulk => "proxy_buffer_size 256k;",
             Mode::HttpBulk => "proxy_buffering off; proxy_buffer_size 256k; proxy_buffers 4 256k;",
             _ => bail!("this row is against HAProxy alone"),

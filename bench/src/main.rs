@@ -6,6 +6,7 @@
 mod contender;
 mod frames;
 mod generator;
+mod latency;
 mod rows;
 mod script;
 mod stats;

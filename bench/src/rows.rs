@@ -10,7 +10,7 @@ use crate::contender::{Contender, Mode};
 use crate::script::Script;
 use crate::stats::{median, paired_ratio, quantile};
 use crate::traffic::{Client, Crowd, origin};
-use crate::{Bench, frames, generator};
+use crate::{Bench, frames, generator, latency};
 
 const SMALL: usize = 100;
 const WARM_UP: Duration = Duration::from_millis(100);
@@ -35,6 +35,8 @@ enum Method {
     Findings,
     IdleMemory,
     Overshoot,
+    AddedLatency,
+    LoadedOvershoot,
     GeneratorCpu,
     GeneratorSteadiness,
 }
@@ -48,26 +50,26 @@ struct Work {
 const MULTIPLEXED: Work = Work { connections: 8, body_bytes: SMALL };
 const MANY_SMALL: Work = Work { connections: 64, body_bytes: SMALL };
 
-pub const ALL: [Row; 18] = [
-    Row { name: "http-small", target: "0.70", mode: Mode::Http, method: Method::Cpu(MANY_SMALL) },
-    Row { name: "https-small", target: "0.85", mode: Mode::Https, method: Method::Cpu(MANY_SMALL) },
+pub const ALL: [Row; 21] = [
+    Row { name: "http-small", target: "0.55", mode: Mode::Http, method: Method::Cpu(MANY_SMALL) },
+    Row { name: "https-small", target: "0.70", mode: Mode::Https, method: Method::Cpu(MANY_SMALL) },
     Row {
         name: "http2-small",
-        target: "1.15",
+        target: "0.90",
         mode: Mode::Http2,
         method: Method::Cpu(MULTIPLEXED),
     },
-    Row { name: "grpc-small", target: "1.15", mode: Mode::Grpc, method: Method::Cpu(MULTIPLEXED) },
-    Row { name: "tcp-small", target: "0.90", mode: Mode::Tcp, method: Method::Cpu(MANY_SMALL) },
+    Row { name: "grpc-small", target: "0.90", mode: Mode::Grpc, method: Method::Cpu(MULTIPLEXED) },
+    Row { name: "tcp-small", target: "0.72", mode: Mode::Tcp, method: Method::Cpu(MANY_SMALL) },
     Row {
         name: "tcp-bulk",
-        target: "1.00",
+        target: "0.90",
         mode: Mode::TcpBulk,
         method: Method::Cpu(Work { connections: 4, body_bytes: 64 << 20 }),
     },
     Row {
         name: "http-bulk",
-        target: "1.00",
+        target: "0.90",
         mode: Mode::HttpBulk,
         method: Method::Cpu(Work { connections: 4, body_bytes: 1 << 20 }),
     },
@@ -81,10 +83,28 @@ pub const ALL: [Row; 18] = [
     Row { name: "http-findings", target: "1.10", mode: Mode::HttpWrites, method: Method::Findings },
     Row { name: "redis-findings", target: "1.10", mode: Mode::Redis, method: Method::Findings },
     Row { name: "unmatched-fault", target: "1.03", mode: Mode::Http, method: Method::IdleFault },
-    Row { name: "tcp-idle", target: "3 KiB", mode: Mode::Tcp, method: Method::IdleMemory },
+    Row { name: "tcp-idle", target: "1 KiB", mode: Mode::Tcp, method: Method::IdleMemory },
     Row { name: "http-idle", target: "3 KiB", mode: Mode::Http, method: Method::IdleMemory },
     Row { name: "tcp-delay", target: "200 µs", mode: Mode::Tcp, method: Method::Overshoot },
     Row { name: "http-delay", target: "200 µs", mode: Mode::Http, method: Method::Overshoot },
+    Row {
+        name: "http-connections",
+        target: "0.90",
+        mode: Mode::HttpFresh,
+        method: Method::Cpu(MANY_SMALL),
+    },
+    Row {
+        name: "added-latency",
+        target: "below the peers'",
+        mode: Mode::Http,
+        method: Method::AddedLatency,
+    },
+    Row {
+        name: "loaded-delay",
+        target: "500 µs",
+        mode: Mode::Http,
+        method: Method::LoadedOvershoot,
+    },
     Row { name: "load-cpu", target: "over 1.30", mode: Mode::Http, method: Method::GeneratorCpu },
     Row { name: "load-50k", target: "1%", mode: Mode::Http, method: Method::GeneratorSteadiness },
 ];
@@ -129,6 +149,11 @@ impl Row {
             }
             Method::GeneratorCpu => generator::against_wrk(bench).await?,
             Method::GeneratorSteadiness => generator::steadiness(bench).await?,
+            Method::AddedLatency => {
+                let origin = origin(SMALL)?;
+                latency::added(bench, &self.everyone(bench, origin)?, origin).await?
+            }
+            Method::LoadedOvershoot => latency::overshoot(bench).await?,
             Method::IdleMemory => self.idle_memory(bench).await?,
             Method::Overshoot => until(now() + ROW_PATIENCE, self.overshoot(bench))
                 .await
@@ -158,7 +183,10 @@ impl Row {
             Contender::brownout(bench, self.mode, origin, None)?,
             Contender::haproxy(bench, self.mode, origin)?,
         ];
-        if matches!(self.mode, Mode::Tcp | Mode::TcpBulk | Mode::Http | Mode::HttpBulk) {
+        if matches!(
+            self.mode,
+            Mode::Tcp | Mode::TcpBulk | Mode::Http | Mode::HttpBulk | Mode::HttpFresh
+        ) {
             all.push(Contender::nginx(bench, self.mode, origin)?);
         }
         Ok(all)
@@ -261,6 +289,7 @@ async fn take_turn(
         Mode::Http2 | Mode::Grpc => {
             Crowd::start(connections, |crowd| frames::call(crowd, address, mode == Mode::Grpc))
         }
+        Mode::HttpFresh => Crowd::start(connections, |crowd| crowd.fetch_afresh(address)),
         Mode::Https => Crowd::start(connections, |crowd| crowd.fetch_securely(address)),
         _ => Crowd::start(connections, |crowd| crowd.fetch_from(address)),
     };

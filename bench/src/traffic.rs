@@ -137,7 +137,18 @@ impl Crowd {
         Ok(())
     }
 
-    /// The same over TLS, through the load generator's client.
+    pub async fn fetch_afresh(self: Rc<Self>, address: SocketAddr) -> Result<()> {
+        while self.is_wanted() {
+            let mut client = Client::connect(address).await?;
+            client.fetch(drop).await?;
+            // A reset leaves no TIME_WAIT behind, of which there would soon be more than there are ports.
+            client.0.reset();
+            self.requests.update(|requests| requests + 1);
+        }
+        Ok(())
+    }
+
+    /// As `fetch_from`, over TLS, through the load generator's client.
     pub async fn fetch_securely(self: Rc<Self>, address: SocketAddr) -> Result<()> {
         let mut tls = ClientTls::default();
         tls.skip_verification = true;
