@@ -8,7 +8,7 @@ use crossbeam_channel::Sender;
 
 const PAGE_ENTRIES: usize = 512;
 
-/// One request, command or TCP connection. It holds no body, header, query or value from a path.
+/// One request, command or TCP connection. It holds no body, header or query.
 #[derive(Debug, Default)]
 pub struct Entry {
     pub began: Moment,

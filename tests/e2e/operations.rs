@@ -46,6 +46,17 @@ fn metrics_count_traffic_faults_and_the_budget_in_and_between_runs() {
 }
 
 #[test]
+fn a_runs_idea_of_success_ends_with_it() {
+    let origin = Origin::answering(|_| answer(503, ""));
+    let setup = Setup::to(&origin.http()).agent_lines(MONITORED);
+    let scenario = "baseline = '0s'\nload = { proxy = 'up', rate = 10, duration = '100ms' }\nobjective = { success_rate = 1, ok_statuses = [503], min_requests = 1 }";
+    let agent = setup.write("s.toml", scenario).agent();
+    setup.say("run s.toml");
+    agent.connect().ask(GET);
+    agent.await_metric(r#"failures_total{proxy="up",measure="proxy",cause="status"} 1"#);
+}
+
+#[test]
 fn a_draining_agent_is_healthy_and_not_ready() {
     let origin = Origin::by_hand();
     let agent = Setup::to(&origin.http()).agent_lines(MONITORED).agent();

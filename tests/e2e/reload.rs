@@ -41,7 +41,7 @@ fn no_request_fails_through_reloads_and_an_open_connection_follows_the_new_upstr
 #[test]
 fn proxies_come_and_go_and_their_open_connections_stay() {
     let (echo, address) = (Origin::echo(), own_address());
-    let before = Setup::to(&echo.tcp());
+    let before = Setup::to(&echo.tcp()).agent_lines("metrics = '127.0.0.1:0'");
     let after = before.clone().replacing("'up'", "'next'").with(&format!("listen = '{address}'"));
     let agent = before.agent();
     let mut open = agent.connect();
@@ -49,9 +49,25 @@ fn proxies_come_and_go_and_their_open_connections_stay() {
     let agent = agent.reloading(&after, "reloaded");
     Conn::to(address).send("b").expect("b");
     open.send("c").expect("c");
+    agent.await_metric(r#"connections{proxy="up"} 1"#);
     eventually("the old port is closed", || Conn::try_to(agent.address()).is_err());
     eventually("the platform knows", || after.say("agents list").stdout.contains("next"));
     assert_eq!(after.say("faults add next latency --delay 1ms --ttl 1s").code, 0);
+}
+
+#[test]
+fn a_smaller_budget_holds_once_the_run_that_had_reserved_more_is_over() {
+    let before = Setup::to("http://127.0.0.1:1").agent_lines("metrics = '127.0.0.1:0'");
+    let agent = before
+        .write(
+            "s.toml",
+            Setup::faults(&["kind = 'latency'\ndelay = '1ms'\nat = '1m'\nttl = '10m'"]),
+        )
+        .agent();
+    before.say("run s.toml --no-wait");
+    let agent = agent.after("started");
+    let pinned = before.with(&format!("listen = '{}'\n[budget]\ncapacity = 1", agent.address()));
+    agent.reloading(&pinned, "reloaded").await_metric("budget_tokens 1");
 }
 
 #[test]
@@ -70,6 +86,7 @@ fn a_bad_policy_leaves_the_old_one_whole() {
             changed.clone().with(&proxy("free", address)).with(&proxy("taken", old.address)),
             "cannot listen",
         ),
+        (good.clone().without_proxies(), "no [[proxy]] to serve"),
         (changed.clone().with("tls = { cert = 'none', key = 'none' }"), "none"),
         (
             changed.agent_lines("metrics = '127.0.0.1:0'\nworkers = 7"),

@@ -146,6 +146,13 @@ impl Active {
             _ if self.job.scenario.faults.len() >= MAX_FAULTS => Err(Refusal(format!(
                 "the open run has had its {MAX_FAULTS} faults; let it end, or stop it"
             ))),
+            _ if site.policy.proxy_index(&fault.proxy).is_none()
+                && control.site.policy.proxy_index(&fault.proxy).is_some() =>
+            {
+                Err(Refusal(
+                    "the open run began before this proxy was added; let it end, or stop it".into(),
+                ))
+            }
             Ok(()) => control.bucket.reserve(fault.cost(), started).map_err(Refusal::from),
             Err(refusal) => Err(refusal),
         };

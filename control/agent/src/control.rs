@@ -13,6 +13,7 @@ use brownout_proxy::io::now;
 use brownout_proxy::{Collection, LEASE, Plane, PlaneError, ProxyId};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
+use crate::access_log::AccessLog;
 use crate::active::Active;
 use crate::gate::Gate;
 use crate::run::Interruption;
@@ -34,7 +35,9 @@ pub(crate) struct Control {
     /// The same, for other threads.
     pub published: Arc<Mutex<Arc<Site>>>,
     pub monitor: Monitor,
-    access_log: Option<access_log::Writer>,
+    access_log: Option<AccessLog>,
+    /// Of those that no longer listen too, since their connections go on.
+    names: BTreeMap<ProxyId, String>,
     pub plane: Plane,
     pub bucket: Bucket,
     pub next_fault_id: u64,
@@ -53,6 +56,7 @@ impl Control {
             published: Arc::new(site.clone().into()),
             monitor: Monitor::default(),
             access_log: None,
+            names: BTreeMap::new(),
             bucket: Bucket::full(site.policy.budget, now()),
             site,
             plane,
@@ -99,21 +103,23 @@ impl Control {
         // With a shard lost there is nothing left to wait for.
         let _ = self.plane.remove_proxies(&self.plane.proxies(), DRAIN);
         let _ = self.plane.keep_journal(None);
-        self.access_log.into_iter().for_each(access_log::Writer::finish);
+        self.access_log.into_iter().for_each(AccessLog::finish);
     }
 
     /// Serves `policy` from now on. Whatever can be wrong with it comes out before anything changes.
     pub fn adopt(&mut self, policy: Policy) -> Result<(), StartError> {
         let (ends_runs, budget) = (!self.site.policy.grants_the_same_as(&policy), policy.budget);
-        // Opened again each time, which is how a rotated log gets its new file.
-        let (pages, writer) = policy
-            .agent
-            .access_log
-            .as_ref()
-            .map(|path| access_log::open(path, self.monitor.clone()))
-            .transpose()?
-            .unzip();
+        let file = policy.agent.access_log.as_deref().map(access_log::open).transpose()?;
         let plan = self.site.plan(policy, &mut self.plane)?;
+        let is_logged = file.is_some();
+        match (&self.access_log, file) {
+            // Opened again each time, which is how a rotated log gets its new file.
+            (Some(log), Some(file)) => log.go_on_in(file),
+            (None, Some(file)) => {
+                self.access_log = Some(AccessLog::start(file, self.monitor.clone())?)
+            }
+            (_, None) => {}
+        }
         if ends_runs {
             self.interrupt(
                 None,
@@ -123,8 +129,12 @@ impl Control {
             );
             self.step_runs(false);
         }
-        self.plane.keep_journal(pages)?;
-        (self.site, self.access_log) = (plan.carry_out(&self.plane)?.into(), writer);
+        self.plane.keep_journal(
+            self.access_log.as_ref().filter(|_| is_logged).map(|log| log.pages.clone()),
+        )?;
+        self.site = plan.carry_out(&self.plane)?.into();
+        self.names
+            .extend(self.site.proxies.iter().map(|proxy| (proxy.id, proxy.policy.name.clone())));
         *lock(&self.published) = self.site.clone();
         self.bucket.set_policy(budget, now());
         self.publish_gauges();
@@ -134,6 +144,8 @@ impl Control {
     fn step_runs(&mut self, hurry: bool) {
         let running = std::mem::take(&mut self.running).into_iter();
         self.running = running.filter_map(|active| active.step(self, hurry)).collect();
+        // A capacity that was lowered below what runs held takes hold as they let go.
+        self.bucket.set_policy(self.site.policy.budget, now());
     }
 
     fn publish_gauges(&mut self) {
@@ -141,12 +153,10 @@ impl Control {
         self.monitor.edit(|metrics| {
             (metrics.beat, metrics.running) = (now(), self.running.len());
             (metrics.tokens, metrics.capacity) = (tokens, self.site.policy.budget.capacity);
-            metrics
-                .proxies
-                .retain(|name, _| self.site.proxies.iter().any(|proxy| proxy.policy.name == *name));
-            for proxy in &self.site.proxies {
-                metrics.proxies.entry(proxy.policy.name.clone()).or_default().connections =
-                    self.plane.open_connections(proxy.id);
+            metrics.proxies.values_mut().for_each(|traffic| traffic.connections = 0);
+            for (id, name) in &self.names {
+                metrics.proxies.entry(name.clone()).or_default().connections +=
+                    self.plane.open_connections(*id);
             }
             metrics.live_faults.values_mut().for_each(|count| *count = 0);
             self.running
@@ -162,6 +172,9 @@ impl Control {
             Order::Reload(policy, reply) => {
                 let outcome = match self.site.policy.needs_restart_for(&policy) {
                     Some(key) => Err(format!("a change to {key} takes a restart")),
+                    None if self.site.shards == 0 && !policy.proxies.is_empty() => {
+                        Err("the first [[proxy]] takes a restart".into())
+                    }
                     None => self.adopt(*policy).map_err(|error| error.to_string()),
                 };
                 if outcome.is_ok() {
@@ -181,10 +194,10 @@ impl Control {
     /// Takes the shards' tallies, and passes on any trouble, without repeating it too often.
     pub fn collect(&mut self, last: bool) -> Result<Collection, PlaneError> {
         let (collection, now) = (self.plane.collect(last)?, now());
-        for proxy in &self.site.proxies {
-            let Some(tally) = collection.proxies.get(&proxy.id) else { continue };
+        for (id, name) in &self.names {
+            let Some(tally) = collection.proxies.get(id) else { continue };
             self.monitor.edit(|metrics| {
-                let traffic = metrics.proxies.entry(proxy.policy.name.clone()).or_default();
+                let traffic = metrics.proxies.entry(name.clone()).or_default();
                 traffic.proxy.add(&tally.proxy);
                 traffic.upstream.add(&tally.upstream);
                 traffic.resends += tally.resends;
@@ -194,9 +207,9 @@ impl Control {
             let is_news = |(told, when): &(String, Moment)| {
                 now.since(*when) >= if *told == what { REPEAT_TROUBLE } else { IDLE_WAKE }
             };
-            if self.troubles.get(&proxy.id).is_none_or(is_news) {
-                self.troubles.insert(proxy.id, (what.clone(), now));
-                self.tell(FromAgent::Trouble { proxy: proxy.policy.name.clone(), what });
+            if self.troubles.get(id).is_none_or(is_news) {
+                self.troubles.insert(*id, (what.clone(), now));
+                self.tell(FromAgent::Trouble { proxy: name.clone(), what });
             }
         }
         Ok(collection)

@@ -57,9 +57,13 @@ impl Site {
         let mut order: Vec<_> = policy.proxies.iter().enumerate().collect();
         order.sort_by_key(|(_, proxy)| proxy.listen.port() == 0);
         let stage = |(index, proxy): (usize, &ProxyPolicy)| {
-            let is_same_door = |old: &&Listening| {
-                old.policy.listen == proxy.listen
-                    && (proxy.listen.port() != 0 || old.policy.name == proxy.name)
+            let is_same_door = |old: &&Listening| match proxy.listen.port() {
+                0 => {
+                    old.policy.listen == proxy.listen
+                        && old.policy.name == proxy.name
+                        && policy.proxies.iter().all(|other| other.listen != old.address)
+                }
+                _ => old.address == proxy.listen,
             };
             Ok(match self.proxies.iter().find(is_same_door) {
                 // Certificates may have been renewed under the same names.

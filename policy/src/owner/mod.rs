@@ -116,7 +116,6 @@ impl Policy {
             ("agent.api", ours.api != theirs.api),
             ("agent.metrics", ours.metrics != theirs.metrics),
             ("[platform]", self.platform != next.platform),
-            ("the first [[proxy]]", self.proxies.is_empty() && !next.proxies.is_empty()),
         ];
         keys.into_iter().find(|(_, differs)| *differs).map(|(key, _)| key)
     }

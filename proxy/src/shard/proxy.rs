@@ -50,6 +50,8 @@ pub(crate) struct Proxy {
     closer: Cell<Option<Waker>>,
     /// The newest version, once a reload has replaced this one. This one stays for its open connections.
     successor: RefCell<Option<Rc<Proxy>>>,
+    /// The newest that still speaks HTTP.
+    http_successor: RefCell<Option<Rc<Proxy>>>,
     max_latency: Cell<Duration>,
     is_listening: Cell<bool>,
 }
@@ -87,6 +89,7 @@ impl Proxy {
         Self {
             upstream: Upstream::new(shared.route.clone()),
             successor: RefCell::default(),
+            http_successor: RefCell::default(),
             max_latency: Cell::new(shared.policy.bounds.max_latency),
             is_listening: Cell::new(true),
             shared,
@@ -121,17 +124,15 @@ impl Proxy {
     /// An HTTP caller's connection outlasts a reload, and its next request follows the new policy.
     #[inline]
     pub fn for_next_request(self: &Rc<Self>) -> Rc<Self> {
-        self.successor
-            .borrow()
-            .as_ref()
-            .filter(|next| next.policy().protocol.is_http())
-            .unwrap_or(self)
-            .clone()
+        self.http_successor.borrow().as_ref().unwrap_or(self).clone()
     }
 
     pub(super) fn give_way_to(&self, next: &Rc<Self>) {
         self.max_latency.set(next.max_latency());
         self.successor.replace(Some(next.clone()));
+        if next.policy().protocol.is_http() {
+            self.http_successor.replace(Some(next.clone()));
+        }
     }
 
     pub(super) fn is_listening(&self) -> bool {
@@ -275,6 +276,9 @@ impl Proxy {
     pub(super) fn collect(&self, now: Moment, last: bool) -> ProxyTally {
         let collect = if last { Meter::collect_last } else { Meter::collect };
         let meters = &mut *self.meters.borrow_mut();
+        if last {
+            meters.successes = Successes::default();
+        }
         ProxyTally {
             proxy: collect(&mut meters.proxy, now),
             upstream: collect(&mut meters.upstream, now),

@@ -94,6 +94,10 @@ impl Setup {
         self
     }
 
+    pub fn without_proxies(self) -> Self {
+        Self { rest: String::new(), ..self }
+    }
+
     pub fn variable(mut self, name: &'static str, value: impl ToString) -> Self {
         self.variables.push((name, value.to_string()));
         self

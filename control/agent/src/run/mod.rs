@@ -7,13 +7,13 @@ mod judge;
 mod ledger;
 mod score;
 mod series;
+mod setting;
 mod spread;
 mod sweep;
 #[cfg(test)]
 mod tests;
 mod timeline;
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -22,7 +22,6 @@ use brownout_model::{
     CommandExit, Detector, EndedBy, Frame, Heard, Job, Phase, SourceTally, Status,
 };
 use brownout_policy::Moment;
-use brownout_policy::address::HttpUrl;
 use brownout_policy::fault::Fault;
 use brownout_policy::findings::Patience;
 use brownout_policy::measure::{Failure, Measure, TICK, Verdict};
@@ -33,6 +32,7 @@ use checks::Checks;
 use conditions::Conditions;
 use judge::Judge;
 use ledger::Ledger;
+pub(crate) use setting::Setting;
 use spread::Spread;
 use sweep::Sweep;
 use timeline::Timeline;
@@ -68,49 +68,6 @@ pub(crate) struct RunState {
     finish_by: Moment,
     is_over: bool,
     effects: Vec<Effect>,
-}
-
-/// What a run needs to know about where it runs.
-pub(crate) struct Setting<'a> {
-    pub policy: &'a Policy,
-    pub driver: &'static str,
-    pub seed: u64,
-    pub load_url: Option<HttpUrl>,
-    /// The position of the proxy that the load goes straight to.
-    pub load_proxy: Option<usize>,
-    /// The first look at each probe.
-    pub readings: Vec<(usize, Reading)>,
-    /// The checks that came before the run.
-    pub checked: Vec<(usize, Checked)>,
-}
-
-impl Setting<'_> {
-    /// Two runs are comparable only if these are the same.
-    fn targets(&self, scenario: &Scenario) -> Vec<String> {
-        let measured = scenario
-            .measured_proxies(self.policy)
-            .into_iter()
-            .map(|index| self.policy.proxies[index].name.clone());
-        let with_upstream = |target: String| match self
-            .policy
-            .proxy_index(&target)
-            .map(|index| &self.policy.proxies[index])
-        {
-            Some(proxy) => format!("{} -> {}", proxy.name, proxy.upstream),
-            None => target,
-        };
-        Vec::from_iter(BTreeSet::from_iter(
-            scenario.targets().into_iter().chain(measured).map(with_upstream),
-        ))
-    }
-
-    /// Whether our load stands for a service's own callers, rather than calling a faulted proxy.
-    fn has_front_load(&self, scenario: &Scenario) -> bool {
-        scenario.load.is_some()
-            && self
-                .load_proxy
-                .is_none_or(|index| !scenario.measured_proxies(self.policy).contains(&index))
-    }
 }
 
 /// What was measured during one tick. Faults are named by their position in the scenario.

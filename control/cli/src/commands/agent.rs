@@ -20,14 +20,18 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
-    let policy = files::policy(&args.policy)?;
+    serve(read(&args.policy)?, Some(&args.policy), output)
+}
+
+fn read(file: &Path) -> Result<Policy, Error> {
+    let policy = files::policy(file)?;
     if policy.proxies.is_empty() && !policy.work.load {
         return Err(Error::refused(format!(
             "{} has no [[proxy]] to serve, and allows no load",
-            args.policy.display()
+            file.display()
         )));
     }
-    serve(policy, Some(&args.policy), output)
+    Ok(policy)
 }
 
 pub fn serve(policy: Policy, file: Option<&Path>, output: &Output) -> Result<Exit, Error> {
@@ -49,9 +53,8 @@ pub fn serve(policy: Policy, file: Option<&Path>, output: &Output) -> Result<Exi
 }
 
 pub fn reload(session: &Session<'_>, file: &Path, output: &Output) {
-    let outcome = files::policy(file)
-        .map_err(|error| error.message)
-        .and_then(|policy| session.agent.reload(policy));
+    let outcome =
+        read(file).map_err(|error| error.message).and_then(|policy| session.agent.reload(policy));
     session.agent.monitor().note_reload(outcome.is_ok());
     let fields = json!({ "event": "reload", "ok": outcome.is_ok() });
     match outcome {
@@ -59,6 +62,10 @@ pub fn reload(session: &Session<'_>, file: &Path, output: &Output) {
             announce(&session.agent.site(), |line| output.notes.add(line));
             output.notes.add_with(format!("reloaded {}", file.display()), fields);
         }
-        Err(why) => output.notes.add_with(format!("error: the old policy stands: {why}"), fields),
+        Err(why) => {
+            // A rotated access log still needs its new file.
+            let _ = session.agent.reload(session.agent.site().policy.clone());
+            output.notes.add_with(format!("error: the old policy stands: {why}"), fields);
+        }
     }
 }
