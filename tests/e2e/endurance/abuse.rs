@@ -101,10 +101,9 @@ fn callers_that_behave_are_served_through_every_abuse_at_once() {
             uploads.into_iter().for_each(Conn::reset);
         }));
         is_over.store(true, SeqCst);
-        let times: Vec<Duration> =
-            callers.into_iter().flat_map(|caller| caller.join().unwrap()).collect();
+        let times: [Vec<Duration>; 3] = callers.map(|caller| caller.join().unwrap());
         abuse.unwrap();
-        (times.len(), times.into_iter().max().unwrap())
+        (times.concat().len(), times.map(|times| times.into_iter().max().unwrap()))
     });
     setup.say("faults stop");
     eventually("the descriptors are back", || agent.descriptors() <= idle + 32);
@@ -114,7 +113,7 @@ fn callers_that_behave_are_served_through_every_abuse_at_once() {
         std::thread::sleep(Duration::from_secs(15));
     }
     println!(
-        "abuse: {crowd} connections; {calls} calls beside it, none failed, the slowest took {slowest:?}; MiB at start {at_start}, at the peak {}, then {}",
+        "abuse: {crowd} connections; {calls} calls beside it, none failed, the slowest over {speeches:?} took {slowest:?}; MiB at start {at_start}, at the peak {}, then {}",
         agent.peak_resident_mib(),
         agent.resident_mib()
     );

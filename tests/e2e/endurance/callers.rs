@@ -50,6 +50,11 @@ fn read_bulk(conn: &mut Conn) -> Option<Vec<u8>> {
     Some(conn.try_take(size + 2).ok()?.strip_suffix(b"\r\n").unwrap().into())
 }
 
+/// A pooled connection lasts long enough to use up any window.
+fn refill<'a>(up: &'a mut H2, request: &Reply) -> &'a mut H2 {
+    up.grant(0, request.body().len().max(1) as u32)
+}
+
 impl Speech {
     pub const ALL: [Self; 6] =
         [Self::Http, Self::Http2, Self::Grpc, Self::Tcp, Self::Redis, Self::Postgres];
@@ -78,9 +83,12 @@ impl Speech {
                 ]
                 .concat()
             }),
-            Self::Http2 => Origin::answering_h2(|up, id, request| _ = up.ok(id, &request.body())),
+            Self::Http2 => Origin::answering_h2(|up, id, request| {
+                _ = refill(up, request).ok(id, &request.body())
+            }),
             Self::Grpc => Origin::answering_h2(|up, id, request| {
-                up.headers(id, &[(":status", "200"), ("content-type", "application/grpc")], false)
+                refill(up, request)
+                    .headers(id, &[(":status", "200"), ("content-type", "application/grpc")], false)
                     .data(id, &request.body(), false)
                     .headers(id, &[("grpc-status", "0")], true);
             }),
