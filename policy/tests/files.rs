@@ -188,7 +188,7 @@ fn mistakes_give_the_line_the_key_and_a_way_forward() {
         (SCENARIO, "{name}", ":name", 33, "a whole segment in braces"),
         (SCENARIO, "/shipments", "$.a.b", 37, "did you mean \"/a/b\"?"),
         (SCENARIO, "\"max_ms\"", "'p99'", 40, "did you mean `p99_ms`?"),
-        (SCENARIO, "above = 5000", "above = 5\nbelow = 9", 41, "write a second condition"),
+        (SCENARIO, "above = 5000", "above = 5\nbelow = 9", 41, "write a second entry"),
         (SCENARIO, "above = 5000", "above = 5\npointer = '/a'", 42, "goes with `url`"),
         (
             SCENARIO,
