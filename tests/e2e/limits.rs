@@ -117,7 +117,8 @@ fn without_descriptors_accepting_backs_off_while_open_connections_and_expiry_go_
     assert_eq!(old.ask(GET).status(), 200);
     drop(crowd);
     eventually("descriptors came back", || run.descriptors() <= before);
-    assert_eq!(run.connect().ask(GET).status(), 200);
+    // The last of the crowd may still be in the backlog, and take them all once more.
+    eventually("a new caller is served", || run.connect().ask(GET).status() == 200);
 }
 
 #[test]

@@ -88,7 +88,12 @@ impl Store {
         let writer =
             pool(1).connect_with(options.clone()).await.map_err(|error| named(error.into()))?;
         migrate(&writer).await.map_err(named)?;
-        Ok(Self { writer, readers: pool(READERS).connect_lazy_with(options) })
+        // All are opened now, since a proxy's callers may later take every descriptor that is left.
+        let (readers, mut opened) = (pool(READERS).connect_lazy_with(options), Vec::new());
+        for _ in 0..READERS {
+            opened.push(readers.acquire().await.map_err(|error| named(error.into()))?);
+        }
+        Ok(Self { writer, readers })
     }
 
     /// Leaves nothing that was deleted in the write-ahead log, unless a reader is in the way.
@@ -154,5 +159,17 @@ impl Tx<'_> {
         self.inner.commit().await?;
         self.afterwards.into_iter().for_each(|act| act(self.platform));
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn every_reader_is_open_before_it_is_needed() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(Some(folder.path())).await.unwrap();
+        assert_eq!(store.readers.size(), READERS);
     }
 }
