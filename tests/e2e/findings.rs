@@ -17,7 +17,7 @@ const FLAWS: [Flaw; 5] = [
 fn provocation(flaw: Flaw) -> &'static str {
     match flaw {
         Flaw::DoubleWrite => "kind = 'drop_answer'\nshare = 0.3",
-        Flaw::RetryStorm => "kind = 'error'",
+        Flaw::RetryStorm => "kind = 'error'\nttl = '1500ms'",
         Flaw::IgnoredRetryAfter => "kind = 'error'\nstatus = 429\nretry_after = '1s'\nshare = 0.3",
         Flaw::TimeoutInversion => "kind = 'latency'\ndelay = '1800ms'\nshare = 0.3\nttl = '2s'",
         Flaw::NoRecovery => {
@@ -33,8 +33,10 @@ fn run(desk: Desk, top: &str) -> Finished {
     let fault = provocation(desk.flaw);
     let ttl = if fault.contains("ttl =") { "" } else { "ttl = '600ms'" };
     let timeout = if desk.flaw == Flaw::TimeoutInversion { "1s" } else { "5s" };
+    // A storm that overloads the desk makes its waits grow, which reads as backoff.
+    let (rate, baseline) = if desk.flaw == Flaw::RetryStorm { (30, "1s") } else { (100, "400ms") };
     let scenario = format!(
-        "{top}\nbaseline = '400ms'\nrecovery = '2s'\n[load]\nurl = '{}/orders'\nmethod = 'POST'\nrate = 100\ntimeout = '{timeout}'\n\
+        "{top}\nbaseline = '{baseline}'\nrecovery = '2s'\n[load]\nurl = '{}/orders'\nmethod = 'POST'\nrate = {rate}\ntimeout = '{timeout}'\n\
          [[fault]]\nproxy = 'up'\n{ttl}\n{fault}",
         service.url()
     );
