@@ -196,6 +196,8 @@ impl Row {
     async fn idle_memory(&self, bench: &Bench) -> Result<(String, String)> {
         let mut sizes = Vec::new();
         for contender in self.everyone(bench, origin(SMALL)?)? {
+            // Buffers that all connections share are first touched here, and are no connection's cost.
+            round_trips(contender.address).await?;
             let (before, mut clients) = (contender.resident_kib()?, Vec::new());
             let open = async {
                 for _ in 0..IDLE_CONNECTIONS {

@@ -19,6 +19,8 @@ const READ_BYTES_PER_TURN: usize = 128 << 10;
 pub(crate) struct Shared {
     pub transport: RefCell<Transport>,
     read_this_turn: Cell<usize>,
+    /// `h2` tries to read again for each stream that it hands over.
+    is_dry_this_turn: Cell<bool>,
     /// Rises whenever all that `h2` had to write has gone to the kernel.
     pub flushes: Cell<u64>,
     /// Reading has stopped at a frame for which the connection is to be ended.
@@ -46,6 +48,7 @@ impl Shared {
         Rc::new(Self {
             transport: RefCell::new(transport),
             read_this_turn: Cell::new(0),
+            is_dry_this_turn: Cell::new(false),
             flushes: Cell::new(0),
             violation: Cell::new(None),
         })
@@ -55,6 +58,7 @@ impl Shared {
     #[inline]
     pub fn end_turn(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.read_this_turn.set(0);
+        self.is_dry_this_turn.set(false);
         ready!(self.transport.borrow_mut().poll_flush(cx))?;
         self.flushes.set(self.flushes.get() + 1);
         Poll::Ready(Ok(()))
@@ -68,6 +72,9 @@ impl AsyncRead for Adapter {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        if self.shared.is_dry_this_turn.get() {
+            return Poll::Pending;
+        }
         if self.shared.read_this_turn.get() >= READ_BYTES_PER_TURN {
             wake_later(cx);
             return Poll::Pending;
@@ -77,7 +84,14 @@ impl AsyncRead for Adapter {
         let count = loop {
             let (input, room) = (transport.input(), buffer.remaining());
             match gate.as_mut().map_or(Ok(input.len().min(room)), |gate| gate.admit(input, room)) {
-                Ok(0) if room > 0 && ready!(transport.poll_fill(cx))? > 0 => {}
+                Ok(0) if room > 0 => match transport.poll_fill(cx)? {
+                    Poll::Ready(0) => break 0,
+                    Poll::Ready(_) => {}
+                    Poll::Pending => {
+                        shared.is_dry_this_turn.set(true);
+                        return Poll::Pending;
+                    }
+                },
                 Ok(count) => break count,
                 Err(reason) => {
                     shared.violation.set(Some(reason));

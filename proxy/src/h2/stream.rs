@@ -117,7 +117,10 @@ impl Stream {
             match receive.poll_data(cx) {
                 Poll::Pending => return,
                 Poll::Ready(Some(Ok(data))) if self.first.is_empty() && self.rest.is_empty() => {
-                    self.first = data
+                    self.first = data;
+                    if receive.is_end_stream() {
+                        self.end = Some(Ok(None));
+                    }
                 }
                 Poll::Ready(Some(Ok(data))) => {
                     self.rest.extend_from_slice(&std::mem::take(&mut self.first));

@@ -12,7 +12,8 @@ use bytes::Bytes;
 use h2::server::{Connection, SendResponse};
 use h2::{Reason, RecvStream};
 use http::header::HOST;
-use http::{Method, request};
+use http::uri::Authority;
+use http::{HeaderName, HeaderValue, Method, request};
 
 use super::caller::Caller;
 use super::ending::Next;
@@ -149,16 +150,16 @@ impl Session<'_> {
 /// The rules of RFC 9113 that `h2` leaves to its user.
 #[inline]
 fn is_well_formed(head: &request::Parts) -> bool {
-    let is_padded = |value: &http::HeaderValue| value.as_bytes().trim_ascii().len() != value.len();
-    let names_one_host = match (head.uri.authority(), head.headers.get(HOST)) {
-        (Some(authority), Some(host)) => {
-            host.as_bytes().eq_ignore_ascii_case(authority.as_str().as_bytes())
-        }
-        _ => true,
+    let is_sound = |(name, value): (&HeaderName, &HeaderValue)| {
+        let names_another_host = |authority: &Authority| {
+            !value.as_bytes().eq_ignore_ascii_case(authority.as_str().as_bytes())
+        };
+        value.as_bytes().trim_ascii().len() == value.len()
+            && !(name == HOST && head.uri.authority().is_some_and(names_another_host))
     };
     let has_target = match head.method {
         Method::CONNECT => head.uri.authority().is_some(),
         _ => head.uri.path_and_query().is_some(),
     };
-    names_one_host && has_target && !head.headers.values().any(is_padded)
+    has_target && head.headers.iter().all(is_sound)
 }

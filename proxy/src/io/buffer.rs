@@ -9,13 +9,18 @@ const MAX_POOLED_BYTES: usize = 128 << 10;
 const MAX_POOLED_BLOCKS: usize = 256;
 
 thread_local! {
-    static POOL: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
+    #[allow(clippy::vec_box, reason = "the boxes are what is lent")]
+    static POOL: RefCell<Vec<Box<Block>>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Borrows a block from its thread's pool when written to, and returns it once emptied.
+/// Borrows a block from its thread's pool when written to, and returns it once emptied. It is one
+/// word, since every idle connection has eight.
 #[derive(Debug, Default)]
-pub struct Buffer {
-    block: Vec<u8>,
+pub struct Buffer(Option<Box<Block>>);
+
+#[derive(Debug)]
+struct Block {
+    bytes: Vec<u8>,
     start: usize,
 }
 
@@ -34,18 +39,19 @@ impl Buffer {
     /// Removes bytes from the front.
     #[inline]
     pub fn consume(&mut self, count: usize) {
-        self.start += count;
-        if self.start >= self.block.len() {
+        let Some(block) = &mut self.0 else { return };
+        block.start += count;
+        if block.start >= block.bytes.len() {
             self.clear();
         }
     }
 
     #[inline]
     pub fn clear(&mut self) {
-        self.start = 0;
-        let mut block = std::mem::take(&mut self.block);
-        if (1..=MAX_POOLED_BYTES).contains(&block.capacity()) {
-            block.clear();
+        let Some(mut block) = self.0.take() else { return };
+        if block.bytes.capacity() <= MAX_POOLED_BYTES {
+            block.bytes.clear();
+            block.start = 0;
             // The pool is gone if the thread is ending.
             let _ = POOL.try_with(|pool| {
                 let mut pool = pool.borrow_mut();
@@ -70,16 +76,16 @@ impl Buffer {
     /// The block, with at least this much spare capacity.
     #[inline]
     pub(crate) fn with_room(&mut self, room: usize) -> &mut Vec<u8> {
-        if self.block.capacity() == 0 {
-            self.block =
-                POOL.with_borrow_mut(Vec::pop).unwrap_or_else(|| Vec::with_capacity(BLOCK_BYTES));
+        let block = self.0.get_or_insert_with(|| {
+            let new = || Box::new(Block { bytes: Vec::with_capacity(BLOCK_BYTES), start: 0 });
+            POOL.with_borrow_mut(Vec::pop).unwrap_or_else(new)
+        });
+        if block.bytes.capacity() - block.bytes.len() < room {
+            block.bytes.drain(..block.start);
+            block.start = 0;
+            block.bytes.reserve(room);
         }
-        if self.block.capacity() - self.block.len() < room {
-            self.block.drain(..self.start);
-            self.start = 0;
-            self.block.reserve(room);
-        }
-        &mut self.block
+        &mut block.bytes
     }
 }
 
@@ -88,7 +94,7 @@ impl Deref for Buffer {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        &self.block[self.start..]
+        self.0.as_ref().map_or(&[], |block| &block.bytes[block.start..])
     }
 }
 

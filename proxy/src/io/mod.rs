@@ -17,6 +17,7 @@ mod ring;
 mod runtime;
 mod socket;
 mod source;
+mod task;
 mod timer;
 
 pub use buffer::Buffer;
@@ -24,7 +25,8 @@ pub use listener::{Listener, bind};
 pub use mailbox::{Inbox, Mailbox, mailbox};
 pub(crate) use memory::return_memory;
 pub(crate) use pipe::close_idle_pipes;
-pub(crate) use runtime::wake_later;
-pub use runtime::{Driver, block_on, raise_descriptor_limit, spawn, start_thread, yield_now};
+pub use runtime::{Driver, block_on, raise_descriptor_limit, start_thread};
 pub use socket::Socket;
+pub(crate) use task::wake_later;
+pub use task::{spawn, yield_now};
 pub use timer::{Timer, now, sleep_until, until};

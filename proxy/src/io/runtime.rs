@@ -1,28 +1,15 @@
 //! Starting a thread's runtime, on io_uring or epoll.
 
-use std::cell::RefCell;
-use std::future::poll_fn;
 use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::Pin;
-use std::rc::Rc;
-use std::task::{Context, Poll, ready};
 
 use brownout_policy::owner::DriverChoice;
 use monoio::{IoUringDriver, LegacyDriver, RuntimeBuilder};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use slab::Slab;
 
 use super::epoll::Epoll;
 use super::reactor::{self, Poller};
 use super::ring::{Ring, build_cooperative};
-use super::{Inbox, Mailbox, mailbox, timer};
-
-type Task = Rc<RefCell<Option<Pin<Box<dyn Future<Output = ()>>>>>>;
-
-thread_local! {
-    static TASKS: RefCell<Slab<Task>> = const { RefCell::new(Slab::new()) };
-}
+use super::{Inbox, Mailbox, mailbox, task, timer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Driver {
@@ -71,8 +58,7 @@ pub fn block_on<T>(driver: Driver, main: impl Future<Output = T>) -> io::Result<
         monoio::spawn(reactor::install(poller)?);
         monoio::spawn(timer::install()?);
         let output = main.await;
-        // monoio would leak them, with their sockets.
-        TASKS.take().into_iter().for_each(|(_, task)| drop(task.take()));
+        task::end_all().await;
         timer::uninstall();
         reactor::uninstall();
         Ok(output)
@@ -109,40 +95,6 @@ pub fn start_thread<T: Send + 'static, F: Future<Output = ()>>(
     })?;
     start.recv().map_err(io::Error::other)??;
     Ok((mailbox, thread))
-}
-
-/// Starts a task on this thread. A panic in it ends that task alone.
-pub fn spawn(task: impl Future<Output = ()> + 'static) {
-    let task: Task = Rc::new(RefCell::new(Some(Box::pin(task))));
-    let key = TASKS.with_borrow_mut(|tasks| tasks.insert(task.clone()));
-    monoio::spawn(poll_fn(move |cx| {
-        let mut slot = task.borrow_mut();
-        let Some(future) = slot.as_mut() else { return Poll::Ready(()) };
-        ready!(
-            catch_unwind(AssertUnwindSafe(|| future.as_mut().poll(cx))).unwrap_or(Poll::Ready(()))
-        );
-        TASKS.with_borrow_mut(|tasks| tasks.try_remove(key));
-        *slot = None;
-        Poll::Ready(())
-    }));
-}
-
-/// Lets every task with something to do run first.
-pub async fn yield_now() {
-    let mut yielded = false;
-    poll_fn(|cx| {
-        if std::mem::replace(&mut yielded, true) {
-            return Poll::Ready(());
-        }
-        wake_later(cx);
-        Poll::Pending
-    })
-    .await;
-}
-
-/// Wakes this task again once the others have had a turn.
-pub(crate) fn wake_later(cx: &Context<'_>) {
-    reactor::with(|reactor| reactor.defer(cx.waker()));
 }
 
 /// Raises the soft limit on open descriptors, often 1,024, to the hard limit.

@@ -17,10 +17,8 @@ use crate::transport::Transport;
 
 #[derive(Default)]
 pub(super) struct Flow {
-    held: VecDeque<Held>,
-    held_bytes: usize,
     /// Made when a fault first sees this flow's bytes.
-    shaping: Option<Box<Shaping>>,
+    holding: Option<Box<Holding>>,
     /// How the sender ended. It is passed on after everything held.
     end: Option<End>,
     pub is_done: bool,
@@ -39,7 +37,9 @@ struct Held {
 }
 
 #[derive(Default)]
-struct Shaping {
+struct Holding {
+    pieces: VecDeque<Held>,
+    bytes: usize,
     shaper: Shaper,
     paces: Paces,
     /// What slicing may still add to this burst.
@@ -85,7 +85,7 @@ impl Flow {
                 }
                 continue;
             }
-            let is_clear = flushed && self.held.is_empty();
+            let is_clear = flushed && !self.is_holding();
             match self.end {
                 Some(_) if !is_clear => return Poll::Pending,
                 Some(End::Reset) => return Poll::Ready(Err(Stop::SenderReset)),
@@ -99,7 +99,7 @@ impl Flow {
             }
             let is_faulted = shared.lots.as_ref().is_some_and(|lots| lots.needs_bytes(direction));
             let has_room =
-                || self.held_bytes < MAX_HELD_BYTES_EACH_WAY && shared.faults.may_hold_more();
+                || self.held_bytes() < MAX_HELD_BYTES_EACH_WAY && shared.faults.may_hold_more();
             let reads_ahead =
                 || shared.lots.as_ref().is_some_and(|lots| lots.reads_ahead(direction));
             if !(is_clear || (reads_ahead() && has_room())) {
@@ -132,7 +132,11 @@ impl Flow {
     }
 
     pub fn is_holding(&self) -> bool {
-        !self.held.is_empty()
+        self.held_bytes() > 0
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.holding.as_ref().map_or(0, |holding| holding.bytes)
     }
 
     /// Whether the sender ended with FIN.
@@ -142,8 +146,8 @@ impl Flow {
 
     /// Gives up, and forgets what is held.
     pub fn abandon(&mut self, faults: &Faults) {
-        faults.held_bytes.set(faults.held_bytes.get() - self.held_bytes);
-        (self.held, self.held_bytes, self.is_done) = (VecDeque::new(), 0, true);
+        faults.held_bytes.update(|held| held - self.held_bytes());
+        (self.holding, self.is_done) = (None, true);
     }
 
     /// Queues bytes, or with none the sender's end, behind what is already held.
@@ -162,16 +166,16 @@ impl Flow {
             lots.delays(direction, shared.max_latency, &mut shared.faults.random.borrow_mut());
         let held = Held { arrived: now(), delays, bytes: Bytes::copy_from_slice(bytes) };
         // The nearest thing to a new exchange: the other side has spoken, or this one was quiet.
-        let shaping = self.shaping.get_or_insert_default();
+        let holding = self.holding.get_or_insert_default();
         let is_its_turn = shared.awaits_answer == (direction == Direction::Answer);
-        if self.held.is_empty()
-            && (is_its_turn || held.arrived.since(shaping.last_busy) > shared.max_latency)
+        if holding.pieces.is_empty()
+            && (is_its_turn || held.arrived.since(holding.last_busy) > shared.max_latency)
         {
-            shaping.allowance.set(shared.max_latency.saturating_sub(lots.longest_delays()));
+            holding.allowance.set(shared.max_latency.saturating_sub(lots.longest_delays()));
         }
-        self.held_bytes += held.size();
+        holding.bytes += held.size();
         shared.faults.held_bytes.set(shared.faults.held_bytes.get() + held.size());
-        self.held.push_back(held);
+        holding.pieces.push_back(held);
         Ok(())
     }
 
@@ -182,21 +186,22 @@ impl Flow {
         direction: Direction,
         shared: &mut Shared<'_>,
     ) -> Result<Option<Bytes>, Cut> {
-        let (Some(first), Some(lots)) = (self.held.front_mut(), &mut shared.lots) else {
+        let (Some(holding), Some(lots)) = (self.holding.as_deref_mut(), &mut shared.lots) else {
             return Ok(None);
         };
-        let holding = first.delays.iter().filter(|(fault, _)| fault.is_live());
+        let Some(first) = holding.pieces.front_mut() else { return Ok(None) };
+        let delays = first.delays.iter().filter(|(fault, _)| fault.is_live());
         let (release, now) =
-            (holding.fold(first.arrived, |release, (_, delay)| release + *delay), now());
+            (delays.fold(first.arrived, |release, (_, delay)| release + *delay), now());
         let mut allowed = if release > now { Err(release) } else { Ok(first.bytes.len()) };
-        if let (Ok(mut count @ 1..), Some(shaping)) = (allowed, &mut self.shaping) {
+        if let Ok(mut count @ 1..) = allowed {
             if direction == Direction::Answer {
                 count = lots.room_for_answer(count)?;
             }
             let terms =
-                Terms { paces: &shaping.paces, allowance: &shaping.allowance, is_tcp: true };
-            allowed = shaping.shaper.allow(|| lots.shapers(direction), count, &terms, now);
-            shaping.last_busy = now;
+                Terms { paces: &holding.paces, allowance: &holding.allowance, is_tcp: true };
+            allowed = holding.shaper.allow(|| lots.shapers(direction), count, &terms, now);
+            holding.last_busy = now;
         }
         let count = match allowed {
             Ok(count) => count,
@@ -210,11 +215,11 @@ impl Flow {
         }
         let piece = first.bytes.split_to(count);
         let freed = count
-            + self.held.pop_front_if(|first| first.bytes.is_empty()).map_or(0, |held| held.size());
-        if self.held.is_empty() {
-            self.held.shrink_to(4);
+            + holding.pieces.pop_front_if(|first| first.bytes.is_empty()).map_or(0, |held| held.size());
+        if holding.pieces.is_empty() {
+            holding.pieces.shrink_to(4);
         }
-        self.held_bytes -= freed;
+        holding.bytes -= freed;
         shared.faults.held_bytes.update(|held| held - freed);
         Ok(Some(piece))
     }

@@ -39,6 +39,8 @@ impl Socket {
     /// Adds to the input and says how much: 0 once the peer has closed its side.
     #[inline]
     pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        // Its timer would wake the task that spliced, which a pooled socket may have left.
+        self.burst = None;
         let mut state = self.source.state();
         if !state.arrived.is_empty() {
             let count = state.arrived.len();
@@ -84,6 +86,7 @@ impl Socket {
         }
         let irregular = state.irregular;
         drop(state);
+        ready!(self.burst.get_or_insert_default().poll_resume(cx));
         ready!(self.poll_turn(cx))?;
         let Some(mut pipe) = Pipe::borrow() else { return Poll::Ready(Ok(None)) };
         match pipe.fill(&self.source, limit) {
@@ -92,6 +95,8 @@ impl Socket {
             Err(Errno::AGAIN) if irregular => Poll::Ready(Ok(None)),
             Ok(count) => {
                 to.pipe = Some(pipe);
+                to.burst.iter_mut().for_each(|burst| burst.interrupt());
+                self.burst.iter_mut().for_each(|burst| burst.note(count, limit));
                 self.note_read(count);
                 Poll::Ready(Ok(Some(count)))
             }

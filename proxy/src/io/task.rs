@@ -1,0 +1,74 @@
+//! Tasks that a panic ends one at a time, and that do not outlive their thread's runtime.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker, ready};
+
+use slab::Slab;
+
+use super::reactor;
+
+thread_local! {
+    static TASKS: RefCell<Slab<Waker>> = const { RefCell::new(Slab::new()) };
+    static IS_ENDING: Cell<bool> = const { Cell::new(false) };
+}
+
+pin_project_lite::pin_project! {
+    /// An `async` block around the future would hold it twice.
+    struct Task<F> {
+        #[pin]
+        future: F,
+        key: Option<u32>,
+    }
+}
+
+/// Starts a task on this thread. A panic in it ends that task alone.
+#[inline]
+pub fn spawn(future: impl Future<Output = ()> + 'static) {
+    monoio::spawn(Task { future, key: None });
+}
+
+impl<F: Future<Output = ()>> Future for Task<F> {
+    type Output = ();
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let task = self.project();
+        let key = *(task.key).get_or_insert_with(|| {
+            TASKS.with_borrow_mut(|tasks| tasks.insert(cx.waker().clone())) as u32
+        });
+        if !IS_ENDING.get() {
+            let polled = catch_unwind(AssertUnwindSafe(|| task.future.poll(cx)));
+            ready!(polled.unwrap_or(Poll::Ready(())));
+        }
+        TASKS.with_borrow_mut(|tasks| tasks.remove(key as usize));
+        Poll::Ready(())
+    }
+}
+
+/// Drops every task, where monoio would leak them with their sockets.
+pub(super) async fn end_all() {
+    IS_ENDING.set(true);
+    TASKS.with_borrow(|tasks| tasks.iter().for_each(|(_, waker)| waker.wake_by_ref()));
+    yield_now().await;
+    IS_ENDING.set(false);
+}
+
+/// Lets every task with something to do run first.
+pub async fn yield_now() {
+    let mut yielded = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut yielded, true) {
+            return Poll::Ready(());
+        }
+        wake_later(cx);
+        Poll::Pending
+    })
+    .await;
+}
+
+/// Wakes this task again once the others have had a turn.
+pub(crate) fn wake_later(cx: &Context<'_>) {
+    reactor::with(|reactor| reactor.defer(cx.waker()));
+}
