@@ -23,22 +23,24 @@ pub(crate) struct Shared {
     is_dry_this_turn: Cell<bool>,
     /// Rises whenever all that `h2` had to write has gone to the kernel.
     pub flushes: Cell<u64>,
+    /// Until it is set, no stream has been reset by the caller, or has an interim answer from the upstream.
+    pub is_irregular: Cell<bool>,
     /// Reading has stopped at a frame for which the connection is to be ended.
     pub violation: Cell<Option<h2::Reason>>,
 }
 
 pub(crate) struct Adapter {
     shared: Rc<Shared>,
-    gate: Option<Gate>,
+    gate: Gate,
 }
 
 impl Adapter {
     pub fn to_caller(shared: Rc<Shared>) -> Self {
-        Self { shared, gate: Some(Gate::new()) }
+        Self { shared, gate: Gate::new(true) }
     }
 
     pub fn to_upstream(shared: Rc<Shared>) -> Self {
-        Self { shared, gate: None }
+        Self { shared, gate: Gate::new(false) }
     }
 }
 
@@ -50,6 +52,7 @@ impl Shared {
             read_this_turn: Cell::new(0),
             is_dry_this_turn: Cell::new(false),
             flushes: Cell::new(0),
+            is_irregular: Cell::new(false),
             violation: Cell::new(None),
         })
     }
@@ -83,7 +86,7 @@ impl AsyncRead for Adapter {
         let mut transport = shared.transport.borrow_mut();
         let count = loop {
             let (input, room) = (transport.input(), buffer.remaining());
-            match gate.as_mut().map_or(Ok(input.len().min(room)), |gate| gate.admit(input, room)) {
+            match gate.admit(input, room) {
                 Ok(0) if room > 0 => match transport.poll_fill(cx)? {
                     Poll::Ready(0) => break 0,
                     Poll::Ready(_) => {}
@@ -99,6 +102,7 @@ impl AsyncRead for Adapter {
                 }
             }
         };
+        shared.is_irregular.set(gate.has_seen_irregular);
         buffer.put_slice(&transport.input()[..count]);
         transport.consume(count);
         shared.read_this_turn.update(|read| read + count);

@@ -1,5 +1,7 @@
 //! Checks on a caller's frames that `h2` makes too, but always reports as PROTOCOL_ERROR. RFC 9113
 //! names a more exact code for each, and conformance suites ask for it.
+//!
+//! Passing every frame, it also learns which questions need not be put to `h2`.
 
 use h2::Reason;
 
@@ -22,6 +24,8 @@ const END_HEADERS: u8 = 4;
 /// END_STREAM on a stream's frame, ACK on the connection's.
 const FLAG: u8 = 1;
 const INITIAL_WINDOW_SIZE: [u8; 2] = [0, 4];
+/// `:status` in the static table of HPACK, which has no interim one.
+const FINAL_STATUS_FIELDS: std::ops::RangeInclusive<u8> = 0x88..=0x8e;
 
 pub(super) struct Gate {
     /// Bytes ahead that belong to frames already checked.
@@ -31,12 +35,17 @@ pub(super) struct Gate {
     next_slot: usize,
     /// Only CONTINUATION may come next, so anything else is rightly a PROTOCOL_ERROR.
     is_in_head: bool,
+    is_from_caller: bool,
+    /// A caller has reset a stream, or an upstream has sent a head that may be an interim one.
+    pub has_seen_irregular: bool,
 }
 
 impl Gate {
-    pub fn new() -> Self {
+    pub fn new(is_from_caller: bool) -> Self {
         Self {
-            checked: PREFACE_BYTES,
+            checked: if is_from_caller { PREFACE_BYTES } else { 0 },
+            is_from_caller,
+            has_seen_irregular: false,
             closed: [0; REMEMBERED_STREAMS],
             next_slot: 0,
             is_in_head: false,
@@ -69,6 +78,15 @@ impl Gate {
         };
         let (length, id) =
             (u32::from_be_bytes([0, a, b, c]) as usize, u32::from_be_bytes(id) & (u32::MAX >> 1));
+        if !self.is_from_caller {
+            if kind == HEADERS && flags & FLAG == 0 {
+                let first = if length == 0 { Some(&0) } else { payload.first() };
+                let Some(first) = first else { return Ok(None) };
+                self.has_seen_irregular |=
+                    flags != END_HEADERS || !FINAL_STATUS_FIELDS.contains(first);
+            }
+            return Ok(Some(HEADER_BYTES + length));
+        }
         let leaves_head_open = matches!(kind, HEADERS | CONTINUATION) && flags & END_HEADERS == 0;
         if self.is_in_head {
             self.is_in_head = leaves_head_open;
@@ -100,6 +118,7 @@ impl Gate {
         if is_content && id != 0 && self.closed.contains(&id) {
             return Err(Reason::STREAM_CLOSED);
         }
+        self.has_seen_irregular |= kind == RST_STREAM;
         if kind == RST_STREAM || (is_content && is_flagged) {
             self.closed[self.next_slot] = id;
             self.next_slot = (self.next_slot + 1) % REMEMBERED_STREAMS;
@@ -121,6 +140,24 @@ mod tests {
             .concat()
     }
 
+    #[test]
+    fn an_upstream_is_regular_only_while_every_head_is_surely_final() {
+        let is_irregular = |flags, block: &[u8]| {
+            let wire = [frame(HEADERS, END_HEADERS, 1, &[0x88]), frame(HEADERS, flags, 3, block)];
+            let (mut gate, wire, mut passed) = (Gate::new(false), wire.concat(), 0);
+            for arrived in 0..=wire.len() {
+                passed += gate.admit(&wire[passed..arrived], usize::MAX).unwrap();
+            }
+            assert_eq!(passed, wire.len());
+            gate.has_seen_irregular
+        };
+        assert!(!is_irregular(END_HEADERS, &[0x8d]));
+        assert!(!is_irregular(END_HEADERS | FLAG, b"trailers"));
+        assert!(is_irregular(END_HEADERS, b"\x08\x03103"));
+        assert!(is_irregular(END_HEADERS | 8, &[0x88]), "that byte is the length of the padding");
+        assert!(is_irregular(0, &[]));
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
@@ -128,7 +165,7 @@ mod tests {
         fn exactly_the_frames_before_a_bad_one_pass_however_they_are_split(step in 1..60usize, room in 1..60usize) {
             let good = [vec![0; PREFACE_BYTES], frame(SETTINGS, 0, 0, &[0, 4, 0x7f, 0, 0, 0]), frame(HEADERS, END_HEADERS, 1, &[6; 30]), frame(DATA, FLAG, 1, b"")].concat();
             let wire = [good.clone(), frame(DATA, 0, 1, b"late")].concat();
-            let (mut gate, mut passed, mut arrived) = (Gate::new(), 0, 0);
+            let (mut gate, mut passed, mut arrived) = (Gate::new(true), 0, 0);
             let reason = loop {
                 match gate.admit(&wire[passed..arrived], room) {
                     Ok(0) if arrived == wire.len() => break None,

@@ -35,7 +35,7 @@ pub(crate) struct Stream {
 
 enum Role {
     Server { respond: SendResponse<Bytes>, connection: Rc<Shared> },
-    Client { response: ResponseFuture, _lease: Lease },
+    Client { response: ResponseFuture, lease: Lease },
 }
 
 impl Stream {
@@ -59,7 +59,7 @@ impl Stream {
         Self {
             send: Some(send),
             has_ended: !has_body,
-            ..Self::new(Role::Client { response, _lease: lease })
+            ..Self::new(Role::Client { response, lease })
         }
     }
 
@@ -85,10 +85,12 @@ impl Stream {
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(response::Parts, bool), ReadError>> {
-        let Role::Client { response, .. } = &mut self.role else {
+        let Role::Client { response, lease } = &mut self.role else {
             return Poll::Ready(Err(ReadError::Closed));
         };
-        if let Some(interim) = ready!(response.poll_informational(cx)) {
+        if lease.connection().is_irregular.get()
+            && let Some(interim) = ready!(response.poll_informational(cx))
+        {
             return Poll::Ready(Ok((interim?.into_parts().0, false)));
         }
         let (head, body) = ready!(Pin::new(response).poll(cx))?.into_parts();
@@ -197,6 +199,14 @@ impl Stream {
             }
             (false, None) => self.write_data(Bytes::new(), true),
         }
+    }
+
+    /// Whether it is worth asking if a caller's new stream is already reset.
+    #[inline]
+    pub fn may_be_reset(&self) -> bool {
+        let Role::Server { connection, .. } = &self.role else { return false };
+        // A body can be malformed, for which `h2` resets the stream itself.
+        connection.is_irregular.get() || self.receive.is_some()
     }
 
     /// Ready once the peer has reset the stream, or its connection is gone.

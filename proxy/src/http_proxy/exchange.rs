@@ -107,7 +107,9 @@ impl Exchange<'_> {
             Box::pin(self.before_upstream()).await?;
         }
         // A stream that was reset along with its head need not trouble the upstream.
-        if self.caller.leg.wire().is_none() {
+        if matches!(&self.caller.leg, Leg::H2(stream) if stream.may_be_reset())
+            || self.proxy.interruption().is_some()
+        {
             self.alongside(|_, _| Poll::Ready(Ok(()))).await?;
         }
         self.record.forwarding(if is_faulted { now() } else { started });

@@ -215,7 +215,10 @@ impl Flow {
         }
         let piece = first.bytes.split_to(count);
         let freed = count
-            + holding.pieces.pop_front_if(|first| first.bytes.is_empty()).map_or(0, |held| held.size());
+            + holding
+                .pieces
+                .pop_front_if(|first| first.bytes.is_empty())
+                .map_or(0, |held| held.size());
         if holding.pieces.is_empty() {
             holding.pieces.shrink_to(4);
         }

@@ -36,6 +36,7 @@ struct Waiters(RefCell<Slab<Waker>>);
 
 struct Link {
     sender: RefCell<SendRequest<Bytes>>,
+    connection: Rc<Shared>,
     streams: Cell<usize>,
     /// 0 once the connection takes no more.
     limit: Cell<usize>,
@@ -119,6 +120,7 @@ async fn run_link(upstream: Rc<Upstream>) {
     let (streams, limit, idle_since) = Default::default();
     let link = Rc::new(Link {
         sender: RefCell::new(sender),
+        connection: shared.clone(),
         streams,
         limit,
         idle_since,
@@ -189,6 +191,11 @@ impl Link {
 }
 
 impl Lease {
+    #[inline]
+    pub fn connection(&self) -> &Shared {
+        &self.0.connection
+    }
+
     #[inline]
     pub(super) fn send(self, head: request::Parts, has_body: bool) -> Result<Stream, ReadError> {
         // A clone of the sender has no stream of its own waiting to open, so it is always ready.

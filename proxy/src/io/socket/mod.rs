@@ -1,6 +1,6 @@
 //! A TCP connection with a queue in each direction: opening it, and ending it.
 
-mod burst;
+mod pause;
 mod read;
 mod write;
 
@@ -10,7 +10,7 @@ use std::os::fd::OwnedFd;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use burst::Burst;
+use pause::Pause;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, Shutdown, SocketFlags, SocketType, sockopt};
@@ -29,7 +29,7 @@ pub struct Socket {
     source: Source,
     input: Buffer,
     filled: u64,
-    burst: Option<Box<Burst>>,
+    pause: Option<Box<Pause>>,
     /// Spliced bytes on their way out. They go before `output`.
     pipe: Option<Pipe>,
     output: Buffer,
@@ -60,7 +60,7 @@ impl Socket {
             source: Source::new(fd),
             input: Buffer::default(),
             filled: 0,
-            burst: None,
+            pause: None,
             pipe: None,
             output: Buffer::default(),
             sends_directly: false,

@@ -7,7 +7,7 @@ use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags};
 
-use super::Socket;
+use super::{Pause, Socket};
 use crate::io::pipe::Pipe;
 use crate::io::reactor::{self, Operation};
 
@@ -40,7 +40,7 @@ impl Socket {
     #[inline]
     pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         // Its timer would wake the task that spliced, which a pooled socket may have left.
-        self.burst = None;
+        self.pause = None;
         let mut state = self.source.state();
         if !state.arrived.is_empty() {
             let count = state.arrived.len();
@@ -86,7 +86,9 @@ impl Socket {
         }
         let irregular = state.irregular;
         drop(state);
-        ready!(self.burst.get_or_insert_default().poll_resume(cx));
+        if let Some(pause) = &mut self.pause {
+            ready!(pause.poll_end(cx));
+        }
         ready!(self.poll_turn(cx))?;
         let Some(mut pipe) = Pipe::borrow() else { return Poll::Ready(Ok(None)) };
         match pipe.fill(&self.source, limit) {
@@ -95,8 +97,7 @@ impl Socket {
             Err(Errno::AGAIN) if irregular => Poll::Ready(Ok(None)),
             Ok(count) => {
                 to.pipe = Some(pipe);
-                to.burst.iter_mut().for_each(|burst| burst.interrupt());
-                self.burst.iter_mut().for_each(|burst| burst.note(count, limit));
+                self.pause = Pause::after_splice(count, limit);
                 self.note_read(count);
                 Poll::Ready(Ok(Some(count)))
             }

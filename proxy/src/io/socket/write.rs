@@ -21,7 +21,6 @@ impl Socket {
     /// Queues bytes. Errors surface in `poll_flush`.
     #[inline]
     pub fn write(&mut self, mut bytes: &[u8]) {
-        self.burst.iter_mut().for_each(|burst| burst.interrupt());
         let mut state = self.source.state();
         if state.write_error.is_some() {
             return;
