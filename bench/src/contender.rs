@@ -29,9 +29,26 @@ pub enum Mode {
     Postgres,
 }
 
+/// How much of Brownout there is.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    /// One or two.
+    pub shards: usize,
+    pub proxies: usize,
+    /// The usual number of connections is multiplied by this.
+    pub crowds: usize,
+}
+
+impl Layout {
+    pub const PLAIN: Self = Self { shards: 1, proxies: 1, crowds: 1 };
+}
+
 pub struct Contender {
     pub name: &'static str,
     pub address: SocketAddr,
+    pub crowds: usize,
+    /// Of all its proxies.
+    addresses: Vec<SocketAddr>,
     process: Child,
     _folder: TempDir,
 }
@@ -44,7 +61,17 @@ impl Contender {
         origin: SocketAddr,
         fault: Option<&str>,
     ) -> Result<Self> {
-        let (listen, driver) = (free_address()?, &bench.driver);
+        Self::brownout_in(Layout::PLAIN, bench, mode, origin, fault)
+    }
+
+    pub fn brownout_in(
+        layout: Layout,
+        bench: &Bench,
+        mode: Mode,
+        origin: SocketAddr,
+        fault: Option<&str>,
+    ) -> Result<Self> {
+        let (addresses, driver) = (free_addresses(layout.proxies)?, &bench.driver);
         let settings = match mode {
             Mode::Tcp | Mode::TcpBulk => "protocol = 'tcp'",
             Mode::Http | Mode::HttpBulk | Mode::HttpWrites | Mode::HttpFresh => "protocol = 'http'",
@@ -54,12 +81,15 @@ impl Contender {
             Mode::Http2 => "protocol = 'http2'",
             Mode::Grpc => "protocol = 'grpc'",
         };
+        let proxies = addresses.iter().enumerate().map(|(index, listen)| {
+            format!("[[proxy]]\nname = 'p{index}'\nlisten = '{listen}'\nupstream = '{origin}'\n{settings}\n")
+        });
         let policy = format!(
-            "agent = {{ driver = '{driver}', api = '127.0.0.1:0' }}\nwork.faults = true\n\
-             [[proxy]]\nname = 'bench'\nlisten = '{listen}'\nupstream = '{origin}'\n{settings}"
+            "agent = {{ driver = '{driver}', api = '127.0.0.1:0', metrics = '127.0.0.1:0' }}\nwork.faults = true\n{}",
+            String::from_iter(proxies)
         );
         let scenario =
-            format!("[[fault]]\nproxy = 'bench'\nttl = '10m'\n{}", fault.unwrap_or_default());
+            format!("[[fault]]\nproxy = 'p0'\nttl = '10m'\n{}", fault.unwrap_or_default());
         let program = std::env::current_exe()?.with_file_name("brownout");
         let mut words = vec![program.to_str().context("the path to brownout is not UTF-8")?];
         // `cat` keeps the run going until its input closes.
@@ -69,14 +99,16 @@ impl Contender {
             &["agent", "--policy", "policy"]
         });
         let name = if fault.is_some() { "Brownout with the fault" } else { "Brownout" };
-        Self::start(
-            bench,
+        let mut contender = Self::start(
+            (bench, layout.shards),
             name,
-            listen,
+            addresses[0],
             &[("policy", policy), ("scenario", scenario)],
             &words,
             fault.map(|_| "live for"),
-        )
+        )?;
+        (contender.addresses, contender.crowds) = (addresses, layout.crowds);
+        Ok(contender)
     }
 
     pub fn haproxy(bench: &Bench, mode: Mode, origin: SocketAddr) -> Result<Self> {
@@ -98,12 +130,12 @@ impl Contender {
             Mode::Http2 | Mode::Grpc => ("proto h2", "proto h2"),
             _ => ("", ""),
         };
-        let listen = free_address()?;
+        let listen = free_addresses(1)?[0];
         let config = (include_str!("../peers/haproxy.cfg").replace("{options}", options))
             .replace("{listen}", &format!("{listen} {front}"))
             .replace("{origin}", &format!("{origin} {back}"));
         Self::start(
-            bench,
+            (bench, 1),
             "HAProxy",
             listen,
             &[("config", config)],
@@ -113,7 +145,7 @@ impl Contender {
     }
 
     pub fn nginx(bench: &Bench, mode: Mode, origin: SocketAddr) -> Result<Self> {
-        let listen = free_address()?;
+        let listen = free_addresses(1)?[0];
         let tuning = match mode {
             Mode::Tcp | Mode::Http | Mode::HttpFresh => "",
             Mode::TcpBulk => "proxy_buffer_size 256k;",
@@ -134,7 +166,16 @@ impl Contender {
         };
         let config = include_str!("../peers/nginx.conf").replace("{service}", &service);
         let words = ["nginx", "-p", ".", "-e", "stderr", "-c", "config"];
-        Self::start(bench, "nginx", listen, &[("config", config)], &words, None)
+        Self::start((bench, 1), "nginx", listen, &[("config", config)], &words, None)
+    }
+
+    pub fn named(mut self, name: &'static str) -> Self {
+        self.name = name;
+        self
+    }
+
+    pub fn any_address(&self) -> SocketAddr {
+        self.addresses[fastrand::usize(..self.addresses.len())]
     }
 
     /// User and kernel time of all its threads.
@@ -155,7 +196,7 @@ impl Contender {
     }
 
     fn start(
-        bench: &Bench,
+        (bench, shards): (&Bench, usize),
         name: &'static str,
         address: SocketAddr,
         files: &[(&str, String)],
@@ -166,15 +207,17 @@ impl Contender {
         files.iter().try_for_each(|(name, text)| fs::write(folder.path().join(name), text))?;
         fs::write(folder.path().join("identity"), &bench.identity)?;
         let log = folder.path().join("log");
+        let cores = [bench.proxy_core, bench.second_core].map(|core| core.to_string());
         let process =
-            (Command::new("taskset").args(["-c", &bench.proxy_core.to_string()]).args(words))
+            (Command::new("taskset").args(["-c", &cores[..shards].join(",")]).args(words))
                 .current_dir(&folder)
                 .env("BROWNOUT_STATE", folder.path().join("state"))
                 .stdin(Stdio::piped())
                 .stdout(Stdio::null())
                 .stderr(fs::File::create(&log)?)
                 .spawn()?;
-        let mut contender = Self { name, address, process, _folder: folder };
+        let mut contender =
+            Self { name, address, crowds: 1, addresses: vec![address], process, _folder: folder };
         let started = Instant::now();
         let has_said = |words: &str| fs::read_to_string(&log).is_ok_and(|log| log.contains(words));
         while !ready_line.map_or_else(|| TcpStream::connect(address).is_ok(), has_said) {
@@ -195,6 +238,7 @@ impl Drop for Contender {
     }
 }
 
-fn free_address() -> Result<SocketAddr> {
-    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?)
+fn free_addresses(count: usize) -> Result<Vec<SocketAddr>> {
+    let held: Vec<_> = (0..count).map(|_| TcpListener::bind("127.0.0.1:0")).collect();
+    held.into_iter().map(|listener| Ok(listener?.local_addr()?)).collect()
 }

@@ -8,9 +8,11 @@ mod frames;
 mod generator;
 mod latency;
 mod rows;
+mod scale;
 mod script;
 mod stats;
 mod traffic;
+mod turns;
 
 use std::time::Duration;
 
@@ -39,6 +41,8 @@ pub struct Bench {
     turn: Duration,
     driver: String,
     proxy_core: usize,
+    /// A second shard has to share this one with the client and the origin, if there is no third.
+    second_core: usize,
     /// A certificate and its key, in PEM.
     identity: Vec<u8>,
 }
@@ -65,6 +69,7 @@ fn main() -> Result<()> {
         turn,
         driver: options.driver,
         proxy_core: cores[0].id,
+        second_core: cores.get(2).unwrap_or(&cores[1]).id,
         identity: identity()?,
     };
     let is_wanted =

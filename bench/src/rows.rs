@@ -3,17 +3,16 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use brownout_proxy::io::{now, sleep_until, until};
 
-use crate::contender::{Contender, Mode};
+use crate::contender::{Contender, Layout, Mode};
 use crate::script::Script;
-use crate::stats::{median, paired_ratio, quantile};
-use crate::traffic::{Client, Crowd, origin};
-use crate::{Bench, frames, generator, latency};
+use crate::stats::{median, quantile};
+use crate::traffic::{Client, origin};
+use crate::turns::{MANY_SMALL, MULTIPLEXED, SMALL, WARM_UP, Work, compare};
+use crate::{Bench, frames, generator, latency, scale};
 
-const SMALL: usize = 100;
-const WARM_UP: Duration = Duration::from_millis(100);
 const IDLE_CONNECTIONS: usize = 5_000;
 const DELAY: Duration = Duration::from_millis(10);
 const TIMED_REQUESTS: usize = 300;
@@ -39,18 +38,13 @@ enum Method {
     LoadedOvershoot,
     GeneratorCpu,
     GeneratorSteadiness,
+    /// CPU in this layout, against the plain one.
+    Scale(Layout),
+    /// CPU late in a long run, against a new one.
+    Age,
 }
 
-#[derive(Clone, Copy)]
-struct Work {
-    connections: usize,
-    body_bytes: usize,
-}
-
-const MULTIPLEXED: Work = Work { connections: 8, body_bytes: SMALL };
-const MANY_SMALL: Work = Work { connections: 64, body_bytes: SMALL };
-
-pub const ALL: [Row; 21] = [
+pub const ALL: [Row; 25] = [
     Row { name: "http-small", target: "0.55", mode: Mode::Http, method: Method::Cpu(MANY_SMALL) },
     Row { name: "https-small", target: "0.70", mode: Mode::Https, method: Method::Cpu(MANY_SMALL) },
     Row {
@@ -107,15 +101,26 @@ pub const ALL: [Row; 21] = [
     },
     Row { name: "load-cpu", target: "over 1.30", mode: Mode::Http, method: Method::GeneratorCpu },
     Row { name: "load-50k", target: "1%", mode: Mode::Http, method: Method::GeneratorSteadiness },
+    Row {
+        name: "two-shards",
+        target: "1.10",
+        mode: Mode::Http,
+        method: Method::Scale(Layout { shards: 2, crowds: 2, ..Layout::PLAIN }),
+    },
+    Row {
+        name: "tenfold-connections",
+        target: "1.00",
+        mode: Mode::Http,
+        method: Method::Scale(Layout { crowds: 10, ..Layout::PLAIN }),
+    },
+    Row {
+        name: "tenfold-proxies",
+        target: "1.00",
+        mode: Mode::Http,
+        method: Method::Scale(Layout { proxies: 10, ..Layout::PLAIN }),
+    },
+    Row { name: "tenfold-run", target: "1.00", mode: Mode::HttpWrites, method: Method::Age },
 ];
-
-/// One contender's rounds.
-#[derive(Default)]
-struct Rounds {
-    /// Microseconds a request, or for large bodies milliseconds a GiB.
-    costs: Vec<f64>,
-    busy: Vec<f64>,
-}
 
 impl Row {
     /// A line of a Markdown table.
@@ -135,17 +140,18 @@ impl Row {
             Method::Findings => {
                 let origin = self.origin(MANY_SMALL)?;
                 let start = |name, is_enabled| {
-                    let mut contender = Contender::brownout(
-                        bench,
-                        self.mode,
-                        origin,
-                        Some(&self.unmatched_fault(is_enabled)),
-                    )?;
-                    contender.name = name;
-                    anyhow::Ok(contender)
+                    let fault = self.unmatched_fault(is_enabled);
+                    anyhow::Ok(
+                        Contender::brownout(bench, self.mode, origin, Some(&fault))?.named(name),
+                    )
                 };
                 let both = [start("with findings", true)?, start("without", false)?];
                 compare(bench, &both, self.mode, MANY_SMALL, bench.rounds * 2).await?
+            }
+            Method::Scale(layout) => scale::against_plain(bench, layout).await?,
+            Method::Age => {
+                let (origin, fault) = (self.origin(MANY_SMALL)?, self.unmatched_fault(true));
+                scale::against_new(bench, self.mode, origin, &fault).await?
             }
             Method::GeneratorCpu => generator::against_wrk(bench).await?,
             Method::GeneratorSteadiness => generator::steadiness(bench).await?,
@@ -239,76 +245,6 @@ impl Row {
         );
         Ok((format!("{:.0} µs", over(0.5)), details))
     }
-}
-
-/// The first contender's cost against the cheapest of the others.
-async fn compare(
-    bench: &Bench,
-    contenders: &[Contender],
-    mode: Mode,
-    work: Work,
-    rounds: usize,
-) -> Result<(String, String)> {
-    let mut all: Vec<Rounds> = contenders.iter().map(|_| Rounds::default()).collect();
-    for round in 0..rounds {
-        for index in (0..contenders.len()).map(|turn| (turn + round) % contenders.len()) {
-            let (cost, busy) = take_turn(&contenders[index], mode, work, bench.turn)
-                .await
-                .context(contenders[index].name)?;
-            all[index].costs.push(cost);
-            all[index].busy.push(busy);
-        }
-    }
-    let cheapest = all[1..]
-        .iter()
-        .min_by(|a, b| median(&a.costs).total_cmp(&median(&b.costs)))
-        .context("no peer")?;
-    let describe = |(contender, rounds): (&Contender, &Rounds)| {
-        let (name, cost, busy) =
-            (contender.name, median(&rounds.costs), median(&rounds.busy) * 100.0);
-        if work.body_bytes == SMALL {
-            format!("{name} {cost:.2} µs ({busy:.0}% busy)")
-        } else {
-            format!("{name} {cost:.0} ms/GiB ({busy:.0}% busy)")
-        }
-    };
-    let details: Vec<String> = contenders.iter().zip(&all).map(describe).collect();
-    Ok((paired_ratio(&all[0].costs, &cheapest.costs), details.join(", ")))
-}
-
-/// The cost, and the share of its core that the contender used.
-async fn take_turn(
-    contender: &Contender,
-    mode: Mode,
-    work: Work,
-    length: Duration,
-) -> Result<(f64, f64)> {
-    let (connections, address) = (work.connections, contender.address);
-    let crowd = match mode {
-        _ if let Some(script) = Script::of(mode) => {
-            Crowd::start(connections, |crowd| script.clone().call(crowd, address))
-        }
-        Mode::Http2 | Mode::Grpc => {
-            Crowd::start(connections, |crowd| frames::call(crowd, address, mode == Mode::Grpc))
-        }
-        Mode::HttpFresh => Crowd::start(connections, |crowd| crowd.fetch_afresh(address)),
-        Mode::Https => Crowd::start(connections, |crowd| crowd.fetch_securely(address)),
-        _ => Crowd::start(connections, |crowd| crowd.fetch_from(address)),
-    };
-    sleep_until(now() + WARM_UP).await;
-    let (cpu_before, started) = (contender.cpu()?, now());
-    crowd.requests.set(0);
-    crowd.body_bytes.set(0);
-    sleep_until(started + length).await;
-    let (cpu, elapsed) =
-        ((contender.cpu()? - cpu_before).as_secs_f64(), now().since(started).as_secs_f64());
-    let units = match work.body_bytes {
-        SMALL => crowd.requests.get() as f64 / 1e6,
-        _ => crowd.body_bytes.get() as f64 / f64::from(1 << 30) / 1e3,
-    };
-    crowd.stop().await?;
-    ensure!(units > 0.0, "nothing was answered");
-    Ok((cpu / units, cpu / elapsed))
 }
 
 /// In microseconds, one request at a time.

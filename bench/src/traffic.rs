@@ -35,7 +35,7 @@ pub fn listen<F: Future<Output = Result<()>> + 'static>(
     let (address, mut listener) = (listener.local_addr()?, Listener::new(listener));
     spawn(async move {
         while let Ok((socket, _)) = poll_fn(|cx| listener.poll_accept(cx)).await {
-            let serving = serve(socket);
+            let serving = serve(socket.into());
             spawn(async move { drop(serving.await) });
         }
     });

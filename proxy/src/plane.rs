@@ -1,10 +1,10 @@
 //! The control thread's handle on the shards. Each call returns once every shard has confirmed.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use brownout_policy::findings::Attempts;
@@ -14,7 +14,7 @@ use crossbeam_channel::Sender;
 
 use crate::io::{Driver, Mailbox, bind, now, start_thread};
 use crate::journal::Page;
-use crate::shard::{self, Command, SharedProxy};
+use crate::shard::{self, Command, Door, SharedProxy};
 use crate::tls::{Acceptor, Connector};
 use crate::upstream::{Resolver, Route};
 use crate::{FaultCounts, LiveFault, Recognition};
@@ -28,11 +28,13 @@ pub struct ProxyId(pub(crate) usize);
 
 /// Dropping it closes the listeners and resets every connection.
 pub struct Plane {
-    shards: Vec<Mailbox<Command>>,
+    shards: Vec<Arc<Mailbox<Command>>>,
     threads: Vec<std::thread::JoinHandle<()>>,
     resolver: Resolver,
-    /// By id: where it listens, and how many callers it has.
-    doors: Vec<(SocketAddr, Arc<AtomicUsize>)>,
+    /// By id.
+    doors: Vec<Arc<Door>>,
+    /// A shard has failed to answer. It may be stuck for good, so nothing waits for it again.
+    has_lost_shard: Cell<bool>,
 }
 
 /// A proxy that is ready to be added. Dropping it frees its port.
@@ -129,13 +131,20 @@ impl Plane {
         let workers =
             workers.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
         let cores = core_affinity::get_core_ids().unwrap_or_default();
-        let mut plane =
-            Self { shards: Vec::new(), threads: Vec::new(), resolver, doors: Vec::new() };
+        let mut plane = Self {
+            shards: Vec::new(),
+            threads: Vec::new(),
+            resolver,
+            doors: Vec::new(),
+            has_lost_shard: Cell::new(false),
+        };
         for index in 0..workers {
             let core = cores.get(index % cores.len().max(1)).copied();
             let (mailbox, thread) =
-                start_thread(format!("shard-{index}"), driver, core, shard::serve)?;
-            plane.shards.push(mailbox);
+                start_thread(format!("shard-{index}"), driver, core, move |inbox| {
+                    shard::serve(index, inbox)
+                })?;
+            plane.shards.push(mailbox.into());
             plane.threads.push(thread);
         }
         Ok(plane)
@@ -175,20 +184,12 @@ impl Plane {
                 source,
             };
             listeners = bind(policy.listen, self.shards.len()).map_err(refused)?;
-            self.doors.push((
-                listeners.first().ok_or(PlaneError::ShardLost)?.local_addr()?,
-                Arc::default(),
-            ));
+            let address = listeners.first().ok_or(PlaneError::ShardLost)?.local_addr()?;
+            self.doors.push(Door::new(address, &self.shards).into());
         }
-        let connections = self.doors[id.0].1.clone();
+        let door = self.doors[id.0].clone();
         Ok(Staged {
-            shared: Arc::new(SharedProxy {
-                id,
-                policy: policy.clone(),
-                route,
-                acceptor,
-                connections,
-            }),
+            shared: Arc::new(SharedProxy { id, policy: policy.clone(), route, acceptor, door }),
             listeners,
         })
     }
@@ -203,7 +204,8 @@ impl Plane {
             listener,
             done,
         })?;
-        Ok((shared.id, self.doors[shared.id.0].0))
+        shared.door.open_wide();
+        Ok((shared.id, shared.door.address))
     }
 
     /// Its open connections go on until they close.
@@ -216,8 +218,9 @@ impl Plane {
         self.ask(|done| Command::KeepJournal { writer: writer.clone(), done }).map(drop)
     }
 
-    pub fn open_connections(&self, id: ProxyId) -> usize {
-        self.doors[id.0].1.load(Ordering::Relaxed)
+    /// For each shard.
+    pub fn open_connections(&self, id: ProxyId) -> impl Iterator<Item = usize> {
+        self.doors[id.0].callers()
     }
 
     /// Those that no longer listen too.
@@ -284,6 +287,9 @@ impl Plane {
         items: impl IntoIterator<Item = I>,
         mut command: impl FnMut(I, Sender<T>) -> Command,
     ) -> Result<Vec<T>, PlaneError> {
+        if self.has_lost_shard.get() {
+            return Err(PlaneError::ShardLost);
+        }
         let (reply, replies) = crossbeam_channel::bounded(self.shards.len());
         self.shards
             .iter()
@@ -293,14 +299,16 @@ impl Plane {
         // A second wait covers a process that was suspended during the first.
         let patience = takes + CONFIRM_TIMEOUT / 2;
         let receive = || replies.recv_timeout(patience).or_else(|_| replies.recv_timeout(patience));
-        self.shards.iter().map(|_| receive().map_err(|_| PlaneError::ShardLost)).collect()
+        let all: Result<Vec<T>, _> = self.shards.iter().map(|_| receive()).collect();
+        self.has_lost_shard.set(all.is_err());
+        all.map_err(|_| PlaneError::ShardLost)
     }
 }
 
 impl Drop for Plane {
     fn drop(&mut self) {
         self.shards.clear();
-        for thread in self.threads.drain(..) {
+        for thread in self.threads.drain(..).filter(|_| !self.has_lost_shard.get()) {
             // A shard that panicked has already said so.
             let _ = thread.join();
         }

@@ -46,6 +46,24 @@ fn metrics_count_traffic_faults_and_the_budget_in_and_between_runs() {
 }
 
 #[test]
+fn a_few_long_lived_connections_spread_evenly_over_the_shards() {
+    let origin = Origin::ok();
+    let setup = Setup::to(&origin.http()).agent_lines("workers = 4\nmetrics = '127.0.0.1:0'");
+    let (agent, mut callers) = (setup.agent(), Vec::new());
+    for each in 1..=3 {
+        for _ in 0..4 {
+            callers.push(agent.connect());
+            assert_eq!(callers.last_mut().unwrap().ask(GET).status(), 200);
+        }
+        for shard in 0..4 {
+            agent.await_metric(&format!(r#"shard_connections{{shard="{shard}"}} {each}"#));
+        }
+    }
+    drop(callers);
+    agent.await_metric(r#"connections{proxy="up"} 0"#);
+}
+
+#[test]
 fn a_runs_idea_of_success_ends_with_it() {
     let origin = Origin::answering(|_| answer(503, ""));
     let setup = Setup::to(&origin.http()).agent_lines(MONITORED);

@@ -13,15 +13,19 @@ use crate::support::*;
 
 const HOLD: &str = "kind = 'latency'\ndelay = '2m'";
 
-/// Freezes the control thread alone, as a debugger would, until it is dropped.
+/// Freezes one thread alone, as a debugger would, until it is dropped.
 struct Stall(Pid);
 
 impl Stall {
     fn control_thread_of(run: &Brownout) -> Self {
+        Self::thread_of(run, "control")
+    }
+
+    fn thread_of(run: &Brownout, name: &str) -> Self {
         let threads =
             std::fs::read_dir(format!("/proc/{}/task", run.pid())).unwrap().map(Result::unwrap);
         let mut named = threads.filter(|thread| {
-            std::fs::read_to_string(thread.path().join("comm")).unwrap() == "control\n"
+            std::fs::read_to_string(thread.path().join("comm")).unwrap().trim_end() == name
         });
         let thread =
             Pid::from_raw(named.next().unwrap().file_name().to_str().unwrap().parse().unwrap());
@@ -36,6 +40,19 @@ impl Drop for Stall {
     fn drop(&mut self) {
         ptrace::detach(self.0, None).unwrap();
     }
+}
+
+#[test]
+fn a_shard_that_stops_answering_ends_the_agent_loudly() {
+    let origin = Origin::ok();
+    let setup = Setup::to(&origin.http()).agent_lines("workers = 2");
+    let agent = setup.agent();
+    let stall = Stall::thread_of(&agent, "shard-1");
+    let agent = agent.after("a shard has stopped");
+    // The process cannot be reaped before its traced thread.
+    waitpid(stall.0, Some(WaitPidFlag::__WALL)).unwrap();
+    std::mem::forget(stall);
+    assert_eq!(agent.wait().code, 3);
 }
 
 #[test]

@@ -154,9 +154,13 @@ impl Control {
             (metrics.beat, metrics.running) = (now(), self.running.len());
             (metrics.tokens, metrics.capacity) = (tokens, self.site.policy.budget.capacity);
             metrics.proxies.values_mut().for_each(|traffic| traffic.connections = 0);
+            metrics.shard_connections = vec![0; self.plane.shards()];
             for (id, name) in &self.names {
                 metrics.proxies.entry(name.clone()).or_default().connections +=
-                    self.plane.open_connections(*id);
+                    self.plane.open_connections(*id).sum::<usize>();
+                let by_shard =
+                    metrics.shard_connections.iter_mut().zip(self.plane.open_connections(*id));
+                by_shard.for_each(|(sum, callers)| *sum += callers);
             }
             metrics.live_faults.values_mut().for_each(|count| *count = 0);
             self.running

@@ -32,6 +32,7 @@ pub(crate) struct Metrics {
     pub hits: BTreeMap<(String, &'static str), u64>,
     /// By status.
     pub finished_runs: BTreeMap<&'static str, u64>,
+    pub shard_connections: Vec<usize>,
     pub running: usize,
     pub tokens: u64,
     pub capacity: u64,
@@ -172,6 +173,13 @@ impl Metrics {
             "gauge",
             "Callers that are connected.",
             proxies().map(|(proxy, traffic)| (proxy, traffic.connections)),
+        );
+        page.family(
+            "shard_connections",
+            "gauge",
+            "Callers that each shard serves.",
+            (self.shard_connections.iter().enumerate())
+                .map(|(shard, callers)| (labels([("shard", &shard.to_string())]), callers)),
         );
         page.family(
             "resends_total",

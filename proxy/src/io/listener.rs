@@ -2,9 +2,11 @@
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
+use std::os::fd::OwnedFd;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::net::{self, SocketFlags};
 use socket2::{Domain, Type};
@@ -47,6 +49,15 @@ fn listen(address: SocketAddr, shared: bool) -> io::Result<TcpListener> {
 
 pub struct Listener(Source);
 
+/// A connection that belongs to no thread yet.
+pub struct Accepted(OwnedFd);
+
+impl From<Accepted> for Socket {
+    fn from(accepted: Accepted) -> Self {
+        Self::new(accepted.0)
+    }
+}
+
 impl Listener {
     /// Takes a listener from [`bind`] onto this thread.
     pub fn new(listener: TcpListener) -> Self {
@@ -54,12 +65,18 @@ impl Listener {
     }
 
     /// After an error, such as a lack of descriptors, pause before asking again.
-    pub fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<(Socket, SocketAddr)>> {
+    pub fn poll_accept(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<(Accepted, SocketAddr)>> {
         while self.0.state().readable {
             match net::acceptfrom_with(&self.0, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC) {
                 Ok((fd, peer)) => {
+                    // `accept` builds a socket before it finds the backlog empty, so asking is cheaper.
+                    let mut asked = [PollFd::new(&self.0, PollFlags::IN)];
+                    self.0.state().readable = poll(&mut asked, Some(&Default::default())) != Ok(0);
                     if let Some(peer) = peer.and_then(|peer| SocketAddr::try_from(peer).ok()) {
-                        return Poll::Ready(Ok((Socket::new(fd), peer)));
+                        return Poll::Ready(Ok((Accepted(fd), peer)));
                     }
                 }
                 Err(Errno::AGAIN) => self.0.state().readable = false,

@@ -9,7 +9,7 @@ use rustix::event::{EventfdFlags, eventfd};
 
 use super::source::Source;
 
-/// The sending end. Senders wait for replies, so the queue holds a few messages at most.
+/// The sending end. It is unbounded, so senders must wait for replies or have a limit of their own.
 pub struct Mailbox<T> {
     /// Declared first, so that it is dropped before the bell rings for the last time.
     queue: Sender<T>,

@@ -21,7 +21,7 @@ mod task;
 mod timer;
 
 pub use buffer::Buffer;
-pub use listener::{Listener, bind};
+pub use listener::{Accepted, Listener, bind};
 pub use mailbox::{Inbox, Mailbox, mailbox};
 pub(crate) use memory::return_memory;
 pub(crate) use pipe::close_idle_pipes;

@@ -4,12 +4,16 @@ use std::io;
 
 use brownout_policy::owner::DriverChoice;
 use monoio::{IoUringDriver, LegacyDriver, RuntimeBuilder};
+use rustix::io::fcntl_dupfd_cloexec;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::epoll::Epoll;
 use super::reactor::{self, Poller};
 use super::ring::{Ring, build_cooperative};
 use super::{Inbox, Mailbox, mailbox, task, timer};
+
+/// Room for these takes half a MiB of the kernel's memory.
+const RESERVED_DESCRIPTORS: u64 = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Driver {
@@ -97,9 +101,13 @@ pub fn start_thread<T: Send + 'static, F: Future<Output = ()>>(
     Ok((mailbox, thread))
 }
 
-/// Raises the soft limit on open descriptors, often 1,024, to the hard limit.
+/// Raises the soft limit on open descriptors, often 1,024, to the hard limit, and makes room for them.
 pub fn raise_descriptor_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     // If this is refused, accepting backs off at the old limit.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    // In a process with threads, each doubling of the table stops the caller for 10 ms or so. Here
+    // that is paid once, before any shard serves.
+    let highest = maximum.unwrap_or(u64::MAX).min(RESERVED_DESCRIPTORS).saturating_sub(1);
+    let _ = fcntl_dupfd_cloexec(io::stderr(), highest as i32);
 }

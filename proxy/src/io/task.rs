@@ -72,3 +72,46 @@ pub async fn yield_now() {
 pub(crate) fn wake_later(cx: &Context<'_>) {
     reactor::with(|reactor| reactor.defer(cx.waker()));
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::net::TcpStream;
+
+    use super::*;
+    use crate::io::{Driver, Listener, Socket, bind, block_on};
+
+    #[test]
+    fn a_panic_ends_one_connection_and_the_runtimes_end_the_rest() {
+        let listener = bind(([127, 0, 0, 1], 0).into(), 1).unwrap().remove(0);
+        let address = listener.local_addr().unwrap();
+        let server = std::thread::spawn(move || {
+            block_on(Driver::Epoll, async {
+                let mut listener = Listener::new(listener);
+                for _ in 0..2 {
+                    let accepted = poll_fn(|cx| listener.poll_accept(cx)).await.unwrap().0;
+                    spawn(echo_or_panic(accepted.into()));
+                }
+                poll_fn(|cx| listener.poll_accept(cx)).await.unwrap();
+            })
+        });
+        let [mut doomed, mut bystander] = [0, 1].map(|_| TcpStream::connect(address).unwrap());
+        let ask = |stream: &mut TcpStream, byte| {
+            stream.write_all(&[byte]).unwrap();
+            stream.read(&mut [0]).unwrap()
+        };
+        assert_eq!((ask(&mut doomed, b'!'), ask(&mut bystander, b'a')), (0, 1));
+        TcpStream::connect(address).unwrap();
+        server.join().unwrap().unwrap();
+        assert_eq!(bystander.read(&mut [0]).unwrap(), 0);
+    }
+
+    async fn echo_or_panic(mut socket: Socket) {
+        while poll_fn(|cx| socket.poll_fill(cx)).await.unwrap() > 0 {
+            assert_ne!(socket.input(), b"!");
+            socket.consume(1);
+            socket.write(b"a");
+            poll_fn(|cx| socket.poll_flush(cx)).await.unwrap();
+        }
+    }
+}

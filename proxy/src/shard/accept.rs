@@ -2,7 +2,6 @@
 
 use std::future::poll_fn;
 use std::rc::Rc;
-use std::sync::atomic::Ordering;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -11,7 +10,7 @@ use brownout_policy::owner::Protocol;
 
 use super::Proxy;
 use crate::database::{self, Postgres, Redis};
-use crate::io::{self, Listener, Socket, now};
+use crate::io::{self, Accepted, Listener, Socket, now};
 use crate::transport::{Transport, blame};
 use crate::{http_proxy, tcp};
 
@@ -31,8 +30,12 @@ pub(super) async fn accept(proxy: Rc<Proxy>, mut listener: Listener) {
         });
         let (next, proxy) = (next.await, proxy.newest());
         match next {
-            Some(Ok((caller, from))) if proxy.policy().allows(from.ip()) => admit(&proxy, caller),
-            Some(Ok((stranger, _))) => stranger.reset(),
+            Some(Ok((caller, from))) if proxy.policy().allows(from.ip()) => {
+                if let Some(caller) = proxy.shared.door.assign(proxy.shard, caller) {
+                    admit(&proxy, caller);
+                }
+            }
+            Some(Ok((stranger, _))) => Socket::from(stranger).reset(),
             Some(Err(error)) => {
                 proxy.note_trouble(&format_args!("cannot accept a caller: {error}"));
                 io::sleep_until(now() + PAUSE_AFTER_ERROR).await;
@@ -45,10 +48,10 @@ pub(super) async fn accept(proxy: Rc<Proxy>, mut listener: Listener) {
     }
 }
 
-fn admit(proxy: &Rc<Proxy>, caller: Socket) {
-    let is_over = proxy.shared.connections.fetch_add(1, Ordering::Relaxed)
-        >= proxy.policy().limits.max_connections;
-    let place = Place(proxy.clone());
+/// Serves a caller that the door has assigned to this shard.
+pub(super) fn admit(proxy: &Rc<Proxy>, caller: Accepted) {
+    let is_over = proxy.shared.door.enter() >= proxy.policy().limits.max_connections;
+    let (place, caller) = (Place(proxy.clone()), Socket::from(caller));
     if is_over {
         proxy.note_trouble(&"max_connections is reached, so callers are being reset");
     }
@@ -112,7 +115,7 @@ impl Place {
 
 impl Drop for Place {
     fn drop(&mut self) {
-        self.0.shared.connections.fetch_sub(1, Ordering::Relaxed);
+        self.0.shared.door.leave(self.0.shard);
         self.0.count_restart_hit();
     }
 }

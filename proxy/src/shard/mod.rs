@@ -1,6 +1,7 @@
 //! A shard's main task: it obeys the control thread, and ends faults whether or not that is alive.
 
 mod accept;
+mod door;
 mod faults;
 mod proxy;
 
@@ -14,10 +15,11 @@ use std::time::Duration;
 use brownout_policy::Moment;
 use brownout_policy::measure::Yardstick;
 use crossbeam_channel::Sender;
+pub(crate) use door::Door;
 pub(crate) use faults::{Faults, MAX_HELD_BYTES_EACH_WAY};
 pub(crate) use proxy::{Phase, Proxy, SharedProxy};
 
-use crate::io::{self, Inbox, Listener, Timer, now};
+use crate::io::{self, Accepted, Inbox, Listener, Timer, now};
 use crate::journal::Page;
 use crate::{Collection, LiveFault, ProxyId, Recognition};
 
@@ -29,6 +31,11 @@ pub(crate) enum Command {
         shared: Arc<SharedProxy>,
         listener: Option<TcpListener>,
         done: Sender<()>,
+    },
+    /// From another shard, which has more callers.
+    Adopt {
+        door: Arc<Door>,
+        caller: Accepted,
     },
     StopListening {
         id: ProxyId,
@@ -63,6 +70,7 @@ pub(crate) enum Command {
 
 #[derive(Default)]
 struct Shard {
+    index: usize,
     proxies: Vec<Rc<Proxy>>,
     faults: Rc<Faults>,
     /// For a proxy that is added during a run.
@@ -71,8 +79,8 @@ struct Shard {
 }
 
 /// Runs until the mailbox is dropped.
-pub(crate) async fn serve(inbox: Inbox<Command>) {
-    let (mut shard, mut next_command) = (Shard::default(), inbox.listen());
+pub(crate) async fn serve(index: usize, inbox: Inbox<Command>) {
+    let (mut shard, mut next_command) = (Shard { index, ..Shard::default() }, inbox.listen());
     let (mut timer, mut next_sweep) = (Timer::default(), now() + SWEEP_EVERY);
     poll_fn(|cx| {
         loop {
@@ -107,7 +115,7 @@ impl Shard {
     fn obey(&mut self, command: Command, now: Moment) {
         match command {
             Command::AddProxy { shared, listener, done } => {
-                let proxy = Rc::new(Proxy::new(shared, self.faults.clone()));
+                let proxy = Rc::new(Proxy::new(shared, self.index, self.faults.clone()));
                 proxy
                     .meters
                     .borrow_mut()
@@ -127,6 +135,16 @@ impl Shard {
                 self.proxies.push(proxy);
                 self.faults.publish(&self.proxies);
                 let _ = done.send(());
+            }
+            Command::Adopt { door, caller } => {
+                match self.proxies.iter().rfind(|proxy| Arc::ptr_eq(&proxy.shared.door, &door)) {
+                    Some(proxy) => accept::admit(proxy, caller),
+                    // As for a caller in the backlog of a port that has just closed.
+                    None => {
+                        door.unassign(self.index);
+                        io::Socket::from(caller).reset();
+                    }
+                }
             }
             Command::StopListening { id, done } => {
                 self.versions_of(id).for_each(|proxy| proxy.stop_listening());

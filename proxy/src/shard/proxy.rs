@@ -5,7 +5,6 @@ use std::fmt::Display;
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -15,7 +14,7 @@ use brownout_policy::measure::{Failure, Meter, Successes, Yardstick};
 use brownout_policy::owner::ProxyPolicy;
 use slab::Slab;
 
-use super::Faults;
+use super::{Door, Faults};
 use crate::io::now;
 use crate::journal::{Entry, Journal};
 use crate::live::{Armed, Claim};
@@ -30,12 +29,13 @@ pub(crate) struct SharedProxy {
     pub policy: ProxyPolicy,
     pub route: Route,
     pub acceptor: Option<Acceptor>,
-    /// Of this version of the proxy and all earlier ones.
-    pub connections: Arc<AtomicUsize>,
+    pub door: Arc<Door>,
 }
 
 pub(crate) struct Proxy {
     pub shared: Arc<SharedProxy>,
+    /// The index of the shard that this is on.
+    pub shard: usize,
     pub upstream: Rc<Upstream>,
     /// Each duplicate on its way holds a reference.
     pub duplicates: Rc<()>,
@@ -85,7 +85,7 @@ pub(crate) struct Watcher<'a> {
 }
 
 impl Proxy {
-    pub(super) fn new(shared: Arc<SharedProxy>, shard_faults: Rc<Faults>) -> Self {
+    pub(super) fn new(shared: Arc<SharedProxy>, shard: usize, shard_faults: Rc<Faults>) -> Self {
         Self {
             upstream: Upstream::new(shared.route.clone()),
             successor: RefCell::default(),
@@ -93,6 +93,7 @@ impl Proxy {
             max_latency: Cell::new(shared.policy.bounds.max_latency),
             is_listening: Cell::new(true),
             shared,
+            shard,
             duplicates: Rc::default(),
             meters: RefCell::default(),
             shard_faults,
