@@ -85,7 +85,8 @@ impl Contender {
             format!("[[proxy]]\nname = 'p{index}'\nlisten = '{listen}'\nupstream = '{origin}'\n{settings}\n")
         });
         let policy = format!(
-            "agent = {{ driver = '{driver}', api = '127.0.0.1:0', metrics = '127.0.0.1:0' }}\nwork.faults = true\n{}",
+            "agent = {{ driver = '{driver}', workers = {}, api = '127.0.0.1:0', metrics = '127.0.0.1:0' }}\nwork.faults = true\n{}",
+            layout.shards,
             String::from_iter(proxies)
         );
         let scenario =

@@ -41,7 +41,7 @@ pub struct Bench {
     turn: Duration,
     driver: String,
     proxy_core: usize,
-    /// A second shard has to share this one with the client and the origin, if there is no third.
+    /// For a second shard. With no third core it is `proxy_core`, since the client's is never idle.
     second_core: usize,
     /// A certificate and its key, in PEM.
     identity: Vec<u8>,
@@ -69,7 +69,7 @@ fn main() -> Result<()> {
         turn,
         driver: options.driver,
         proxy_core: cores[0].id,
-        second_core: cores.get(2).unwrap_or(&cores[1]).id,
+        second_core: cores.get(2).unwrap_or(&cores[0]).id,
         identity: identity()?,
     };
     let is_wanted =

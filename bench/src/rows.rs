@@ -105,7 +105,7 @@ pub const ALL: [Row; 25] = [
         name: "two-shards",
         target: "1.10",
         mode: Mode::Http,
-        method: Method::Scale(Layout { shards: 2, crowds: 2, ..Layout::PLAIN }),
+        method: Method::Scale(Layout { shards: 2, ..Layout::PLAIN }),
     },
     Row {
         name: "tenfold-connections",

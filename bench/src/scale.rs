@@ -13,7 +13,16 @@ pub async fn against_plain(bench: &Bench, layout: Layout) -> Result<(String, Str
     let origin = origin(SMALL)?;
     let [larger, plain] = [layout, Layout::PLAIN]
         .map(|layout| Contender::brownout_in(layout, bench, Mode::Http, origin, None));
-    measure(bench, Mode::Http, [larger?.named("larger"), plain?.named("plain")]).await
+    let (ratio, mut details) =
+        measure(bench, Mode::Http, [larger?.named("larger"), plain?.named("plain")]).await?;
+    // The kernel's sockets outgrow the processor's caches whoever holds them.
+    if layout.crowds > 1 {
+        let [larger, plain] = [0, 1].map(|_| Contender::haproxy(bench, Mode::Http, origin));
+        let mut both = [larger?, plain?];
+        both[0].crowds = layout.crowds;
+        details += &format!("; HAProxy's ratio is {}", measure(bench, Mode::Http, both).await?.0);
+    }
+    Ok((ratio, details))
 }
 
 /// The older run has carried nine times the traffic of the comparison before that begins.
