@@ -70,8 +70,20 @@ fn a_receiver_that_stops_pushes_back_on_the_sender_and_loses_nothing() {
     up.half_close();
     let sent = caller.send_until_blocked(&bytes);
     assert!(sent < bytes.len() && proxy.peak_resident_mib() < 110, "{sent} bytes were taken");
+    assert!(queued_towards(&origin) < 2 << 20, "the kernel's memory is everyone's");
     caller.half_close();
     up.expect(&bytes[..sent]).expect_fin();
+}
+
+/// What the kernel holds unsent on the one connection to this origin.
+fn queued_towards(origin: &Origin) -> usize {
+    let (table, port) = (
+        std::fs::read_to_string("/proc/net/tcp").unwrap(),
+        format!(":{:04X}", origin.address.port()),
+    );
+    let rows = table.lines().map(|line| Vec::from_iter(line.split_whitespace()));
+    let queues = rows.filter(|row| row[2].ends_with(&port));
+    queues.map(|row| usize::from_str_radix(&row[4][..8], 16).unwrap()).max().unwrap()
 }
 
 #[test]

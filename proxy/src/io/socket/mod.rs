@@ -22,6 +22,9 @@ use super::{Buffer, now, sleep_until};
 
 /// Probes find a peer that vanished, without ending a connection that is merely quiet.
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(60);
+/// The kernel would queue 4 MiB for each reader that has stopped. A hundred of those can take the
+/// whole machine's TCP into memory pressure, where it drops the packets of every other connection.
+const MAX_UNSENT_BYTES: u32 = 1 << 20;
 
 /// Both queues are bounded by their user: fill only when more input is wanted, and flush before
 /// writing more.
@@ -41,6 +44,8 @@ pub struct Socket {
 /// Options for every connection. Accepted ones inherit them from the listener.
 pub(super) fn tune(fd: impl std::os::fd::AsFd) -> Result<(), Errno> {
     sockopt::set_tcp_nodelay(&fd, true)?;
+    // Only a saving, so a kernel without it will do.
+    let _ = socket2::SockRef::from(&fd).set_tcp_notsent_lowat(MAX_UNSENT_BYTES);
     sockopt::set_socket_keepalive(&fd, true)?;
     sockopt::set_tcp_keepidle(&fd, KEEPALIVE_AFTER)
 }
