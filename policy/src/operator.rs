@@ -10,6 +10,7 @@ use crate::file::{Node, Problem, Table};
 use crate::tls::Identity;
 
 const DEFAULT_API: ([u8; 4], u16) = ([127, 0, 0, 1], 7117);
+const MAX_CONSOLE_HOSTS: usize = 32;
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -18,6 +19,8 @@ pub struct Settings {
     pub tls: Option<Identity>,
     /// Whether to listen beyond loopback without TLS.
     pub allow_plain_http: bool,
+    /// The names by which browsers reach the console, beside `localhost` and IP addresses.
+    pub console_hosts: Vec<String>,
     pub webhook_targets: Vec<HttpUrl>,
     pub mqtt: Option<Mqtt>,
     pub executor: Option<Executor>,
@@ -49,6 +52,7 @@ impl Default for Settings {
             listen: DEFAULT_API.into(),
             tls: None,
             allow_plain_http: false,
+            console_hosts: Vec::new(),
             webhook_targets: Vec::new(),
             mqtt: None,
             executor: None,
@@ -57,8 +61,15 @@ impl Default for Settings {
 }
 
 impl Settings {
-    pub(crate) const KEYS: &[&str] =
-        &["listen", "tls", "allow_plain_http", "webhook_targets", "mqtt", "executor"];
+    pub(crate) const KEYS: &[&str] = &[
+        "listen",
+        "tls",
+        "allow_plain_http",
+        "console_hosts",
+        "webhook_targets",
+        "mqtt",
+        "executor",
+    ];
 
     /// Its paths start at `folder`.
     pub fn from_toml(bytes: &[u8], folder: &Path) -> Result<Self, Problem> {
@@ -92,12 +103,25 @@ impl Settings {
                 .unwrap_or(DEFAULT_API.into()),
             tls: table.optional("tls", identity)?,
             allow_plain_http: table.optional("allow_plain_http", Node::flag)?.unwrap_or(false),
+            console_hosts: table
+                .optional("console_hosts", |node| node.list(MAX_CONSOLE_HOSTS, host_name))?
+                .unwrap_or_default(),
             webhook_targets: urls(&table, "webhook_targets")?,
             mqtt: table.optional("mqtt", |node| Mqtt::read(node, folder))?,
             executor: table.optional("executor", Executor::read)?,
         };
         settings.check_exposure(settings.listen).map_err(|why| table.problem("listen", why))?;
         Ok(settings)
+    }
+}
+
+fn host_name(node: &Node) -> Result<String, Problem> {
+    let name = node.name()?.to_ascii_lowercase();
+    if name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte)) {
+        Ok(name)
+    } else {
+        Err(node
+            .problem("write the name alone, as in \"brownout.internal\", with no scheme or port"))
     }
 }
 

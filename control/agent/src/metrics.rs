@@ -86,6 +86,11 @@ impl Monitor {
         self.is_healthy() && !lock(&self.0).is_stopping
     }
 
+    /// What the policy's bucket holds.
+    pub fn tokens(&self) -> u64 {
+        lock(&self.0).tokens
+    }
+
     pub fn note_stopping(&self) {
         lock(&self.0).is_stopping = true;
     }

@@ -14,6 +14,7 @@ use crate::client::Client;
 use crate::exit::Error;
 use crate::output::Output;
 use crate::progress::Progress;
+use crate::reports::Format;
 use crate::signals::Signals;
 
 const ALIVE_EVERY: Duration = Duration::from_secs(3);
@@ -119,7 +120,7 @@ impl Follower<'_> {
                 match Child::start(
                     command.words,
                     &command.proxies,
-                    self.output.is_json,
+                    self.output.format != Format::Text,
                     command.descriptor_limit,
                 ) {
                     Ok(started) => *child = Some(started),

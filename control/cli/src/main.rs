@@ -13,6 +13,7 @@ mod monitoring;
 mod output;
 mod progress;
 mod repeats;
+mod reports;
 mod session;
 mod signals;
 mod state;
@@ -21,10 +22,11 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    Calls, Format, agent, agents, budget, capacity, check, compare, demo, faults, findings,
-    history, load, people, platform, replay, run, runs, scenarios, schedules, tokens, webhooks,
+    Calls, agent, agents, budget, capacity, check, compare, demo, faults, findings, history, load,
+    people, platform, replay, run, runs, scenarios, schedules, tokens, webhooks,
 };
 use output::Output;
+use reports::Format;
 
 /// HTTP/2 allocates for every stream, and the system's allocator took a tenth of its time.
 #[global_allocator]
@@ -45,7 +47,7 @@ struct Cli {
     json: bool,
     /// With `json`, each line on stderr is a JSON object
     #[arg(long, global = true, value_enum, ignore_case = true, value_name = "FORMAT")]
-    log_format: Option<Format>,
+    log_format: Option<LogFormat>,
 }
 
 #[derive(Subcommand)]
@@ -82,6 +84,8 @@ enum Command {
     Agents(Calls<agents::Command>),
     /// See or set what the account can spend
     Budget(Calls<budget::Command>),
+    /// Print a one-time link that signs in to the console of this machine's agent
+    Console,
     /// See who did what
     Audit(history::Audit),
     /// Print the account's events as they happen, a line of JSON each
@@ -96,6 +100,12 @@ enum Command {
     Platform(platform::Args),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let format = match &cli.command {
@@ -107,8 +117,8 @@ fn main() -> ExitCode {
         Command::Runs(Calls { command: runs::Command::Show { format, .. }, .. }) => *format,
         _ => None,
     };
-    let output =
-        Output::new(cli.json || format == Some(Format::Json), cli.log_format == Some(Format::Json));
+    let format = if cli.json { Format::Json } else { format.unwrap_or(Format::Text) };
+    let output = Output::new(format, cli.log_format == Some(LogFormat::Json));
     let outcome = match cli.command {
         Command::Demo(args) => demo::run(&args, &output),
         Command::Check(args) => check::run(&args, &output),
@@ -129,6 +139,7 @@ fn main() -> ExitCode {
         Command::Webhooks(calls) => calls.make(&output, webhooks::run),
         Command::People(calls) => calls.make(&output, people::run),
         Command::Tokens(calls) => calls.make(&output, tokens::run),
+        Command::Console => commands::console::run(&output),
         Command::Audit(args) => history::audit(&args, &output),
         Command::Events(args) => history::events(&args, &output),
         Command::Platform(args) => platform::run(&args, &output),

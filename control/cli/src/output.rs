@@ -10,9 +10,12 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::exit::{Error, Exit};
+use crate::reports::Format;
 
 pub struct Output {
     pub is_json: bool,
+    /// How a run is written.
+    pub format: Format,
     /// Each line on stderr is a JSON object.
     pub logs_json: bool,
     pub notes: Notes,
@@ -37,9 +40,9 @@ impl Notes {
 }
 
 impl Output {
-    pub fn new(is_json: bool, logs_json: bool) -> Self {
+    pub fn new(format: Format, logs_json: bool) -> Self {
         let (sender, lines) = crossbeam_channel::bounded(1_024);
-        Self { is_json, logs_json, notes: Notes { sender, lines } }
+        Self { is_json: format == Format::Json, format, logs_json, notes: Notes { sender, lines } }
     }
 
     pub fn note(&self, line: impl Display) {
@@ -90,12 +93,16 @@ impl Output {
         if self.is_json { Ok(()) } else { write_out(text).map(drop) }
     }
 
+    pub fn show(&self, run: &Run) -> Result<(), Error> {
+        self.result(self.format.write(run), run)
+    }
+
     pub fn report(&self, run: &Run) -> Result<Exit, Error> {
         if run.status == Status::Refused {
             self.note(format_args!("refused: {}", run.reason.as_deref().unwrap_or_default()));
-            self.result("", run)?;
-        } else {
-            self.result(brownout_report::text(run, console::colors_enabled()), run)?;
+        }
+        if run.status != Status::Refused || self.format != Format::Text {
+            self.show(run)?;
         }
         Ok(run.status.into())
     }

@@ -75,6 +75,7 @@ impl<'a> Progress<'a> {
                 };
                 self.event(*at_ms, &fault_news(fault));
             }
+            Frame::Breach { at_ms } => self.event(*at_ms, "the objective is breached"),
             Frame::Check { .. } | Frame::Finding { .. } | Frame::Finished { .. } => {}
         }
     }

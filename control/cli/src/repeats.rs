@@ -11,6 +11,7 @@ use serde_json::json;
 use crate::client::Client;
 use crate::exit::{Error, Exit};
 use crate::output::Output;
+use crate::reports::Format;
 use crate::signals::Signals;
 use crate::state::wait;
 
@@ -26,10 +27,14 @@ pub struct Repeats {
 
 impl Repeats {
     /// Refuses now what would otherwise come out only after the run.
-    pub fn suit(&self, order: &serde_json::Value) -> Result<(), Error> {
+    pub fn suit(&self, order: &serde_json::Value, output: &Output) -> Result<(), Error> {
         let has_no_load = order["scenario"].is_object() && order["scenario"]["load"].is_null();
         if self.hdr_log.is_some() && has_no_load {
             Err(Error::refused("--hdr-log needs a scenario with [load]"))
+        } else if self.repeat.is_some() && !matches!(output.format, Format::Text | Format::Json) {
+            Err(Error::refused(
+                "--repeat prints text or JSON; `runs show ID --format` writes one run in any other way",
+            ))
         } else {
             Ok(())
         }

@@ -19,6 +19,7 @@ use crate::exit::Error;
 use crate::follow::{Command, Follower};
 use crate::link::{self, Peer, Relay};
 use crate::output::Output;
+use crate::reports::FOR_CONSOLE;
 use crate::signals::Signals;
 use crate::state::{self, runtime, wait};
 use crate::{mcp, monitoring};
@@ -96,9 +97,14 @@ impl<'a> Session<'a> {
             relay.serve(peer, link, stop).await;
             drop(running);
         });
-        api.iter().zip(&embedded).for_each(|(api, (_, name))| {
-            output.note(format_args!("api: {api}, where this agent is `{name}`"))
-        });
+        if let Some((api, (platform, name))) = api.as_ref().zip(embedded.as_ref()) {
+            output.note(format_args!("api: {api}, where this agent is `{name}`"));
+            if let Ok(link) = wait(platform.sign_in_link(api)) {
+                output.note(format_args!(
+                    "console: {link} (works once; `brownout console` prints another)"
+                ));
+            }
+        }
         announce(&site, |line| output.note(line));
         Ok(Self {
             agent,
@@ -192,10 +198,12 @@ fn embed(
             ));
         };
         platform.ensure_local_token(&folder.join("token")).await?;
-        let api = match platform.listen(address, mcp::routes(&platform)).await {
+        let api = match platform.listen(address, mcp::routes(&platform), FOR_CONSOLE).await {
             // Another agent has the usual port. Commands find either through the state folder.
             Err(_) if policy.agent.api.is_none() && address == Settings::default().listen => {
-                platform.listen((address.ip(), 0).into(), mcp::routes(&platform)).await?
+                platform
+                    .listen((address.ip(), 0).into(), mcp::routes(&platform), FOR_CONSOLE)
+                    .await?
             }
             listening => listening?,
         };

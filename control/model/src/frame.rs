@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{ConditionResult, FaultResult, Figures, Finding, Run, Trial};
+use crate::{ConditionResult, FaultResult, Figures, Finding, ObjectiveSummary, Run, Trial};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "event", rename_all = "snake_case")]
@@ -11,6 +11,7 @@ pub enum Frame {
     Started {
         seed: u64,
         warnings: Vec<String>,
+        objective: Option<ObjectiveSummary>,
     },
     Phase {
         at_ms: u64,
@@ -24,6 +25,10 @@ pub enum Frame {
         at_ms: u64,
         index: usize,
         fault: FaultResult,
+    },
+    /// The objective has broken, for the first time in this run.
+    Breach {
+        at_ms: u64,
     },
     /// A check's result, or an invariant's.
     Check {
@@ -68,6 +73,7 @@ impl Frame {
             Self::Load(_) => "load",
             Self::Trial(_) => "trial",
             Self::Timeline { .. } => "timeline",
+            Self::Breach { .. } => "breach",
             Self::Check { .. } => "check",
             Self::Finding { .. } => "finding",
             Self::Finished { .. } => "finished",
@@ -78,6 +84,7 @@ impl Frame {
         match self {
             Self::Phase { at_ms, .. }
             | Self::Load(Second { at_ms, .. })
+            | Self::Breach { at_ms }
             | Self::Timeline { at_ms, .. } => Some(*at_ms),
             _ => None,
         }

@@ -58,6 +58,10 @@ pub enum FromAgent {
     /// First on a link, and again after each reload of the policy.
     Hello(Box<Announcement>),
     Heartbeat,
+    /// What its own budget holds, whenever that changes.
+    Bucket {
+        tokens: u64,
+    },
     FaultAdded {
         run: String,
         order: i64,
@@ -134,7 +138,7 @@ impl FromAgent {
             | Self::Tallies { run, .. }
             | Self::BudgetWanted { run, .. }
             | Self::FaultAdded { run, .. } => Some(run),
-            Self::Hello(_) | Self::Heartbeat | Self::Trouble { .. } => None,
+            Self::Hello(_) | Self::Heartbeat | Self::Bucket { .. } | Self::Trouble { .. } => None,
         }
     }
 }

@@ -154,6 +154,7 @@ pub struct Timeline {
 pub struct Point {
     #[serde(flatten)]
     pub counts: Counts,
+    pub p50_ms: Option<f64>,
     pub p99_ms: Option<f64>,
 }
 

@@ -21,7 +21,7 @@ impl RunResult {
         for frame in frames {
             duration_ms = duration_ms.max(frame.at_ms().unwrap_or(0));
             match frame {
-                Frame::Started { seed, warnings } => start = Some((seed, warnings)),
+                Frame::Started { seed, warnings, .. } => start = Some((seed, warnings)),
                 Frame::Timeline { index, fault, .. } => _ = faults.insert(index, fault),
                 _ => {}
             }

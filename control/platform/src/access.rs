@@ -12,7 +12,7 @@ use crate::accounts::{self, LOCAL_ACCOUNT};
 use crate::error::{Error, Result};
 use crate::{Platform, lock, secret};
 
-const SESSION_LIFE: Duration = Duration::from_secs(12 * 3_600);
+pub(crate) const SESSION_LIFE: Duration = Duration::from_secs(12 * 3_600);
 const MAX_FAILED_SIGN_INS: u32 = 10;
 const SIGN_IN_PAUSE: Duration = Duration::from_secs(15 * 60);
 const MAX_WATCHED_NAMES: usize = 100_000;
@@ -37,6 +37,9 @@ pub(crate) enum Rank {
     LocalUser,
     /// The same, with an owner's. It is no person, and so confirms nothing.
     Operator,
+    /// Followed a one-time link, which a log may hold. It has an admin's rights, and so can make
+    /// nobody who could confirm a run. It confirms none itself.
+    Link,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
@@ -96,6 +99,7 @@ impl Caller {
         match self.rank {
             Rank::Person(role) => Some(role),
             Rank::Operator => Some(Role::Owner),
+            Rank::Link => Some(Role::Admin),
             Rank::Token { .. } | Rank::LocalUser => None,
         }
     }
@@ -110,6 +114,7 @@ impl Caller {
                     "the operator cannot confirm a run; that needs an owner or an admin, signed in with a password",
                 ));
             }
+            (Need::Confirm, Rank::Link) => false,
             (Need::Member, _) => self.role().is_some(),
             (Need::Admin | Need::Confirm, _) => self.role() >= Some(Role::Admin),
             (Need::Owner, _) => self.role() == Some(Role::Owner),
@@ -126,7 +131,7 @@ impl Caller {
         match self.rank {
             Rank::Token { .. } => format!("token {}", self.name),
             Rank::Person(_) => format!("person {}", self.name),
-            Rank::LocalUser | Rank::Operator => self.name.clone(),
+            Rank::LocalUser | Rank::Operator | Rank::Link => self.name.clone(),
         }
     }
 
@@ -145,7 +150,10 @@ impl Platform {
              UNION ALL
              SELECT p.account, p.name, p.role, FALSE, FALSE FROM sessions s
              JOIN people p ON p.account = s.account AND p.name = s.person WHERE s.hash = $1
-             AND s.expires_at > $2",
+             AND s.expires_at > $2
+             UNION ALL
+             SELECT account, 'sign-in link', 'link', FALSE, FALSE FROM link_sessions WHERE hash = $1
+             AND expires_at > $2",
             &hash,
             self.now().ms()
         )
@@ -154,18 +162,22 @@ impl Platform {
         let (account, name, role, can_run, can_read) = found.ok_or_else(|| {
             Error::unauthorized("the token is not known here, or was revoked, or has expired")
         })?;
-        let rank =
-            role.map_or(Rank::Token { can_run, can_read }, |role| Rank::Person(Role::named(&role)));
+        let rank = match role.as_deref() {
+            None => Rank::Token { can_run, can_read },
+            Some("link") => Rank::Link,
+            Some(role) => Rank::Person(Role::named(role)),
+        };
         Ok(Caller { account, name, rank, credential: Some(hash) })
     }
 
-    /// Returns the session's secret, and when it expires.
+    /// Opens a session that is known by `session_hash`, and says when it expires.
     pub(crate) async fn sign_in(
         &self,
         account: &str,
         person: &str,
         password: String,
-    ) -> Result<(String, Timestamp)> {
+        session_hash: &str,
+    ) -> Result<Timestamp> {
         let key = (accounts::name(account)?, accounts::name(person)?);
         // Two at a time, so that many at once get hardly any more tries.
         static TURNS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(2);
@@ -189,15 +201,22 @@ impl Platform {
             return Err(wrong());
         }
         lock(&self.0.sign_ins.0).remove(&key);
-        let (session, mut tx) = (secret::bearer("session")?, self.begin().await?);
+        let mut tx = self.begin().await?;
         let expires_at = tx.now + SESSION_LIFE;
         // The password may have been changed while it was checked.
         let added = execute!(tx,
             "INSERT INTO sessions (hash, account, person, expires_at)
              SELECT $1, account, name, $2 FROM people WHERE account = $3 AND name = $4 AND password_hash = $5",
-            secret::digest(&session), expires_at.ms(), &key.0, &key.1, hash);
+            session_hash, expires_at.ms(), &key.0, &key.1, hash);
         tx.commit().await?;
-        (added == 1).then_some((session, expires_at)).ok_or_else(wrong)
+        (added == 1).then_some(expires_at).ok_or_else(wrong)
+    }
+
+    pub(crate) async fn sign_out(&self, session_hash: Option<&str>) -> Result<()> {
+        let mut tx = self.begin().await?;
+        execute!(tx, "DELETE FROM sessions WHERE hash = $1", session_hash);
+        execute!(tx, "DELETE FROM link_sessions WHERE hash = $1", session_hash);
+        tx.commit().await
     }
 
     /// Makes sure that the file holds a token of the local account. One that was revoked is replaced.

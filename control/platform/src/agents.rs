@@ -28,6 +28,8 @@ pub(crate) struct Agent {
     pub private: bool,
     /// What it last announced.
     pub policy: Option<Announcement>,
+    /// What its own budget held when it last said.
+    pub tokens: Option<i64>,
     #[serde(skip)]
     pub process: Option<String>,
 }
@@ -81,14 +83,14 @@ pub(crate) async fn list(
     account: &str,
     name: Option<&str>,
 ) -> Result<Vec<Agent>> {
-    type Row = (String, String, Option<String>, i64, bool, bool, Option<String>);
+    type Row = (String, String, Option<String>, i64, bool, bool, Option<String>, Option<i64>);
     let rows: Vec<Row> = rows!(
-        "SELECT id, name, process, changed_at, account IS NULL, is_private, announcement FROM agents
-         WHERE (account = $1 OR account IS NULL) AND ($2 IS NULL OR name = $2) ORDER BY name",
+        "SELECT id, name, process, changed_at, account IS NULL, is_private, announcement, tokens
+         FROM agents WHERE (account = $1 OR account IS NULL) AND ($2 IS NULL OR name = $2) ORDER BY name",
         account, name.map(|name| name.trim().to_ascii_lowercase()))
     .fetch_all(db)
     .await?;
-    let agent = |(id, name, process, since, shared, private, policy): Row| {
+    let agent = |(id, name, process, since, shared, private, policy, tokens): Row| {
         Ok(Agent {
             id,
             name,
@@ -97,6 +99,7 @@ pub(crate) async fn list(
             shared,
             private,
             policy: policy.map(|policy| serde_json::from_str(&policy)).transpose()?,
+            tokens,
             process,
         })
     };

@@ -12,7 +12,7 @@ const SWEEP_EVERY: Duration = Duration::from_secs(3_600);
 const DAY: u64 = 86_400;
 
 /// Each statement removes a batch of what is older than `$1`, which is that many seconds ago.
-const RETENTION: [(u64, &str); 9] = [
+const RETENTION: [(u64, &str); 10] = [
     (
         90 * DAY,
         "DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE finished_at <= $1 LIMIT 100)",
@@ -47,6 +47,7 @@ const RETENTION: [(u64, &str); 9] = [
     ),
     (DAY, "DELETE FROM orders WHERE at <= $1"),
     (0, "DELETE FROM sessions WHERE expires_at <= $1"),
+    (0, "DELETE FROM link_sessions WHERE expires_at <= $1"),
 ];
 
 impl Platform {

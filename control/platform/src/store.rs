@@ -15,7 +15,10 @@ use crate::error::{Error, Result};
 use crate::presence::{private_file, take_turn, unusable};
 
 /// A released migration is never edited: its checksum is in every store.
-const MIGRATIONS: [(&str, &str); 1] = [("initial", include_str!("../migrations/0001_initial.sql"))];
+const MIGRATIONS: [(&str, &str); 2] = [
+    ("initial", include_str!("../migrations/0001_initial.sql")),
+    ("console", include_str!("../migrations/0002_console.sql")),
+];
 /// How long another process may keep the store to itself.
 const BUSY_PATIENCE: Duration = Duration::from_secs(10);
 const READERS: u32 = 4;

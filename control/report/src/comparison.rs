@@ -4,6 +4,7 @@ use brownout_model::compare::{Change, Comparison, Line};
 use brownout_policy::counted;
 use console::Style;
 
+use crate::markdown::escape;
 use crate::table;
 use crate::words::printable;
 
@@ -74,24 +75,4 @@ fn provenance(Comparison { before, after, environment, scenario, .. }: &Comparis
         side(after),
         scenario.version
     )
-}
-
-/// A name must not become markup, a link, or a mention of a person or an issue.
-fn escape(text: &str) -> String {
-    let mut escaped = String::new();
-    for letter in printable(text)
-        .replace('\n', " ")
-        .replace("://", ":\u{2060}//")
-        .replace("www.", "www\u{2060}.")
-        .chars()
-    {
-        match letter {
-            '@' | '#' => escaped.extend([letter, '\u{2060}']),
-            '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '~' | '&' | '$' => {
-                escaped.extend(['\\', letter])
-            }
-            _ => escaped.push(letter),
-        }
-    }
-    escaped
 }

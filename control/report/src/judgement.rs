@@ -16,17 +16,23 @@ pub(crate) fn findings(result: &RunResult) -> String {
 }
 
 fn finding(finding: &Finding) -> String {
-    let Finding { kind, sureness, summary, basis, fix, id, .. } = finding;
-    let (first, last) = (span(finding.first_ms), span(finding.last_ms));
-    let when =
-        if first == last { format!("at {first}") } else { format!("from {first} to {last}") };
+    let Finding { kind, sureness, basis, fix, id, .. } = finding;
     let weight = if finding.fails_run { ", fails the run" } else { "" };
     format!(
-        "  {}  {}  ({id}{weight})\n    {summary}, {when}\n    {}: {basis}\n    fix: {fix}\n",
+        "  {}  {}  ({id}{weight})\n    {}\n    {}: {basis}\n    fix: {fix}\n",
         kind.name(),
         finding.place(),
+        sighting(finding),
         sureness.name()
     )
+}
+
+/// What was seen, and when.
+pub(crate) fn sighting(Finding { summary, first_ms, last_ms, .. }: &Finding) -> String {
+    match (span(*first_ms), span(*last_ms)) {
+        (first, last) if first == last => format!("{summary}, at {first}"),
+        (first, last) => format!("{summary}, from {first} to {last}"),
+    }
 }
 
 pub(crate) fn checks(result: &RunResult) -> Vec<[String; 5]> {

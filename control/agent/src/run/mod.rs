@@ -159,7 +159,8 @@ impl RunState {
                 scenario,
             };
         let warnings = warnings(&run.scenario, run.with_command);
-        run.effects.push(Effect::Frame(Frame::Started { seed: run.seed, warnings }));
+        let objective = run.scenario.objective.as_ref().map(Into::into);
+        run.effects.push(Effect::Frame(Frame::Started { seed: run.seed, warnings, objective }));
         run.checks.note(&setting.checked, &mut run.effects);
         run.checks.obstacle = run.checks.first(Verdict::Fail);
         if run.checks.obstacle.is_some() {
@@ -243,6 +244,10 @@ impl RunState {
                 now,
                 self.scenario.recovery,
             );
+            if is_new_breach {
+                let at_ms = millis(tick.since(self.origin));
+                self.effects.push(Effect::Frame(Frame::Breach { at_ms }));
+            }
             if is_new_breach && first_fault.is_none() && !self.scenario.faults.is_empty() {
                 self.finish(EndedBy::Breach, now);
             } else if is_new_breach && judge.stops_on_breach {

@@ -40,8 +40,11 @@ impl Series {
     }
 
     pub fn timeline(&self) -> Timeline {
-        let point =
-            |step: &Tally| Point { counts: step.counts, p99_ms: step.latencies.quantile_ms(0.99) };
+        let point = |step: &Tally| Point {
+            counts: step.counts,
+            p50_ms: step.latencies.quantile_ms(0.5),
+            p99_ms: step.latencies.quantile_ms(0.99),
+        };
         Timeline {
             measure: self.measure,
             step_ms: millis(self.step),

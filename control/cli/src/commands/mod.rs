@@ -6,6 +6,7 @@ pub mod budget;
 pub mod capacity;
 pub mod check;
 pub mod compare;
+pub mod console;
 pub mod demo;
 pub mod faults;
 pub mod findings;
@@ -49,12 +50,6 @@ impl<C: clap::Subcommand> Calls<C> {
     ) -> Result<Exit, Error> {
         self.who.act(output, |client| run(&self.command, client, output))
     }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
-    Text,
-    Json,
 }
 
 fn duration(text: &str) -> Result<Duration, String> {

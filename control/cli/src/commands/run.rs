@@ -7,12 +7,12 @@ use brownout_model::{ProxyBounds, Run};
 use rustix::process::{Resource, getrlimit};
 use serde_json::{Value, json};
 
-use super::Format;
 use crate::client::{Client, Who};
 use crate::exit::{Error, Exit};
 use crate::follow::{Command, Follower};
 use crate::output::Output;
 use crate::repeats::Repeats;
+use crate::reports::Format;
 use crate::session::{Purpose, Session};
 use crate::signals::Signals;
 use crate::{child, files};
@@ -84,7 +84,7 @@ impl Launch {
             output,
         )?;
         let mut order = order(&session);
-        self.repeats.suit(&order)?;
+        self.repeats.suit(&order, output)?;
         order["change"] = json!(self.change);
         self.repeats.run(&session.client()?, &session.signals, output, || {
             session.run(order.clone(), &self.command)
@@ -99,7 +99,7 @@ impl Launch {
     ) -> Result<Exit, Error> {
         (order["agent"], order["change"], order["with_command"]) =
             (json!(self.agent), json!(self.change), json!(!self.command.is_empty()));
-        self.repeats.suit(&order)?;
+        self.repeats.suit(&order, output)?;
         let (signals, start) = (Signals::watch()?, || {
             client.start_run(&order, self.idempotency_key.as_deref()).wait::<Run>()
         });

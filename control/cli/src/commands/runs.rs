@@ -5,13 +5,14 @@ use std::io::IsTerminal;
 use brownout_model::Run;
 use serde_json::{Value, json};
 
-use super::{Format, word};
+use super::word;
 use crate::client::Client;
 use crate::exit::{Error, Exit};
 use crate::follow::Follower;
 use crate::listing::Paging;
 use crate::output::Output;
 use crate::repeats::Log;
+use crate::reports::Format;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -68,11 +69,6 @@ pub struct Filter {
 
 pub fn run(command: &Command, client: &Client, output: &Output) -> Result<Exit, Error> {
     let read = |id: &str| client.get("runs/{}", &[id]).wait::<Run>();
-    let show = |run: &Run| {
-        output
-            .result(brownout_report::text(run, console::colors_enabled()), run)
-            .map(|()| Exit::Passed)
-    };
     match command {
         Command::List(filter) => {
             let Filter { status, kind, environment, agent, scenario, change, since, until, paging } =
@@ -96,7 +92,7 @@ pub fn run(command: &Command, client: &Client, output: &Output) -> Result<Exit, 
                 "no runs; start one with `brownout run`",
             )
         }
-        Command::Show { id, .. } => show(&read(id)?),
+        Command::Show { id, .. } => output.show(&read(id)?).map(|()| Exit::Passed),
         Command::Watch { id } => output.report(
             &Follower { client, output, signals: None, agent: None }.follow(read(id)?, None)?,
         ),

@@ -139,8 +139,15 @@ impl Relay {
 
     /// Returns when the link is lost or, if the agent `is_stopping`, when all is reported.
     async fn carry(&mut self, link: &mut Link, is_stopping: bool) -> Result<(), Stopped> {
+        let (mut looks, mut told) = (tokio::time::interval(brownout_model::HEARTBEAT_EVERY), None);
         while !is_stopping || !self.active.is_empty() || !self.unstored.is_empty() {
             tokio::select! {
+                _ = looks.tick(), if self.narrates => {
+                    let tokens = self.agent.monitor().tokens();
+                    if told.replace(tokens) != Some(tokens) {
+                        let _ = link.from_agent.try_send(FromAgent::Bucket { tokens });
+                    }
+                }
                 order = link.to_agent.recv() => match order {
                     None => break,
                     Some(ToAgent::Stored { run }) => self.unstored.retain(|report| report.run() != Some(&run)),

@@ -1,4 +1,4 @@
-//! Routes for the account itself: its budget, and its end.
+//! Routes for the account itself: its budget, its console, and its end.
 
 use std::time::Duration;
 
@@ -36,6 +36,12 @@ pub(super) struct Budget {
 pub(super) struct BudgetChange {
     capacity: Option<u64>,
     refill_every_ms: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ConsoleAccess {
+    open_to_members: bool,
 }
 
 /// Read the budget, the units and the plan
@@ -94,6 +100,28 @@ fn show(
         hold_by,
         plan,
     })
+}
+
+/// Open the console to members, or close it
+#[utoipa::path(
+    patch, path = "/v1/console",
+    responses((status = 200, description = "Done", body = ConsoleAccess)),
+)]
+pub(super) async fn set_console(
+    platform: State,
+    caller: Caller,
+    Json(access): Json<ConsoleAccess>,
+) -> Result<Json<ConsoleAccess>> {
+    let (mut tx, is_open) = (platform.begin().await?, access.open_to_members);
+    execute!(
+        tx,
+        "UPDATE accounts SET console_for_members = $2 WHERE name = $1",
+        &caller.account,
+        is_open
+    );
+    let outcome = if is_open { "open to members" } else { "closed to members" };
+    tx.audit(&caller, "console.change", None, outcome).await?;
+    tx.commit().await.map(|()| Json(access))
 }
 
 /// Delete the caller's own account, and everything in it

@@ -1,12 +1,10 @@
 //! Routes for faults by hand, and for stopping everything.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
-
 use axum::Json;
 use axum::http::StatusCode;
-use brownout_model::{Frame, Run, Timestamp};
-use serde::{Deserialize, Serialize};
+use brownout_model::Run;
+use brownout_policy::scenario::Scenario;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
@@ -14,6 +12,7 @@ use super::State;
 use super::page::{Page, whole};
 use crate::access::Caller;
 use crate::error::{Error, Result};
+use crate::runs::{LiveFault, Quote};
 use crate::scenarios;
 
 #[derive(Deserialize, ToSchema)]
@@ -26,23 +25,24 @@ pub(super) struct NewFault {
     objective: Option<Value>,
 }
 
-#[derive(Serialize, ToSchema)]
-pub(super) struct LiveFault {
-    run: String,
-    agent: String,
-    proxy: String,
-    kind: String,
-    description: String,
-    ends_at: Timestamp,
-    remaining_ms: u64,
-}
-
 #[derive(Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Stop {
     /// Also refuse new faults until a person releases them.
     #[serde(default)]
     hold: bool,
+}
+
+impl NewFault {
+    fn scenario(&self) -> Result<Scenario> {
+        let scenario = scenarios::parse(
+            &json!({ "name": "by-hand", "fault": [self.fault], "objective": self.objective }),
+        )?;
+        if scenario.faults.iter().any(|fault| !fault.at.is_zero()) {
+            return Err(Error::invalid("a fault by hand starts now, and takes no `at`"));
+        }
+        Ok(scenario)
+    }
 }
 
 /// Add a fault by hand
@@ -57,16 +57,26 @@ pub(super) async fn add(
     caller: Caller,
     Json(new): Json<NewFault>,
 ) -> Result<(StatusCode, Json<Run>)> {
-    let scenario = scenarios::parse(
-        &json!({ "name": "by-hand", "fault": [new.fault], "objective": new.objective }),
-    )?;
-    if scenario.faults.iter().any(|fault| !fault.at.is_zero()) {
-        return Err(Error::invalid("a fault by hand starts now, and takes no `at`"));
-    }
+    let scenario = new.scenario()?;
     Ok((
         StatusCode::CREATED,
         Json(platform.add_fault(&caller, new.agent.as_deref(), &scenario).await?),
     ))
+}
+
+/// Price a fault by hand
+///
+/// Nothing starts, and nothing is recorded.
+#[utoipa::path(
+    post, path = "/v1/reliability/faults/quote",
+    responses((status = 200, description = "Done", body = Quote)),
+)]
+pub(super) async fn quote(
+    platform: State,
+    caller: Caller,
+    Json(new): Json<NewFault>,
+) -> Result<Json<Quote>> {
+    platform.quote(&caller.account, new.agent.as_deref(), &new.scenario()?).await.map(Json)
 }
 
 /// List the faults that are live
@@ -75,41 +85,7 @@ pub(super) async fn add(
     responses((status = 200, description = "Done", body = Page<LiveFault>)),
 )]
 pub(super) async fn list(platform: State, caller: Caller) -> Result<Json<Page<LiveFault>>> {
-    let frames: Vec<(String, String, i64, String)> = rows!(
-        "SELECT o.run, r.agent, f.at, f.body FROM open_runs o JOIN runs r ON r.id = o.run
-         JOIN frames f ON f.run = o.run
-         WHERE o.account = $1 AND f.event = 'timeline'
-         ORDER BY f.id",
-        &caller.account
-    )
-    .fetch_all(platform.reader())
-    .await?;
-    let (mut live, now) = (BTreeMap::new(), platform.now());
-    for (run, agent, at, body) in frames {
-        if let Frame::Timeline { index, fault, .. } = serde_json::from_str(&body)? {
-            let (key, ends_at) = (
-                (agent.clone(), run.clone(), index),
-                Timestamp::from_ms(at) + Duration::from_millis(fault.ttl_ms),
-            );
-            let remaining_ms = ends_at.since(now).as_millis() as u64;
-            match fault.ended_by {
-                Some(_) => live.remove(&key),
-                None => live.insert(
-                    key,
-                    LiveFault {
-                        run,
-                        agent,
-                        proxy: fault.proxy,
-                        kind: fault.kind,
-                        description: fault.description,
-                        ends_at,
-                        remaining_ms,
-                    },
-                ),
-            };
-        }
-    }
-    Ok(whole(live.into_values()))
+    platform.live_faults(&caller.account).await.map(whole)
 }
 
 /// Cancel every run of the account

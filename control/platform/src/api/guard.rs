@@ -13,7 +13,7 @@ use utoipa_axum::router::OpenApiRouter;
 
 use crate::access::{Caller, Need};
 use crate::error::{Error, Result};
-use crate::{Platform, secret};
+use crate::{Platform, console, secret};
 
 pub(super) fn guarded(need: Need, mut routes: OpenApiRouter<Platform>) -> OpenApiRouter<Platform> {
     let scope = match need {
@@ -71,6 +71,12 @@ async fn check(
 ) -> Result<Response> {
     let caller = match request.extensions().get::<Caller>() {
         Some(in_process) if !request.headers().contains_key(AUTHORIZATION) => in_process.clone(),
+        _ if console::is_from_browser(&request) => {
+            let (parts, body) = request.into_parts();
+            let visitor = platform.recognise_browser(&parts).await?;
+            request = Request::from_parts(parts, body);
+            visitor
+        }
         _ => platform.recognise(secret::digest(bearer(request.headers())?)).await?,
     };
     caller.require(need)?;

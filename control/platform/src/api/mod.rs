@@ -44,7 +44,7 @@ const MAX_BODY_BYTES: usize = 8 << 20;
 /// On every answer, so that a client can tell a platform from any other server.
 pub const VERSION_HEADER: &str = "brownout-version";
 
-type State = axum::extract::State<Platform>;
+pub(crate) type State = axum::extract::State<Platform>;
 
 /// Who a caller in this process is. It can open the store, so it shows no token.
 pub enum Standing {
@@ -78,6 +78,7 @@ fn table() -> OpenApiRouter<Platform> {
             [streams::events],
             [socket::watch],
             [faults::list],
+            [faults::quote],
             [scenarios::list],
             [scenarios::read],
             [findings::list],
@@ -121,7 +122,7 @@ fn table() -> OpenApiRouter<Platform> {
             [webhooks::add],
             [webhooks::delete],
         ))
-        .merge(group!(Need::Owner, [account::delete]))
+        .merge(group!(Need::Owner, [account::delete], [account::set_console]))
 }
 
 pub fn openapi() -> OpenApi {
@@ -137,7 +138,7 @@ impl Platform {
                 (account.trim().to_ascii_lowercase(), "operator", Rank::Operator)
             }
         };
-        self.router(Router::new()).layer(Extension(Caller {
+        self.router(Router::new(), Router::new()).layer(Extension(Caller {
             account,
             name: name.into(),
             rank,
@@ -146,13 +147,14 @@ impl Platform {
     }
 
     /// `guests` are routes of others, which only the bearer of some token reaches.
-    fn router(&self, guests: Router) -> Router {
+    fn router(&self, guests: Router, console: Router<Platform>) -> Router {
         let (router, document) = table().split_for_parts();
         let own = router
             .route("/v1/openapi.json", get(Json(document)))
             .route("/healthz", get("ok\n"))
             .route("/readyz", get(readiness))
             .merge(link_route())
+            .merge(console)
             .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
             .layer(middleware::map_response(problem::as_problem))
             .route("/brownout.v1.Runs/Watch", post(grpc::watch));

@@ -62,7 +62,9 @@ pub(super) async fn sign_in(
     platform: State,
     Json(given): Json<SignIn>,
 ) -> Result<(StatusCode, Json<Session>)> {
-    let (token, expires_at) = platform.sign_in(&given.account, &given.name, given.password).await?;
+    let token = secret::bearer("session")?;
+    let hash = secret::digest(&token);
+    let expires_at = platform.sign_in(&given.account, &given.name, given.password, &hash).await?;
     Ok((StatusCode::CREATED, Json(Session { token, expires_at })))
 }
 
@@ -72,9 +74,7 @@ pub(super) async fn sign_in(
     responses((status = 204, description = "Nothing to tell")),
 )]
 pub(super) async fn sign_out(platform: State, caller: Caller) -> Result<StatusCode> {
-    let mut tx = platform.begin().await?;
-    execute!(tx, "DELETE FROM sessions WHERE hash = $1", &caller.credential);
-    tx.commit().await.map(|()| StatusCode::NO_CONTENT)
+    platform.sign_out(caller.credential.as_deref()).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// List people

@@ -220,11 +220,7 @@ pub(super) async fn read(
     caller: Caller,
     Path(id): Path<String>,
 ) -> Result<Json<Box<RawValue>>> {
-    let body: Option<String> =
-        values!("SELECT body FROM runs WHERE id = $1 AND account = $2", &id, &caller.account)
-            .fetch_optional(platform.reader())
-            .await?;
-    Ok(Json(RawValue::from_string(body.ok_or_else(|| Error::missing("run", &id))?)?))
+    Ok(Json(RawValue::from_string(platform.run_json(&caller.account, &id).await?)?))
 }
 
 /// List a run's frames, oldest first

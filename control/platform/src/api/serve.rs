@@ -21,8 +21,8 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use crate::Platform;
 use crate::error::{Error, Result};
+use crate::{Platform, Reports, console};
 
 const MAX_CONNECTIONS: usize = 50_000;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
@@ -30,12 +30,17 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Platform {
-    /// Serves the API for as long as the runtime lasts, and returns its URL on this machine.
-    /// `guests` are served beside it, to callers with a token.
-    pub async fn listen(&self, address: SocketAddr, guests: Router) -> Result<String> {
+    /// Serves the API and the console for as long as the runtime lasts, and returns its URL on this
+    /// machine. `guests` are served beside it, to callers with a token.
+    pub async fn listen(
+        &self,
+        address: SocketAddr,
+        guests: Router,
+        reports: Reports,
+    ) -> Result<String> {
         self.0.settings.check_exposure(address).map_err(Error::invalid)?;
-        serve(address, self.0.settings.tls.as_ref().map(acceptor).transpose()?, self.router(guests))
-            .await
+        let router = self.router(guests, console::routes(reports));
+        serve(address, self.0.settings.tls.as_ref().map(acceptor).transpose()?, router).await
     }
 
     /// A loopback port for the executor's link alone, since the platform's certificate is not for that name.

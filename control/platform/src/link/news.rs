@@ -28,7 +28,7 @@ pub(super) async fn record(
     let mut batch = Vec::new();
     while news.recv_many(&mut batch, BATCH).await > 0 {
         batch.retain(|message| {
-            matches!(message, FromAgent::Hello(_))
+            matches!(message, FromAgent::Hello(_) | FromAgent::Bucket { .. })
                 || message.run().is_some_and(|run| run.len() <= MAX_ID_BYTES)
         });
         if batch.is_empty() {
@@ -50,6 +50,11 @@ impl Tx<'_> {
     async fn hear(&mut self, agent: &str, message: FromAgent) -> Result<Option<ToAgent>> {
         if let FromAgent::Hello(announcement) = &message {
             return self.take_announcement(agent, announcement).await.map(|()| None);
+        }
+        if let FromAgent::Bucket { tokens } = message {
+            let tokens = i64::try_from(tokens).ok();
+            execute!(self, "UPDATE agents SET tokens = $2 WHERE id = $1", agent, tokens);
+            return Ok(None);
         }
         let run = message.run().unwrap_or_default().to_owned();
         let record = self.record(&run).await?.filter(|record| record.agent_id == agent);
@@ -84,7 +89,10 @@ impl Tx<'_> {
                     json(&totals)?
                 );
             }
-            FromAgent::Hello(_) | FromAgent::Heartbeat | FromAgent::Trouble { .. } => {}
+            FromAgent::Hello(_)
+            | FromAgent::Heartbeat
+            | FromAgent::Bucket { .. }
+            | FromAgent::Trouble { .. } => {}
         }
         Ok(None)
     }

@@ -3,8 +3,12 @@
 use std::time::Duration;
 
 use brownout_model::{Addition, Run, Status, ToAgent};
+use brownout_policy::fault::Fault;
 use brownout_policy::scenario::{MAX_FAULTS, Scenario};
+use brownout_policy::show_duration;
+use serde::Serialize;
 use tokio::time::{Instant, sleep};
+use utoipa::ToSchema;
 
 use super::start::refusal;
 use super::{Record, Wish};
@@ -26,7 +30,35 @@ enum Joined {
     },
 }
 
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Quote {
+    description: String,
+    tokens: u64,
+    needs_confirmation: bool,
+    /// Why it would be refused on its own. Faults that are live can be a further reason.
+    refusal: Option<String>,
+}
+
 impl Platform {
+    pub(crate) async fn quote(
+        &self,
+        account: &str,
+        agent: Option<&str>,
+        scenario: &Scenario,
+    ) -> Result<Quote> {
+        let mut tx = self.begin().await?;
+        let agent = agents::choose(tx.db(), account, agent, scenario).await?;
+        let books = Books::open(&mut tx, account).await?;
+        let describe =
+            |fault: &Fault| format!("{fault} on {} for {}", fault.proxy, show_duration(fault.ttl));
+        Ok(Quote {
+            description: scenario.faults.iter().map(describe).collect(),
+            tokens: scenario.cost(),
+            needs_confirmation: agent.policy.as_ref().is_some_and(|policy| policy.production),
+            refusal: refusal(scenario, &agent, &books, &self.0.presence.id),
+        })
+    }
+
     /// `scenario` has the one fault. With an objective it is a run of its own.
     pub(crate) async fn add_fault(
         &self,

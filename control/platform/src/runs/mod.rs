@@ -4,10 +4,13 @@ mod by_hand;
 mod cancel;
 mod dispatch;
 mod finish;
+mod live;
 mod start;
 
 use brownout_model::{Frame, Run};
 use brownout_policy::scenario::Scenario;
+pub(crate) use by_hand::Quote;
+pub(crate) use live::LiveFault;
 pub(crate) use start::Wish;
 
 use crate::error::{Error, Result};
@@ -95,5 +98,12 @@ impl Tx<'_> {
             self.tell(Topic::Run(run.into()), Told { id, event: frame.name().into(), data: body });
         }
         Ok(())
+    }
+}
+
+impl crate::Platform {
+    pub(crate) async fn run_json(&self, account: &str, id: &str) -> Result<String> {
+        let body = values!("SELECT body FROM runs WHERE id = $1 AND account = $2", id, account);
+        body.fetch_optional(self.reader()).await?.ok_or_else(|| Error::missing("run", id))
     }
 }

@@ -66,7 +66,11 @@ fn serve(args: &Args, output: &Output) -> Result<Exit, Error> {
     let platform = state::open(Some(&folder), settings.clone(), &output.notes)?;
     let url = wait(async {
         let url = platform
-            .listen(args.listen.unwrap_or(settings.listen), crate::mcp::routes(&platform))
+            .listen(
+                args.listen.unwrap_or(settings.listen),
+                crate::mcp::routes(&platform),
+                crate::reports::FOR_CONSOLE,
+            )
             .await?;
         executor::start(&platform, settings.executor.as_ref(), &folder, &output.notes).await?;
         platform.start_chores(true);
@@ -75,6 +79,7 @@ fn serve(args: &Args, output: &Output) -> Result<Exit, Error> {
     if wait(platform.accounts())?.is_empty() {
         output.note("there is no account yet; add one with `brownout platform accounts add NAME`");
     }
+    output.note(format_args!("console: {url}/console/"));
     output.note(format_args!("ready: {url}, with its store in {}", folder.display()));
     output.result("", &json!({ "url": url }))?;
     output.print_notes_from_now_on()?;

@@ -1,0 +1,103 @@
+// People, tokens, and who may use the console.
+
+import { write } from "../api.js";
+import { usePoll, useState } from "../hooks.js";
+import { Action, Form, html, input, loaded, select, table, when } from "../ui.js";
+
+/** @import { Fields, Page, PageProps, Person, Token } from "../types" */
+
+const SCOPES = [
+  ["reliability:read reliability:run", "read and run"],
+  ["reliability:read", "read"],
+  ["reliability:run", "run"],
+];
+
+function Tokens() {
+  /** @type {{ data?: Page<Token> }} */
+  const tokens = usePoll("/v1/tokens", 5000);
+  const [issued, setIssued] = useState(/** @type {{ name: string, token: string } | null} */ (null));
+  /** @type {(fields: Fields, form: HTMLFormElement) => Promise<void>} */
+  const add = async ({ name, scopes }, form) => {
+    setIssued(await write("POST", "/v1/tokens", { name, scopes: scopes.split(" ") }));
+    form.reset();
+  };
+  return html`<section class="card">
+    <h2>Tokens</h2>
+    ${loaded(tokens, ({ items }) =>
+      items.length
+        ? table(
+            items,
+            {
+              Name: ({ name }) => name,
+              Scopes: ({ scopes }) => scopes.join(", "),
+              Made: ({ created_at }) => when(created_at),
+              "": ({ name }) =>
+                html`<${Action}
+                  ask=${`Revoke ${name}? Whatever uses it stops working.`}
+                  run=${() => write("DELETE", `/v1/tokens/${name}`)}
+                  >Revoke<//
+                >`,
+            },
+            ({ name }) => name,
+          )
+        : html`<p class="faint">
+            No tokens yet. Make one for CI or a coding agent. A token can never confirm a production run.
+          </p>`,
+    )}
+    <div role="status">
+      ${
+        issued &&
+        html`<p>Copy the token for ${issued.name} now. It is not shown again.</p>
+          <pre>${issued.token}</pre>`
+      }
+    </div>
+    <${Form} send=${add} button="Make token"
+      >${input("Token name", { name: "name", required: true })}${select("May", SCOPES, { name: "scopes" })}<//
+    >
+  </section>`;
+}
+
+/** @param {PageProps} props */
+export function People({ session }) {
+  /** @type {{ data?: Page<Person> }} */
+  const people = usePoll("/v1/people", 5000);
+  const [isOwner, isOpen] = [session.role === "owner", session.open_to_members];
+  const roles = isOwner ? ["member", "admin", "owner"] : ["member"];
+  /** @type {(fields: Fields, form: HTMLFormElement) => Promise<void>} */
+  const add = (fields, form) => write("POST", "/v1/people", fields).then(() => form.reset());
+  /** @param {Person} person */
+  const actions = ({ name, role }) =>
+    roles.includes(role) &&
+    html`<span class="row">
+      ${roles.filter((other) => other !== role).map((role) => html`<${Action} key=${role} ask=${`Make ${name} ${role}?`} run=${() => write("PATCH", `/v1/people/${name}`, { role })}>Make ${role}<//>`)}
+      <${Action} ask=${`Remove ${name}?`} run=${() => write("DELETE", `/v1/people/${name}`)}>Remove<//></span
+    >`;
+  return html`<h1>People and tokens</h1>
+    <section class="card">
+      <h2>People</h2>
+      ${loaded(people, ({ items }) =>
+        items.length
+          ? table(
+              items,
+              { Name: ({ name }) => name, Role: ({ role }) => role, "": actions },
+              ({ name }) => name,
+            )
+          : html`<p class="faint">Nobody yet. Confirming a production run takes an owner or an admin:</p>
+              <pre>brownout people add NAME --role owner --operator ${session.account}</pre>`,
+      )}
+      <${Form} send=${add} button="Add person">
+        ${input("Name", { name: "name", required: true })}${select("Role", roles, { name: "role" })}
+        ${input("Password", { name: "password", type: "password", required: true, minlength: 10, autocomplete: "new-password" })}
+      <//>
+    </section>
+    <${Tokens} />
+    <section class="card">
+      <h2>The console</h2>
+      <p class="row">
+        <span class="grow"
+          >${isOpen ? "Members may use it too. They cannot confirm a run, or see this page." : "It is for owners and admins, until an owner opens it to members."}</span
+        >
+        ${isOwner && html`<${Action} run=${() => write("PATCH", "/v1/console", { open_to_members: !isOpen })}>${isOpen ? "Close to members" : "Open to members"}<//>`}
+      </p>
+    </section>`;
+}
