@@ -13,6 +13,8 @@ import trustme
 
 from servers import PATIENCE
 
+pytest_plugins = ["browsing"]
+
 BINARY = os.environ["BROWNOUT_BINARY"]
 for name in ("http_proxy", "https_proxy", "grpc_proxy", "all_proxy"):
     os.environ.pop(name, None)
