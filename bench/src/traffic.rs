@@ -104,6 +104,8 @@ impl Client {
 pub struct Crowd {
     pub requests: Cell<u64>,
     pub body_bytes: Cell<u64>,
+    /// TLS connections that have yet to get their first answer.
+    pub shaking_hands: Cell<usize>,
     running: Cell<usize>,
     stopping: Cell<bool>,
     error: RefCell<Option<Error>>,
@@ -167,6 +169,10 @@ impl Crowd {
             None,
         )?;
         let client = upstream::Client::new(route);
+        self.shaking_hands.update(|count| count + 1);
+        let first = async { client.send(&request).await?.finish().await }.await;
+        self.shaking_hands.update(|count| count - 1);
+        first?;
         while self.is_wanted() {
             let (status, _) = client.send(&request).await?.finish().await?;
             ensure!(status == 200, "the answer had status {status}");

@@ -86,6 +86,11 @@ pub async fn take_turn(
         _ => Crowd::start(connections, |crowd| crowd.fetch_from(contender.any_address())),
     };
     sleep_until(now() + WARM_UP).await;
+    // Handshakes can outlast the warm-up, and are no part of a request's cost.
+    let give_up = now() + 100 * WARM_UP;
+    while crowd.shaking_hands.get() > 0 && now() < give_up {
+        sleep_until(now() + WARM_UP).await;
+    }
     let (cpu_before, started) = (contender.cpu()?, now());
     crowd.requests.set(0);
     crowd.body_bytes.set(0);

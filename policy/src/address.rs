@@ -35,7 +35,8 @@ impl Endpoint {
         self.host.parse().ok().map(|ip| SocketAddr::new(ip, self.port))
     }
 
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+    /// From `host:port`.
+    pub fn parse(text: &str) -> Result<Self, String> {
         match Parts::parse(text) {
             Ok(Parts { scheme: None, endpoint, .. }) => Ok(endpoint),
 

@@ -3,6 +3,7 @@
 //! - [`owner`]: the policy, which is what a machine's owner allows.
 //! - [`operator`]: the platform's settings.
 //! - [`scenario`]: one run, and whether a policy admits it.
+//! - [`campaign`]: many runs against one candidate.
 //! - [`recording`]: access logs and HAR files, for replay.
 //! - [`fault`]: the menu, and the decision for one request.
 //! - [`budget`]: the token bucket that pays for faults.
@@ -11,6 +12,7 @@
 
 pub mod address;
 pub mod budget;
+pub mod campaign;
 pub mod command;
 pub mod fault;
 pub mod file;
@@ -26,8 +28,13 @@ mod time;
 pub mod tls;
 
 pub use grpc::GrpcCode;
+use sha2::{Digest, Sha256};
 pub use share::Share;
 pub use time::{Moment, show_duration};
+
+pub fn sha256_hex(bytes: impl AsRef<[u8]>) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
 
 /// Such as "1 write" or "2 writes".
 pub fn counted(count: u64, thing: &str) -> String {

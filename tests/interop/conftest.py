@@ -193,13 +193,13 @@ def origin(tmp_path):
 
 @pytest.fixture
 def shell(tmp_path):
-    def run(*words, **options):
+    def run(*words, patience=4, **options):
         command = [BINARY if word == "brownout" else str(word) for word in words]
         return subprocess.run(
             command,
             cwd=tmp_path,
             capture_output=True,
-            timeout=4 * PATIENCE,
+            timeout=patience * PATIENCE,
             text=True,
             errors="replace",
             **options,

@@ -50,15 +50,7 @@ impl Child {
     ) -> std::io::Result<Self> {
         let (program, arguments) = words.split_first().ok_or(std::io::ErrorKind::InvalidInput)?;
         let mut command = Command::new(program);
-        command.args(arguments).envs(
-            // An agent elsewhere must not be able to set any other variable.
-            proxies
-                .iter()
-                .filter(|proxy| {
-                    proxy.variable.starts_with("BROWNOUT_PROXY_") && !proxy.variable.contains('=')
-                })
-                .map(|proxy| (&proxy.variable, &proxy.url)),
-        );
+        command.args(arguments).envs(proxies.iter().filter_map(ProxyBounds::setting));
         if quiet_stdout {
             command.stdout(std::io::stderr());
         }

@@ -38,6 +38,21 @@ impl From<brownout_platform::Error> for Error {
     }
 }
 
+impl From<brownout_campaign::Error> for Error {
+    fn from(error: brownout_campaign::Error) -> Self {
+        match error {
+            brownout_campaign::Error::Refused(why) => Self::refused(why),
+            brownout_campaign::Error::Broken(why) => Self::broken(why),
+        }
+    }
+}
+
+impl From<Error> for brownout_campaign::Error {
+    fn from(Error { status, message }: Error) -> Self {
+        if status == Status::Refused { Self::Refused(message) } else { Self::Broken(message) }
+    }
+}
+
 impl From<Status> for Exit {
     fn from(status: Status) -> Self {
         match status {

@@ -4,7 +4,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use brownout_campaign::Matrix;
 use brownout_model::Run;
+use brownout_policy::campaign::Plan;
 use brownout_policy::file::{Document, MAX_FILE_BYTES, Problem, lenient_text};
 use brownout_policy::operator::Settings;
 use brownout_policy::owner::Policy;
@@ -27,6 +29,19 @@ pub fn scenario(path: &Path) -> Result<Scenario, Error> {
         Scenario::from_toml(&read(path)?, stem(path)).map_err(|problem| locate(path, &problem))?;
     attach(&mut scenario, folder(path))?;
     Ok(scenario)
+}
+
+pub fn matrix(path: &Path) -> Result<Matrix, Error> {
+    if !path.exists() {
+        return Err(Error::refused(format!(
+            "there is no {}; `brownout init` drafts a plan",
+            path.display()
+        )));
+    }
+    let mut plan =
+        Plan::from_toml(&read(path)?, stem(path)).map_err(|problem| locate(path, &problem))?;
+    plan.anchor(folder(path));
+    Ok(Matrix::new(plan, path, &|file| scenario(file).map_err(|error| error.message))?)
 }
 
 /// A file's scenario, or the name of a stored one if there is no such file and it does not look like one.
@@ -89,7 +104,8 @@ pub fn document(path: &Path) -> Result<Document, Error> {
     match &mut document {
         Document::Policy(policy) => policy.anchor(folder(path)),
         Document::Scenario(scenario) => attach(scenario, folder(path))?,
-        Document::Settings(_) => {}
+        Document::Campaign(plan) => plan.anchor(folder(path)),
+        Document::Settings(_) | Document::KnownIssues(_) => {}
     }
     Ok(document)
 }
@@ -123,6 +139,5 @@ fn stem(path: &Path) -> &str {
 }
 
 fn locate(path: &Path, problem: &Problem) -> Error {
-    let line = problem.line.map(|line| format!(":{line}")).unwrap_or_default();
-    Error::refused(format!("{}{line}: {problem}", path.display()))
+    Error::refused(problem.located(path.display()))
 }

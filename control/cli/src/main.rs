@@ -14,6 +14,7 @@ mod output;
 mod progress;
 mod repeats;
 mod reports;
+mod runner;
 mod session;
 mod signals;
 mod state;
@@ -22,8 +23,9 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    Calls, agent, agents, budget, capacity, check, compare, demo, faults, findings, history, load,
-    people, platform, replay, run, runs, scenarios, schedules, tokens, webhooks,
+    Calls, agent, agents, budget, campaign, capacity, check, compare, demo, faults, findings,
+    history, init, load, people, platform, replay, run, runs, scenarios, schedules, tokens, trial,
+    webhooks,
 };
 use output::Output;
 use reports::Format;
@@ -68,6 +70,12 @@ enum Command {
     Replay(Box<replay::Args>),
     /// Say what a change broke, from runs before and after it
     Compare(compare::Args),
+    /// Draft a policy, the standard failures and a campaign for the project here
+    Init(init::Args),
+    /// Run every failure against one candidate, soak it, and keep the evidence
+    Campaign(campaign::Args),
+    /// Replay every failure against candidate repairs, and pick the one that holds
+    Trial(Box<trial::Args>),
     /// Serve the tools of the Model Context Protocol on stdin and stdout
     Mcp(commands::mcp::Args),
     /// Add a fault by hand, see what is live, or stop everything
@@ -129,6 +137,9 @@ fn main() -> ExitCode {
         Command::Capacity(args) => capacity::run(&args, &output),
         Command::Replay(args) => replay::run(&args, &output),
         Command::Compare(args) => compare::run(&args, &output),
+        Command::Init(args) => init::run(&args, &output),
+        Command::Campaign(args) => campaign::run(&args, &output),
+        Command::Trial(args) => trial::run(&args, &output),
         Command::Mcp(args) => commands::mcp::run(&args, &output),
         Command::Runs(calls) => calls.make(&output, runs::run),
         Command::Findings(calls) => calls.make(&output, findings::run),

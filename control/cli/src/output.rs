@@ -18,6 +18,8 @@ pub struct Output {
     pub format: Format,
     /// Each line on stderr is a JSON object.
     pub logs_json: bool,
+    /// Whether a run is shown as it happens.
+    pub shows_progress: bool,
     pub notes: Notes,
 }
 
@@ -42,7 +44,18 @@ impl Notes {
 impl Output {
     pub fn new(format: Format, logs_json: bool) -> Self {
         let (sender, lines) = crossbeam_channel::bounded(1_024);
-        Self { is_json: format == Format::Json, format, logs_json, notes: Notes { sender, lines } }
+        Self {
+            is_json: format == Format::Json,
+            format,
+            logs_json,
+            shows_progress: true,
+            notes: Notes { sender, lines },
+        }
+    }
+
+    /// For a command that starts many runs, and tells only how each ended.
+    pub fn without_progress(&self) -> Self {
+        Self { shows_progress: false, notes: self.notes.clone(), ..*self }
     }
 
     pub fn note(&self, line: impl Display) {

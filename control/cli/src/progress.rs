@@ -29,7 +29,7 @@ impl<'a> Progress<'a> {
             && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
         let style = ProgressStyle::with_template("{spinner} {msg}")
             .ok()
-            .filter(|_| can_redraw && !with_command && !output.logs_json);
+            .filter(|_| can_redraw && !with_command && !output.logs_json && output.shows_progress);
         Self {
             output,
             display: style.map(|style| ProgressBar::new_spinner().with_style(style)),
@@ -42,6 +42,7 @@ impl<'a> Progress<'a> {
 
     pub fn show(&mut self, frame: &Frame) {
         match frame {
+            _ if !self.output.shows_progress => {}
             Frame::Started { warnings, .. } => {
                 self.started = Instant::now();
                 warnings.iter().for_each(|warning| self.line(&format!("warning: {warning}")));

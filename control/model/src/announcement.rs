@@ -30,6 +30,8 @@ pub struct Announcement {
 pub struct ProxyBounds {
     pub name: String,
     pub protocol: String,
+    /// As `host:port`.
+    pub upstream: String,
     /// Where a caller on the agent's machine connects, and the variable that tells a command so.
     pub url: String,
     pub variable: String,
@@ -39,12 +41,21 @@ pub struct ProxyBounds {
     pub allow_restart: bool,
 }
 
+impl ProxyBounds {
+    /// Its variable and value, for a command. An agent elsewhere must not be able to set any other variable.
+    pub fn setting(&self) -> Option<(&str, &str)> {
+        let is_own = self.variable.starts_with("BROWNOUT_PROXY_") && !self.variable.contains('=');
+        is_own.then_some((&self.variable, &self.url))
+    }
+}
+
 impl Announcement {
     /// `urls` are the proxies', in the policy's order.
     pub fn new(policy: &Policy, driver: &str, urls: impl Iterator<Item = String>) -> Self {
         let bounds = |(proxy, url): (&ProxyPolicy, String)| ProxyBounds {
             name: proxy.name.clone(),
             protocol: proxy.protocol.name().into(),
+            upstream: proxy.upstream.to_string(),
             url,
             variable: proxy.variable(),
             max_latency_ms: proxy.bounds.max_latency.as_nanos() as f64 / 1e6,

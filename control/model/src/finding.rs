@@ -1,8 +1,8 @@
 //! A bug that was seen on the wire. It holds a method and a path template, and nothing else of it.
 
 use brownout_policy::findings::{Endpoint, FindingKind};
+use brownout_policy::sha256_hex;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 use utoipa::ToSchema;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -65,11 +65,7 @@ impl Finding {
             method.as_deref().unwrap_or_default(),
             path.as_deref().unwrap_or_default(),
         ];
-        let signature: String = Sha256::digest(parts.join("\n"))
-            .iter()
-            .take(8)
-            .map(|byte| format!("{byte:02x}"))
-            .collect();
+        let signature = sha256_hex(parts.join("\n"))[..16].to_owned();
         Self {
             id: format!("fnd_{signature}"),
             kind,
@@ -122,6 +118,9 @@ fn fix(kind: FindingKind, is_command: bool) -> &'static str {
         }
         FindingKind::TimeoutInversion => {
             "Give each call less time than its caller has left, and stop the work when the caller goes."
+        }
+        FindingKind::LostWrite => {
+            "Take nothing but a success for done. Retry a write that was turned away, or tell the caller that it failed."
         }
         FindingKind::NoRecovery => {
             "Look for a breaker that never closes, a pool that never refills, or a backlog that retries keep alive."

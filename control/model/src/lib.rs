@@ -14,6 +14,7 @@ mod run;
 mod salvage;
 mod score;
 mod source_tally;
+pub mod text;
 mod timestamp;
 
 pub use announcement::{Announcement, ProxyBounds};

@@ -3,7 +3,6 @@
 use argon2::Argon2;
 use argon2::password_hash::phc::PasswordHash;
 use argon2::password_hash::{PasswordHasher, PasswordVerifier};
-use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 
 use crate::error::{Error, Result};
@@ -36,7 +35,7 @@ pub(crate) fn bearer(kind: &str) -> Result<String> {
 
 /// Enough for what is random, and too fast for a password.
 pub(crate) fn digest(bytes: impl AsRef<[u8]>) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+    brownout_policy::sha256_hex(bytes)
 }
 
 pub(crate) async fn hash_password(password: String) -> Result<String> {

@@ -4,9 +4,9 @@ use brownout_model::compare::{Change, Comparison, Line};
 use brownout_policy::counted;
 use console::Style;
 
-use crate::markdown::escape;
 use crate::table;
 use crate::words::printable;
+use brownout_model::text::escape;
 
 pub fn text(comparison: &Comparison, colour: bool) -> String {
     let style = if comparison.verdict == Change::Regressed {

@@ -1,10 +1,10 @@
 //! The report for a pull request.
 
 use brownout_model::Run;
+use brownout_model::text::{escape, markdown_table};
 
 use crate::chart;
 use crate::outline::{Section, outline};
-use crate::words::printable;
 
 pub fn markdown(run: &Run) -> String {
     let outline = outline(run);
@@ -21,32 +21,7 @@ pub fn markdown(run: &Run) -> String {
 }
 
 fn section(Section { title, heading, rows, .. }: &Section) -> String {
-    let line = |cells: &[String]| {
-        format!("| {} |", Vec::from_iter(cells.iter().map(|cell| escape(cell))).join(" | "))
-    };
-    let width = rows.first().map_or(0, Vec::len);
-    let heading =
-        if heading.is_empty() { line(&vec![String::new(); width]) } else { line(heading) };
-    let rows = Vec::from_iter(rows.iter().map(|row| line(row))).join("\n");
-    format!("#### {}\n\n{heading}\n|{}\n{rows}", escape(title), " --- |".repeat(width))
-}
-
-/// A name must not become markup, a link, or a mention of a person or an issue.
-pub(crate) fn escape(text: &str) -> String {
-    let mut escaped = String::new();
-    for letter in printable(text)
-        .replace('\n', " ")
-        .replace("://", ":\u{2060}//")
-        .replace("www.", "www\u{2060}.")
-        .chars()
-    {
-        match letter {
-            '@' | '#' => escaped.extend([letter, '\u{2060}']),
-            '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '~' | '&' | '$' => {
-                escaped.extend(['\\', letter])
-            }
-            _ => escaped.push(letter),
-        }
-    }
-    escaped
+    let blank = vec![String::new(); rows.first().map_or(0, Vec::len)];
+    let heading = if heading.is_empty() { &blank } else { heading };
+    format!("#### {}\n\n{}", escape(title), markdown_table(heading, rows))
 }

@@ -1,5 +1,6 @@
 //! Figures and names as every report spells them.
 
+pub use brownout_model::text::printable;
 use brownout_model::{EndedBy, Run, Status, TrialOutcome};
 use brownout_policy::measure::{Failure, Verdict};
 
@@ -65,9 +66,4 @@ pub fn failure(cause: Failure) -> &'static str {
         Failure::Fault => "injected",
         Failure::Brownout => "refused by Brownout",
     }
-}
-
-/// Text that came over a link, without the characters that would steer a terminal.
-pub fn printable(text: &str) -> String {
-    text.replace(|letter: char| letter.is_control() && letter != '\n', "\u{fffd}")
 }

@@ -13,6 +13,7 @@ pub(crate) use node::{Node, Table, nearest};
 pub use text::lenient_text;
 pub(crate) use values::{Unit, header_name, header_value};
 
+use crate::campaign::{KnownIssue, Plan};
 use crate::operator::Settings;
 use crate::owner::Policy;
 use crate::scenario::Scenario;
@@ -26,6 +27,8 @@ pub enum Document {
     Policy(Box<Policy>),
     Scenario(Box<Scenario>),
     Settings(Box<Settings>),
+    Campaign(Box<Plan>),
+    KnownIssues(Vec<KnownIssue>),
 }
 
 impl Document {
@@ -33,7 +36,11 @@ impl Document {
     pub fn from_toml(bytes: &[u8], default_name: &str) -> Result<Self, Problem> {
         let root = Node::from_toml(bytes)?;
         let (policy, scenario) = (root.resemblance(Policy::KEYS), root.resemblance(Scenario::KEYS));
-        if root.resemblance(Settings::KEYS) > policy.max(scenario) {
+        if root.resemblance(Plan::OWN_KEYS) >= 2 {
+            Plan::read(&root, default_name).map(|plan| Self::Campaign(Box::new(plan)))
+        } else if root.resemblance(KnownIssue::KEYS) > policy.max(scenario) {
+            KnownIssue::read_all(&root).map(Self::KnownIssues)
+        } else if root.resemblance(Settings::KEYS) > policy.max(scenario) {
             Settings::read(&root, std::path::Path::new(""))
                 .map(|settings| Self::Settings(Box::new(settings)))
         } else if policy > scenario {
@@ -55,6 +62,11 @@ pub struct Problem {
 }
 
 impl Problem {
+    /// With the file's name and the line before it.
+    pub fn located(&self, file: impl fmt::Display) -> String {
+        format!("{file}{}: {self}", self.line.map(|line| format!(":{line}")).unwrap_or_default())
+    }
+
     fn in_file(line: Option<usize>, message: impl Into<String>) -> Self {
         Self { line, key: String::new(), message: message.into() }
     }

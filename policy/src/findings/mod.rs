@@ -23,6 +23,7 @@ pub enum FindingKind {
     IgnoredRetryAfter,
     TimeoutInversion,
     NoRecovery,
+    LostWrite,
 }
 
 /// A scenario's `fail_on` and `[findings]`.
@@ -41,12 +42,13 @@ pub struct Lookout {
 }
 
 impl FindingKind {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::DoubleWrite,
         Self::RetryStorm,
         Self::IgnoredRetryAfter,
         Self::TimeoutInversion,
         Self::NoRecovery,
+        Self::LostWrite,
     ];
 
     pub fn name(self) -> &'static str {
@@ -56,6 +58,7 @@ impl FindingKind {
             Self::IgnoredRetryAfter => "ignored_retry_after",
             Self::TimeoutInversion => "timeout_inversion",
             Self::NoRecovery => "no_recovery",
+            Self::LostWrite => "lost_write",
         }
     }
 }

@@ -14,7 +14,7 @@ mod replay;
 mod request;
 mod secret;
 mod template;
-mod value;
+pub(crate) mod value;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -35,16 +35,16 @@ pub use request::{Draft, Message, Request};
 pub use secret::Headers;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 pub use template::Unique;
 
+use crate::address::{Endpoint, HttpUrl};
 use crate::budget::started_minutes;
 use crate::fault::Fault;
 use crate::file::{Node, Problem};
 use crate::findings::Lookout;
 use crate::measure::{Measure, Objective, TICK};
 use crate::owner::Policy;
-use crate::show_duration;
+use crate::{sha256_hex, show_duration};
 
 pub const MAX_FAULTS: usize = 256;
 
@@ -169,6 +169,16 @@ impl Scenario {
         all.into_iter().collect()
     }
 
+    /// Every host and port that its URLs name.
+    pub fn endpoints(&self) -> Vec<&Endpoint> {
+        let aims = self.aims().filter_map(|aim| match &aim.target {
+            Target::Url(HttpUrl { endpoint, .. }) | Target::Tcp(endpoint) => Some(endpoint),
+            Target::Proxy { .. } => None,
+        });
+        let probes = self.conditions().filter_map(Condition::probe).flat_map(Probe::urls);
+        aims.chain(probes.map(|url| &url.endpoint)).collect()
+    }
+
     /// The most minutes that it can take. A command, or a fault that is added, can make it take more.
     pub fn longest_minutes(&self, with_command: bool) -> u64 {
         let (duration, last_answers) = self
@@ -243,7 +253,7 @@ impl Scenario {
     }
 
     pub fn version(&self) -> String {
-        Sha256::digest(self.meaning()).iter().take(8).map(|byte| format!("{byte:02x}")).collect()
+        sha256_hex(self.meaning())[..16].into()
     }
 
     fn to_json(&self) -> Value {

@@ -1,8 +1,8 @@
 //! A finished run's findings, and how its failure was handled point by point.
 
-use brownout_model::{Detector, Finding, Mark, Scorecard, Sureness, Untold};
+use brownout_model::{Figures, Finding, Mark, Scorecard, Sureness, Untold};
 use brownout_policy::findings::FindingKind;
-use brownout_policy::measure::Measure;
+use brownout_policy::measure::{Counts, Measure};
 use brownout_policy::{counted, show_duration};
 
 use super::conditions::Abort;
@@ -11,7 +11,12 @@ use super::{RunState, millis};
 impl RunState {
     /// Those that fail the run come first.
     pub(super) fn findings(&mut self) -> (Vec<Finding>, Option<Untold>) {
-        let Some((mut findings, untold)) = self.detector.take().map(Detector::conclude) else {
+        let Figures { requests, failures, slow, .. } =
+            self.ledger.measured().load.unwrap_or_default();
+        let load = Counts { requests, failures, slow };
+        let Some((mut findings, untold)) =
+            self.detector.take().map(|detector| detector.conclude(load))
+        else {
             return (Vec::new(), None);
         };
         findings.extend(self.no_recovery());

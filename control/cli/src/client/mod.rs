@@ -39,27 +39,30 @@ pub struct Call<'a> {
     request: RequestBuilder,
 }
 
+/// For calls to `url`'s host. It follows no redirect.
+pub fn http_client(url: &HttpUrl, ca: Option<&Path>) -> Result<reqwest::Client, Error> {
+    let mut http = reqwest::Client::builder()
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .http1_only();
+    let mut tls = ClientTls::default();
+    tls.ca = ca.map(Into::into);
+    http = if url.is_https {
+        http.tls_backend_preconfigured(client_config(&tls, &url.endpoint).map_err(Error::refused)?)
+    } else {
+        http.tls_certs_only([])
+    };
+    // A proxy would see the token of a plain request.
+    if !url.is_https || url.endpoint.is_loopback() {
+        http = http.no_proxy();
+    }
+    http.build().map_err(|error| Error::broken(root_cause(&error)))
+}
+
 impl Client {
     pub fn remote(url: &HttpUrl, ca: Option<&Path>, token: Option<String>) -> Result<Self, Error> {
-        let mut http = reqwest::Client::builder()
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .http1_only();
-        let mut tls = ClientTls::default();
-        tls.ca = ca.map(Into::into);
-        http = if url.is_https {
-            http.tls_backend_preconfigured(
-                client_config(&tls, &url.endpoint).map_err(Error::refused)?,
-            )
-        } else {
-            http.tls_certs_only([])
-        };
-        // A proxy would see the token of a plain request.
-        if !url.is_https || url.endpoint.is_loopback() {
-            http = http.no_proxy();
-        }
         Ok(Self {
-            http: http.build().map_err(|error| Error::broken(root_cause(&error)))?,
+            http: http_client(url, ca)?,
             base: url.without_query().parse().map_err(Error::refused)?,
             token,
             router: None,

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use brownout_policy::counted;
 use brownout_policy::file::Document;
 use brownout_policy::owner::Policy;
 use brownout_policy::scenario::{admit, warnings};
@@ -14,7 +15,7 @@ use crate::output::Output;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Policies, scenarios and a platform's settings. Each scenario is also checked against each policy given
+    /// Policies, scenarios, campaigns and a platform's settings. Each scenario is also checked against each policy given
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 }
@@ -87,6 +88,18 @@ fn check(
         Ok(Document::Settings(settings)) => {
             checked.kind = Some("settings");
             checked.summary = format!("settings for a platform on {}", settings.listen);
+        }
+        Ok(Document::Campaign(plan)) => {
+            checked.kind = Some("campaign");
+            let cases = counted(plan.cases.len() as u64, "case");
+            checked.summary = format!(
+                "campaign {} of {cases}; `campaign --dry-run` also reads its files",
+                plan.name
+            );
+        }
+        Ok(Document::KnownIssues(issues)) => {
+            checked.kind = Some("known_issues");
+            checked.summary = counted(issues.len() as u64, "known issue");
         }
         Ok(Document::Scenario(scenario)) => {
             checked.kind = Some("scenario");

@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod agents;
 pub mod budget;
+pub mod campaign;
 pub mod capacity;
 pub mod check;
 pub mod compare;
@@ -11,6 +12,7 @@ pub mod demo;
 pub mod faults;
 pub mod findings;
 pub mod history;
+pub mod init;
 pub mod load;
 pub mod mcp;
 mod one_url;
@@ -22,6 +24,7 @@ pub mod runs;
 pub mod scenarios;
 pub mod schedules;
 pub mod tokens;
+pub mod trial;
 pub mod webhooks;
 
 use std::time::Duration;

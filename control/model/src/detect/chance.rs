@@ -62,7 +62,7 @@ impl Repeats {
     }
 
     /// How sure it is that no operation here ever comes twice by itself.
-    fn as_one_offs(&self) -> Option<Sureness> {
+    pub fn as_one_offs(&self) -> Option<Sureness> {
         match (self.one_offs(), self.moved_on()) {
             _ if self.control.seen.count > 0 => None,
             (3.., _) | (_, 10..) => Some(Sureness::Sure),

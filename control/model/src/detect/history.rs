@@ -74,6 +74,8 @@ pub(super) struct Repeats {
     pub hasty: Signal,
     /// The wait asked for and the wait taken, in the hastiest retry.
     pub hastiest: Option<(Duration, Duration)>,
+    /// Writes that never got past a fault, and were watched for longer than a retry takes.
+    pub never_done: Seen,
 }
 
 pub(super) fn is_lost_write(attempt: &Attempt) -> bool {
@@ -136,19 +138,25 @@ fn natural_gap(attempts: &[Attempt]) -> Option<Duration> {
 
 impl Repeats {
     #[inline]
-    pub fn add(&mut self, History { first, later }: History, max_attempts: usize) {
-        let Some(later) = later else { return self.add_sorted(&[first], 0, max_attempts) };
+    pub fn add(&mut self, History { first, later }: History, max_attempts: usize, now: Moment) {
+        let Some(later) = later else { return self.add_sorted(&[first], 0, max_attempts, now) };
         let Later { mut attempts, uncounted, natural_gap: known_gap } = *later;
         attempts.push(first);
         attempts.sort_unstable_by_key(|attempt| attempt.began);
         match known_gap.or_else(|| natural_gap(&attempts)) {
             Some(gap) => self.control.add(Some((first.began, gap))),
-            None => self.add_sorted(&attempts, uncounted, max_attempts),
+            None => self.add_sorted(&attempts, uncounted, max_attempts, now),
         }
     }
 
     #[inline]
-    fn add_sorted(&mut self, attempts: &[Attempt], uncounted: u64, max_attempts: usize) {
+    fn add_sorted(
+        &mut self,
+        attempts: &[Attempt],
+        uncounted: u64,
+        max_attempts: usize,
+        now: Moment,
+    ) {
         self.newest_operation_at = self.newest_operation_at.max(attempts[0].began);
         if attempts[0].touch == Touch::Slowed
             && attempts[0].fate == Fate::Settled
@@ -177,6 +185,15 @@ impl Repeats {
         self.retried.add(attempts.get(1).map(|second| since(&attempts[0], second)));
         self.add_storm(attempts, max_attempts);
         self.add_haste(attempts);
+        let is_turned_away =
+            |attempt: &Attempt| attempt.was_harmed() && attempt.reach == Reach::Nothing;
+        let retry_due = Duration::from_millis(last.retry_after_ms.into()) + PROMPT;
+        if last.nature != Nature::Read
+            && attempts.iter().all(is_turned_away)
+            && now.since(last.ended) >= retry_due
+        {
+            self.never_done.add(last.began);
+        }
         if let Some(lost) = attempts.iter().position(is_lost_write) {
             self.add_lost_write(&attempts[lost..]);
         }

@@ -17,7 +17,7 @@ use brownout_policy::Moment;
 use brownout_policy::findings::{
     Attempt, Attempts, Endpoint, Fate, Lookout, Nature, Patience, Reach, Touch,
 };
-use brownout_policy::measure::Latencies;
+use brownout_policy::measure::{Counts, Latencies};
 use history::{Repeats, Seen};
 use memory::Memory;
 use nohash_hasher::IntMap;
@@ -88,6 +88,8 @@ struct Stats {
     harmed: Seen,
     given_up: u64,
     lost_writes: u64,
+    /// Attempts that the upstream finished.
+    done: u64,
 }
 
 #[derive(Default)]
@@ -162,7 +164,8 @@ impl Detector {
         }
     }
 
-    pub fn conclude(mut self) -> (Vec<Finding>, Untold) {
+    /// `load` is what our load got over the whole run.
+    pub fn conclude(mut self, load: Counts) -> (Vec<Finding>, Untold) {
         // There are two generations to retire.
         (0..2).for_each(|_| self.retire(self.last_tick));
         let (mut findings, mut untold) = (Vec::new(), Untold::default());
@@ -176,6 +179,7 @@ impl Detector {
                 origin: self.origin,
                 max_attempts: self.lookout.max_attempts,
                 under_steady_load: self.load.map(|_| watched.under_fault),
+                answered: self.load.map(|_| load),
                 front: fronts
                     .filter(|(_, front)| front.gave_up_under_fault())
                     .min_by_key(|(_, front)| front.patience.longest_wait),
@@ -208,7 +212,7 @@ impl Detector {
         let (proxies, max_attempts) = (&mut self.proxies, self.lookout.max_attempts);
         self.memory.retire_older(now, |proxy, endpoint, history| {
             if let Some(stats) = proxies[proxy].endpoints.get_mut(&endpoint) {
-                stats.repeats.add(history, max_attempts);
+                stats.repeats.add(history, max_attempts, now);
             }
         });
     }
@@ -238,12 +242,14 @@ impl Stats {
             harmed: Seen::default(),
             given_up: 0,
             lost_writes: 0,
+            done: 0,
         }
     }
 
     #[inline]
     fn add(&mut self, attempt: &Attempt) {
         self.rate.this_tick += 1;
+        self.done += u64::from(attempt.reach.is_done());
         if attempt.reach == Reach::DoneTooLate && attempt.nature != Nature::Read {
             self.late_writes.add(attempt.ended);
         }

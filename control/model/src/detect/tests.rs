@@ -69,7 +69,7 @@ fn detector(mut all: Vec<Attempt>, has_front_load: bool) -> Detector {
 }
 
 fn found(attempts: impl IntoIterator<Item = Attempt>) -> Vec<(FindingKind, Sureness)> {
-    let (findings, _) = detector(attempts.into_iter().collect(), false).conclude();
+    let (findings, _) = detector(attempts.into_iter().collect(), false).conclude(Counts::default());
     findings.iter().map(|finding| (finding.kind, finding.sureness)).collect()
 }
 
@@ -178,7 +178,7 @@ fn callers_that_do_right_are_silent_however_often_their_requests_coincide() {
                     traffic(seed, pool, share, 3, keeps_its_key),
                 ] {
                     assert_eq!(
-                        detector(all, true).conclude().0,
+                        detector(all, true).conclude(Counts::default()).0,
                         [],
                         "seed {seed}, pool {pool}, share {share}"
                     );
@@ -204,7 +204,7 @@ fn a_bug_shows_among_requests_that_sometimes_coincide() {
 fn a_storm_has_its_factor_and_says_whether_it_backed_off() {
     for (starts, backed_off) in [([0, 3, 6, 9, 12], false), ([0, 10, 30, 70, 150], true)] {
         let storms = (0..20).flat_map(|n| starts.map(|at| refused(n, n * 200 + at)));
-        let (findings, _) = detector(storms.collect(), false).conclude();
+        let (findings, _) = detector(storms.collect(), false).conclude(Counts::default());
         let storm =
             crate::Storm { factor: 5.0, most_attempts: Some(5), backed_off: Some(backed_off) };
         assert_eq!((findings.len(), findings[0].count, &findings[0].storm), (1, 20, &Some(storm)));
@@ -222,7 +222,7 @@ fn a_storm_of_identical_requests_shows_in_their_rate_under_steady_load_alone() {
             |_, is_hit, operation, at| if is_hit { refused } else { ok }(operation, at),
         )
     };
-    let (findings, _) = detector(storm(), true).conclude();
+    let (findings, _) = detector(storm(), true).conclude(Counts::default());
     assert!((5.5..6.1).contains(&findings[0].storm.as_ref().unwrap().factor), "{findings:?}");
     assert_eq!(found(storm()), []);
 }
@@ -239,7 +239,7 @@ fn memory_stays_bounded_and_a_late_bug_is_still_found() {
     let crowd = (0..450_000).map(|n| ok(n + 10, n / 100));
     let detector = detector(crowd.chain([lost(1, 3_000), ok(1, 3_900)]).collect(), false);
     assert!(detector.memory.len() <= 200_000);
-    assert_eq!(detector.conclude().0[0].kind, DoubleWrite);
+    assert_eq!(detector.conclude(Counts::default()).0[0].kind, DoubleWrite);
 }
 
 #[test]
@@ -249,4 +249,21 @@ fn a_signature_is_fixed_by_its_kind_and_place() {
         |kind, proxy| Finding::new(kind, proxy, Some(&endpoint), Sureness::Sure).signature;
     assert_eq!(signature(DoubleWrite, "Up"), "dc280924c0d7bba6");
     assert_ne!(signature(RetryStorm, "up"), signature(DoubleWrite, "up"));
+}
+
+#[test]
+fn a_write_that_was_turned_away_is_lost_only_if_nobody_retries_or_hears_of_it() {
+    let found = |turned_away: u64, more: &[Attempt], failures| {
+        let attempt = |order| if order == turned_away { refused } else { ok }(order, order * 10);
+        let all = (0..600).map(attempt).chain(more.iter().copied()).collect();
+        let (findings, _) =
+            detector(all, true).conclude(Counts { requests: 600, failures, slow: 0 });
+        Vec::from_iter(findings.iter().map(|finding| (finding.kind, finding.sureness)))
+    };
+    assert_eq!(found(250, &[], 0), [(LostWrite, Sureness::Sure)]);
+    assert_eq!(found(250, &[ok(700, 10), ok(701, 20)], 0), [(LostWrite, Sureness::Likely)]);
+    assert_eq!(found(250, &[], 1), [], "the caller was told");
+    assert_eq!(found(250, &[ok(250, 2_600)], 0), [], "it was retried");
+    assert_eq!(found(250, &[ok(999, 2_600)], 0), [], "it was retried with another body");
+    assert_eq!(found(550, &[], 0), [], "its retry may yet come");
 }

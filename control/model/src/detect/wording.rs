@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use brownout_policy::findings::FindingKind;
+use brownout_policy::measure::Counts;
 use brownout_policy::{Moment, counted};
 
 use super::history::{Repeats, Seen};
@@ -21,6 +22,8 @@ pub(super) struct Case<'a> {
     pub max_attempts: usize,
     /// How long faults were live, if our load fixes the rate of operations.
     pub under_steady_load: Option<Duration>,
+    /// What the service answered our load, if that drives it.
+    pub answered: Option<Counts>,
     /// The least patient place where callers gave up: a proxy, or with no name our load.
     pub front: Option<(Option<&'a str>, Front)>,
 }
@@ -32,6 +35,7 @@ impl Case<'_> {
             self.retry_storm(stats).or_else(|| self.storm_by_rate(stats)),
             self.ignored_retry_after(stats),
             self.timeout_inversion(stats),
+            self.lost_write(stats),
         ]
         .into_iter()
         .flatten()
@@ -74,6 +78,31 @@ impl Case<'_> {
                     .into();
         }
         Some(finding)
+    }
+
+    fn lost_write(&self, stats: &Stats) -> Option<Finding> {
+        let (Counts { requests, failures, .. }, never_done) =
+            (self.answered?, stats.repeats.never_done);
+        let count = never_done.count.checked_sub(failures).filter(|count| *count > 0)?;
+        let is_whole = |writes: u64| writes > 0 && writes.is_multiple_of(requests);
+        // No write is missing, so the retries differed from the first attempts.
+        if is_whole(stats.done) {
+            return None;
+        }
+        let (at_most, basis) = if is_whole(stats.done + never_done.count) {
+            (Sureness::Sure, "every other request of the load made its write")
+        } else {
+            (Sureness::Likely, "the writes do not match the load's requests one for one")
+        };
+        let sureness = stats.repeats.as_one_offs()?.min(at_most);
+        Some(Finding {
+            summary: format!(
+                "{} that a fault turned away never reached the upstream, and the service answered with a success",
+                counted(count, "write")
+            ),
+            basis: basis.into(),
+            ..self.finding(FindingKind::LostWrite, stats, sureness, Seen { count, ..never_done })
+        })
     }
 
     fn retry_storm(&self, stats: &Stats) -> Option<Finding> {

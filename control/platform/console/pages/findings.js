@@ -40,7 +40,7 @@ export function Findings({ query }) {
       >${status || "all"}</a
     >`;
   const nothing = empty(
-    `No ${query.status ?? ""} findings`,
+    query.status ? `No ${query.status} findings` : "No findings",
     "A run names a double write, a retry storm and the like when it sees one. Try losing one answer while your tests run.",
     "brownout run lost-answer.toml -- ./your-tests",
   );

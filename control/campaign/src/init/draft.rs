@@ -1,0 +1,315 @@
+//! The text of the files that `init` writes.
+
+use brownout_policy::address::{Endpoint, HttpUrl};
+use brownout_policy::owner::Protocol;
+use toml::Value;
+
+use super::dependency::Dependency;
+use super::survey::Survey;
+use super::{Drafted, Hints, Proxied};
+use crate::error::{Error, Result};
+
+const MAX_DEPENDENCIES: usize = 32;
+const USUAL_PORT: u16 = 8080;
+
+struct Failure {
+    name: &'static str,
+    hypothesis: &'static str,
+    fault: &'static str,
+    needs_http: bool,
+}
+
+const FAILURES: [Failure; 7] = [
+    Failure {
+        name: "timeout",
+        hypothesis: "is slow, the service gives up before its own callers do",
+        fault: "kind = \"latency\"\ndelay = \"4s\"",
+        needs_http: false,
+    },
+    Failure {
+        name: "rate-limited",
+        hypothesis: "answers 429, the service waits as asked and takes nothing for done",
+        fault: "kind = \"error\"\nstatus = 429\ngrpc_code = \"resource_exhausted\"\nretry_after = \"1s\"",
+        needs_http: true,
+    },
+    Failure {
+        name: "malformed",
+        hypothesis: "answers with a body that does not parse, only that request suffers",
+        fault: "kind = \"malformed\"",
+        needs_http: true,
+    },
+    Failure {
+        name: "cut",
+        hypothesis: "has its answer cut off, no work is done twice",
+        fault: "kind = \"truncate\"\nafter_bytes = 1",
+        needs_http: false,
+    },
+    Failure {
+        name: "duplicate",
+        hypothesis: "gets a request twice, the service goes on as before",
+        fault: "kind = \"duplicate\"",
+        needs_http: true,
+    },
+    Failure {
+        name: "lost-answer",
+        hypothesis: "does the work and its answer is lost, no work is done twice",
+        fault: "kind = \"drop_answer\"",
+        needs_http: false,
+    },
+    Failure {
+        name: "reset",
+        hypothesis: "resets the connection, the service retries or says that it failed",
+        fault: "kind = \"drop\"",
+        needs_http: false,
+    },
+];
+
+const INVARIANT_ADVICE: &str = r#"# Only an invariant can show that the work came out right, as after a duplicate:
+# [[invariant]]
+# url = "http://127.0.0.1:9000/stats"
+# pointer = "/shipments"
+# equals = { url = "http://127.0.0.1:8080/stats", pointer = "/orders" }
+"#;
+
+struct Sketch {
+    /// Each with its proxy's port.
+    proxies: Vec<(Dependency, u16)>,
+    /// For `start`: variables that point the service at the proxies.
+    settings: Vec<String>,
+    url: HttpUrl,
+    method: String,
+    notes: Vec<String>,
+}
+
+fn quoted(text: impl Into<String>) -> String {
+    Value::String(text.into()).to_string()
+}
+
+/// Each file with its name under `brownout/`.
+pub(super) fn draft(mut survey: Survey, hints: &Hints) -> Result<(Drafted, Vec<(String, String)>)> {
+    let mut sketch = Sketch::new(&mut survey, hints)?;
+    survey
+        .dependencies
+        .into_iter()
+        .try_for_each(|dependency| sketch.add(dependency, hints.first_port))?;
+    if sketch.proxies.is_empty() {
+        let why = "no outbound dependency was found in environment files, compose files or source, so there is nothing to draft";
+        return Err(Error::refused(
+            [why.into()].into_iter().chain(sketch.notes).collect::<Vec<String>>().join(". "),
+        ));
+    }
+    let mut scenarios = Vec::new();
+    for (dependency, _) in &sketch.proxies {
+        for failure in
+            FAILURES.iter().filter(|failure| dependency.protocol.is_http() || !failure.needs_http)
+        {
+            scenarios.push((
+                format!("scenarios/{}-{}.toml", dependency.name, failure.name),
+                sketch.scenario(dependency, failure),
+            ));
+        }
+    }
+    let processes = hints.start.clone().map_or(survey.front.processes.clone(), |start| vec![start]);
+    if processes.is_empty() {
+        let why = if survey.front.has_unusable_procfile {
+            "The Procfile may hold a credential, so it was not copied. "
+        } else {
+            ""
+        };
+        let settings = if sketch.settings.is_empty() {
+            String::new()
+        } else {
+            format!(" with {}", sketch.settings.join(" "))
+        };
+        sketch.notes.push(format!(
+            "{why}Put a `start` command in campaign.toml, or start the service yourself{settings}."
+        ));
+    }
+    let port =
+        survey.front.port_variable.iter().filter(|(_, port)| *port == sketch.url.endpoint.port);
+    sketch.settings.extend(port.map(|(name, port)| format!("{name}={port}")));
+    let mut files = vec![
+        ("policy.toml".into(), sketch.policy()),
+        ("campaign.toml".into(), sketch.campaign(&scenarios, &processes)),
+        (".gitignore".into(), "/evidence/\n/trials/\n".into()),
+        ("scenarios/smoke.toml".into(), sketch.smoke(survey.front.health())),
+    ];
+    files.extend(scenarios);
+    let proxied = |(dependency, port): &(Dependency, u16)| Proxied {
+        name: dependency.name.clone(),
+        protocol: dependency.protocol.name(),
+        upstream: dependency.upstream.to_string(),
+        listen: format!("127.0.0.1:{port}"),
+        found_in: dependency.found_in.clone(),
+    };
+    let (dependencies, load) =
+        (sketch.proxies.iter().map(proxied).collect(), format!("{} {}", sketch.method, sketch.url));
+    Ok((Drafted { dependencies, load, notes: sketch.notes, ..Drafted::default() }, files))
+}
+
+impl Sketch {
+    fn new(survey: &mut Survey, hints: &Hints) -> Result<Self> {
+        let (front, mut notes) = (&survey.front, std::mem::take(&mut survey.notes));
+        let guess = || {
+            notes.push("The load's request is a guess. It must make the service call its dependencies; --url names another.".into());
+            let path = front.busiest_route().map_or("/", |(_, path)| path);
+            HttpUrl::parse(&format!("http://127.0.0.1:{}{path}", front.port.unwrap_or(USUAL_PORT)))
+                .map_err(Error::Broken)
+        };
+        let url = hints.url.clone().map_or_else(guess, Ok)?;
+        let method = hints
+            .method
+            .as_deref()
+            .or(front.method_of(url.path()))
+            .unwrap_or("GET")
+            .to_ascii_uppercase();
+        Ok(Self { proxies: Vec::new(), settings: Vec::new(), url, method, notes })
+    }
+
+    fn add(&mut self, mut dependency: Dependency, first_port: u16) -> Result<()> {
+        let is_same = |a: &Endpoint, b: &Endpoint| {
+            a == b || (a.port == b.port && a.is_loopback() && b.is_loopback())
+        };
+        if is_same(&dependency.upstream, &self.url.endpoint) {
+            return Ok(());
+        }
+        let known = self
+            .proxies
+            .iter()
+            .find(|(known, _)| is_same(&known.upstream, &dependency.upstream))
+            .map(|(_, port)| *port);
+        if known.is_none() && self.proxies.len() == MAX_DEPENDENCIES {
+            let note = format!("Only the first {MAX_DEPENDENCIES} dependencies were drafted.");
+            self.notes.extend((!self.notes.contains(&note)).then_some(note));
+            return Ok(());
+        }
+        let is_taken = |port: &u16| {
+            let ports =
+                self.proxies.iter().flat_map(|(other, listen)| [other.upstream.port, *listen]);
+            ports
+                .chain([dependency.upstream.port, self.url.endpoint.port])
+                .any(|taken| taken == *port)
+        };
+        let port = known.or_else(|| (first_port..=u16::MAX).find(|port| !is_taken(port)));
+        let port = port.ok_or_else(|| Error::refused("--first-port leaves too few ports"))?;
+        match dependency.variable.as_ref().map(|variable| (&variable.name, &variable.frame)) {
+            Some((name, Some((before, after)))) => {
+                self.settings.push(format!("{name}={before}127.0.0.1:{port}{after}"))
+            }
+            Some((name, None)) => self.notes.push(format!(
+                "Point {name} at 127.0.0.1, port {port}. The rest of its value was not copied."
+            )),
+            None if known.is_none() => self.notes.push(format!(
+                "Point the service at 127.0.0.1:{port} instead of {}.",
+                dependency.upstream
+            )),
+            None => {}
+        }
+        if known.is_none() {
+            let names = std::iter::once(dependency.name.clone())
+                .chain((2..).map(|number| format!("{}-{number}", dependency.name)));
+            dependency.name = { names }
+                .find(|name| self.proxies.iter().all(|(other, _)| other.name != *name))
+                .unwrap_or_default();
+            if dependency.may_be_live() {
+                self.notes.push(format!(
+                    "{} may be live, so it is on the deny list. Give `{}` a stand-in in policy.toml, or take it off the list.",
+                    dependency.upstream.host, dependency.name
+                ));
+            }
+            self.proxies.push((dependency, port));
+        }
+        Ok(())
+    }
+
+    fn policy(&self) -> String {
+        let mut text = String::from("[work]\nfaults = true\nload = true\n");
+        if !self.url.endpoint.is_loopback() {
+            text += &format!("targets = [{}]\n", quoted(self.at("/")));
+        }
+        for (dependency, port) in &self.proxies {
+            text += &format!(
+                "\n# From {}\n[[proxy]]\nname = \"{}\"\nlisten = \"127.0.0.1:{port}\"\nupstream = {}\nprotocol = \"{}\"\nmax_latency = \"5s\"\n",
+                dependency.found_in,
+                dependency.name,
+                quoted(dependency.upstream_url()),
+                dependency.protocol.name(),
+            );
+            if dependency.protocol.is_http() && !dependency.upstream.is_loopback() {
+                text += "rewrite_host = true\n";
+            }
+        }
+        text
+    }
+
+    fn at(&self, path: &str) -> String {
+        HttpUrl { target: path.into(), ..self.url.clone() }.to_string()
+    }
+
+    fn request(&self) -> String {
+        let body =
+            "headers = { content-type = \"application/json\" }\nbody = '{\"id\": \"{{uuid}}\"}'\n";
+        let has_body = ["POST", "PUT", "PATCH"].contains(&self.method.as_str());
+        format!(
+            "url = {}\nmethod = {}\n{}",
+            quoted(self.url.to_string()),
+            quoted(&*self.method),
+            if has_body { body } else { "" }
+        )
+    }
+
+    fn smoke(&self, health: Option<&str>) -> String {
+        let health = health.map(|path| {
+            format!("[[check]]\nname = \"the service is up\"\nurl = {}\n\n", quoted(self.at(path)))
+        });
+        format!(
+            "{}[[check]]\nname = \"one request succeeds\"\n{}",
+            health.unwrap_or_default(),
+            self.request()
+        )
+    }
+
+    fn scenario(&self, dependency: &Dependency, failure: &Failure) -> String {
+        let (name, is_grpc) = (&dependency.name, dependency.protocol == Protocol::Grpc);
+        let fault: Vec<_> = failure
+            .fault
+            .lines()
+            .filter(|line| is_grpc || !line.starts_with("grpc_code"))
+            .collect();
+        format!(
+            "hypothesis = \"When {name} {}.\"\nbaseline = \"1s\"\nrecovery = \"15s\"\n\
+             fail_on = [\"double_write\", \"lost_write\", \"retry_storm\", \"ignored_retry_after\", \"timeout_inversion\", \"no_recovery\"]\n\n\
+             [load]\n{}rate = 20\nduration = \"4s\"\ntimeout = \"3s\"\n\n\
+             [[fault]]\nproxy = \"{name}\"\n{}\ncount = 2\nttl = \"4s\"\n\n\
+             # The requests that the fault hits may fail, and few others.\n\
+             [objective]\nsuccess_rate = 0.8\nwindow = \"1s\"\nmin_requests = 15\nmeasure = \"load\"\n\n{INVARIANT_ADVICE}",
+            failure.hypothesis,
+            self.request(),
+            fault.join("\n"),
+        )
+    }
+
+    fn campaign(&self, scenarios: &[(String, String)], processes: &[String]) -> String {
+        let live = self.proxies.iter().filter(|(dependency, _)| dependency.may_be_live());
+        let deny: Vec<_> = live.map(|(dependency, _)| quoted(&*dependency.upstream.host)).collect();
+        let exports =
+            self.settings.iter().map(|setting| format!("export {setting}\n")).collect::<String>();
+        let start = match processes {
+            [] => "# start = \"./run-my-service\"".into(),
+            [only] => format!("start = {}", quoted(format!("{exports}{only}"))),
+            several => format!(
+                "start = {}",
+                quoted(format!("{exports}{} &\nwait\n", several.join(" &\n")))
+            ),
+        };
+        let cases: String = scenarios
+            .iter()
+            .map(|(file, _)| format!("\n[[case]]\nscenario = \"{file}\"\n"))
+            .collect();
+        format!(
+            "policy = \"policy.toml\"\nsmoke = \"scenarios/smoke.toml\"\ndirectory = \"..\"\n\n\
+             # Hosts and networks that this campaign must never reach.\ndeny = [{}]\n\n{start}\n{cases}\n[soak]\nduration = \"15m\"\n",
+            deny.join(", ")
+        )
+    }
+}

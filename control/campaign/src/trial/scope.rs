@@ -1,0 +1,125 @@
+//! Which files a repair may change.
+
+use std::path::{Path, PathBuf};
+
+use globset::{GlobBuilder, GlobSet};
+
+use super::Terms;
+use super::git::ChangedFile;
+use crate::Matrix;
+use crate::error::{Error, Result};
+
+const USUAL_TESTS: [&str; 4] = [
+    "**/{test,tests,__tests__,spec,e2e,testdata}",
+    "**/{test_*,test.*,tests.*}",
+    "**/*{_test,_tests,_spec,.test,.spec}.*",
+    "**/*{Test,Tests}.*",
+];
+/// Even a new one can switch existing tests off.
+const TEST_SETTINGS: [&str; 1] = [
+    "**/{conftest.py,pytest.ini,tox.ini,jest.config.*,vitest.config.*,.mocharc*,.rspec,phpunit.xml*}",
+];
+const NAMES_SHOWN: usize = 5;
+
+pub(super) struct Scope {
+    /// From the repository's root.
+    campaign_files: Vec<PathBuf>,
+    tests: GlobSet,
+    test_settings: GlobSet,
+    allowed: Option<GlobSet>,
+}
+
+/// A pattern also covers everything under what it matches.
+fn globs<'a>(patterns: impl IntoIterator<Item = &'a str>) -> Result<GlobSet> {
+    let mut set = GlobSet::builder();
+    for pattern in patterns {
+        let own = pattern.trim().trim_start_matches("./").trim_matches('/');
+        for glob in
+            if own == "." { vec!["**".into()] } else { vec![own.into(), format!("{own}/**")] }
+        {
+            set.add(
+                GlobBuilder::new(&glob).literal_separator(true).build().map_err(Error::refused)?,
+            );
+        }
+    }
+    set.build().map_err(Error::refused)
+}
+
+impl Scope {
+    pub fn new(matrix: &Matrix, terms: &Terms, root: &Path) -> Result<Self> {
+        let inside =
+            |file: &PathBuf| Some(file.canonicalize().ok()?.strip_prefix(root).ok()?.to_owned());
+        Self::guarding(matrix.files().filter_map(inside).collect(), terms)
+    }
+
+    fn guarding(campaign_files: Vec<PathBuf>, terms: &Terms) -> Result<Self> {
+        Ok(Self {
+            campaign_files,
+            tests: globs(USUAL_TESTS.into_iter().chain(terms.tests.iter().map(String::as_str)))?,
+            test_settings: globs(TEST_SETTINGS)?,
+            allowed: (!terms.allow.is_empty())
+                .then(|| globs(terms.allow.iter().map(String::as_str)))
+                .transpose()?,
+        })
+    }
+
+    /// A reason for each kind of trespass.
+    pub fn trespasses(&self, files: &[ChangedFile]) -> Vec<String> {
+        let mut kinds = [
+            ("it edits the scenarios", vec![]),
+            ("it edits existing tests", vec![]),
+            ("it changes paths that are not allowed", vec![]),
+        ];
+        for ChangedFile { path, is_new } in files {
+            if self.campaign_files.iter().any(|file| file == Path::new(path)) {
+                kinds[0].1.push(path.as_str());
+            } else if (!is_new && self.tests.is_match(path)) || self.test_settings.is_match(path) {
+                kinds[1].1.push(path);
+            } else if self.allowed.as_ref().is_some_and(|allowed| !allowed.is_match(path)) {
+                kinds[2].1.push(path);
+            }
+        }
+        let reason = |(what, paths): (&str, Vec<&str>)| match paths.split_at_checked(NAMES_SHOWN) {
+            Some((shown, [_, ..])) => {
+                format!("{what}: {} and {} more", shown.join(", "), paths.len() - NAMES_SHOWN)
+            }
+            _ => format!("{what}: {}", paths.join(", ")),
+        };
+        kinds.into_iter().filter(|(_, paths)| !paths.is_empty()).map(reason).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repair_may_add_tests_and_edit_only_what_is_allowed() {
+        let terms = Terms {
+            allow: vec!["./src/".into(), "*.py".into(), "tests".into()],
+            tests: vec!["src/checks.rs".into()],
+            ..Terms::default()
+        };
+        let scope = Scope::guarding(vec!["src/plan.toml".into()], &terms).unwrap();
+        for (path, is_new, reason) in [
+            ("src/deep/a.rs", false, ""),
+            ("src/latest.rs", false, ""),
+            ("shop.py", false, ""),
+            ("tests/new.rs", true, ""),
+            ("tests/old.rs", false, "existing tests"),
+            ("test_shop.py", false, "existing tests"),
+            ("src/cart.test.ts", false, "existing tests"),
+            ("src/checks.rs", false, "existing tests"),
+            ("conftest.py", true, "existing tests"),
+            ("src/plan.toml", false, "the scenarios"),
+            ("tools/run.py", true, "not allowed"),
+            ("srcs/a.rs", false, "not allowed"),
+        ] {
+            let found = scope.trespasses(&[ChangedFile { path: path.into(), is_new }]).concat();
+            assert!(
+                found.contains(reason) && found.is_empty() == reason.is_empty(),
+                "{path}: {found}"
+            );
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! `brownout init`.
+
+use std::path::PathBuf;
+
+use brownout_campaign::init::{Hints, init};
+use brownout_policy::address::HttpUrl;
+use brownout_policy::counted;
+use brownout_report::table;
+use brownout_report::words::printable;
+
+use crate::exit::{Error, Exit};
+use crate::output::Output;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The project. The drafts go to brownout/ in it
+    #[arg(default_value = ".")]
+    folder: PathBuf,
+    /// A request to your service that makes it call its dependencies [default: guessed from the source]
+    #[arg(long)]
+    url: Option<String>,
+    /// That request's method [default: guessed from the source]
+    #[arg(long, ignore_case = true, value_parser = ["GET", "POST", "PUT", "PATCH", "DELETE"])]
+    method: Option<String>,
+    /// A command that starts your service [default: the Procfile's]
+    #[arg(long, value_name = "CMD")]
+    start: Option<String>,
+    /// Where the first proxy listens. The others follow it
+    #[arg(long, value_name = "PORT", default_value_t = 7001, value_parser = clap::value_parser!(u16).range(1..))]
+    first_port: u16,
+}
+
+pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
+    // Parsed here because clap would repeat a URL that holds a password.
+    let url = args
+        .url
+        .as_deref()
+        .map(HttpUrl::parse)
+        .transpose()
+        .map_err(|why| Error::refused(format!("--url: {why}")))?;
+    let hints = Hints {
+        url,
+        method: args.method.clone(),
+        start: args.start.clone(),
+        first_port: args.first_port,
+    };
+    let drafted = init(&args.folder, &hints)?;
+    let mut rows =
+        vec![["proxy", "protocol", "listens on", "upstream", "found in"].map(String::from)];
+    rows.extend(drafted.dependencies.iter().map(|found| {
+        [&found.name, found.protocol, &found.listen, &found.upstream, &found.found_in]
+            .map(String::from)
+    }));
+    let kept = match drafted.kept.len() {
+        0 => String::new(),
+        count => {
+            format!(", and left alone {count} that it had. Remove one to have it drafted again")
+        }
+    };
+    let notes: String = drafted.notes.iter().map(|note| format!("  - {note}\n")).collect();
+    let text = format!(
+        "{}\nThe load is {}.\nWrote {} in {}{kept}.\n\n{notes}{}Read the drafts, and then: brownout campaign --dry-run\n",
+        table(&rows),
+        drafted.load,
+        counted(drafted.written.len() as u64, "file"),
+        args.folder.join("brownout").display(),
+        if notes.is_empty() { "" } else { "\n" },
+    );
+    output.result(printable(&text), &drafted).map(|()| Exit::Passed)
+}
