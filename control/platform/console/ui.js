@@ -5,7 +5,23 @@ import { platformNow, useAction, useTimeLeft } from "./hooks.js";
 
 /** @import { Child, Fields, Page, Run, Section } from "./types" */
 
-export const html = htm.bind(preact.h);
+const draw = htm.bind(preact.h);
+/** @type {WeakMap<TemplateStringsArray, any>} */
+const unwrapped = new WeakMap();
+
+/**
+ * A line break is a space, as in HTML and to Prettier. By itself htm would join the words around it.
+ * @param {TemplateStringsArray} parts
+ * @param {any[]} values
+ */
+export function html(parts, ...values) {
+  if (!unwrapped.has(parts))
+    unwrapped.set(
+      parts,
+      parts.map((part) => part.replace(/\s*\n\s*/g, " ")),
+    );
+  return draw(unwrapped.get(parts), ...values);
+}
 
 /** @type {(page: string, query?: Fields) => string} */
 export const href = (page, query = {}) => `#/${page}${search(query)}`;

@@ -37,8 +37,7 @@ const card = ({ name, connected, since, shared, tokens, policy }) =>
       policy
         ? html`<p class="faint">
             ${allowed(policy)}${policy.production && policy.faults && "; a person confirms every fault"}.
-            ${" "}Version ${policy.version} on ${policy.driver}; ${connected ? "came" : "left"}
-            ${when(since)}.
+            Version ${policy.version} on ${policy.driver}; ${connected ? "came" : "left"} ${when(since)}.
           </p>`
         : html`<p class="faint">
             It is enrolled, and has yet to connect. Start it with <code>brownout agent --policy FILE</code>.
