@@ -11,4 +11,5 @@ export default [
     languageOptions: { globals: { ...globals.browser, ...vendored } },
     rules: { "no-restricted-properties": ["error", ...markup.map((property) => ({ property }))] },
   },
+  { files: ["tests/**"], languageOptions: { globals: globals.node } },
 ];

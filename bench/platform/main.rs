@@ -1,5 +1,7 @@
 //! Measures the runs service: reading a large store, many viewers, and how soon a lost link ends a fault.
+//! Given the process id of the server at `BROWNOUT_DATABASE`, it measures a fleet instead.
 
+mod fleet;
 mod site;
 #[allow(dead_code, reason = "the ratios are for the other bench")]
 #[path = "../src/stats.rs"]
@@ -28,6 +30,9 @@ async fn main() -> Result<()> {
     brownout_proxy::io::raise_descriptor_limit();
     let mut site = Site::start()?;
     println!("| row | result | target | details |\n| --- | --- | --- | --- |");
+    if let Some(postgres) = std::env::args().nth(1) {
+        return fleet::measure(&site, postgres.parse()?).await;
+    }
     let first = site.run(scenario("5s")).await?;
     frames(&site, &first).await?.try_collect::<Vec<_>>().await?;
     let small = median(&times(&site, "runs").await?);

@@ -38,10 +38,7 @@ impl Site {
         };
         site.operate("platform accounts add bench")?;
         site.token = site.operate("tokens add bench --operator bench")?;
-        std::fs::write(
-            site.folder.path().join("token"),
-            site.operate("agents enrol bench --operator bench")?,
-        )?;
+        site.issue_token("bench")?;
         site.restart()?;
         Ok(site)
     }
@@ -52,14 +49,30 @@ impl Site {
         let (platform, ready) = self.serve("platform --listen 127.0.0.1:0", "ready: ")?;
         self.url = ready.trim_start_matches("ready: ").split(',').next().unwrap_or_default().into();
         self.platform = Some(platform);
+        self.agent = Some(self.start_agent("bench", "name = 'bench'")?);
+        Ok(())
+    }
+
+    /// A further agent, with one more key under `[agent]`.
+    pub fn enrol(&self, name: &str, key: &str) -> Result<Process> {
+        self.issue_token(name)?;
+        self.start_agent(name, key)
+    }
+
+    fn issue_token(&self, name: &str) -> Result<()> {
+        let token = self.operate(&format!("agents enrol {name} --operator bench"))?;
+        Ok(std::fs::write(self.folder.path().join(format!("{name}.token")), token)?)
+    }
+
+    fn start_agent(&self, name: &str, key: &str) -> Result<Process> {
         let policy = format!(
-            "agent = {{ environment = 'ci', workers = 1 }}\nwork = {{ faults = true, load = true }}\n\
-             proxy = {{ name = 'up', upstream = 'http://127.0.0.1:1', max_error_share = 1 }}\nplatform = {{ url = '{0}', token_file = 'token' }}",
+            "agent = {{ environment = 'ci', workers = 1, {key} }}\nwork = {{ faults = true, load = true }}\n\
+             proxy = {{ name = 'up', upstream = 'http://127.0.0.1:1', max_error_share = 1 }}\n\
+             platform = {{ url = '{}', token_file = '{name}.token' }}",
             self.url
         );
-        std::fs::write(self.folder.path().join("policy"), policy)?;
-        self.agent = Some(self.serve("agent --policy policy", "linked")?.0);
-        Ok(())
+        std::fs::write(self.folder.path().join(name), policy)?;
+        Ok(self.serve(&format!("agent --policy {name}"), "linked")?.0)
     }
 
     pub fn store(&self) -> PathBuf {
@@ -94,11 +107,12 @@ impl Site {
             .args(words.split(' '))
             .current_dir(&self.folder)
             .env_clear()
+            .envs(std::env::var("BROWNOUT_DATABASE").map(|url| ("BROWNOUT_DATABASE", url)))
             .env("BROWNOUT_STATE", self.folder.path());
         Ok(command)
     }
 
-    fn operate(&self, words: &str) -> Result<String> {
+    pub fn operate(&self, words: &str) -> Result<String> {
         let done = self.command(words)?.output()?;
         ensure!(done.status.success(), "{words}: {}", String::from_utf8_lossy(&done.stderr));
         Ok(String::from_utf8(done.stdout)?.trim().into())

@@ -73,6 +73,8 @@ pub struct ProxyTally {
     pub upstream: Tally,
     /// Requests sent again: a GET or HEAD on a stale connection, or one that was never started.
     pub resends: u64,
+    /// The callers' and the upstream's, on connections that were carried as bytes and have ended.
+    pub bytes: [u64; 2],
     /// Connections that a database proxy could not follow.
     pub unfollowed: u64,
     pub attempts: Attempts,
@@ -91,6 +93,7 @@ impl Collection {
         merged.proxy.merge(&tally.proxy);
         merged.upstream.merge(&tally.upstream);
         merged.resends += tally.resends;
+        merged.bytes = [0, 1].map(|direction| merged.bytes[direction] + tally.bytes[direction]);
         merged.unfollowed += tally.unfollowed;
         merged.unlogged += tally.unlogged;
         merged.attempts.merge(tally.attempts);

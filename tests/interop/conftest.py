@@ -23,7 +23,7 @@ for name in ("http_proxy", "https_proxy", "grpc_proxy", "all_proxy"):
 
 @pytest.fixture(autouse=True)
 def state(tmp_path, monkeypatch):
-    for name in ("BROWNOUT_URL", "BROWNOUT_TOKEN", "BROWNOUT_CA", "BROWNOUT_CLOCK_FILE"):
+    for name in ("BROWNOUT_URL", "BROWNOUT_TOKEN", "BROWNOUT_CA", "BROWNOUT_CLOCK_FILE", "BROWNOUT_DATABASE"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("BROWNOUT_STATE", str(tmp_path / "state"))
     return tmp_path / "state"

@@ -129,6 +129,7 @@ impl Active {
 
     /// Makes the scenario's fault live now, within the bounds that hold for it and the live ones together.
     pub fn add_fault(&mut self, addition: &Scenario, control: &mut Control) -> Addition {
+        self.site = self.site.grown_to(&control.site).into();
         let (site, started) = (self.site.clone(), now());
         let ([fault], true) = (&addition.faults[..], self.job.is_open) else {
             return Addition::Refused("only an open run takes faults, and one at a time".into());
@@ -146,13 +147,6 @@ impl Active {
             _ if self.job.scenario.faults.len() >= MAX_FAULTS => Err(Refusal(format!(
                 "the open run has had its {MAX_FAULTS} faults; let it end, or stop it"
             ))),
-            _ if site.policy.proxy_index(&fault.proxy).is_none()
-                && control.site.policy.proxy_index(&fault.proxy).is_some() =>
-            {
-                Err(Refusal(
-                    "the open run began before this proxy was added; let it end, or stop it".into(),
-                ))
-            }
             Ok(()) => control.bucket.reserve(fault.cost(), started).map_err(Refusal::from),
             Err(refusal) => Err(refusal),
         };

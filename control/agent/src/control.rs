@@ -7,7 +7,7 @@ use std::time::Duration;
 use brownout_model::{Addition, Frame, FromAgent, Job, Run, Status, ToAgent};
 use brownout_policy::Moment;
 use brownout_policy::budget::{Bucket, Reservation};
-use brownout_policy::owner::Policy;
+use brownout_policy::owner::{Policy, ProxyPolicy};
 use brownout_policy::scenario::Refusal;
 use brownout_proxy::io::now;
 use brownout_proxy::{Collection, LEASE, Plane, PlaneError, ProxyId};
@@ -17,6 +17,7 @@ use crate::access_log::AccessLog;
 use crate::active::Active;
 use crate::gate::Gate;
 use crate::run::Interruption;
+use crate::site::Plan;
 use crate::{Monitor, Site, StartError, access_log, lock};
 
 /// How long what is under way may take to finish when the agent stops.
@@ -27,7 +28,13 @@ const IDLE_WAKE: Duration = Duration::from_secs(1);
 
 pub(crate) enum Order {
     Link(ToAgent),
-    Reload(Box<Policy>, Sender<Result<(), String>>),
+    Change(Change, Sender<Result<(), String>>),
+}
+
+pub(crate) enum Change {
+    Policy(Box<Policy>),
+    AddGuest(Box<ProxyPolicy>),
+    RemoveGuest(String),
 }
 
 pub(crate) struct Control {
@@ -38,6 +45,8 @@ pub(crate) struct Control {
     access_log: Option<AccessLog>,
     /// Of those that no longer listen too, since their connections go on.
     names: BTreeMap<ProxyId, String>,
+    /// The site's proxies that are not the policy's own.
+    guests: Vec<ProxyPolicy>,
     pub plane: Plane,
     pub bucket: Bucket,
     pub next_fault_id: u64,
@@ -57,6 +66,7 @@ impl Control {
             monitor: Monitor::default(),
             access_log: None,
             names: BTreeMap::new(),
+            guests: Vec::new(),
             bucket: Bucket::full(site.policy.budget, now()),
             site,
             plane,
@@ -132,12 +142,76 @@ impl Control {
         self.plane.keep_journal(
             self.access_log.as_ref().filter(|_| is_logged).map(|log| log.pages.clone()),
         )?;
+        self.bucket.set_policy(budget, now());
+        self.move_to(plan)
+    }
+
+    fn move_to(&mut self, plan: Plan) -> Result<(), StartError> {
         self.site = plan.carry_out(&self.plane)?.into();
         self.names
             .extend(self.site.proxies.iter().map(|proxy| (proxy.id, proxy.policy.name.clone())));
         *lock(&self.published) = self.site.clone();
-        self.bucket.set_policy(budget, now());
         self.publish_gauges();
+        Ok(())
+    }
+
+    fn reload(&mut self, mut policy: Policy) -> Result<(), String> {
+        // A copy of the site's own policy has the guests already.
+        policy.proxies.retain(|proxy| !self.guests.contains(proxy));
+        let is_in_the_way = |guest: &&ProxyPolicy| {
+            policy.proxies.iter().any(|own| {
+                own.variable() == guest.variable()
+                    || (own.listen == guest.listen && own.listen.port() != 0)
+            })
+        };
+        match self.site.policy.needs_restart_for(&policy) {
+            Some(key) => Err(format!("a change to {key} takes a restart")),
+            None if self.site.shards == 0 && !policy.proxies.is_empty() => {
+                Err("the first [[proxy]] takes a restart".into())
+            }
+            None if let Some(guest) = self.guests.iter().find(is_in_the_way) => Err(format!(
+                "a client has made the proxy `{}`, whose name or port this policy wants",
+                guest.name
+            )),
+            None => {
+                policy.proxies.extend_from_slice(&self.guests);
+                self.adopt(policy).map_err(|error| error.to_string())
+            }
+        }
+    }
+
+    fn add_guest(&mut self, guest: ProxyPolicy) -> Result<(), StartError> {
+        let mut policy = self.site.policy.clone();
+        policy.proxies.push(guest.clone());
+        let plan = self.site.plan(policy, &mut self.plane)?;
+        self.guests.push(guest);
+        self.move_to(plan)
+    }
+
+    fn remove_guest(&mut self, name: &str) -> Result<(), StartError> {
+        let Some(guest) = self.guests.extract_if(.., |guest| guest.name == name).next() else {
+            return Ok(());
+        };
+        let mut site = Site::clone(&self.site);
+        site.policy.proxies.retain(|proxy| *proxy != guest);
+        let ids: Vec<_> = site
+            .proxies
+            .extract_if(.., |proxy| proxy.policy == guest)
+            .map(|proxy| proxy.id)
+            .collect();
+        self.plane.remove_proxies(&ids, Duration::ZERO)?;
+        for id in &ids {
+            self.names.remove(id);
+            self.troubles.remove(id);
+        }
+        self.monitor.edit(|metrics| {
+            metrics.proxies.remove(name);
+            [&mut metrics.hits, &mut metrics.live_faults]
+                .into_iter()
+                .for_each(|counts| counts.retain(|(proxy, _), _| proxy != name));
+        });
+        self.site = site.into();
+        *lock(&self.published) = self.site.clone();
         Ok(())
     }
 
@@ -173,13 +247,15 @@ impl Control {
     fn take(&mut self, order: Order) {
         match order {
             Order::Link(message) => self.obey(message),
-            Order::Reload(policy, reply) => {
-                let outcome = match self.site.policy.needs_restart_for(&policy) {
-                    Some(key) => Err(format!("a change to {key} takes a restart")),
-                    None if self.site.shards == 0 && !policy.proxies.is_empty() => {
-                        Err("the first [[proxy]] takes a restart".into())
+            Order::Change(change, reply) => {
+                let outcome = match change {
+                    Change::Policy(policy) => self.reload(*policy),
+                    Change::AddGuest(guest) => {
+                        self.add_guest(*guest).map_err(|error| error.to_string())
                     }
-                    None => self.adopt(*policy).map_err(|error| error.to_string()),
+                    Change::RemoveGuest(name) => {
+                        self.remove_guest(&name).map_err(|error| error.to_string())
+                    }
                 };
                 if outcome.is_ok() {
                     self.tell(FromAgent::Hello(self.site.announcement().into()));
@@ -205,6 +281,8 @@ impl Control {
                 traffic.proxy.add(&tally.proxy);
                 traffic.upstream.add(&tally.upstream);
                 traffic.resends += tally.resends;
+                traffic.bytes =
+                    [0, 1].map(|direction| traffic.bytes[direction] + tally.bytes[direction]);
                 metrics.unlogged += tally.unlogged;
             });
             let Some(what) = tally.trouble.clone() else { continue };
@@ -265,7 +343,16 @@ impl Control {
                 });
                 self.tell(FromAgent::FaultAdded { run, order, addition });
             }
+            ToAgent::EndFault { run, index } => {
+                if let Some(position) = self.position(&run) {
+                    self.running[position].run.end_fault(index, now());
+                }
+            }
             ToAgent::Cancel { run } => self.interrupt(Some(&run), &Interruption::Cancelled),
+            ToAgent::Breach { run, why } => match self.position(&run) {
+                Some(position) => self.running[position].run.breach_of_whole(why, now()),
+                None => self.interrupt(Some(&run), &Interruption::Cancelled),
+            },
             ToAgent::LinkLost => {
                 self.interrupt(None, &Interruption::LinkLost);
                 self.monitor.edit(|metrics| metrics.is_linked = false);

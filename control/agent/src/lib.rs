@@ -12,19 +12,20 @@ mod route;
 mod run;
 mod site;
 
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::JoinHandle;
 
 use brownout_model::{FromAgent, ToAgent};
-use brownout_policy::owner::Policy;
+use brownout_policy::owner::{Policy, ProxyPolicy};
 use brownout_policy::recording::Recording;
 use brownout_proxy::io::{Driver, raise_descriptor_limit};
 use brownout_proxy::upstream::system_resolver;
 use brownout_proxy::{Plane, PlaneError};
 pub use brownout_proxy::{check_tls, client_config};
-use control::{Control, Order};
+use control::{Change, Control, Order};
 use crossbeam_channel::{Receiver, Sender};
-pub use metrics::Monitor;
+pub use metrics::{Monitor, labels};
 pub use site::{Listening, Secrets, Site};
 
 /// Dropping it ends any run, drains the proxies and waits for that.
@@ -50,7 +51,11 @@ impl Agent {
     pub fn start(policy: Policy, secrets: Secrets) -> Result<Self, StartError> {
         raise_descriptor_limit();
         let (driver, fallback) = Driver::choose(policy.agent.driver)?;
-        let workers = if policy.proxies.is_empty() { Some(0) } else { policy.agent.workers };
+        let workers = if policy.proxies.is_empty() && policy.toxiproxy.is_none() {
+            Some(0)
+        } else {
+            policy.agent.workers
+        };
         let plane = Plane::start(driver, workers, system_resolver())?;
         let empty = Site {
             policy: policy.clone(),
@@ -83,8 +88,29 @@ impl Agent {
 
     /// Moves to another policy, and drops no connection. After an error, the old one stands whole.
     pub fn reload(&self, policy: Policy) -> Result<(), String> {
+        self.change(Change::Policy(policy.into()))
+    }
+
+    /// Serves a proxy beside the policy's, through reloads too, and says where. No run ends for it.
+    pub fn add_guest(&self, proxy: ProxyPolicy) -> Result<SocketAddr, String> {
+        let name = proxy.name.clone();
+        self.change(Change::AddGuest(proxy.into()))?;
+        let site = self.site();
+        site.proxies
+            .iter()
+            .find(|proxy| proxy.policy.name == name)
+            .map(|proxy| proxy.address)
+            .ok_or("it was removed at once".into())
+    }
+
+    /// Its connections are reset.
+    pub fn remove_guest(&self, name: String) -> Result<(), String> {
+        self.change(Change::RemoveGuest(name))
+    }
+
+    fn change(&self, change: Change) -> Result<(), String> {
         let (reply, answer) = crossbeam_channel::bounded(1);
-        self.order(Order::Reload(policy.into(), reply));
+        self.order(Order::Change(change, reply));
         answer.recv().map_err(|_| "the agent has stopped")?
     }
 

@@ -47,6 +47,7 @@ pub(crate) struct Metrics {
 pub(crate) struct Traffic {
     pub connections: usize,
     pub resends: u64,
+    pub bytes: [u64; 2],
     pub proxy: Place,
     pub upstream: Place,
 }
@@ -89,6 +90,11 @@ impl Monitor {
     /// What the policy's bucket holds.
     pub fn tokens(&self) -> u64 {
         lock(&self.0).tokens
+    }
+
+    /// The callers' and the upstream's, on the proxy's TCP connections that have ended.
+    pub fn tcp_bytes(&self, proxy: &str) -> [u64; 2] {
+        lock(&self.0).proxies.get(proxy).map(|traffic| traffic.bytes).unwrap_or_default()
     }
 
     pub fn note_stopping(&self) {
@@ -264,10 +270,14 @@ impl Page {
 }
 
 /// A name has no line break, so only these two need escaping.
-fn labels<const N: usize>(pairs: [(&str, &str); N]) -> String {
+/// Escaped for Prometheus.
+pub fn labels<const N: usize>(pairs: [(&str, &str); N]) -> String {
     pairs
         .map(|(name, value)| {
-            format!("{name}=\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\""))
+            format!(
+                "{name}=\"{}\"",
+                value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
+            )
         })
         .join(",")
 }

@@ -50,6 +50,24 @@ impl Site {
         self.driver.name()
     }
 
+    /// For a run that began on this site: with the proxies that `later` has since made, and every position as it was.
+    pub(crate) fn grown_to(&self, later: &Self) -> Self {
+        let mut site = self.clone();
+        for proxy in &later.proxies {
+            match site.policy.proxy_index(&proxy.policy.name) {
+                Some(index) => {
+                    (site.policy.proxies[index], site.proxies[index]) =
+                        (proxy.policy.clone(), proxy.clone())
+                }
+                None => {
+                    site.policy.proxies.push(proxy.policy.clone());
+                    site.proxies.push(proxy.clone());
+                }
+            }
+        }
+        site
+    }
+
     /// Does all that can fail of moving to `policy`. A proxy keeps the listener of the one with its
     /// address or, on a free port, its name.
     pub(crate) fn plan(&self, policy: Policy, plane: &mut Plane) -> Result<Plan, PlaneError> {

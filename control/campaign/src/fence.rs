@@ -3,8 +3,9 @@
 use std::net::{IpAddr, ToSocketAddrs};
 
 use brownout_model::Announcement;
+use brownout_policy::HostPattern;
 use brownout_policy::address::{Endpoint, HttpUrl};
-use brownout_policy::campaign::{Denied, Plan, Reading};
+use brownout_policy::campaign::{Plan, Reading};
 
 use crate::Matrix;
 use crate::error::{Error, Result};
@@ -19,7 +20,7 @@ impl Matrix {
             )));
         }
         let deny = &self.plan.deny;
-        let must_resolve = looks_up_names && deny.iter().any(Denied::is_network);
+        let must_resolve = looks_up_names && deny.iter().any(HostPattern::is_network);
         let mut checked = Vec::new();
         for (place, target, is_surely_a_host) in self.targets(agent) {
             if checked.contains(&(target.clone(), is_surely_a_host)) {

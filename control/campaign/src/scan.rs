@@ -57,12 +57,19 @@ static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
     ];
     let rule = |(what, pattern, is_real, stand_in)| Rule {
         what,
-        pattern: Regex::new(pattern).expect("the patterns are fixed, and tested"),
+        pattern: self::pattern(pattern),
         is_real,
         stand_in,
     };
     rules.into_iter().map(rule).collect()
 });
+
+/// Its classes are ASCII, since Unicode's take far longer to compile.
+pub(crate) fn pattern(text: &str) -> Regex {
+    let ascii =
+        text.replace(r"\w", "[[:word:]]").replace(r"\d", "[0-9]").replace(r"\b", r"(?-u:\b)");
+    Regex::new(&ascii).expect("the patterns are fixed, and tested")
+}
 
 /// Loopback says nothing about anyone's network.
 pub(crate) fn is_private(host: &str) -> bool {

@@ -61,7 +61,8 @@ impl Shell {
             "cd -- \"$1\" && shift && {} \"$@\"",
             self.wrap.as_deref().map_or("exec", str::trim)
         );
-        let mut words: Vec<OsString> = ["env", "-u", "BROWNOUT_TOKEN"].map(Into::into).into();
+        let mut words: Vec<OsString> =
+            ["env", "-u", "BROWNOUT_TOKEN", "-u", "BROWNOUT_DATABASE"].map(Into::into).into();
         words.extend(
             self.variables
                 .iter()

@@ -84,6 +84,15 @@ pub fn runs(path: &Path) -> Result<Vec<Run>, Error> {
     if runs.is_empty() { Err(refused(&"there is no run in it")) } else { Ok(runs) }
 }
 
+pub fn json(path: &Path) -> Result<Value, Error> {
+    let (bytes, refused) =
+        (read(path)?, |why: String| Error::refused(format!("{}: {why}", path.display())));
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err(refused(format!("the limit is {} MiB", MAX_FILE_BYTES >> 20)));
+    }
+    serde_json::from_str(&lenient_text(&bytes)).map_err(|error| refused(error.to_string()))
+}
+
 /// A file that holds one token, however it was saved.
 pub fn token(path: &Path) -> Result<String, Error> {
     let text = String::from_utf8_lossy(&read(path)?).replace(['\0', '\u{feff}', '\u{fffd}'], "");

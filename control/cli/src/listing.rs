@@ -69,6 +69,9 @@ pub fn cell(value: Option<&Value>) -> String {
             .map(|item| cell(item.get("name").or(Some(item))))
             .collect::<Vec<_>>()
             .join("; "),
+        Value::Object(entries) => cell(Some(
+            &entries.iter().map(|(key, value)| format!("{key}={}", cell(Some(value)))).collect(),
+        )),
         other => other.to_string(),
     }
 }

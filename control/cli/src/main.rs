@@ -18,6 +18,7 @@ mod runner;
 mod session;
 mod signals;
 mod state;
+mod toxiproxy;
 
 use std::process::ExitCode;
 
@@ -76,6 +77,8 @@ enum Command {
     Campaign(campaign::Args),
     /// Replay every failure against candidate repairs, and pick the one that holds
     Trial(Box<trial::Args>),
+    /// Stand in for toxiproxy-server, with its flags, config file and API
+    Toxiproxy(commands::toxiproxy::Args),
     /// Serve the tools of the Model Context Protocol on stdin and stdout
     Mcp(commands::mcp::Args),
     /// Add a fault by hand, see what is live, or stop everything
@@ -104,6 +107,9 @@ enum Command {
     People(Calls<people::Command>),
     /// Manage the account's API tokens
     Tokens(Calls<tokens::Command>),
+    /// Print shell completions, the manual page or a JSON Schema
+    #[command(subcommand)]
+    Generate(commands::generate::Command),
     /// Serve many agents and accounts, or manage them as the operator
     Platform(platform::Args),
 }
@@ -115,7 +121,7 @@ enum LogFormat {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::parse_from(commands::toxiproxy::with_two_dashes(std::env::args_os()));
     let format = match &cli.command {
         Command::Run(args) => args.launch.format,
         Command::Replay(args) => args.launch.format,
@@ -140,6 +146,7 @@ fn main() -> ExitCode {
         Command::Init(args) => init::run(&args, &output),
         Command::Campaign(args) => campaign::run(&args, &output),
         Command::Trial(args) => trial::run(&args, &output),
+        Command::Toxiproxy(args) => commands::toxiproxy::run(&args, &output),
         Command::Mcp(args) => commands::mcp::run(&args, &output),
         Command::Runs(calls) => calls.make(&output, runs::run),
         Command::Findings(calls) => calls.make(&output, findings::run),
@@ -153,6 +160,7 @@ fn main() -> ExitCode {
         Command::Console => commands::console::run(&output),
         Command::Audit(args) => history::audit(&args, &output),
         Command::Events(args) => history::events(&args, &output),
+        Command::Generate(command) => commands::generate::run(&command),
         Command::Platform(args) => platform::run(&args, &output),
     };
     output.flush_notes();

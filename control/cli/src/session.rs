@@ -85,7 +85,7 @@ impl<'a> Session<'a> {
             None => embed(&site.policy, purpose, output)?,
         };
         let (link, embedded) = match &peer {
-            Peer::Embedded(platform, _) => wait(peer.connect(&agent))
+            Peer::Embedded(platform, _) => wait(peer.connect(&agent, 0))
                 .map(|(link, name)| (Some(link), Some((platform.clone(), name))))?,
             Peer::Remote(_) => (None, None),
         };
@@ -133,14 +133,18 @@ impl<'a> Session<'a> {
         json!({ "scenario": scenario })
     }
 
+    /// The agent's, on the embedded platform.
+    pub fn name(&self) -> Result<String, Error> {
+        Ok(self.embedded()?.1.clone())
+    }
+
     fn embedded(&self) -> Result<&(Platform, String), Error> {
         self.embedded.as_ref().ok_or_else(|| Error::broken("there is no embedded platform"))
     }
 
     /// Starts a run on this agent, and `command` under its faults unless that is empty.
     pub fn run(&self, mut order: Value, command: &[OsString]) -> Result<Run, Error> {
-        (order["agent"], order["with_command"]) =
-            (json!(self.embedded()?.1), json!(!command.is_empty()));
+        (order["agent"], order["with_command"]) = (json!(self.name()?), json!(!command.is_empty()));
         let client = self.client()?;
         let run = client.post("runs", &[], &order).wait()?;
         let command = Command {

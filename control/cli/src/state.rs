@@ -4,7 +4,7 @@ use std::future::Future;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use brownout_platform::{Clock, Platform};
+use brownout_platform::{Clock, Database, Home, Platform};
 use brownout_policy::operator::Settings;
 use tokio::runtime::Runtime;
 
@@ -33,6 +33,11 @@ pub fn settings(file: Option<&Path>) -> Result<Settings, Error> {
     file.or(default.exists().then_some(&default)).map_or(Ok(Settings::default()), files::settings)
 }
 
+pub fn database() -> Result<Option<Database>, Error> {
+    let parsed = variable("BROWNOUT_DATABASE").map(|url| url.parse()).transpose();
+    parsed.map_err(|why| Error::refused(format!("BROWNOUT_DATABASE: {why}")))
+}
+
 /// With no folder, nothing is kept.
 pub fn open(folder: Option<&Path>, settings: Settings, notes: &Notes) -> Result<Platform, Error> {
     // A limit on file sizes would otherwise kill the process, where a full disk only fails the write.
@@ -42,8 +47,9 @@ pub fn open(folder: Option<&Path>, settings: Settings, notes: &Notes) -> Result<
         variable("BROWNOUT_CLOCK_FILE").map(|path| Clock::in_file(path.into())).transpose()?,
         notes.clone(),
     );
+    let database = database()?;
     Ok(wait(Platform::open(
-        folder,
+        folder.map_or(Home::Memory, |folder| Home::Kept { folder, database: database.as_ref() }),
         settings,
         clock.unwrap_or_default(),
         Arc::new(move |line| notes.add(line)),

@@ -1,5 +1,6 @@
 //! What an agent tells a platform about itself: its policy's bounds, and none of its secrets.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use brownout_policy::owner::{Policy, ProxyPolicy};
@@ -16,6 +17,8 @@ pub struct Announcement {
     pub driver: String,
     pub environment: String,
     pub production: bool,
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
     pub faults: bool,
     pub load: bool,
     pub targets: Vec<String>,
@@ -31,6 +34,7 @@ pub struct ProxyBounds {
     pub name: String,
     pub protocol: String,
     /// As `host:port`.
+    #[serde(default)]
     pub upstream: String,
     /// Where a caller on the agent's machine connects, and the variable that tells a command so.
     pub url: String,
@@ -69,6 +73,7 @@ impl Announcement {
             driver: driver.into(),
             environment: policy.agent.environment.clone(),
             production: policy.agent.production,
+            labels: policy.agent.labels.clone(),
             faults: policy.work.faults,
             load: policy.work.load,
             targets: policy
@@ -108,6 +113,14 @@ impl Announcement {
             "proxy": self.proxies.iter().map(proxy).collect::<Value>(),
         }))
         .ok()
+    }
+
+    /// In any letter case.
+    pub fn has_labels(&self, wanted: &BTreeMap<String, String>) -> bool {
+        let is_same = |ours: &String, theirs: &String| ours.eq_ignore_ascii_case(theirs.trim());
+        wanted.iter().all(|(key, value)| {
+            self.labels.iter().any(|ours| is_same(ours.0, key) && is_same(ours.1, value))
+        })
     }
 
     pub fn has_proxy(&self, name: &str) -> bool {

@@ -30,6 +30,11 @@ pub enum ToAgent {
         order: i64,
         scenario: Box<Scenario>,
     },
+    /// Ends one fault of an open run.
+    EndFault {
+        run: String,
+        index: usize,
+    },
     /// The run's last frame is kept, and need not be sent again.
     Stored {
         run: String,
@@ -38,6 +43,11 @@ pub enum ToAgent {
     LinkLost,
     Cancel {
         run: String,
+    },
+    /// Ends the faults of one part of a run, for what was seen on all agents or on another.
+    Breach {
+        run: String,
+        why: String,
     },
     CommandExited {
         run: String,
@@ -108,6 +118,9 @@ pub struct Job {
     pub with_command: bool,
     /// Faults may be added while it runs.
     pub is_open: bool,
+    /// It is one agent's part of a run, whose objective the platform judges.
+    #[serde(default)]
+    pub is_part: bool,
     pub confirmed: Option<Confirmed>,
     /// A replayed run's.
     pub seed: Option<u64>,

@@ -5,7 +5,7 @@ use brownout_policy::scenario::Scenario;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{ObjectiveSummary, RunResult, Timestamp};
+use crate::{ObjectiveSummary, Part, RunResult, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Run {
@@ -29,6 +29,11 @@ pub struct Run {
     /// `None` unless the run needs a person.
     pub confirmation: Option<Confirmation>,
     pub replay_of: Option<Replayed>,
+    /// On several agents, each one's own run. Those hold the units.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<Part>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part_of: Option<String>,
 }
 
 /// The earlier run that a run repeats.
@@ -134,6 +139,8 @@ impl Run {
             finished_at: None,
             confirmation: None,
             replay_of: None,
+            parts: Vec::new(),
+            part_of: None,
         }
     }
 

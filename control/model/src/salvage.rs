@@ -4,11 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use brownout_policy::budget::started_minutes;
-use brownout_policy::measure::{Measure, Tally, Verdict};
+use brownout_policy::measure::{Measure, Verdict};
 
-use crate::{
-    EndedBy, FaultResult, Figures, Frame, Measured, ProxyResult, RunResult, SourceTally, Timeline,
-};
+use crate::{EndedBy, FaultResult, Frame, RunResult, SourceTally, Timeline};
 
 impl RunResult {
     /// Faults still live are taken to have ended with the last frame. `None` if the run never began.
@@ -28,31 +26,14 @@ impl RunResult {
         }
         let (seed, warnings) = start?;
         let faults: Vec<_> = faults.into_values().map(|fault| fault.lost_at(duration_ms)).collect();
-        let at = |measure: Measure| {
-            let mut merged: Option<Tally> = None;
-            totals
-                .iter()
-                .filter(|total| total.measure == measure)
-                .for_each(|total| merged.get_or_insert_default().merge(&total.tally()));
-            merged.as_ref().map(Figures::from)
-        };
-        let mut proxies = BTreeMap::<String, ProxyResult>::new();
-        for total in totals {
-            if let Some(proxy) = total.proxy.clone().map(|name| proxies.entry(name).or_default()) {
-                *(if total.measure == Measure::Proxy {
-                    &mut proxy.proxy
-                } else {
-                    &mut proxy.upstream
-                }) = (&total.tally()).into();
-            }
-        }
+        let (measured, proxies) = SourceTally::places(totals);
         Some(Self {
             verdict: Verdict::Inconclusive,
             time_to_breach_ms: None,
             time_to_recover_ms: None,
             tokens: faults.iter().fold(0, |sum, fault| fault.tokens.saturating_add(sum)),
             faults,
-            measured: Measured { load: at(Measure::Load), proxy: at(Measure::Proxy), upstream: at(Measure::Upstream) },
+            measured,
             proxies,
             findings: Vec::new(),
             hypothesis: None, checks: Vec::new(), latency: None, knee: None, targets: Vec::new(),

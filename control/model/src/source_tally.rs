@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 use brownout_policy::measure::{Counts, Failure, Measure, Tally};
 use serde::{Deserialize, Serialize};
 
+use crate::{Figures, Measured, ProxyResult};
+
 /// No honest count comes near it, and no sum of them overflows.
 const MAX_COUNT: u64 = 1 << 38;
 /// More than a histogram has steps.
@@ -24,6 +26,9 @@ pub struct SourceTally {
 }
 
 impl SourceTally {
+    /// In one run: the load, and two places at each proxy.
+    pub const MOST: usize = 513;
+
     pub fn new(measure: Measure, proxy: Option<String>, tally: Tally) -> Self {
         Self {
             measure,
@@ -54,15 +59,57 @@ impl SourceTally {
 
     /// Adds one second to a run's totals.
     pub fn accumulate(totals: &mut Vec<Self>, second: Vec<Self>) {
-        for next in second {
+        Self::add(totals, second, Tally::accumulate);
+    }
+
+    /// Adds what another agent measured in the same time.
+    pub fn merge(totals: &mut Vec<Self>, other: Vec<Self>) {
+        Self::add(totals, other, Tally::merge);
+        totals.truncate(Self::MOST);
+    }
+
+    fn add(totals: &mut Vec<Self>, more: Vec<Self>, add: fn(&mut Tally, &Tally)) {
+        for next in more {
             let earlier = totals
                 .iter()
                 .position(|total| (total.measure, &total.proxy) == (next.measure, &next.proxy));
             let mut sum =
                 earlier.map(|index| totals.swap_remove(index).tally()).unwrap_or_default();
-            sum.accumulate(&next.tally());
+            add(&mut sum, &next.tally());
             totals.push(Self::new(next.measure, next.proxy, sum));
         }
+    }
+
+    /// Of all those at `measure` together.
+    pub(crate) fn figures(all: &[Self], measure: Measure) -> Option<Figures> {
+        let mut merged: Option<Tally> = None;
+        all.iter()
+            .filter(|one| one.measure == measure)
+            .for_each(|one| merged.get_or_insert_default().merge(&one.tally()));
+        merged.as_ref().map(Figures::from)
+    }
+
+    /// A result's `measured` and `proxies`.
+    pub(crate) fn places(totals: &[Self]) -> (Measured, BTreeMap<String, ProxyResult>) {
+        let mut proxies = BTreeMap::<String, ProxyResult>::new();
+        for total in totals {
+            if let Some(proxy) = total.proxy.clone().map(|name| proxies.entry(name).or_default()) {
+                *(if total.measure == Measure::Proxy {
+                    &mut proxy.proxy
+                } else {
+                    &mut proxy.upstream
+                }) = (&total.tally()).into();
+            }
+        }
+        let at = |measure| Self::figures(totals, measure);
+        (
+            Measured {
+                load: at(Measure::Load),
+                proxy: at(Measure::Proxy),
+                upstream: at(Measure::Upstream),
+            },
+            proxies,
+        )
     }
 }
 
@@ -81,9 +128,6 @@ mod tests {
         })).unwrap();
         let mut totals = Vec::new();
         SourceTally::accumulate(&mut totals, vec![second; 3]);
-        assert_eq!(
-            (totals.len(), crate::Figures::from(&totals[0].tally()).failures),
-            (1, MAX_COUNT)
-        );
+        assert_eq!((totals.len(), Figures::from(&totals[0].tally()).failures), (1, MAX_COUNT));
     }
 }

@@ -176,7 +176,7 @@ impl Platform {
     }
 
     pub async fn plan(&self, account: &str) -> Result<Plan> {
-        plan(&mut *self.reader().acquire().await?, &name(account)?).await
+        plan(&mut self.reader().acquire().await?, &name(account)?).await
     }
 
     /// The budget is brought within the new plan, and this month's units change by the difference.

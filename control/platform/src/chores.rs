@@ -83,6 +83,7 @@ impl Platform {
             }
         });
         if stays {
+            self.0.footing.send_modify(|footing| footing.would_lead = true);
             self.start_deliveries();
         }
     }
@@ -95,6 +96,8 @@ impl Platform {
             self.recover().await,
             self.expire().await,
             if stays { self.fire_schedules().await } else { Ok(()) },
+            self.tend_fleets().await,
+            self.dispatch_fleets().await,
             self.dispatch().await,
         ];
         done.into_iter().collect()

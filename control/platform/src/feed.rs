@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout};
 
 use crate::access::Caller;
 use crate::error::{Error, Result};
-use crate::store::Tx;
+use crate::store::{News, Tx};
 use crate::{Platform, lock};
 
 /// How soon a viewer learns of what another process wrote.
@@ -21,7 +21,7 @@ const CHECK_EVERY: Duration = Duration::from_secs(2);
 const PAGE: i64 = 200;
 const MAX_VIEWERS: usize = 2_000;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Topic {
     Run(String),
     /// Of this account.
@@ -65,6 +65,7 @@ struct Viewer {
 
 impl Tx<'_> {
     pub fn tell(&mut self, topic: Topic, told: Told) {
+        self.spread(News::Told(topic.clone(), told.id));
         self.afterwards(move |platform| platform.0.feeds.send(&topic, told.into()));
     }
 }
@@ -133,6 +134,15 @@ impl Platform {
         };
         let rows = query.bind(after).bind(limit).fetch_all(self.reader()).await?;
         Ok(rows.into_iter().map(|(id, event, data)| Told { id, event, data }).collect())
+    }
+
+    /// Hands this process's viewers what another has written, from `first` on.
+    pub(crate) async fn pass_on(&self, topic: &Topic, first: i64) -> Result<()> {
+        if lock(&self.0.feeds.channels).contains_key(topic) {
+            let page = self.history(topic, first.saturating_sub(1), PAGE).await?;
+            page.into_iter().for_each(|told| self.0.feeds.send(topic, told.into()));
+        }
+        Ok(())
     }
 
     /// One of the account's open streams.

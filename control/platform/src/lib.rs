@@ -19,12 +19,12 @@ mod findings;
 mod ledger;
 mod link;
 mod presence;
+mod replica;
 mod runs;
 mod scenarios;
 mod schedules;
 mod secret;
 
-use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use accounts::{Floors, LOCAL_ACCOUNT, Plan};
@@ -36,7 +36,9 @@ pub use console::Reports;
 pub use error::{Error, root_cause};
 pub use link::{Identity, Link};
 pub use presence::{serving_url, write_private};
-use tokio::sync::Notify;
+pub use replica::Leadership;
+pub use store::{Database, Home, backup, move_to_database, restore};
+use tokio::sync::{Notify, watch};
 
 /// Takes a line for the operator's log, and must not block.
 pub type Log = Arc<dyn Fn(String) + Send + Sync>;
@@ -47,6 +49,8 @@ pub struct Platform(Arc<Shared>);
 struct Shared {
     store: store::Store,
     presence: presence::Presence,
+    has_database: bool,
+    footing: watch::Sender<replica::Footing>,
     settings: Settings,
     clock: Clock,
     opened_at: Timestamp,
@@ -61,17 +65,24 @@ struct Shared {
 }
 
 impl Platform {
-    /// Opens the store in `folder`, and recovers the runs of processes that have died. With no
-    /// folder, nothing outlives the process.
+    /// Opens the store, and recovers the runs of processes that have died.
     pub async fn open(
-        folder: Option<&Path>,
+        home: Home<'_>,
         settings: Settings,
         clock: Clock,
         log: Log,
     ) -> Result<Self, Error> {
+        let (folder, database) = match home {
+            Home::Memory => (None, None),
+            Home::Kept { folder, database } => (Some(folder), database),
+        };
         let presence = presence::Presence::enter(folder)?;
+        let footing =
+            replica::Footing { is_seated: true, would_lead: false, leads: database.is_none() };
         let platform = Self(Arc::new(Shared {
-            store: store::Store::open(folder).await?,
+            store: store::Store::open(home).await?,
+            has_database: database.is_some(),
+            footing: watch::Sender::new(footing),
             presence,
             settings,
             opened_at: clock.now(),
@@ -83,6 +94,9 @@ impl Platform {
             wake: Notify::new(),
             trouble: Mutex::default(),
         }));
+        if let Some(database) = database {
+            platform.take_seat(database).await?;
+        }
         // A store that cannot be written can still be read, and the chores try this again.
         if let Err(error) = platform.recover().await {
             platform.log(format!("warning: {error}"));

@@ -50,6 +50,10 @@ impl Presence {
     }
 }
 
+pub(crate) fn is_in_use(state: &Path) -> bool {
+    files(&state.join(FOLDER)).any(|path| is_held(&path))
+}
+
 /// The API of a live embedded platform on this state folder.
 pub fn serving_url(state: &Path) -> Option<String> {
     files(&state.join(FOLDER))

@@ -26,6 +26,7 @@ pub(crate) struct Section {
 
 pub fn outline(run: &Run) -> Outline {
     let mut sections = Vec::from_iter(run.result.iter().flat_map(|result| sections(run, result)));
+    sections.push(Section::headed("Agents", &rows::parts(run)));
     sections.push(Section::labelled("Confirmation", &rows::confirmation(run)));
     sections.retain(|section| !section.rows.is_empty());
     Outline {

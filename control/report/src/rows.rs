@@ -20,6 +20,21 @@ pub(crate) fn provenance(run: &Run) -> String {
     format!("{},{seed} {} in {}{driver}", run.id, run.executor, run.environment)
 }
 
+/// With a heading, for a run on several agents.
+pub(crate) fn parts(run: &Run) -> Vec<[String; 4]> {
+    let heading =
+        (!run.parts.is_empty()).then(|| ["agent", "part", "status", "reason"].map(String::from));
+    let rows = run.parts.iter().map(|part| {
+        [
+            part.agent.clone(),
+            part.run.clone(),
+            part.status.name().into(),
+            part.reason.clone().unwrap_or_default(),
+        ]
+    });
+    heading.into_iter().chain(rows).collect()
+}
+
 /// What a person is asked to allow, or did allow.
 pub(crate) fn confirmation(run: &Run) -> Vec<[String; 2]> {
     let Some(asked) = &run.confirmation else { return Vec::new() };

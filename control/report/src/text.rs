@@ -3,7 +3,7 @@
 use brownout_model::{Run, Status};
 use console::{Alignment, Style, measure_text_width, pad_str};
 
-use crate::rows::{confirmation, faults, measured, provenance, reason, summary, trials};
+use crate::rows::{confirmation, faults, measured, parts, provenance, reason, summary, trials};
 use crate::words::{headline, printable};
 use crate::{chart, judgement};
 
@@ -21,7 +21,7 @@ pub fn text(run: &Run, colour: bool) -> String {
     if let Some(reason) = reason(run) {
         sections[0] += &format!("  {}\n", printable(&reason));
     }
-    sections.push(table(&confirmation(run)));
+    sections.extend([table(&confirmation(run)), table(&parts(run))]);
     if let Some(result) = &run.result {
         sections.extend([
             judgement::findings(result),

@@ -1,6 +1,5 @@
 //! A campaign's plan: which failures one candidate must survive, and the soak that follows.
 
-mod deny;
 mod known_issue;
 mod reading;
 mod soak;
@@ -8,11 +7,11 @@ mod soak;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use deny::Denied;
 pub use known_issue::{KnownIssue, Severity};
 pub use reading::Reading;
 pub use soak::{Canary, Metric, Soak};
 
+use crate::HostPattern;
 use crate::file::{Node, Problem, Table, Unit};
 
 const MAX_CASES: usize = 1_000;
@@ -30,7 +29,7 @@ pub struct Plan {
     pub agent: Option<String>,
     /// Where commands run.
     pub directory: PathBuf,
-    pub deny: Vec<Denied>,
+    pub deny: Vec<HostPattern>,
     pub start: Option<String>,
     pub reset: Option<String>,
     pub command_timeout: Duration,
@@ -114,7 +113,7 @@ impl Plan {
             directory: table.optional("directory", Node::path)?.unwrap_or(".".into()),
             deny: table
                 .optional("deny", |node| {
-                    node.list(MAX_DENIED, |entry| entry.parsed(Denied::parse))
+                    node.list(MAX_DENIED, |entry| entry.parsed(HostPattern::parse))
                 })?
                 .unwrap_or_default(),
             start: table.optional("start", command)?,

@@ -1,6 +1,6 @@
 //! The menu itself: each kind's name, price, keys and protocols.
 
-use super::{ErrorAnswer, Latency, Slice, Throttle};
+use super::{Blackhole, ErrorAnswer, Latency, PacketLoss, Slice, SlowClose, Throttle};
 use crate::owner::Protocol;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +16,9 @@ pub enum Kind {
     DropAnswer,
     Duplicate,
     Restart,
+    SlowClose,
+    Blackhole,
+    PacketLoss,
 }
 
 impl Kind {
@@ -30,6 +33,9 @@ impl Kind {
         Self::DropAnswer,
         Self::Duplicate,
         Self::Restart,
+        Self::SlowClose,
+        Self::Blackhole,
+        Self::PacketLoss,
     ];
 
     pub fn name(self) -> &'static str {
@@ -44,6 +50,9 @@ impl Kind {
             Self::DropAnswer => "drop_answer",
             Self::Duplicate => "duplicate",
             Self::Restart => "restart",
+            Self::SlowClose => "slow_close",
+            Self::Blackhole => "blackhole",
+            Self::PacketLoss => "packet_loss",
         }
     }
 
@@ -51,9 +60,9 @@ impl Kind {
     #[inline]
     pub fn price(self) -> u64 {
         match self {
-            Self::Latency | Self::Throttle | Self::Slice => 1,
-            Self::Error | Self::Drop | Self::Truncate | Self::Malformed => 2,
-            Self::DropAnswer | Self::Duplicate | Self::Restart => 3,
+            Self::Latency | Self::Throttle | Self::Slice | Self::SlowClose => 1,
+            Self::Error | Self::Drop | Self::Truncate | Self::Malformed | Self::Blackhole => 2,
+            Self::DropAnswer | Self::Duplicate | Self::Restart | Self::PacketLoss => 3,
         }
     }
 
@@ -63,10 +72,16 @@ impl Kind {
         self.price() >= 2 && self != Self::Restart
     }
 
+    /// Whether it breaks one direction alone. It then has a draw of its own, since the other may be broken too.
+    pub fn draws_alone(self) -> bool {
+        matches!(self, Self::Blackhole | Self::PacketLoss)
+    }
+
     pub fn works_on(self, protocol: Protocol) -> bool {
         match self {
             Self::Error => protocol.has_requests(),
             Self::Malformed | Self::Duplicate => protocol.is_http(),
+            Self::SlowClose | Self::Blackhole | Self::PacketLoss => protocol == Protocol::Tcp,
             _ => true,
         }
     }
@@ -79,6 +94,9 @@ impl Kind {
             Self::Slice => Slice::KEYS,
             Self::Error => ErrorAnswer::KEYS,
             Self::Truncate => &["after_bytes"],
+            Self::SlowClose => SlowClose::KEYS,
+            Self::Blackhole => Blackhole::KEYS,
+            Self::PacketLoss => PacketLoss::KEYS,
             Self::Drop | Self::Malformed | Self::DropAnswer | Self::Duplicate | Self::Restart => {
                 &[]
             }
@@ -97,6 +115,9 @@ impl Kind {
             Self::DropAnswer => "the upstream does the work; the caller is cut off",
             Self::Duplicate => "the upstream gets the request a second time",
             Self::Restart => "open and new connections are reset",
+            Self::SlowClose => "the close is passed on late",
+            Self::Blackhole => "bytes are discarded, and then the connection is closed",
+            Self::PacketLoss => "pieces of the stream go missing",
         }
     }
 }

@@ -6,6 +6,7 @@ mod kind;
 mod latency;
 mod matcher;
 mod shaping;
+mod stream;
 
 use std::fmt;
 use std::time::Duration;
@@ -17,6 +18,7 @@ pub use latency::Latency;
 pub use matcher::{Matcher, RequestView};
 use serde_json::{Value, json};
 pub use shaping::{Slice, Throttle};
+pub use stream::{Blackhole, PacketLoss, SlowClose};
 
 use crate::file::{Node, Problem, Table, Unit};
 use crate::{Share, show_duration};
@@ -56,6 +58,12 @@ pub enum Effect {
     Duplicate,
     /// Holds nothing. The listener stays bound throughout.
     Restart,
+    /// When the fault ends, a close that it holds is passed on.
+    SlowClose(SlowClose),
+    /// When the fault ends, a connection that has lost bytes is closed at once, and others go on.
+    Blackhole(Blackhole),
+    /// Holds nothing.
+    PacketLoss(PacketLoss),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,6 +90,9 @@ impl Effect {
             Self::DropAnswer => Kind::DropAnswer,
             Self::Duplicate => Kind::Duplicate,
             Self::Restart => Kind::Restart,
+            Self::SlowClose(_) => Kind::SlowClose,
+            Self::Blackhole(_) => Kind::Blackhole,
+            Self::PacketLoss(_) => Kind::PacketLoss,
         }
     }
 
@@ -95,10 +106,21 @@ impl Effect {
         }
     }
 
+    /// Which way it acts, if it has a `direction`.
+    pub fn direction(&self) -> Option<Direction> {
+        match self {
+            Self::SlowClose(SlowClose { direction, .. })
+            | Self::Blackhole(Blackhole { direction, .. })
+            | Self::PacketLoss(PacketLoss { direction, .. }) => Some(*direction),
+            _ => self.slows(),
+        }
+    }
+
     /// What counts against `max_latency` before the run. Shaping is cut off there as it happens.
     pub fn longest_delay(&self) -> Duration {
         match self {
             Self::Latency(latency) => latency.longest(),
+            Self::SlowClose(close) => close.delay,
             _ => Duration::ZERO,
         }
     }
@@ -110,15 +132,14 @@ impl Effect {
             Kind::Slice => Self::Slice(Slice::read(table)?),
             Kind::Error => Self::Error(ErrorAnswer::read(table)?),
             Kind::Drop => Self::Drop,
-            Kind::Truncate => Self::Truncate {
-                after_bytes: table
-                    .optional("after_bytes", |node| node.integer(0..=1 << 40))?
-                    .unwrap_or(0),
-            },
+            Kind::Truncate => Self::Truncate { after_bytes: after_bytes(table)? },
             Kind::Malformed => Self::Malformed,
             Kind::DropAnswer => Self::DropAnswer,
             Kind::Duplicate => Self::Duplicate,
             Kind::Restart => Self::Restart,
+            Kind::SlowClose => Self::SlowClose(SlowClose::read(table)?),
+            Kind::Blackhole => Self::Blackhole(Blackhole::read(table)?),
+            Kind::PacketLoss => Self::PacketLoss(PacketLoss::read(table)?),
         })
     }
 }
@@ -202,6 +223,9 @@ impl Fault {
             Effect::Error(answer) => answer.to_json(),
             Effect::Throttle(throttle) => throttle.to_json(),
             Effect::Slice(slice) => slice.to_json(),
+            Effect::SlowClose(close) => close.to_json(),
+            Effect::Blackhole(hole) => hole.to_json(),
+            Effect::PacketLoss(loss) => loss.to_json(),
             Effect::Truncate { after_bytes } => json!({ "after_bytes": after_bytes }),
             Effect::Drop
             | Effect::Malformed
@@ -238,13 +262,22 @@ impl fmt::Display for Fault {
             Effect::Error(ErrorAnswer { status: 503, .. }) => {}
             Effect::Error(answer) => write!(f, " {}", answer.status)?,
             Effect::Truncate { after_bytes } => write!(f, " after {after_bytes} B")?,
+            Effect::SlowClose(close) => write!(f, " {}", show_duration(close.delay))?,
+            Effect::Blackhole(hole) => write!(
+                f,
+                " after {} B, {} in {}",
+                hole.after_bytes,
+                if hole.reset { "reset" } else { "closed" },
+                show_duration(hole.delay)
+            )?,
+            Effect::PacketLoss(loss) => write!(f, " {}", loss.loss_rate)?,
             Effect::Drop
             | Effect::Malformed
             | Effect::DropAnswer
             | Effect::Duplicate
             | Effect::Restart => {}
         }
-        if self.effect.slows() == Some(Direction::Request) {
+        if self.effect.direction() == Some(Direction::Request) {
             f.write_str(" on requests")?;
         }
         if self.share != Share::ALL {
@@ -258,6 +291,10 @@ impl fmt::Display for Fault {
         }
         Ok(())
     }
+}
+
+fn after_bytes(table: &Table<'_>) -> Result<u64, Problem> {
+    Ok(table.optional("after_bytes", |node| node.integer(0..=1 << 40))?.unwrap_or(0))
 }
 
 pub(crate) fn pairs_to_json<T>(pairs: &[(String, T)], value: impl Fn(&T) -> Value) -> Value {

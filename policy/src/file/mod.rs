@@ -9,6 +9,8 @@ mod values;
 
 use std::fmt;
 
+#[cfg(test)]
+pub(crate) use node::take_known_keys;
 pub(crate) use node::{Node, Table, nearest};
 pub use text::lenient_text;
 pub(crate) use values::{Unit, header_name, header_value};

@@ -74,6 +74,10 @@ impl Node {
 
     /// This node as a table with no key outside `known`.
     pub fn table(&self, known: &[&str]) -> Result<Table<'_>, Problem> {
+        #[cfg(test)]
+        KNOWN_KEYS.with_borrow_mut(|all| {
+            all.insert(self.key.clone(), known.iter().map(|key| (*key).into()).collect())
+        });
         let entries = self.entries()?;
         match entries.iter().find(|(name, _)| !known.contains(&name.as_str())) {
             None => Ok(Table { node: self, entries }),
@@ -243,4 +247,16 @@ impl Lines {
         };
         Node { value, key, line: Some(self.at(spanned.span().start)) }
     }
+}
+
+#[cfg(test)]
+type KnownKeys = std::collections::BTreeMap<String, std::collections::BTreeSet<String>>;
+
+#[cfg(test)]
+thread_local!(static KNOWN_KEYS: std::cell::RefCell<KnownKeys> = Default::default());
+
+/// For each table that this thread has read, the keys that it takes.
+#[cfg(test)]
+pub(crate) fn take_known_keys() -> KnownKeys {
+    KNOWN_KEYS.take()
 }

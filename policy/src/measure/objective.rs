@@ -59,6 +59,7 @@ pub struct Standard {
     pub(super) window: Duration,
     allowed_failures: Share,
     timed: bool,
+    has_requests: bool,
 }
 
 impl Objective {
@@ -79,6 +80,7 @@ impl Objective {
             window: self.window,
             allowed_failures,
             timed: self.p99.is_some(),
+            has_requests,
         }
     }
 
@@ -123,6 +125,31 @@ impl Objective {
             && self.successes == Successes::default()
     }
 
+    /// What is wrong with a window that breaches at `place`.
+    pub fn describe_breach(
+        &self,
+        standard: Standard,
+        counts: Counts,
+        window: Duration,
+        place: &str,
+    ) -> String {
+        let things = if standard.has_requests { "requests" } else { "connections" };
+        let (count, what, allowed) = match self.success_rate {
+            Some(rate) if standard.too_many_failures(counts) => {
+                (counts.failures, "failed".into(), rate.rest().to_string())
+            }
+            _ => (
+                counts.slow,
+                format!("took over {} ms", self.p99_ms().unwrap_or_default()),
+                "1%".into(),
+            ),
+        };
+        let (of, window) = (counts.requests.max(count), show_duration(window));
+        format!(
+            "{count} of {of} {things} {what} {place} within {window}, and the objective allows {allowed}"
+        )
+    }
+
     pub fn p99_ms(&self) -> Option<f64> {
         self.p99.map(|p99| p99.as_micros() as f64 / 1e3)
     }
@@ -147,6 +174,15 @@ impl Measure {
         node.choice(
             &[Self::Proxy, Self::Load, Self::Upstream].map(|measure| (measure.name(), measure)),
         )
+    }
+
+    /// Such as "at load" or "at proxy `engine`".
+    pub fn place(self, proxy: Option<&str>) -> String {
+        match (self, proxy) {
+            (Self::Upstream, Some(name)) => format!("at the upstream of `{name}`"),
+            (_, Some(name)) => format!("at proxy `{name}`"),
+            (_, None) => "at load".into(),
+        }
     }
 
     pub fn name(self) -> &'static str {

@@ -1,18 +1,23 @@
 //! The policy: what the machine's owner allows.
 
 mod proxy;
+mod toxiproxy;
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use proxy::{Bounds, Limits, Protocol, ProxyPolicy};
+pub use toxiproxy::Toxiproxy;
 
 use crate::address::{Endpoint, HttpUrl, parse_listen};
 use crate::file::{Node, Problem, Table, Unit};
 use crate::scenario::Scenario;
 
 const MAX_PROXIES: usize = 256;
+const MAX_REPLICAS: usize = 16;
+const MAX_LABELS: usize = 32;
 const NOT_PRODUCTION: [&str; 6] = ["development", "dev", "local", "test", "ci", "staging"];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -22,6 +27,7 @@ pub struct Policy {
     pub work: Work,
     pub budget: BudgetPolicy,
     pub platform: Option<Platform>,
+    pub toxiproxy: Option<Toxiproxy>,
     pub proxies: Vec<ProxyPolicy>,
 }
 
@@ -32,6 +38,8 @@ pub struct AgentPolicy {
     pub name: Option<String>,
     pub environment: String,
     pub production: bool,
+    /// By which a run selects several agents.
+    pub labels: BTreeMap<String, String>,
     /// `None` stands for one shard per usable core.
     pub workers: Option<usize>,
     pub driver: DriverChoice,
@@ -71,14 +79,15 @@ pub struct BudgetPolicy {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Platform {
-    pub url: HttpUrl,
+    /// Its replicas, which are dialled in turn. There is at least one.
+    pub urls: Vec<HttpUrl>,
     pub token_file: PathBuf,
     /// `None` stands for the system's roots.
     pub ca: Option<PathBuf>,
 }
 
 impl Policy {
-    pub(crate) const KEYS: &[&str] = &["agent", "work", "budget", "platform", "proxy"];
+    pub(crate) const KEYS: &[&str] = &["agent", "work", "budget", "platform", "proxy", "toxiproxy"];
 
     pub fn from_toml(bytes: &[u8]) -> Result<Self, Problem> {
         let root = Node::from_toml(bytes)?;
@@ -116,6 +125,7 @@ impl Policy {
             ("agent.api", ours.api != theirs.api),
             ("agent.metrics", ours.metrics != theirs.metrics),
             ("[platform]", self.platform != next.platform),
+            ("[toxiproxy]", self.toxiproxy != next.toxiproxy),
         ];
         keys.into_iter().find(|(_, differs)| *differs).map(|(key, _)| key)
     }
@@ -147,18 +157,40 @@ impl Policy {
             })
         })?;
         let platform = table.optional("platform", Platform::read)?;
+        let toxiproxy = table.optional("toxiproxy", Toxiproxy::read)?;
         let exposed = proxies.iter().find(|proxy| !proxy.listen.ip().is_loopback());
         let must_name_environment = match exposed {
             Some(proxy) => Some(format!("proxy `{}` listens beyond loopback", proxy.name)),
+            None if toxiproxy.as_ref().is_some_and(Toxiproxy::is_exposed) => {
+                Some("[toxiproxy] listens beyond loopback".into())
+            }
             None => platform.as_ref().map(|_| "the policy has a [platform]".to_owned()),
         };
-        Ok(Self {
+        let policy = Self {
             agent: AgentPolicy::read(&table, must_name_environment)?,
             work: Work::read(&table)?,
             budget: BudgetPolicy::read(&table)?,
             platform,
+            toxiproxy,
             proxies,
-        })
+        };
+        let misfit = match &policy.toxiproxy {
+            Some(_) if policy.agent.production => {
+                format!(
+                    "the environment `{}` counts as production, where nobody could confirm a toxic",
+                    policy.agent.environment
+                )
+            }
+            Some(_) if policy.platform.is_some() => {
+                "toxics go through the embedded platform, so this does not go with [platform]"
+                    .into()
+            }
+            Some(_) if !policy.work.faults => {
+                "toxics are faults, so this needs faults = true under [work]".into()
+            }
+            _ => return Ok(policy),
+        };
+        Err(table.problem("toxiproxy", misfit))
     }
 }
 
@@ -170,6 +202,7 @@ impl AgentPolicy {
                 "name",
                 "environment",
                 "production",
+                "labels",
                 "workers",
                 "driver",
                 "api",
@@ -205,6 +238,7 @@ impl AgentPolicy {
             name: table.optional("name", Node::name)?,
             production: production.unwrap_or(!NOT_PRODUCTION.contains(&environment.as_str())),
             environment,
+            labels: table.optional("labels", read_labels)?.unwrap_or_default(),
             workers: table.optional("workers", |node| node.integer(1..=256))?,
             driver: table
                 .optional("driver", |node| node.choice(&drivers))?
@@ -214,6 +248,20 @@ impl AgentPolicy {
             access_log: table.optional("access_log", Node::path)?,
         })
     }
+}
+
+fn read_labels(node: &Node) -> Result<BTreeMap<String, String>, Problem> {
+    let entries = node.entries()?;
+    let is_plain = |key: &str| {
+        (1..=64).contains(&key.len())
+            && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._/-".contains(&byte))
+    };
+    if entries.len() > MAX_LABELS || !entries.iter().all(|(key, _)| is_plain(key)) {
+        return Err(node.problem(format!(
+            "there are at most {MAX_LABELS}, each named by 1 to 64 letters, digits and `._/-`"
+        )));
+    }
+    entries.iter().map(|(key, value)| Ok((key.clone(), value.name()?))).collect()
 }
 
 impl Work {
@@ -261,15 +309,21 @@ impl BudgetPolicy {
 impl Platform {
     fn read(node: &Node) -> Result<Self, Problem> {
         let table = node.table(&["url", "token_file", "ca", "allow_plain_http"])?;
-        let url = table.required("url", |node| node.parsed(HttpUrl::parse))?;
-        if table.optional("allow_plain_http", Node::flag)? != Some(true) && url.is_exposed() {
+        let url = |node: &Node| node.parsed(HttpUrl::parse);
+        let urls = table.required("url", |node| node.list(MAX_REPLICAS, url))?;
+        if urls.is_empty() {
+            return Err(table.problem("url", "this needs at least one URL"));
+        }
+        if table.optional("allow_plain_http", Node::flag)? != Some(true)
+            && urls.iter().any(HttpUrl::is_exposed)
+        {
             return Err(table.problem(
                 "url",
                 "beyond loopback the link needs https://, or allow_plain_http = true",
             ));
         }
         Ok(Self {
-            url,
+            urls,
             token_file: table.required("token_file", Node::path)?,
             ca: table.optional("ca", Node::path)?,
         })

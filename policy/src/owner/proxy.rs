@@ -26,7 +26,7 @@ pub struct ProxyPolicy {
     pub bounds: Bounds,
     pub limits: Limits,
     /// `None` stands for loopback and the private ranges.
-    allow_from: Option<Vec<IpNet>>,
+    pub(super) allow_from: Option<Vec<IpNet>>,
 }
 
 /// What the upstream speaks.
@@ -215,7 +215,7 @@ impl Protocol {
 }
 
 impl Bounds {
-    fn read(table: &Table<'_>) -> Result<Self, Problem> {
+    pub(super) fn read(table: &Table<'_>) -> Result<Self, Problem> {
         Ok(Self {
             max_latency: table
                 .optional("max_latency", |node| node.duration(Unit::Millis))?
@@ -275,7 +275,7 @@ fn parse_upstream(text: &str) -> Result<(Endpoint, Scheme), String> {
     }
 }
 
-fn read_ranges(node: &Node) -> Result<Vec<IpNet>, Problem> {
+pub(super) fn read_ranges(node: &Node) -> Result<Vec<IpNet>, Problem> {
     let ranges = node.list(256, |range| {
         range.parsed(|text| {
             text.parse::<IpNet>().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(

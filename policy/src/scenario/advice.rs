@@ -116,6 +116,7 @@ fn must_breach(
             | Effect::Restart
             | Effect::Truncate { after_bytes: 0 } => failing += part,
             // What these do depends on the size of the answers, or is no failure.
+            Effect::SlowClose(_) | Effect::Blackhole(_) | Effect::PacketLoss(_) => {}
             Effect::Throttle(_)
             | Effect::Slice(_)
             | Effect::Truncate { .. }

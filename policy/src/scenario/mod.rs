@@ -210,6 +210,26 @@ impl Scenario {
         )
     }
 
+    /// What each of several agents runs, so that their load adds up to this one's.
+    pub fn shared_among(&self, agents: usize) -> Result<Self, Problem> {
+        let mut json = self.to_json();
+        prune(&mut json);
+        let divide = |holder: &mut Value| {
+            if let Some(rate) = holder.get_mut("rate") {
+                *rate = json!(rate.as_f64().map(|rate| rate / agents.max(1) as f64));
+            }
+        };
+        if let Some(load) = json.get_mut("load") {
+            divide(load);
+            load.get_mut("stage")
+                .and_then(Value::as_array_mut)
+                .into_iter()
+                .flatten()
+                .for_each(divide);
+        }
+        Self::from_json(&json)
+    }
+
     /// Tokens for the whole timeline.
     pub fn cost(&self) -> u64 {
         self.faults.iter().map(Fault::cost).sum()

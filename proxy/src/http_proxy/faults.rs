@@ -80,9 +80,15 @@ impl Exchange<'_> {
             }
             // These wait for the answer, or are no breaking faults.
             Some(Effect::Truncate { .. } | Effect::Malformed | Effect::DropAnswer) | None => None,
-            Some(Effect::Latency(_) | Effect::Throttle(_) | Effect::Slice(_) | Effect::Restart) => {
-                None
-            }
+            Some(
+                Effect::Latency(_)
+                | Effect::Throttle(_)
+                | Effect::Slice(_)
+                | Effect::Restart
+                | Effect::SlowClose(_)
+                | Effect::Blackhole(_)
+                | Effect::PacketLoss(_),
+            ) => None,
         };
         if let Some(stop) = stop {
             self.hold(Direction::Answer, Moment::NEVER).await?;

@@ -63,6 +63,7 @@ pub(crate) struct Meters {
     pub successes: Successes,
     trouble: Option<String>,
     pub resends: u64,
+    pub bytes: [u64; 2],
     /// Connections that a database proxy could not follow.
     pub unfollowed: u64,
     pub notebook: Notebook,
@@ -284,6 +285,7 @@ impl Proxy {
             proxy: collect(&mut meters.proxy, now),
             upstream: collect(&mut meters.upstream, now),
             resends: std::mem::take(&mut meters.resends),
+            bytes: std::mem::take(&mut meters.bytes),
             trouble: meters.trouble.take(),
             unfollowed: std::mem::take(&mut meters.unfollowed),
             attempts: meters.notebook.collect(last),

@@ -63,6 +63,8 @@ pub(super) struct Shared<'a> {
     /// The caller's bytes were the last to go upstream.
     pub awaits_answer: bool,
     pub moved: bool,
+    /// Passed on so far, by direction.
+    pub bytes: [u64; 2],
     pub next_release: Moment,
 }
 
@@ -81,7 +83,7 @@ impl Flow {
             if flushed && let Some(piece) = self.pop_due(direction, shared).map_err(Stop::Cut)? {
                 to.write(&piece);
                 if !piece.is_empty() {
-                    shared.passed(direction);
+                    shared.passed(direction, piece.len());
                 }
                 continue;
             }
@@ -108,8 +110,8 @@ impl Flow {
             let spliced =
                 if is_faulted { Ok(None) } else { ready!(from.poll_splice(cx, to, u64::MAX)) };
             let filled = match spliced {
-                Ok(Some(_)) => {
-                    shared.passed(direction);
+                Ok(Some(count)) => {
+                    shared.passed(direction, count);
                     continue;
                 }
                 Ok(None) if from.input().is_empty() => ready!(from.poll_fill(cx)),
@@ -125,7 +127,7 @@ impl Flow {
                 self.hold(from.input(), direction, shared).map_err(Stop::Cut)?;
             } else if self.end.is_none() {
                 to.write(from.input());
-                shared.passed(direction);
+                shared.passed(direction, from.input().len());
             }
             from.consume(from.input().len());
         }
@@ -162,9 +164,13 @@ impl Flow {
         if is_answer && let Some(cut) = lots.on_answer() {
             return Err(cut);
         }
-        let delays =
-            lots.delays(direction, shared.max_latency, &mut shared.faults.random.borrow_mut());
-        let held = Held { arrived: now(), delays, bytes: Bytes::copy_from_slice(bytes) };
+        let random = &mut shared.faults.random.borrow_mut();
+        let kept = &bytes[..lots.keep(direction, bytes.len(), random)];
+        if kept.is_empty() && !bytes.is_empty() {
+            return Ok(());
+        }
+        let delays = lots.delays((direction, bytes.is_empty()), shared.max_latency, random);
+        let held = Held { arrived: now(), delays, bytes: Bytes::copy_from_slice(kept) };
         // The nearest thing to a new exchange: the other side has spoken, or this one was quiet.
         let holding = self.holding.get_or_insert_default();
         let is_its_turn = shared.awaits_answer == (direction == Direction::Answer);
@@ -236,7 +242,8 @@ impl Held {
 
 impl Shared<'_> {
     #[inline]
-    fn passed(&mut self, direction: Direction) {
+    fn passed(&mut self, direction: Direction, count: usize) {
+        self.bytes[direction as usize] += count as u64;
         self.moved = true;
         self.awaits_answer = direction == Direction::Request;
     }

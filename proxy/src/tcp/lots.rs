@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use brownout_policy::Moment;
 use brownout_policy::fault::{Candidate, Direction, Effect, draw};
 use smallvec::SmallVec;
 
+use crate::io::now;
 use crate::live::{Armed, Claim};
 use crate::shard::Proxy;
 
@@ -14,6 +16,8 @@ pub(super) enum Cut {
     Dropped,
     AnswerLost,
     Truncated,
+    /// By a `blackhole` that closes without a reset.
+    Closed,
 }
 
 #[derive(Default)]
@@ -27,8 +31,12 @@ pub(super) struct Lots {
 struct Lot {
     fault: Armed,
     drawn: bool,
-    /// The upstream's bytes that have passed since the draw.
-    answered: u64,
+    /// Bytes that have passed since the draw: the upstream's, or for a `blackhole` those that go its way.
+    passed: u64,
+    /// When a `blackhole` closes the connection.
+    closes_at: Moment,
+    /// A `blackhole` has discarded something, or `packet_loss` the last piece.
+    has_lost: bool,
     /// Made when the fault first acts, so that an idle connection does not use up a `count`.
     claim: Option<Claim>,
 }
@@ -43,11 +51,27 @@ impl Lots {
         if std::mem::replace(&mut self.generation, proxy.generation()) == proxy.generation() {
             return None;
         }
+        // A stream with a hole in it must not go on as if it were whole.
+        if let Some(cut) = self
+            .lots
+            .iter()
+            .filter(|lot| lot.has_lost && !lot.fault.is_live())
+            .find_map(Lot::closing)
+        {
+            return Some(cut);
+        }
         self.lots.retain(|lot| lot.fault.is_live());
         for fault in proxy.faults().iter() {
             if self.lots.iter().all(|lot| lot.fault.shared().id != fault.shared().id) {
                 let drawn = self.draw(fault, &mut proxy.shard_faults.random.borrow_mut());
-                self.lots.push(Lot { fault: fault.clone(), drawn, answered: 0, claim: None });
+                self.lots.push(Lot {
+                    fault: fault.clone(),
+                    drawn,
+                    passed: 0,
+                    closes_at: Moment::NEVER,
+                    has_lost: false,
+                    claim: None,
+                });
             }
         }
         self.lots.shrink_to_fit();
@@ -58,9 +82,12 @@ impl Lots {
     #[inline]
     pub fn needs_bytes(&self, direction: Direction) -> bool {
         self.any(|effect| match effect {
-            Effect::Latency(_) | Effect::Throttle(_) | Effect::Slice(_) => {
-                effect.slows() == Some(direction)
-            }
+            Effect::Latency(_)
+            | Effect::Throttle(_)
+            | Effect::Slice(_)
+            | Effect::SlowClose(_)
+            | Effect::Blackhole(_)
+            | Effect::PacketLoss(_) => effect.direction() == Some(direction),
             Effect::DropAnswer | Effect::Truncate { .. } => direction == Direction::Answer,
             Effect::Drop
             | Effect::Restart
@@ -109,7 +136,7 @@ impl Lots {
             let Effect::Truncate { after_bytes } = lot.fault.fault().effect else {
                 return Ok(room);
             };
-            match after_bytes.saturating_sub(lot.answered) {
+            match after_bytes.saturating_sub(lot.passed) {
                 0 if lot.land() => Err(Cut::Truncated),
                 0 => Ok(room),
                 left => Ok(left.min(room as u64) as usize),
@@ -118,7 +145,56 @@ impl Lots {
     }
 
     pub fn note_answered(&mut self, count: usize) {
-        self.lots.iter_mut().for_each(|lot| lot.answered += count as u64);
+        let truncates =
+            |lot: &&mut Lot| matches!(lot.fault.fault().effect, Effect::Truncate { .. });
+        self.lots.iter_mut().filter(truncates).for_each(|lot| lot.passed += count as u64);
+    }
+
+    /// How many of the `available` bytes that have just arrived are kept. The rest are lost.
+    pub fn keep(
+        &mut self,
+        direction: Direction,
+        available: usize,
+        random: &mut fastrand::Rng,
+    ) -> usize {
+        self.lots.iter_mut().filter(|lot| lot.may_act()).fold(available, |available, lot| match lot
+            .fault
+            .fault()
+            .effect
+        {
+            Effect::Blackhole(hole) if hole.direction == direction && available > 0 => {
+                let room =
+                    hole.after_bytes.saturating_sub(lot.passed).min(available as u64) as usize;
+                lot.passed += room as u64;
+                if room < available && lot.land() {
+                    (lot.has_lost, lot.closes_at) = (true, lot.closes_at.min(now() + hole.delay));
+                    return room;
+                }
+                available
+            }
+            Effect::PacketLoss(loss) if loss.direction == direction && available > 0 => {
+                lot.has_lost = loss.loses(lot.has_lost, random) && lot.land();
+                if lot.has_lost { 0 } else { available }
+            }
+            _ => available,
+        })
+    }
+
+    /// When a `blackhole` is to close the connection, and how.
+    #[inline]
+    pub fn closing(&mut self) -> Option<(Moment, Cut)> {
+        let closing = |lot: &mut Lot| {
+            let Effect::Blackhole(hole) = lot.fault.fault().effect else { return None };
+            if lot.closes_at == Moment::NEVER
+                && !hole.on_data
+                && lot.passed >= hole.after_bytes
+                && lot.land()
+            {
+                lot.closes_at = now() + hole.delay;
+            }
+            Some((lot.closes_at, lot.closing()?))
+        };
+        self.lots.iter_mut().filter_map(closing).min_by_key(|(at, _)| *at)
     }
 
     /// The upstream has begun to answer bytes that the caller sent.
@@ -130,13 +206,19 @@ impl Lots {
     /// to its size, so that samples from both directions stay within it together.
     pub fn delays(
         &mut self,
-        direction: Direction,
+        (direction, is_end): (Direction, bool),
         max_latency: Duration,
         random: &mut fastrand::Rng,
     ) -> Delays {
         let all = self.longest_delays();
         let delay = |lot: &mut Lot| {
-            let Effect::Latency(latency) = lot.fault.fault().effect else { return None };
+            let latency = match lot.fault.fault().effect {
+                Effect::Latency(latency) => latency,
+                Effect::SlowClose(close) if is_end && close.direction == direction => {
+                    return lot.land().then(|| (lot.fault.clone(), close.delay));
+                }
+                _ => return None,
+            };
             let cap = || {
                 max_latency.mul_f64(latency.longest().div_duration_f64(all.max(latency.longest())))
             };
@@ -160,8 +242,10 @@ impl Lots {
     /// Breaking faults without a `count` divide one draw between them. One with a `count` may be
     /// exempt from the bound and soon steps aside, so it draws alone.
     fn draw(&self, fault: &Armed, random: &mut fastrand::Rng) -> bool {
-        let divides =
-            |fault: &Armed| fault.fault().effect.kind().breaks() && fault.fault().count.is_none();
+        let divides = |fault: &Armed| {
+            let kind = fault.fault().effect.kind();
+            kind.breaks() && !kind.draws_alone() && fault.fault().count.is_none()
+        };
         let rivals = || self.lots.iter().filter(|lot| divides(fault) && divides(&lot.fault));
         let escaped = rivals().map(|lot| lot.fault.fault().share.ppm()).sum();
         !rivals().any(|lot| lot.drawn) && draw(fault.fault(), escaped, random)
@@ -169,6 +253,11 @@ impl Lots {
 }
 
 impl Lot {
+    fn closing(&self) -> Option<Cut> {
+        let Effect::Blackhole(hole) = self.fault.fault().effect else { return None };
+        Some(if hole.reset { Cut::Dropped } else { Cut::Closed })
+    }
+
     fn may_act(&self) -> bool {
         self.drawn && (self.claim.is_some() || self.fault.is_open())
     }

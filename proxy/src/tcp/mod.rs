@@ -7,6 +7,7 @@ mod lots;
 mod relay;
 
 use std::future::poll_fn;
+use std::task::Poll;
 use std::time::Duration;
 
 use brownout_policy::measure::Failure;
@@ -37,6 +38,8 @@ pub(crate) async fn serve(proxy: &Proxy, mut caller: Box<Transport>) {
     drop(lots);
     if let Ending::Cut(Cut::AnswerLost | Cut::Truncated) = ending {
         Box::pin(cut_caller_alone(proxy, caller, &mut upstream)).await;
+    } else if ending == Ending::Cut(Cut::Closed) {
+        Box::pin(close_both(proxy, &mut caller, &mut upstream)).await;
     } else {
         ending.close(&mut caller, &mut upstream);
     }
@@ -79,6 +82,17 @@ pub(crate) async fn cut_caller_alone(
     caller.reset_on_close();
     drop(caller);
     linger(proxy, upstream, UPSTREAM_LINGER).await;
+}
+
+async fn close_both(proxy: &Proxy, caller: &mut Transport, upstream: &mut Transport) {
+    let mut sides = [caller, upstream].map(|side| Some((Lingering::new(UPSTREAM_LINGER), side)));
+    poll_fn(|cx| {
+        sides.iter_mut().for_each(|side| {
+            _ = side.take_if(|(lingering, side)| lingering.poll(cx, proxy, side).is_ready())
+        });
+        if sides.iter().all(Option::is_none) { Poll::Ready(()) } else { Poll::Pending }
+    })
+    .await;
 }
 
 fn record(proxy: &Proxy, failure: Option<Failure>, was_slowed: bool) {

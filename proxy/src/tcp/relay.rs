@@ -56,6 +56,7 @@ impl<'a> Relay<'a> {
             lots,
             awaits_answer: false,
             moved: false,
+            bytes: [0; 2],
             next_release: Moment::NEVER,
         };
         Self {
@@ -91,6 +92,18 @@ impl<'a> Relay<'a> {
                 return Poll::Ready(ending);
             }
             let mut deadline = self.shared.next_release;
+            match self.shared.lots.as_mut().and_then(|lots| lots.closing()) {
+                Some((at, _)) if now() < at => deadline = deadline.min(at),
+                // The bytes that were to pass go first, though not for longer than any fault may take.
+                Some((at, Cut::Closed))
+                    if self.flows.iter().any(Flow::is_holding)
+                        && now() < at + self.shared.max_latency =>
+                {
+                    deadline = deadline.min(at + self.shared.max_latency)
+                }
+                Some((_, cut)) => return Poll::Ready(Ending::Cut(cut)),
+                None => {}
+            }
             if let Some((_, give_up)) =
                 self.gone.as_mut().filter(|_| self.proxy.faults().is_empty())
             {
@@ -172,6 +185,8 @@ impl<'a> Relay<'a> {
 
 impl Drop for Relay<'_> {
     fn drop(&mut self) {
+        let totals = &mut self.proxy.meters.borrow_mut().bytes;
+        *totals = [0, 1].map(|direction| totals[direction] + self.shared.bytes[direction]);
         self.flows.iter_mut().for_each(|flow| flow.abandon(self.shared.faults));
     }
 }

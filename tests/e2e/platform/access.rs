@@ -66,10 +66,10 @@ fn every_route_refuses_no_token_the_wrong_scope_and_too_low_a_role() {
     let upgrade = "Connection: upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n";
     assert_eq!(acme.api.try_call("GET", "/v1/link", upgrade, &Value::Null).unwrap().0, 401);
     assert!(
-        [&acme.api, &acme.owner, &agent].iter().all(|api| !is_stored(&platform.setup, &api.token))
-            && !is_stored(&platform.setup, PASSWORD)
+        [&acme.api, &acme.owner, &agent].iter().all(|api| !platform.holds(&api.token))
+            && !platform.holds(PASSWORD)
     );
-    assert!(is_stored(&platform.setup, "$argon2id$"));
+    assert!(platform.holds("$argon2id$"));
 }
 
 #[test]

@@ -140,19 +140,15 @@ fn an_agent_announces_its_bounds_and_its_token_serves_one_process() {
 
 #[test]
 fn a_full_disk_gives_a_clear_error_and_ends_faults() {
-    use rustix::process::{Pid, Resource, Rlimit, prlimit};
     let origin = Origin::ok();
     let (platform, acme, agent, run) = under_fault(&origin);
     let viewer = acme.cli().start(&["runs", "watch", &run, "--json"]).after("live for");
-    let pid = Pid::from_raw(platform.process.as_ref().unwrap().pid().as_raw());
-    let limit_files_to =
-        |current| prlimit(pid, Resource::Fsize, Rlimit { current, maximum: None }).unwrap();
-    limit_files_to(Some(0));
+    platform.fill_disk(true);
     let agent = agent.after("ended by link_lost");
     assert_eq!(status_through(&agent), 200);
     acme.api.refuses(503, "POST", "runs", json!({ "scenario": errors("1s") }), "disk");
     viewer.wait().expect(3, "disk");
-    limit_files_to(None);
+    platform.fill_disk(false);
     expect_error_with_what_was_measured(&platform, &acme, agent, &run);
 }
 

@@ -152,8 +152,8 @@ fn a_finding_is_filed_once_reopened_when_seen_again_and_holds_nothing_of_the_tra
     let frames = api.get(&format!("runs/{}/frames", text(&first["id"]))).to_string();
     assert!(
         frames.contains("\"event\":\"finding\"")
-            && is_stored(&platform.setup, "/pay/{id}")
-            && !is_stored(&platform.setup, MARKER)
+            && platform.holds("/pay/{id}")
+            && !platform.holds(MARKER)
     );
     let logs = [agent, platform.process.take().unwrap()].map(|process| {
         process.signal(nix::sys::signal::Signal::SIGTERM);
@@ -218,15 +218,12 @@ fn deleting_an_account_ends_its_faults_and_leaves_nothing() {
     doomed.api.expect(401, "GET", "runs", Value::Null);
     assert_eq!(platform.sql("SELECT name FROM accounts").unwrap(), [other.name]);
     assert_eq!(platform.operate("platform accounts delete other --yes").code, 0);
-    for table in platform
-        .sql("SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE '%sql%'")
-        .unwrap()
-    {
+    for table in platform.tables() {
         assert_eq!(
             platform.sql(&format!("SELECT 'a row' FROM {table}")).unwrap(),
             [""; 0],
             "{table}"
         );
     }
-    assert!(!is_stored(&platform.setup, "doomed"));
+    assert!(!platform.holds("doomed"));
 }

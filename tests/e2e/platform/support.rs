@@ -16,6 +16,8 @@ pub struct Platform {
     pub setup: Setup,
     pub address: SocketAddr,
     pub process: Option<Brownout>,
+    /// Its own on the server at `BROWNOUT_TEST_DATABASE`, if that is set.
+    pub database: Option<String>,
 }
 
 /// A bearer of one token, or of none.
@@ -34,10 +36,21 @@ pub struct Account {
 
 impl Platform {
     pub fn start(settings: &str) -> Self {
+        let database = std::env::var("BROWNOUT_TEST_DATABASE").ok().map(|server| {
+            let name = format!("test_{}", fastrand::u64(..));
+            query(&format!("{server}/postgres"), &format!("CREATE DATABASE {name}"), true).unwrap();
+            format!("{server}/{name}")
+        });
+        Self::on(database, settings)
+    }
+
+    pub fn on(database: Option<String>, settings: &str) -> Self {
         let (setup, address) = (Setup::empty(), own_address());
         let setup = setup.clone().variable("BROWNOUT_CLOCK_FILE", setup.path("clock").display());
         setup.write("settings.toml", format!("listen = '{address}'\n{settings}"));
-        let mut platform = Self { setup, address, process: None };
+        let setup =
+            database.iter().fold(setup, |setup, url| setup.variable("BROWNOUT_DATABASE", url));
+        let mut platform = Self { setup, address, process: None, database };
         platform.set_clock(0);
         platform.restart();
         platform
@@ -104,17 +117,62 @@ impl Platform {
 
     /// The first column of each row, straight from the store.
     pub fn sql(&self, statement: &str) -> Result<Vec<String>, sqlx::Error> {
-        use sqlx::Connection;
-        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(
-            async {
-                let mut db = sqlx::SqliteConnection::connect(
-                    self.setup.path("state/brownout.db").to_str().unwrap(),
-                )
-                .await?;
-                sqlx::query_scalar(sqlx::AssertSqlSafe(statement)).fetch_all(&mut db).await
-            },
-        )
+        match &self.database {
+            Some(url) => query(url, statement, true),
+            None => query(self.setup.path("state/brownout.db").to_str().unwrap(), statement, false),
+        }
     }
+
+    /// PostgreSQL is made to answer as it does with a full disk.
+    pub fn fill_disk(&self, is_full: bool) {
+        use rustix::process::{Pid, Resource, Rlimit, prlimit};
+        if self.database.is_none() {
+            let pid = Pid::from_raw(self.process.as_ref().unwrap().pid().as_raw());
+            prlimit(pid, Resource::Fsize, Rlimit { current: is_full.then_some(0), maximum: None })
+                .unwrap();
+        } else if is_full {
+            self.sql("CREATE FUNCTION fill() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END'").unwrap();
+            for table in ["runs", "frames"] {
+                self.sql(&format!(
+                    "CREATE TRIGGER fill BEFORE INSERT ON {table} EXECUTE FUNCTION fill()"
+                ))
+                .unwrap();
+            }
+        } else {
+            self.sql("DROP FUNCTION fill CASCADE").unwrap();
+        }
+    }
+
+    pub fn tables(&self) -> Vec<String> {
+        let listing = match self.database {
+            Some(_) => "SELECT tablename::text AS name FROM pg_tables WHERE schemaname = 'public'",
+            None => "SELECT name FROM sqlite_schema WHERE type = 'table'",
+        };
+        self.sql(&format!("SELECT name FROM ({listing}) t WHERE name NOT LIKE '%sql%'")).unwrap()
+    }
+
+    /// Whether the store, or any file of the state folder, holds this text.
+    pub fn holds(&self, text: &str) -> bool {
+        let has = |table: &String| {
+            self.sql(&format!("SELECT t::text FROM {table} t")).unwrap().concat().contains(text)
+        };
+        is_stored(&self.setup, text) || (self.database.is_some() && self.tables().iter().any(has))
+    }
+}
+
+fn query(url: &str, statement: &str, is_postgres: bool) -> Result<Vec<String>, sqlx::Error> {
+    use sqlx::{AssertSqlSafe, Connection, PgConnection, SqliteConnection, query_scalar};
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+        if is_postgres {
+            query_scalar(AssertSqlSafe(statement))
+                .fetch_all(&mut PgConnection::connect(url).await?)
+                .await
+        } else {
+            query_scalar(AssertSqlSafe(statement))
+                .fetch_all(&mut SqliteConnection::connect(url).await?)
+                .await
+        }
+    })
 }
 
 /// Whether the database, or any other file of the state folder, holds this text.
@@ -137,6 +195,23 @@ impl Account {
             "[budget]\ncapacity = 1000\n[platform]\nurl = 'http://{}'\ntoken_file = 'token'",
             self.api.address
         ))
+    }
+
+    /// With the label `service=shop`. It dials `replicas` in turn.
+    pub fn sidecar(
+        &self,
+        name: &str,
+        environment: &str,
+        origin: &Origin,
+        replicas: &[SocketAddr],
+    ) -> Brownout {
+        let urls: Vec<_> = replicas.iter().map(|address| format!("http://{address}")).collect();
+        let setup = self
+            .enrol(name, environment, origin)
+            .replacing(&format!("'http://{}'", self.api.address), &format!("{urls:?}"));
+        linked(&setup.agent_lines(&format!(
+            "workers = 1\nenvironment = '{environment}'\nlabels.service = 'shop'"
+        )))
     }
 
     pub fn agent(&self, name: &str, origin: &Origin) -> Brownout {
@@ -252,6 +327,17 @@ impl Api {
     pub fn start(&self, agent: &str, scenario: Value) -> String {
         text(
             &self.expect(201, "POST", "runs", json!({ "agent": agent, "scenario": scenario }))["id"],
+        )
+    }
+
+    /// On every sidecar. Returns the run.
+    #[track_caller]
+    pub fn start_on_all(&self, scenario: Value) -> Value {
+        self.expect(
+            201,
+            "POST",
+            "runs",
+            json!({ "labels": { "service": "shop" }, "scenario": scenario }),
         )
     }
 

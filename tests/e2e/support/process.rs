@@ -187,7 +187,13 @@ impl Setup {
     }
 
     fn spawn_as_it_is(&self, command: &mut Command) -> Brownout {
-        for name in ["BROWNOUT_URL", "BROWNOUT_TOKEN", "BROWNOUT_CA", "BROWNOUT_CLOCK_FILE"] {
+        for name in [
+            "BROWNOUT_URL",
+            "BROWNOUT_TOKEN",
+            "BROWNOUT_CA",
+            "BROWNOUT_CLOCK_FILE",
+            "BROWNOUT_DATABASE",
+        ] {
             command.env_remove(name);
         }
         let piped = command

@@ -96,7 +96,7 @@ impl RunState {
             finding: findings.iter().find(|finding| finding.fails_run).map(name),
             broken_invariant: self.conditions.broken_invariant(),
             failed_command: self.command.as_ref().and_then(failed_command),
-            idle_fault: idle_fault(faults, &self.ledger.proxies()),
+            idle_fault: idle_fault(faults, &self.ledger.proxies()).filter(|_| self.part.is_none()),
             load_behind: self
                 .ledger
                 .load
@@ -126,6 +126,14 @@ impl RunState {
             }
             None => {}
         }
+        match self.part.as_ref().and_then(|part| part.breach.clone()) {
+            Some(why) if !has_injected => {
+                _ = evidence
+                    .stopped_before_faults
+                    .get_or_insert(format!("nothing was injected, because {why}"))
+            }
+            why => evidence.abort = evidence.abort.or(why),
+        }
         if self.scenario.recovery_target.is_some() && self.timeline.ended_having_hit().is_some() {
             match self.recovered_in_time() {
                 Mark { met: Some(true), .. } => {}
@@ -147,8 +155,8 @@ impl RunState {
                 ));
             }
         }
-        evidence.too_few_requests =
-            too_few_requests(judge, !faults.is_empty()).filter(|_| !self.with_command);
+        evidence.too_few_requests = too_few_requests(judge, !faults.is_empty())
+            .filter(|_| !self.with_command && self.part.is_none());
         evidence
     }
 }

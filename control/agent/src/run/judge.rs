@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use brownout_policy::Moment;
 use brownout_policy::measure::{Counts, Measure, Objective, Recovery, Standard, Window};
-use brownout_policy::{Moment, show_duration};
 
 use super::Sample;
 use super::ledger::{Ledger, Source};
@@ -11,6 +11,8 @@ use super::ledger::{Ledger, Source};
 pub(super) struct Judge {
     pub measure: Measure,
     pub stops_on_breach: bool,
+    /// Off while the platform judges this agent together with others.
+    pub is_binding: bool,
     pub watched: Vec<Watched>,
     pub breach: Option<Breached>,
     pub recovered_after: Option<Duration>,
@@ -67,6 +69,7 @@ impl Judge {
         let watched: Vec<Watched> = ledger.sources(objective.measure).map(watch).collect();
         Self {
             measure: objective.measure,
+            is_binding: true,
             stops_on_breach: objective.stop_on_breach,
             recovery: Some(Recovery::new(watched.iter().map(|watched| watched.standard))),
             watched,
@@ -104,7 +107,9 @@ impl Judge {
             if let Some(recovery) = &mut self.recovery {
                 recovery.push(index, tally);
             }
-            if let Some(counts) = watched.window.breach().filter(|_| tick >= self.baseline_end) {
+            if let Some(counts) =
+                watched.window.breach().filter(|_| self.is_binding && tick >= self.baseline_end)
+            {
                 let after_first_fault = first_fault.map(|start| tick.since(start));
                 self.breach.get_or_insert(Breached {
                     at: tick,
@@ -162,21 +167,6 @@ impl Watched {
 
     /// What is wrong with a window that breaches.
     pub fn describe(&self, counts: Counts, window: Duration, objective: &Objective) -> String {
-        let things = if self.source.has_requests { "requests" } else { "connections" };
-        let (count, what, allowed) = match objective.success_rate {
-            Some(rate) if self.standard.too_many_failures(counts) => {
-                (counts.failures, "failed".into(), rate.rest().to_string())
-            }
-            _ => (
-                counts.slow,
-                format!("took over {} ms", objective.p99_ms().unwrap_or_default()),
-                "1%".into(),
-            ),
-        };
-        let (of, window, place) =
-            (counts.requests.max(count), show_duration(window), self.source.place());
-        format!(
-            "{count} of {of} {things} {what} {place} within {window}, and the objective allows {allowed}"
-        )
+        objective.describe_breach(self.standard, counts, window, &self.source.place())
     }
 }

@@ -60,13 +60,8 @@ impl Source {
         }
     }
 
-    /// Such as "at load" or "at proxy `engine`".
     pub fn place(&self) -> String {
-        match (self.measure, self.proxy_name()) {
-            (Measure::Upstream, Some(name)) => format!("at the upstream of `{name}`"),
-            (_, Some(name)) => format!("at proxy `{name}`"),
-            (_, None) => "at load".into(),
-        }
+        self.measure.place(self.proxy_name().as_deref())
     }
 
     pub fn pick<'a>(&self, sample: &'a Sample) -> Option<&'a Tally> {

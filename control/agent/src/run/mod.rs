@@ -43,7 +43,7 @@ const HURRIED_FINISH: Duration = Duration::from_secs(1);
 pub(crate) struct RunState {
     scenario: Scenario,
     with_command: bool,
-
+    part: Option<Part>,
     seed: u64,
     driver: &'static str,
     origin: Moment,
@@ -68,6 +68,14 @@ pub(crate) struct RunState {
     finish_by: Moment,
     is_over: bool,
     effects: Vec<Effect>,
+}
+
+/// This agent is one of several in the run.
+struct Part {
+    /// In production it still stops at a breach of its own.
+    guards_itself: bool,
+    /// What the platform saw.
+    breach: Option<String>,
 }
 
 /// What was measured during one tick. Faults are named by their position in the scenario.
@@ -117,47 +125,50 @@ impl RunState {
         let ledger = Ledger::new(&scenario, setting, origin);
         let proxy_names: Vec<_> =
             setting.policy.proxies.iter().map(|proxy| proxy.name.clone()).collect();
-        let mut run =
-            Self {
-                with_command: job.with_command,
-
-                seed: setting.seed,
-                driver: setting.driver,
-                origin,
-                baseline_end,
-                last_tick: None,
-                phase: Phase::Baseline,
-                timeline: Timeline::new(&scenario.faults, origin, baseline_end),
-                judge: scenario.objective.as_ref().filter(|_| scenario.capacity.is_none()).map(
-                    |objective| Judge::new(objective, &ledger, baseline_end, scenario.recovery),
-                ),
-                conditions: Conditions::new(
-                    &scenario,
-                    setting.policy,
-                    &setting.readings,
-                    (origin, baseline_end),
-                ),
-                spread: Spread::new(&scenario, setting),
-                sweep: Sweep::new(&scenario, setting.policy, baseline_end),
-                checks: Checks::new(&scenario, baseline_end),
-                targets: setting.targets(&scenario),
-                detector: scenario.seeks_findings().then(|| {
-                    Detector::new(
-                        scenario.lookout.clone(),
-                        proxy_names.iter().cloned(),
-                        setting.has_front_load(&scenario),
-                        origin,
-                    )
-                }),
-                proxy_names,
-                ledger,
-                command: None,
-                interruption: None,
-                finish_by: Moment::NEVER,
-                is_over: false,
-                effects: Vec::new(),
-                scenario,
-            };
+        let mut run = Self {
+            with_command: job.with_command,
+            part: job
+                .is_part
+                .then_some(Part { guards_itself: setting.policy.agent.production, breach: None }),
+            seed: setting.seed,
+            driver: setting.driver,
+            origin,
+            baseline_end,
+            last_tick: None,
+            phase: Phase::Baseline,
+            timeline: Timeline::new(&scenario.faults, origin, baseline_end),
+            judge: scenario
+                .objective
+                .as_ref()
+                .filter(|_| scenario.capacity.is_none())
+                .map(|objective| Judge::new(objective, &ledger, baseline_end, scenario.recovery)),
+            conditions: Conditions::new(
+                &scenario,
+                setting.policy,
+                &setting.readings,
+                (origin, baseline_end),
+            ),
+            spread: Spread::new(&scenario, setting),
+            sweep: Sweep::new(&scenario, setting.policy, baseline_end),
+            checks: Checks::new(&scenario, baseline_end),
+            targets: setting.targets(&scenario),
+            detector: scenario.seeks_findings().then(|| {
+                Detector::new(
+                    scenario.lookout.clone(),
+                    proxy_names.iter().cloned(),
+                    setting.has_front_load(&scenario),
+                    origin,
+                )
+            }),
+            proxy_names,
+            ledger,
+            command: None,
+            interruption: None,
+            finish_by: Moment::NEVER,
+            is_over: false,
+            effects: Vec::new(),
+            scenario,
+        };
         let warnings = warnings(&run.scenario, run.with_command);
         let objective = run.scenario.objective.as_ref().map(Into::into);
         run.effects.push(Effect::Frame(Frame::Started { seed: run.seed, warnings, objective }));
@@ -237,6 +248,9 @@ impl RunState {
             self.timeline.end_all(EndedBy::Abort, now, &mut self.effects);
         }
         if let Some(judge) = self.judge.as_mut().filter(|_| self.interruption.is_none()) {
+            let awaits_faults = first_fault.is_none() && !self.scenario.faults.is_empty();
+            judge.is_binding =
+                self.part.as_ref().is_none_or(|part| part.guards_itself || awaits_faults);
             let is_new_breach = judge.tick(sample, tick, is_finishing, first_fault);
             judge.follow_recovery(
                 self.timeline.ended_having_hit(),
@@ -248,7 +262,7 @@ impl RunState {
                 let at_ms = millis(tick.since(self.origin));
                 self.effects.push(Effect::Frame(Frame::Breach { at_ms }));
             }
-            if is_new_breach && first_fault.is_none() && !self.scenario.faults.is_empty() {
+            if is_new_breach && awaits_faults {
                 self.finish(EndedBy::Breach, now);
             } else if is_new_breach && judge.stops_on_breach {
                 self.timeline.end_all(EndedBy::Breach, now, &mut self.effects);
@@ -310,6 +324,21 @@ impl RunState {
         fault
     }
 
+    pub fn end_fault(&mut self, index: usize, now: Moment) {
+        self.timeline.end_expired(now, &mut self.effects);
+        self.timeline.end_one(index, now, &mut self.effects);
+    }
+
+    /// The first reason stands. Recovery is still watched.
+    pub fn breach_of_whole(&mut self, why: String, now: Moment) {
+        let Some(part) = self.part.as_mut().filter(|_| self.interruption.is_none()) else { return };
+        part.breach.get_or_insert(why);
+        match self.timeline.first_start() {
+            Some(_) => self.timeline.end_all(EndedBy::Breach, now, &mut self.effects),
+            None => self.finish(EndedBy::Breach, now),
+        }
+    }
+
     pub fn command_exited(&mut self, exit: CommandExit, now: Moment) {
         self.command = Some(exit);
         self.finish(EndedBy::RunEnd, now);
@@ -344,7 +373,8 @@ impl RunState {
     /// What the run is waiting for, once the baseline is over.
     fn phase_at(&self, now: Moment) -> Phase {
         let was_stopped = self.judge.as_ref().is_some_and(Judge::has_stopped_the_run)
-            || self.conditions.abort().is_some();
+            || self.conditions.abort().is_some()
+            || self.part.as_ref().is_some_and(|part| part.breach.is_some());
         // With an objective, recovery decides how long load without a duration lasts.
         let timeline = (self.scenario.load.is_some() && self.judge.is_none())
             .then(|| self.scenario.timeline());

@@ -74,6 +74,12 @@ impl Timeline {
         self.pending().for_each(|entry| entry.end(by, now, effects));
     }
 
+    pub fn end_one(&mut self, index: usize, now: Moment, effects: &mut Vec<Effect>) {
+        self.pending()
+            .filter(|entry| entry.index == index)
+            .for_each(|entry| entry.end(EndedBy::Cancel, now, effects));
+    }
+
     pub fn note(&mut self, sample: &Sample, effects: &mut Vec<Effect>) {
         for (index, counts) in &sample.faults {
             if let Some(entry) = self.entries.get_mut(*index) {

@@ -4,8 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::survey::pattern;
-use crate::scan;
+use crate::scan::{self, pattern};
 
 const HEALTH_PATHS: [&str; 6] = ["/health", "/healthz", "/ready", "/readyz", "/ping", "/status"];
 

@@ -12,6 +12,7 @@ use walkdir::{DirEntry, WalkDir};
 use super::compose::Compose;
 use super::dependency::{Dependency, scheme_suggested_by};
 use super::front::Front;
+use crate::scan::pattern;
 
 const MAX_FILES: usize = 50_000;
 const MAX_DEPTH: usize = 12;
@@ -53,10 +54,6 @@ const NEVER_CALLED: [&str; 12] = [
     "example",
     "invalid",
 ];
-
-pub(super) fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the patterns are fixed, and tested")
-}
 
 static SETTING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r#"^\s*(?:export\s+)?([A-Za-z_]\w*)\s*=\s*(?:"([^"]*)"|'([^']*)'|(\S*))"#)

@@ -11,6 +11,7 @@ use crate::exit::{Error, Exit};
 use crate::files;
 use crate::output::Output;
 use crate::session::{Purpose, Session, announce};
+use crate::toxiproxy::{self, Options};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,7 +26,7 @@ pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
 
 fn read(file: &Path) -> Result<Policy, Error> {
     let policy = files::policy(file)?;
-    if policy.proxies.is_empty() && !policy.work.load {
+    if policy.proxies.is_empty() && !policy.work.load && policy.toxiproxy.is_none() {
         return Err(Error::refused(format!(
             "{} has no [[proxy]] to serve, and allows no load",
             file.display()
@@ -35,16 +36,29 @@ fn read(file: &Path) -> Result<Policy, Error> {
 }
 
 pub fn serve(policy: Policy, file: Option<&Path>, output: &Output) -> Result<Exit, Error> {
-    let session = Session::start(policy, Purpose::Serve, output)?;
+    let options = Options { serves_metrics: policy.agent.metrics.is_some(), ..Options::default() };
+    stay_up(&Session::start(policy, Purpose::Serve, output)?, file, options, output)
+}
+
+/// Until a signal comes. SIGHUP reads `file` again.
+pub fn stay_up(
+    session: &Session<'_>,
+    file: Option<&Path>,
+    options: Options,
+    output: &Output,
+) -> Result<Exit, Error> {
+    let listen = session.agent.site().policy.toxiproxy.as_ref().map(|terms| terms.listen);
+    let toxiproxy = listen.map(|listen| toxiproxy::serve(session, listen, options)).transpose()?;
+    toxiproxy.iter().for_each(|url| output.note(format_args!("toxiproxy: {url}")));
     let site = session.agent.site();
     let proxy = |proxy: &Listening| json!({ "name": proxy.policy.name, "listen": proxy.address, "url": proxy.url() });
     let proxies: Vec<_> = site.proxies.iter().map(proxy).collect();
-    output.result("", &json!({ "driver": site.driver(), "shards": site.shards, "api": session.api, "metrics": session.metrics, "proxies": proxies }))?;
+    output.result("", &json!({ "driver": site.driver(), "shards": site.shards, "api": session.api, "metrics": session.metrics, "toxiproxy": toxiproxy, "proxies": proxies }))?;
     output.print_notes_from_now_on()?;
     loop {
         select! {
             recv(session.signals.first) -> _ => break,
-            recv(session.signals.hangups) -> _ => file.into_iter().for_each(|file| reload(&session, file, output)),
+            recv(session.signals.hangups) -> _ => file.into_iter().for_each(|file| reload(session, file, output)),
             recv(session.relay_ended) -> _ => return Err(Error::broken("a shard has stopped, so the agent stops too")),
         }
     }

@@ -30,6 +30,7 @@ pub fn run(command: &Command, client: &Client, output: &Output) -> Result<Exit, 
                 ("faults", "/policy/faults"),
                 ("load", "/policy/load"),
                 ("proxies", "/policy/proxies"),
+                ("labels", "/policy/labels"),
             ];
             output.page(
                 &client.get("agents", &[]).wait()?,

@@ -11,6 +11,7 @@ pub mod console;
 pub mod demo;
 pub mod faults;
 pub mod findings;
+pub mod generate;
 pub mod history;
 pub mod init;
 pub mod load;
@@ -24,6 +25,7 @@ pub mod runs;
 pub mod scenarios;
 pub mod schedules;
 pub mod tokens;
+pub mod toxiproxy;
 pub mod trial;
 pub mod webhooks;
 

@@ -1,5 +1,6 @@
 //! `brownout run`.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -33,6 +34,9 @@ pub struct Launch {
     /// Which agent, where several could run it
     #[arg(long)]
     agent: Option<String>,
+    /// Run it on every agent with this label, as one run. May be repeated
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label, conflicts_with_all = ["agent", "policy", "command", "hdr_log"])]
+    labels: Vec<(String, String)>,
     /// Queue the run, print it and return
     #[arg(long, conflicts_with_all = ["command", "repeat", "hdr_log"])]
     no_wait: bool,
@@ -52,6 +56,12 @@ pub struct Launch {
     command: Vec<OsString>,
     #[command(flatten)]
     who: Who,
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(key, value)| (key.into(), value.into()))
+        .ok_or("write it as KEY=VALUE")
 }
 
 pub fn run(Args { scenario, launch }: &Args, output: &Output) -> Result<Exit, Error> {
@@ -99,6 +109,14 @@ impl Launch {
     ) -> Result<Exit, Error> {
         (order["agent"], order["change"], order["with_command"]) =
             (json!(self.agent), json!(self.change), json!(!self.command.is_empty()));
+        let labels: BTreeMap<_, _> = self.labels.iter().cloned().collect();
+        if labels.len() < self.labels.len() {
+            return Err(Error::refused(
+                "--label: an agent has one value for each key, and a key is given twice",
+            ));
+        } else if !labels.is_empty() {
+            order["labels"] = json!(labels);
+        }
         self.repeats.suit(&order, output)?;
         let (signals, start) = (Signals::watch()?, || {
             client.start_run(&order, self.idempotency_key.as_deref()).wait::<Run>()

@@ -1,5 +1,7 @@
 //! An agent's link to a platform on the network: a WebSocket of JSON messages.
 
+use std::time::Duration;
+
 use brownout_model::{
     Announcement, FromAgent, HEARTBEAT_EVERY, MAX_MESSAGE_BYTES, MAX_SILENCE, ToAgent,
 };
@@ -17,13 +19,27 @@ use crate::exit::Error;
 use crate::files;
 
 const BACKLOG: usize = 1_024;
+/// Another replica may be well.
+const DIAL_PATIENCE: Duration = Duration::from_secs(6);
 
 /// The token is read anew each time, so that it can be replaced without stopping the traffic.
 pub fn client(platform: &Platform) -> Result<Client, Error> {
-    Client::remote(&platform.url, platform.ca.as_deref(), Some(files::token(&platform.token_file)?))
+    replica(platform, 0)
 }
 
-pub async fn dial(platform: &Platform, announcement: &Announcement) -> Result<Link, Error> {
+fn replica(platform: &Platform, turn: usize) -> Result<Client, Error> {
+    Client::remote(
+        &platform.urls[turn % platform.urls.len()],
+        platform.ca.as_deref(),
+        Some(files::token(&platform.token_file)?),
+    )
+}
+
+pub async fn dial(
+    platform: &Platform,
+    turn: usize,
+    announcement: &Announcement,
+) -> Result<Link, Error> {
     let key =
         base64::Engine::encode(&base64::prelude::BASE64_STANDARD, fastrand::u128(..).to_le_bytes());
     let upgrade = [
@@ -32,16 +48,15 @@ pub async fn dial(platform: &Platform, announcement: &Announcement) -> Result<Li
         ("sec-websocket-version", "13"),
         ("sec-websocket-key", &key),
     ];
-    let client = client(platform)?;
+    let client = replica(platform, turn)?;
     let call = client.get("/link", &[]).with(|request| {
         upgrade.into_iter().fold(request, |request, (name, value)| request.header(name, value))
     });
-    let stream = call.open().await?.upgrade().await.map_err(|error| {
-        Error::broken(format!(
-            "{} takes no link: {}",
-            platform.url.without_query(),
-            root_cause(&error)
-        ))
+    let answer = timeout(DIAL_PATIENCE, call.open())
+        .await
+        .map_err(|_| Error::broken("the platform does not answer"))??;
+    let stream = answer.upgrade().await.map_err(|error| {
+        Error::broken(format!("the platform takes no link: {}", root_cause(&error)))
     })?;
     let config = WebSocketConfig::default().max_message_size(Some(MAX_MESSAGE_BYTES));
     let (mut sink, mut source) =

@@ -45,12 +45,12 @@ pub struct Relay {
 struct Stopped;
 
 impl Peer {
-    /// Returns the link, and the name that the platform knows the agent by.
-    pub async fn connect(&self, agent: &Agent) -> Result<(Link, String), Error> {
+    /// Returns the link, and the name that the platform knows the agent by. Each `turn` tries the next replica.
+    pub async fn connect(&self, agent: &Agent, turn: usize) -> Result<(Link, String), Error> {
         let announcement = agent.site().announcement();
         let mut link = match self {
             Self::Embedded(platform, identity) => platform.attach(identity, &announcement).await?,
-            Self::Remote(platform) => dial::dial(platform, &announcement).await?,
+            Self::Remote(platform) => dial::dial(platform, turn, &announcement).await?,
         };
         match link.to_agent.recv().await {
             Some(ToAgent::Welcome { name }) => {
@@ -98,6 +98,7 @@ impl Relay {
 
     async fn stay_linked(&mut self, peer: &Peer, link: &mut Option<Link>) -> Result<(), Stopped> {
         let (agent, mut pause, mut complaint) = (self.agent.clone(), FIRST_PAUSE, String::new());
+        let mut turns = 0..;
         loop {
             if let Some(up) = link {
                 let since = Instant::now();
@@ -112,7 +113,7 @@ impl Relay {
                     self.next_news().await?;
                 }
             } else {
-                match self.unlinked(peer.connect(&agent)).await? {
+                match self.unlinked(peer.connect(&agent, turns.next().unwrap_or(0))).await? {
                     Ok((up, name)) => {
                         self.notes.add(format!("linked to the platform as `{name}`"));
                         // The policy may have been reloaded while the link was being made.

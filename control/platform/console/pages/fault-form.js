@@ -19,6 +19,7 @@ const PARAMETERS = {
   status: ["HTTP status", ""],
   retry_after: ["Retry after", ""],
   after_bytes: ["After bytes", "100"],
+  loss_rate: ["Pieces lost", "10%"],
 };
 const HTTP_ONLY = ["status", "retry_after"];
 

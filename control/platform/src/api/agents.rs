@@ -41,7 +41,7 @@ pub(super) struct Issued {
     responses((status = 200, description = "Done", body = Page<Agent>)),
 )]
 pub(super) async fn list(platform: State, caller: Caller) -> Result<Json<Page<Agent>>> {
-    agents::list(&mut *platform.reader().acquire().await?, &caller.account, None).await.map(whole)
+    agents::list(&mut platform.reader().acquire().await?, &caller.account, None).await.map(whole)
 }
 
 /// Enrol an agent

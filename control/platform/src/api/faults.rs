@@ -1,6 +1,7 @@
 //! Routes for faults by hand, and for stopping everything.
 
 use axum::Json;
+use axum::extract::Path;
 use axum::http::StatusCode;
 use brownout_model::Run;
 use brownout_policy::scenario::Scenario;
@@ -23,6 +24,8 @@ pub(super) struct NewFault {
     agent: Option<String>,
     /// With one, as production needs, the fault is a run of its own.
     objective: Option<Value>,
+    /// For the run, if this fault starts one.
+    seed: Option<u64>,
 }
 
 #[derive(Default, Deserialize, ToSchema)]
@@ -36,7 +39,7 @@ pub(super) struct Stop {
 impl NewFault {
     fn scenario(&self) -> Result<Scenario> {
         let scenario = scenarios::parse(
-            &json!({ "name": "by-hand", "fault": [self.fault], "objective": self.objective }),
+            &json!({ "name": "by-hand", "fault": [self.fault], "objective": self.objective, "seed": self.seed }),
         )?;
         if scenario.faults.iter().any(|fault| !fault.at.is_zero()) {
             return Err(Error::invalid("a fault by hand starts now, and takes no `at`"));
@@ -86,6 +89,24 @@ pub(super) async fn quote(
 )]
 pub(super) async fn list(platform: State, caller: Caller) -> Result<Json<Page<LiveFault>>> {
     platform.live_faults(&caller.account).await.map(whole)
+}
+
+/// End one fault that was added by hand
+///
+/// The run's other faults go on.
+#[utoipa::path(
+    delete, path = "/v1/reliability/runs/{id}/faults/{index}",
+    params(("id" = String, Path), ("index" = usize, Path)),
+    responses((status = 204, description = "Nothing to tell")),
+)]
+pub(super) async fn end(
+    platform: State,
+    caller: Caller,
+    Path((id, index)): Path<(String, usize)>,
+) -> Result<StatusCode> {
+    let mut tx = platform.begin().await?;
+    tx.end_fault(&caller, &id, index).await?;
+    tx.commit().await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Cancel every run of the account

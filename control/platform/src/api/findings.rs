@@ -58,7 +58,7 @@ pub(super) async fn read(
     caller: Caller,
     Path(id): Path<String>,
 ) -> Result<Json<FiledFinding>> {
-    find(&mut *platform.reader().acquire().await?, &caller.account, &id)
+    find(&mut platform.reader().acquire().await?, &caller.account, &id)
         .await?
         .map(Json)
         .ok_or_else(|| Error::missing("finding", &id))

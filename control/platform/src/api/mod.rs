@@ -95,6 +95,7 @@ fn table() -> OpenApiRouter<Platform> {
             [runs::cancel],
             [runs::command],
             [faults::add],
+            [faults::end],
             [faults::stop],
             [scenarios::store],
             [scenarios::delete],
@@ -172,7 +173,7 @@ impl Platform {
 
 /// The cause is in the operator's log, and not for just anyone.
 async fn readiness(platform: State) -> Result<&'static str> {
-    if crate::lock(&platform.0.0.trouble).is_none() {
+    if crate::lock(&platform.0.0.trouble).is_none() && platform.footing().is_seated {
         Ok("ok\n")
     } else {
         Err(Error::broken("the store cannot be used"))

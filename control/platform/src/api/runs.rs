@@ -1,5 +1,7 @@
 //! Routes for runs.
 
+use std::collections::BTreeMap;
+
 use axum::Json;
 use axum::extract::{Path, Query};
 use axum::http::{HeaderMap, StatusCode};
@@ -30,6 +32,9 @@ pub(super) struct NewRun {
     replay: Option<String>,
     /// Needed unless only one agent could run it.
     agent: Option<String>,
+    /// Instead: it runs on every connected agent that has all of these.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    labels: Option<BTreeMap<String, String>>,
     /// The change under test, such as a pull request.
     change: Option<String>,
     /// The run lasts until the caller's own command has exited. See `runs/{id}/command`.
@@ -133,6 +138,9 @@ pub(super) async fn start(
         }
         None => {}
     }
+    if new.labels.is_some() && (new.agent.is_some() || new.with_command || new.replay.is_some()) {
+        return Err(Error::invalid("`labels` does not go with `agent`, `replay` or a command"));
+    }
     let (scenario, replay_of, agent) = match (&new.scenario, &new.replay) {
         (Some(given), None) => (tx.scenario(account, given).await?, None, new.agent),
         (None, Some(id)) => {
@@ -147,18 +155,24 @@ pub(super) async fn start(
         }
         _ => return Err(Error::invalid("a run needs exactly one of `scenario` and `replay`")),
     };
-    let agent = agents::choose(tx.db(), account, agent.as_deref(), &scenario).await?;
-    let wish = Wish {
-        account,
-        who: caller.who(),
-        started_by: caller.starts(new.change),
-        agent: &agent,
-        scenario: &scenario,
-        with_command: new.with_command,
-        takes_faults: false,
-        replay_of,
+    let started_by = caller.starts(new.change);
+    let run = if let Some(labels) = &new.labels {
+        tx.start_fleet(&caller, labels, &scenario, started_by).await?
+    } else {
+        let agent = agents::choose(tx.db(), account, agent.as_deref(), &scenario).await?;
+        let (who, with_command) = (caller.who(), new.with_command);
+        tx.start(Wish {
+            account,
+            who,
+            started_by,
+            agent: &agent,
+            scenario: &scenario,
+            with_command,
+            takes_faults: false,
+            replay_of,
+        })
+        .await?
     };
-    let run = tx.start(wish).await?;
     if let Some(key) = key {
         execute!(
             tx,
@@ -200,7 +214,7 @@ pub(super) async fn list(
     let rows = rows!(
         "SELECT number, body FROM runs WHERE account = $1 AND number < $2
            AND ($3 IS NULL OR status = $3) AND ($4 IS NULL OR kind = $4) AND ($5 IS NULL OR environment = $5)
-           AND ($6 IS NULL OR agent = $6) AND ($7 IS NULL OR scenario = $7) AND ($8 IS NULL OR change = $8)
+           AND (agent = $6 OR ($6 IS NULL AND part_of IS NULL)) AND ($7 IS NULL OR scenario = $7) AND ($8 IS NULL OR change = $8)
            AND ($9 IS NULL OR created_at >= $9) AND ($10 IS NULL OR created_at < $10)
          ORDER BY number DESC LIMIT $11",
         &caller.account, filter.cursor.unwrap_or(i64::MAX), filter.status.map(Status::name), filter.kind.map(Kind::name),

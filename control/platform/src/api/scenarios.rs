@@ -88,7 +88,7 @@ pub(super) async fn read(
     Path(name): Path<String>,
 ) -> Result<Json<StoredScenario>> {
     let scenario =
-        scenarios::named(&mut *platform.reader().acquire().await?, &caller.account, &name).await?;
+        scenarios::named(&mut platform.reader().acquire().await?, &caller.account, &name).await?;
     Ok(Json(StoredScenario {
         version: scenario.version(),
         scenario: serde_json::to_value(&scenario)?,

@@ -64,7 +64,7 @@ pub(super) async fn change(
     Path(id): Path<String>,
     Json(change): Json<ScheduleChange>,
 ) -> Result<Json<Schedule>> {
-    let old = find(&mut *platform.reader().acquire().await?, &caller.account, &id).await?;
+    let old = find(&mut platform.reader().acquire().await?, &caller.account, &id).await?;
     let new = NewSchedule {
         cron: change.cron.unwrap_or(old.cron.clone()),
         scenario: change
@@ -176,7 +176,7 @@ pub(super) async fn read(
     caller: Caller,
     Path(id): Path<String>,
 ) -> Result<Json<Schedule>> {
-    find(&mut *platform.reader().acquire().await?, &caller.account, &id).await.map(Json)
+    find(&mut platform.reader().acquire().await?, &caller.account, &id).await.map(Json)
 }
 
 /// Delete a schedule

@@ -43,7 +43,8 @@ pub(super) async fn now(platform: State, Visitor(caller): Visitor) -> Result<Jso
         "SELECT o.run, o.scenario, r.agent,
            (SELECT body FROM frames WHERE run = o.run AND event = 'started' LIMIT 1),
            EXISTS (SELECT 1 FROM frames WHERE run = o.run AND event = 'breach')
-         FROM open_runs o JOIN runs r ON r.id = o.run WHERE o.account = $1 AND o.is_running ORDER BY o.number",
+         FROM open_runs o JOIN runs r ON r.id = o.run WHERE o.account = $1 AND o.is_running AND o.part_of IS NULL
+         ORDER BY o.number",
         account).fetch_all(db).await?;
     let running = rows.into_iter().map(|(run, scenario, agent, started, is_breached)| {
         let objective = match started.and_then(|frame| serde_json::from_str(&frame).ok()) {

@@ -21,6 +21,9 @@ pub(super) async fn publish(platform: Platform, settings: Mqtt) {
     let mut pause = LOOK_EVERY;
     loop {
         sleep(pause).await;
+        if !platform.footing().leads {
+            continue;
+        }
         match catch_up(&platform, &settings).await {
             Ok(()) => pause = LOOK_EVERY,
             Err(error) => {

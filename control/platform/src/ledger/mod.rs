@@ -61,6 +61,13 @@ impl Books {
         Ok(books)
     }
 
+    pub fn shortfall(&self, cost: u64, now: Timestamp) -> Option<String> {
+        self.bucket()
+            .reserve(cost, moment(now))
+            .err()
+            .map(|short| format!("in the account's budget, {short}"))
+    }
+
     /// Returns why not, if the bucket is short. `part` is 0 for the timeline, or an added fault's order.
     pub async fn reserve_tokens(
         &mut self,
@@ -69,8 +76,8 @@ impl Books {
         part: i64,
         cost: u64,
     ) -> Result<Option<String>> {
-        if let Err(short) = self.bucket().reserve(cost, moment(tx.now)) {
-            return Ok(Some(format!("in the account's budget, {short}")));
+        if let Some(why) = self.shortfall(cost, tx.now) {
+            return Ok(Some(why));
         }
         self.post(
             tx,

@@ -19,13 +19,13 @@ impl Platform {
     /// Returns how many lines the ledger has, and each difference in words.
     pub async fn verify(&self) -> Result<(u64, Vec<String>)> {
         // One snapshot, which holds no writer up.
-        let mut db = self.reader().begin().await?;
+        let mut db = self.reader().snapshot().await?;
         let (mut count, mut differences) = (0, Vec::new());
         let (mut accounts, mut runs) =
             (BTreeMap::<String, Amounts>::new(), BTreeMap::<String, Amounts>::new());
         let mut lines =
             rows!("SELECT id, account, run, tokens, held, units FROM ledger ORDER BY id")
-                .fetch(&mut *db);
+                .fetch(&mut db);
         while let Some(line) = lines.try_next().await? {
             let (id, account, run, tokens, held, units): (i64, String, Option<String>, _, _, _) =
                 line;
@@ -43,7 +43,7 @@ impl Platform {
         }
         drop(lines);
         let kept: Vec<(String, i64, i64, i64)> =
-            rows!("SELECT name, tokens, held, units FROM accounts").fetch_all(&mut *db).await?;
+            rows!("SELECT name, tokens, held, units FROM accounts").fetch_all(&mut db).await?;
         for (account, tokens, held, units) in kept {
             let sum = accounts.get(&account).copied().unwrap_or_default();
             for (what, kept, rebuilt) in [
@@ -58,8 +58,7 @@ impl Platform {
                 }));
             }
         }
-        let mut stored =
-            rows!("SELECT id, finished_at IS NOT NULL, body FROM runs").fetch(&mut *db);
+        let mut stored = rows!("SELECT id, finished_at IS NOT NULL, body FROM runs").fetch(&mut db);
         while let Some(run) = stored.try_next().await? {
             let (id, is_finished, body): (String, bool, String) = run;
             let (Spending { units }, sum) =

@@ -2,7 +2,7 @@
 
 mod news;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use brownout_model::{Announcement, FromAgent, HEARTBEAT_EVERY, ToAgent};
@@ -11,7 +11,7 @@ use tokio::sync::{Notify, mpsc};
 use crate::accounts::LOCAL_ACCOUNT;
 use crate::agents::{self, EXECUTOR};
 use crate::error::{Error, Result};
-use crate::store::{Tx, json};
+use crate::store::{Connection, Tx, json};
 use crate::{Platform, lock, secret};
 
 /// While the store is slow, this many of an embedded agent's messages wait. Past that its link is lost.
@@ -53,6 +53,14 @@ struct Attachment {
 }
 
 impl Links {
+    fn holds(&self, link: &str) -> bool {
+        lock(&self.0).contains_key(link)
+    }
+
+    pub fn close_all(&self) {
+        lock(&self.0).drain().for_each(|(_, entry)| entry.close.notify_one());
+    }
+
     pub fn send(&self, link: &str, message: ToAgent) {
         let _ = lock(&self.0)
             .get(link)
@@ -71,6 +79,9 @@ impl Drop for Attachment {
 impl Platform {
     /// The link's first message is `Welcome`.
     pub async fn attach(&self, identity: &Identity, announcement: &Announcement) -> Result<Link> {
+        if !self.footing().is_seated {
+            return Err(Error::broken("this replica has lost its database"));
+        }
         let backlog =
             if matches!(identity, Identity::Enrolled(_)) { REMOTE_BACKLOG } else { BACKLOG };
         let ((sender, to_agent), (from_agent, news)) =
@@ -126,7 +137,7 @@ impl Platform {
 
     /// Drops every link of this process, which ends its agents' faults, and records that.
     pub async fn close(&self) {
-        lock(&self.0.links.0).drain().for_each(|(_, entry)| entry.close.notify_one());
+        self.0.links.close_all();
         // What cannot be written now is recovered by whoever opens the store next.
         let _ = self.recover().await;
     }
@@ -146,8 +157,14 @@ impl Platform {
         ours.iter()
             .filter(|(link, _)| !stored.contains_key(link))
             .for_each(|(_, close)| close.notify_one());
-        let mut outcome = Ok(());
-        for (link, process) in stored.iter().filter(|(link, process)| !self.is_up(link, process)) {
+        let (mut outcome, mut living) = (Ok(()), HashSet::new());
+        for (link, process) in &stored {
+            if self.0.links.holds(link) || living.contains(process) {
+                continue;
+            } else if self.is_up(link, process, &mut self.reader().acquire().await?).await? {
+                living.insert(process);
+                continue;
+            }
             let why = if *process == self.0.presence.id {
                 "the link to the agent was dropped"
             } else {
@@ -159,11 +176,11 @@ impl Platform {
         outcome
     }
 
-    fn is_up(&self, link: &str, process: &str) -> bool {
+    async fn is_up(&self, link: &str, process: &str, db: &mut Connection) -> Result<bool> {
         if process == self.0.presence.id {
-            lock(&self.0.links.0).contains_key(link)
+            Ok(self.0.links.holds(link))
         } else {
-            self.0.presence.is_alive(process)
+            self.is_alive(process, db).await
         }
     }
 
@@ -292,12 +309,13 @@ impl Tx<'_> {
     }
 
     async fn is_free(&mut self, agent: &str) -> Result<bool> {
+        let platform = self.platform;
         let held: Option<(String, String)> =
             rows!("SELECT link, process FROM agents WHERE id = $1 AND process IS NOT NULL", agent)
                 .fetch_optional(self.db())
                 .await?;
         match held {
-            Some((link, process)) if self.platform.is_up(&link, &process) => Ok(false),
+            Some((link, process)) if platform.is_up(&link, &process, self.db()).await? => Ok(false),
             Some(_) => self.lose(agent, "the link to the agent was lost").await.map(|()| true),
             None => Ok(true),
         }

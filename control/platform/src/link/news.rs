@@ -15,8 +15,6 @@ use crate::store::{Tx, json};
 
 const BATCH: usize = 64;
 const MAX_ID_BYTES: usize = 64;
-/// The load, and two places at each proxy.
-const MAX_SOURCES: usize = 513;
 
 /// Returns when the link has closed and all is written, or when the store fails.
 pub(super) async fn record(
@@ -69,6 +67,9 @@ impl Tx<'_> {
             return Ok(Some(ToAgent::Cancel { run }));
         };
         match message {
+            FromAgent::BudgetWanted { .. } if let Some(whole) = &record.run.part_of => {
+                self.grant_together(&record, whole).await?
+            }
             FromAgent::BudgetWanted { .. } => return self.grant(&record).await.map(Some),
             FromAgent::Frame { frame, .. } => self.take_frame(record, &frame).await?,
             FromAgent::FaultAdded { order, addition, .. } => {
@@ -79,9 +80,10 @@ impl Tx<'_> {
                     self.add_histogram(&record.run, at_ms, load).await?;
                 }
                 let mut totals = self.tallies(&run).await?;
-                tallies.truncate(MAX_SOURCES);
+                tallies.truncate(SourceTally::MOST);
+                self.hear_second_of_part(&record, at_ms, &tallies).await?;
                 SourceTally::accumulate(&mut totals, tallies);
-                totals.truncate(MAX_SOURCES);
+                totals.truncate(SourceTally::MOST);
                 execute!(
                     self,
                     "UPDATE open_runs SET tallies = $2 WHERE run = $1",
@@ -133,6 +135,7 @@ impl Tx<'_> {
 
     async fn take_frame(&mut self, mut record: Record, frame: &Frame) -> Result<()> {
         self.add_frame(&record.run.id, frame).await?;
+        self.hear_frame_of_part(&record, frame).await?;
         if let (Frame::Timeline { index: index @ ..MAX_FAULTS, fault, .. }, false) =
             (frame, record.is_private)
         {

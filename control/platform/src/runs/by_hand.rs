@@ -159,13 +159,48 @@ impl Tx<'_> {
                 scenario: scenario.clone().into(),
             })
             .await?;
-        let short = books.reserve_tokens(self, &id, order, scenario.cost()).await?;
+        let cost = if agent.private { 0 } else { scenario.cost() };
+        let short = books.reserve_tokens(self, &id, order, cost).await?;
         refusal(scenario, &agent, &books, process)
             .or(short)
             .map_or(Ok(()), |why| Err(Error::conflict(why)))?;
         self.audit_run(account, &who, "fault.add", (&record.run, scenario), "sent to the agent")
             .await?;
         Ok(Joined::Ordered { run: id, order })
+    }
+
+    /// Ending one that has ended changes nothing.
+    pub async fn end_fault(&mut self, caller: &Caller, id: &str, index: usize) -> Result<()> {
+        let record = self.record_of(&caller.account, id).await?;
+        if record.run.status.is_final() || record.run.reason.is_some() {
+            return Ok(());
+        }
+        let is_open: bool =
+            values!("SELECT takes_faults AND is_running FROM open_runs WHERE run = $1", id)
+                .fetch_one(self.db())
+                .await?;
+        if !is_open {
+            return Err(Error::conflict(
+                "only a live fault that was added by hand ends alone; cancel the run instead",
+            ));
+        }
+        let mut ended = self.scenario_of(&record).await?;
+        ended.faults = vec![
+            ended
+                .faults
+                .get(index)
+                .cloned()
+                .ok_or_else(|| Error::missing("fault", &index.to_string()))?,
+        ];
+        self.audit_run(
+            &caller.account,
+            &caller.who(),
+            "fault.end",
+            (&record.run, &ended),
+            "sent to the agent",
+        )
+        .await?;
+        self.order(id, |run, _| ToAgent::EndFault { run, index }).await.map(drop)
     }
 
     pub async fn take_addition(

@@ -25,7 +25,7 @@ impl Platform {
         // Faults end promptly, whether or not that can be written down.
         let linked: Vec<(String, Option<String>)> = rows!(
             "SELECT o.run, g.link FROM open_runs o JOIN agents g ON g.id = o.agent_id WHERE o.account = $1
-             AND ($2 IS NULL OR o.run = $2)",
+             AND ($2 IS NULL OR o.run = $2 OR o.part_of = $2)",
             &caller.account, only).fetch_all(self.reader()).await?;
         let hurry = || {
             linked.iter().for_each(|(run, link)| {
@@ -55,11 +55,12 @@ impl Platform {
         let (mut tx, account, who) = (self.begin().await?, &caller.account, caller.who());
         let ids: Vec<String> = match only {
             Some(id) => vec![id.into()],
-            None => {
-                values!("SELECT run FROM open_runs WHERE account = $1 ORDER BY number", account)
-                    .fetch_all(tx.db())
-                    .await?
-            }
+            None => values!(
+                "SELECT run FROM open_runs WHERE account = $1 AND part_of IS NULL ORDER BY number",
+                account
+            )
+            .fetch_all(tx.db())
+            .await?,
         };
         let mut runs = Vec::new();
         for id in ids {
@@ -106,7 +107,7 @@ impl Platform {
 
     /// Cancels the runs that have waited too long for a person or an agent, or lost their command.
     pub(crate) async fn expire(&self) -> Result<()> {
-        if overdue(&mut *self.reader().acquire().await?, self.now()).await?.is_empty() {
+        if overdue(&mut self.reader().acquire().await?, self.now()).await?.is_empty() {
             return Ok(());
         }
         let mut tx = self.begin().await?;
@@ -125,8 +126,13 @@ impl Platform {
         )
         .fetch_all(self.reader())
         .await?;
+        if unsent.is_empty() {
+            return Ok(());
+        }
+        // In one go, so that the parts of a run hear together.
+        let mut tx = self.begin().await?;
         for (id, link, message) in unsent {
-            let (message, mut tx) = (serde_json::from_str(&message)?, self.begin().await?);
+            let message = serde_json::from_str(&message)?;
             if execute!(
                 tx,
                 "UPDATE orders SET message = NULL WHERE id = $1 AND message IS NOT NULL",
@@ -135,9 +141,8 @@ impl Platform {
             {
                 tx.afterwards(move |platform| platform.0.links.send(&link, message));
             }
-            tx.commit().await?;
         }
-        Ok(())
+        tx.commit().await
     }
 }
 
@@ -150,7 +155,7 @@ async fn overdue(db: &mut Connection, now: Timestamp) -> Result<Vec<(String, Str
              ELSE 'cancelled: its agent did not come back' END
          FROM open_runs o LEFT JOIN agents g ON g.id = o.agent_id
          WHERE o.lapses_at <= $1 OR o.command_seen_at < $3
-            OR (g.process IS NULL AND COALESCE(g.changed_at, 0) < $2)",
+            OR (o.agent_id <> '' AND g.process IS NULL AND COALESCE(g.changed_at, 0) < $2)",
         now.ms(),
         (now - AGENT_PATIENCE).ms(),
         (now - COMMAND_PATIENCE).ms()
@@ -163,15 +168,25 @@ impl Tx<'_> {
         let now = self.now;
         for (id, why) in overdue(self.db(), now).await? {
             execute!(self, "UPDATE open_runs SET command_seen_at = NULL WHERE run = $1", &id);
-            if let Some(record) = self.record(&id).await? {
+            if let Some(record) =
+                self.record(&id).await?.filter(|record| !record.run.status.is_final())
+            {
                 self.cancel(record, &why).await?;
             }
         }
         Ok(())
     }
 
-    /// A running run ends when its agent reports.
+    /// A running run ends when its agents have reported.
     pub async fn cancel(&mut self, mut record: Record, why: &str) -> Result<Run> {
+        if record.run.parts.is_empty() {
+            return self.cancel_alone(record, why).await;
+        }
+        record.run.reason.get_or_insert(why.into());
+        self.tend(record).await
+    }
+
+    pub(super) async fn cancel_alone(&mut self, mut record: Record, why: &str) -> Result<Run> {
         if record.run.status == Status::Queued {
             return self.finish(record, Status::Cancelled, Some(why.into())).await;
         }

@@ -1,6 +1,7 @@
 //! The queues. There is no global one: a run waits only for its own account and its own agent.
 
-use brownout_model::{Confirmed, Job, Status, ToAgent};
+use brownout_model::{Confirmed, Job, Run, Status, ToAgent};
+use brownout_policy::scenario::Scenario;
 
 use crate::Platform;
 use crate::error::Result;
@@ -13,7 +14,7 @@ impl Platform {
     /// Starts every run whose turn has come on an agent of this process.
     pub(crate) async fn dispatch(&self) -> Result<()> {
         // Looking first spares other processes the store's lock while there is nothing to do.
-        while next(&mut *self.reader().acquire().await?, self).await?.is_some() {
+        while next(&mut self.reader().acquire().await?, self).await?.is_some() {
             let mut tx = self.begin().await?;
             if let Some(next) = next(tx.db(), self).await? {
                 tx.hand_over(next).await?;
@@ -30,10 +31,10 @@ async fn next(db: &mut Connection, platform: &Platform) -> Result<Option<Next>> 
     Ok(rows!(
         "SELECT o.run, g.link, o.takes_faults, o.with_command
          FROM open_runs o JOIN agents g ON g.id = o.agent_id JOIN accounts a ON a.name = o.account
-         WHERE g.process = $1 AND NOT o.is_running AND NOT o.awaits_person
+         WHERE g.process = $1 AND NOT o.is_running AND NOT o.awaits_person AND o.part_of IS NULL
          AND (o.lapses_at IS NULL OR o.lapses_at > $2)
            AND a.concurrent_runs > (SELECT COUNT(*) FROM open_runs r WHERE r.account = o.account
-           AND r.is_running = TRUE)
+           AND r.is_running = TRUE AND r.part_of IS NULL)
            AND g.max_jobs > (SELECT COUNT(*) FROM open_runs r WHERE r.agent_id = o.agent_id
            AND r.is_running = TRUE)
            AND (g.account IS NOT NULL OR (g.max_jobs + 1) / 2 > (SELECT COUNT(*) FROM open_runs r
@@ -60,13 +61,7 @@ impl Tx<'_> {
             }
         };
         let run = &mut record.run;
-        (run.status, run.started_at) = (Status::Running, Some(self.now));
-        self.save(run).await?;
-        execute!(
-            self,
-            "UPDATE open_runs SET is_running = TRUE, lapses_at = NULL WHERE run = $1",
-            &id
-        );
+        self.mark_running(run).await?;
         if run.executor == crate::agents::EXECUTOR {
             execute!(
                 self,
@@ -75,25 +70,38 @@ impl Tx<'_> {
                 &record.account
             );
         }
-        let confirmed =
-            run.confirmation.as_ref().and_then(|asked| asked.confirmed_by.clone()).map(|by| {
-                Confirmed {
-                    run: id.clone(),
-                    agent: run.executor.clone(),
-                    version: run.scenario.version.clone(),
-                    by,
-                }
-            });
-        let job = Job {
-            run: id,
-            scenario,
-            started_by: run.started_by.clone(),
-            with_command,
-            is_open,
-            confirmed,
-            seed: run.replay_of.as_ref().map(|replayed| replayed.seed),
-        };
+        let confirmed_by = run.confirmation.as_ref().and_then(|asked| asked.confirmed_by.clone());
+        let job = Job { with_command, is_open, ..job(run, scenario, confirmed_by) };
         self.afterwards(move |platform| platform.0.links.send(&link, ToAgent::Start(job.into())));
         Ok(())
+    }
+
+    pub(super) async fn mark_running(&mut self, run: &mut Run) -> Result<()> {
+        (run.status, run.started_at) = (Status::Running, Some(self.now));
+        execute!(
+            self,
+            "UPDATE open_runs SET is_running = TRUE, lapses_at = NULL WHERE run = $1",
+            &run.id
+        );
+        self.save(run).await
+    }
+}
+
+pub(super) fn job(run: &Run, scenario: Scenario, confirmed_by: Option<String>) -> Job {
+    let confirmed = |by| Confirmed {
+        run: run.id.clone(),
+        agent: run.executor.clone(),
+        version: scenario.version(),
+        by,
+    };
+    Job {
+        run: run.id.clone(),
+        confirmed: confirmed_by.map(confirmed),
+        scenario,
+        started_by: run.started_by.clone(),
+        with_command: false,
+        is_open: false,
+        is_part: run.part_of.is_some(),
+        seed: run.replay_of.as_ref().map(|replayed| replayed.seed),
     }
 }

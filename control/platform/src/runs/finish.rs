@@ -30,6 +30,18 @@ impl Tx<'_> {
         }
         run.units.spent = minutes.min(run.units.reserved);
         books.settle(self, &run.id, run.units.spent).await?;
+        self.hear_end_of_part(&run, status).await?;
+        self.close(&account, run, status, reason).await
+    }
+
+    /// Once its books are settled.
+    pub(super) async fn close(
+        &mut self,
+        account: &str,
+        mut run: Run,
+        status: Status,
+        reason: Option<String>,
+    ) -> Result<Run> {
         (run.status, run.reason, run.finished_at) = (status, reason, Some(self.now));
         execute!(self, "DELETE FROM open_runs WHERE run = $1", &run.id);
         execute!(
@@ -40,7 +52,9 @@ impl Tx<'_> {
         self.save(&run).await?;
         self.audit_outcome(&run).await?;
         self.add_frame(&run.id, &Frame::Finished { run: run.clone().into() }).await?;
-        self.announce(&account, Happening::run_finished(&run)).await?;
+        if run.part_of.is_none() {
+            self.announce(account, Happening::run_finished(&run)).await?;
+        }
         self.wake_chores();
         Ok(run)
     }

@@ -13,6 +13,8 @@ use crate::error::Result;
 #[derive(Serialize, ToSchema)]
 pub(crate) struct LiveFault {
     run: String,
+    /// Its position in that run.
+    index: usize,
     agent: String,
     proxy: String,
     kind: String,
@@ -27,7 +29,7 @@ impl Platform {
         let frames: Vec<(String, String, i64, String)> = rows!(
             "SELECT o.run, r.agent, f.at, f.body FROM open_runs o JOIN runs r ON r.id = o.run
              JOIN frames f ON f.run = o.run
-             WHERE o.account = $1 AND f.event = 'timeline'
+             WHERE o.account = $1 AND o.agent_id <> '' AND f.event = 'timeline'
              ORDER BY f.id",
             account
         )
@@ -47,6 +49,7 @@ impl Platform {
                         key,
                         LiveFault {
                             run,
+                            index,
                             agent,
                             proxy: fault.proxy,
                             kind: fault.kind,

@@ -4,6 +4,7 @@ mod by_hand;
 mod cancel;
 mod dispatch;
 mod finish;
+mod fleet;
 mod live;
 mod start;
 

@@ -33,6 +33,18 @@ pub(crate) struct Wish<'a> {
     pub replay_of: Option<Replayed>,
 }
 
+/// A run's place in the queues.
+#[derive(Default)]
+pub(super) struct Place<'a> {
+    pub account: &'a str,
+    pub number: i64,
+    pub agent_id: &'a str,
+    pub takes_faults: bool,
+    pub with_command: bool,
+    /// It is cancelled unless its command keeps being vouched for.
+    pub watches_command: bool,
+}
+
 impl Tx<'_> {
     /// An error comes before anything is written.
     pub async fn start(&mut self, wish: Wish<'_>) -> Result<Run> {
@@ -51,12 +63,7 @@ impl Tx<'_> {
         if wish.replay_of.is_some() {
             (run.kind, run.replay_of) = (Kind::Replay, wish.replay_of);
         }
-        let number = self.next_number(account).await?;
-        execute!(self,
-            "INSERT INTO runs (id, account, number, agent_id, status, kind, environment, agent, scenario, change, created_at, body)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)",
-            &run.id, account, number, &agent.id, run.status.name(), run.kind.name(), &run.environment, &run.executor,
-            &run.scenario.id, &run.started_by.change, self.now.ms(), json(&run)?);
+        let number = self.enter(account, &agent.id, &run).await?;
         self.audit_run(account, &wish.who, audit::START, (&run, scenario), run.status.name())
             .await?;
 
@@ -87,15 +94,40 @@ impl Tx<'_> {
         if is_production && !agent.private && !scenario.faults.is_empty() {
             run.confirmation = Some(self.request_for(scenario));
         }
+        let (agent_id, takes_faults, watches_command) =
+            (&agent.id, wish.takes_faults, with_command && !agent.private);
+        let place =
+            Place { account, number, agent_id, takes_faults, with_command, watches_command };
+        self.queue(&run, scenario, place).await.map(|()| run)
+    }
+
+    /// Puts it on record, and returns its number.
+    pub(super) async fn enter(&mut self, account: &str, agent_id: &str, run: &Run) -> Result<i64> {
+        let number = self.next_number(account).await?;
+        execute!(self,
+            "INSERT INTO runs (id, account, number, agent_id, status, kind, environment, agent, scenario, change, created_at, body, part_of)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)",
+            &run.id, account, number, agent_id, run.status.name(), run.kind.name(), &run.environment, &run.executor,
+            &run.scenario.id, &run.started_by.change, self.now.ms(), json(run)?, &run.part_of);
+        Ok(number)
+    }
+
+    pub(super) async fn queue(
+        &mut self,
+        run: &Run,
+        scenario: &Scenario,
+        place: Place<'_>,
+    ) -> Result<()> {
+        let lapses_at = (run.confirmation.is_some() || place.takes_faults)
+            .then_some((self.now + START_WITHIN).ms());
         execute!(self,
             "INSERT INTO open_runs (run, account, number, agent_id, scenario, version, is_exclusive, takes_faults, with_command,
-                 awaits_person, lapses_at, command_seen_at)
-                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, TRUE, $10, $11)",
-            &run.id, account, number, &agent.id, &run.scenario.id, &run.scenario.version, scenario.is_exclusive(), wish.takes_faults, with_command,
-            (run.confirmation.is_some() || wish.takes_faults).then_some((self.now + START_WITHIN).ms()), (with_command && !agent.private).then_some(self.now.ms()));
-        self.save(&run).await?;
+                 awaits_person, lapses_at, command_seen_at, part_of)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, TRUE, $10, $11, $12)",
+            &run.id, place.account, place.number, place.agent_id, &run.scenario.id, &run.scenario.version, scenario.is_exclusive(),
+            place.takes_faults, place.with_command, lapses_at, place.watches_command.then_some(self.now.ms()), &run.part_of);
         self.wake_chores();
-        Ok(run)
+        self.save(run).await
     }
 
     /// An earlier run with its scenario, and what makes a new one its replay.
@@ -164,7 +196,7 @@ impl Tx<'_> {
         Err(Error::conflict(format!("{id} {why_not}")))
     }
 
-    fn request_for(&self, scenario: &Scenario) -> Confirmation {
+    pub(super) fn request_for(&self, scenario: &Scenario) -> Confirmation {
         Confirmation {
             faults: describe_faults(scenario),
             load: scenario.load.as_ref().map(Load::describe),
@@ -183,11 +215,11 @@ impl Tx<'_> {
         }
     }
 
-    async fn ensure_pace(&mut self, account: &str) -> Result<()> {
+    pub(super) async fn ensure_pace(&mut self, account: &str) -> Result<()> {
         let (open, recent): (i64, i64) =
             rows!(
             "SELECT (SELECT COUNT(*) FROM open_runs WHERE account = $1), (SELECT COUNT(*) FROM runs
-             WHERE account = $1 AND created_at BETWEEN $2 - 59999 AND $2)",
+             WHERE account = $1 AND created_at BETWEEN $2 - 59999 AND $2 AND part_of IS NULL)",
             account, self.now.ms())
             .fetch_one(self.db())
             .await?;

@@ -83,6 +83,13 @@ fn admit_fault(
                 show_duration(bounds.max_latency)
             )
         }
+        Effect::Blackhole(hole) if hole.delay > bounds.max_latency => {
+            refuse!(
+                "delay {} is over max_latency, {}",
+                show_duration(hole.delay),
+                show_duration(bounds.max_latency)
+            )
+        }
         Effect::Error(answer) => admit_error(answer, proxy.protocol)?,
         _ => {}
     }
@@ -113,7 +120,14 @@ fn admit_fault(
         fault.effect.kind().breaks()
             && (is_production || fault.count.is_none_or(|count| count > EXEMPT_COUNT))
     };
-    let ppm: u32 = live().filter(|other| is_bounded(other)).map(|other| other.share.ppm()).sum();
+    let sum = |alone| -> u32 {
+        live()
+            .filter(|other| is_bounded(other) && other.effect.kind().draws_alone() == alone)
+            .map(|other| other.share.ppm())
+            .sum()
+    };
+    // Draws of their own cannot break more than every connection.
+    let ppm = sum(false).max((sum(false) + sum(true)).min(Share::MILLION));
     if is_bounded(fault) && ppm > bounds.max_error_share.ppm() {
         let or_count = if is_production {
             String::new()

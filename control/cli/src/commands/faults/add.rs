@@ -34,7 +34,7 @@ pub struct Args {
     /// End after this many hits
     #[arg(long)]
     count: Option<String>,
-    /// latency: such as 400ms
+    /// latency, slow_close, blackhole: such as 400ms
     #[arg(long)]
     delay: Option<String>,
     /// latency: evenly either way
@@ -76,9 +76,21 @@ pub struct Args {
     /// error
     #[arg(long)]
     body: Option<String>,
-    /// truncate
+    /// truncate, blackhole
     #[arg(long)]
     after_bytes: Option<String>,
+    /// blackhole: count the delay from the first byte that is discarded
+    #[arg(long, num_args = 0, default_missing_value = "true")]
+    on_data: Option<bool>,
+    /// blackhole: end with a reset
+    #[arg(long, num_args = 0, default_missing_value = "true")]
+    reset: Option<bool>,
+    /// packet_loss: such as 10%
+    #[arg(long)]
+    loss_rate: Option<String>,
+    /// packet_loss: added to the rate right after a loss
+    #[arg(long)]
+    correlation: Option<String>,
     /// error: a header of the answer, as 'Name: value'; may be repeated
     #[arg(long)]
     #[serde(skip)]

@@ -2,7 +2,7 @@
 //! stdin, and it stops when that closes, so it never outlives the platform.
 
 use std::io::{BufRead, stdin};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -19,28 +19,74 @@ use crate::output::{Notes, Output};
 
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
 
+/// Among replicas, the one that leads has it.
 pub async fn start(
     platform: &Platform,
     executor: Option<&Executor>,
     folder: &Path,
     notes: &Notes,
 ) -> Result<(), Error> {
-    let (token, token_file) =
-        (platform.enrol_executor(executor.is_some()).await?, folder.join("executor.token"));
-    let Some(mut policy) = executor.map(Executor::policy) else { return Ok(()) };
-    write_private(&token_file, &token).map_err(|error| {
-        Error::broken(format!("cannot write {}: {error}", token_file.display()))
-    })?;
-    policy["platform"] = json!({ "url": platform.listen_for_executor().await?, "token_file": token_file.to_string_lossy() });
-    let (line, notes) = (format!("{policy}\n"), notes.clone());
+    let (token_file, mut policy) = (folder.join("executor.token"), executor.map(Executor::policy));
+    if let Some(policy) = &mut policy {
+        policy["platform"] = json!({ "url": platform.listen_for_executor().await?, "token_file": token_file.to_string_lossy() });
+    }
+    let (platform, notes, mut leadership) =
+        (platform.clone(), notes.clone(), platform.leadership());
+    let is_wanted = policy.is_some();
+    let mut enrol = Enrolment {
+        platform,
+        token_file,
+        is_wanted,
+        unstarted: policy.map(|policy| format!("{policy}\n")),
+        notes,
+    };
+    if leadership.leads() {
+        leadership.gained().await;
+        enrol.renew().await?;
+    }
     tokio::spawn(async move {
         loop {
-            let how = run_once(&line).await.unwrap_or_else(|error| error.to_string());
-            notes.add(format!("warning: the executor has stopped ({how}), and is started again"));
-            tokio::time::sleep(RESTART_PAUSE).await;
+            leadership.gained().await;
+            if let Err(error) = enrol.renew().await {
+                enrol.notes.add(format!("warning: there is no executor: {}", error.message));
+            }
         }
     });
     Ok(())
+}
+
+struct Enrolment {
+    platform: Platform,
+    token_file: PathBuf,
+    is_wanted: bool,
+    /// Its policy, until its process has been started.
+    unstarted: Option<String>,
+    notes: Notes,
+}
+
+impl Enrolment {
+    /// The executor of an earlier leader loses its token.
+    async fn renew(&mut self) -> Result<(), Error> {
+        let token = self.platform.enrol_executor(self.is_wanted).await?;
+        if self.is_wanted {
+            write_private(&self.token_file, &token).map_err(|error| {
+                Error::broken(format!("cannot write {}: {error}", self.token_file.display()))
+            })?;
+        }
+        let (Some(policy), notes) = (self.unstarted.take(), self.notes.clone()) else {
+            return Ok(());
+        };
+        tokio::spawn(async move {
+            loop {
+                let how = run_once(&policy).await.unwrap_or_else(|error| error.to_string());
+                notes.add(format!(
+                    "warning: the executor has stopped ({how}), and is started again"
+                ));
+                tokio::time::sleep(RESTART_PAUSE).await;
+            }
+        });
+        Ok(())
+    }
 }
 
 async fn run_once(policy: &str) -> std::io::Result<String> {

@@ -6,7 +6,7 @@ mod executor;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use brownout_platform::Platform;
+use brownout_platform::{Platform, backup, move_to_database, restore};
 use brownout_policy::counted;
 use brownout_policy::operator::Settings;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -37,6 +37,12 @@ enum Command {
     Accounts(accounts::Command),
     /// Rebuild every balance from the ledger, and report any difference
     Verify,
+    /// Write the whole store to a new file, while it is in use or not
+    Backup { file: PathBuf },
+    /// Fill an empty store from a backup
+    Restore { file: PathBuf },
+    /// Copy the state folder's store into the empty database at BROWNOUT_DATABASE
+    Move,
     /// Print the API's OpenAPI document
     Openapi,
     #[command(hide = true)]
@@ -49,12 +55,34 @@ pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
         None => serve(args, output),
         Some(Command::Accounts(command)) => accounts::run(command, &open()?, output),
         Some(Command::Verify) => verify(&open()?, output),
+        Some(Command::Backup { file }) => {
+            copied(wait(backup(&open()?, file))?, file.display(), output)
+        }
+        Some(Command::Restore { file }) => copied(wait(restore(&open()?, file))?, store()?, output),
+        Some(Command::Move) => {
+            let database = state::database()?.ok_or_else(|| {
+                Error::refused("set BROWNOUT_DATABASE to the database to move to")
+            })?;
+            copied(wait(move_to_database(&state::folder()?, &database))?, database, output)
+        }
         Some(Command::Openapi) => {
             let document = json!(brownout_platform::openapi());
             output.done(&document, format_args!("{document:#}"))
         }
         Some(Command::Executor) => executor::serve(output),
     }
+}
+
+fn store() -> Result<String, Error> {
+    Ok(state::database()?
+        .map_or(state::folder()?.display().to_string(), |database| database.to_string()))
+}
+
+fn copied(rows: u64, place: impl std::fmt::Display, output: &Output) -> Result<Exit, Error> {
+    output.done(
+        &json!({ "rows": rows, "to": place.to_string() }),
+        format_args!("copied {} to {place}", counted(rows, "row")),
+    )
 }
 
 fn serve(args: &Args, output: &Output) -> Result<Exit, Error> {
@@ -80,7 +108,7 @@ fn serve(args: &Args, output: &Output) -> Result<Exit, Error> {
         output.note("there is no account yet; add one with `brownout platform accounts add NAME`");
     }
     output.note(format_args!("console: {url}/console/"));
-    output.note(format_args!("ready: {url}, with its store in {}", folder.display()));
+    output.note(format_args!("ready: {url}, with its store in {}", store()?));
     output.result("", &json!({ "url": url }))?;
     output.print_notes_from_now_on()?;
     let _ = signals.first.recv();

@@ -1,4 +1,4 @@
-//! An entry of the deny list.
+//! An entry of a list of hosts that are denied, or allowed.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use crate::address::{Endpoint, HttpUrl};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Denied {
+pub struct HostPattern {
     written: String,
     hosts: Hosts,
     port: Option<u16>,
@@ -21,8 +21,8 @@ enum Hosts {
     Domain(String),
 }
 
-impl Denied {
-    pub(super) fn parse(written: &str) -> Result<Self, String> {
+impl HostPattern {
+    pub fn parse(written: &str) -> Result<Self, String> {
         let text = written.to_ascii_lowercase();
         let (host, port) = match (HttpUrl::parse(&text), Endpoint::parse(&text)) {
             (Ok(url), _) => (url.endpoint.host, None),
@@ -59,7 +59,7 @@ impl Denied {
     }
 }
 
-impl fmt::Display for Denied {
+impl fmt::Display for HostPattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.written)
     }
@@ -83,12 +83,13 @@ mod tests {
             ("192.0.2.0/24", "resolved.test:80", true),
         ] {
             let resolved = [[192, 0, 2, 7].into()];
-            let covers =
-                Denied::parse(entry).unwrap().covers(&Endpoint::parse(target).unwrap(), &resolved);
+            let covers = HostPattern::parse(entry)
+                .unwrap()
+                .covers(&Endpoint::parse(target).unwrap(), &resolved);
             assert_eq!(covers, is_covered, "{entry} {target}");
         }
         for entry in ["", "*", "prod-*.test", "10.1.*", "10.1", "10.0.0.0/33"] {
-            assert!(Denied::parse(entry).is_err(), "{entry}");
+            assert!(HostPattern::parse(entry).is_err(), "{entry}");
         }
     }
 }
