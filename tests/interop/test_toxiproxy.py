@@ -139,7 +139,9 @@ def test_a_real_client_drives_every_toxic(client, serve, upstream, shell):
 
     @contextlib.contextmanager
     def toxic(kind, stream="downstream", toxicity=1, **attributes):
-        client.add({"name": "it", "type": kind, "stream": stream, "toxicity": toxicity, "attributes": attributes})
+        client.add(
+            {"name": "it", "type": kind, "stream": stream, "toxicity": toxicity, "attributes": attributes}
+        )
         yield
         client.remove()
         assert is_well(address)
@@ -196,7 +198,13 @@ def test_routes_statuses_and_error_bodies(serve, upstream):
     api, taken = serve("-proxy-metrics"), upstream
     assert api.raw("GET", "/version")[1] == '{"version": "2.12.0"}\n' and api(200, "GET", "/proxies") == {}
     made = api(201, "POST", "/proxies", {"NAME": "db:1", "Upstream": upstream, "enabled": None, "Logger": {}})
-    assert made | {"listen": 0} == {"name": "db:1", "listen": 0, "upstream": upstream, "enabled": True, "toxics": []}
+    assert made | {"listen": 0} == {
+        "name": "db:1",
+        "listen": 0,
+        "upstream": upstream,
+        "enabled": True,
+        "toxics": [],
+    }
     toxics = "/proxies/db:1/toxics"
     slow = api.toxic("latency", proxy="db:1", latency=1)
     assert slow == {
@@ -283,7 +291,9 @@ def test_the_config_file_the_seed_and_the_token(serve, upstream, shell, tmp_path
     assert draws("1") == draws("1") != draws("2")
     monkeypatch.setenv("TOXIPROXY_AUTH_TOKEN", "word")
     api = serve()
-    assert [api.raw("GET", "/version", Authorization=f"Bearer {word}")[0].status for word in ("no", "word")] == [401, 200]
+    assert [
+        api.raw("GET", "/version", Authorization=f"Bearer {word}")[0].status for word in ("no", "word")
+    ] == [401, 200]
     assert shell("brownout", "toxiproxy", "-version").stdout == "toxiproxy-server version 2.12.0\n"
     for flags, words in [
         (["-port", 0, "-config", "missing.json"], "cannot read"),

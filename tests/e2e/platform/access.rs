@@ -118,7 +118,7 @@ fn no_route_shows_or_touches_another_accounts_anything() {
                 _ = other.owner.expect(
                     404,
                     &method,
-                    &path.replace("{id}", id).replace("{name}", id),
+                    &path.replace("{id}", id).replace("{name}", id).replace("{index}", "0"),
                     json!({}),
                 )
             }

@@ -31,9 +31,9 @@ fn a_backup_of_a_busy_store_restores_whole_and_starts_nothing() {
     let (acme, _agent, [live, queued]) = busy_account(&platform, &origin);
     let file = platform.setup.path("backup.db").display().to_string();
     assert_eq!(platform.operate(&format!("platform backup {file}")).code, 0);
-    platform.operate(&format!("platform backup {file}")).expect(2, "replaces nothing");
-    platform.operate(&format!("platform restore {file}")).expect(2, "already has an account");
-    other.operate("platform restore settings.toml").expect(2, "is not what");
+    platform.operate(&format!("platform backup {file} --json")).expect(2, "replaces nothing");
+    platform.operate(&format!("platform restore {file} --json")).expect(2, "already has an account");
+    other.operate("platform restore settings.toml --json").expect(2, "is not what");
 
     let written = std::fs::read(&file).unwrap();
     assert_eq!(other.operate(&format!("platform restore {file}")).code, 0);

@@ -25,7 +25,7 @@ fn the_load_is_shared_and_what_each_agent_measured_is_merged() {
     // No agent alone has min_requests.
     cli.write(
         "s.toml",
-        "baseline = '0s'\nrecovery = '1s'\nload = { proxy = 'up', rate = 90, duration = '2s' }\n\
+        "baseline = '0s'\nrecovery = '0s'\nload = { proxy = 'up', rate = 90, duration = '2s' }\n\
          fault = { proxy = 'up', kind = 'latency', delay = '1ms', ttl = '2s' }\nobjective = { success_rate = 0.9, min_requests = 150 }",
     );
     let ran = cli.start(&["run", "s.toml", "--label", "Service=shop", "--json"]).wait();
@@ -61,7 +61,7 @@ fn failures_on_one_agent_breach_only_for_all_and_then_stop_all() {
     scenario["objective"] = json!({ "success_rate": 0.5, "min_requests": 10 });
     let run = acme.api.start_on_all(scenario);
     let agents = agents.map(|agent| agent.after("live for"));
-    assert_eq!(acme.api.items("faults").len(), 3);
+    eventually("each agent's fault is listed once", || acme.api.items("faults").len() == 3);
     // Each is within the objective by itself.
     agents[..2]
         .iter()

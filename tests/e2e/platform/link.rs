@@ -124,10 +124,9 @@ fn an_agent_announces_its_bounds_and_its_token_serves_one_process() {
         [&announced["environment"], &announced["proxies"][0]["max_fault_ttl_ms"]],
         [&json!("staging"), &json!(600_000.0)]
     );
-    assert!(
-        !announced.to_string().contains(&origin.address.to_string())
-            && !first.stderr.contains("api:")
-    );
+    // A campaign's fence needs it.
+    assert_eq!(announced["proxies"][0]["upstream"], origin.address.to_string());
+    assert!(!first.stderr.contains("api:"));
     acme.api.ends(&acme.api.start("a", errors("11m")), "refused", "over max_fault_ttl");
     // Only the agent can tell this one.
     let elsewhere = json!({ "load": { "url": origin.http(), "rate": 1, "duration": "1s" } });

@@ -162,10 +162,10 @@ fn a_sqlite_store_moves_to_postgres_whole() {
         .setup
         .clone()
         .variable("BROWNOUT_DATABASE", new.database.as_ref().expect("set BROWNOUT_TEST_DATABASE"));
-    mover.start(&["platform", "move"]).wait().expect(2, "stop it first");
+    mover.start(&["platform", "move", "--json"]).wait().expect(2, "stop it first");
     old.process = None;
     assert_eq!(mover.start(&["platform", "move"]).wait().code, 0);
-    mover.start(&["platform", "move"]).wait().expect(2, "already has an account");
+    mover.start(&["platform", "move", "--json"]).wait().expect(2, "already has an account");
 
     let api = through(&new, &acme);
     assert_eq!(everything(&api), before);

@@ -16,8 +16,7 @@ const steps = {
     toxic = await proxy.addToxic(body);
   },
   async change(attributes) {
-    toxic.attributes = { ...toxic.attributes, ...attributes };
-    await toxic.update();
+    toxic = await toxic.update({ attributes });
   },
   remove: () => toxic.remove(),
   async enable(enabled) {

@@ -30,7 +30,7 @@ const SESSION: [(&str, &str); 4] = [
     ("statement_timeout", "60s"),
     // A frozen replica must not keep the writers' lock.
     ("idle_in_transaction_session_timeout", "5s"),
-    ("default_transaction_isolation", r"read\ committed"),
+    ("default_transaction_isolation", "read committed"),
 ];
 
 /// Where the database is. It is shown without its password.
