@@ -294,7 +294,8 @@ fn the_menu_lists_kinds_prices_and_a_policys_bounds() {
         .collect();
     assert_eq!(
         prices.join(", "),
-        "latency 1, throttle 1, slice 1, error 2, drop 2, truncate 2, malformed 2, drop_answer 3, duplicate 3, restart 3"
+        "latency 1, throttle 1, slice 1, error 2, drop 2, truncate 2, malformed 2, drop_answer 3, duplicate 3, restart 3, \
+         slow_close 1, blackhole 2, packet_loss 3"
     );
     assert_eq!(
         menu["policy"]["proxies"][0]["kinds"],

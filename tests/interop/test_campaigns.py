@@ -216,6 +216,19 @@ def test_restore_always_runs_and_an_interrupted_campaign_resumes(campaign, backg
     assert receipts[3]["soak"]["samples"][0]["metrics"].keys() == {"queue", "resident_bytes", "descriptors"}
 
 
+def test_a_failure_stands_even_if_its_attempt_is_killed_and_the_next_begins_with_a_reset(campaign, background):
+    campaign.write("down.toml", f"[[check]]\nurl = 'http://127.0.0.1:{free_port()}/'")
+    restore = "test -e restoring || { touch restoring; sleep 60; }"
+    outage = f"[[case]]\nscenario = 'down.toml'\ninject = 'true'\nrestore = '{restore}'\n"
+    campaign.plan(outage, HEAD + CANDIDATE + "reset = 'touch was-reset'\n")
+    running = background(*campaign.words())
+    eventually((campaign.folder / "restoring").exists)
+    running.kill()
+    assert campaign.run()[1]["cases"][0]["failures"] == 2 and (campaign.folder / "was-reset").exists()
+    campaign.write("policy.toml", campaign.policy().replace("localhost", "127.0.0.1"))
+    assert "an upstream has changed" in campaign.run()[1]["reason"]
+
+
 def test_nothing_is_injected_without_a_healthy_baseline_or_after_a_failed_restore(campaign):
     outage = "[[case]]\nscenario = 'smoke.toml'\ninject = 'touch injected; false'\nrestore = 'false'\n"
     campaign.plan(outage + SLOW)

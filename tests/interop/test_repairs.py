@@ -31,14 +31,14 @@ def shop(tmp_path, shell, monkeypatch):
     for name in (".env.example", "Procfile"):
         edit(tmp_path / name, ("9000", str(warehouse)))
     edit(tmp_path / ".env.example", ("PORT=8080", f"PORT={front}\nWAREHOUSE_API_KEY=hunter2"))
-    (tmp_path / ".git-ignored").write_text("/state\n/out\n*.patch\n")
+    edit(tmp_path / ".gitignore", (".env\n", ".env\n/state\n/out\n*.patch\n"))
     for role in ("AUTHOR", "COMMITTER"):
         monkeypatch.setenv(f"GIT_{role}_NAME", "test")
         monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@localhost")
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", "/dev/null")
 
     def git(*words):
-        return shell("git", "-c", "core.excludesFile=.git-ignored", *words, check=True).stdout
+        return shell("git", *words, check=True).stdout
 
     drafted = shell("brownout", "init", "--first-port", proxy)
     assert drafted.returncode == 0, drafted.stderr
@@ -75,6 +75,12 @@ def test_init_then_campaign_finds_the_double_shipment_and_the_429_read_as_succes
     incident = tmp_path / summary["folder"] / summary["cases"][1]["incident"]
     assert "answered with a success" in incident.read_text()
     assert shell("brownout", "check", "brownout/policy.toml", incident.with_suffix(".toml")).returncode == 0
+
+
+def test_a_file_that_was_never_added_keeps_a_checkout_from_being_the_candidate(shop, shell, tmp_path):
+    (tmp_path / "helper.py").write_text("")
+    ran = shell("brownout", "campaign", "--case", "warehouse-reset", "--json")
+    assert "helper.py" in ran.stderr and "not committed" in json.loads(ran.stdout)["blockers"][0]
 
 
 def test_a_trial_picks_the_right_repair_and_gives_each_losers_reason(shop, shell, tmp_path):

@@ -23,8 +23,13 @@ impl Candidate {
             let text = stage.read(reading).and_then(|text| identifier(&text));
             text.map_err(|why| format!("`{key}` under [candidate] cannot be read: {why}"))
         };
+        let commit = read("commit", &plan.commit)?;
         Ok(Self {
-            commit: read("commit", &plan.commit)?,
+            commit: if stage.has_untracked_files {
+                format!("{}{DIRTY}", commit.trim_end_matches(DIRTY))
+            } else {
+                commit
+            },
             image: plan.image.as_ref().map(|reading| read("image", reading)).transpose()?,
         })
     }

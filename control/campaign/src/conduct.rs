@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use brownout_model::Announcement;
 use brownout_policy::{sha256_hex, show_duration};
 
 use crate::candidate::Candidate;
 use crate::error::{Error, Result};
-use crate::evidence::{Book, Summary};
+use crate::evidence::{Book, Summary, setting};
 use crate::record::{Attempt, Outcome};
 use crate::shell::Shell;
 use crate::stage::Stage;
@@ -25,22 +26,34 @@ pub fn conduct(
         runner,
         Shell::new(plan.directory.clone(), &agent, plan.command_timeout),
     );
+    if plan.is_of_checkout() {
+        let results =
+            ["evidence", "trials", ".gitignore"].map(|name| matrix.file.with_file_name(name));
+        let own = matrix.files().chain(&results).map(PathBuf::as_path).chain(folder);
+        let untracked =
+            stage.untracked_files(&Vec::from_iter(own.filter_map(|path| path.canonicalize().ok())));
+        stage.has_untracked_files = !untracked.is_empty();
+        untracked.iter().take(5).for_each(|name| {
+            runner.note(&format!("warning: git neither tracks nor ignores {name}"))
+        });
+    }
     stage.prepare()?.map_err(Error::Broken)?;
     let pinned = Candidate::read(&stage).map_err(Error::Refused)?;
-    let folder =
-        folder.map_or_else(|| usual_folder(matrix, &pinned, &agent.environment), Into::into);
-    let mut book = Book::open(&folder, matrix, &pinned, &agent.environment)?;
+    let folder = folder.map_or_else(|| usual_folder(matrix, &pinned, &agent), Into::into);
+    let mut book = Book::open(&folder, matrix, &pinned, &agent)?;
+    stage.is_spoilt = plan.reset.is_some() && book.has_ended_badly();
     runner.note(&format!("candidate {pinned}; evidence in {}", folder.display()));
     if pinned.is_dirty() {
         runner.note("warning: the candidate has changes that are not committed, so this evidence cannot become final");
     }
     let cases = matrix.cases_named(only);
     for (index, case) in cases.iter().enumerate() {
-        if only.is_empty() && book.has_passed(&case.name) {
+        // Two dirty checkouts have one name, so a pass says nothing of this one.
+        if only.is_empty() && !pinned.is_dirty() && book.has_passed(&case.name) {
             continue;
         }
         book.begin(Some(&case.name))?;
-        let attempted = stage.attempt(case);
+        let attempted = stage.attempt(case, &mut |so_far| book.note(so_far));
         let (attempt, drift) = conclude(&stage, attempted, &pinned, &mut book)?;
         runner.note(&format!("{}/{} {}: {}", index + 1, cases.len(), case.name, attempt.verdict()));
         // What follows would be attempted on top of a failure, on a service that is down, or on another candidate.
@@ -90,8 +103,8 @@ fn conclude(
     book.record(&attempt).map(|()| (attempt, has_drifted))
 }
 
-fn usual_folder(matrix: &Matrix, candidate: &Candidate, environment: &str) -> PathBuf {
-    let rest = sha256_hex(format!("{} {candidate} {environment}", matrix.version()));
+fn usual_folder(matrix: &Matrix, candidate: &Candidate, agent: &Announcement) -> PathBuf {
+    let rest = sha256_hex(format!("{} {candidate} {}", matrix.version(), setting(agent)));
     let name = format!(
         "{}-{}-{}",
         crate::evidence::slug(&matrix.plan.name),

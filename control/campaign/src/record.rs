@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use brownout_model::{EndedBy, Run, State, Status, Timestamp};
+use brownout_policy::counted;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -146,7 +147,14 @@ impl RunRecord {
 
     pub fn counts(&self) -> String {
         let hits = self.faults.iter().map(|fault| fault.hits).sum::<u64>();
-        format!("{} requests, {} failed, {hits} hit by a fault", self.requests, self.failures)
+        match self.requests {
+            0 => "no traffic was measured".into(),
+            requests => format!(
+                "{}, {} failed, {hits} hit by a fault",
+                counted(requests, "request"),
+                self.failures
+            ),
+        }
     }
 }
 

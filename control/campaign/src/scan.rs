@@ -26,10 +26,10 @@ static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
         r"|[sr]k_(?:live|test)_\w{10,}|sk-[\w-]*[A-Za-z0-9]{20,}|AIza[\w-]{35}|brownout_[a-z]+_[0-9a-z]{40}",
         r"|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*|hooks\.slack\.com/services/[\w/]+)",
     );
-    let assignment = concat!(
-        r#"(?i)(?:password|passwd|secret|token|(?:api|access|private|secret)[_-]?key|authorization|cookie)"#,
-        r#"(?:=|\\?["']?[ \t]*[:=][ \t]*\\?["']|:[ \t]+)([^\s"'\\,;&`{}\[\]]{6,})"#,
-    );
+    let key = "(?i)(?:password|passwd|secret|token|(?:api|access|private|secret)[_-]?key|authorization|cookie)";
+    let word = r#"([^\s"'\\,;&`{}\[\]]{6,})"#;
+    let quoted = format!(r#"{key}\\?["']?[ \t]*[:=][ \t]*\\?["']([^\s"'\\{{\[][^\n"'\\]{{3,}})"#);
+    let (assigned, told) = (format!("{key}={word}"), format!(r"{key}:[ \t]+{word}"));
     let rules = [
         (
             "a private key",
@@ -40,7 +40,9 @@ static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
         ("a credential", known_keys, always, HIDDEN),
         ("a password in a URL", r#"://[^\s/:@"']*:([^\s/@"'\[\\]+)@"#, always, HIDDEN),
         ("a credential", r"(?i)\b(?:bearer|basic) +([\w.~+/=-]{11,}[\w=])", is_no_word, HIDDEN),
-        ("a credential", assignment, always, HIDDEN),
+        ("a credential", &quoted, always, HIDDEN),
+        ("a credential", &assigned, always, HIDDEN),
+        ("a credential", &told, is_no_word, HIDDEN),
         ("a private address", r"\b(\d{1,3}(?:\.\d{1,3}){3})\b", is_private, HIDDEN_HOST),
         (
             "a private address",
@@ -51,7 +53,7 @@ static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
         (
             "a private name",
             r"(?i)\b((?:[a-z0-9-]+\.)+(?:internal|local|localdomain|lan|corp|intranet|svc|home\.arpa))\b",
-            always,
+            |name| !name.starts_with("env."),
             HIDDEN_HOST,
         ),
     ];
@@ -126,6 +128,7 @@ mod tests {
             (r#"body = "{\"password\": \"hunter2\"}""#.into(), "hunter2"),
             ("/pay?api_key=hunter2&x=1".into(), "hunter2"),
             ("DB_PASSWORD = 'hunter2'".into(), "hunter2"),
+            (r#""client_secret": "ab,cd horse""#.into(), "horse"),
             ("cannot reach 10.1.2.3:80 or 100.64.0.9".into(), "10"),
             ("http://[fd00::12]:80/".into(), "fd00"),
             ("http://pay.shop.svc.cluster.local/".into(), "shop"),
@@ -143,6 +146,7 @@ mod tests {
         for text in [
             "http://127.0.0.1:8080/orders and 192.0.2.1, version 1.2.3.4",
             "basic authentication is off.",
+            "Reads .env.local; token: refresh is slow",
             "\"tokens\": 1234567, 2026-01-31T09:00:00Z, sha256:fd00aa",
             "task-ships-each-order-exactly-once",
         ] {

@@ -97,9 +97,9 @@ impl Shell {
         Ok(group)
     }
 
-    /// What it starts in the background stays, as a restore may intend.
-    pub fn run(&self, line: &str, is_stopping: &dyn Fn() -> bool) -> Result<(), Mishap> {
-        self.finish(self.start(line), is_stopping).map(Group::release)
+    /// What it has started in the background lasts until the group is dropped, or for good if that is released.
+    pub fn run(&self, line: &str, is_stopping: &dyn Fn() -> bool) -> Result<Group, Mishap> {
+        self.finish(self.start(line), is_stopping)
     }
 
     /// Nothing that it starts stays.
@@ -190,7 +190,7 @@ impl Group {
         }
     }
 
-    fn release(mut self) {
+    pub fn release(mut self) {
         let _ = self.leader.wait();
         self.safeguard = None;
     }

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::net::{TcpStream, ToSocketAddrs};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use brownout_policy::address::Endpoint;
@@ -19,19 +20,33 @@ use crate::{Matrix, Runner};
 const BETWEEN_SMOKES: Duration = Duration::from_millis(500);
 const KNOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
+type Keep<'k> = &'k mut dyn FnMut(&Attempt) -> Result<()>;
+
 pub(crate) struct Stage<'a> {
     pub matrix: &'a Matrix,
     pub runner: &'a dyn Runner,
     shell: Shell,
     /// If we started it.
     pub service: Option<Group>,
+    /// What inject and restore commands have added to it.
+    offshoots: Vec<Group>,
     /// A failed case may have left it in a state that would fail the next one too.
-    is_spoilt: bool,
+    pub is_spoilt: bool,
+    /// The checkout had files that git neither tracks nor ignores.
+    pub has_untracked_files: bool,
 }
 
 impl<'a> Stage<'a> {
     pub fn new(matrix: &'a Matrix, runner: &'a dyn Runner, shell: Shell) -> Self {
-        Self { matrix, runner, shell, service: None, is_spoilt: false }
+        Self {
+            matrix,
+            runner,
+            shell,
+            service: None,
+            offshoots: Vec::new(),
+            is_spoilt: false,
+            has_untracked_files: false,
+        }
     }
 
     /// Checks the fence, and starts or resets the service if that is due. The inner error says why it is not up.
@@ -40,7 +55,7 @@ impl<'a> Stage<'a> {
         let (plan, was_spoilt) = (&self.matrix.plan, std::mem::take(&mut self.is_spoilt));
         match (&plan.start, &plan.reset) {
             (Some(start), _) if was_spoilt || self.service.is_none() => {
-                self.service = None;
+                (self.service, self.offshoots) = (None, Vec::new());
                 if let Some(door) = self.front_door().filter(|door| is_open(door)) {
                     return Err(Error::refused(format!(
                         "something already listens on {door}, and the runs would test that instead of what `start` starts"
@@ -49,13 +64,13 @@ impl<'a> Stage<'a> {
                 self.service = Some(self.shell.start(start).map_err(Error::broken)?);
             }
             (_, Some(reset)) if was_spoilt => {
-                if let Err(mishap) = self.shell.run(reset, &|| self.runner.is_stopping()) {
-                    return Ok(Err(self.tell("the reset command", mishap)));
+                if let Err(why) = self.command("the reset command", reset, true) {
+                    return Ok(Err(why));
                 }
             }
             _ => return Ok(Ok(())),
         }
-        let why = match self.smoke_until_ready()? {
+        let why = match self.smoke_until_ready(self.service.as_ref())? {
             Ok(smoke) if smoke.outcome == Outcome::Passed => return Ok(Ok(())),
             Ok(smoke) => {
                 format!("is not ready after {}: {}", show_duration(plan.ready_within), smoke.why())
@@ -66,12 +81,13 @@ impl<'a> Stage<'a> {
         Ok(Err(self.tell("the service", Mishap { why, output })))
     }
 
-    pub fn attempt(&mut self, case: &Case) -> Result<Attempt> {
+    /// `keep` is told of the run as soon as it is over, since a restore or a smoke check may take long.
+    pub fn attempt(&mut self, case: &Case, keep: Keep<'_>) -> Result<Attempt> {
         let mut attempt = Attempt::begin(now());
         if self.is_healthy(&mut attempt)? {
             match &case.outage {
-                Some(outage) => self.run_in_outage(case, outage, &mut attempt)?,
-                None => self.run_case(case, &mut attempt)?,
+                Some(outage) => self.run_in_outage(case, outage, &mut attempt, keep)?,
+                None => self.run_case(case, &mut attempt, keep)?,
             }
             self.close_with_smoke(&mut attempt)?;
         }
@@ -102,7 +118,8 @@ impl<'a> Stage<'a> {
         }
         let began = Instant::now();
         let smoke = match attempt.restored {
-            Some(true) => self.smoke_until_ready()?,
+            // The inject command may have ended what we started.
+            Some(true) => self.smoke_until_ready(None)?,
             _ => Ok(self.run(&self.matrix.smoke)?),
         };
         match smoke {
@@ -146,7 +163,7 @@ impl<'a> Stage<'a> {
         reading.pick(&output)
     }
 
-    fn run_case(&self, case: &Case, attempt: &mut Attempt) -> Result<()> {
+    fn run_case(&self, case: &Case, attempt: &mut Attempt, keep: Keep<'_>) -> Result<()> {
         let command: Vec<OsString> =
             case.command.iter().flat_map(|line| self.shell.words(line)).collect();
         let run = self.runner.run(&case.scenario, &command)?;
@@ -154,35 +171,68 @@ impl<'a> Stage<'a> {
         attempt.recovery_ms = run.result.and_then(|result| result.time_to_recover_ms);
         attempt.mark(record.outcome, record.why());
         attempt.run = Some(record);
-        Ok(())
+        keep(attempt)
     }
 
-    fn run_in_outage(&self, case: &Case, outage: &Outage, attempt: &mut Attempt) -> Result<()> {
+    fn run_in_outage(
+        &mut self,
+        case: &Case,
+        outage: &Outage,
+        attempt: &mut Attempt,
+        keep: Keep<'_>,
+    ) -> Result<()> {
         let _restores_if_we_die =
             Safeguard::arm(&self.shell.words(&outage.restore)).map_err(Error::broken)?;
-        let ran = match self.shell.run(&outage.inject, &|| self.runner.is_stopping()) {
-            Ok(()) => self.run_case(case, attempt),
-            Err(mishap) => {
-                attempt.mark(Outcome::Inconclusive, self.tell("the inject command", mishap));
+        let ran = match self.command("the inject command", &outage.inject, true) {
+            Ok(()) => self.run_case(case, attempt, keep),
+            Err(why) => {
+                attempt.mark(Outcome::Inconclusive, why);
                 Ok(())
             }
         };
-        let restored = self.shell.run(&outage.restore, &|| false);
+        let restored = self.command("the restore command", &outage.restore, false);
         attempt.restored = Some(restored.is_ok());
-        if let Err(mishap) = restored {
-            let why = self.tell("the restore command", mishap);
+        if let Err(why) = restored {
             self.runner.note(&format!("warning: {why}, so the failure may still be in place"));
             attempt.mark(Outcome::Failed, why);
         }
         ran
     }
 
+    /// What it starts in the background ends with the service if that is ours, and otherwise stays.
+    fn command(&mut self, what: &str, line: &str, heeds_signals: bool) -> Result<(), String> {
+        let ran = self.shell.run(line, &|| heeds_signals && self.runner.is_stopping());
+        let group = ran.map_err(|mishap| self.tell(what, mishap))?;
+        if self.service.is_some() {
+            self.offshoots.push(group)
+        } else {
+            group.release()
+        }
+        Ok(())
+    }
+
+    /// Those that the service may be using, outside `except`.
+    pub fn untracked_files(&self, except: &[PathBuf]) -> Vec<String> {
+        let listed = self.shell.read(
+            "git ls-files -z --others --exclude-standard --directory --no-empty-directory",
+            &|| false,
+        );
+        let is_foreign = |name: &&str| {
+            let path = self.shell.directory.join(name).canonicalize();
+            !name.is_empty()
+                && path.is_ok_and(|path| {
+                    !except.iter().any(|own| own.starts_with(&path) || path.starts_with(own))
+                })
+        };
+        listed.unwrap_or_default().split('\0').filter(is_foreign).map(Into::into).collect()
+    }
+
     /// The last smoke check, or why there was none to try.
-    fn smoke_until_ready(&self) -> Result<Result<RunRecord, String>> {
+    fn smoke_until_ready(&self, started: Option<&Group>) -> Result<Result<RunRecord, String>> {
         let (began, patience) = (Instant::now(), self.matrix.plan.ready_within);
         loop {
             // A command that puts the service in the background ends well.
-            if let Some(Err(why)) = self.service.as_ref().and_then(Group::ending) {
+            if let Some(Err(why)) = started.and_then(Group::ending) {
                 return Ok(Err(why));
             } else if self.runner.is_stopping() {
                 return Ok(Err("was interrupted".into()));

@@ -85,6 +85,11 @@ impl Plan {
         Self::read(&Node::from_toml(bytes)?, default_name)
     }
 
+    /// Whether the candidate is the git checkout that its commands run in.
+    pub fn is_of_checkout(&self) -> bool {
+        matches!(&self.commit, Reading::Command(line) if line == COMMIT_OF_CHECKOUT)
+    }
+
     /// Makes its paths start at `folder`.
     pub fn anchor(&mut self, folder: &Path) {
         let own = [&mut self.directory, &mut self.smoke, &mut self.baseline]

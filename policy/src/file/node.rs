@@ -76,7 +76,7 @@ impl Node {
     pub fn table(&self, known: &[&str]) -> Result<Table<'_>, Problem> {
         #[cfg(test)]
         KNOWN_KEYS.with_borrow_mut(|all| {
-            all.insert(self.key.clone(), known.iter().map(|key| (*key).into()).collect())
+            all.entry(self.key.clone()).or_insert(known.iter().map(|key| (*key).into()).collect());
         });
         let entries = self.entries()?;
         match entries.iter().find(|(name, _)| !known.contains(&name.as_str())) {

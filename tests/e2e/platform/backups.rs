@@ -32,7 +32,9 @@ fn a_backup_of_a_busy_store_restores_whole_and_starts_nothing() {
     let file = platform.setup.path("backup.db").display().to_string();
     assert_eq!(platform.operate(&format!("platform backup {file}")).code, 0);
     platform.operate(&format!("platform backup {file} --json")).expect(2, "replaces nothing");
-    platform.operate(&format!("platform restore {file} --json")).expect(2, "already has an account");
+    platform
+        .operate(&format!("platform restore {file} --json"))
+        .expect(2, "already has an account");
     other.operate("platform restore settings.toml --json").expect(2, "is not what");
 
     let written = std::fs::read(&file).unwrap();

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use brownout_model::Announcement;
+
 use super::folder::Folder;
 use super::format::{self, INVARIANTS, MANIFEST, UnderWay};
 use super::{
@@ -35,9 +37,9 @@ impl<'a> Book<'a> {
         path: &Path,
         matrix: &'a Matrix,
         candidate: &Candidate,
-        environment: &str,
+        agent: &Announcement,
     ) -> Result<Self> {
-        let plan = PlanRecord::new(matrix, environment);
+        let plan = PlanRecord::new(matrix, agent);
         let folder = if path.join(MANIFEST).exists() {
             Folder::open(path)?
         } else {
@@ -54,10 +56,9 @@ impl<'a> Book<'a> {
                 "it is about {}, and the candidate is now {candidate}",
                 manifest.candidate
             ))
-        } else if (&contents.plan.version, &contents.plan.environment)
-            != (&plan.version, &plan.environment)
+        } else if (&contents.plan.version, &contents.plan.setting) != (&plan.version, &plan.setting)
         {
-            Some("the plan, a scenario or the environment has changed since".into())
+            Some("the plan, a scenario, the environment or an upstream has changed since".into())
         } else if manifest.state == State::Final {
             Some("it is final".into())
         } else {
@@ -92,14 +93,34 @@ impl<'a> Book<'a> {
     /// `None` stands for the soak.
     pub fn begin(&mut self, case: Option<&str>) -> Result<()> {
         self.folder.manifest.under_way =
-            Some(UnderWay { case: case.map(Into::into), began: now() });
+            Some(UnderWay { case: case.map(Into::into), began: now(), so_far: None });
         self.commit()
+    }
+
+    /// Keeps a failure at once, so that it stands even if the attempt never ends.
+    pub fn note(&mut self, so_far: &Attempt) -> Result<()> {
+        let Some(under_way) =
+            self.folder.manifest.under_way.as_mut().filter(|_| so_far.outcome == Outcome::Failed)
+        else {
+            return Ok(());
+        };
+        let written = serde_json::to_string(&Attempt { ended: now(), ..so_far.clone() })
+            .map_err(Error::broken)?;
+        under_way.so_far =
+            Some(serde_json::from_str(&crate::scan::redact(&written)).map_err(Error::broken)?);
+        self.commit()
+    }
+
+    pub fn has_ended_badly(&self) -> bool {
+        self.contents.receipts.last().is_some_and(|last| !last.attempt.has_passed())
     }
 
     /// Of the attempt under way, if there is one.
     pub fn record_interruption(&mut self) -> Result<()> {
-        let Some(UnderWay { began, .. }) = self.folder.manifest.under_way else { return Ok(()) };
-        let mut attempt = Attempt::begin(began);
+        let Some(UnderWay { began, so_far, .. }) = self.folder.manifest.under_way.clone() else {
+            return Ok(());
+        };
+        let mut attempt = so_far.unwrap_or(Attempt::begin(began));
         attempt.mark(Outcome::Interrupted, "the campaign ended before this attempt did");
         self.record(&attempt)
     }

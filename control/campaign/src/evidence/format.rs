@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use brownout_model::Timestamp;
+use brownout_model::{Announcement, Timestamp};
 use brownout_policy::scenario::Scenario;
-use brownout_policy::show_duration;
+use brownout_policy::{sha256_hex, show_duration};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -47,6 +47,8 @@ pub(super) struct Manifest {
 pub(super) struct UnderWay {
     pub case: Option<String>,
     pub began: Timestamp,
+    /// As it stood when its run had failed.
+    pub so_far: Option<Attempt>,
 }
 
 /// The plan without its commands, URLs and bodies.
@@ -55,6 +57,8 @@ pub(super) struct PlanRecord {
     pub name: String,
     pub version: String,
     pub environment: String,
+    /// A hash of that, and of where the proxies lead.
+    pub setting: String,
     pub smoke: String,
     pub baseline: String,
     pub cases: Vec<PlannedCase>,
@@ -103,6 +107,16 @@ impl State {
     }
 }
 
+/// A pass against one stand-in says nothing of another.
+pub(crate) fn setting(agent: &Announcement) -> String {
+    let proxies: BTreeMap<_, _> = agent
+        .proxies
+        .iter()
+        .map(|proxy| (&proxy.name, [&proxy.protocol, &proxy.upstream]))
+        .collect();
+    sha256_hex(json!([agent.environment, proxies]).to_string())[..16].into()
+}
+
 pub(super) fn receipt_name(number: usize) -> String {
     format!("receipts/{number:04}.json")
 }
@@ -118,7 +132,7 @@ impl Receipt {
 }
 
 impl PlanRecord {
-    pub fn new(matrix: &Matrix, environment: &str) -> Self {
+    pub fn new(matrix: &Matrix, agent: &Announcement) -> Self {
         let soak = &matrix.plan.soak;
         let canaries =
             matrix.canaries.iter().zip(&soak.canaries).map(|(scenario, canary)| PlannedCanary {
@@ -130,7 +144,8 @@ impl PlanRecord {
         Self {
             name: matrix.plan.name.clone(),
             version: matrix.version(),
-            environment: environment.into(),
+            environment: agent.environment.clone(),
+            setting: setting(agent),
             smoke: matrix.smoke.version(),
             baseline: matrix.baseline.version(),
             cases: matrix.cases.iter().map(PlannedCase::new).collect(),

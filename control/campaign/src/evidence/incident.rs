@@ -69,11 +69,30 @@ fn hide(json: &mut Value, is_headers: bool) {
                 if is_opaque && value.is_string() {
                     *value = HIDDEN.into();
                 }
+                if let Some((place, query)) = value
+                    .as_str()
+                    .filter(|_| key == "url" || key == "path")
+                    .and_then(|text| text.split_once('?'))
+                {
+                    *value = format!("{place}?{}", hidden_query(query)).into();
+                }
                 hide(value, key == "headers" || key == "header");
             }
         }
         _ => {}
     }
+}
+
+/// Small numbers and placeholders stay.
+fn hidden_query(query: &str) -> String {
+    let pair = |pair: &str| match pair.split_once('=') {
+        Some((_, value)) if value.starts_with("{{") || value.parse::<u16>().is_ok() => {
+            pair.to_owned()
+        }
+        Some((name, _)) => format!("{name}={HIDDEN}"),
+        None => HIDDEN.into(),
+    };
+    query.split('&').map(pair).collect::<Vec<_>>().join("&")
 }
 
 #[cfg(test)]
@@ -87,7 +106,11 @@ mod tests {
                      [[fault]]\nproxy = 'p'\nkind = 'drop'\nttl = '1s'\n[objective]\nsuccess_rate = 0.9";
         assert_eq!(read(&reproducer(&read(plain), Some(7))), read(plain));
         let written = reproducer(
-            &read(&plain.replace("{ env = 'KEY' }", "'hunter2'").replace("127.0.0.1", "10.0.0.1")),
+            &read(
+                &plain
+                    .replace("{ env = 'KEY' }", "'hunter2'")
+                    .replace("127.0.0.1/a", "10.0.0.1/a?sig=hunter2"),
+            ),
             None,
         );
         assert!(!written.contains("hunter2") && !written.contains("10.0"), "{written}");

@@ -13,6 +13,7 @@ pub(crate) use book::Book;
 use brownout_policy::campaign::KnownIssue;
 use folder::Folder;
 pub use format::State;
+pub(crate) use format::setting;
 use format::{KNOWN_ISSUES, PLAN, PlanRecord, REPORT, Receipt, receipt_name};
 pub(crate) use incident::reproducer;
 use serde::Serialize;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use brownout_model::text::{escape, markdown_table};
-use brownout_policy::show_duration;
+use brownout_policy::{counted, show_duration};
 
 use super::format::{Manifest, PlanRecord, Receipt, State};
 use super::{Contents, gate};
@@ -109,10 +109,10 @@ fn soaked(soak: &SoakRecord, plan: &PlanRecord) -> Vec<String> {
     let mut parts = vec![
         "## Soak".into(),
         format!(
-            "Measured {} of {}, in {} samples.",
+            "Measured {} of {}, in {}.",
             span(soak.measured_ms),
             span(plan.soak_ms),
-            soak.samples.len()
+            counted(soak.samples.len() as u64, "sample")
         ),
         markdown_table(&["Canary", "Every", "Passes", "Needed"], &canaries),
     ];

@@ -70,9 +70,7 @@ impl Dependency {
         let (written, rest) = url.trim().trim_start_matches("jdbc:").split_once("://")?;
         let scheme = written.split('+').next()?.to_ascii_lowercase();
         let (_, protocol, usual_port) = SCHEMES.into_iter().find(|(known, ..)| *known == scheme)?;
-        // A password that is not escaped may hold a slash, so all before the last `@` is dropped.
-        let (has_user, rest) =
-            rest.rsplit_once('@').map_or((false, rest), |(_, rest)| (true, rest));
+        let (has_user, rest) = past_user(rest)?;
         let (authority, tail) =
             rest.split_at(rest.find(['/', '?', '#', ',', ';']).unwrap_or(rest.len()));
         let upstream = Endpoint::parse(authority)
@@ -123,6 +121,26 @@ impl Dependency {
             || slug(host)
                 .split('-')
                 .any(|word| ["prod", "production", "prd", "live"].contains(&word))
+    }
+}
+
+/// Whether a URL has a user, and what follows that. `None` where a password that is not escaped leaves it in doubt.
+fn past_user(rest: &str) -> Option<(bool, &str)> {
+    let (head, tail) = rest.split_at(rest.find(['/', '?', '#', ';']).unwrap_or(rest.len()));
+    let host = head.rsplit('@').next().unwrap_or(head);
+    let path = tail.split(['?', '#', ';']).next().unwrap_or_default();
+    let looks_like_password =
+        !head.contains('@') && head.contains(':') && Endpoint::parse(head).is_err();
+    if !tail.contains('@')
+        || (!path.is_empty() && !path.contains('@') && !looks_like_password)
+        || !head.contains([':', '@'])
+    {
+        Some((host != head, &rest[head.len() - host.len()..]))
+    } else {
+        let (_, after) = rest
+            .split_once('@')
+            .filter(|(_, after)| looks_like_password && !after.contains('@'))?;
+        Some((true, after))
     }
 }
 

@@ -109,20 +109,15 @@ pub(super) fn draft(mut survey: Survey, hints: &Hints) -> Result<(Drafted, Vec<(
             ));
         }
     }
-    let processes = hints.start.clone().map_or(survey.front.processes.clone(), |start| vec![start]);
-    if processes.is_empty() {
-        let why = if survey.front.has_unusable_procfile {
-            "The Procfile may hold a credential, so it was not copied. "
-        } else {
-            ""
-        };
+    let start = hints.start.clone().or(survey.front.start_command());
+    if start.is_none() {
         let settings = if sketch.settings.is_empty() {
             String::new()
         } else {
             format!(" with {}", sketch.settings.join(" "))
         };
         sketch.notes.push(format!(
-            "{why}Put a `start` command in campaign.toml, or start the service yourself{settings}."
+            "Put a `start` command in campaign.toml, or start the service yourself{settings}."
         ));
     }
     let port =
@@ -130,7 +125,7 @@ pub(super) fn draft(mut survey: Survey, hints: &Hints) -> Result<(Drafted, Vec<(
     sketch.settings.extend(port.map(|(name, port)| format!("{name}={port}")));
     let mut files = vec![
         ("policy.toml".into(), sketch.policy()),
-        ("campaign.toml".into(), sketch.campaign(&scenarios, &processes)),
+        ("campaign.toml".into(), sketch.campaign(&scenarios, start)),
         (".gitignore".into(), "/evidence/\n/trials/\n".into()),
         ("scenarios/smoke.toml".into(), sketch.smoke(survey.front.health())),
     ];
@@ -289,19 +284,14 @@ impl Sketch {
         )
     }
 
-    fn campaign(&self, scenarios: &[(String, String)], processes: &[String]) -> String {
+    fn campaign(&self, scenarios: &[(String, String)], start: Option<String>) -> String {
         let live = self.proxies.iter().filter(|(dependency, _)| dependency.may_be_live());
         let deny: Vec<_> = live.map(|(dependency, _)| quoted(&*dependency.upstream.host)).collect();
         let exports =
             self.settings.iter().map(|setting| format!("export {setting}\n")).collect::<String>();
-        let start = match processes {
-            [] => "# start = \"./run-my-service\"".into(),
-            [only] => format!("start = {}", quoted(format!("{exports}{only}"))),
-            several => format!(
-                "start = {}",
-                quoted(format!("{exports}{} &\nwait\n", several.join(" &\n")))
-            ),
-        };
+        let start = start.map_or("# start = \"./run-my-service\"".into(), |start| {
+            format!("start = {}", quoted(exports + &start))
+        });
         let cases: String = scenarios
             .iter()
             .map(|(file, _)| format!("\n[[case]]\nscenario = \"{file}\"\n"))

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::scan::{self, pattern};
+use crate::scan::pattern;
 
 const HEALTH_PATHS: [&str; 6] = ["/health", "/healthz", "/ready", "/readyz", "/ping", "/status"];
 
@@ -23,9 +23,8 @@ pub(super) struct Front {
     pub port_variable: Option<(String, u16)>,
     /// Each a method and a path, in the order found.
     routes: Vec<(String, String)>,
-    /// The Procfile's commands.
-    pub processes: Vec<String>,
-    pub has_unusable_procfile: bool,
+    /// The names in the Procfile.
+    processes: Vec<String>,
 }
 
 impl Front {
@@ -54,18 +53,23 @@ impl Front {
             .lines()
             .filter(|line| !line.trim_start().starts_with('#'))
             .filter_map(|line| line.split_once(':'));
-        self.processes = entries
-            .filter(|(name, _)| name.trim() != "release")
-            .map(|(_, line)| line.trim().into())
-            .collect();
-        let may_be_secret = |line: &String| {
-            scan::find(line).next().is_some()
-                || ["pass", "secret", "token", "key", "auth"]
-                    .iter()
-                    .any(|word| line.to_lowercase().contains(word))
+        let is_plain = |name: &&str| {
+            !name.is_empty()
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
         };
-        self.has_unusable_procfile = self.processes.iter().any(may_be_secret);
-        self.processes.retain(|line| !self.has_unusable_procfile && !line.is_empty());
+        self.processes = entries
+            .map(|(name, _)| name)
+            .filter(is_plain)
+            .filter(|name| *name != "release")
+            .map(Into::into)
+            .collect();
+    }
+
+    /// It reads the Procfile as it runs, since a command there may hold a credential.
+    pub fn start_command(&self) -> Option<String> {
+        const RUN: &str = r#"run() { sh -c "$(sed -n "s/^\xef\xbb\xbf//; s/\r//; s/^$1://p" Procfile)" || kill $$; }"#;
+        let runs: String = self.processes.iter().map(|name| format!("run {name} &\n")).collect();
+        (!runs.is_empty()).then(|| format!("{RUN}\n{runs}wait\n"))
     }
 
     pub fn health(&self) -> Option<&str> {

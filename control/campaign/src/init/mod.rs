@@ -61,7 +61,17 @@ pub fn init(project: &Path, hints: &Hints) -> Result<Drafted> {
         fs::create_dir_all(path.parent().unwrap_or(project)).map_err(Error::writing(&path))?;
         match File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes())) {
             Ok(()) => drafted.written.push(path),
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => drafted.kept.push(path),
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                if path.parent() == Some(&project.join(FOLDER))
+                    && fs::read(&path).is_ok_and(|kept| kept != text.as_bytes())
+                {
+                    drafted.notes.push(format!(
+                        "{} was kept, and differs from this draft. What is shown here holds only as far as that file has it.",
+                        path.display()
+                    ));
+                }
+                drafted.kept.push(path)
+            }
             Err(error) => return Err(Error::writing(&path)(error)),
         }
     }

@@ -106,11 +106,30 @@ fn nothing_is_overwritten_and_what_cannot_be_used_is_named() {
     let first = drafted(project.path());
     assert_eq!(fs::read_to_string(&first.kept[0]).unwrap(), "mine");
     assert!(
-        ["compose.yml is not YAML", "Procfile may hold"]
+        ["compose.yml is not YAML", "policy.toml was kept"]
             .iter()
             .all(|words| first.notes.concat().contains(words)),
         "{:?}",
         first.notes
     );
+    assert!(
+        !first.written.iter().any(|path| fs::read_to_string(path).unwrap().contains("hunter2"))
+    );
     assert!(drafted(project.path()).written.is_empty());
+}
+
+#[test]
+fn no_part_of_a_password_is_taken_for_a_host() {
+    for (url, host) in [
+        ("jdbc:postgresql://db:5432/shop?user=app&password=P@ssw0rd", Some("db")),
+        ("https://pay.test/hook?from=me@corp", Some("pay.test")),
+        ("https://pay.test/users/me@corp", Some("pay.test")),
+        ("postgres://me:p@ss@db/shop?x=a@b", Some("db")),
+        ("postgres://me:p?ss@db/shop", Some("db")),
+        ("postgres://me:123/ss@db/shop", None),
+        ("postgres://me:p@s/s@db/shop", None),
+    ] {
+        let found = dependency::Dependency::from_url(url, None, "");
+        assert_eq!(found.as_ref().map(|found| &*found.upstream.host), host, "{url}");
+    }
 }

@@ -31,7 +31,7 @@ pub(super) struct Repository {
     /// A commit's full id.
     pub base: String,
     /// The project's folder, from the root.
-    prefix: PathBuf,
+    pub prefix: PathBuf,
 }
 
 pub(super) struct Worktree {
@@ -152,8 +152,12 @@ impl Worktree {
         if patch.is_empty() {
             return Ok(());
         }
+        let from_project = format!("--directory={}", self.repository.prefix.display());
+        let under = |folder: &str, patch: &[u8]| {
+            git(&self.path, &["apply", "--index", "--whitespace=nowarn", folder], patch).map(drop)
+        };
         let apply = |patch: &[u8]| {
-            git(&self.path, &["apply", "--index", "--whitespace=nowarn"], patch).map(drop)
+            under("--directory=", patch).or_else(|why| under(&from_project, patch).map_err(|_| why))
         };
         // As an editor or a Windows shell may have saved it.
         let cleaned =

@@ -30,7 +30,7 @@ pub struct Terms {
     /// Patch files, and branches or commits.
     pub candidates: Vec<String>,
     pub test: String,
-    /// Globs from the repository's root. With none, every path is allowed.
+    /// Globs from the project's folder, or the repository's root. With none, every path is allowed.
     pub allow: Vec<String>,
     /// Globs of tests, beside the usual ones.
     pub tests: Vec<String>,
@@ -119,7 +119,7 @@ impl<'a> Trial<'a> {
         }
         Ok(Self {
             given: given.collect::<Result<_>>()?,
-            scope: Scope::new(matrix, terms, &repository.root)?,
+            scope: Scope::new(matrix, terms, &repository)?,
             report: Report {
                 folder,
                 base: repository.base.clone(),
@@ -159,7 +159,10 @@ impl<'a> Trial<'a> {
         } else if let Some(winner) = ranking::choose(&mut self.report.attempts) {
             let winner = &self.report.attempts[winner];
             self.keep("winner.patch", &winner.patch)?;
-            self.keep("pull-request.md", writing::pull_request(&self.report, winner).as_bytes())?;
+            self.keep(
+                "pull-request.md",
+                writing::pull_request(self.matrix, &self.report, winner).as_bytes(),
+            )?;
             self.report.winner = Some(winner.name.clone());
         }
         self.keep("trial.json", &serde_json::to_vec_pretty(&self.report).map_err(Error::broken)?)?;
@@ -256,7 +259,7 @@ impl<'a> Trial<'a> {
             .into_iter()
             .take_while(|_| !runner.is_stopping())
         {
-            let attempt = stage.attempt(case)?;
+            let attempt = stage.attempt(case, &mut |_| Ok(()))?;
             runner.note(&format!("{}: {} {}", entry.name, case.name, attempt.verdict()));
             if attempt.restored == Some(false) {
                 return Err(Error::broken(format!(

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use globset::{GlobBuilder, GlobSet};
 
 use super::Terms;
-use super::git::ChangedFile;
+use super::git::{ChangedFile, Repository};
 use crate::Matrix;
 use crate::error::{Error, Result};
 
@@ -24,6 +24,8 @@ const NAMES_SHOWN: usize = 5;
 pub(super) struct Scope {
     /// From the repository's root.
     campaign_files: Vec<PathBuf>,
+    /// Globs may start here too.
+    project: PathBuf,
     tests: GlobSet,
     test_settings: GlobSet,
     allowed: Option<GlobSet>,
@@ -46,15 +48,23 @@ fn globs<'a>(patterns: impl IntoIterator<Item = &'a str>) -> Result<GlobSet> {
 }
 
 impl Scope {
-    pub fn new(matrix: &Matrix, terms: &Terms, root: &Path) -> Result<Self> {
-        let inside =
-            |file: &PathBuf| Some(file.canonicalize().ok()?.strip_prefix(root).ok()?.to_owned());
-        Self::guarding(matrix.files().filter_map(inside).collect(), terms)
+    pub fn new(matrix: &Matrix, terms: &Terms, repository: &Repository) -> Result<Self> {
+        let inside = |file: &PathBuf| {
+            Some(file.canonicalize().ok()?.strip_prefix(&repository.root).ok()?.to_owned())
+        };
+        let scope = Self::guarding(matrix.files().filter_map(inside).collect(), terms)?;
+        Ok(Self { project: repository.prefix.clone(), ..scope })
+    }
+
+    fn is_in(&self, globs: &GlobSet, path: &str) -> bool {
+        globs.is_match(path)
+            || Path::new(path).strip_prefix(&self.project).is_ok_and(|own| globs.is_match(own))
     }
 
     fn guarding(campaign_files: Vec<PathBuf>, terms: &Terms) -> Result<Self> {
         Ok(Self {
             campaign_files,
+            project: PathBuf::new(),
             tests: globs(USUAL_TESTS.into_iter().chain(terms.tests.iter().map(String::as_str)))?,
             test_settings: globs(TEST_SETTINGS)?,
             allowed: (!terms.allow.is_empty())
@@ -73,9 +83,11 @@ impl Scope {
         for ChangedFile { path, is_new } in files {
             if self.campaign_files.iter().any(|file| file == Path::new(path)) {
                 kinds[0].1.push(path.as_str());
-            } else if (!is_new && self.tests.is_match(path)) || self.test_settings.is_match(path) {
+            } else if (!is_new && self.is_in(&self.tests, path))
+                || self.test_settings.is_match(path)
+            {
                 kinds[1].1.push(path);
-            } else if self.allowed.as_ref().is_some_and(|allowed| !allowed.is_match(path)) {
+            } else if self.allowed.as_ref().is_some_and(|allowed| !self.is_in(allowed, path)) {
                 kinds[2].1.push(path);
             }
         }

@@ -107,7 +107,7 @@ pub(super) fn brief(
     parts.join("\n\n") + "\n"
 }
 
-pub(super) fn pull_request(report: &Report, winner: &Entry) -> String {
+pub(super) fn pull_request(matrix: &Matrix, report: &Report, winner: &Entry) -> String {
     let cell = |result: &CaseResult| {
         let counts = result.attempt.run.as_ref().map(|run| format!(" ({})", run.counts()));
         redact(&(result.attempt.verdict() + &counts.unwrap_or_default()))
@@ -128,8 +128,14 @@ pub(super) fn pull_request(report: &Report, winner: &Entry) -> String {
     }
     let attempts: Vec<_> =
         report.rows().into_iter().map(|row| row.map(|cell| redact(&cell))).collect();
+    let others = match matrix.cases.len() - report.before.len() {
+        0 => "no other scenario regresses".into(),
+        left_out => {
+            format!("no case below regresses. The plan's other {left_out} were not replayed")
+        }
+    };
     format!(
-        "# Survive {}\n\nThis fixes {} of the {} failures that were reproduced on {}. The existing tests pass, and no other scenario regresses.\n{}\n\n\
+        "# Survive {}\n\nThis fixes {} of the {} failures that were reproduced on {}. The existing tests pass, and {others}.\n{}\n\n\
          Changed: {}.\n\n## Before and after\n\n{}\n\n## What else was tried\n\n{}\n",
         escape(&winner.fixed.join(", ")),
         winner.fixed.len(),

@@ -32,7 +32,7 @@ pub struct Args {
     /// Runs the project's own tests in a worktree
     #[arg(long, value_name = "CMD", value_parser = NotEmpty::new())]
     test: String,
-    /// A path or glob, from the repository's root, that a repair may change. May be repeated [default: any]
+    /// A path or glob that a repair may change. May be repeated [default: any]
     #[arg(long, value_name = "GLOB")]
     allow: Vec<String>,
     /// Files that count as tests, beside those with the usual names. May be repeated
