@@ -299,7 +299,17 @@ fn the_menu_lists_kinds_prices_and_a_policys_bounds() {
     );
     assert_eq!(
         menu["policy"]["proxies"][0]["kinds"],
-        json!(["latency", "throttle", "slice", "drop", "truncate", "drop_answer"])
+        json!([
+            "latency",
+            "throttle",
+            "slice",
+            "drop",
+            "truncate",
+            "drop_answer",
+            "slow_close",
+            "blackhole",
+            "packet_loss"
+        ])
     );
     assert!(
         setup.start(&["faults", "menu", "--policy", "policy.toml"]).wait().stdout.contains("750ms")

@@ -216,7 +216,9 @@ def test_restore_always_runs_and_an_interrupted_campaign_resumes(campaign, backg
     assert receipts[3]["soak"]["samples"][0]["metrics"].keys() == {"queue", "resident_bytes", "descriptors"}
 
 
-def test_a_failure_stands_even_if_its_attempt_is_killed_and_the_next_begins_with_a_reset(campaign, background):
+def test_a_failure_stands_even_if_its_attempt_is_killed_and_the_next_begins_with_a_reset(
+    campaign, background
+):
     campaign.write("down.toml", f"[[check]]\nurl = 'http://127.0.0.1:{free_port()}/'")
     restore = "test -e restoring || { touch restoring; sleep 60; }"
     outage = f"[[case]]\nscenario = 'down.toml'\ninject = 'true'\nrestore = '{restore}'\n"

@@ -371,6 +371,6 @@ def test_a_name_with_markup_is_text_on_every_page_and_each_pages_actions_work(si
     button(page, "Make token").click()
     bearer = {"authorization": f"Bearer {page.get_by_text('brownout_token_').inner_text()}"}
     assert ask(own, "GET", "/v1/reliability/runs", bearer).status == 200
-    page.get_by_role("row").filter(has_text=re.compile("^ci")).get_by_role("button").click()
+    page.get_by_role("row").filter(has_text=re.compile(r"^\s*ci")).get_by_role("button").click()
     expect(button(page, "Revoke")).to_have_count(1)
     assert ask(own, "GET", "/v1/reliability/runs", bearer).status == 401

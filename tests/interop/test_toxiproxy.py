@@ -239,6 +239,8 @@ def test_routes_statuses_and_error_bodies(serve, upstream):
         assert problem["status"] == status and words in problem["error"]
     assert api(200, "GET", f"{toxics}/latency_downstream") == changed
     assert api(201, "POST", "/populate", [made])["proxies"][0]["toxics"] != []
+    api(201, "POST", "/proxies", {"name": "off", "upstream": upstream, "enabled": False})
+    api.toxic("latency", 400, "off", latency=61_000)
     unmatched = [api.raw("GET", "/proxies/"), api.raw("PUT", "/proxies")]
     browser = api.raw("GET", "/proxies", **{"User-Agent": "Mozilla/5.0"})
     assert [answer.status for answer, _ in [*unmatched, browser]] == [404, 405, 403]
@@ -253,6 +255,7 @@ def test_a_cut_link_holds_data_and_no_stalled_reader_blocks_a_change(serve, upst
     address = api.proxy(upstream)
     with connect(address) as stalled, connect(address) as waiting:
         stalled.sendall(b"GET big\r\n" * 1000)
+        api.toxic("latency", latency=1)
         for stream in ("upstream", "downstream"):
             api.toxic("bandwidth", stream=stream, rate=0)
         waiting.sendall(PING)
@@ -262,7 +265,10 @@ def test_a_cut_link_holds_data_and_no_stalled_reader_blocks_a_change(serve, upst
         for stream in ("upstream", "downstream"):
             api.toxic("timeout", proxy="other", stream=stream)
         api(204, "DELETE", "/proxies/other")
-        assert len(api(200, "GET", "/proxies/redis/toxics")) == 2
+        assert len(api(200, "GET", "/proxies/redis/toxics")) == 3
+        # Nor does an update that is refused, or that changes nothing.
+        for status, body in [(400, {"attributes": {"rate": 0.5}}), (200, {})]:
+            api(status, "POST", "/proxies/redis/toxics/bandwidth_upstream", body)
         with pytest.raises(BlockingIOError):
             os.read(waiting.fileno(), 1)
         api(204, "POST", "/reset")
@@ -274,8 +280,13 @@ def test_a_toxic_outlasts_more_changes_than_a_run_takes(serve, upstream):
     address = api.proxy(upstream)
     api.toxic("limit_data", bytes=3)
     api.toxic("latency", latency=1)
-    for _ in range(260):
-        api(200, "POST", "/proxies/redis/toxics/latency_downstream", {})
+    for number in range(260):
+        api(
+            200,
+            "POST",
+            "/proxies/redis/toxics/latency_downstream",
+            {"attributes": {"jitter": 1 - number % 2}},
+        )
     assert ask(address)[:2] == (PONG[:3], "closed")
 
 

@@ -8,7 +8,7 @@ use brownout_loadgen::{CheckPlan, Errands, ProbePlan};
 use brownout_model::{Addition, Frame, FromAgent, Job};
 use brownout_policy::budget::Reservation;
 use brownout_policy::fault::Fault;
-use brownout_policy::measure::Objective;
+use brownout_policy::measure::{Objective, Yardstick};
 use brownout_policy::scenario::{MAX_FAULTS, Pace, Refusal, Scenario, admit};
 use brownout_proxy::io::now;
 use brownout_proxy::{Collection, LiveFault, Recognition};
@@ -43,20 +43,39 @@ pub(crate) struct Prepared {
     probing: Option<Probing>,
 }
 
+impl Prepared {
+    /// A check that comes before the run has failed, so nothing will be injected.
+    pub fn is_held_back(&self) -> bool {
+        self.checking
+            .iter()
+            .flat_map(|checking| &checking.first)
+            .any(|(_, checked)| checked.failure.is_some())
+    }
+}
+
+fn yardstick(scenario: &Scenario) -> Yardstick {
+    scenario.objective.as_ref().map(Objective::yardstick).unwrap_or_default()
+}
+
 impl Active {
-    pub fn prepare(job: &Job, control: &mut Control) -> Result<Prepared, String> {
+    pub fn prepare(job: &Job, control: &Control) -> Result<Prepared, String> {
         let scenario = &job.scenario;
-        let yardstick = scenario.objective.as_ref().map(Objective::yardstick).unwrap_or_default();
+        let yardstick = yardstick(scenario);
         // Small enough to be exact in any reader of JSON.
         let seed = job.seed.or(scenario.seed).unwrap_or_else(|| fastrand::u32(..).into());
         let start_load = |load| Loading::start(load, scenario, &yardstick, seed, &control.site);
         let loading = scenario.load.as_ref().map(start_load).transpose()?;
         let checking = start_checks(scenario, &control.site)?;
-        let is_held_back = checking
-            .iter()
-            .flat_map(|checking| &checking.first)
-            .any(|(_, checked)| checked.failure.is_some());
-        let probing = if is_held_back { None } else { start_probes(scenario, &control.site)? };
+        let mut prepared = Prepared { seed, loading, checking, probing: None };
+        if !prepared.is_held_back() {
+            prepared.probing = start_probes(scenario, &control.site)?;
+        }
+        Ok(prepared)
+    }
+
+    /// Has the shards measure for this run from now on.
+    pub fn arm(job: &Job, prepared: Prepared, control: &mut Control) -> Result<Prepared, String> {
+        let scenario = &job.scenario;
         if scenario.is_exclusive() {
             // An open run may gain a fault on any proxy.
             let measured = scenario.measured_proxies(&control.site.policy);
@@ -76,10 +95,10 @@ impl Active {
             control.collect(false).map_err(|error| error.to_string())?;
             control
                 .plane
-                .begin_run(&yardstick, seed, recognition)
+                .begin_run(&yardstick(scenario), prepared.seed, recognition)
                 .map_err(|error| error.to_string())?;
         }
-        Ok(Prepared { seed, loading, checking, probing })
+        Ok(prepared)
     }
 
     pub fn begin(

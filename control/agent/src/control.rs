@@ -14,7 +14,7 @@ use brownout_proxy::{Collection, LEASE, Plane, PlaneError, ProxyId};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use crate::access_log::AccessLog;
-use crate::active::Active;
+use crate::active::{Active, Prepared};
 use crate::gate::Gate;
 use crate::run::Interruption;
 use crate::site::Plan;
@@ -37,6 +37,12 @@ pub(crate) enum Change {
     RemoveGuest(String),
 }
 
+struct Waiting {
+    job: Job,
+    reservation: Reservation,
+    prepared: Option<Result<Prepared, String>>,
+}
+
 pub(crate) struct Control {
     pub site: Arc<Site>,
     /// The same, for other threads.
@@ -51,7 +57,7 @@ pub(crate) struct Control {
     pub bucket: Bucket,
     pub next_fault_id: u64,
     gate: Gate,
-    awaiting_budget: Vec<(Job, Reservation)>,
+    awaiting_budget: Vec<Waiting>,
     running: Vec<Active>,
     outbox: Sender<FromAgent>,
     /// For each proxy, the trouble that was last passed on, and when.
@@ -324,13 +330,7 @@ impl Control {
                 self.monitor.edit(|metrics| metrics.is_linked = true);
             }
             ToAgent::Start(job) => match self.accept(&job) {
-                Ok(reservation) => {
-                    self.tell(FromAgent::BudgetWanted {
-                        run: job.run.clone(),
-                        tokens: job.scenario.cost(),
-                    });
-                    self.awaiting_budget.push((*job, reservation));
-                }
+                Ok(reservation) => self.ask_for_budget(*job, reservation),
                 Err(Refusal(why)) => self.finish(&job, Status::Refused, Some(why), |_| {}),
             },
             ToAgent::BudgetGranted { run, refusal } => self.begin(&run, refusal),
@@ -373,19 +373,35 @@ impl Control {
     }
 
     fn accept(&mut self, job: &Job) -> Result<Reservation, Refusal> {
-        let waiting = self.awaiting_budget.iter().map(|(job, _)| job);
+        let waiting = self.awaiting_budget.iter().map(|waiting| &waiting.job);
         let others: Vec<_> = waiting.chain(self.running.iter().map(|active| &active.job)).collect();
         self.gate.admit(job, &others, &self.site.policy)?;
         Ok(self.bucket.reserve(job.scenario.cost(), now())?)
     }
 
+    /// For a part of a run, asking also says that it is ready. So its checks and probes come first.
+    fn ask_for_budget(&mut self, job: Job, reservation: Reservation) {
+        let prepared = job.one_of.map(|_| Active::prepare(&job, self));
+        let can_go_on = prepared.as_ref().is_none_or(|prepared| {
+            prepared.as_ref().is_ok_and(|prepared| !prepared.is_held_back())
+        });
+        let (run, tokens) = (job.run.clone(), job.scenario.cost());
+        self.awaiting_budget.push(Waiting { job, reservation, prepared });
+        if can_go_on {
+            self.tell(FromAgent::BudgetWanted { run, tokens })
+        } else {
+            self.begin(&run, None)
+        }
+    }
+
     fn begin(&mut self, run: &str, refusal: Option<String>) {
-        let Some((job, reservation)) =
-            self.awaiting_budget.extract_if(.., |(job, _)| job.run == run).next()
+        let Some(Waiting { job, reservation, prepared }) =
+            self.awaiting_budget.extract_if(.., |waiting| waiting.job.run == run).next()
         else {
             return;
         };
-        match refusal.map_or_else(|| Active::prepare(&job, self), Err) {
+        let prepared = refusal.map(Err).or(prepared).unwrap_or_else(|| Active::prepare(&job, self));
+        match prepared.and_then(|prepared| Active::arm(&job, prepared, self)) {
             Ok(prepared) => {
                 let active = Active::begin(job, reservation, prepared, self);
                 self.running.push(active);
@@ -404,8 +420,8 @@ impl Control {
             active.run.interrupt(why.clone(), now());
         }
         let waiting: Vec<_> =
-            self.awaiting_budget.extract_if(.., |(job, _)| is_meant(job)).collect();
-        for (job, reservation) in waiting {
+            self.awaiting_budget.extract_if(.., |waiting| is_meant(&waiting.job)).collect();
+        for Waiting { job, reservation, .. } in waiting {
             self.bucket.release(reservation);
             self.finish(&job, why.status(), Some(why.to_string()), |_| {});
         }

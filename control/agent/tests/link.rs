@@ -27,7 +27,7 @@ fn start(agent: &Agent, run: &str, ttl: &str) {
     let started_by = StartedBy { kind: Starter::Token, name: None, change: None };
     let message = ToAgent::Start(Box::new(Job {
         seed: None,
-        is_part: false,
+        one_of: None,
         run: run.into(),
         scenario,
         started_by,

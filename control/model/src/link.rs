@@ -118,9 +118,9 @@ pub struct Job {
     pub with_command: bool,
     /// Faults may be added while it runs.
     pub is_open: bool,
-    /// It is one agent's part of a run, whose objective the platform judges.
+    /// It is a part of a run on this many agents, whose objective the platform judges.
     #[serde(default)]
-    pub is_part: bool,
+    pub one_of: Option<u64>,
     pub confirmed: Option<Confirmed>,
     /// A replayed run's.
     pub seed: Option<u64>,

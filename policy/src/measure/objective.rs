@@ -238,6 +238,11 @@ impl Standard {
         self.window.min(Duration::from_secs(10))
     }
 
+    /// For one of several agents, which sees only its share of the traffic.
+    pub fn shared_among(self, agents: u64) -> Self {
+        Self { min_requests: self.min_requests.div_ceil(agents.max(1)), ..self }
+    }
+
     /// The same bounds, judged over another window.
     pub fn over(self, window: Duration) -> Self {
         Self { window, ..self }

@@ -37,6 +37,8 @@ fn a_backup_of_a_busy_store_restores_whole_and_starts_nothing() {
         .expect(2, "already has an account");
     other.operate("platform restore settings.toml --json").expect(2, "is not what");
 
+    other.operate("platform backup empty.db --json").expect(2, "has no account");
+
     let written = std::fs::read(&file).unwrap();
     assert_eq!(other.operate(&format!("platform restore {file}")).code, 0);
     assert_eq!(std::fs::read(&file).unwrap(), written);

@@ -164,3 +164,21 @@ fn in_production_one_confirmation_covers_all_and_each_agent_still_guards_its_cal
     let _agents = agents.map(|agent| agent.after("ended by breach"));
     acme.api.ends(&text(&run["id"]), "failed", "1 of 1 requests failed");
 }
+
+#[test]
+fn no_agent_injects_until_every_one_has_passed_its_first_checks() {
+    let (origin, down) = (Origin::ok(), Origin::by_hand());
+    let platform = Platform::start("");
+    let acme = platform.account("acme", "");
+    let _agents = [("a", &origin), ("b", &down)]
+        .map(|(name, origin)| acme.sidecar(name, "staging", origin, &[platform.address]));
+    let check = json!({ "proxy": "up", "when": "before", "timeout": "300ms" });
+    let mut scenario = errors("1m");
+    scenario["check"] = check.clone();
+    for (scenario, status) in
+        [(scenario, "error"), (json!({ "check": check, "load": load("1s")["load"] }), "failed")]
+    {
+        let run = acme.api.ends(&text(&acme.api.start_on_all(scenario)["id"]), status, "agent `b`");
+        assert!(acme.api.run(&text(&parts(&run)[0]["run"]))["result"].is_null());
+    }
+}

@@ -52,6 +52,7 @@ impl Judge {
         ledger: &Ledger,
         baseline_end: Moment,
         patience: Duration,
+        agents: u64,
     ) -> Self {
         let last_window = objective.standard(true).recovery_span().min(patience / 2);
         let watch = |source: &Source| {
@@ -71,7 +72,9 @@ impl Judge {
             measure: objective.measure,
             is_binding: true,
             stops_on_breach: objective.stop_on_breach,
-            recovery: Some(Recovery::new(watched.iter().map(|watched| watched.standard))),
+            recovery: Some(Recovery::new(
+                watched.iter().map(|watched| watched.standard.shared_among(agents)),
+            )),
             watched,
             breach: None,
             recovered_after: None,

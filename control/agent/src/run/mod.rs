@@ -128,7 +128,8 @@ impl RunState {
         let mut run = Self {
             with_command: job.with_command,
             part: job
-                .is_part
+                .one_of
+                .is_some()
                 .then_some(Part { guards_itself: setting.policy.agent.production, breach: None }),
             seed: setting.seed,
             driver: setting.driver,
@@ -137,11 +138,17 @@ impl RunState {
             last_tick: None,
             phase: Phase::Baseline,
             timeline: Timeline::new(&scenario.faults, origin, baseline_end),
-            judge: scenario
-                .objective
-                .as_ref()
-                .filter(|_| scenario.capacity.is_none())
-                .map(|objective| Judge::new(objective, &ledger, baseline_end, scenario.recovery)),
+            judge: scenario.objective.as_ref().filter(|_| scenario.capacity.is_none()).map(
+                |objective| {
+                    Judge::new(
+                        objective,
+                        &ledger,
+                        baseline_end,
+                        scenario.recovery,
+                        job.one_of.unwrap_or(1),
+                    )
+                },
+            ),
             conditions: Conditions::new(
                 &scenario,
                 setting.policy,

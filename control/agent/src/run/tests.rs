@@ -28,7 +28,7 @@ fn simulate(scenario: &str, fails: impl Fn(u64, bool) -> bool) -> Story {
         is_open: false,
         confirmed: None,
         seed: None,
-        is_part: false,
+        one_of: None,
     };
     let policy = Policy::from_toml(POLICY.as_bytes()).unwrap();
     let mut run = RunState::new(

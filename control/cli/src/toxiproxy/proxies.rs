@@ -8,7 +8,7 @@ use std::time::Instant;
 use brownout_agent::Agent;
 use brownout_policy::address::Endpoint;
 use brownout_policy::owner::Toxiproxy;
-use brownout_policy::scenario::MAX_FAULTS;
+use brownout_policy::scenario::{MAX_FAULTS, Scenario, admit_faults};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -292,6 +292,7 @@ impl Proxies {
                 format!("there are at most {MAX_TOXICS} toxics at a time"),
             ));
         }
+        self.check(name, &toxic)?;
         let toxic = self.start(name, toxic).await?;
         self.get_mut(name)?.toxics.push(toxic.clone());
         self.renew_if_full().await.map(|()| toxic)
@@ -306,6 +307,10 @@ impl Proxies {
     ) -> Result<Toxic> {
         let old = self.get(name)?.toxic(toxic_name)?.clone();
         let new = old.updated(body, &self.terms()?.bounds)?;
+        if json!(new) == json!(old) {
+            return Ok(old);
+        }
+        self.check(name, &new)?;
         if let Some(handle) = &old.live {
             self.faults.end(handle).await?;
         }
@@ -327,6 +332,29 @@ impl Proxies {
             self.faults.end(handle).await?;
         }
         self.get_mut(name).map(|proxy| proxy.toxics.retain(|toxic| toxic.name != toxic_name))
+    }
+
+    /// Whether it fits the bounds beside the proxy's others, before anything is disturbed for it.
+    fn check(&self, name: &str, toxic: &Toxic) -> Result<()> {
+        let (proxy, terms, mut policy) =
+            (self.get(name)?, self.terms()?, self.agent()?.site().policy.clone());
+        let refused =
+            |why: &dyn std::fmt::Display| Problem::new(400, format!("the toxic is refused: {why}"));
+        let guest =
+            terms.proxy(name, proxy.wanted, &proxy.upstream, &[]).map_err(|why| refused(&why))?;
+        let others = proxy.toxics.iter().filter(|other| other.name != toxic.name);
+        let faults: Vec<_> = [toxic]
+            .into_iter()
+            .chain(others)
+            .filter_map(|toxic| toxic.fault(&guest.name, &terms.bounds))
+            .collect();
+        if faults.is_empty() {
+            return Ok(());
+        }
+        policy.proxies = vec![guest];
+        let together = Scenario::from_json(&json!({ "fault": faults }))
+            .map_err(|problem| refused(&problem))?;
+        admit_faults(&together, &policy).map_err(|why| refused(&why))
     }
 
     async fn start(&self, name: &str, mut toxic: Toxic) -> Result<Toxic> {

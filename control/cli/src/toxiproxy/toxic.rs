@@ -145,9 +145,9 @@ impl Toxic {
             ("bandwidth", true) => {
                 json!({ "kind": "throttle", "bytes_per_second": self.whole("rate").saturating_mul(1_000).min(100_000_000_000) })
             }
-            // Half, since clients cut a link by holding both streams.
+            // A third, since clients cut a link by holding both streams, and may have a latency too.
             ("bandwidth", false) => {
-                json!({ "kind": "latency", "delay": show_duration(bounds.max_latency / 2) })
+                json!({ "kind": "latency", "delay": show_duration(bounds.max_latency / 3) })
             }
             ("timeout", true) => json!({ "kind": "blackhole", "delay": millis("timeout") }),
             ("timeout", false) => {

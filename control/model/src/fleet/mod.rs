@@ -130,6 +130,10 @@ impl Fleet {
         }
     }
 
+    pub fn has_begun(&self) -> bool {
+        self.unready.is_empty()
+    }
+
     pub fn is_over(&self) -> bool {
         self.told.is_empty()
     }

@@ -145,6 +145,11 @@ pub(super) async fn start(
         (Some(given), None) => (tx.scenario(account, given).await?, None, new.agent),
         (None, Some(id)) => {
             let (earlier, scenario, replayed) = tx.replayed(account, id, new.with_command).await?;
+            if !earlier.run.parts.is_empty() && new.agent.is_none() {
+                return Err(Error::conflict(
+                    "that run was on several agents; name one, or run its scenario again by label",
+                ));
+            }
             let is_still_there = agents::list(tx.db(), account, Some(&earlier.run.executor))
                 .await?
                 .iter()

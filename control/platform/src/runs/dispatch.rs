@@ -26,7 +26,7 @@ impl Platform {
 }
 
 /// The account that the executor served longest ago goes first, and each account's runs go in order.
-/// No account gets more than half of the executor.
+/// No account gets more than half of the executor, and no run overtakes one that waits for several agents.
 async fn next(db: &mut Connection, platform: &Platform) -> Result<Option<Next>> {
     Ok(rows!(
         "SELECT o.run, g.link, o.takes_faults, o.with_command
@@ -39,6 +39,8 @@ async fn next(db: &mut Connection, platform: &Platform) -> Result<Option<Next>> 
            AND r.is_running = TRUE)
            AND (g.account IS NOT NULL OR (g.max_jobs + 1) / 2 > (SELECT COUNT(*) FROM open_runs r
                WHERE r.agent_id = o.agent_id AND r.account = o.account AND r.is_running = TRUE))
+           AND NOT EXISTS (SELECT 1 FROM open_runs p JOIN open_runs w ON w.run = p.part_of
+               WHERE p.agent_id = o.agent_id AND p.is_running = FALSE AND p.number < o.number AND NOT w.awaits_person)
            AND NOT (o.is_exclusive AND EXISTS
                (SELECT 1 FROM open_runs r WHERE r.agent_id = o.agent_id AND r.is_running = TRUE
                AND r.is_exclusive))
@@ -101,7 +103,7 @@ pub(super) fn job(run: &Run, scenario: Scenario, confirmed_by: Option<String>) -
         started_by: run.started_by.clone(),
         with_command: false,
         is_open: false,
-        is_part: run.part_of.is_some(),
+        one_of: None,
         seed: run.replay_of.as_ref().map(|replayed| replayed.seed),
     }
 }

@@ -4,13 +4,14 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
 
+use brownout_policy::operator::Settings;
 use futures_util::TryStreamExt;
 use sqlx::{AssertSqlSafe, Row as _, SqlSafeStr};
 
 use super::query::{Row, Value, send};
 use super::{Connection, Database, Home, Query, Store, sqlite};
 use crate::error::{Error, Result};
-use crate::{Platform, presence};
+use crate::{Clock, Platform, presence};
 
 const ROWS_A_STATEMENT: usize = 200;
 
@@ -47,15 +48,17 @@ pub async fn restore(platform: &Platform, file: &Path) -> Result<u64> {
     if start != *b"SQLite format 3\0" {
         return Err(refused(&"this is not what `brownout platform backup` writes"));
     }
-    // An older backup is migrated as it is opened.
-    let draft = tempfile::NamedTempFile::new().map_err(Error::broken)?;
-    std::io::copy(&mut File::open(file).map_err(Error::broken)?, &mut draft.as_file())
+    // On a copy, which is migrated if it is older, and in which no run is left to start a second time.
+    let folder = tempfile::tempdir().map_err(Error::broken)?;
+    let mut draft = File::create(sqlite::file_in(folder.path())).map_err(Error::broken)?;
+    std::io::copy(&mut File::open(file).map_err(Error::broken)?, &mut draft)
         .map_err(Error::broken)?;
-    let from = sqlite::in_file(draft.path()).await.map_err(|error| refused(&error))?;
-    let rows = copy(&from, &platform.0.store).await?;
-    platform.recover().await?;
-    // They may have run since the backup was made.
-    let mut tx = platform.begin().await?;
+    drop(draft);
+    let (home, clock) = (Home::Kept { folder: folder.path(), database: None }, Clock::default());
+    let backup = Platform::open(home, Settings::default(), clock, platform.0.log.clone())
+        .await
+        .map_err(|error| refused(&error))?;
+    let mut tx = backup.begin().await?;
     let open: Vec<String> =
         values!("SELECT run FROM open_runs WHERE part_of IS NULL").fetch_all(tx.db()).await?;
     for run in open {
@@ -63,7 +66,8 @@ pub async fn restore(platform: &Platform, file: &Path) -> Result<u64> {
             tx.cancel(record, "cancelled: the store was restored from a backup").await?;
         }
     }
-    tx.commit().await.map(|()| rows)
+    tx.commit().await?;
+    copy(&backup.0.store, &platform.0.store).await
 }
 
 /// Copies the state folder's store into an empty database, and leaves the folder as it is.
@@ -85,7 +89,15 @@ async fn copy(from: &Store, to: &Store) -> Result<u64> {
     let (mut source, mut target, mut copied) =
         (from.readers.snapshot().await?, to.write().await?, 0);
     let accounts: i64 = values!("SELECT COUNT(*) FROM accounts").fetch_one(&mut target).await?;
-    if accounts > 0 {
+    if values!("SELECT COUNT(*) FROM accounts")
+        .fetch_one(&mut source)
+        .await
+        .map(|found: i64| found == 0)?
+    {
+        return Err(Error::conflict(
+            "the store to be copied has no account; is it the one that you mean?",
+        ));
+    } else if accounts > 0 {
         return Err(Error::conflict(
             "the store to be filled already has an account; use an empty one",
         ));

@@ -56,6 +56,7 @@ pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
         Some(Command::Accounts(command)) => accounts::run(command, &open()?, output),
         Some(Command::Verify) => verify(&open()?, output),
         Some(Command::Backup { file }) => {
+            output.note(format_args!("reading the store in {}", store()?));
             copied(wait(backup(&open()?, file))?, file.display(), output)
         }
         Some(Command::Restore { file }) => copied(wait(restore(&open()?, file))?, store()?, output),

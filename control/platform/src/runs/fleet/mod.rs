@@ -126,8 +126,10 @@ impl Tx<'_> {
     pub(super) async fn tend(&mut self, mut whole: Record) -> Result<Run> {
         let id = whole.run.id.clone();
         let mut parts = self.parts(&id).await?;
+        let has_begun = self.fleet(&id).await?.has_begun();
         let is_amiss = |part: &&Run| {
-            matches!(part.status, Status::Error | Status::Cancelled | Status::Refused)
+            part.status.is_final()
+                && !(has_begun && matches!(part.status, Status::Passed | Status::Failed))
         };
         let amiss = parts
             .iter()

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use brownout_model::{Fleet, Part, Run, StartedBy, Status, ToAgent};
+use brownout_model::{Fleet, Job, Part, Run, StartedBy, Status, ToAgent};
 use brownout_policy::counted;
 use brownout_policy::scenario::Scenario;
 
 use super::super::Record;
+use super::super::dispatch::job;
 use super::super::start::{Place, refusal};
 use crate::access::Caller;
 use crate::agents::{self, Agent};
@@ -206,12 +207,13 @@ impl Tx<'_> {
         let mut share = scenario.shared_among(whole.run.parts.len()).map_err(Error::broken)?;
         let confirmed_by =
             whole.run.confirmation.as_ref().and_then(|asked| asked.confirmed_by.clone());
+        let one_of = Some(whole.run.parts.len() as u64);
         for (offset, part) in (0..).zip(&mut whole.run.parts) {
             let Some(mut record) = self.record(&part.run).await? else { continue };
             // With one seed, every agent would draw alike.
             share.seed = scenario.seed.map(|seed| seed.wrapping_add(offset));
             self.mark_running(&mut record.run).await?;
-            let job = super::super::dispatch::job(&record.run, share.clone(), confirmed_by.clone());
+            let job = Job { one_of, ..job(&record.run, share.clone(), confirmed_by.clone()) };
             self.order(&part.run, |_, _| ToAgent::Start(job.into())).await?;
             part.status = Status::Running;
         }
