@@ -107,7 +107,7 @@ async fn fill(site: &Site, run: &str) -> Result<()> {
     sqlx::query(
         "WITH RECURSIVE copies(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies WHERE n < $2)
          INSERT INTO runs SELECT id || '-' || n, account, number + n, agent_id, status, kind, environment, agent, scenario,
-             'change-' || (n % 20000), created_at - 60000 - n, finished_at, body FROM runs, copies WHERE id = $1",
+             'change-' || (n % 20000), created_at - 60000 - n, finished_at, body, NULL FROM runs, copies WHERE id = $1",
     ).bind(run).bind(STORED_RUNS).execute(&mut *tx).await?;
     sqlx::query("UPDATE accounts SET last_number = last_number + $1")
         .bind(STORED_RUNS)
