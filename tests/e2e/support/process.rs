@@ -276,6 +276,13 @@ impl Brownout {
         kill(self.pid(), signal).unwrap();
     }
 
+    /// As a busy machine would. The length is the point, so there is no event to wait for.
+    pub fn pause(&self, length: std::time::Duration) {
+        self.signal(Signal::SIGSTOP);
+        std::thread::sleep(length);
+        self.signal(Signal::SIGCONT);
+    }
+
     /// Saves the policy, and waits for these words about it.
     pub fn reloading(self, setup: &Setup, words: &str) -> Self {
         setup.save_policy();

@@ -16,75 +16,61 @@ pub struct Args {
     driver: DriverArg,
 }
 
+/// The default budget pays for this many tries of every act.
+const TRIES: u32 = 3;
+const UNEXPECTED: &str = "did not end as the demo expects";
+
 struct Act {
     question: &'static str,
-    scenario: Value,
+    subject: Subject,
     expected: Status,
     moral: &'static str,
+}
+
+enum Subject {
+    Checkouts { name: &'static str, fault: Value },
+    Orders { is_repaired: bool },
+}
+
+/// The services that last through every act.
+struct Stage<'a> {
+    session: Session<'a>,
+    shop: Service,
+    warehouse: Warehouse,
 }
 
 const INTRODUCTION: &str = "A small shop asks a pricing engine for every checkout, and has a warehouse ship every order.\n\
 It retries when either fails. Brownout sits in between, and measures what the shop's customers get.\n";
 
-fn acts(shop: &Service, warehouse: &Warehouse, desks: [&Service; 2]) -> [Act; 4] {
-    let objective =
-        json!({ "success_rate": 0.99, "p99_ms": 300, "window": "1s", "measure": "load" });
-    let checkouts = |name: &str, fault: Value| {
-        json!({
-            "name": name,
-            "recovery": "4s",
-            "load": { "url": format!("{}/checkout", shop.url()), "rate": 200 },
-            "fault": fault,
-            "objective": objective,
-        })
-    };
-    let orders = |desk: &Service| {
-        json!({
-            "name": "shop-ships-each-order-once",
-            "hypothesis": "A lost answer from the warehouse costs a retry, and nothing else.",
-            "recovery": "4s",
-            "recovery_target": "2s",
-            "load": { "url": format!("{}/orders", desk.url()), "method": "POST", "rate": 200 },
-            "fault": { "proxy": "warehouse", "kind": "drop_answer", "count": 1, "ttl": "2s" },
-            "objective": objective,
-            "invariant": {
-                "name": "shipments equal orders",
-                "url": format!("{}/stats", warehouse.url()),
-                "pointer": "/shipments",
-                "equals": { "url": format!("{}/stats", desk.url()), "pointer": "/orders" },
-                "settle": "500ms",
-            },
-        })
-    };
-
+fn acts() -> [Act; 4] {
     [
         Act {
             question: "What if a fifth of the engine's answers are errors?",
-            scenario: checkouts(
-                "shop-survives-engine-errors",
-                json!({ "proxy": "engine", "kind": "error", "share": 0.2, "ttl": "2s" }),
-            ),
+            subject: Subject::Checkouts {
+                name: "shop-survives-engine-errors",
+                fault: json!({ "proxy": "engine", "kind": "error", "share": 0.2, "ttl": "2s" }),
+            },
             expected: Status::Passed,
             moral: "The shop's retries hid the errors from its customers.",
         },
         Act {
             question: "What if a fifth of them are 400 ms late?",
-            scenario: checkouts(
-                "shop-survives-slow-engine",
-                json!({ "proxy": "engine", "kind": "latency", "delay": "400ms", "share": 0.2, "ttl": "2s" }),
-            ),
+            subject: Subject::Checkouts {
+                name: "shop-survives-slow-engine",
+                fault: json!({ "proxy": "engine", "kind": "latency", "delay": "400ms", "share": 0.2, "ttl": "2s" }),
+            },
             expected: Status::Failed,
             moral: "The shop has no timeout, so its customers waited too. Brownout ended the fault at the breach.",
         },
         Act {
             question: "What if the warehouse ships one order, and its answer is lost?",
-            scenario: orders(desks[0]),
+            subject: Subject::Orders { is_repaired: false },
             expected: Status::Failed,
             moral: "No customer noticed a thing, and one of them got two shipments.",
         },
         Act {
             question: "And once the shop sends an idempotency key with each order?",
-            scenario: orders(desks[1]),
+            subject: Subject::Orders { is_repaired: true },
             expected: Status::Passed,
             moral: "The same lost answer and the same retry, and one shipment for each order.",
         },
@@ -102,33 +88,95 @@ pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
     });
     let session =
         Session::start(Policy::from_json(&policy).map_err(Error::broken)?, Purpose::Try, output)?;
-    let proxies = &session.agent.site().proxies.clone();
-    let shop = shop(&proxies[0].url()).map_err(Error::broken)?;
-    let desk = |is_repaired| {
-        Desk { flaw: Flaw::DoubleWrite, is_repaired, sends_identical_requests: false }
-            .start(&proxies[1].url())
-            .map_err(Error::broken)
-    };
-    let (buggy, repaired) = (desk(false)?, desk(true)?);
-    let (mut runs, mut exit) = (Vec::<Run>::new(), Exit::Passed);
-    for (number, act) in (1..).zip(acts(&shop, &warehouse, [&buggy, &repaired])) {
+    let shop = shop(&session.agent.site().proxies[0].url()).map_err(Error::broken)?;
+    let stage = Stage { session, shop, warehouse };
+    let (mut runs, mut set_aside, mut exit) = (Vec::new(), Vec::new(), Exit::Passed);
+    for (number, act) in (1..).zip(acts()) {
         output.text(format_args!("\n{number}. {}\n\n", act.question))?;
-        warehouse.clear_books();
-        let run = session.run(json!({ "scenario": act.scenario }), &[])?;
+        let mut run = stage.play(&act.subject)?;
+        for _ in 1..TRIES {
+            if !was_held_up(&run) {
+                break;
+            }
+            let reason = run.reason.as_deref().unwrap_or_default();
+            output.note(format_args!(
+                "this machine held up run {number}, so it is made again: {reason}"
+            ));
+            set_aside.push(std::mem::replace(&mut run, stage.play(&act.subject)?));
+        }
         output.text(brownout_report::text(&run, console::colors_enabled()))?;
-        let status = run.status;
+        let (status, was_held_up) = (run.status, was_held_up(&run));
         runs.push(run);
         if status != act.expected {
-            output.note(format_args!("error: run {number} did not end as the demo expects"));
-            exit = if matches!(status, Status::Passed | Status::Failed) {
-                Exit::Failed
-            } else {
-                status.into()
+            let what;
+            (exit, what) = match status {
+                _ if was_held_up => {
+                    (Exit::Undecided, "was held up each time: this machine is too busy")
+                }
+                Status::Passed | Status::Failed => (Exit::Failed, UNEXPECTED),
+                _ => (status.into(), UNEXPECTED),
             };
+            output.note(format_args!("error: run {number} {what}"));
             break;
         }
         output.text(format_args!("\n{}\n", act.moral))?;
     }
-    output.result("", &json!({ "runs": runs }))?;
+    output.result("", &json!({ "runs": runs, "set_aside": set_aside }))?;
     Ok(exit)
+}
+
+/// Whether the verdict may tell of this machine and not of the shop. The samples answer at once,
+/// so only the machine can make the load late or the baseline slow.
+fn was_held_up(run: &Run) -> bool {
+    let Some(result) = run.result.as_ref().filter(|_| run.status != Status::Cancelled) else {
+        return false;
+    };
+    let was_late = result.load.as_ref().is_some_and(|load| load.late + load.unsent > 0);
+    match &result.breach {
+        Some(breach) => {
+            was_late || (result.time_to_breach_ms.is_none() && breach.window.failures == 0)
+        }
+        None => was_late && run.status == Status::Error,
+    }
+}
+
+impl Stage<'_> {
+    fn play(&self, subject: &Subject) -> Result<Run, Error> {
+        let run = |mut scenario: Value| {
+            scenario["recovery"] = json!("4s");
+            scenario["load"]["rate"] = json!(200);
+            scenario["objective"] =
+                json!({ "success_rate": 0.99, "p99_ms": 300, "window": "1s", "measure": "load" });
+            self.session.run(json!({ "scenario": scenario }), &[])
+        };
+        match *subject {
+            Subject::Checkouts { name, ref fault } => run(json!({
+                "name": name,
+                "load": { "url": format!("{}/checkout", self.shop.url()) },
+                "fault": fault,
+            })),
+            Subject::Orders { is_repaired } => {
+                // The invariant compares two totals, so each try starts both from nothing.
+                self.warehouse.clear_books();
+                let desk =
+                    Desk { flaw: Flaw::DoubleWrite, is_repaired, sends_identical_requests: false }
+                        .start(&self.session.agent.site().proxies[1].url())
+                        .map_err(Error::broken)?;
+                run(json!({
+                    "name": "shop-ships-each-order-once",
+                    "hypothesis": "A lost answer from the warehouse costs a retry, and nothing else.",
+                    "recovery_target": "2s",
+                    "load": { "url": format!("{}/orders", desk.url()), "method": "POST" },
+                    "fault": { "proxy": "warehouse", "kind": "drop_answer", "count": 1, "ttl": "2s" },
+                    "invariant": {
+                        "name": "shipments equal orders",
+                        "url": format!("{}/stats", self.warehouse.url()),
+                        "pointer": "/shipments",
+                        "equals": { "url": format!("{}/stats", desk.url()), "pointer": "/orders" },
+                        "settle": "500ms",
+                    },
+                }))
+            }
+        }
+    }
 }
