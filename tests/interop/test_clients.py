@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 TLS = "tls = { cert = 'server.pem', key = 'server.key' }\n"
+HOUR_MS = 3_600_000
 
 
 @pytest.fixture(params=["http", "https"])
@@ -61,11 +62,20 @@ def test_traffic_from_curl_is_judged_like_our_own(origin, shell, tmp_path):
 
 def test_conformance_fails_only_the_cases_that_the_manual_lists(proxy, origin, shell):
     address = proxy(origin().url).address
-    done = shell(os.environ["HTTPWG_BINARY"], "--frame-timeout", 2000, "--address", address)
-    output = re.sub(r"\x1b\[[0-9;]*m", "", done.stdout + done.stderr)
-    passed = re.findall(r"Test passed: .* :: (.*)", output)
-    total = int(re.search(r"Passed \d+/(\d+)", output)[1])
+    # The suite has one thread, which a failing case's backtrace would hold for seconds.
+    env = os.environ | {"RUST_BACKTRACE": "0", "RUST_LIB_BACKTRACE": "0"}
+
+    def httpwg(*flags):
+        suite = [os.environ["HTTPWG_BINARY"], "--address", address, "--connect-timeout", HOUR_MS]
+        done = shell(*suite, *flags, env=env, patience=1)
+        return done.stdout + done.stderr
+
+    cases = re.findall(r"Running test: (.* :: (.*))", httpwg("--verbose"))
     manual = (Path(__file__).parents[2] / "docs/traffic.md").read_text().partition("### Conformance")[2]
     listed = re.findall(r"^\| `(.*?)` \|", manual.partition("\n## ")[0], re.MULTILINE)
-    # A case that crashes prints no name, so the failures are counted rather than named.
-    assert total >= 100 and len([case for case in passed if case not in listed]) == total - len(listed)
+    assert len(cases) >= 100 and set(listed) <= {name for _, name in cases}
+    for case, name in cases:
+        if name not in listed:
+            # The suite takes its own timeout for a close, so silence would pass if it could time out.
+            output = httpwg("--filter", case, "--frame-timeout", HOUR_MS)
+            assert f"Test passed: {case}\n" in output, output

@@ -1,5 +1,5 @@
-//! Checks on a caller's frames that `h2` makes too, but always reports as PROTOCOL_ERROR. RFC 9113
-//! names a more exact code for each, and conformance suites ask for it.
+//! Checks on a caller's frames that `h2` makes too, but late, or as PROTOCOL_ERROR where RFC 9113
+//! names a more exact code and conformance suites ask for it.
 //!
 //! Passing every frame, it also learns which questions need not be put to `h2`.
 
@@ -17,6 +17,7 @@ const HEADERS: u8 = 1;
 const PRIORITY: u8 = 2;
 const RST_STREAM: u8 = 3;
 const SETTINGS: u8 = 4;
+const PUSH_PROMISE: u8 = 5;
 const PING: u8 = 6;
 const WINDOW_UPDATE: u8 = 8;
 const CONTINUATION: u8 = 9;
@@ -92,6 +93,10 @@ impl Gate {
             self.is_in_head = leaves_head_open;
             return Ok(Some(HEADER_BYTES + length));
         }
+        // `h2` would first wait for the rest of its head, which may never come.
+        if kind == PUSH_PROMISE {
+            return Err(Reason::PROTOCOL_ERROR);
+        }
         let is_flagged = flags & FLAG != 0;
         let has_its_size = match kind {
             PRIORITY => length == 5,
@@ -156,6 +161,16 @@ mod tests {
         assert!(is_irregular(END_HEADERS, b"\x08\x03103"));
         assert!(is_irregular(END_HEADERS | 8, &[0x88]), "that byte is the length of the padding");
         assert!(is_irregular(0, &[]));
+    }
+
+    #[test]
+    fn a_callers_push_promise_is_refused_before_its_head_ends() {
+        for flags in [0, END_HEADERS] {
+            let mut gate = Gate::new(true);
+            assert_eq!(gate.admit(&[0; PREFACE_BYTES], usize::MAX), Ok(PREFACE_BYTES));
+            let promise = frame(PUSH_PROMISE, flags, 1, &[0, 0, 0, 2, 0x88]);
+            assert_eq!(gate.admit(&promise, usize::MAX), Err(Reason::PROTOCOL_ERROR));
+        }
     }
 
     proptest! {
