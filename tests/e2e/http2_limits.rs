@@ -100,12 +100,18 @@ fn a_long_stream_survives_thousands_of_uploads_that_are_cancelled_or_dropped() {
     let run = to_h2(&origin).unbounded().faulted(&["kind = 'drop'\nmatch.path = '/dropped'"]);
     let mut caller = H2::client(run.connect());
     let long = caller.request(&[], false);
-    for _ in 0..2_000 {
-        let (cancelled, dropped) =
-            (caller.request(&[], false), caller.request(&[(":path", "/dropped")], false));
-        caller.data(cancelled, b"small", false).data(dropped, b"small", false);
-        assert_eq!(caller.whole(dropped).reset, Some(2));
-        caller.data(dropped, b"already on its way", false).reset(cancelled, CANCEL);
+    // Each drop waits a moment for the rest of its body, so they wait together.
+    for _ in 0..100 {
+        let pairs = [(); 20].map(|()| {
+            let (cancelled, dropped) =
+                (caller.request(&[], false), caller.request(&[(":path", "/dropped")], false));
+            caller.data(cancelled, b"small", false).data(dropped, b"small", false);
+            (cancelled, dropped)
+        });
+        for (cancelled, dropped) in pairs {
+            assert_eq!(caller.whole(dropped).reset, Some(2));
+            caller.data(dropped, b"already on its way", false).reset(cancelled, CANCEL);
+        }
     }
     assert_eq!(
         (caller.data(long, b"alive", true).whole(long).body(), origin.connections()),

@@ -179,8 +179,16 @@ fn a_command_runs_under_a_remote_agents_faults_and_its_run_ends_without_it() {
     let (cli, agent) = (acme.cli(), acme.agent("a", &origin));
     cli.write("s.toml", Setup::faults(&["kind = 'error'"]));
     let start = || {
-        cli.start(&["run", "s.toml", "--json", "--", "sh", "-c", "echo at $BROWNOUT_PROXY_UP; cat"])
-            .after(&format!("at http://{}", agent.address()))
+        cli.start(&[
+            "run",
+            "s.toml",
+            "--json",
+            "--",
+            "sh",
+            "-c",
+            "echo at $BROWNOUT_PROXY_UP; exec cat",
+        ])
+        .after(&format!("at http://{}", agent.address()))
     };
     let run = start();
     assert_eq!((status_through(&agent), run.close_input().wait().code), (503, 0));
