@@ -8,60 +8,6 @@ use serde_json::json;
 use crate::support::*;
 
 #[test]
-fn the_demo_breaches_under_latency_and_names_a_double_write() {
-    let finished = brownout(&["demo", "--json", "--driver", &driver()]);
-    let runs = &finished.json()["runs"];
-    let statuses = [0, 1, 2, 3].map(|run| runs[run]["status"].as_str().unwrap_or_default());
-    assert_eq!((finished.code, statuses), (0, ["passed", "failed", "failed", "passed"]), "{runs}");
-    let (buggy, repaired) = (&runs[2]["result"], &runs[3]["result"]);
-    assert_eq!(
-        [
-            &buggy["findings"][0]["kind"],
-            &buggy["invariants"][0]["state"],
-            &repaired["findings"],
-            &repaired["faults"][0]["hits"]
-        ],
-        [&json!("double_write"), &json!("broken"), &json!([]), &json!(1)]
-    );
-    assert!(
-        runs[1]["result"]["time_to_breach_ms"].as_u64().unwrap() >= 300
-            && runs[1]["result"]["time_to_recover_ms"].is_u64()
-    );
-    assert!(driver() == "auto" || runs[0]["result"]["driver"] == driver());
-}
-
-#[test]
-fn the_demo_repeats_a_run_that_the_machine_held_up_and_says_so() {
-    let mut demo = Setup::empty().start(&["demo", "--json", "--driver", &driver()]);
-    // The first pause breaches the objective. The second, in the last run, only makes the load late.
-    demo = demo.after("on engine: live");
-    demo.pause(ms(500));
-    demo = demo.after("on warehouse: live").after("on warehouse: live");
-    demo.pause(ms(200));
-    let finished = demo.wait();
-    let (all, notes) = (finished.json(), &finished.stderr);
-    assert_eq!(finished.code, 0, "{notes}");
-    assert_eq!(all["runs"][3]["result"]["invariants"][0]["state"], "held");
-    assert_eq!(all["set_aside"].as_array().unwrap().len(), notes.matches("is made again").count());
-    assert!(
-        notes.contains("held up run 1") && notes.matches("is made again").count() >= 2,
-        "{notes}"
-    );
-}
-
-#[test]
-fn the_demo_gives_up_on_a_machine_that_holds_up_every_try() {
-    let mut demo = Setup::empty().start(&["demo", "--json", "--driver", &driver()]);
-    for _ in 0..3 {
-        demo = demo.after("baseline");
-        demo.pause(ms(600));
-    }
-    let finished = demo.wait();
-    assert_eq!((finished.code, finished.json()["set_aside"].as_array().unwrap().len()), (3, 2));
-    assert!(finished.stderr.contains("this machine is too busy"), "{}", finished.stderr);
-}
-
-#[test]
 fn each_bound_and_an_empty_budget_refuse_with_a_reason_before_anything_is_sent() {
     let origin = Origin::ok();
     let (http, tcp) = (|| Setup::to(&origin.http()), || Setup::to(&origin.tcp()));

@@ -7,6 +7,7 @@ mod cli;
 mod compare;
 mod conditions;
 mod databases;
+mod demo;
 mod endurance;
 mod findings;
 mod http;
