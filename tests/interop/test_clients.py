@@ -44,8 +44,10 @@ def test_traffic_from_curl_is_judged_like_our_own(origin, shell, tmp_path):
     (tmp_path / "p.toml").write_text(
         f"work.faults = true\nproxy = {{ name = 'up', upstream = '{server.url}' }}"
     )
+    # The second error breaches, which by default could end the fault before its fifth.
     (tmp_path / "s.toml").write_text(
-        "fault = { proxy = 'up', kind = 'error', count = 5, ttl = '1m' }\nobjective.success_rate = 0.99"
+        "fault = { proxy = 'up', kind = 'error', count = 5, ttl = '1m' }\n"
+        "objective = { success_rate = 0.99, stop_on_breach = false }"
     )
     curl = 'curl -s "$BROWNOUT_PROXY_UP/[1-150]"'
     done = shell(*"brownout run s.toml --policy p.toml --json -- sh -c".split(), curl)
