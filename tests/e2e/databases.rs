@@ -1,5 +1,6 @@
 //! Following Redis and PostgreSQL, against scripted servers. `tests/interop` has the real ones.
 
+use nix::sys::signal::Signal;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
@@ -131,6 +132,26 @@ fn whatever_either_side_sends_arrives_whole() {
         });
         outcome.unwrap();
         assert!(run.finish()["proxies"]["up"]["unfollowed"].as_u64() > Some(0));
+    }
+}
+
+#[test]
+fn an_upstream_of_another_protocol_is_counted_even_if_it_closes_at_once() {
+    for (protocol, Dialogue { turns, .. }) in [("redis", redis()), ("postgres", postgres())] {
+        let origin = Origin::by_hand();
+        let run = setup(&origin, protocol).watched();
+        let (ask, refusal) = (&turns[0].0, "500 Unknown command\r\n");
+        for _ in 0..10 {
+            let (mut caller, mut server) = (run.connect(), origin.accept());
+            caller.send(ask);
+            server.expect(ask);
+            // The proxy then finds the bytes and the close together.
+            run.signal(Signal::SIGSTOP);
+            server.send(refusal).half_close();
+            run.signal(Signal::SIGCONT);
+            assert_eq!(caller.rest(), (refusal.into(), false));
+        }
+        assert_eq!(run.finish()["proxies"]["up"]["unfollowed"], 10, "{protocol}");
     }
 }
 

@@ -149,6 +149,11 @@ impl<'a, D: Dialect> Session<'a, D> {
                 ready!(self.timer.poll_until(cx, self.wake_at));
             }
         };
+        // Counted here, since a peer may close in the turn that shows it cannot be followed.
+        if let Some((why, _)) = self.unfollowable.filter(|_| exit != Exit::Cut) {
+            self.proxy.meters.borrow_mut().unfollowed += 1;
+            self.proxy.note_trouble(&format_args!("a connection passes unfollowed, because {why}"));
+        }
         match exit {
             Exit::Cut => self.fail_all(Failure::Fault),
             Exit::Reset(cause) => self.fail_all(cause),
@@ -229,8 +234,8 @@ impl<'a, D: Dialect> Session<'a, D> {
                 self.unfollowable.get_or_insert(("its pipeline is too deep", now));
             }
         }
-        if let Some((why, since)) = self.unfollowable {
-            return self.stop_following(why, since, now);
+        if let Some((_, since)) = self.unfollowable {
+            return self.stop_following(since, now);
         }
         let is_idle = self.pending.is_empty()
             && self.requests.is_empty()
@@ -242,7 +247,7 @@ impl<'a, D: Dialect> Session<'a, D> {
     }
 
     /// An injected error that is still owed has no place in a stream of bytes, so it goes first.
-    fn stop_following(&mut self, why: &str, since: Moment, now: Moment) -> Result<(), Exit> {
+    fn stop_following(&mut self, since: Moment, now: Moment) -> Result<(), Exit> {
         let is_owed = |pending: &Pending<'_, _>| {
             pending.faults.as_ref().is_some_and(|faults| !matches!(faults.plan, Plan::Forward))
         };
@@ -251,8 +256,6 @@ impl<'a, D: Dialect> Session<'a, D> {
             self.wake_at = self.wake_at.min(latest);
             return if now >= latest { Err(Exit::Cut) } else { Ok(()) };
         }
-        self.proxy.meters.borrow_mut().unfollowed += 1;
-        self.proxy.note_trouble(&format_args!("a connection passes unfollowed, because {why}"));
         Err(Exit::Tunnel)
     }
 
