@@ -26,6 +26,8 @@ pub struct Evidence {
     pub failed_command: Option<String>,
     /// A condition or a target that there was no way to judge.
     pub unjudged: Option<String>,
+    /// A write lost its answer, and it cannot be told whether the work was repeated.
+    pub unsettled_write: Option<String>,
     pub idle_fault: Option<String>,
     pub load_behind: Option<String>,
     pub too_few_requests: Option<String>,
@@ -48,6 +50,7 @@ impl Evidence {
             (Verdict::Inconclusive, self.load_behind),
             (Verdict::Inconclusive, self.too_few_requests),
             (Verdict::Inconclusive, self.unjudged),
+            (Verdict::Inconclusive, self.unsettled_write),
         ]
         .into_iter()
         .find(|(_, reason)| reason.is_some())

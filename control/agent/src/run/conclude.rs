@@ -22,8 +22,9 @@ impl RunState {
         now: Moment,
     ) -> (Status, Option<String>, RunResult, Units) {
         let faults = self.timeline.results();
-        let (findings, untold) = self.findings();
-        let evidence = self.evidence(&faults, &findings);
+        let (findings, summary) = self.findings();
+        let mut evidence = self.evidence(&faults, &findings);
+        evidence.unsettled_write = self.unsettled_write(&findings, summary.as_ref());
         // What was seen to go wrong stands. Nothing else can be told from half a run.
         let had_failed = evidence.breach.is_some()
             || evidence.abort.is_some()
@@ -57,7 +58,7 @@ impl RunState {
             faults,
             measured: self.ledger.measured(),
             proxies: self.ledger.proxies(),
-            scorecard: self.scorecard(&findings, untold),
+            scorecard: self.scorecard(&findings, summary.as_ref()),
             findings,
             hypothesis: self.scenario.hypothesis.clone(),
             invariants: self.conditions.results(false),

@@ -28,6 +28,17 @@ impl RunState {
         (findings, Some(untold))
     }
 
+    /// Why the run cannot pass, if it asked about double writes and that cannot be told.
+    pub(super) fn unsettled_write(
+        &self,
+        findings: &[Finding],
+        untold: Option<&Untold>,
+    ) -> Option<String> {
+        let is_asked = self.scenario.lookout.fail_on.contains(&FindingKind::DoubleWrite);
+        let mark = no_duplicate_work(findings, Some(*untold?));
+        (is_asked && mark.met.is_none()).then_some(mark.why)
+    }
+
     fn no_recovery(&self) -> Option<Finding> {
         let (judge, objective) = (self.judge.as_ref()?, self.scenario.objective.as_ref()?);
         let (still, ended) = (judge.still_failing.as_ref()?, self.timeline.ended_having_hit()?);
@@ -51,8 +62,9 @@ impl RunState {
     pub(super) fn scorecard(
         &self,
         findings: &[Finding],
-        untold: Option<Untold>,
+        untold: Option<&Untold>,
     ) -> Option<Scorecard> {
+        let untold = untold.copied();
         self.timeline.ended_having_hit()?;
         let has_load_breached = self
             .judge
