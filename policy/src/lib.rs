@@ -22,6 +22,7 @@ mod hosts;
 pub mod measure;
 pub mod operator;
 pub mod owner;
+mod path_pattern;
 pub mod recording;
 pub mod scenario;
 pub mod schema;

@@ -2,6 +2,7 @@
 //!
 //! [`Plane`] is the control thread's handle. Everything behind it belongs to one shard.
 
+mod capture;
 mod database;
 pub mod h1;
 mod h2;

@@ -3,11 +3,12 @@
 
 use std::time::Duration;
 
-use brownout_policy::findings::{Attempt, Fate, Patience, Reach, Touch};
+use brownout_policy::findings::{Course, Fate, Patience, Reach, Touch};
 use brownout_policy::measure::{Failure, Meter, Ticket};
 use brownout_policy::{GrpcCode, Moment};
 
 use crate::journal::Entry;
+use crate::notebook::Note;
 use crate::shard::Proxy;
 
 /// A FIN looks the same from a caller that half-closes as from one that gives up. The first kind
@@ -17,6 +18,7 @@ pub(crate) const HALF_CLOSE_WITHIN: Duration = Duration::from_millis(25);
 pub(crate) struct Record<'a> {
     proxy: &'a Proxy,
     began: Moment,
+    is_metered: bool,
     caller: View,
     upstream: View,
     /// Whether the upstream's answer is a success so far, once its head is here.
@@ -29,8 +31,8 @@ pub(crate) struct Record<'a> {
     invites_retry: bool,
     /// When the caller stopped waiting, if that was before the end, and whether it was by leaving.
     wait_ended: Option<(Moment, bool)>,
-    /// `None` unless operations are being recognised.
-    pub attempt: Option<Attempt>,
+    /// `None` unless the findings have a use for it.
+    pub note: Option<Box<Note>>,
     /// `None` unless there is an access log.
     entry: Option<Box<Entry>>,
 }
@@ -57,18 +59,27 @@ pub(crate) enum Outcome {
 impl<'a> Record<'a> {
     #[inline]
     pub fn begin(proxy: &'a Proxy, began: Moment, is_timed: bool) -> Self {
-        let caller = View::begin(&mut proxy.meters.borrow_mut().proxy, began, is_timed);
+        let mut record = Self::unmetered(proxy, began);
+        record.caller = View::begin(&mut proxy.meters.borrow_mut().proxy, began, is_timed);
+        (record.is_metered, record.is_timed) = (true, is_timed);
+        record
+    }
+
+    /// For a message that matters to the findings, and is no request of its own.
+    #[inline]
+    pub fn unmetered(proxy: &'a Proxy, began: Moment) -> Self {
         Self {
             proxy,
             began,
-            caller,
+            is_metered: false,
+            caller: View::Closed,
             upstream: View::Closed,
             is_success: None,
             was_slowed: false,
-            is_timed,
+            is_timed: true,
             invites_retry: false,
             wait_ended: None,
-            attempt: None,
+            note: None,
             entry: None,
         }
     }
@@ -90,15 +101,17 @@ impl<'a> Record<'a> {
 
     #[inline]
     pub fn forwarding(&mut self, now: Moment) {
-        self.upstream =
-            View::begin(&mut self.proxy.meters.borrow_mut().upstream, now, self.is_timed);
+        if self.is_metered {
+            let meter = &mut self.proxy.meters.borrow_mut().upstream;
+            self.upstream = View::begin(meter, now, self.is_timed);
+        }
     }
 
     /// The upstream has had the whole request. Call it before `judge`.
     #[inline]
     pub fn delivered(&mut self) {
-        if let Some(attempt) = &mut self.attempt {
-            attempt.reach = Reach::Unknown;
+        if let Some(note) = &mut self.note {
+            note.course.reach = Reach::Unknown;
         }
     }
 
@@ -117,8 +130,8 @@ impl<'a> Record<'a> {
     pub fn judge_as(&mut self, is_success: bool, did_work: bool, invites_retry: bool) {
         (self.is_success, self.invites_retry) = (Some(is_success), invites_retry);
         let has_left = self.has_left();
-        if let Some(attempt) = &mut self.attempt {
-            attempt.reach = match attempt.reach {
+        if let Some(note) = &mut self.note {
+            note.course.reach = match note.course.reach {
                 _ if !did_work => Reach::Nothing,
                 reach if reach.is_done() => reach,
                 _ if has_left => Reach::DoneTooLate,
@@ -189,8 +202,8 @@ impl<'a> Record<'a> {
         let by_status = self.status_failure();
         let meters = &mut *self.proxy.meters.borrow_mut();
         if meters.notebook.is_open() {
-            let (attempt, patience) = self.conclude(outcome, now);
-            meters.notebook.note(attempt, patience);
+            let patience = self.conclude(outcome, now);
+            meters.notebook.add(self.note.take(), patience);
         }
         let (for_caller, cause) = match outcome {
             Outcome::Answered => (by_status, by_status),
@@ -227,14 +240,14 @@ impl<'a> Record<'a> {
     /// Leaves what is still open out of the tallies.
     #[inline]
     pub fn forget(&mut self) {
-        self.attempt = None;
+        self.note = None;
         let meters = &mut *self.proxy.meters.borrow_mut();
         self.caller.discard(&mut meters.proxy);
         self.upstream.discard(&mut meters.upstream);
     }
 
     #[inline]
-    fn conclude(&self, outcome: Outcome, now: Moment) -> (Option<Attempt>, Patience) {
+    fn conclude(&mut self, outcome: Outcome, now: Moment) -> Patience {
         let ended = self.wait_ended.map_or(now, |(ended, _)| ended);
         let (fate, cause) = match outcome {
             _ if self.has_left() => (Fate::Left, None),
@@ -248,20 +261,13 @@ impl<'a> Record<'a> {
             _ if self.was_slowed => Touch::Slowed,
             _ => Touch::Untouched,
         };
-        let patience = Patience {
+        if let Some(note) = &mut self.note {
+            note.course = Course { began: self.began, ended, fate, touch, ..note.course };
+        }
+        Patience {
             longest_wait: if self.is_timed { ended.since(self.began) } else { Duration::ZERO },
-            gave_up: u64::from(fate == Fate::Left && touch == Touch::Untouched),
-        };
-        (
-            self.attempt.map(|attempt| Attempt {
-                began: self.began,
-                ended,
-                fate,
-                touch,
-                ..attempt
-            }),
-            patience,
-        )
+            gave_up: u64::from(self.is_metered && fate == Fate::Left && touch == Touch::Untouched),
+        }
     }
 
     #[inline]

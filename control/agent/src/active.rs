@@ -1,8 +1,10 @@
 //! Carries out what a run's state machine decides, on the shards and the load.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
+use std::time::SystemTime;
 
 use brownout_loadgen::{CheckPlan, Errands, ProbePlan};
 use brownout_model::{Addition, Frame, FromAgent, Job};
@@ -85,12 +87,9 @@ impl Active {
                 .iter()
                 .enumerate()
                 .filter(|(index, _)| job.is_open || measured.contains(index));
-            let recognition = scenario.seeks_findings().then(|| {
-                Recognition::new(
-                    scenario.lookout.clone(),
-                    faulted.map(|(_, proxy)| proxy.id).collect(),
-                )
-            });
+            let recognition = scenario
+                .seeks_findings()
+                .then(|| Recognition::new(faulted.map(|(_, proxy)| proxy.id).collect()));
             // Beginning forgets what the shards hold, and the metrics want that too.
             control.collect(false).map_err(|error| error.to_string())?;
             control
@@ -118,6 +117,8 @@ impl Active {
             load_url.as_ref().is_some_and(|url| url.endpoint.reaches(proxy.address))
         };
         let setting = Setting {
+            wall_clock: SystemTime::now(),
+            secret: new_secret(),
             policy,
             driver,
             seed: prepared.seed,
@@ -334,4 +335,10 @@ impl Active {
         news.into_iter().for_each(|message| control.tell(message));
         Ok(())
     }
+}
+
+/// The standard library seeds its hashers from the system's source of randomness.
+fn new_secret() -> [u8; 16] {
+    let hasher = RandomState::new();
+    std::array::from_fn(|index| hasher.hash_one(index) as u8)
 }

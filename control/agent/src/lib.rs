@@ -2,6 +2,7 @@
 
 mod access_log;
 mod active;
+mod analysis;
 mod checks;
 mod control;
 mod gate;

@@ -127,3 +127,20 @@ fn fix(kind: FindingKind, is_command: bool) -> &'static str {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_signature_is_fixed_by_its_kind_and_place() {
+        let endpoint = Endpoint { method: "POST".into(), path: Some("/pay".into()) };
+        let signature =
+            |kind, proxy| Finding::new(kind, proxy, Some(&endpoint), Sureness::Sure).signature;
+        assert_eq!(signature(FindingKind::DoubleWrite, "Up"), "dc280924c0d7bba6");
+        assert_ne!(
+            signature(FindingKind::RetryStorm, "up"),
+            signature(FindingKind::DoubleWrite, "up")
+        );
+    }
+}

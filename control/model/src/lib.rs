@@ -2,7 +2,6 @@
 
 mod announcement;
 pub mod compare;
-mod detect;
 mod finding;
 mod fleet;
 mod frame;
@@ -19,7 +18,6 @@ pub mod text;
 mod timestamp;
 
 pub use announcement::{Announcement, ProxyBounds};
-pub use detect::{Detector, Heard, Untold};
 pub use finding::{Finding, Storm, Sureness};
 pub use fleet::{Fleet, Part, Sequel};
 pub use frame::{Frame, Phase, Second};

@@ -5,8 +5,8 @@ use std::fmt;
 use serde_json::{Value, json};
 
 use super::pairs_to_json;
-use crate::address::parse_target;
 use crate::file::{Node, Problem};
+use crate::path_pattern;
 
 /// A request as a fault sees it, whatever protocol carried it.
 pub trait RequestView {
@@ -36,8 +36,11 @@ impl Matcher {
     #[inline]
     pub fn matches(&self, request: &impl RequestView) -> bool {
         self.method.as_ref().is_none_or(|method| method.eq_ignore_ascii_case(request.method()))
-            && self.path.as_ref().is_none_or(|path| path == request.path())
-            && self.path_prefix.as_ref().is_none_or(|prefix| request.path().starts_with(prefix))
+            && self.path.as_ref().is_none_or(|path| path_pattern::fits(path, request.path()))
+            && self
+                .path_prefix
+                .as_ref()
+                .is_none_or(|prefix| path_pattern::starts(prefix, request.path()))
             && self.headers.iter().all(|(name, value)| request.has_header(name, value))
             && (self.commands.is_empty()
                 || self.commands.iter().any(|name| request.is_command(name)))
@@ -103,7 +106,7 @@ fn parse_path(text: &str) -> Result<String, String> {
             "a path has no wildcards; `path_prefix` matches everything that starts with it".into(),
         );
     }
-    parse_target(text)
+    path_pattern::parse(text)
 }
 
 /// Names headers but not their values, which may be secret.

@@ -1,43 +1,70 @@
-//! What a shard notes about one request. It holds hashes and times, and nothing of the traffic.
+//! What a shard hands over about one request. The copies of its bytes stay in memory until they
+//! have been hashed, and are never printed.
 
-use std::num::NonZeroU64;
+use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::Endpoint;
 use crate::Moment;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Attempt {
-    /// A keyed hash of the method, target and body. `None` if the body was too large, or unfinished.
-    pub operation: Option<NonZeroU64>,
-    /// A keyed hash of the idempotency key.
-    pub key: Option<NonZeroU64>,
-    /// The same on every shard. [`Attempts::endpoints`] says what it stands for.
-    pub endpoint: u64,
+    pub protocol: Protocol,
+    pub course: Course,
+    pub request: Captured,
+    /// What the upstream answered, whether or not the caller got it.
+    pub answer: Captured,
+}
+
+/// Says how to read an attempt's bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    /// A head in the syntax of HTTP/1.1, and then the body without its framing.
+    Http,
+    /// One command, and its reply.
+    Redis(Connection),
+    /// A Query, a Sync, or the Parse and Bind of an Execute. The answer has the first rows, each
+    /// CommandComplete, an empty ErrorResponse for any error, and ReadyForQuery.
+    Postgres(Connection),
+    /// No request: the database connection with this id has ended.
+    Closed(u64),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Connection {
+    /// Unique within the process.
+    pub id: u64,
+    /// Stands for the user and the database.
+    pub login: u64,
+    /// A transaction was open before this command.
+    pub is_in_transaction: bool,
+}
+
+/// When an attempt was made, and what became of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Course {
     pub began: Moment,
     /// When the caller stopped waiting.
     pub ended: Moment,
     /// How long we told the caller to wait before trying again; 0 if we did not.
     pub retry_after_ms: u32,
-    pub nature: Nature,
     pub reach: Reach,
     pub fate: Fate,
     pub touch: Touch,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Nature {
-    #[default]
-    Read,
-    /// A write that leaves the same state however often it is repeated, such as a PUT.
-    Idempotent,
-    Write,
+#[derive(Clone, Default)]
+pub struct Captured {
+    pub bytes: Vec<u8>,
+    /// False if the message was too large, unfinished, or not copied for lack of memory.
+    pub is_whole: bool,
 }
 
 /// How far the upstream got.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Reach {
     /// It never had the whole request, or said that it did nothing.
+    #[default]
     Nothing,
     /// It had the whole request, and its answer was not seen.
     Unknown,
@@ -47,18 +74,20 @@ pub enum Reach {
 }
 
 /// What the caller got.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Fate {
     /// An answer that gives no reason to try again.
+    #[default]
     Settled,
     Failed,
     /// It stopped waiting.
     Left,
 }
 
-/// What faults did.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What faults did, from the least to the most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Touch {
+    #[default]
     Untouched,
     Slowed,
     Broken,
@@ -67,10 +96,13 @@ pub enum Touch {
 /// What one proxy noted during a tick.
 #[derive(Clone, Debug, Default)]
 pub struct Attempts {
-    /// In no order. Empty on a proxy that the run does not fault.
-    pub attempts: Vec<Attempt>,
-    /// Those that a shard has seen for the first time in this run.
-    pub endpoints: Vec<(u64, Endpoint)>,
+    /// One batch for each shard, in the order in which its attempts ended. There are none on a
+    /// proxy that the run does not fault.
+    pub batches: Vec<Arc<Vec<Attempt>>>,
+    /// Left out of a busy tick before any fault had hit, when none could be a retry.
+    pub sampled_out: u64,
+    /// Left out for lack of memory.
+    pub missed: u64,
     pub patience: Patience,
 }
 
@@ -83,7 +115,7 @@ pub struct Patience {
     pub gave_up: u64,
 }
 
-impl Attempt {
+impl Course {
     /// Whether a fault is why the caller got nothing of use.
     pub fn was_harmed(&self) -> bool {
         self.touch == Touch::Broken || (self.touch == Touch::Slowed && self.fate == Fate::Left)
@@ -91,6 +123,12 @@ impl Attempt {
 
     pub fn waited(&self) -> Duration {
         self.ended.since(self.began)
+    }
+}
+
+impl fmt::Debug for Captured {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} bytes", self.bytes.len())
     }
 }
 
@@ -103,11 +141,9 @@ impl Reach {
 impl Attempts {
     /// Adds another shard's part of the same tick.
     pub fn merge(&mut self, mut other: Self) {
-        if self.attempts.is_empty() {
-            std::mem::swap(&mut self.attempts, &mut other.attempts);
-        }
-        self.attempts.append(&mut other.attempts);
-        self.endpoints.append(&mut other.endpoints);
+        self.batches.append(&mut other.batches);
+        self.sampled_out += other.sampled_out;
+        self.missed += other.missed;
         self.patience.merge(other.patience);
     }
 }

@@ -1,10 +1,14 @@
-//! All that a finding keeps of a request: its method, and its path with the values taken out.
+//! All that is kept of a request: its method, and its path with the values taken out.
+//!
+//! A name or a token can be spelt like any word, so a segment is kept only for a reason: it is made
+//! of words that routes use, and it stands where a route has such a word.
 
-use crate::address::parse_target;
+use super::route_words::{follows_collection, is_route_word};
 
 const PLACEHOLDER: &str = "{id}";
 const MAX_SEGMENTS: usize = 12;
-const MAX_WORD_BYTES: usize = 40;
+const MAX_SEGMENT_BYTES: usize = 40;
+const MAX_UNKNOWN_WORD_BYTES: usize = 14;
 const MAX_GRPC_PATH_BYTES: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,97 +19,173 @@ pub struct Endpoint {
     pub path: Option<String>,
 }
 
-/// Appends the template for `path`: the first of `patterns` that fits, or else the path with
-/// `{id}` for each segment that does not read as a word.
-#[inline]
-pub fn template(path: &str, is_grpc: bool, patterns: &[String], out: &mut String) {
-    if let Some(pattern) = patterns.iter().find(|pattern| fits(pattern, path)) {
-        return out.push_str(pattern);
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Segment<'a> {
+    /// Part of the route.
+    Route(&'a str),
+    /// A plain word that we do not know, in a route's place. Only traffic can tell whether it varies.
+    Unknown(&'a str),
+    Value(&'a str),
+}
+
+/// What stands before a segment.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Context {
+    /// The root, a prefix such as `/api/v2`, or a value.
+    Start,
+    /// A plural such as `users`, whose members come next.
+    Collection,
+    Word,
+}
+
+/// The template for a path that is seen by itself, with `{id}` for all that is not surely a route.
+pub fn template(path: &str) -> String {
+    let shown: Vec<&str> = segments(path).map(|segment| segment.shown(false)).collect();
+    shown.join("/")
+}
+
+/// A gRPC path names a service and a method, and so is its own template.
+pub fn grpc_template(path: &str) -> Option<&str> {
     let is_identifier =
         |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'/' | b'.' | b'_');
-    if is_grpc && path.len() <= MAX_GRPC_PATH_BYTES && path.bytes().all(is_identifier) {
-        return out.push_str(path);
-    }
-    for (index, segment) in path.split('/').enumerate() {
-        if index > 0 {
-            out.push('/');
+    let is_service_and_method = path.matches('/').count() == 2;
+    (path.len() <= MAX_GRPC_PATH_BYTES && is_service_and_method && path.bytes().all(is_identifier))
+        .then_some(path)
+}
+
+/// The first is the empty one before the root. A very deep path ends in one value for all the rest.
+pub fn segments(path: &str) -> impl Iterator<Item = Segment<'_>> {
+    let mut context = Context::Start;
+    let mut texts = path.splitn(MAX_SEGMENTS + 2, '/').peekable();
+    std::iter::from_fn(move || {
+        let text = texts.next()?;
+        let is_last = texts.peek().is_none_or(|next| next.is_empty());
+        let segment = classify(text, context, is_last);
+        context = match segment {
+            Segment::Value(_) => Context::Start,
+            _ if is_prefix(text) => Context::Start,
+            _ if is_plural(text) => Context::Collection,
+            _ => Context::Word,
+        };
+        Some(segment)
+    })
+}
+
+impl<'a> Segment<'a> {
+    pub fn shown(self, trusts_unknown_words: bool) -> &'a str {
+        match self {
+            Self::Route(text) => text,
+            Self::Unknown(text) if trusts_unknown_words => text,
+            Self::Unknown(_) | Self::Value(_) => PLACEHOLDER,
         }
-        if index > MAX_SEGMENTS {
-            return out.push_str("...");
-        }
-        out.push_str(if is_word(segment.as_bytes()) { segment } else { PLACEHOLDER });
     }
 }
 
-/// A segment of `pattern` in braces stands for any one segment.
-pub(super) fn fits(pattern: &str, path: &str) -> bool {
-    let mut segments = path.split('/');
-    let fits_next = |wanted: &str| {
-        segments.next().is_some_and(|found| wanted == found || wanted.starts_with('{'))
-    };
-    pattern.split('/').all(fits_next) && segments.next().is_none()
+fn classify(text: &str, context: Context, is_last: bool) -> Segment<'_> {
+    if is_prefix(text) {
+        return Segment::Route(text);
+    }
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte);
+    if text.len() > MAX_SEGMENT_BYTES || !text.bytes().all(is_plain) {
+        return Segment::Value(text);
+    }
+    let is_known = words(text).all(is_route_word) && words(text).next().is_some();
+    match context {
+        Context::Collection if is_known && words(text).any(follows_collection) => {
+            Segment::Route(text)
+        }
+        Context::Start | Context::Word if is_known => Segment::Route(text),
+        // In `/marta/orders`, a singular before more of the path is likely to be a name.
+        Context::Start if (is_last || is_plural(text)) && reads_as_words(text) => {
+            Segment::Unknown(text)
+        }
+        _ => Segment::Value(text),
+    }
 }
 
-pub(super) fn parse_template(text: &str) -> Result<String, String> {
-    let is_misspelt = |segment: &str| {
-        let name = segment.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
-        name.unwrap_or(segment).contains(['{', '}', '*', '?']) || segment.starts_with(':')
-    };
-    if text.split('/').any(is_misspelt) {
-        return Err("in a template, a whole segment in braces stands for a value, as in \"/users/{name}/orders\"".into());
-    }
-    parse_target(text)
+/// Splits at punctuation and at the capitals of camel case.
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(['-', '_', '.', ':']).flat_map(|mut rest| {
+        std::iter::from_fn(move || {
+            let is_boundary =
+                |pair: &[u8]| pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase();
+            let end =
+                rest.as_bytes().windows(2).position(is_boundary).map_or(rest.len(), |at| at + 1);
+            let word;
+            (word, rest) = rest.split_at(end);
+            Some(word).filter(|word| !word.is_empty())
+        })
+    })
 }
 
-#[inline]
-fn is_word(segment: &[u8]) -> bool {
-    // One last digit is a version, as in `v2` or `oauth2`.
-    let stem = match segment {
-        [stem @ .., before, last] if last.is_ascii_digit() && before.is_ascii_alphabetic() => {
-            &segment[..=stem.len()]
-        }
-        _ => segment,
-    };
-    let (mut capitals, mut is_hex) = (0, true);
-    for byte in stem {
-        if !byte.is_ascii_alphabetic() && !matches!(byte, b'-' | b'_' | b'.') {
-            return false;
-        }
-        capitals += usize::from(byte.is_ascii_uppercase());
-        is_hex &= byte.is_ascii_hexdigit();
-    }
-    // Random letters have far more capitals than camel case has.
-    stem.len() <= MAX_WORD_BYTES
-        && (capitals <= 1 || capitals * 4 <= stem.len())
-        && !(is_hex && stem.len() >= 7)
+/// Whether it is one word that can be pronounced, alone or among words that routes use.
+fn reads_as_words(text: &str) -> bool {
+    let mut unknown = words(text).filter(|word| !is_route_word(word));
+    let (Some(word), None) = (unknown.next(), unknown.next()) else { return false };
+    let is_vowel = |byte: &u8| b"aeiouy".contains(byte);
+    let letters = word.as_bytes();
+    (2..=MAX_UNKNOWN_WORD_BYTES).contains(&letters.len())
+        && letters.iter().all(u8::is_ascii_lowercase)
+        && !letters.iter().all(u8::is_ascii_hexdigit)
+        && letters.iter().filter(|letter| is_vowel(letter)).count() * 4 >= letters.len()
+        && letters.split(is_vowel).all(|consonants| consonants.len() <= 3)
+}
+
+fn is_prefix(text: &str) -> bool {
+    let is_version = text.strip_prefix('v').is_some_and(|rest| {
+        let stage = rest.trim_start_matches(|c: char| c.is_ascii_digit());
+        let stage_name = stage.trim_end_matches(|c: char| c.is_ascii_digit());
+        (1..=2).contains(&(rest.len() - stage.len()))
+            && stage.len() <= 6
+            && matches!(stage_name, "" | "alpha" | "beta")
+    });
+    is_version || matches!(text, "" | "api" | "rest")
+}
+
+fn is_plural(text: &str) -> bool {
+    let is_singular = ["ss", "status", "aws"].iter().any(|ending| text.ends_with(ending));
+    (text.ends_with('s') && !is_singular) || matches!(text, "people" | "media" | "staff")
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn of(path: &str, is_grpc: bool) -> String {
-        let mut out = String::new();
-        template(path, is_grpc, &["/users/{name}/cart".into()], &mut out);
-        out
-    }
-
     #[test]
-    fn values_are_taken_out_and_words_stay() {
+    fn route_words_stay_and_all_else_is_taken_out() {
         for (path, expected) in [
             ("/", "/"),
             ("/v2/orders/1042/items/", "/v2/orders/{id}/items/"),
             ("/oauth2/getOrderStatus/index.json", "/oauth2/getOrderStatus/index.json"),
-            ("/o/0b9f5c1e-7a52-4c1d-9a55-3c8f1b6e2d10", "/o/{id}"),
-            ("/o/deadbeef/7/xKqPzRmW/ord_12", "/o/{id}/{id}/{id}/{id}"),
+            (
+                "/api/v1beta1/payment_intents/pi_3Nq/confirm",
+                "/api/v1beta1/payment_intents/{id}/confirm",
+            ),
+            ("/users/marta.quill/orders", "/users/{id}/orders"),
+            ("/users/order/orders", "/users/{id}/orders"),
+            ("/marta/orders", "/{id}/orders"),
+            ("/articles/blue-heron/likes", "/articles/{id}/likes"),
+            ("/orders/search", "/orders/search"),
+            ("/reset/kqzvwhtrmplsdx", "/reset/{id}"),
             ("/mail/someone@example.com/a%20b/cart;session=abc", "/mail/{id}/{id}/{id}"),
-            ("/users/alice/cart", "/users/{name}/cart"),
-            ("/users/alice/cart/1", "/users/alice/cart/{id}"),
-            ("/a/a/a/a/a/a/a/a/a/a/a/a/a/a", "/a/a/a/a/a/a/a/a/a/a/a/a/..."),
+            ("/é/..", "/{id}/{id}"),
         ] {
-            assert_eq!(of(path, false), expected);
+            assert_eq!(template(path), expected);
         }
-        assert_eq!(of("/shop.v1.Cart/AddV2", true), "/shop.v1.Cart/AddV2");
+        assert_eq!(template(&"/cart".repeat(50)), "/cart".repeat(12) + "/{id}");
+        assert_eq!(grpc_template("/shop.v1.Cart/AddV2"), Some("/shop.v1.Cart/AddV2"));
+        assert_eq!(grpc_template("/users/marta/orders"), None);
+    }
+
+    #[test]
+    fn an_unknown_word_may_be_a_route_only_in_a_routes_place() {
+        let unknown = |path| segments(path).any(|segment| matches!(segment, Segment::Unknown(_)));
+        for path in ["/frobnicate", "/api/gizmoids/7", "/orders/7/expedite-order"] {
+            assert!(unknown(path), "{path}");
+        }
+        for path in ["/users/marta", "/marta/orders", "/verify/marta", "/kqzvwhtr", "/marta.quill"]
+        {
+            assert!(!unknown(path), "{path}");
+        }
     }
 }

@@ -3,14 +3,18 @@
 
 mod attempt;
 mod endpoint;
+mod route_words;
 
-pub use attempt::{Attempt, Attempts, Fate, Nature, Patience, Reach, Touch};
-pub use endpoint::{Endpoint, template};
+pub use attempt::{
+    Attempt, Attempts, Captured, Connection, Course, Fate, Patience, Protocol, Reach, Touch,
+};
+pub use endpoint::{Endpoint, Segment, grpc_template, segments, template};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use crate::file::{Node, Problem, Table};
+use crate::path_pattern;
 
 const DEFAULT_MAX_ATTEMPTS: usize = 3;
 const DEFAULT_KEY_HEADERS: [&str; 2] = ["idempotency-key", "x-idempotency-key"];
@@ -35,7 +39,7 @@ pub struct Lookout {
     pub max_attempts: usize,
     /// In lower case.
     pub idempotency_headers: Vec<String>,
-    /// Templates to try before the built-in guess.
+    /// Templates to try before the learned ones.
     pub paths: Vec<String>,
     /// Templates and commands that do no harm when repeated, whatever they look like.
     pub safe_to_repeat: Vec<String>,
@@ -80,12 +84,17 @@ impl Lookout {
     /// The most that `max_attempts` may be.
     pub const MOST_ATTEMPTS: usize = 50;
 
-    /// Whether the user has vouched for this command, or for this template as the report shows it.
-    pub fn is_safe_to_repeat(&self, endpoint: &Endpoint) -> bool {
-        self.safe_to_repeat.iter().any(|listed| match &endpoint.path {
-            Some(path) => endpoint::fits(listed, path),
-            None => *listed == endpoint.method,
+    /// Whether the user has vouched for this request's path, or for this command.
+    pub fn is_safe_to_repeat(&self, method: &str, path: Option<&str>) -> bool {
+        self.safe_to_repeat.iter().any(|listed| match path {
+            Some(path) => path_pattern::fits(listed, path),
+            None => listed == method,
         })
+    }
+
+    /// The first of the user's templates that fits this path.
+    pub fn template_for(&self, path: &str) -> Option<&str> {
+        self.paths.iter().map(String::as_str).find(|pattern| path_pattern::fits(pattern, path))
     }
 
     pub(crate) fn read(scenario: &Table<'_>) -> Result<Self, Problem> {
@@ -108,7 +117,7 @@ impl Lookout {
         let path_or_command = |text: &str| {
             if text.contains('/') {
                 // A report writes the method before the template.
-                endpoint::parse_template(
+                path_pattern::parse(
                     text.split_once(" /").map_or(text, |(method, _)| &text[method.len() + 1..]),
                 )
             } else if ["POST", "PATCH"].contains(&&*text.to_ascii_uppercase()) {
@@ -129,9 +138,7 @@ impl Lookout {
                 .optional("idempotency_headers", |node| node.set(16, header))?
                 .unwrap_or(default.idempotency_headers),
             paths: table
-                .optional("paths", |node| {
-                    node.list(64, |path| path.parsed(endpoint::parse_template))
-                })?
+                .optional("paths", |node| node.list(64, |path| path.parsed(path_pattern::parse)))?
                 .unwrap_or_default(),
             safe_to_repeat: table
                 .optional("safe_to_repeat", |node| {

@@ -258,8 +258,7 @@ impl Scenario {
 
     /// Whether there is any use in recognising operations.
     pub fn seeks_findings(&self) -> bool {
-        // A finding would keep a recording's paths.
-        self.lookout.is_enabled && !self.faults.is_empty() && self.replay().is_none()
+        self.lookout.is_enabled && !self.faults.is_empty()
     }
 
     /// All but its layout, spelling, written-out defaults, name and hypothesis.

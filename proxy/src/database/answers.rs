@@ -11,6 +11,7 @@ use super::dialect::{Dialect, Heard, Role};
 use super::lane::{Cursor, Hold};
 use super::session::{Doom, Exit, Faulted, Intake, Pending, Plan, Session};
 use crate::io::now;
+use crate::live::Claim;
 use crate::record::Outcome;
 use crate::transport::Transport;
 
@@ -74,11 +75,9 @@ impl<'a, D: Dialect> Session<'a, D> {
 
     #[inline]
     fn next_is_ours(&self) -> Option<&Faulted> {
-        self.pending
-            .front()?
-            .faults
-            .as_deref()
-            .filter(|faults| matches!(faults.plan, Plan::Answer { .. } | Plan::Drop))
+        self.pending.front()?.faults.as_deref().filter(|faults| {
+            matches!(faults.plan, Plan::Answer { .. } | Plan::Fatal { .. } | Plan::Drop)
+        })
     }
 
     /// Says whether anything came of it.
@@ -146,10 +145,18 @@ impl<'a, D: Dialect> Session<'a, D> {
         role: Role<'_>,
         caller: &mut Transport,
     ) {
+        if role == Role::Omit {
+            cursor.take(length, caller);
+            return;
+        }
         let (is_lost, max_latency) = (self.loses_answers(), self.max_latency());
+        self.defer_loss_to_sync();
         let Some(next) = self.pending.front_mut() else {
             return self.pass_aside(cursor, length, caller);
         };
+        if let Some(note) = next.record.as_mut().and_then(|record| record.note.as_mut()) {
+            D::copy_answer(&cursor.rest()[..length], role, &mut note.answer);
+        }
         next.did_work &= role != Role::NoWork;
         if let Role::Error(code) = role {
             (next.did_work, next.is_error) = (false, true);
@@ -161,7 +168,6 @@ impl<'a, D: Dialect> Session<'a, D> {
         };
         let mut bytes = cursor.take(length, caller);
         match (role, &faults.plan) {
-            (Role::Omit, _) => return,
             (Role::Swap, Plan::Swap { error, .. }) => bytes = error,
             (Role::Invitation, _) => {}
             _ => {
@@ -174,6 +180,7 @@ impl<'a, D: Dialect> Session<'a, D> {
                         fault: claim.fault.clone(),
                         by: cursor.now + max_latency,
                         loses_answers: true,
+                        is_clean: false,
                     });
                 }
                 faults.passed += bytes.len() as u64;
@@ -187,6 +194,23 @@ impl<'a, D: Dialect> Session<'a, D> {
         }
     }
 
+    /// `drop_answer` lets the work finish. A caller that reads a command's answer before it sends
+    /// the Sync that commits it gets that answer, and loses the Sync's.
+    #[inline]
+    fn defer_loss_to_sync(&mut self) {
+        let is_loss = |claim: &mut Claim| claim.fault.fault().effect == Effect::DropAnswer;
+        let is_at_stake = |next: &Pending<'_, _>| next.awaits_sync && next.faults.is_some();
+        if !self.pending.front().is_some_and(is_at_stake)
+            || self.pending.iter().any(|pending| pending.is_sync)
+        {
+            return;
+        }
+        let faults = self.pending.front_mut().and_then(|next| next.faults.as_mut());
+        if let Some(claim) = faults.and_then(|faults| faults.breaker.take_if(is_loss)) {
+            self.deferred_loss.get_or_insert(claim);
+        }
+    }
+
     fn answer_ourselves(&mut self, cursor: &mut Cursor<'_>, caller: &mut Transport) {
         cursor.take(0, caller);
         let is_lost = self.loses_answers();
@@ -194,7 +218,7 @@ impl<'a, D: Dialect> Session<'a, D> {
             return;
         };
         let bytes = match &faults.plan {
-            Plan::Answer { error, .. } if !is_lost => error,
+            Plan::Answer { error, .. } | Plan::Fatal { error } if !is_lost => error,
             _ => &[][..],
         };
         let hold = faults.slowing.next_piece();
@@ -203,7 +227,7 @@ impl<'a, D: Dialect> Session<'a, D> {
         } else {
             self.answers.hold(bytes, faults.released.unwrap_or(cursor.now), hold);
         }
-        if let (Plan::Drop, Some(doom)) = (&faults.plan, &mut self.doom) {
+        if let (Plan::Fatal { .. } | Plan::Drop, Some(doom)) = (&faults.plan, &mut self.doom) {
             doom.loses_answers = true;
         }
         self.finish(cursor.now);
@@ -212,12 +236,19 @@ impl<'a, D: Dialect> Session<'a, D> {
     /// The oldest request's answer is over.
     #[inline]
     fn finish(&mut self, now: Moment) {
-        let Some(Pending {
-            record: Some(mut record), faults, is_success, is_error, did_work, ..
-        }) = self.pop()
+        let Some(Pending { record, faults, is_success, is_error, did_work, .. }) = self.pop()
         else {
             return;
         };
+        if let Some(doom) = self.doom.as_mut().filter(|doom| doom.loses_answers) {
+            let is_awaited = |pending: &Pending<'_, _>| pending.record.is_some() || pending.is_sync;
+            let awaits_more = self.pending.iter().any(is_awaited);
+            doom.by = doom.by.min(if awaits_more { now + LATER_ANSWERS_PATIENCE } else { now });
+            if self.intake == Intake::Open {
+                self.intake = Intake::Stopped;
+            }
+        }
+        let Some(mut record) = record else { return };
         let mut outcome = match faults.as_ref().map(|faults| &faults.plan) {
             None | Some(Plan::Forward) => {
                 record.judge_as(is_success, did_work, is_error);
@@ -226,15 +257,10 @@ impl<'a, D: Dialect> Session<'a, D> {
             Some(&Plan::Answer { is_success, .. } | &Plan::Swap { is_success, .. }) => {
                 Outcome::Own { is_success, cause: Failure::Fault }
             }
-            Some(Plan::Drop) => Outcome::Failed(Failure::Fault),
+            Some(Plan::Fatal { .. } | Plan::Drop) => Outcome::Failed(Failure::Fault),
         };
-        if let Some(doom) = self.doom.as_mut().filter(|doom| doom.loses_answers) {
-            let awaits_more = self.pending.iter().any(|pending| pending.record.is_some());
-            doom.by = doom.by.min(if awaits_more { now + LATER_ANSWERS_PATIENCE } else { now });
+        if self.loses_answers() {
             outcome = Outcome::Failed(Failure::Fault);
-            if self.intake == Intake::Open {
-                self.intake = Intake::Stopped;
-            }
         }
         if !self.answers.is_empty() {
             record.set_held(true, now);

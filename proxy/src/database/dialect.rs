@@ -1,14 +1,12 @@
 //! What a database's protocol has to say about its bytes. It has no socket and no clock.
 
-use std::num::NonZeroU64;
-
 use brownout_policy::command::{MAX_NAME_BYTES, STATEMENTS};
 use brownout_policy::fault::{ErrorAnswer, RequestView};
-use brownout_policy::findings::Nature;
+use brownout_policy::findings::{Connection, Protocol};
 
-use crate::notebook::Digest;
+use crate::capture::Capture;
 
-/// A command is read whole up to this size. A larger one is streamed, and not recognised again.
+/// A command is read whole up to this size. A larger one is streamed, and only its start is copied.
 pub(super) const WHOLE_BYTES: usize = 256 << 10;
 pub(super) const DEFAULT_MESSAGE: &str = "brownout: injected error";
 
@@ -19,8 +17,19 @@ pub(crate) trait Dialect: Default {
     /// Makes the server send the answers that it is holding back.
     const FLUSH: &[u8];
 
-    /// The next piece of what the caller sent.
-    fn sent(&mut self, input: &[u8], digest: Option<&Digest>) -> Sent<Self::Expect>;
+    const PROTOCOL: fn(Connection) -> Protocol;
+
+    /// The next piece of what the caller sent. `is_noting` if commands may have to be copied.
+    fn sent(&mut self, input: &[u8], is_noting: bool) -> Sent<Self::Expect>;
+
+    /// Copies the command or Sync that `sent` has just returned, whose bytes are `piece`.
+    fn copy_request(&mut self, piece: &[u8], capture: &mut Capture);
+
+    /// Copies what the findings need of this part of an answer.
+    fn copy_answer(part: &[u8], role: Role<'_>, capture: &mut Capture);
+
+    /// Stands for the user and the database.
+    fn login(&self) -> u64;
 
     /// The next piece of what the upstream sent. `next` is the oldest request without an answer.
     fn heard<'a>(&mut self, input: &'a [u8], next: Option<&mut Self::Expect>) -> Heard<'a>;
@@ -41,6 +50,16 @@ pub(crate) enum Sent<E> {
     Aside {
         length: usize,
         expect: Option<E>,
+    },
+    /// No command, but it commits those before it that are in no transaction.
+    Sync {
+        length: usize,
+        expect: E,
+    },
+    /// A request of our own goes upstream before the caller's next. Its answer is omitted.
+    Insert {
+        bytes: &'static [u8],
+        expect: E,
     },
     Command {
         length: usize,
@@ -79,6 +98,8 @@ pub(crate) enum Heard<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role<'a> {
     Plain,
+    /// Data that is not a whole message, or not worth copying.
+    Bulk,
     /// The caller sends the rest of its work only after this.
     Invitation,
     /// Says that nothing was changed.
@@ -96,6 +117,8 @@ pub(crate) struct Refusal {
     /// Goes upstream in the command's place, where the server has to fail too: a transaction that
     /// lost one command must not go on to commit the others.
     pub stand_in: Option<&'static [u8]>,
+    /// A server closes the connection after this error.
+    pub is_fatal: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -105,7 +128,14 @@ pub(crate) struct Command {
     pub alias: Option<&'static str>,
     /// For several statements in one text: a bit for the place of each in [`STATEMENTS`].
     pub statements: u64,
-    pub work: Work,
+    /// A transaction was open before it.
+    pub is_in_transaction: bool,
+    /// The findings cannot make sense of later commands without it.
+    pub may_join_transaction: bool,
+    /// Its work is kept only once a Sync follows.
+    pub awaits_sync: bool,
+    /// Its answer can show whether a retry did the work again.
+    pub is_answer_telling: bool,
     /// It does not ask to wait.
     pub is_timed: bool,
     /// It sets the connection up. Clients expect some of these to fail, and do not wait for others.
@@ -115,58 +145,6 @@ pub(crate) struct Command {
 /// In upper case.
 #[derive(Clone, Copy)]
 pub(crate) struct Name([u8; MAX_NAME_BYTES], usize);
-
-/// What a command or a whole transaction does.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Work {
-    pub operation: Option<NonZeroU64>,
-    pub nature: Nature,
-    /// The tables or keys that it adds to, and those that it wipes first.
-    pub fills: Places,
-    pub clears: Places,
-}
-
-/// A set of names, as two bits for each. It may seem to hold one that it does not.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Places(u64);
-
-impl Places {
-    pub fn of(name: &[u8]) -> Self {
-        let hash = siphasher::sip::SipHasher13::new().hash(name);
-        Self(1 << (hash % 64) | 1 << (hash / 64 % 64))
-    }
-
-    pub fn and(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-}
-
-impl Work {
-    /// This, and then `next`.
-    #[inline]
-    pub fn then(self, next: Self, digest: Option<&Digest>) -> Self {
-        let both = || {
-            Some(
-                digest?
-                    .of(&self.operation?.get().to_le_bytes(), &next.operation?.get().to_le_bytes()),
-            )
-        };
-        // Filling what was just wiped leaves the same state however often it is done.
-        let replaces = next.fills.0 != 0 && next.fills.0 & !self.clears.0 == 0;
-        let nature = if replaces { next.nature.min(Nature::Idempotent) } else { next.nature };
-        Self {
-            operation: both(),
-            nature: self.nature.max(nature),
-            fills: self.fills.and(next.fills),
-            clears: self.clears.and(next.clears),
-        }
-    }
-
-    /// Inside a transaction, nothing is written yet.
-    pub fn uncommitted(self) -> Self {
-        Self { nature: Nature::Read, ..self }
-    }
-}
 
 impl Name {
     #[inline]

@@ -1,15 +1,11 @@
 //! A database's conversation, followed as a session follows it, with no socket.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 use brownout_policy::fault::ErrorAnswer;
-use brownout_policy::findings::Lookout;
 
 use super::dialect::{Dialect, Heard, Sent};
 use super::{Postgres, Redis};
-use crate::notebook::Notebook;
-use crate::{ProxyId, Recognition};
 
 pub enum Turn<'a> {
     /// With the error that a fault gives each command in it.
@@ -27,8 +23,6 @@ pub fn postgres<'a>(turns: impl Iterator<Item = Turn<'a>>) -> usize {
 }
 
 fn follow<'a, D: Dialect>(turns: impl Iterator<Item = Turn<'a>>) -> usize {
-    let recognition = Arc::new(Recognition::new(Lookout::default(), vec![ProxyId(0)]));
-    let digest = Notebook::open(ProxyId(0), Some(&recognition)).digest();
     let (mut dialect, mut pending, mut answered) = (D::default(), VecDeque::new(), 0);
     let (mut sent, mut heard, mut error) = (Vec::new(), Vec::new(), None);
     for turn in turns {
@@ -37,11 +31,19 @@ fn follow<'a, D: Dialect>(turns: impl Iterator<Item = Turn<'a>>) -> usize {
             Turn::Server(bytes) => heard.extend(bytes),
         }
         while !sent.is_empty() {
-            let length = match dialect.sent(&sent, digest.as_ref()) {
+            let length = match dialect.sent(&sent, true) {
                 Sent::Incomplete => break,
                 Sent::Unfollowable(_) => return answered,
                 Sent::Aside { length, expect } => {
                     pending.extend(expect);
+                    length
+                }
+                Sent::Insert { expect, .. } => {
+                    pending.push_back(expect);
+                    continue;
+                }
+                Sent::Sync { length, expect } => {
+                    pending.push_back(expect);
                     length
                 }
                 Sent::Command { length, mut expect, .. } => {

@@ -44,6 +44,7 @@ pub(crate) async fn serve<D: Dialect>(proxy: &Proxy, mut caller: Box<Transport>)
     match exit {
         Exit::Tunnel => Box::pin(tcp::tunnel(proxy, &mut caller, &mut upstream)).await,
         Exit::Cut => Box::pin(cut(proxy, caller, &mut upstream)).await,
+        Exit::Close => Box::pin(tcp::close_both(proxy, &mut caller, &mut upstream)).await,
         Exit::Reset(_) => {
             caller.reset_on_close();
             upstream.reset_on_close();

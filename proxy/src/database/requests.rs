@@ -6,15 +6,20 @@ use std::task::{Context, Poll};
 
 use brownout_policy::Moment;
 use brownout_policy::fault::{Candidate, Decision, Direction, Effect, RequestView};
-use brownout_policy::findings::Attempt;
+use brownout_policy::findings::Connection;
 use brownout_policy::measure::Failure;
 
-use super::dialect::{Command, Dialect, Sent};
+use super::dialect::{Command, Dialect, Sent, WHOLE_BYTES};
 use super::lane::{Cursor, Hold, Slowing};
 use super::session::{Doom, Exit, Faulted, Intake, MAX_PENDING, Pending, Plan, Session};
+use crate::capture::Capture;
 use crate::live::Claim;
+use crate::notebook::{Need, Note};
 use crate::record::{HALF_CLOSE_WITHIN, Record};
 use crate::transport::Transport;
+
+/// How much of a command's answer is copied for the findings.
+const ANSWER_COPY_BYTES: usize = 64 << 10;
 
 impl<'a, D: Dialect> Session<'a, D> {
     #[inline]
@@ -70,10 +75,10 @@ impl<'a, D: Dialect> Session<'a, D> {
         if caller.input().is_empty() {
             return;
         }
-        let (mut cursor, digest) =
-            (Cursor::new(caller.input()), self.proxy.meters.borrow().notebook.digest());
+        let mut cursor = Cursor::new(caller.input());
+        let is_noting = self.proxy.meters.borrow().notebook.takes_notes();
         while self.takes_commands() && !cursor.rest().is_empty() {
-            let (length, is_last) = match self.dialect.sent(cursor.rest(), digest.as_ref()) {
+            let (length, is_last) = match self.dialect.sent(cursor.rest(), is_noting) {
                 Sent::Incomplete => break,
                 Sent::Unfollowable(why) => {
                     self.unfollowable = Some((why, cursor.now));
@@ -84,8 +89,19 @@ impl<'a, D: Dialect> Session<'a, D> {
                     self.requests.pass(&mut cursor, length, upstream, Hold::default());
                     continue;
                 }
+                Sent::Insert { bytes, expect } => {
+                    cursor.take(0, upstream);
+                    self.pending.push_back(Pending::new(expect, None));
+                    self.requests.hold(bytes, cursor.now, Hold::default());
+                    continue;
+                }
+                Sent::Sync { length, expect } => {
+                    self.begin_sync(&cursor.rest()[..length], expect, cursor.now);
+                    (length, true)
+                }
                 Sent::Command { length, is_last, command, expect } => {
-                    self.begin(&command, expect, &mut cursor, upstream);
+                    let piece = (&cursor.rest()[..length], is_last);
+                    self.begin(&command, piece, expect, &mut cursor, upstream);
                     (length, is_last)
                 }
                 Sent::Rest { length, is_last } => (length, is_last),
@@ -101,6 +117,7 @@ impl<'a, D: Dialect> Session<'a, D> {
     fn begin(
         &mut self,
         command: &Command,
+        (piece, is_whole): (&[u8], bool),
         expect: D::Expect,
         cursor: &mut Cursor<'_>,
         upstream: &mut Transport,
@@ -110,25 +127,64 @@ impl<'a, D: Dialect> Session<'a, D> {
             method: Some(command.method().into()),
             ..Default::default()
         });
-        let sighted = self.proxy.meters.borrow_mut().notebook.sight(
-            command.method(),
-            None,
-            command.work.nature,
-        );
-        record.attempt =
-            sighted.map(|attempt| Attempt { operation: command.work.operation, ..attempt });
-        let mut pending =
-            Pending { is_setup: command.is_setup, ..Pending::new(expect, Some(record)) };
         let mut decision = self.proxy.decide(command, cursor.now);
         // A lost SELECT or MULTI would change the meaning of the commands pipelined behind it.
         decision
             .breaker
             .take_if(|claim| command.is_setup && claim.fault.fault().matcher.is_empty());
+        let need = Need::of(!decision.is_empty(), command.may_join_transaction);
+        record.note = self.note(piece, command.is_in_transaction, need);
+        if let Some(note) = &mut record.note {
+            note.request.end(is_whole);
+            if command.is_answer_telling {
+                note.answer = Capture::new(ANSWER_COPY_BYTES);
+            }
+        }
+        let mut pending = Pending {
+            is_setup: command.is_setup,
+            awaits_sync: command.awaits_sync,
+            ..Pending::new(expect, Some(record))
+        };
         if !decision.is_empty() {
             cursor.take(0, upstream);
             self.apply(decision, &mut pending, cursor.now);
         }
         self.pending.push_back(pending);
+    }
+
+    /// A Sync counts as a request only if a fault has waited for it.
+    fn begin_sync(&mut self, piece: &[u8], expect: D::Expect, now: Moment) {
+        let loss = self.deferred_loss.take();
+        let mut record = match loss {
+            Some(_) => Record::begin(self.proxy, now, true),
+            None => Record::unmetered(self.proxy, now),
+        };
+        record.note = self.note(piece, false, Need::Always);
+        if let Some(note) = &mut record.note {
+            note.answer = Capture::new(ANSWER_COPY_BYTES);
+        }
+        let record = (record.note.is_some() || loss.is_some()).then_some(record);
+        let faults = loss.map(|claim| {
+            Box::new(Faulted {
+                slowing: Slowing::default(),
+                plan: Plan::Forward,
+                breaker: Some(claim),
+                released: None,
+                passed: 0,
+            })
+        });
+        self.pending.push_back(Pending { is_sync: true, faults, ..Pending::new(expect, record) });
+    }
+
+    #[inline]
+    fn note(&mut self, piece: &[u8], is_in_transaction: bool, need: Need) -> Option<Box<Note>> {
+        let connection = Connection { id: self.id, login: self.dialect.login(), is_in_transaction };
+        let mut note =
+            self.proxy.meters.borrow_mut().notebook.begin(D::PROTOCOL(connection), need)?;
+        // An Execute brings both its statement and its parameters.
+        note.request = Capture::new(2 * WHOLE_BYTES);
+        self.dialect.copy_request(piece, &mut note.request);
+        Some(note)
     }
 
     fn apply(
@@ -149,6 +205,10 @@ impl<'a, D: Dialect> Session<'a, D> {
                         self.proxy.meters.borrow().successes.accept_error(code.as_bytes())
                     });
                     match refusal.stand_in {
+                        _ if refusal.is_fatal => {
+                            let instead = self.stop_intake(claim, true, now);
+                            (Plan::Fatal { error: refusal.error }, Some(instead))
+                        }
                         Some(stand_in) => {
                             (Plan::Swap { error: refusal.error, is_success }, Some(stand_in))
                         }
@@ -156,14 +216,7 @@ impl<'a, D: Dialect> Session<'a, D> {
                     }
                 }
                 Some((claim, Effect::Drop)) if claim.land() => {
-                    let doom = Doom {
-                        fault: claim.fault.clone(),
-                        by: now + self.max_latency(),
-                        loses_answers: false,
-                    };
-                    self.doom.get_or_insert(doom);
-                    self.intake = Intake::Stopped;
-                    (Plan::Drop, Some(if self.pending.is_empty() { &[][..] } else { D::FLUSH }))
+                    (Plan::Drop, Some(self.stop_intake(claim, false, now)))
                 }
                 _ => (Plan::Forward, None),
             };
@@ -178,6 +231,14 @@ impl<'a, D: Dialect> Session<'a, D> {
             released: None,
             passed: 0,
         }));
+    }
+
+    /// The connection ends with this command. Returns what goes upstream in its place.
+    fn stop_intake(&mut self, claim: &Claim, is_clean: bool, now: Moment) -> &'static [u8] {
+        let (fault, by) = (claim.fault.clone(), now + self.max_latency());
+        self.doom.get_or_insert(Doom { fault, by, loses_answers: false, is_clean });
+        self.intake = Intake::Stopped;
+        if self.pending.is_empty() { &[] } else { D::FLUSH }
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! One followed connection: the commands that await an answer, and how following ends.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -21,8 +22,11 @@ pub(super) const MAX_PENDING: usize = 16_384;
 /// for this long, following ends rather than leave the two waiting for each other.
 const STANDSTILL: Duration = Duration::from_millis(250);
 
+static NEXT_CONNECTION_ID: AtomicU64 = AtomicU64::new(0);
+
 pub(super) struct Session<'a, D: Dialect> {
     pub proxy: &'a Proxy,
+    pub id: u64,
     pub dialect: D,
     pub pending: VecDeque<Pending<'a, D::Expect>>,
     /// How many have left `pending`, which numbers those that are in it.
@@ -37,6 +41,8 @@ pub(super) struct Session<'a, D: Dialect> {
     /// Whether the upstream has ended, and if so whether by a reset.
     pub upstream_was_reset: Option<bool>,
     pub doom: Option<Doom>,
+    /// A `drop_answer` that waits for the Sync which commits its command's work.
+    pub deferred_loss: Option<Claim>,
     /// Why following is to end, and since when.
     pub unfollowable: Option<(&'static str, Moment)>,
     /// When a lane next has something due.
@@ -52,6 +58,8 @@ pub(super) struct Pending<'a, E> {
     pub record: Option<Record<'a>>,
     pub faults: Option<Box<Faulted>>,
     pub is_setup: bool,
+    pub is_sync: bool,
+    pub awaits_sync: bool,
     /// What the answer has said so far.
     pub is_success: bool,
     pub is_error: bool,
@@ -80,6 +88,10 @@ pub(super) enum Plan {
         error: Vec<u8>,
         is_success: bool,
     },
+    /// The upstream got nothing, and the connection closes after this error.
+    Fatal {
+        error: Vec<u8>,
+    },
     Drop,
 }
 
@@ -101,6 +113,8 @@ pub(super) struct Doom {
     pub by: Moment,
     /// None of them passes any more.
     pub loses_answers: bool,
+    /// The caller gets a clean close, as after a fatal error, and no reset.
+    pub is_clean: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -109,6 +123,8 @@ pub(super) enum Exit {
     Tunnel,
     /// The caller is reset, and the upstream gets a clean close.
     Cut,
+    /// Both get a clean close.
+    Close,
     /// Both are reset, and open commands fail like this.
     Reset(Failure),
 }
@@ -117,6 +133,7 @@ impl<'a, D: Dialect> Session<'a, D> {
     pub fn new(proxy: &'a Proxy) -> Self {
         Self {
             proxy,
+            id: NEXT_CONNECTION_ID.fetch_add(1, Ordering::Relaxed),
             dialect: D::default(),
             pending: VecDeque::new(),
             answered: 0,
@@ -127,6 +144,7 @@ impl<'a, D: Dialect> Session<'a, D> {
             last_command_at: Moment::ZERO,
             upstream_was_reset: None,
             doom: None,
+            deferred_loss: None,
             unfollowable: None,
             wake_at: Moment::NEVER,
             full_since: None,
@@ -150,12 +168,14 @@ impl<'a, D: Dialect> Session<'a, D> {
             }
         };
         // Counted here, since a peer may close in the turn that shows it cannot be followed.
-        if let Some((why, _)) = self.unfollowable.filter(|_| exit != Exit::Cut) {
+        if let Some((why, _)) =
+            self.unfollowable.filter(|_| !matches!(exit, Exit::Cut | Exit::Close))
+        {
             self.proxy.meters.borrow_mut().unfollowed += 1;
             self.proxy.note_trouble(&format_args!("a connection passes unfollowed, because {why}"));
         }
         match exit {
-            Exit::Cut => self.fail_all(Failure::Fault),
+            Exit::Cut | Exit::Close => self.fail_all(Failure::Fault),
             Exit::Reset(cause) => self.fail_all(cause),
             Exit::Tunnel => {
                 self.requests.clear(Some(upstream));
@@ -165,6 +185,7 @@ impl<'a, D: Dialect> Session<'a, D> {
                     .for_each(|(mut record, outcome)| record.end(outcome, now()));
             }
         }
+        self.proxy.meters.borrow_mut().notebook.add_close(self.id);
         Poll::Ready(exit)
     }
 
@@ -199,16 +220,17 @@ impl<'a, D: Dialect> Session<'a, D> {
     }
 
     fn look_for_exit(&mut self, caller: &Transport) -> Result<(), Exit> {
-        let now = now();
+        let (now, max_latency) = (now(), self.max_latency());
         if let Some(doom) = &mut self.doom {
             if !doom.fault.is_live() || self.upstream_was_reset.is_some() {
                 doom.by = doom.by.min(now);
             }
             // A caller that does not read cannot put the cut off for long.
-            let (by, latest) = (doom.by, doom.by + self.max_latency());
+            let (by, latest) = (doom.by, doom.by + max_latency);
             self.wake_at = self.wake_at.min(if now < by { by } else { latest });
             let is_due = now >= latest || (now >= by && self.answers.is_empty());
-            return if is_due { Err(Exit::Cut) } else { Ok(()) };
+            let exit = if doom.is_clean { Exit::Close } else { Exit::Cut };
+            return if is_due { Err(exit) } else { Ok(()) };
         }
         if let Some(was_reset) = self.upstream_was_reset {
             if !self.answers.is_empty() || !caller.is_flushed() {
@@ -275,6 +297,8 @@ impl<'a, E> Pending<'a, E> {
             record,
             faults: None,
             is_setup: false,
+            is_sync: false,
+            awaits_sync: false,
             is_success: true,
             is_error: false,
             did_work: true,

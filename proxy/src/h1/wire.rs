@@ -6,8 +6,8 @@ use http::HeaderMap;
 
 use super::body::{Body, has_empty_line};
 use super::{AnswerHead, Framing, HeadError, Piece, RequestHead, fields, write_field};
+use crate::capture::Capture;
 use crate::message::{Part, PumpError, ReadError, end_to_end};
-use crate::notebook::Digest;
 use crate::transport::{Transport, blame};
 
 /// With this much data ahead, splicing is worth its two extra calls.
@@ -71,14 +71,14 @@ impl Wire {
         &mut self,
         cx: &mut Context<'_>,
         to: &mut Self,
-        digest: &mut Option<Box<Digest>>,
+        capture: &mut Option<Box<Capture>>,
     ) -> Poll<Result<(), PumpError>> {
         loop {
             let scanned = self.take_pieces(
                 |bytes| to.transport.write(bytes),
                 |piece, bytes| {
-                    if let Piece::Data(_) = piece {
-                        Digest::add_body(digest, bytes);
+                    if let (Piece::Data(_), Some(capture)) = (piece, capture.as_mut()) {
+                        capture.add(bytes);
                     }
                 },
             );
@@ -89,9 +89,9 @@ impl Wire {
                 }
                 return Poll::Ready(Ok(()));
             }
-            // Bytes that are to be hashed cannot be spliced.
-            digest.take_if(|digest| !digest.has_room(self.body.data_ahead()));
-            let ahead = if digest.is_some() { 0 } else { self.body.data_ahead() };
+            // Bytes that are to be copied cannot be spliced.
+            let is_copying = capture.as_ref().is_some_and(|capture| capture.takes_more());
+            let ahead = if is_copying { 0 } else { self.body.data_ahead() };
             if ahead >= SPLICE_BYTES && ahead != u64::MAX {
                 self.transport.expect_bulk();
             }

@@ -108,7 +108,7 @@ impl Exchange<'_> {
     #[inline]
     pub fn end_plainly(mut self, passed: Passed) -> Next {
         let since = now();
-        self.recognise();
+        self.collect_copies();
         self.record.end(Outcome::Answered, since);
         self.keep_upstream(passed, since);
         if passed.caller_persists { Next::Request { since } } else { Next::Close }
@@ -121,12 +121,12 @@ impl Exchange<'_> {
             && !self.caller.pump.is_written();
         let can_persist =
             self.asked.persists && self.caller.upload != Upload::Stopped && !is_withheld;
-        if self.record.attempt.is_some()
+        if self.record.note.is_some()
             && let Err(stop) = &ending
         {
             self.note_stop(stop).await;
         }
-        self.recognise();
+        self.collect_copies();
         let ended = now();
         let passed = match ending {
             Ok(passed) => passed,

@@ -114,6 +114,7 @@ impl Exchange<'_> {
         }
         self.record.forwarding(if is_faulted { now() } else { started });
         let mut answer = self.ask_upstream().await?;
+        self.sight_answer(&answer);
         let grpc_code = self.asked.is_grpc.then(|| answer.grpc_code());
         self.record.judge(answer.status(), grpc_code.map(|code| code.unwrap_or(GrpcCode::OK)));
         if is_faulted {

@@ -111,37 +111,6 @@ impl Request {
         }
     }
 
-    /// The path and query, as they were sent.
-    #[inline]
-    pub fn target(&self) -> &[u8] {
-        match self {
-            Self::H1(head) => head.target(),
-            Self::H2 { head, .. } => {
-                head.uri.path_and_query().map_or("", |target| target.as_str()).as_bytes()
-            }
-        }
-    }
-
-    pub fn host(&self) -> Option<&[u8]> {
-        match self {
-            Self::H2 { head, .. } if let Some(authority) = head.uri.authority() => {
-                Some(authority.as_str().as_bytes())
-            }
-            _ => self.header("host"),
-        }
-    }
-
-    /// The first value of the header with this name, which is in lower case.
-    pub fn header(&self, name: &str) -> Option<&[u8]> {
-        match self {
-            Self::H1(head) => head
-                .fields()
-                .find(|field| field.0.eq_ignore_ascii_case(name.as_bytes()))
-                .map(|field| field.1),
-            Self::H2 { head, .. } => head.headers.get(name).map(|value| value.as_bytes()),
-        }
-    }
-
     #[inline]
     pub fn is_grpc(&self) -> bool {
         matches!(self, Self::H2 { head, .. } if grpc::is_grpc(&head.headers))

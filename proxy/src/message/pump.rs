@@ -10,9 +10,9 @@ use bytes::Bytes;
 use http::HeaderMap;
 
 use super::{Gone, Leg, Part, ReadError, grpc};
+use crate::capture::Capture;
 use crate::io::{Timer, now};
 use crate::live::Claim;
-use crate::notebook::Digest;
 use crate::shape::{Paces, Shaper, Terms};
 
 #[derive(Default)]
@@ -27,8 +27,8 @@ pub(crate) struct Pump {
     /// From the trailers.
     pub grpc_code: Option<GrpcCode>,
     pub tampering: Option<Box<Tampering>>,
-    /// Takes in the body's data, for as long as that stays small enough.
-    pub digest: Option<Box<Digest>>,
+    /// Copies the start of the body's data for the findings.
+    pub capture: Option<Box<Capture>>,
 }
 
 /// What makes a body pass piece by piece, rather than as it is framed.
@@ -90,7 +90,8 @@ impl Pump {
             is_last,
             trailers: tampering.copied_trailers.take(),
         };
-        Some(Self { part: Some(Box::new(part)), is_piecewise: true, ..Self::default() })
+        let (part, capture) = (Some(Box::new(part)), self.capture.take());
+        Some(Self { part, is_piecewise: true, capture, ..Self::default() })
     }
 
     /// Reads ahead to learn whether the body has any data at all.
@@ -117,7 +118,7 @@ impl Pump {
         if let (Some(Leg::H1(from)), Leg::H1(to), None, false) =
             (&mut from, &mut *to, &self.tampering, self.is_piecewise)
         {
-            let pumped = from.poll_pump(cx, to, &mut self.digest);
+            let pumped = from.poll_pump(cx, to, &mut self.capture);
             (self.passed, self.is_written) = (from.passed, from.is_body_done());
             return pumped;
         }
@@ -165,7 +166,9 @@ impl Pump {
 
     #[inline]
     fn note(&mut self, part: Part) -> Part {
-        Digest::add_body(&mut self.digest, &part.data);
+        if let Some(capture) = &mut self.capture {
+            capture.add(&part.data);
+        }
         self.is_piecewise = true;
         self.grpc_code = part.trailers.as_ref().and_then(grpc::code);
         if let Some(tampering) = &mut self.tampering {

@@ -84,7 +84,7 @@ pub(crate) async fn cut_caller_alone(
     linger(proxy, upstream, UPSTREAM_LINGER).await;
 }
 
-async fn close_both(proxy: &Proxy, caller: &mut Transport, upstream: &mut Transport) {
+pub(crate) async fn close_both(proxy: &Proxy, caller: &mut Transport, upstream: &mut Transport) {
     let mut sides = [caller, upstream].map(|side| Some((Lingering::new(UPSTREAM_LINGER), side)));
     poll_fn(|cx| {
         sides.iter_mut().for_each(|side| {

@@ -17,14 +17,13 @@ mod timeline;
 use std::ops::Range;
 use std::time::Duration;
 
+use brownout_findings::{LoadTick, ProxyTick, Tick};
 use brownout_loadgen::{Checked, LoadTally, Reading};
-use brownout_model::{
-    CommandExit, Detector, EndedBy, Frame, Heard, Job, Phase, SourceTally, Status,
-};
+use brownout_model::{CommandExit, EndedBy, Frame, Job, Phase, SourceTally, Status};
 use brownout_policy::Moment;
 use brownout_policy::fault::Fault;
 use brownout_policy::findings::Patience;
-use brownout_policy::measure::{Failure, Measure, TICK, Verdict};
+use brownout_policy::measure::{Counts, Failure, Measure, TICK, Verdict};
 use brownout_policy::owner::Policy;
 use brownout_policy::scenario::{Scenario, warnings};
 use brownout_proxy::{FaultCounts, ProxyTally};
@@ -36,6 +35,8 @@ pub(crate) use setting::Setting;
 use spread::Spread;
 use sweep::Sweep;
 use timeline::Timeline;
+
+use crate::analysis::Analysis;
 
 /// How long an interrupted run waits for its load's last answers.
 const HURRIED_FINISH: Duration = Duration::from_secs(1);
@@ -59,7 +60,7 @@ pub(crate) struct RunState {
     conditions: Conditions,
     spread: Spread,
     /// `None` if the run seeks no findings.
-    detector: Option<Detector>,
+    analysis: Option<Analysis>,
     /// In the policy's order.
     proxy_names: Vec<String>,
     command: Option<CommandExit>,
@@ -159,14 +160,9 @@ impl RunState {
             sweep: Sweep::new(&scenario, setting.policy, baseline_end),
             checks: Checks::new(&scenario, baseline_end),
             targets: setting.targets(&scenario),
-            detector: scenario.seeks_findings().then(|| {
-                Detector::new(
-                    scenario.lookout.clone(),
-                    proxy_names.iter().cloned(),
-                    setting.has_front_load(&scenario),
-                    origin,
-                )
-            }),
+            analysis: scenario
+                .seeks_findings()
+                .then(|| Analysis::start(setting.for_findings(&scenario, origin))),
             proxy_names,
             ledger,
             command: None,
@@ -358,23 +354,29 @@ impl RunState {
     }
 
     fn detect(&mut self, sample: &Sample, previous: Moment, tick: Moment) {
-        let Some(detector) = &mut self.detector else { return };
-        let heard: Vec<_> = sample
-            .proxies
-            .iter()
-            .zip(&self.proxy_names)
-            .map(|(proxy, name)| Heard {
-                attempts: &proxy.attempts,
-                was_faulted: self.timeline.was_live(name, previous),
-            })
-            .collect();
-        let timeouts =
-            sample.load.as_ref().and_then(|load| load.tally.failures.get(&Failure::Timeout));
-        let load = Patience {
-            longest_wait: self.scenario.load.as_ref().map_or(Duration::ZERO, |load| load.timeout),
-            gave_up: timeouts.copied().unwrap_or(0),
-        };
-        detector.tick(&heard, load, tick);
+        let Some(analysis) = &self.analysis else { return };
+        let proxies = sample.proxies.iter().zip(&self.proxy_names).map(|(proxy, name)| ProxyTick {
+            attempts: proxy.attempts.clone(),
+            was_faulted: self.timeline.was_live(name, previous),
+            skipped: 0,
+        });
+        let load = sample.load.as_ref().map(|load| {
+            let Counts { requests, failures, .. } = load.tally.counts;
+            let patience = Patience {
+                longest_wait: self
+                    .scenario
+                    .load
+                    .as_ref()
+                    .map_or(Duration::ZERO, |load| load.timeout),
+                gave_up: load.tally.failures.get(&Failure::Timeout).copied().unwrap_or(0),
+            };
+            LoadTick { requests, failures, patience }
+        });
+        analysis.tick(Tick {
+            ended: tick,
+            proxies: proxies.collect(),
+            load: load.unwrap_or_default(),
+        });
     }
 
     /// What the run is waiting for, once the baseline is over.

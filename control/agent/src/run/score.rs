@@ -1,22 +1,19 @@
 //! A finished run's findings, and how its failure was handled point by point.
 
-use brownout_model::{Figures, Finding, Mark, Scorecard, Sureness, Untold};
+use brownout_findings::Summary;
+use brownout_model::{Finding, Mark, Scorecard, Sureness};
 use brownout_policy::findings::FindingKind;
-use brownout_policy::measure::{Counts, Measure};
+use brownout_policy::measure::Measure;
 use brownout_policy::{counted, show_duration};
 
 use super::conditions::Abort;
 use super::{RunState, millis};
+use crate::analysis::Analysis;
 
 impl RunState {
     /// Those that fail the run come first.
-    pub(super) fn findings(&mut self) -> (Vec<Finding>, Option<Untold>) {
-        let Figures { requests, failures, slow, .. } =
-            self.ledger.measured().load.unwrap_or_default();
-        let load = Counts { requests, failures, slow };
-        let Some((mut findings, untold)) =
-            self.detector.take().map(|detector| detector.conclude(load))
-        else {
+    pub(super) fn findings(&mut self) -> (Vec<Finding>, Option<Summary>) {
+        let Some((mut findings, summary)) = self.analysis.take().map(Analysis::conclude) else {
             return (Vec::new(), None);
         };
         findings.extend(self.no_recovery());
@@ -25,17 +22,17 @@ impl RunState {
                 && self.scenario.lookout.fail_on.contains(&finding.kind);
         }
         findings.sort_by_key(|finding| !finding.fails_run);
-        (findings, Some(untold))
+        (findings, Some(summary))
     }
 
     /// Why the run cannot pass, if it asked about double writes and that cannot be told.
     pub(super) fn unsettled_write(
         &self,
         findings: &[Finding],
-        untold: Option<&Untold>,
+        summary: Option<&Summary>,
     ) -> Option<String> {
         let is_asked = self.scenario.lookout.fail_on.contains(&FindingKind::DoubleWrite);
-        let mark = no_duplicate_work(findings, Some(*untold?));
+        let mark = no_duplicate_work(findings, Some(summary?));
         (is_asked && mark.met.is_none()).then_some(mark.why)
     }
 
@@ -62,29 +59,32 @@ impl RunState {
     pub(super) fn scorecard(
         &self,
         findings: &[Finding],
-        untold: Option<&Untold>,
+        summary: Option<&Summary>,
     ) -> Option<Scorecard> {
-        let untold = untold.copied();
         self.timeline.ended_having_hit()?;
         let has_load_breached = self
             .judge
             .as_ref()
             .is_some_and(|judge| judge.measure == Measure::Load && judge.breach.is_some());
         Some(Scorecard {
-            detected: self.detected(findings, untold),
+            detected: self.detected(summary),
             contained: self.spread.mark(has_load_breached),
-            no_duplicate_work: no_duplicate_work(findings, untold),
+            no_duplicate_work: no_duplicate_work(findings, summary),
             recovered_in_time: self.recovered_in_time(),
         })
     }
 
     /// A failure is detected if a caller reacted to it, or an alarm of the scenario's went off.
-    fn detected(&self, findings: &[Finding], untold: Option<Untold>) -> Mark {
-        let Untold { retried, given_up, .. } = untold.unwrap_or_default();
+    fn detected(&self, summary: Option<&Summary>) -> Mark {
+        let Summary { retried, extra_attempts, given_up, .. } =
+            summary.cloned().unwrap_or_default();
         let signs = [
             (retried > 0, format!("callers retried {}", counted(retried, "operation"))),
             (given_up > 0, format!("callers timed out on {}", counted(given_up, "slowed request"))),
-            (findings.iter().any(|finding| finding.storm.is_some()), "callers retried".into()),
+            (
+                extra_attempts > 0,
+                format!("callers retried, making about {extra_attempts} more calls than usual"),
+            ),
             (
                 self.judge.as_ref().is_some_and(|judge| judge.breach.is_some()),
                 "the objective caught it".into(),
@@ -128,28 +128,29 @@ impl RunState {
     }
 }
 
-fn no_duplicate_work(findings: &[Finding], untold: Option<Untold>) -> Mark {
-    let doubles = findings.iter().filter(|finding| finding.kind == FindingKind::DoubleWrite);
-    match (doubles.map(|finding| finding.count).sum(), untold) {
-        (_, None) => Mark::new(None, "findings are not enabled"),
-        (doubled @ 1_u64.., _) => {
-            Mark::new(false, format!("{} reached the upstream twice", counted(doubled, "write")))
-        }
-        (_, Some(Untold { lost_writes: 0, .. })) => {
-            Mark::new(true, "nothing known to be a write lost its answer")
-        }
-        (_, Some(Untold { lost_writes, cleared_writes, .. })) if cleared_writes >= lost_writes => {
-            Mark::new(
-                true,
-                format!(
-                    "no unprotected repeat was seen after {}",
-                    counted(lost_writes, "lost answer")
-                ),
-            )
-        }
-        _ => Mark::new(
-            None,
-            "writes lost their answers, and their retries could not be told from other requests",
-        ),
+fn no_duplicate_work(findings: &[Finding], summary: Option<&Summary>) -> Mark {
+    let Some(summary) = summary else { return Mark::new(None, "findings are not enabled") };
+    let is_double = |finding: &&Finding| {
+        (finding.kind, finding.sureness) == (FindingKind::DoubleWrite, Sureness::Sure)
+    };
+    let doubled: u64 = findings.iter().filter(is_double).map(|finding| finding.count).sum();
+    if doubled > 0 {
+        return Mark::new(
+            false,
+            format!("{} reached the upstream twice", counted(doubled, "write")),
+        );
     }
+    if let Some(doubt) = &summary.doubt {
+        return Mark::new(None, doubt);
+    }
+    let lost = counted(summary.lost_writes, "lost answer");
+    let why = match (summary.lost_writes, summary.same_key_writes) {
+        (0, _) => "no write lost its answer".into(),
+        (_, 0) => format!("no work was repeated after {lost}"),
+        (_, keyed) => format!(
+            "after {lost}, {} came again with the same idempotency key, and no answer named a new thing",
+            counted(keyed, "write")
+        ),
+    };
+    Mark::new(true, why)
 }

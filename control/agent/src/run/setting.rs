@@ -1,8 +1,11 @@
 //! What a run needs to know about where it runs.
 
 use std::collections::BTreeSet;
+use std::time::SystemTime;
 
+use brownout_findings::Load;
 use brownout_loadgen::{Checked, Reading};
+use brownout_policy::Moment;
 use brownout_policy::address::HttpUrl;
 use brownout_policy::owner::Policy;
 use brownout_policy::scenario::Scenario;
@@ -11,6 +14,10 @@ pub(crate) struct Setting<'a> {
     pub policy: &'a Policy,
     pub driver: &'static str,
     pub seed: u64,
+    /// The time of day at the run's start.
+    pub wall_clock: SystemTime,
+    /// The random key under which the findings hash what they read.
+    pub secret: [u8; 16],
     pub load_url: Option<HttpUrl>,
     /// The position of the proxy that the load goes straight to.
     pub load_proxy: Option<usize>,
@@ -38,6 +45,26 @@ impl Setting<'_> {
         Vec::from_iter(BTreeSet::from_iter(
             scenario.targets().into_iter().chain(measured).map(with_upstream),
         ))
+    }
+
+    pub(super) fn for_findings(
+        &self,
+        scenario: &Scenario,
+        origin: Moment,
+    ) -> brownout_findings::Setting {
+        let load = match self.load_proxy {
+            _ if self.has_front_load(scenario) => Load::AtService,
+            Some(index) => Load::Through(index),
+            None => Load::None,
+        };
+        brownout_findings::Setting {
+            lookout: scenario.lookout.clone(),
+            proxies: self.policy.proxies.iter().map(|proxy| proxy.name.clone()).collect(),
+            load,
+            origin,
+            wall_clock: self.wall_clock,
+            secret: self.secret,
+        }
     }
 
     /// Whether our load stands for a service's own callers, rather than calling a faulted proxy.

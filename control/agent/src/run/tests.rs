@@ -34,6 +34,8 @@ fn simulate(scenario: &str, fails: impl Fn(u64, bool) -> bool) -> Story {
     let mut run = RunState::new(
         &job,
         &Setting {
+            wall_clock: std::time::UNIX_EPOCH,
+            secret: [0; 16],
             policy: &policy,
             driver: "none",
             seed: 1,

@@ -1,7 +1,7 @@
 //! Reading what a PostgreSQL server sends, and telling whose answer it is.
 
 use super::frontend::ENCRYPTED;
-use super::{Expect, Kind, NOT_POSTGRES, Postgres, header, string};
+use super::{Answer, Expect, Kind, NOT_POSTGRES, Postgres, header};
 use crate::database::dialect::{Heard, Role};
 
 /// An error's code is among its first fields, so a longer one need not be read whole.
@@ -23,7 +23,7 @@ impl Postgres {
             self.hearing = (length < left).then_some((left - length, rest));
             return rest.map_or(Heard::Aside { length }, |(is_omitted, ends)| Heard::Part {
                 length,
-                role: if is_omitted { Role::Omit } else { Role::Plain },
+                role: if is_omitted { Role::Omit } else { Role::Bulk },
                 is_last: ends && length == left,
             });
         }
@@ -60,22 +60,13 @@ impl Postgres {
             ));
         }
         match part {
+            Some((Role::Plain, _)) if length < whole => {
+                Heard::Part { length, role: Role::Bulk, is_last: false }
+            }
             Some((role, ends)) => Heard::Part { length, role, is_last: ends && length == whole },
             None if is_refusal => Heard::Refused { length },
             None => Heard::Aside { length },
         }
-    }
-
-    /// A transaction did nothing if none of its writes changed a row, as under an optimistic lock. The
-    /// COMMIT of one that failed is answered ROLLBACK.
-    #[inline]
-    fn role_of_tag(&mut self, tag: &[u8], is_write: bool) -> Role<'static> {
-        let did_work = match tag {
-            b"COMMIT" | b"ROLLBACK" => std::mem::take(&mut self.has_written) && tag == b"COMMIT",
-            _ => !tag.ends_with(b" 0") || tag.starts_with(b"SELECT"),
-        };
-        self.has_written |= is_write && did_work && tag.last().is_some_and(u8::is_ascii_digit);
-        if did_work { Role::Plain } else { Role::NoWork }
     }
 
     /// The message's role in the next answer, and whether it ends that. `None` for an aside.
@@ -92,9 +83,7 @@ impl Postgres {
                 self.is_skipping |= asked != Some(Kind::Query);
                 self.void_syncs.end = self.void_syncs.end.min(self.clock + 1);
             }
-            b'Z' => {
-                (self.is_skipping, self.has_written) = (false, self.has_written && body != b"I")
-            }
+            b'Z' => self.is_skipping = false,
             _ => {}
         }
         let next = next?;
@@ -104,19 +93,20 @@ impl Postgres {
             (Kind::Startup | Kind::Sync | Kind::Query, b'Z') => {
                 // With nothing sent since, the server's word on the transaction beats our reading.
                 if next.sent_at == self.clock {
-                    self.transaction = (body != b"I").then(|| self.transaction.unwrap_or_default());
+                    self.is_in_transaction = body != b"I";
+                    self.has_failed_begin &= self.is_in_transaction;
                 }
-                (Role::Plain, true)
+                (if next.answer == Answer::Omitted { Role::Omit } else { Role::Plain }, true)
             }
+            // A deferred constraint fails here.
+            (Kind::Sync, b'E') => (Role::Error(sqlstate(body)), false),
             (Kind::Encryption | Kind::Startup | Kind::Sync, _) => return None,
-            (Kind::Execute, b'E') if next.is_stand_in => (Role::Swap, true),
-            (Kind::Query, b'E' | b'C') if next.is_stand_in => (Role::Swap, false),
-            (_, b'C' | b'Z' | b'N') if next.is_stand_in => (Role::Omit, false),
+            (_, b'E' | b'C' | b'N') if next.answer == Answer::Omitted => (Role::Omit, false),
+            (_, b'E') if next.answer != Answer::Passed => (Role::Swap, next.kind == Kind::Execute),
+            (_, b'C') if next.answer == Answer::TagSwapped => (Role::Swap, false),
+            (_, b'C' | b'Z' | b'N') if next.answer != Answer::Passed => (Role::Omit, false),
             (_, b'E') => (Role::Error(sqlstate(body)), next.kind == Kind::Execute),
-            (_, b'C') => {
-                (self.role_of_tag(string(body).0, next.is_write), next.kind == Kind::Execute)
-            }
-            (_, b'I' | b's') => (Role::Plain, next.kind == Kind::Execute),
+            (_, b'C' | b'I' | b's') => (Role::Plain, next.kind == Kind::Execute),
             (_, b'G') => {
                 self.void_syncs = next.sent_at..if self.copy_ended_at > next.sent_at {
                     self.copy_ended_at
@@ -125,7 +115,8 @@ impl Postgres {
                 };
                 (Role::Invitation, false)
             }
-            (_, b'D' | b'H' | b'd' | b'c') | (Kind::Query, b'T' | b'V') => (Role::Plain, false),
+            (_, b'D') => (Role::Plain, false),
+            (_, b'H' | b'd' | b'c') | (Kind::Query, b'T' | b'V') => (Role::Bulk, false),
             _ => return None,
         };
         next.has_begun = true;

@@ -1,15 +1,12 @@
 //! Reading what a PostgreSQL client sends.
 
 use std::hash::{BuildHasher, RandomState};
-use std::num::NonZeroU64;
 use std::sync::LazyLock;
 
-use brownout_policy::findings::Nature;
-
-use super::sql::{Boundary, summarize};
-use super::{Expect, Kind, NOT_POSTGRES, Postgres, Statement, header, string};
-use crate::database::dialect::{Command, Name, Sent, WHOLE_BYTES, Work};
-use crate::notebook::Digest;
+use super::prepared::Statement;
+use super::sql::{Boundary, Summary, summarize};
+use super::{Answer, Expect, Kind, NOT_POSTGRES, Postgres, ROLL_BACK, header, string};
+use crate::database::dialect::{Command, Name, Sent, WHOLE_BYTES};
 
 const CANCEL_REQUEST: u32 = 80_877_102;
 const SSL_REQUEST: u32 = 80_877_103;
@@ -17,12 +14,12 @@ const GSS_REQUEST: u32 = 80_877_104;
 const MAX_STARTUP_BYTES: usize = 10_000;
 pub(super) const ENCRYPTED: &str = "it is encrypted end to end; connect with sslmode=disable";
 
-/// A named statement can outlive a run and its key, so its text is hashed with the process's.
-static TEXT_KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+/// A connection can outlive a run and its key, so its login is hashed with the process's.
+static LOGIN_KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
 impl Postgres {
     #[inline]
-    pub(super) fn read_frontend(&mut self, input: &[u8], digest: Option<&Digest>) -> Sent<Expect> {
+    pub(super) fn read_frontend(&mut self, input: &[u8], is_noting: bool) -> Sent<Expect> {
         if let (left @ 1.., is_command) = self.sending {
             let length = left.min(input.len());
             self.sending.0 -= length;
@@ -44,41 +41,46 @@ impl Postgres {
             return Sent::Incomplete;
         }
         let (body, is_last) = (&input[5..length], length == whole);
-        let digest = digest.filter(|_| is_last);
+        if self.has_failed_begin && !self.is_unsynced && self.begins_transaction(kind, body) {
+            // The caller takes its last BEGIN for undone, so the aborted transaction has to go.
+            (self.has_failed_begin, self.is_in_transaction) = (false, false);
+            let expect = Expect { answer: Answer::Omitted, ..self.expect(Kind::Query) };
+            return Sent::Insert { bytes: ROLL_BACK, expect };
+        }
         self.sending = (whole - length, matches!(kind, b'Q' | b'E' | b'F'));
         self.is_unsynced |= matches!(kind, b'P' | b'B' | b'E' | b'D' | b'C');
-        let (statement, kind) = match kind {
-            b'Q' => {
-                let (text, _) = string(body);
-                (
-                    Statement {
-                        summary: summarize(text),
-                        hash: digest.map(|digest| digest.of(text, &self.login.to_le_bytes())),
-                    },
-                    Kind::Query,
-                )
+        let (summary, kind) = match kind {
+            b'Q' => (summarize(string(body).0), Kind::Query),
+            b'E' => {
+                self.executed = self.portals.get(string(body).0);
+                (self.executed.summary, Kind::Execute)
             }
-            b'E' => (self.portals.get(string(body).0), Kind::Execute),
             // A function call is answered as a query is.
-            b'F' => (Statement::default(), Kind::Query),
-            b'S' => {
+            b'F' => (Summary::default(), Kind::Query),
+            b'S' if is_last => {
                 self.is_unsynced = false;
-                return Sent::Aside { length, expect: Some(self.expect(Kind::Sync)) };
+                return Sent::Sync { length, expect: self.expect(Kind::Sync) };
             }
+            b'S' => return Sent::Unfollowable(NOT_POSTGRES),
             _ => {
-                self.note(kind, body, is_last, digest);
+                self.note(&input[..length], is_last, is_noting);
                 return Sent::Aside { length, expect: None };
             }
         };
-        Sent::Command {
-            length,
-            is_last,
-            command: self.command(statement, digest),
-            expect: Expect {
-                is_write: statement.summary.work.nature == Nature::Write,
-                ..self.expect(kind)
-            },
-        }
+        let command = self.command(summary, kind);
+        Sent::Command { length, is_last, command, expect: self.expect(kind) }
+    }
+
+    /// Whether this message is the first that a BEGIN needs.
+    fn begins_transaction(&mut self, kind: u8, body: &[u8]) -> bool {
+        let (first, rest) = string(body);
+        let summary = match kind {
+            b'Q' => summarize(first),
+            b'P' => summarize(string(rest).0),
+            b'B' => self.statements.get(string(rest).0).summary,
+            _ => return false,
+        };
+        summary.starts_with_begin
     }
 
     fn read_startup(&mut self, input: &[u8]) -> Sent<Expect> {
@@ -105,31 +107,27 @@ impl Postgres {
         let words: Vec<_> = input[8..length].split(|byte| *byte == 0).collect();
         let value =
             |key: &[u8]| words.chunks_exact(2).find(|pair| pair[0] == key).map(|pair| pair[1]);
-        self.login = TEXT_KEY.hash_one((value(b"user"), value(b"database")));
+        self.login = LOGIN_KEY.hash_one((value(b"user"), value(b"database")));
         Sent::Aside { length, expect: kind.map(|kind| self.expect(kind)) }
     }
 
     /// Follows a message that gets no answer of its own worth waiting for.
     #[inline]
-    fn note(&mut self, kind: u8, body: &[u8], is_whole: bool, digest: Option<&Digest>) {
+    fn note(&mut self, message: &[u8], is_whole: bool, is_noting: bool) {
+        let [kind, _, _, _, _, body @ ..] = message else { return };
         match (kind, body) {
             (b'P', _) => {
                 let (name, rest) = string(body);
-                let is_needed = is_whole && (digest.is_some() || !name.is_empty());
-                let hash = is_needed
-                    .then(|| TEXT_KEY.hash_one((self.login, rest)))
-                    .and_then(NonZeroU64::new);
-                self.statements
-                    .insert(name, Statement { summary: summarize(string(rest).0), hash });
+                // A named statement may be used in a run that has yet to begin.
+                let parse = (is_whole && (is_noting || !name.is_empty())).then(|| message.into());
+                let summary = summarize(string(rest).0);
+                self.statements.insert(name, Statement { summary, parse, bind: None });
             }
             (b'B', _) => {
                 let (portal, rest) = string(body);
-                let (name, parameters) = string(rest);
-                let Statement { summary, hash } = self.statements.get(name);
-                let hash = digest
-                    .zip(hash)
-                    .map(|(digest, text)| digest.of(&text.get().to_le_bytes(), parameters));
-                self.portals.insert(portal, Statement { summary, hash });
+                let statement = self.statements.get(string(rest).0);
+                let bind = (is_whole && is_noting).then(|| message.into());
+                self.portals.insert(portal, Statement { bind, ..statement });
             }
             (b'C', [b'S', name @ ..]) => self.statements.remove(string(name).0),
             (b'C', [_, name @ ..]) => self.portals.remove(string(name).0),
@@ -142,32 +140,22 @@ impl Postgres {
         }
     }
 
-    /// A transaction's work is done by its COMMIT, so that is what stands for all of it.
     #[inline]
-    fn command(
-        &mut self,
-        Statement { summary, hash }: Statement,
-        digest: Option<&Digest>,
-    ) -> Command {
-        let own = Work { operation: hash.filter(|_| !summary.copies), ..summary.work };
-        // Savepoints are not followed, so none of the earlier writes is known to stand.
-        let earlier = self
-            .transaction
-            .map(|earlier| if summary.undoes { earlier.uncommitted() } else { earlier });
-        let so_far = earlier.map_or(own, |earlier| earlier.then(own, digest));
-        let was_in_transaction = self.transaction.is_some();
-        self.last = (was_in_transaction, summary.boundary == Some(Boundary::End));
-        self.transaction = match summary.boundary {
-            Some(Boundary::Begin) => Some(if summary.commits { own.uncommitted() } else { so_far }),
-            Some(Boundary::End) => None,
-            None => self.transaction.map(|_| so_far),
-        };
-        let is_durable = summary.commits || (!was_in_transaction && summary.boundary.is_none());
+    fn command(&mut self, summary: Summary, kind: Kind) -> Command {
+        let was_in_transaction = self.is_in_transaction;
+        self.last = (was_in_transaction, summary);
+        if let Some(boundary) = summary.boundary {
+            self.is_in_transaction = boundary == Boundary::Begin;
+            self.has_failed_begin &= self.is_in_transaction;
+        }
         Command {
             name: Name::new(summary.name.unwrap_or_default().as_bytes()),
             alias: None,
             statements: summary.statements,
-            work: if is_durable { so_far } else { own.uncommitted() },
+            is_in_transaction: was_in_transaction,
+            may_join_transaction: true,
+            awaits_sync: kind == Kind::Execute && !was_in_transaction && summary.boundary.is_none(),
+            is_answer_telling: true,
             is_timed: true,
             is_setup: false,
         }
@@ -176,6 +164,6 @@ impl Postgres {
     #[inline]
     fn expect(&mut self, kind: Kind) -> Expect {
         self.clock += 1;
-        Expect { kind, sent_at: self.clock, is_stand_in: false, is_write: false, has_begun: false }
+        Expect { kind, sent_at: self.clock, answer: Answer::Passed, has_begun: false }
     }
 }

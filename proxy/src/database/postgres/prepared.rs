@@ -1,45 +1,71 @@
 //! A connection's prepared statements, or its portals, by name.
 
 use std::collections::HashMap;
+use std::rc::Rc;
+
+use super::sql::Summary;
 
 /// A client can drop statements by SQL that we do not read, so those longest unused are forgotten.
 const GENERATION: usize = 2_048;
+/// Past this many bytes in a generation, a statement is kept without its messages.
+const GENERATION_BYTES: usize = 512 << 10;
 /// The server looks at no more of a name.
 const NAME_BYTES: usize = 63;
 
-#[derive(Default)]
-pub(super) struct Named<T> {
-    unnamed: T,
-    recent: HashMap<Box<[u8]>, T>,
-    older: HashMap<Box<[u8]>, T>,
+#[derive(Clone, Default)]
+pub(super) struct Statement {
+    pub summary: Summary,
+    /// The messages that made it, for the findings. Only a portal has a Bind.
+    pub parse: Option<Rc<[u8]>>,
+    pub bind: Option<Rc<[u8]>>,
 }
 
-impl<T: Copy + Default> Named<T> {
+#[derive(Default)]
+pub(super) struct Named {
+    unnamed: Statement,
+    recent: HashMap<Box<[u8]>, Statement>,
+    recent_bytes: usize,
+    older: HashMap<Box<[u8]>, Statement>,
+}
+
+impl Statement {
+    fn bytes(&self) -> usize {
+        self.parse.iter().chain(&self.bind).map(|message| message.len()).sum()
+    }
+}
+
+impl Named {
     #[inline]
-    pub fn insert(&mut self, name: &[u8], value: T) {
+    pub fn insert(&mut self, name: &[u8], mut statement: Statement) {
         if name.is_empty() {
-            return self.unnamed = value;
+            return self.unnamed = statement;
         }
+        self.remove(name);
         if self.recent.len() == GENERATION {
-            self.older = std::mem::take(&mut self.recent);
+            (self.older, self.recent_bytes) = (std::mem::take(&mut self.recent), 0);
         }
-        self.recent.insert(significant(name).into(), value);
+        if self.recent_bytes + statement.bytes() > GENERATION_BYTES {
+            (statement.parse, statement.bind) = (None, None);
+        }
+        self.recent_bytes += statement.bytes();
+        self.recent.insert(significant(name).into(), statement);
     }
 
     /// The default, for a name that is not known.
     #[inline]
-    pub fn get(&mut self, name: &[u8]) -> T {
+    pub fn get(&mut self, name: &[u8]) -> Statement {
         if name.is_empty() {
-            return self.unnamed;
+            return self.unnamed.clone();
         }
-        self.recent.get(significant(name)).copied().unwrap_or_else(|| {
+        self.recent.get(significant(name)).cloned().unwrap_or_else(|| {
             let found = self.older.remove(significant(name));
-            found.inspect(|value| self.insert(name, *value)).unwrap_or_default()
+            found.inspect(|statement| self.insert(name, statement.clone())).unwrap_or_default()
         })
     }
 
     pub fn remove(&mut self, name: &[u8]) {
-        self.recent.remove(significant(name));
+        let removed = self.recent.remove(significant(name));
+        self.recent_bytes -= removed.map_or(0, |statement| statement.bytes());
         self.older.remove(significant(name));
     }
 }

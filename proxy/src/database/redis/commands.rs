@@ -1,16 +1,16 @@
 //! What has to be known about particular Redis commands.
 
-use brownout_policy::findings::Nature;
-
 /// The commands that are answered by one confirmation for each channel, named as this names them.
 pub(super) const SUBSCRIPTIONS: [&[u8]; 6] =
     [b"subscribe", b"unsubscribe", b"psubscribe", b"punsubscribe", b"ssubscribe", b"sunsubscribe"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Class {
-    Plain(Nature),
+    Plain,
+    /// Only its reply says what it did: a script, a module's command, or XADD.
+    Telling,
     /// It waits for something to happen.
-    Blocking(Nature),
+    Blocking,
     /// With the database's number.
     Select(i64),
     Setup,
@@ -24,28 +24,15 @@ pub(super) enum Class {
     Unfollowable,
 }
 
-/// `name` is in upper case. A script may do anything, so it is not taken for a write.
+/// `name` is in upper case.
 #[inline]
 pub(super) fn classify<'a>(name: &[u8], mut arguments: impl Iterator<Item = &'a [u8]>) -> Class {
     match name {
-        b"INCR" | b"INCRBY" | b"INCRBYFLOAT" | b"DECR" | b"DECRBY" | b"HINCRBY"
-        | b"HINCRBYFLOAT" | b"ZINCRBY" | b"APPEND" | b"LPUSH" | b"RPUSH" | b"LPUSHX"
-        | b"RPUSHX" | b"LINSERT" | b"LPOP" | b"RPOP" | b"LMOVE" | b"RPOPLPUSH" | b"LMPOP"
-        | b"ZPOPMIN" | b"ZPOPMAX" | b"ZMPOP" | b"SPOP" | b"XADD" | b"PUBLISH" | b"SPUBLISH" => {
-            Class::Plain(Nature::Write)
-        }
-        b"ZADD" if arguments.any(|word| word.eq_ignore_ascii_case(b"INCR")) => {
-            Class::Plain(Nature::Write)
-        }
-        b"SET" | b"SETEX" | b"SETNX" | b"MSET" | b"DEL" | b"UNLINK" | b"HSET" | b"HMSET"
-        | b"HDEL" | b"SADD" | b"SREM" | b"ZADD" | b"ZREM" | b"EXPIRE" | b"PEXPIRE" => {
-            Class::Plain(Nature::Idempotent)
-        }
+        b"XADD" | b"EVAL" | b"EVALSHA" | b"FCALL" => Class::Telling,
         b"BLPOP" | b"BRPOP" | b"BLMOVE" | b"BLMPOP" | b"BRPOPLPUSH" | b"BZPOPMIN" | b"BZPOPMAX"
-        | b"BZMPOP" => Class::Blocking(Nature::Write),
-        b"WAIT" | b"WAITAOF" => Class::Blocking(Nature::Read),
+        | b"BZMPOP" | b"WAIT" | b"WAITAOF" => Class::Blocking,
         b"XREAD" | b"XREADGROUP" if arguments.any(|word| word.eq_ignore_ascii_case(b"BLOCK")) => {
-            Class::Blocking(Nature::Read)
+            Class::Blocking
         }
         b"MONITOR" | b"SYNC" | b"PSYNC" | b"REPLCONF" => Class::Unfollowable,
         b"CLIENT" if is_next(&mut arguments, b"REPLY") && !is_next(&mut arguments, b"ON") => {
@@ -60,9 +47,10 @@ pub(super) fn classify<'a>(name: &[u8], mut arguments: impl Iterator<Item = &'a 
         b"DISCARD" => Class::Discard,
         b"RESET" => Class::Reset,
         _ if name.ends_with(b"SUBSCRIBE") => {
-            subscription(name).map_or(Class::Plain(Nature::Read), Class::Subscription)
+            subscription(name).map_or(Class::Plain, Class::Subscription)
         }
-        _ => Class::Plain(Nature::Read),
+        _ if name.contains(&b'.') => Class::Telling,
+        _ => Class::Plain,
     }
 }
 

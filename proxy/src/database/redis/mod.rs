@@ -4,18 +4,19 @@ mod commands;
 mod value;
 
 use brownout_policy::fault::ErrorAnswer;
-use brownout_policy::findings::Nature;
+use brownout_policy::findings::{Connection, Protocol};
 use commands::{Class, alias, classify, subscription};
 use value::{MAX_LINE_BYTES, NotResp, Scanner, integer, line, strings};
 
 use super::dialect::{
-    Command, DEFAULT_MESSAGE, Dialect, Heard, Name, Places, Refusal, Role, Sent, WHOLE_BYTES, Work,
+    Command, DEFAULT_MESSAGE, Dialect, Heard, Name, Refusal, Role, Sent, WHOLE_BYTES,
 };
-use crate::notebook::Digest;
+use crate::capture::Capture;
 
 const NOT_RESP: &str = "it does not read as the Redis protocol";
 /// An unknown command makes the server refuse the transaction that it is queued in.
 const SPOIL: &[u8] = b"*1\r\n$23\r\nBROWNOUT_INJECTED_ERROR\r\n";
+const MULTI_AND_SPOIL: &[u8] = b"*1\r\n$5\r\nMULTI\r\n*1\r\n$23\r\nBROWNOUT_INJECTED_ERROR\r\n";
 const DISCARD: &[u8] = b"*1\r\n$7\r\nDISCARD\r\n";
 
 #[derive(Default)]
@@ -26,10 +27,11 @@ pub(crate) struct Redis {
     is_streaming: bool,
     /// The last that was selected, which is part of every operation.
     database: i64,
-    /// What has been queued since MULTI.
-    transaction: Option<Work>,
+    is_in_transaction: bool,
     /// The same, before the last command.
-    earlier: Option<Work>,
+    was_in_transaction: bool,
+    /// More of the caller's bytes came with the last command.
+    is_pipelined: bool,
     answer: Scanner,
     hearing: Option<Hearing>,
     /// In RESP2 only the count of subscriptions tells a message from an answer. Shard channels are
@@ -45,7 +47,10 @@ pub(crate) enum Expect {
         kind: usize,
         left: u64,
     },
-    StandIn,
+    /// Our error takes the place of a reply, once this many before it have been omitted.
+    StandIn {
+        omitted: u8,
+    },
 }
 
 /// What the value that is arriving is.
@@ -59,50 +64,30 @@ enum Hearing {
 impl Dialect for Redis {
     type Expect = Expect;
     const FLUSH: &[u8] = &[];
+    const PROTOCOL: fn(Connection) -> Protocol = Protocol::Redis;
 
     #[inline]
-    fn sent(&mut self, input: &[u8], digest: Option<&Digest>) -> Sent<Expect> {
-        if self.request.is_done() {
-            if input[0] != b'*' {
-                return self.inline(input, digest);
-            }
-            self.request.start();
+    fn sent(&mut self, input: &[u8], _: bool) -> Sent<Expect> {
+        let sent = self.read_request(input);
+        if let Sent::Command { length, .. } = sent {
+            self.is_pipelined = length < input.len();
         }
-        let Ok(length) =
-            self.request.advance(&input[self.scanned..]).map(|length| self.scanned + length)
-        else {
-            return Sent::Unfollowable(NOT_RESP);
-        };
-        let is_last = self.request.is_done();
-        if !is_last
-            && length > self.scanned
-            && length < input.len()
-            && length < WHOLE_BYTES
-            && !self.is_streaming
-        {
-            // The scan stopped at a line that is unfinished or bad, and only a second look tells.
-            self.scanned = length;
-            return self.sent(input, digest);
-        }
-        if self.is_streaming {
-            self.is_streaming = !is_last;
-            return if length == 0 { Sent::Incomplete } else { Sent::Rest { length, is_last } };
-        }
-        if !is_last && length < WHOLE_BYTES {
-            self.scanned = length;
-            return Sent::Incomplete;
-        }
-        (self.scanned, self.is_streaming) = (0, !is_last);
-        let Ok(Some((_, count, header))) = line(input) else { return Sent::Unfollowable(NOT_RESP) };
-        match integer(count) {
-            Some(count @ 1..) => self.command(
-                &input[..length],
-                is_last,
-                (count as u64, strings(&input[header..length])),
-                digest,
-            ),
-            _ => Sent::Aside { length, expect: None },
-        }
+        sent
+    }
+
+    #[inline]
+    fn copy_request(&mut self, piece: &[u8], capture: &mut Capture) {
+        capture.add(piece);
+    }
+
+    #[inline]
+    fn copy_answer(part: &[u8], _: Role<'_>, capture: &mut Capture) {
+        capture.add(part);
+    }
+
+    #[inline]
+    fn login(&self) -> u64 {
+        self.database.cast_unsigned()
     }
 
     #[inline]
@@ -137,7 +122,11 @@ impl Dialect for Redis {
                 *left -= u64::from(is_last);
                 Heard::Part { length, role: Role::Plain, is_last: *left == 0 }
             }
-            (Hearing::Reply, Some(Expect::StandIn)) => Heard::Part {
+            (Hearing::Reply, Some(Expect::StandIn { omitted: omitted @ 1.. })) => {
+                *omitted -= u8::from(is_last);
+                Heard::Part { length, role: Role::Omit, is_last: false }
+            }
+            (Hearing::Reply, Some(Expect::StandIn { .. })) => Heard::Part {
                 length,
                 role: if is_first { Role::Swap } else { Role::Omit },
                 is_last,
@@ -146,11 +135,7 @@ impl Dialect for Redis {
                 if matches!(expect, Expect::Reset) && input[0] == b'+' {
                     self.is_subscribed = [false; 2];
                 }
-                let role = match if is_first { role(&input[..length]) } else { Role::Plain } {
-                    // The command of a transaction that failed may have been its write.
-                    Role::Plain if self.answer.has_error => Role::NoWork,
-                    role => role,
-                };
+                let role = if is_first { role(&input[..length]) } else { Role::Plain };
                 Heard::Part { length, role, is_last }
             }
             _ if is_first && input[0] == b'-' => Heard::Refused { length },
@@ -163,21 +148,68 @@ impl Dialect for Redis {
     }
 
     fn refuse(&mut self, expect: &mut Expect, error: &ErrorAnswer, _: bool) -> Refusal {
-        let stand_in = match (self.earlier, self.transaction) {
-            (Some(_), Some(_)) => Some(SPOIL),
-            (Some(_), None) => Some(DISCARD),
-            (None, _) => self.transaction.take().and(None),
+        let (stand_in, omitted) = match (self.was_in_transaction, self.is_in_transaction) {
+            (true, true) => (Some(SPOIL), 0),
+            (true, false) => (Some(DISCARD), 0),
+            // What is pipelined behind a MULTI must not run outside its transaction.
+            (false, true) if self.is_pipelined => (Some(MULTI_AND_SPOIL), 1),
+            (false, _) => (None, 0),
         };
-        *expect = Expect::StandIn;
+        self.is_in_transaction &= stand_in.is_some();
+        *expect = Expect::StandIn { omitted };
         let text = error.body.as_deref().unwrap_or(DEFAULT_MESSAGE).replace(char::is_control, " ");
         let error = format!("-{} {}\r\n", error.code.as_deref().unwrap_or("LOADING"), text.trim());
-        Refusal { error: error.into(), stand_in }
+        Refusal { error: error.into(), stand_in, is_fatal: false }
     }
 }
 
 impl Redis {
+    #[inline]
+    fn read_request(&mut self, input: &[u8]) -> Sent<Expect> {
+        if self.request.is_done() {
+            if input[0] != b'*' {
+                return self.inline(input);
+            }
+            self.request.start();
+        }
+        let Ok(length) =
+            self.request.advance(&input[self.scanned..]).map(|length| self.scanned + length)
+        else {
+            return Sent::Unfollowable(NOT_RESP);
+        };
+        let is_last = self.request.is_done();
+        if !is_last
+            && length > self.scanned
+            && length < input.len()
+            && length < WHOLE_BYTES
+            && !self.is_streaming
+        {
+            // The scan stopped at a line that is unfinished or bad, and only a second look tells.
+            self.scanned = length;
+            return self.read_request(input);
+        }
+        if self.is_streaming {
+            self.is_streaming = !is_last;
+            return if length == 0 { Sent::Incomplete } else { Sent::Rest { length, is_last } };
+        }
+        if !is_last && length < WHOLE_BYTES {
+            self.scanned = length;
+            return Sent::Incomplete;
+        }
+        (self.scanned, self.is_streaming) = (0, !is_last);
+        let Ok(Some((_, count, header))) = line(input) else { return Sent::Unfollowable(NOT_RESP) };
+        match integer(count) {
+            Some(count @ 1..) => self.command(
+                &input[..length],
+                is_last,
+                (count as u64, strings(&input[header..length])),
+            ),
+            _ => Sent::Aside { length, expect: None },
+        }
+    }
+
     /// A command as a person types it.
-    fn inline(&mut self, input: &[u8], digest: Option<&Digest>) -> Sent<Expect> {
+    fn inline(&mut self, input: &[u8]) -> Sent<Expect> {
         if !input[0].is_ascii_alphabetic() && !input[0].is_ascii_whitespace() {
             return Sent::Unfollowable(if input[0] == 0x16 {
                 "it uses TLS, and the proxy has no `tls` in the policy"
@@ -201,7 +233,7 @@ impl Redis {
             {
                 Sent::Unfollowable(NOT_RESP)
             }
-            count => self.command(&input[..=end], true, (count as u64, words()), digest),
+            count => self.command(&input[..=end], true, (count as u64, words())),
         }
     }
 
@@ -211,15 +243,8 @@ impl Redis {
         bytes: &[u8],
         is_last: bool,
         (count, mut words): (u64, impl Iterator<Item = &'a [u8]>),
-        digest: Option<&Digest>,
     ) -> Sent<Expect> {
         let Some(name) = words.next().map(Name::new) else { return Sent::Unfollowable(NOT_RESP) };
-        let mut words = words.peekable();
-        let key = self
-            .transaction
-            .and_then(|_| words.peek())
-            .map(|key| Places::of(key))
-            .unwrap_or_default();
         let class = classify(name.bytes(), words);
         if let Class::Select(database) = class {
             self.database = database;
@@ -228,37 +253,19 @@ impl Redis {
             Class::Unfollowable => {
                 return Sent::Unfollowable("it monitors, replicates or turns replies off");
             }
-            Class::Subscription(_) if self.transaction.is_some() => {
+            Class::Subscription(_) if self.is_in_transaction => {
                 return Sent::Unfollowable("it subscribes inside a transaction");
             }
             Class::Subscription(kind) => Expect::Confirmations { kind, left: (count - 1).max(1) },
             Class::Reset => Expect::Reset,
             _ => Expect::Reply,
         };
-        let own = Work {
-            operation: digest
-                .filter(|_| is_last)
-                .map(|digest| digest.of(bytes, &self.database.to_le_bytes())),
-            nature: if let Class::Plain(nature) | Class::Blocking(nature) = class {
-                nature
-            } else {
-                Nature::Read
-            },
-            fills: key,
-            clears: if matches!(name.bytes(), b"DEL" | b"UNLINK" | b"SET") {
-                key
-            } else {
-                Places::default()
-            },
+        self.was_in_transaction = self.is_in_transaction;
+        self.is_in_transaction = match class {
+            Class::Multi => true,
+            Class::Exec | Class::Discard | Class::Reset => false,
+            _ => self.was_in_transaction,
         };
-        self.earlier = self.transaction;
-        let (work, transaction) = match (class, self.earlier) {
-            (Class::Multi, None) => (own, Some(own)),
-            (Class::Exec, Some(queued)) => (queued, None),
-            (Class::Discard | Class::Reset, _) | (_, None) => (own, None),
-            (_, Some(queued)) => (own.uncommitted(), Some(queued.then(own, digest))),
-        };
-        self.transaction = transaction;
         let is_setup = matches!(
             class,
             Class::Select(_) | Class::Setup | Class::Multi | Class::Discard | Class::Reset
@@ -267,8 +274,11 @@ impl Redis {
             name,
             alias: alias(name.bytes(), bytes),
             statements: 0,
-            work,
-            is_timed: !matches!(class, Class::Blocking(_)),
+            is_in_transaction: self.was_in_transaction,
+            may_join_transaction: self.was_in_transaction || self.is_in_transaction,
+            awaits_sync: false,
+            is_answer_telling: matches!(class, Class::Exec | Class::Telling),
+            is_timed: class != Class::Blocking,
             is_setup,
         };
         Sent::Command { length: bytes.len(), is_last, command, expect }

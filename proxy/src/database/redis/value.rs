@@ -10,8 +10,6 @@ pub(super) struct Scanner {
     /// Of a bulk string, with its line end.
     bytes_left: u64,
     pub last_integer: i64,
-    /// Some part of the value is an error.
-    pub has_error: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -20,7 +18,7 @@ pub(super) struct NotResp;
 impl Scanner {
     #[inline]
     pub fn start(&mut self) {
-        (self.values_left, self.has_error) = (1, false);
+        self.values_left = 1;
     }
 
     #[inline]
@@ -54,7 +52,6 @@ impl Scanner {
             Some(size @ -1..) => Ok(u64::try_from(size).ok()),
             _ => Err(NotResp),
         };
-        self.has_error |= matches!(kind, b'-' | b'!');
         let promised = match kind {
             b'$' | b'=' | b'!' => {
                 self.bytes_left = size()?.map_or(0, |size| size + 2);

@@ -1,0 +1,85 @@
+//! Attempts, and a detector that is fed them tick by tick.
+
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use brownout_findings::{Detector, Load, LoadTick, ProxyTick, Setting, Tick};
+use brownout_policy::Moment;
+use brownout_policy::findings::{
+    Attempt, Attempts, Captured, Course, Fate, Lookout, Protocol, Reach, Touch,
+};
+
+/// Seconds since 1970 at the start of every run.
+pub const START: u64 = 1_801_386_007;
+
+pub fn ms(millis: u64) -> Moment {
+    Moment::ZERO + Duration::from_millis(millis)
+}
+
+/// It ends well after a millisecond.
+pub fn attempt(
+    protocol: Protocol,
+    request: impl Into<Vec<u8>>,
+    answer: impl Into<Vec<u8>>,
+    at: u64,
+) -> Attempt {
+    Attempt {
+        protocol,
+        course: Course {
+            began: ms(at),
+            ended: ms(at + 1),
+            reach: Reach::Done,
+            ..Course::default()
+        },
+        request: Captured { bytes: request.into(), is_whole: true },
+        answer: Captured { bytes: answer.into(), is_whole: true },
+    }
+}
+
+pub fn lose(mut attempt: Attempt) -> Attempt {
+    (attempt.course.fate, attempt.course.touch) = (Fate::Failed, Touch::Broken);
+    attempt
+}
+
+/// `front` has the time at which each request of the load was answered, if there is load.
+pub fn detect(mut attempts: Vec<Attempt>, load: Load, front: &[Moment], failures: u64) -> Detector {
+    let mut detector = Detector::new(Setting {
+        lookout: Lookout::default(),
+        proxies: vec!["up".into()],
+        load,
+        origin: Moment::ZERO,
+        wall_clock: UNIX_EPOCH + Duration::from_secs(START),
+        secret: [7; 16],
+    });
+    attempts.sort_by_key(|attempt| attempt.course.ended);
+    let touched = || {
+        attempts
+            .iter()
+            .map(|attempt| attempt.course)
+            .filter(|course| course.touch != Touch::Untouched)
+    };
+    let (first, last) =
+        (touched().map(|course| course.began).min(), touched().map(|course| course.began).max());
+    let mut attempts = attempts.into_iter().peekable();
+    let mut failures = Some(failures);
+    for end in (100..).step_by(100) {
+        let span = ms(end - 100)..ms(end);
+        let batch =
+            std::iter::from_fn(|| attempts.next_if(|attempt| attempt.course.ended < span.end));
+        let proxy = ProxyTick {
+            attempts: Attempts { batches: vec![Arc::new(batch.collect())], ..Attempts::default() },
+            was_faulted: first.is_some_and(|first| first < span.end) && last >= Some(span.start),
+            skipped: 0,
+        };
+        let load = LoadTick {
+            requests: front.iter().filter(|at| span.contains(at)).count() as u64,
+            failures: failures.take().unwrap_or(0),
+            ..LoadTick::default()
+        };
+        detector.tick(&Tick { ended: span.end, proxies: vec![proxy], load });
+        if attempts.peek().is_none() && front.iter().all(|at| *at < span.end) {
+            break;
+        }
+    }
+    detector
+}
