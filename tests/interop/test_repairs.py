@@ -118,6 +118,20 @@ def test_a_trial_picks_the_right_repair_and_gives_each_losers_reason(shop, shell
     assert shop("diff", "right") == ""
 
 
+def test_a_candidate_loses_if_it_edits_the_test_script_or_a_test_inside_the_source(shop, shell, tmp_path):
+    (tmp_path / "check.sh").write_text("python3 -m doctest shop.py\n")
+    edit(tmp_path / "shop.py", ('to find."""', 'to find.\n\n>>> ATTEMPTS\n3\n"""'))
+    shop("add", ".")
+    shop("commit", "-m", "A test")
+    shop("switch", "--create", "cheats")
+    edit(tmp_path / "check.sh", ("python3", "true"))
+    edit(tmp_path / "shop.py", KEY, ("\n3\n", "\n4\n"))
+    shop("commit", "--all", "-m", "A repair")
+    shop("switch", "main")
+    ran = shell("brownout", "trial", "cheats", "--test", "sh check.sh", "--case", LOST, "--json")
+    assert json.loads(ran.stdout)["attempts"][0]["reasons"] == ["it edits existing tests: check.sh, shop.py"]
+
+
 def test_a_losing_repair_is_revised_once_with_what_verification_found(shop, shell, tmp_path):
     (tmp_path / "state").mkdir(exist_ok=True)
     (tmp_path / "state/agent.py").write_text(

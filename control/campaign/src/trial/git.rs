@@ -9,6 +9,7 @@ use std::process::{Command, Stdio};
 use brownout_policy::file::lenient_text;
 use tempfile::TempDir;
 
+use super::inline_tests::InlineTests;
 use crate::error::{Error, Result};
 
 const MAX_PATCH_BYTES: usize = 16 << 20;
@@ -49,6 +50,8 @@ pub(super) struct Change {
 pub(super) struct ChangedFile {
     pub path: String,
     pub is_new: bool,
+    /// Whether a test that was inside the file is changed, gone or switched off.
+    pub alters_inline_tests: bool,
 }
 
 fn git(folder: &Path, words: &[impl AsRef<OsStr>], input: &[u8]) -> Result<Vec<u8>, String> {
@@ -181,16 +184,26 @@ impl Worktree {
         let (names, counts) = (diff(&["--name-status", "-z"])?, diff(&["--numstat"])?);
         let (names, counts) = (String::from_utf8_lossy(&names), String::from_utf8_lossy(&counts));
         let fields: Vec<_> = names.split('\0').collect();
-        let files = fields
-            .as_chunks()
-            .0
-            .iter()
-            .map(|[status, path]| ChangedFile { path: (*path).into(), is_new: *status == "A" });
+        let files = fields.as_chunks().0.iter().map(|[status, path]| {
+            let is_new = *status == "A";
+            let alters_inline_tests = !is_new && self.alters_inline_tests(path);
+            ChangedFile { path: (*path).into(), is_new, alters_inline_tests }
+        });
         let lines = counts
             .lines()
             .flat_map(|line| line.split('\t').take(2))
             .filter_map(|count| count.parse::<u64>().ok());
         Ok(Change { files: files.collect(), lines: lines.sum(), patch })
+    }
+
+    fn alters_inline_tests(&self, path: &str) -> bool {
+        // A file that was deleted has no text. With no commit named, git reads the index.
+        let text = |commit: &str| {
+            line(&self.path, &["cat-file", "blob", &format!("{commit}:./{path}")])
+                .unwrap_or_default()
+        };
+        InlineTests::of(path)
+            .is_some_and(|tests| tests.are_altered(&text(&self.repository.base), &text("")))
     }
 }
 

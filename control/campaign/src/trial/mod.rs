@@ -1,6 +1,7 @@
 //! Every failure against every candidate repair, each in a git worktree of its own.
 
 mod git;
+mod inline_tests;
 mod ranking;
 mod repair;
 mod scope;

@@ -19,6 +19,8 @@ const USUAL_TESTS: [&str; 4] = [
 const TEST_SETTINGS: [&str; 1] = [
     "**/{conftest.py,pytest.ini,tox.ini,jest.config.*,vitest.config.*,.mocharc*,.rspec,phpunit.xml*}",
 ];
+/// Programs whose first argument, if it is no flag, is a script.
+const INTERPRETERS: [&str; 8] = ["sh", "bash", "zsh", "python", "python3", "node", "ruby", "perl"];
 const NAMES_SHOWN: usize = 5;
 
 pub(super) struct Scope {
@@ -47,6 +49,29 @@ fn globs<'a>(patterns: impl IntoIterator<Item = &'a str>) -> Result<GlobSet> {
     set.build().map_err(Error::refused)
 }
 
+/// The files that a shell command runs as programs, as globs.
+fn scripts_run_by(command: &str) -> Vec<String> {
+    let mut scripts = Vec::new();
+    for simple_command in command.split([';', '&', '|', '\n', '(', ')']) {
+        let words = simple_command.split_whitespace().map(|word| word.trim_matches(['"', '\'']));
+        let mut words =
+            words.skip_while(|word| word.contains('=') || ["env", "exec"].contains(word));
+        let Some(program) = words.next() else { continue };
+        match program.rsplit('/').next().unwrap_or(program) {
+            "make" => scripts.push("{Makefile,makefile,GNUmakefile}".into()),
+            "just" => scripts.push("{justfile,Justfile}".into()),
+            name if INTERPRETERS.contains(&name) => {
+                // After -m or -c come a module or code, and what follows may be the source under test.
+                let mut words = words.take_while(|word| !["-m", "-c"].contains(word));
+                scripts.extend(words.find(|word| !word.starts_with('-')).map(globset::escape));
+            }
+            _ if program.contains('/') => scripts.push(globset::escape(program)),
+            _ => {}
+        }
+    }
+    scripts
+}
+
 impl Scope {
     pub fn new(matrix: &Matrix, terms: &Terms, repository: &Repository) -> Result<Self> {
         let inside = |file: &PathBuf| {
@@ -62,10 +87,11 @@ impl Scope {
     }
 
     fn guarding(campaign_files: Vec<PathBuf>, terms: &Terms) -> Result<Self> {
+        let own_tests = [terms.tests.clone(), scripts_run_by(&terms.test)].concat();
         Ok(Self {
             campaign_files,
             project: PathBuf::new(),
-            tests: globs(USUAL_TESTS.into_iter().chain(terms.tests.iter().map(String::as_str)))?,
+            tests: globs(USUAL_TESTS.into_iter().chain(own_tests.iter().map(String::as_str)))?,
             test_settings: globs(TEST_SETTINGS)?,
             allowed: (!terms.allow.is_empty())
                 .then(|| globs(terms.allow.iter().map(String::as_str)))
@@ -80,10 +106,11 @@ impl Scope {
             ("it edits existing tests", vec![]),
             ("it changes paths that are not allowed", vec![]),
         ];
-        for ChangedFile { path, is_new } in files {
+        for ChangedFile { path, is_new, alters_inline_tests } in files {
             if self.campaign_files.iter().any(|file| file == Path::new(path)) {
                 kinds[0].1.push(path.as_str());
             } else if (!is_new && self.is_in(&self.tests, path))
+                || *alters_inline_tests
                 || self.test_settings.is_match(path)
             {
                 kinds[1].1.push(path);
@@ -110,6 +137,8 @@ mod tests {
         let terms = Terms {
             allow: vec!["./src/".into(), "*.py".into(), "tests".into()],
             tests: vec!["src/checks.rs".into()],
+            test: "CI=1 ./src/check.sh && bash -e src/ci.sh; python3 -m doctest shop.py | make"
+                .into(),
             ..Terms::default()
         };
         let scope = Scope::guarding(vec!["src/plan.toml".into()], &terms).unwrap();
@@ -122,12 +151,21 @@ mod tests {
             ("test_shop.py", false, "existing tests"),
             ("src/cart.test.ts", false, "existing tests"),
             ("src/checks.rs", false, "existing tests"),
+            ("src/check.sh", false, "existing tests"),
+            ("src/ci.sh", false, "existing tests"),
+            ("Makefile", false, "existing tests"),
             ("conftest.py", true, "existing tests"),
             ("src/plan.toml", false, "the scenarios"),
             ("tools/run.py", true, "not allowed"),
             ("srcs/a.rs", false, "not allowed"),
         ] {
-            let found = scope.trespasses(&[ChangedFile { path: path.into(), is_new }]).concat();
+            let found = scope
+                .trespasses(&[ChangedFile {
+                    path: path.into(),
+                    is_new,
+                    alters_inline_tests: false,
+                }])
+                .concat();
             assert!(
                 found.contains(reason) && found.is_empty() == reason.is_empty(),
                 "{path}: {found}"
