@@ -1,6 +1,6 @@
 //! One look at a probe.
 
-use brownout_policy::scenario::Probe;
+use brownout_policy::scenario::{Observation, Probe};
 use brownout_proxy::io::{now, until};
 use brownout_proxy::upstream::{Client, Prepared, Route};
 
@@ -12,8 +12,8 @@ pub struct ProbePlan {
     pub requests: Vec<(Route, Prepared)>,
 }
 
-/// Whether a probe's comparison is true, or why that cannot be told. It holds nothing of the answer.
-pub type Reading = Result<bool, String>;
+/// What a probe's comparison showed, or why that cannot be told.
+pub type Reading = Result<Observation, String>;
 
 impl Errand for ProbePlan {
     type Outcome = Reading;

@@ -131,8 +131,10 @@ impl Worker {
         };
         let failure = match &arrived {
             Some(Ok(answer)) => {
+                let (status, grpc_code) = answer.result();
+                self.meter.borrow_mut().count_answer(status, grpc_code);
                 // A mistyped path would otherwise read as a flawless run.
-                if let (status @ 400.., None) = answer.result() {
+                if status >= 400 && grpc_code.is_none() {
                     self.counts
                         .borrow_mut()
                         .trouble

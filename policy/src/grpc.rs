@@ -49,6 +49,10 @@ impl GrpcCode {
         }
     }
 
+    pub(crate) fn from_number(number: u8) -> Option<Self> {
+        (usize::from(number) < NAMES.len()).then_some(Self(number))
+    }
+
     pub fn number(self) -> u8 {
         self.0
     }

@@ -21,6 +21,8 @@ pub(crate) struct Record<'a> {
     upstream: View,
     /// Whether the upstream's answer is a success so far, once its head is here.
     is_success: Option<bool>,
+    /// The status of the answer, and for gRPC its code.
+    status: Option<(u16, Option<GrpcCode>)>,
     /// A fault has cost this exchange time, so a caller that leaves may not be the upstream's doing.
     was_slowed: bool,
     /// It does not ask to wait, so its latency means something.
@@ -64,6 +66,7 @@ impl<'a> Record<'a> {
             caller,
             upstream: View::Closed,
             is_success: None,
+            status: None,
             was_slowed: false,
             is_timed,
             invites_retry: false,
@@ -83,6 +86,7 @@ impl<'a> Record<'a> {
 
     #[inline]
     pub fn note_status(&mut self, status: u16, grpc_code: Option<GrpcCode>) {
+        self.status = Some((status, grpc_code));
         if let Some(entry) = &mut self.entry {
             (entry.status, entry.grpc_code) = (Some(status), grpc_code);
         }
@@ -199,6 +203,7 @@ impl<'a> Record<'a> {
             }
             Outcome::Failed(cause) => (Some(cause), Some(cause)),
         };
+        self.count_status(outcome, &mut meters.proxy, &mut meters.upstream);
         self.caller.finish(&mut meters.proxy, self.began, now, for_caller);
         if let Some(entry) = self.entry.take() {
             let is_faulted = entry.is_faulted || self.was_slowed || cause == Some(Failure::Fault);
@@ -262,6 +267,18 @@ impl<'a> Record<'a> {
             }),
             patience,
         )
+    }
+
+    /// A status counts for the upstream if it gave it, and for the caller if it got there.
+    #[inline]
+    fn count_status(&self, outcome: Outcome, caller: &mut Meter, upstream: &mut Meter) {
+        let Some((status, grpc_code)) = self.status else { return };
+        if !matches!(outcome, Outcome::Own { .. }) {
+            upstream.count_answer(status, grpc_code);
+        }
+        if !matches!(outcome, Outcome::Failed(_)) || matches!(self.caller, View::Streaming) {
+            caller.count_answer(status, grpc_code);
+        }
     }
 
     #[inline]

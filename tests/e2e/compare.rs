@@ -1,7 +1,7 @@
 //! Comparing runs, from files and from the store.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU16, Ordering::SeqCst};
 
 use serde_json::{Value, json};
 
@@ -104,7 +104,8 @@ fn repeats_are_the_batches_from_a_file_or_from_the_store() {
         [before, after].map(|runs| runs.json()["runs"][3]["id"].as_str().unwrap().to_owned());
     assert_eq!(setup.say(&format!("compare {old} {new} --repeat 4 --json")).json(), compared);
     setup.say(&format!("compare {old} {new} --repeat 5 --json")).expect(2, "only 4 of 5");
-    assert!(setup.say(&format!("compare {old} {new}")).stdout.contains("latency is not compared"));
+    let too_short = setup.say(&format!("compare {old} {new}")).stdout;
+    assert!(too_short.contains("latency is not compared closely"), "{too_short}");
 }
 
 #[test]
@@ -143,6 +144,7 @@ fn each_kind_of_difference_is_told_and_unlike_runs_are_refused() {
         ("/result/latency/p99", interval(11.1, 11.3), 1, "+12%"),
         ("/result/latency/p99", interval(8.0, 9.0), 0, "IMPROVED"),
         ("/result/latency/whole_p99", interval(10.0, 900.0), 0, "rare pauses"),
+        ("/result/latency/whole_p99", interval(300.0, 900.0), 1, "p99 of the whole run"),
         ("/result/measured/load/failures", json!(1), 0, "UNCHANGED"),
         ("/result/findings", finding, 1, "finding double_write on POST /pay"),
         ("/environment", json!("staging"), 2, "different environments"),
@@ -197,4 +199,67 @@ fn each_kind_of_difference_is_told_and_unlike_runs_are_refused() {
         let told = compare(&run, &[("/result/knee/low", low), ("/result/knee/high", high)]).stdout;
         assert!(told.starts_with(first_word), "{told}");
     }
+}
+
+#[test]
+fn quick_refusals_are_a_regression_and_no_gain_in_speed() {
+    let status = Arc::new(AtomicU16::new(200));
+    let of_private_paths = status.clone();
+    let origin = Origin::answering(move |request| {
+        let is_private = request.request_line().contains("private");
+        let status = if is_private { of_private_paths.load(SeqCst) } else { 200 };
+        std::thread::sleep(ms(if status == 200 { 300 } else { 0 }));
+        answer(status, "")
+    });
+    let setup = Setup::to(&origin.http());
+    let compare = |requests: &str, new_status| {
+        let scenario = format!(
+            "load = {{ proxy = 'up', rate = 50, duration = '1s', request = [{requests}] }}"
+        );
+        for (file, answered) in [("before.json", 200), ("after.json", new_status)] {
+            status.store(answered, SeqCst);
+            setup.write(file, setup.run(&scenario, &[]).wait().stdout);
+        }
+        setup.say("compare before.json after.json --json")
+    };
+    let mix = compare("{ path = '/' }, { path = '/private/a' }, { path = '/private/b' }", 401);
+    assert_eq!((mix.code, changes(&mix.json())), (1, vec!["statuses regressed".into()]));
+    assert!(mix.json()["lines"][0]["after_statuses"]["401"].as_u64() > Some(10));
+
+    let all = compare("{ path = '/private' }", 404);
+    assert_eq!((all.code, changes(&all.json())), (1, vec!["statuses regressed".into()]));
+    assert!(setup.say("compare after.json before.json").stdout.starts_with("IMPROVED"));
+
+    // A run that was saved before statuses were counted still serves as the one before.
+    let mut old: Value =
+        serde_json::from_slice(&std::fs::read(setup.path("before.json")).unwrap()).unwrap();
+    old["result"].as_object_mut().unwrap().remove("objective_untested");
+    for place in ["load", "proxy", "upstream"] {
+        old["result"]["measured"][place].as_object_mut().unwrap().remove("statuses");
+    }
+    assert_eq!(setup.write("old.json", old.to_string()).say("compare old.json after.json").code, 1);
+}
+
+#[test]
+fn short_runs_show_a_gross_change_and_errors_that_became_timeouts_are_no_gain() {
+    let (origin, setup) = (Origin::ok(), Setup::empty());
+    let run =
+        setup.say(&format!("load {} --rate 100 --duration 100ms --json", origin.http())).json();
+    let verdict = |sides: [(f64, f64, Value); 2]| {
+        for (file, (p50, p99, statuses)) in ["a", "b"].into_iter().zip(sides) {
+            let mut run = run.clone();
+            run["id"] = json!(file);
+            let load = &mut run["result"]["measured"]["load"];
+            (load["p50_ms"], load["p99_ms"], load["requests"]) =
+                (json!(p50), json!(p99), json!(200));
+            (load["failures"], load["statuses"]) = (json!(100), statuses);
+            setup.write(file, run.to_string());
+        }
+        setup.say("compare a b --json").json()["verdict"].take()
+    };
+    let errors = |p50, p99| (p50, p99, json!({ "200": 100, "500": 100 }));
+    assert_eq!(verdict([errors(20.0, 30.0), errors(200.0, 250.0)]), "regressed");
+    assert_eq!(verdict([errors(200.0, 250.0), errors(20.0, 30.0)]), "improved");
+    assert_eq!(verdict([errors(0.2, 0.5), errors(3.0, 9.0)]), "unchanged");
+    assert_eq!(verdict([errors(20.0, 30.0), (20.0, 30.0, json!({ "200": 100 }))]), "unchanged");
 }

@@ -39,7 +39,7 @@ fn an_invariant_is_judged_when_the_traffic_has_ended() {
     let result = run.close_input().wait().expect(1, "invariant `/n equals /one` is broken");
     assert_eq!(
         (&result["invariants"][0]["state"], &result["invariants"][0]["value"]),
-        (&json!("broken"), &json!(null))
+        (&json!("broken"), &json!(2.0))
     );
     under_a_fault(&origin, EQUAL).close_input().wait().expect(1, "as it was before the run");
 }

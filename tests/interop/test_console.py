@@ -253,6 +253,18 @@ class Cable:
                 end.shutdown(socket.SHUT_RDWR)
 
 
+def test_an_objective_is_not_said_to_hold_before_any_request(site, browse):
+    own = site("dev")
+    page = browse(own.link)
+    content = scenario(ttl="2m", objective={"p99_ms": 500, "window": "300ms"})
+    del content["load"]
+    own.run(content, "--no-wait")
+    page.get_by_role("link", name="guarded").first.click()
+    expect(page.get_by_role("main")).to_contain_text(re.compile(r"[2-9](\.\d)? s in"))
+    expect(page.get_by_text("objective not yet tested")).to_have_count(2)
+    expect(page.get_by_text("objective holds")).to_have_count(0)
+
+
 def test_a_live_run_is_drawn_as_it_goes_with_no_gap_after_a_lost_stream(site, browse):
     own = site("dev")
     cable = Cable(own.url)
@@ -326,7 +338,7 @@ def test_a_name_with_markup_is_text_on_every_page_and_each_pages_actions_work(si
         "share": 0.5,
         "ttl": "1m",
     }
-    content["objective"] = {"success_rate": 0.01, "window": "300ms"}
+    content["objective"] = {"success_rate": 0.9, "window": "300ms", "measure": "load"}
     first = own.run(content, "--no-wait", "--change", HOSTILE)
     shows("Confirmations")
     button(page, "Confirm and start in production").click()

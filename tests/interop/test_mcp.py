@@ -82,7 +82,12 @@ def test_two_runs_are_started_awaited_and_compared(transport, origin, background
             after = await finish(client, scenario=scenario, change="core#212")
             compared = await call(client, "compare_runs", before=before["run_id"], after=after["run_id"])
             assert compared["verdict"] == "regressed"
-            assert [line["what"] for line in compared["lines"]] == ["verdict", "check up", "success rate"]
+            lines = {line["what"]: line for line in compared["lines"]}
+            assert list(lines) == ["verdict", "check up", "success rate", "statuses at load"]
+            assert (lines["statuses at load"]["before"], after["load"]["statuses"]) == (
+                "200: 50",
+                {"500": 50},
+            )
             assert [
                 run["run_id"] for run in (await call(client, "list_runs", change="core#212"))["runs"]
             ] == [after["run_id"]]

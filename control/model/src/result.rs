@@ -29,6 +29,9 @@ pub struct RunResult {
     /// `None` unless some fault hit something.
     pub scorecard: Option<Scorecard>,
     pub objective: Option<ObjectiveSummary>,
+    /// Why it does not count as holding although it was not breached: the faults were too few.
+    #[serde(default)]
+    pub objective_untested: Option<String>,
     pub breach: Option<Breach>,
     pub load: Option<LoadResult>,
     /// `None` if the run was too short for it.
@@ -97,6 +100,9 @@ pub struct Figures {
     pub p99_ms: Option<f64>,
     pub max_ms: Option<f64>,
     pub failed_by: BTreeMap<Failure, u64>,
+    /// How many answers had each HTTP status, or each gRPC code by its name.
+    #[serde(default)]
+    pub statuses: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -171,6 +177,7 @@ impl From<&Tally> for Figures {
             p99_ms: tally.latencies.quantile_ms(0.99),
             max_ms: tally.latencies.quantile_ms(1.0),
             failed_by: tally.failures.clone(),
+            statuses: tally.statuses.by_name(),
         }
     }
 }

@@ -42,6 +42,7 @@ impl RunResult {
             recovery_target_ms: None,
             scorecard: None,
             objective: None,
+            objective_untested: None,
             breach: None,
             load: None,
             command: None,

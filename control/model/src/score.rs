@@ -23,8 +23,11 @@ pub struct ConditionResult {
     pub state: State,
     /// When it was first seen to be broken.
     pub at_ms: Option<u64>,
-    /// A figure's value. A probe's is never kept.
+    /// A figure's value, or the number that a broken probe read.
     pub value: Option<f64>,
+    /// The values that a broken condition compared, in words. Text from an answer is never kept.
+    #[serde(default)]
+    pub compared: Option<String>,
     /// Why the state is unknown, or anything else worth knowing.
     pub note: Option<String>,
 }
@@ -38,7 +41,7 @@ pub enum State {
     Unknown,
 }
 
-/// It explains the verdict, and has no say in it.
+/// How the failure was handled, point by point.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Scorecard {
     pub detected: Mark,
@@ -67,8 +70,17 @@ impl From<&CheckResult> for ConditionResult {
             state,
             at_ms: None,
             value: check.took_ms,
+            compared: None,
             note: check.reason.clone(),
         }
+    }
+}
+
+impl ConditionResult {
+    /// The values that it was judged on, such as "measured 0.97".
+    pub fn values(&self) -> Option<String> {
+        let measured = self.value.map(|value| format!("measured {}", (value * 1e4).round() / 1e4));
+        self.compared.clone().or(measured)
     }
 }
 

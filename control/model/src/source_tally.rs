@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use brownout_policy::measure::{Counts, Failure, Measure, Tally};
+use brownout_policy::measure::{Counts, Failure, Measure, Statuses, Tally};
 use serde::{Deserialize, Serialize};
 
 use crate::{Figures, Measured, ProxyResult};
@@ -20,6 +20,8 @@ pub struct SourceTally {
     pub proxy: Option<String>,
     counts: Counts,
     failures: BTreeMap<Failure, u64>,
+    #[serde(default)]
+    statuses: Statuses,
     open_connections: u64,
     /// Microseconds, and how many took that long.
     latencies: Vec<(u64, u64)>,
@@ -35,6 +37,7 @@ impl SourceTally {
             proxy,
             counts: tally.counts,
             failures: tally.failures,
+            statuses: tally.statuses,
             open_connections: tally.open_connections,
             latencies: tally.latencies.into(),
         }
@@ -49,6 +52,7 @@ impl SourceTally {
         };
         tally.failures =
             self.failures.iter().map(|(cause, count)| (*cause, sane(*count))).collect();
+        tally.statuses = self.statuses.capped(MAX_COUNT);
         tally.open_connections = sane(self.open_connections);
         tally.latencies = Vec::from_iter(
             self.latencies.iter().take(MAX_STEPS).map(|(micros, count)| (*micros, sane(*count))),

@@ -1,5 +1,15 @@
 //! Keeping users' text plain on a terminal and in Markdown.
 
+use std::collections::BTreeMap;
+
+/// Such as "200: 95, 404: 5".
+pub fn status_counts(statuses: &BTreeMap<String, u64>) -> String {
+    if statuses.is_empty() {
+        return "-".into();
+    }
+    Vec::from_iter(statuses.iter().map(|(status, count)| format!("{status}: {count}"))).join(", ")
+}
+
 /// Text that came over a link, without the characters that would steer a terminal.
 pub fn printable(text: &str) -> String {
     text.replace(|letter: char| letter.is_control() && letter != '\n', "\u{fffd}")

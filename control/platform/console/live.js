@@ -12,7 +12,7 @@ export const objectiveBadge = (state) =>
     ? badge("bad", "objective breached")
     : state === "holds"
       ? badge("good", "objective holds")
-      : badge("", "no objective");
+      : badge("", state === "untested" ? "objective not yet tested" : "no objective");
 
 export function StopButton() {
   const [outcome, setOutcome] = useState("");
@@ -44,7 +44,7 @@ export function LiveStrip({ now: { faults, running, hold_by } }) {
       >${first.description} on ${first.proxy},
       <${Countdown} until=${first.ends_at} /> left${faults.length > 1 && ", and more"}</span
     >
-    ${objectiveBadge(["breached", "holds"].find((state) => states.some((found) => found === state)))}
+    ${objectiveBadge(["breached", "untested", "holds"].find((state) => states.some((found) => found === state)))}
   </p>`;
 }
 

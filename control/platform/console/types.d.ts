@@ -29,7 +29,12 @@ export interface Now {
     ttl_ms: number;
     ends_at: string;
   }[];
-  running: { run: string; scenario: string; agent: string; objective: "none" | "holds" | "breached" }[];
+  running: {
+    run: string;
+    scenario: string;
+    agent: string;
+    objective: "none" | "untested" | "holds" | "breached";
+  }[];
   awaiting: string[];
   hold_by: string | null;
 }

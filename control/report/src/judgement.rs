@@ -7,6 +7,7 @@ use crate::words::{latency, span};
 
 /// The JSON has the rest.
 const MAX_FINDINGS: usize = 10;
+pub(crate) const UNTOLD: &str = "cannot be told";
 
 pub(crate) fn findings(result: &RunResult) -> String {
     let mut blocks: Vec<String> = result.findings.iter().take(MAX_FINDINGS).map(finding).collect();
@@ -58,16 +59,9 @@ pub(crate) fn conditions(result: &RunResult) -> Vec<[String; 4]> {
         let state = match condition.state {
             State::Held => words[0],
             State::Broken => words[1],
-            State::Unknown => "unknown",
+            State::Unknown => UNTOLD,
         };
-        let value =
-            condition.value.map(|value| format!("measured {}", (value * 1e4).round() / 1e4));
-        [
-            what.into(),
-            condition.name.clone(),
-            state.into(),
-            condition.note.clone().or(value).unwrap_or_default(),
-        ]
+        [what.into(), condition.name.clone(), state.into(), details(condition)]
     };
     let invariants =
         result.invariants.iter().map(|condition| row("invariant", ["held", "BROKEN"], condition));
@@ -81,12 +75,17 @@ pub(crate) fn conditions(result: &RunResult) -> Vec<[String; 4]> {
         .collect()
 }
 
+/// The values that a condition was judged on, and its note.
+pub(crate) fn details(condition: &ConditionResult) -> String {
+    Vec::from_iter(condition.values().into_iter().chain(condition.note.clone())).join("; ")
+}
+
 pub(crate) fn scorecard(result: &RunResult) -> Vec<[String; 3]> {
     let Some(card) = &result.scorecard else { return Vec::new() };
     let row = |(point, mark): (&str, &Mark)| {
         [
             point.into(),
-            mark.met.map_or("-", |met| if met { "yes" } else { "NO" }).into(),
+            mark.met.map_or(UNTOLD, |met| if met { "yes" } else { "NO" }).into(),
             mark.why.clone(),
         ]
     };

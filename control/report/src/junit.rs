@@ -3,7 +3,7 @@
 use askama::Template;
 use brownout_model::{ConditionResult, Run, RunResult, State, Status};
 
-use crate::judgement::sighting;
+use crate::judgement::{details, sighting};
 use crate::words::printable;
 
 #[derive(Template)]
@@ -42,18 +42,22 @@ pub fn junit(run: &Run) -> String {
 }
 
 fn grounds(result: &RunResult) -> Vec<Case> {
-    let case = |what: &str, condition: &ConditionResult| Case {
+    let case = |what: &str, condition: &ConditionResult, message: String| Case {
         name: format!("{what}: {}", condition.name),
         trouble: match condition.state {
             State::Held => None,
             State::Broken => Some("failure"),
             State::Unknown => Some("skipped"),
         },
-        message: condition.note.clone().unwrap_or("broken".into()),
+        message,
         seconds: 0.0,
     };
-    let checks = result.checks.iter().map(|check| case("check", &check.into()));
-    let invariants = result.invariants.iter().map(|invariant| case("invariant", invariant));
+    let checks = result
+        .checks
+        .iter()
+        .map(|check| case("check", &check.into(), check.reason.clone().unwrap_or_default()));
+    let invariants =
+        result.invariants.iter().map(|invariant| case("invariant", invariant, details(invariant)));
     let findings = result.findings.iter().filter(|finding| finding.fails_run).map(|finding| Case {
         name: format!("{}: {}", finding.kind.name(), finding.place()),
         trouble: Some("failure"),

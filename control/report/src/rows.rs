@@ -1,8 +1,10 @@
 //! What a run did and measured, as rows that every format lays out in its own way.
 
-use brownout_model::{Figures, ObjectiveSummary, Run, RunResult};
+use brownout_model::text::status_counts;
+use brownout_model::{EndedBy, FaultResult, Figures, ObjectiveSummary, Run, RunResult};
 use brownout_policy::counted;
 
+use crate::judgement::UNTOLD;
 use crate::words::{ended_by, failure, latency, percent, span, trial_outcome};
 
 /// The line under the verdict.
@@ -84,19 +86,21 @@ pub(crate) fn summary(run: &Run, result: &RunResult) -> Vec<[String; 2]> {
         Some(objective) => {
             row("objective", describe(objective));
             if result.faults.iter().any(|fault| fault.hits > 0) {
-                row("time to breach", result.time_to_breach_ms.map_or("no breach".into(), span));
-                let missing = if result.command.is_some() {
-                    "not waited for, with a command"
-                } else {
-                    "no recovery seen"
-                };
-                row("time to recover", result.time_to_recover_ms.map_or(missing.into(), span));
+                row("time to breach", time_to_breach(result));
+                row("time to recover", time_to_recover(result));
             }
         }
         None if result.measured == Default::default() => {}
+        // A condition on a figure may well fail the run for its failed requests.
+        None if result.invariants.len() + result.abort_if.len() > 0 => {
+            row("objective", "none".into())
+        }
         None => row("objective", "none, so failed requests do not fail the run".into()),
     }
-    let untried = result.faults.iter().filter(|fault| fault.started_ms.is_none()).count() as u64;
+    let was_left_out = |fault: &&FaultResult| {
+        fault.started_ms.is_none() && fault.ended_by == Some(EndedBy::RunEnd)
+    };
+    let untried = result.faults.iter().filter(was_left_out).count() as u64;
     if untried > 0 && result.command.is_some() {
         row("not tried", format!("{}, since the command exited first", counted(untried, "fault")));
     }
@@ -128,6 +132,25 @@ pub(crate) fn summary(run: &Run, result: &RunResult) -> Vec<[String; 2]> {
         );
     }
     rows
+}
+
+fn time_to_breach(result: &RunResult) -> String {
+    match (result.time_to_breach_ms, &result.objective_untested) {
+        (Some(millis), _) => span(millis),
+        (None, Some(why)) => format!("not tested, since {why}"),
+        (None, None) => "no breach".into(),
+    }
+}
+
+fn time_to_recover(result: &RunResult) -> String {
+    let is_untold =
+        result.scorecard.as_ref().is_some_and(|card| card.recovered_in_time.met.is_none());
+    match result.time_to_recover_ms {
+        Some(millis) => span(millis),
+        None if is_untold && result.command.is_some() => "not waited for, with a command".into(),
+        None if is_untold => UNTOLD.into(),
+        None => "no recovery seen".into(),
+    }
 }
 
 pub(crate) fn faults(result: &RunResult) -> Vec<[String; 5]> {
@@ -172,7 +195,7 @@ pub(crate) fn trials(result: &RunResult) -> Vec<[String; 5]> {
     with_heading(["offered", "success", "p50", "p99", "trials"], rows.collect())
 }
 
-pub(crate) fn measured(result: &RunResult) -> Vec<[String; 6]> {
+pub(crate) fn measured(result: &RunResult) -> Vec<[String; 7]> {
     let mut places: Vec<(String, &Figures)> =
         result.measured.load.iter().map(|load| ("load".into(), load)).collect();
     for (name, proxy) in &result.proxies {
@@ -189,9 +212,13 @@ pub(crate) fn measured(result: &RunResult) -> Vec<[String; 6]> {
             .collect();
         let (p50, p99) = (latency(figures.p50_ms), latency(figures.p99_ms));
         let failures = if causes.is_empty() { "0".into() } else { causes.join(", ") };
-        [place, figures.requests.to_string(), percent(figures.success_rate), p50, p99, failures]
+        let (requests, success) = (figures.requests.to_string(), percent(figures.success_rate));
+        [place, requests, success, p50, p99, failures, status_counts(&figures.statuses)]
     });
-    with_heading(["measured at", "requests", "success", "p50", "p99", "failures"], rows.collect())
+    with_heading(
+        ["measured at", "requests", "success", "p50", "p99", "failures", "statuses"],
+        rows.collect(),
+    )
 }
 
 fn with_heading<const N: usize>(

@@ -6,8 +6,8 @@ use std::time::Duration;
 use slab::Slab;
 
 use super::tally::cohort_of;
-use super::{Counts, Failure, Tally};
-use crate::Moment;
+use super::{Counts, Failure, Statuses, Tally};
+use crate::{GrpcCode, Moment};
 
 /// If nobody collects, cohorts stop being kept after this many, so that memory stays bounded.
 const MAX_COHORTS: usize = 16_384;
@@ -18,6 +18,8 @@ pub struct Meter {
     open: Slab<Open>,
     open_connections: u64,
     tally: Tally,
+    /// Apart from `tally`, so that their memory outlasts a collection.
+    statuses: Statuses,
 }
 
 /// A request that has begun. It is handed back exactly once.
@@ -40,6 +42,7 @@ impl Meter {
     pub fn restart(&mut self, slow_after: Option<Duration>) {
         self.slow_after = slow_after;
         self.tally = Tally::default();
+        self.statuses = Statuses::default();
         self.open.iter_mut().for_each(|(_, open)| open.overdue = false);
     }
 
@@ -75,6 +78,21 @@ impl Meter {
             Counts { requests: first.into(), failures: 0, slow: slow.into() },
             failure,
         );
+    }
+
+    /// An answer had this HTTP status. Only the first sight of a status can allocate.
+    #[inline]
+    pub fn count_status(&mut self, status: u16) {
+        self.statuses.count_http(status);
+    }
+
+    /// A gRPC call's code is counted in place of its HTTP status.
+    #[inline]
+    pub fn count_answer(&mut self, status: u16, grpc_code: Option<GrpcCode>) {
+        match grpc_code {
+            Some(code) => self.statuses.count_grpc(code),
+            None => self.count_status(status),
+        }
     }
 
     /// Hands back a request that has no result to record.
@@ -136,6 +154,7 @@ impl Meter {
         }
         self.tally.at_stake = at_stake.into_iter().collect();
         self.tally.open_connections = self.open_connections;
+        self.tally.statuses = self.statuses.drain();
         std::mem::take(&mut self.tally)
     }
 
@@ -213,6 +232,18 @@ pub(super) mod tests {
         meter.resume(&ticket, ms(1000));
         meter.finish(ticket, ms(1001), None);
         assert_eq!(meter.collect(ms(1100)).latencies.quantile_ms(1.0), Some(2.0));
+    }
+
+    #[test]
+    fn each_status_is_handed_over_once() {
+        let (mut meter, mut total) = (meter(), Tally::default());
+        for tick in [100, 200] {
+            [404, 200, 404, 7].into_iter().for_each(|status| meter.count_status(status));
+            meter.count_answer(200, Some(GrpcCode::UNAVAILABLE));
+            total.accumulate(&meter.collect(ms(tick)));
+        }
+        let expected = [("200", 2), ("404", 4), ("unavailable", 2)];
+        assert_eq!(total.statuses.by_name(), expected.map(|(name, n)| (name.into(), n)).into());
     }
 
     #[test]

@@ -2,23 +2,31 @@
 //!
 //! A [`Meter`] on each shard turns requests into a [`Tally`] every tick. Merged tallies feed a
 //! [`Window`], which finds a breach, and a [`Recovery`], which finds the first good span.
-//! [`Evidence`] gives the verdict.
+//! [`Coverage`] tells whether a breach was possible at all, and [`Evidence`] gives the verdict.
 
+mod coverage;
 mod latencies;
 mod meter;
 mod objective;
 mod recovery;
+mod service;
+mod statuses;
 mod tally;
+mod trend;
 mod verdict;
 mod window;
 
 use std::time::Duration;
 
+pub use coverage::{Coverage, Step, TooFewHits};
 pub use latencies::Latencies;
 pub use meter::{Meter, Ticket};
 pub use objective::{Measure, Objective, Standard, Successes, Yardstick};
 pub use recovery::Recovery;
+pub use service::{LoadOutcome, only_refusals};
+pub use statuses::Statuses;
 pub use tally::{Counts, Failure, Tally};
+pub use trend::Trend;
 pub use verdict::{Evidence, Verdict};
 pub use window::Window;
 

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use super::{Counts, TICK};
+use crate::fault::ErrorAnswer;
 use crate::file::{Node, Problem, Table, Unit};
 use crate::{GrpcCode, Share, show_duration};
 
@@ -118,13 +119,6 @@ impl Objective {
         Ok(objective)
     }
 
-    /// Whether harm to callers would end the faults, as production requires.
-    pub(crate) fn guards_callers(&self) -> bool {
-        self.measure != Measure::Upstream
-            && self.stop_on_breach
-            && self.successes == Successes::default()
-    }
-
     /// What is wrong with a window that breaches at `place`.
     pub fn describe_breach(
         &self,
@@ -208,6 +202,19 @@ impl Successes {
         }
     }
 
+    /// A 4xx that is no failure, since the service is up, and that nobody listed as expected.
+    pub fn is_refusal(&self, status: u16) -> bool {
+        status >= 400 && self.accept(status, None) && !self.statuses.contains(&status)
+    }
+
+    /// Whether what an `error` fault answers would count as a success.
+    pub(crate) fn accept_injected(&self, answer: &ErrorAnswer) -> bool {
+        match &answer.code {
+            Some(code) => self.accept_error(code.as_bytes()),
+            None => self.accept(answer.status, answer.grpc_code),
+        }
+    }
+
     /// A database's error is a failure, unless it is listed or only steers the client.
     pub fn accept_error(&self, code: &[u8]) -> bool {
         let is_class = |listed: &str| {
@@ -246,6 +253,29 @@ impl Standard {
     /// The same bounds, judged over another window.
     pub fn over(self, window: Duration) -> Self {
         Self { window, ..self }
+    }
+
+    /// The same bounds, with no allowance for there being few requests.
+    pub fn without_minimum(self) -> Self {
+        Self { min_requests: 1, ..self }
+    }
+
+    pub(crate) fn bounds_failures(&self) -> bool {
+        self.allowed_failures != Share::ALL
+    }
+
+    /// Failures are often quick, so a service that is down meets a bound on latency alone.
+    pub fn misses_outage(&self, counts: Counts) -> bool {
+        self.timed && !self.bounds_failures() && counts.failures > counts.successes()
+    }
+
+    /// The most bad requests among `requests` that one of the bounds lets pass.
+    pub(crate) fn tolerated(&self, requests: u64) -> u64 {
+        let n = u128::from(requests.max(self.min_requests));
+        let slow = if self.timed { n / 100 } else { 0 };
+        let allowed_ppm = if self.bounds_failures() { self.allowed_failures.ppm() } else { 0 };
+        let failures = n * u128::from(allowed_ppm) / u128::from(Share::MILLION);
+        slow.max(failures) as u64
     }
 
     pub fn too_many_failures(&self, counts: Counts) -> bool {

@@ -136,9 +136,10 @@ impl<'a> Sums<'a> {
             counts
         };
         let requests = between(&self.worst).requests + open_connections;
-        if standard.holds(Counts { requests, ..between(&self.worst) }) {
+        let is_good = |counts| standard.holds(counts) && !standard.misses_outage(counts);
+        if is_good(Counts { requests, ..between(&self.worst) }) {
             Span::Good
-        } else if standard.holds(Counts { requests, ..between(&self.known) }) {
+        } else if is_good(Counts { requests, ..between(&self.known) }) {
             Span::Undecided
         } else {
             Span::Bad

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Latencies;
+use super::{Latencies, Statuses, Successes};
 use crate::Moment;
 
 /// Requests are grouped by when they began, this finely. It is the resolution of a recovery time.
@@ -51,12 +51,19 @@ pub struct Tally {
     pub counts: Counts,
     pub failures: BTreeMap<Failure, u64>,
     pub latencies: Latencies,
+    pub statuses: Statuses,
     /// TCP connections open as the tick ended. They are in `counts` only once they end.
     pub open_connections: u64,
     /// `counts` again, by when the requests began.
     pub(super) cohorts: Vec<(u64, Counts)>,
     /// The worst that requests still open as the tick ended could add to each cohort.
     pub(super) at_stake: Vec<(u64, Counts)>,
+}
+
+impl Counts {
+    pub fn successes(&self) -> u64 {
+        self.requests.saturating_sub(self.failures)
+    }
 }
 
 impl Failure {
@@ -91,9 +98,25 @@ impl Tally {
         Counts { requests: self.counts.requests + self.open_connections, ..self.counts }
     }
 
+    /// How many requests got a whole answer that is a success and no refusal.
+    pub fn served(&self, successes: &Successes) -> u64 {
+        self.statuses.served(successes).min(self.counts.successes())
+    }
+
+    /// How many answers were a 4xx that counts as a success without being listed as one.
+    pub fn refusals(&self, successes: &Successes) -> u64 {
+        self.statuses.refusals(successes)
+    }
+
+    /// Whether any request or connection was neither a failure nor a refusal.
+    pub fn has_served(&self, successes: &Successes) -> bool {
+        self.counts_with_open().successes() > self.refusals(successes)
+    }
+
     fn add_results(&mut self, other: &Self) {
         self.counts += other.counts;
         self.latencies.merge(&other.latencies);
+        self.statuses.merge(&other.statuses);
         for (failure, count) in &other.failures {
             *self.failures.entry(*failure).or_default() += count;
         }

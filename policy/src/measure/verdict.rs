@@ -28,9 +28,13 @@ pub struct Evidence {
     pub unjudged: Option<String>,
     /// A write lost its answer, and it cannot be told whether the work was repeated.
     pub unsettled_write: Option<String>,
+    /// Every request of the load was refused or failed.
+    pub unserved_load: Option<String>,
+    /// A fault that never started, or hit nothing.
     pub idle_fault: Option<String>,
     pub load_behind: Option<String>,
-    pub too_few_requests: Option<String>,
+    /// The objective was not breached, and what was measured does not show that it holds.
+    pub unproven_objective: Option<String>,
 }
 
 impl Evidence {
@@ -46,9 +50,10 @@ impl Evidence {
             (Verdict::Fail, self.low_capacity),
             (Verdict::Fail, self.missed_recovery_target),
             (Verdict::Fail, self.failed_command),
+            (Verdict::Inconclusive, self.unserved_load),
             (Verdict::Inconclusive, self.idle_fault),
             (Verdict::Inconclusive, self.load_behind),
-            (Verdict::Inconclusive, self.too_few_requests),
+            (Verdict::Inconclusive, self.unproven_objective),
             (Verdict::Inconclusive, self.unjudged),
             (Verdict::Inconclusive, self.unsettled_write),
         ]

@@ -20,9 +20,13 @@ impl Window {
 
     /// Takes the tally of the tick that ended at `tick`.
     pub fn push(&mut self, tick: Moment, tally: &Tally) {
-        self.ticks.push_back((tick, tally.counts));
-        self.ended += tally.counts;
         self.open_connections = tally.open_connections;
+        self.push_counts(tick, tally.counts);
+    }
+
+    pub fn push_counts(&mut self, tick: Moment, counts: Counts) {
+        self.ticks.push_back((tick, counts));
+        self.ended += counts;
         while let Some((_, counts)) =
             self.ticks.pop_front_if(|(ended, _)| tick.since(*ended) >= self.standard.window)
         {
@@ -30,9 +34,14 @@ impl Window {
         }
     }
 
+    /// Each open connection counts as a request.
+    pub fn counts(&self) -> Counts {
+        Counts { requests: self.ended.requests + self.open_connections, ..self.ended }
+    }
+
     /// What the window holds, if that breaches the objective.
     pub fn breach(&self) -> Option<Counts> {
-        let counts = Counts { requests: self.ended.requests + self.open_connections, ..self.ended };
+        let counts = self.counts();
         (!self.standard.holds(counts)).then_some(counts)
     }
 }

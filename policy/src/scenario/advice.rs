@@ -6,8 +6,8 @@ use super::Scenario;
 use super::template::Template;
 use crate::fault::{Effect, Fault};
 use crate::findings::FindingKind;
-use crate::measure::{Measure, Objective};
-use crate::show_duration;
+use crate::measure::{Counts, Measure, Objective};
+use crate::{counted, show_duration};
 
 /// Warnings to show before the run starts.
 pub fn warnings(scenario: &Scenario, with_command: bool) -> Vec<String> {
@@ -53,6 +53,9 @@ fn about_the_objective(scenario: &Scenario, with_command: bool) -> Vec<String> {
     if objective.measure == Measure::Proxy {
         warnings = certain_breaches(scenario, objective, with_command);
     }
+    if !with_command {
+        warnings.extend(too_few_hits(scenario, objective));
+    }
     let span = objective.standard(true).recovery_span();
     if !with_command && !scenario.recovery.is_zero() && scenario.recovery <= span {
         warnings.push(format!(
@@ -62,6 +65,27 @@ fn about_the_objective(scenario: &Scenario, with_command: bool) -> Vec<String> {
         ));
     }
     warnings
+}
+
+/// Only at our own load is the number of requests in a window known beforehand.
+fn too_few_hits(scenario: &Scenario, objective: &Objective) -> Option<String> {
+    let load = scenario.load.as_ref().filter(|load| load.is_steady())?;
+    if objective.measure != Measure::Load || scenario.judges_harm_otherwise(false) {
+        return None;
+    }
+    let mut hits = 0_u64;
+    for fault in &scenario.faults {
+        hits = hits.saturating_add(fault.count?);
+    }
+    let lead_in = scenario.baseline(false).min(objective.window);
+    let requests = (load.rate * lead_in.as_secs_f64()) as u64;
+    let holds = objective.standard(true).holds(Counts { requests, failures: hits, slow: hits });
+    holds.then(|| {
+        format!(
+            "the faults are too few to breach the objective: it allows {} to fail a request each",
+            counted(hits, "hit")
+        )
+    })
 }
 
 fn certain_breaches(scenario: &Scenario, objective: &Objective, with_command: bool) -> Vec<String> {
@@ -105,11 +129,7 @@ fn must_breach(
                 let limit = objective.p99.filter(|p99| *p99 < fault.ttl);
                 slow = slow.max(limit.map_or(0.0, |limit| part * latency.share_over(limit)));
             }
-            Effect::Error(answer)
-                if answer.code.as_ref().map_or_else(
-                    || objective.successes.accept(answer.status, answer.grpc_code),
-                    |code| objective.successes.accept_error(code.as_bytes()),
-                ) => {}
+            Effect::Error(answer) if objective.successes.accept_injected(answer) => {}
             Effect::Error(_)
             | Effect::Drop
             | Effect::DropAnswer

@@ -54,6 +54,12 @@ enum Figure {
 }
 
 impl Condition {
+    /// For a scenario whose objective is measured at the load.
+    pub(super) fn bounds_harm_to_load(&self) -> bool {
+        let Subject::Figure(test) = &self.subject else { return false };
+        test.figure != Figure::Requests && test.measure.is_none_or(|place| place == Measure::Load)
+    }
+
     pub fn probe(&self) -> Option<&Probe> {
         match &self.subject {
             Subject::Probe(probe) => Some(probe),
@@ -148,6 +154,27 @@ impl FigureTest {
         Some((value, self.comparison.accepts(value.total_cmp(&self.bound))))
     }
 
+    /// Why it would mean nothing that the comparison is true of `tally`. `has_served` says
+    /// whether any request was served there, baseline included.
+    pub fn lacks_evidence(&self, tally: &Tally, has_served: bool) -> Option<&'static str> {
+        let counts = tally.counts_with_open();
+        let is_true_of = |value: f64| self.comparison.accepts(value.total_cmp(&self.bound));
+        let expects_no_requests = self.figure == Figure::Requests && !is_true_of(1.0);
+        let bounds_harm = match self.figure {
+            Figure::Requests => false,
+            Figure::Failures => is_true_of(0.0),
+            Figure::SuccessRate => is_true_of(1.0),
+            Figure::P50 | Figure::P99 | Figure::Max => true,
+        };
+        if counts.requests == 0 && counts.failures == 0 && !expects_no_requests {
+            Some("no request was measured")
+        } else if bounds_harm && !has_served {
+            Some("every request that was measured failed or got a 4xx")
+        } else {
+            None
+        }
+    }
+
     /// A count of requests is low in a window that has yet to fill, whatever the service does.
     pub fn needs_whole_window(&self) -> bool {
         self.figure == Figure::Requests && !matches!(self.comparison, Comparison::Above)
@@ -157,8 +184,10 @@ impl FigureTest {
         (value - self.bound).abs()
     }
 
-    pub fn figure_name(&self) -> &'static str {
-        self.figure.name()
+    /// Such as "failures was 7, compared with 4".
+    pub fn describe(&self, value: f64) -> String {
+        let value = (value * 1e4).round() / 1e4;
+        format!("{} was {value}, compared with {}", self.figure.name(), self.bound)
     }
 
     pub(super) fn is_latency(&self) -> bool {

@@ -1,5 +1,6 @@
 //! A scenario's `[load]`.
 
+use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
@@ -59,6 +60,26 @@ impl Load {
 
     pub fn peak_rate(&self) -> f64 {
         self.stages.iter().map(|stage| stage.rate).fold(self.rate, f64::max)
+    }
+
+    /// The lowest rate within `span`, which counts from the end of the baseline.
+    pub(super) fn lowest_rate(&self, span: Range<Duration>) -> f64 {
+        if self.stages.is_empty() {
+            return self.rate;
+        }
+        let (mut lowest, mut start, mut previous) = (f64::INFINITY, Duration::ZERO, self.rate);
+        for stage in &self.stages {
+            let end = start + stage.duration;
+            let first_rate = if stage.is_ramp { previous } else { stage.rate };
+            if start < span.end && span.start < end {
+                for moment in [span.start.max(start), span.end.min(end)] {
+                    let progress = (moment - start).div_duration_f64(stage.duration);
+                    lowest = lowest.min(first_rate + (stage.rate - first_rate) * progress);
+                }
+            }
+            (start, previous) = (end, stage.rate);
+        }
+        lowest
     }
 
     pub fn is_steady(&self) -> bool {

@@ -29,7 +29,7 @@ pub use condition::{Condition, FigureTest, Subject};
 pub use load::Load;
 pub use pace::Pace;
 pub(crate) use pace::RATES;
-pub use probe::Probe;
+pub use probe::{Observation, Probe};
 pub use replay::Replay;
 pub use request::{Draft, Message, Request};
 pub use secret::Headers;
@@ -39,10 +39,10 @@ pub use template::Unique;
 
 use crate::address::{Endpoint, HttpUrl};
 use crate::budget::started_minutes;
-use crate::fault::Fault;
+use crate::fault::{Effect, Fault};
 use crate::file::{Node, Problem};
-use crate::findings::Lookout;
-use crate::measure::{Measure, Objective, TICK};
+use crate::findings::{FindingKind, Lookout};
+use crate::measure::{Measure, Objective, Successes, TICK};
 use crate::owner::Policy;
 use crate::{sha256_hex, show_duration};
 
@@ -250,6 +250,11 @@ impl Scenario {
         self.invariants.iter().chain(&self.abort_if)
     }
 
+    /// Which answers count as successes.
+    pub fn successes(&self) -> Successes {
+        self.objective.as_ref().map(|objective| objective.successes.clone()).unwrap_or_default()
+    }
+
     /// Where the chart is drawn, and where a figure is measured unless it says otherwise.
     pub fn main_measure(&self) -> Measure {
         let implied = if self.load.is_some() { Measure::Load } else { Measure::Proxy };
@@ -258,8 +263,31 @@ impl Scenario {
 
     /// Whether there is any use in recognising operations.
     pub fn seeks_findings(&self) -> bool {
-        // A finding would keep a recording's paths.
-        self.lookout.is_enabled && !self.faults.is_empty() && self.replay().is_none()
+        self.lookout.is_enabled && !self.faults.is_empty()
+    }
+
+    /// Whether a run can pass although its faults did harm and were too few to test the objective.
+    pub fn judges_harm_otherwise(&self, with_command: bool) -> bool {
+        let is_faulted =
+            |name: &str| self.faults.iter().any(|fault| fault.proxy.eq_ignore_ascii_case(name));
+        let has_front_load =
+            self.load.as_ref().is_some_and(|load| !load.aim.proxy().is_some_and(is_faulted));
+        // Harm to the service's own callers needs a bound of its own. At a faulted proxy, the harm
+        // is just what was injected.
+        if has_front_load && self.main_measure() == Measure::Load {
+            return self.invariants.iter().any(Condition::bounds_harm_to_load);
+        }
+        let loses_answers =
+            |fault: &Fault| matches!(fault.effect, Effect::DropAnswer | Effect::Truncate { .. });
+        let asks_about_lost_answers = self.seeks_findings()
+            && self.lookout.fail_on.contains(&FindingKind::DoubleWrite)
+            && self.faults.iter().all(loses_answers);
+        let checks_during_faults =
+            self.checks.iter().any(|check| matches!(check.when, When::At(_)));
+        with_command
+            || asks_about_lost_answers
+            || checks_during_faults
+            || !self.invariants.is_empty()
     }
 
     /// All but its layout, spelling, written-out defaults, name and hypothesis.

@@ -29,6 +29,16 @@ pub struct Probe {
     pub settle: Duration,
 }
 
+/// What one look at a probe showed. It holds numbers and booleans from the answers, and never text.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Observation {
+    pub is_true: bool,
+    /// What the probe's own pointer gave, if that is a number.
+    pub value: Option<f64>,
+    /// Such as "/shipments was 422 and /orders was 421".
+    pub compared: String,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 struct Place {
     url: HttpUrl,
@@ -54,14 +64,23 @@ impl Probe {
         }
     }
 
-    /// Whether the comparison is true of the bodies that `urls` gave. An error never repeats them.
-    pub fn judge(&self, bodies: &[Vec<u8>]) -> Result<bool, String> {
+    /// Compares the bodies that `urls` gave. An error never repeats them.
+    pub fn judge(&self, bodies: &[Vec<u8>]) -> Result<Observation, String> {
         let left = self.place.pick(bodies.first())?;
+        let mut compared = self.place.describe(&left);
         let right = match &self.operand {
-            Operand::Constant(constant) => constant.clone(),
-            Operand::Place(other) => other.pick(bodies.last())?,
+            Operand::Constant(constant) => {
+                compared += &format!(", compared with {}", value::shown(constant));
+                constant.clone()
+            }
+            Operand::Place(other) => {
+                let right = other.pick(bodies.last())?;
+                compared += &format!(" and {}", other.describe(&right));
+                right
+            }
         };
-        self.comparison.holds(&left, &right)
+        let is_true = self.comparison.holds(&left, &right)?;
+        Ok(Observation { is_true, value: left.as_f64(), compared })
     }
 
     pub(super) fn read(
@@ -141,6 +160,17 @@ impl Place {
         value::name(&self.pointer)
     }
 
+    /// Text may be a token or a person's name, and so may anything inside a list or an object.
+    fn describe(&self, found: &Value) -> String {
+        let shown = match found {
+            Value::Null | Value::Bool(_) | Value::Number(_) => found.to_string(),
+            Value::String(_) => "text (not shown)".into(),
+            Value::Array(items) => format!("a list of {}", items.len()),
+            Value::Object(_) => "an object (not shown)".into(),
+        };
+        format!("{} was {shown}", self.name())
+    }
+
     fn pick(&self, body: Option<&Vec<u8>>) -> Result<Value, String> {
         value::pick(body.map_or(&[], Vec::as_slice), &self.pointer)
             .map_err(|why| format!("{} {why}", self.url.without_query()))
@@ -153,5 +183,28 @@ impl Place {
             url: url.ok_or_else(|| table.problem("url", "this key is required"))?,
             pointer: table.required("pointer", |node| node.parsed(parse_pointer))?,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::scenario::Scenario;
+
+    #[test]
+    fn numbers_and_booleans_are_shown_and_text_is_not() {
+        let body = br#"{"n": 7, "m": 8, "up": false, "key": "hunter2", "keys": ["hunter2"]}"#;
+        for (keys, compared) in [
+            ("pointer = '/n', equals.pointer = '/m'", "/n was 7 and /m was 8"),
+            ("pointer = '/up', equals = true", "/up was false, compared with true"),
+            (
+                "pointer = '/key', equals.pointer = '/keys'",
+                "/key was text (not shown) and /keys was a list of 1",
+            ),
+        ] {
+            let text = format!("invariant = {{ url = 'http://127.0.0.1', {keys} }}");
+            let scenario = Scenario::from_toml(text.as_bytes(), "s").unwrap();
+            let seen = scenario.invariants[0].probe().unwrap().judge(&[body.to_vec()]).unwrap();
+            assert_eq!((seen.is_true, &*seen.compared), (false, compared));
+        }
     }
 }

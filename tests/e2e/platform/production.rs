@@ -108,3 +108,30 @@ fn every_kind_of_run_with_a_fault_waits_and_needs_a_strict_objective() {
     );
     assert_eq!(status_through(&agent), 200);
 }
+
+#[test]
+fn a_key_that_blunts_the_breach_is_refused_by_the_platform_and_by_check() {
+    let origin = Origin::ok();
+    let (_platform, acme, _agent) = production(&origin);
+    let setup = crate::support::Setup::to(&origin.http()).agent_lines("environment = 'production'");
+    for (objective, key) in [
+        (json!({ "success_rate": 0.99, "min_requests": 1_000_000 }), "`min_requests`"),
+        (json!({ "success_rate": 0.99, "window": "1h" }), "`window`"),
+        (json!({ "success_rate": 0.01 }), "`success_rate`"),
+        (json!({ "p99_ms": 600_000 }), "`p99_ms`"),
+    ] {
+        let keys = objective.as_object().unwrap().iter();
+        let lines =
+            String::from_iter(keys.map(|(key, value)| format!("objective.{key} = {value}\n")));
+        setup.write(
+            "s.toml",
+            lines + "fault = { proxy = 'up', kind = 'error', share = 0.1, ttl = '1m' }",
+        );
+        let checked = setup.say("check policy.toml s.toml");
+        assert!(checked.code == 2 && checked.stderr.contains(key), "{}", checked.stderr);
+
+        let mut blunt = guarded();
+        blunt["objective"] = objective;
+        acme.api.ends(&acme.api.start("live", blunt), "refused", key);
+    }
+}

@@ -1,18 +1,13 @@
 //! From a finished run to its verdict, with the reason in words.
 
-use std::collections::BTreeMap;
-
-use brownout_model::{
-    Breach, CommandExit, FaultResult, Finding, LoadResult, Mark, ProxyResult, RunResult, Status,
-    Units,
-};
+use brownout_model::{Breach, CommandExit, FaultResult, Finding, Mark, RunResult, Status, Units};
 use brownout_policy::Moment;
 use brownout_policy::budget::started_minutes;
 use brownout_policy::measure::{Evidence, Verdict};
 use brownout_policy::scenario::warnings;
 
 use super::conditions::Abort;
-use super::judge::Judge;
+use super::doubts::{idle_fault, load_behind, unstarted_fault};
 use super::{RunState, millis};
 
 impl RunState {
@@ -23,6 +18,12 @@ impl RunState {
     ) -> (Status, Option<String>, RunResult, Units) {
         let faults = self.timeline.results();
         let (findings, summary) = self.findings();
+        // A service that served nothing was not seen to recover, however well it met the bounds.
+        if self.unserved_load().or_else(|| self.only_refusals()).is_some()
+            && let Some(judge) = &mut self.judge
+        {
+            judge.recovered_after = None;
+        }
         let mut evidence = self.evidence(&faults, &findings);
         evidence.unsettled_write = self.unsettled_write(&findings, summary.as_ref());
         // What was seen to go wrong stands. Nothing else can be told from half a run.
@@ -43,6 +44,9 @@ impl RunState {
             load.rate = knee.points.iter().map(|trial| trial.rate).fold(load.rate, f64::max);
         }
         let baseline_seconds = self.baseline_end.since(self.origin).as_secs_f64().ceil() as usize;
+        let objective_untested = self.too_few_hits().map(|few| few.why);
+        let scorecard = self.scorecard(&findings, summary.as_ref());
+        let scorecard = scorecard.map(|card| self.doubt_copies(card, &faults));
         let result = RunResult {
             verdict,
             checks: self.checks.results(),
@@ -58,13 +62,14 @@ impl RunState {
             faults,
             measured: self.ledger.measured(),
             proxies: self.ledger.proxies(),
-            scorecard: self.scorecard(&findings, summary.as_ref()),
+            scorecard,
             findings,
             hypothesis: self.scenario.hypothesis.clone(),
             invariants: self.conditions.results(false),
             abort_if: self.conditions.results(true),
             recovery_target_ms: self.scenario.recovery_target.map(millis),
             objective: self.scenario.objective.as_ref().map(Into::into),
+            objective_untested,
             breach: breach.map(|(judge, breach)| Breach {
                 at_ms: millis(breach.at.since(self.origin)),
                 proxy: judge.watched[breach.watched].source.proxy_name(),
@@ -97,7 +102,11 @@ impl RunState {
             finding: findings.iter().find(|finding| finding.fails_run).map(name),
             broken_invariant: self.conditions.broken_invariant(),
             failed_command: self.command.as_ref().and_then(failed_command),
-            idle_fault: idle_fault(faults, &self.ledger.proxies()).filter(|_| self.part.is_none()),
+            unserved_load: self.unserved_load(),
+            idle_fault: unstarted_fault(faults)
+                .or_else(|| idle_fault(faults, &self.ledger.proxies()))
+                .filter(|_| self.part.is_none()),
+            unproven_objective: self.unproven_objective(),
             load_behind: self
                 .ledger
                 .load
@@ -156,8 +165,12 @@ impl RunState {
                 ));
             }
         }
-        evidence.too_few_requests = too_few_requests(judge, !faults.is_empty())
-            .filter(|_| !self.with_command && self.part.is_none());
+        evidence.unproven_objective = evidence.unproven_objective.or(judge.still_down.clone());
+        if let Some(why) = &judge.unguarded {
+            evidence.unproven_objective = Some(why.clone());
+            // A fault that this called off, or cut short, is not what there is to tell.
+            evidence.idle_fault = None;
+        }
         evidence
     }
 }
@@ -169,46 +182,4 @@ fn failed_command(exit: &CommandExit) -> Option<String> {
         CommandExit::Signal(signal) => Some(format!("the command was killed by signal {signal}")),
         CommandExit::NotStarted(why) => Some(format!("the command could not be started: {why}")),
     }
-}
-
-fn idle_fault(faults: &[FaultResult], proxies: &BTreeMap<String, ProxyResult>) -> Option<String> {
-    let idle = faults.iter().find(|fault| fault.started_ms.is_some() && fault.hits == 0)?;
-    let proxy = proxies
-        .iter()
-        .find(|(name, _)| name.eq_ignore_ascii_case(&idle.proxy))
-        .map(|(_, proxy)| proxy);
-    let why = match proxy.map(|proxy| (&proxy.trouble, proxy.proxy.requests)) {
-        Some((Some(trouble), _)) => trouble,
-        Some((None, 1..)) => "traffic passed, so check the fault's `match`, `share` and timing",
-        _ => "no traffic passed, so check that the caller goes through the proxy",
-    };
-    Some(format!("{} on `{}` hit nothing: {why}", idle.kind, idle.proxy))
-}
-
-/// Load is behind if more than 1 % of it was late or unsent.
-fn load_behind(load: &LoadResult) -> Option<String> {
-    let LoadResult { due, late, unsent, trouble, .. } = load;
-    let why = trouble
-        .as_ref()
-        .map(|trouble| format!("; the first trouble was that {trouble}"))
-        .unwrap_or_default();
-    ((late + unsent) * 100 > *due).then(|| {
-        format!("the load fell behind its timetable: of {due} requests, {unsent} were not sent and {late} were late{why}")
-    })
-}
-
-/// Each faulted proxy needs enough traffic. Without faults, any one proxy that has it will do.
-fn too_few_requests(judge: &Judge, has_faults: bool) -> Option<String> {
-    let short: Vec<_> = judge
-        .watched
-        .iter()
-        .filter(|watched| watched.measured_after_baseline() < watched.standard.min_requests)
-        .collect();
-    let watched = short.first().filter(|_| has_faults || short.len() == judge.watched.len())?;
-    Some(format!(
-        "only {} requests were measured {} after the baseline, and min_requests is {}",
-        watched.measured_after_baseline(),
-        watched.source.place(),
-        watched.standard.min_requests
-    ))
 }

@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use brownout_loadgen::Reading;
 use brownout_model::{ConditionResult, State};
 use brownout_policy::Moment;
-use brownout_policy::measure::{TICK, Tally};
+use brownout_policy::measure::{Successes, TICK, Tally};
 use brownout_policy::owner::Policy;
-use brownout_policy::scenario::{Condition, FigureTest, Scenario, Subject};
+use brownout_policy::scenario::{Condition, FigureTest, Observation, Scenario, Subject};
 
 use super::ledger::Source;
 use super::{Effect, Sample, millis};
@@ -45,6 +45,14 @@ struct Entry {
     /// What the last look showed: whether it held, or why that is not known.
     held: Result<bool, String>,
     value: Option<f64>,
+    /// What a probe read when it was last seen to be broken.
+    compared: Option<String>,
+    /// Whether a figure that no request stands behind is unknown. One of several agents may see no
+    /// traffic, and an abort condition may be about just that.
+    needs_evidence: bool,
+    /// Whether any request that a figure looks at was served, baseline included.
+    has_served: bool,
+    successes: Successes,
     /// Nothing that comes later changes the result.
     is_final: bool,
     broken_at: Option<Moment>,
@@ -56,6 +64,7 @@ impl Conditions {
         policy: &Policy,
         first: &[(usize, Reading)],
         (origin, baseline_end): (Moment, Moment),
+        is_one_of_several: bool,
     ) -> Self {
         let entry = |(index, condition): (usize, &Condition)| Entry {
             condition: condition.clone(),
@@ -71,6 +80,10 @@ impl Conditions {
             was_broken_before: false,
             held: Err("nothing was measured that gives it a value".into()),
             value: None,
+            compared: None,
+            needs_evidence: index < scenario.invariants.len() && !is_one_of_several,
+            has_served: false,
+            successes: scenario.successes(),
             is_final: false,
             broken_at: None,
         };
@@ -78,10 +91,11 @@ impl Conditions {
         for (index, reading) in first {
             let entry = &mut entries[*index];
             entry.blind_looks = BLIND_LOOKS - 1;
-            entry.note(reading.clone(), origin);
+            entry.note_reading(reading, origin);
             entry.was_broken_before = entry.held == Ok(false);
             if !entry.condition.always {
                 entry.held = Err("the run ended before it was looked at".into());
+                (entry.value, entry.compared) = (None, None);
             }
         }
         Self { entries, origin, baseline_end, closing_since: None }
@@ -98,7 +112,7 @@ impl Conditions {
         for (index, reading) in &sample.readings {
             let entry = &mut self.entries[*index];
             let began = entry.looking_since.take().unwrap_or(tick);
-            entry.note(reading.clone(), tick);
+            entry.note_reading(reading, tick);
             if let (Some(closing), Some(probe)) =
                 (self.closing_since.filter(|since| began >= *since), entry.condition.probe())
             {
@@ -173,6 +187,7 @@ impl Conditions {
             },
             at_ms: entry.broken_at.map(|at| millis(at.since(self.origin))),
             value: entry.value,
+            compared: entry.compared(),
             note: entry.held.clone().err().or((entry.was_broken_before && entry.held == Ok(false))
                 .then(|| "it was already so before the run".into())),
         };
@@ -188,11 +203,21 @@ impl Entry {
         }
     }
 
-    fn note(&mut self, reading: Reading, at: Moment) {
+    fn note_reading(&mut self, reading: &Reading, at: Moment) {
         if self.is_final {
             return;
         }
-        self.held = reading.map(|is_true| is_true != self.is_abort);
+        self.note(reading.clone().map(|seen| seen.is_true), at);
+        (self.value, self.compared) = match reading {
+            Ok(Observation { value, compared, .. }) if self.held == Ok(false) => {
+                (*value, Some(compared.clone()))
+            }
+            _ => (None, None),
+        };
+    }
+
+    fn note(&mut self, is_true: Result<bool, String>, at: Moment) {
+        self.held = is_true.map(|is_true| is_true != self.is_abort);
         self.blind_looks = if self.held.is_ok() { 0 } else { self.blind_looks + 1 };
         self.broken_at = (self.held == Ok(false)).then(|| self.broken_at.unwrap_or(at));
         self.is_final = (self.condition.always && self.broken_at.is_some())
@@ -210,6 +235,11 @@ impl Entry {
         else {
             return;
         };
+        let mut this_tick = Tally::default();
+        for tally in self.sources.iter().filter_map(|source| source.pick(sample)) {
+            this_tick.merge(tally);
+        }
+        self.has_served |= this_tick.has_served(&self.successes);
         if if *always { is_finishing } else { tick <= baseline_end } {
             return;
         }
@@ -223,16 +253,23 @@ impl Entry {
             .pop_front_if(|(start, _)| *always && tick.since(*start) >= *window)
             .is_some()
         {}
-        let (mut this_tick, mut total) = (Tally::default(), Tally::default());
-        self.sources
-            .iter()
-            .filter_map(|source| source.pick(sample))
-            .for_each(|tally| this_tick.merge(tally));
+        let mut total = Tally::default();
         self.steps.back_mut().into_iter().for_each(|(_, tally)| tally.accumulate(&this_tick));
         self.steps.iter().for_each(|(_, tally)| total.accumulate(tally));
         let is_early = *always
             && (tick < baseline_end || (test.needs_whole_window() && tick.since(origin) < *window));
         if let Some((value, is_true)) = test.judge(&total).filter(|_| !is_early) {
+            if is_true
+                && self.needs_evidence
+                && let Some(why) = test.lacks_evidence(&total, self.has_served)
+            {
+                // An empty window takes nothing away from those that were judged before it.
+                if !*always || self.held.is_err() {
+                    self.value = None;
+                    self.note(Err(why.into()), tick);
+                }
+                return;
+            }
             // What shows the margin is the window that broke it, or else the one that came nearest.
             let nearer = self.value.filter(|earlier| {
                 *always && is_true != self.is_abort && test.margin(*earlier) < test.margin(value)
@@ -243,11 +280,14 @@ impl Entry {
     }
 
     fn figure(&self) -> String {
-        match (&self.condition.subject, self.value) {
-            (Subject::Figure(test), Some(value)) => {
-                format!(": {} was {}", test.figure_name(), (value * 1e4).round() / 1e4)
-            }
-            _ => String::new(),
+        self.compared().map(|values| format!(": {values}")).unwrap_or_default()
+    }
+
+    /// The values that broke it.
+    fn compared(&self) -> Option<String> {
+        match &self.condition.subject {
+            Subject::Figure(test) if self.held == Ok(false) => Some(test.describe(self.value?)),
+            _ => self.compared.clone(),
         }
     }
 

@@ -3,10 +3,14 @@
 use std::time::Duration;
 
 use brownout_policy::Moment;
-use brownout_policy::measure::{Counts, Measure, Objective, Recovery, Standard, Window};
+use brownout_policy::measure::{
+    Counts, Coverage, Measure, Objective, Recovery, Standard, Step, Window,
+};
 
 use super::Sample;
+use super::guard::ThinTrafficGuard;
 use super::ledger::{Ledger, Source};
+use super::timeline::Timeline;
 
 pub(super) struct Judge {
     pub measure: Measure,
@@ -15,11 +19,15 @@ pub(super) struct Judge {
     pub is_binding: bool,
     pub watched: Vec<Watched>,
     pub breach: Option<Breached>,
+    /// In production: why the faults had to end, although the objective was not breached.
+    pub unguarded: Option<String>,
     pub recovered_after: Option<Duration>,
     /// What the time to recover is known not to be below.
     pub unrecovered_for: Duration,
     /// The end of the wait for recovery, if that breached.
     pub still_failing: Option<Breached>,
+    /// Why the end of that wait shows an outage, which a bound on latency alone cannot breach on.
+    pub still_down: Option<String>,
     /// How much of that wait is looked at: no more than its second half.
     pub last_window: Duration,
     /// `None` once the search is over.
@@ -31,6 +39,10 @@ pub(super) struct Judge {
 pub(super) struct Watched {
     pub source: Source,
     pub standard: Standard,
+    pub coverage: Coverage,
+    /// `None` outside production.
+    guard: Option<ThinTrafficGuard>,
+    hits_so_far: u64,
     window: Window,
     latest: Window,
     ended_after_baseline: u64,
@@ -53,6 +65,7 @@ impl Judge {
         baseline_end: Moment,
         patience: Duration,
         agents: u64,
+        is_production: bool,
     ) -> Self {
         let last_window = objective.standard(true).recovery_span().min(patience / 2);
         let watch = |source: &Source| {
@@ -61,6 +74,9 @@ impl Judge {
             Watched {
                 source: source.clone(),
                 standard,
+                coverage: Coverage::new(standard, baseline_end),
+                guard: is_production.then(|| ThinTrafficGuard::new(standard.shared_among(agents))),
+                hits_so_far: 0,
                 window,
                 latest: Window::new(standard.over(last_window)),
                 ended_after_baseline: 0,
@@ -77,9 +93,11 @@ impl Judge {
             )),
             watched,
             breach: None,
+            unguarded: None,
             recovered_after: None,
             unrecovered_for: Duration::ZERO,
             still_failing: None,
+            still_down: None,
             last_window,
             baseline_end,
             window_end: Moment::ZERO,
@@ -93,8 +111,9 @@ impl Judge {
         sample: &Sample,
         tick: Moment,
         is_finishing: bool,
-        first_fault: Option<Moment>,
+        timeline: &Timeline,
     ) -> bool {
+        let first_fault = timeline.first_start();
         if !is_finishing {
             self.window_end = tick;
         }
@@ -106,6 +125,22 @@ impl Judge {
             watched.open_connections = tally.open_connections;
             if tick > self.baseline_end {
                 watched.ended_after_baseline += tally.counts.requests;
+            }
+            let hits = timeline.hits(watched.source.proxy.as_ref().map(|(_, name)| name.as_str()));
+            watched.coverage.push(&Step {
+                window_end: self.window_end,
+                counts: tally.counts,
+                open_connections: tally.open_connections,
+                hits: hits - std::mem::replace(&mut watched.hits_so_far, hits),
+                is_after_baseline: tick > self.baseline_end,
+                have_faults_begun: first_fault.is_some(),
+            });
+            if first_fault.is_some()
+                && !timeline.is_over()
+                && let Some(guard) = &mut watched.guard
+                && let Some(recent) = guard.tick(tally, watched.window.counts(), tick)
+            {
+                self.unguarded = Some(watched.describe_unguarded(recent));
             }
             if let Some(recovery) = &mut self.recovery {
                 recovery.push(index, tally);
@@ -148,6 +183,7 @@ impl Judge {
                 })
             };
             self.still_failing = self.watched.iter().enumerate().find_map(breach);
+            self.still_down = self.watched.iter().find_map(Watched::describe_outage);
         }
         if last_look || self.recovered_after.is_some() {
             self.recovery = None;
@@ -159,13 +195,33 @@ impl Judge {
     }
 
     pub fn has_stopped_the_run(&self) -> bool {
-        self.stops_on_breach && self.breach.is_some()
+        (self.stops_on_breach && self.breach.is_some()) || self.unguarded.is_some()
     }
 }
 
 impl Watched {
     pub fn measured_after_baseline(&self) -> u64 {
         self.ended_after_baseline + self.open_connections
+    }
+
+    fn describe_outage(&self) -> Option<String> {
+        let latest @ Counts { requests, failures, .. } = self.latest.counts();
+        self.standard.misses_outage(latest).then(|| {
+            format!(
+                "{failures} of {requests} requests still failed {} after the faults had ended, so \
+                 their latency does not show that the objective holds",
+                self.source.place()
+            )
+        })
+    }
+
+    fn describe_unguarded(&self, Counts { requests, failures, slow }: Counts) -> String {
+        format!(
+            "the faults were ended, because {failures} of {requests} requests failed and {slow} \
+             were slow {}, in traffic too thin for the objective to be breached; lower \
+             min_requests, or lengthen the window",
+            self.source.place()
+        )
     }
 
     /// What is wrong with a window that breaches.

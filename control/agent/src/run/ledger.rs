@@ -25,9 +25,11 @@ pub(super) struct Source {
 pub(super) struct Ledger {
     accounts: Vec<Account>,
     pub load: Option<LoadResult>,
+    pub load_after_baseline: Tally,
     pub series: Series,
     pub seconds: Seconds,
     origin: Moment,
+    baseline_end: Moment,
     seconds_told: u64,
 }
 
@@ -96,7 +98,12 @@ impl Account {
 }
 
 impl Ledger {
-    pub fn new(scenario: &Scenario, setting: &Setting<'_>, origin: Moment) -> Self {
+    pub fn new(
+        scenario: &Scenario,
+        setting: &Setting<'_>,
+        origin: Moment,
+        baseline_end: Moment,
+    ) -> Self {
         let load = scenario.load.as_ref().zip(setting.load_url.as_ref());
         let mut ledger = Self {
             accounts: scenario.load.iter().map(|_| Account::new(Source::LOAD)).collect(),
@@ -106,7 +113,9 @@ impl Ledger {
                 ..Default::default()
             }),
             series: Series::new(scenario.main_measure()),
+            load_after_baseline: Tally::default(),
             origin,
+            baseline_end,
             seconds_told: 0,
             seconds: Seconds::default(),
         };
@@ -156,6 +165,9 @@ impl Ledger {
             }
         }
         if let (Some(total), Some(load)) = (&mut self.load, &sample.load) {
+            if tick > self.baseline_end {
+                self.load_after_baseline.accumulate(&load.tally);
+            }
             total.due += load.due;
             total.late += load.late;
             total.unsent += load.unsent;
@@ -169,6 +181,11 @@ impl Ledger {
             effects.push(Effect::Frame(Frame::Load(Second { at_ms: millis(elapsed), figures })));
             self.hand_over(millis(elapsed), !is_finishing, effects);
         }
+    }
+
+    /// Of all sources at `measure` together, baseline included.
+    pub fn total(&self, measure: Measure) -> Option<Tally> {
+        self.merged(measure, |account| &account.total)
     }
 
     pub fn measured(&self) -> Measured {
@@ -218,10 +235,14 @@ impl Ledger {
     }
 
     fn figures(&self, measure: Measure, tally: impl Fn(&Account) -> &Tally) -> Option<Figures> {
+        self.merged(measure, tally).as_ref().map(Figures::from)
+    }
+
+    fn merged(&self, measure: Measure, tally: impl Fn(&Account) -> &Tally) -> Option<Tally> {
         let mut merged: Option<Tally> = None;
         for account in self.accounts.iter().filter(|account| account.source.measure == measure) {
             merged.get_or_insert_default().merge(tally(account));
         }
-        merged.as_ref().map(Figures::from)
+        merged
     }
 }

@@ -3,6 +3,8 @@
 mod checks;
 mod conclude;
 mod conditions;
+mod doubts;
+mod guard;
 mod judge;
 mod ledger;
 mod score;
@@ -122,7 +124,7 @@ impl RunState {
     pub fn new(job: &Job, setting: &Setting<'_>, origin: Moment) -> Self {
         let scenario = job.scenario.clone();
         let baseline_end = origin + scenario.baseline(job.with_command);
-        let ledger = Ledger::new(&scenario, setting, origin);
+        let ledger = Ledger::new(&scenario, setting, origin, baseline_end);
         let proxy_names: Vec<_> =
             setting.policy.proxies.iter().map(|proxy| proxy.name.clone()).collect();
         let mut run = Self {
@@ -146,6 +148,7 @@ impl RunState {
                         baseline_end,
                         scenario.recovery,
                         job.one_of.unwrap_or(1),
+                        setting.policy.agent.production,
                     )
                 },
             ),
@@ -154,6 +157,7 @@ impl RunState {
                 setting.policy,
                 &setting.readings,
                 (origin, baseline_end),
+                job.one_of.is_some(),
             ),
             spread: Spread::new(&scenario, setting),
             sweep: Sweep::new(&scenario, setting.policy, baseline_end),
@@ -258,7 +262,7 @@ impl RunState {
             let awaits_faults = first_fault.is_none() && !self.scenario.faults.is_empty();
             judge.is_binding =
                 self.part.as_ref().is_none_or(|part| part.guards_itself || awaits_faults);
-            let is_new_breach = judge.tick(sample, tick, is_finishing, first_fault);
+            let is_new_breach = judge.tick(sample, tick, is_finishing, &self.timeline);
             judge.follow_recovery(
                 self.timeline.ended_having_hit(),
                 previous,
@@ -273,6 +277,8 @@ impl RunState {
                 self.finish(EndedBy::Breach, now);
             } else if is_new_breach && judge.stops_on_breach {
                 self.timeline.end_all(EndedBy::Breach, now, &mut self.effects);
+            } else if judge.unguarded.is_some() {
+                self.timeline.end_all(EndedBy::Abort, now, &mut self.effects);
             }
         }
         if is_finishing {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use brownout_loadgen::LoadTally;
 use brownout_model::{Frame, Knee, Limit, Search, TrialOutcome};
 use brownout_policy::Moment;
-use brownout_policy::measure::{Counts, Evidence, Standard};
+use brownout_policy::measure::{Counts, Evidence, Standard, Successes};
 use brownout_policy::owner::Policy;
 use brownout_policy::scenario::{Capacity, Scenario};
 
@@ -15,6 +15,7 @@ pub(super) struct Sweep {
     search: Search,
     capacity: Capacity,
     standard: Standard,
+    successes: Successes,
     window: Duration,
     deadline: Moment,
     /// When the load that is being offered ends. At first that is the baseline's.
@@ -39,6 +40,7 @@ impl Sweep {
                 capacity.max_rate.unwrap_or(policy.work.max_rate),
             ),
             standard: objective.standard(true),
+            successes: objective.successes.clone(),
             window: objective.window,
             deadline: baseline_end + capacity.max_duration,
             capacity,
@@ -65,6 +67,9 @@ impl Sweep {
         if self.rest_ends.is_none() && now >= self.offer_ends && load.in_flight == 0 {
             self.rest_ends = Some(now + self.capacity.rest);
             self.judge(effects);
+        }
+        if self.is_over {
+            return;
         }
         match self.search.rate().map(|rate| {
             (
@@ -118,8 +123,16 @@ impl Sweep {
     fn judge(&mut self, effects: &mut Vec<Effect>) {
         let Some(Running { seen, .. }) = self.trial.take() else { return };
         let (counts, is_many) = (seen.tally.counts, |count: u64| count * 100 > seen.due);
+        let is_refused =
+            seen.tally.served(&self.successes) == 0 && seen.tally.refusals(&self.successes) > 0;
+        // A request that is always turned away has no knee, and a search would only add to the load.
+        if is_refused && self.knee().points.is_empty() {
+            self.is_over = true;
+            return;
+        }
         // Our own lag makes requests slow, and cannot make them fail.
-        let outcome = if self.standard.too_many_failures(counts)
+        let outcome = if is_refused
+            || self.standard.too_many_failures(counts)
             || (self.standard.too_many_slow(counts) && !is_many(seen.lagged))
         {
             TrialOutcome::Failed

@@ -150,3 +150,37 @@ fn a_missed_recovery_target_fails_a_run_that_never_breached() {
     assert!(missed.reason.contains("the target is 1s"), "{}", missed.reason);
     assert_eq!(run("5s").status, Status::Passed);
 }
+
+#[test]
+fn a_fault_that_a_breach_called_off_leaves_the_run_failed() {
+    let second = "ttl='2s'\n[[fault]]\nproxy='p'\nkind='drop'\nshare=0.1\nat='1m'\nttl='1s'";
+    let story = simulate(&scenario("", second, "window='1s'"), |_, is_live| is_live);
+    assert_eq!((story.status, story.result.faults[1].started_ms), (Status::Failed, None));
+    assert_eq!(doubts::unstarted_fault(&story.result.faults), None);
+
+    let mut faults = story.result.faults;
+    faults[1].ended_by = Some(EndedBy::RunEnd);
+    assert!(doubts::unstarted_fault(&faults).unwrap().starts_with("fault 2 (drop on `p`) never"));
+}
+
+#[test]
+fn a_fault_too_brief_for_the_window_is_no_pass_if_it_did_harm() {
+    // Its 40 hits are a third of what a minute's window allows.
+    let text = scenario("", "ttl='200ms'", "");
+    let harmful = simulate(&text, |_, is_live| is_live);
+    assert_eq!(harmful.result.verdict, Verdict::Inconclusive);
+    assert!(harmful.reason.contains("too few to breach"), "{}", harmful.reason);
+    let harmless = simulate(&text, |_, _| false);
+    assert!(harmless.status == Status::Passed && harmless.result.objective_untested.is_some());
+}
+
+#[test]
+fn quick_failures_that_outlast_the_fault_are_no_recovery_under_a_bound_on_latency() {
+    let text = scenario("recovery='3s'", "ttl='1s'", "window='1s'")
+        .replace("success_rate=0.99", "p99_ms=50");
+    let crashed = simulate(&text, |at, _| at > 1_000);
+    assert_eq!((crashed.status, crashed.result.time_to_recover_ms), (Status::Error, None));
+    assert!(crashed.reason.contains("still failed"), "{}", crashed.reason);
+    assert_ne!(crashed.result.scorecard.unwrap().recovered_in_time.met, Some(true));
+    assert_eq!(simulate(&text, |_, is_live| is_live).status, Status::Passed);
+}

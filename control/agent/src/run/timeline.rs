@@ -114,6 +114,13 @@ impl Timeline {
         })
     }
 
+    /// So far, on this proxy or on all.
+    pub fn hits(&self, proxy: Option<&str>) -> u64 {
+        let is_counted =
+            |entry: &&Entry| proxy.is_none_or(|name| entry.fault.proxy.eq_ignore_ascii_case(name));
+        self.entries.iter().filter(is_counted).map(|entry| entry.counts.hits).sum()
+    }
+
     pub fn is_over(&self) -> bool {
         self.entries.iter().all(|entry| entry.ended.is_some())
     }

@@ -30,7 +30,7 @@ pub fn run(run: &Run) -> Value {
 }
 
 fn result(result: &RunResult) -> Value {
-    let figures = |figures: &Figures| json!({ "requests": figures.requests, "failures": figures.failures, "p50_ms": figures.p50_ms, "p99_ms": figures.p99_ms });
+    let figures = |figures: &Figures| json!({ "requests": figures.requests, "failures": figures.failures, "statuses": figures.statuses, "p50_ms": figures.p50_ms, "p99_ms": figures.p99_ms });
     let (passed, unpassed): (Vec<_>, Vec<_>) =
         result.checks.iter().partition(|check| check.verdict == Verdict::Pass);
     json!({
@@ -43,6 +43,7 @@ fn result(result: &RunResult) -> Value {
         "load": result.measured.load.as_ref().map(figures),
         "load_trouble": result.load.as_ref().map(|load| &load.trouble),
         "proxy": result.measured.proxy.as_ref().map(figures),
+        "objective_untested": result.objective_untested,
         "time_to_breach_ms": result.time_to_breach_ms,
         "time_to_recover_ms": result.time_to_recover_ms,
         "knee": result.knee.as_ref().map(|knee| json!({ "low": knee.low, "high": knee.high, "summary": knee.to_string() })),

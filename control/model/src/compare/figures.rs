@@ -2,16 +2,21 @@
 
 use brownout_policy::measure::Measure;
 
-use super::{Change, Line, Sides, Subject};
+use super::{Change, Line, Sides, Subject, statuses};
 use crate::latency::BATCHES;
 use crate::{Figures, Interval, Knee, Latency, RunResult};
 
 const LEAST_RATIO: f64 = 1.10;
-const NO_DIFFERENCE: &str = "no measurable difference";
+pub(super) const NO_DIFFERENCE: &str = "no measurable difference";
 /// Failures come in bursts, so their interval is one of 99 %.
 const FAILURE_SIGMAS: f64 = 2.576;
 /// Below this, neighbouring batches resemble each other, and the intervals are too narrow.
 const TRUSTED_SECONDS: u64 = 25;
+/// Where chance is hard to bound, a latency counts only if it changes by this factor and this much.
+const GROSS_RATIO: f64 = 2.0;
+const GROSS_MILLIS: f64 = 20.0;
+/// Fewer requests than this do not show even a gross change.
+const LEAST_REQUESTS: u64 = 10;
 
 pub(super) fn lines(sides: &Sides<'_>, warnings: &mut Vec<String>) -> Vec<Line> {
     // A search overloads the service on purpose, so its other figures say nothing.
@@ -44,7 +49,8 @@ pub(super) fn lines(sides: &Sides<'_>, warnings: &mut Vec<String>) -> Vec<Line> 
         } else {
             "after"
         };
-        warnings.push(format!("latency is not compared: the run {side} needs {BATCHES} seconds of answers after warm-up, or repeats"));
+        lines.extend(gross_change(sides));
+        warnings.push(format!("latency is not compared closely: the run {side} needs {BATCHES} seconds of answers after warm-up, or repeats"));
     } else if sides.iter().any(is_short) {
         warnings.push(
             "runs this short can show a difference in latency by chance; use 60 s, or repeats"
@@ -58,13 +64,73 @@ pub(super) fn lines(sides: &Sides<'_>, warnings: &mut Vec<String>) -> Vec<Line> 
     if let Some([before, after]) = whole.filter(|[before, after]| {
         is_unexplained && after.value > before.high.max(before.value * LEAST_RATIO)
     }) {
-        warnings.push(format!(
-            "the whole run's p99 rose from {} to {}, which may be rare pauses",
-            millis(before),
-            millis(after)
-        ));
+        // One pause leaves the interval reaching down to the usual level. Pauses that recur do not.
+        if is_grossly_above(after.low, before.high) {
+            let name = Some("of the whole run".into());
+            lines.push(Line { name, ..latency_line(Subject::P99, [before, after]) });
+        } else {
+            warnings.push(format!(
+                "the whole run's p99 rose from {} to {}, which may be rare pauses",
+                millis(before),
+                millis(after)
+            ));
+        }
     }
     lines
+}
+
+/// For runs too short to have intervals: most requests on one side took far longer than nearly
+/// all on the other.
+fn gross_change(sides: &Sides<'_>) -> Option<Line> {
+    let [before, after] = both(sides, |results| {
+        let mut span = Interval { value: 0.0, low: f64::INFINITY, high: 0.0 };
+        for result in results {
+            let figures =
+                main_figures(result).filter(|figures| figures.requests >= LEAST_REQUESTS)?;
+            span.value += figures.p50_ms? / results.len() as f64;
+            span.low = span.low.min(figures.p50_ms?);
+            span.high = span.high.max(figures.p99_ms?);
+        }
+        Some(span)
+    })?;
+    let change = if is_grossly_above(after.low, before.high) {
+        Change::Regressed
+    } else if is_grossly_above(before.low, after.high) {
+        Change::Improved
+    } else {
+        return None;
+    };
+    let words = [before, after].map(|span| format!("{:.1} ms", span.value));
+    let note = format!("{:+.0}%", (after.value / before.value.max(0.001) - 1.0) * 100.0);
+    Some(Line::new(Subject::P50, change, words, note))
+}
+
+fn is_grossly_above(one_ms: f64, other_ms: f64) -> bool {
+    one_ms > other_ms * GROSS_RATIO && one_ms > other_ms + GROSS_MILLIS
+}
+
+/// Refusals and failures are often quick, so a service that does less work looks faster.
+pub(super) fn discount_speed(lines: &mut [Line], sides: &Sides<'_>) {
+    let serves_less = lines.iter().any(|line| {
+        line.change == Change::Regressed
+            && matches!(line.subject, Subject::Statuses | Subject::SuccessRate)
+    });
+    let mostly_unserved = |results: &[&RunResult]| {
+        results.iter().all(|result| main_figures(result).is_some_and(statuses::is_mostly_unserved))
+    };
+    let was_down = mostly_unserved(&sides[0]) && !mostly_unserved(&sides[1]);
+    for line in lines {
+        let is_latency = matches!(line.subject, Subject::P50 | Subject::P99);
+        let why = match line.change {
+            Change::Improved if serves_less && (is_latency || line.subject == Subject::Knee) => {
+                "fewer requests were served"
+            }
+            Change::Regressed if was_down && is_latency => "most requests before were not served",
+            _ => continue,
+        };
+        line.change = Change::Unchanged;
+        line.note = format!("{}, which does not count, since {why}", line.note);
+    }
 }
 
 /// For a figure that is better when lower.
@@ -89,7 +155,11 @@ fn both(
 }
 
 fn main_figures(result: &RunResult) -> Option<&Figures> {
-    match result.timeline.measure {
+    figures_at(result, result.timeline.measure)
+}
+
+pub(super) fn figures_at(result: &RunResult, measure: Measure) -> Option<&Figures> {
+    match measure {
         Measure::Load => result.measured.load.as_ref(),
         Measure::Proxy => result.measured.proxy.as_ref(),
         Measure::Upstream => result.measured.upstream.as_ref(),
@@ -112,17 +182,18 @@ fn quantile(
     Some(Interval::of_geometric_mean(values.into_iter()))
 }
 
-/// Wilson's interval, widened to the spread between repeats, as far as any of them reaches.
 fn failure_share(results: &[&RunResult]) -> Option<Interval> {
-    let counts =
-        results.iter().map(|result| main_figures(result).filter(|figures| figures.requests > 0));
-    let counts: Vec<_> = counts
-        .map(|figures| {
-            figures.map(|figures| {
-                (figures.failures.min(figures.requests) as f64, figures.requests as f64)
-            })
-        })
-        .collect::<Option<_>>()?;
+    let mut counts = Vec::new();
+    for result in results {
+        let figures = main_figures(result).filter(|figures| figures.requests > 0)?;
+        counts.push((figures.failures.min(figures.requests) as f64, figures.requests as f64));
+    }
+    Some(share(&counts))
+}
+
+/// From each repeat's part and whole: Wilson's interval, widened to the spread between the repeats,
+/// as far as any of them reaches.
+pub(super) fn share(counts: &[(f64, f64)]) -> Interval {
     let (failures, requests) =
         counts.iter().fold((0.0, 0.0), |sum, count| (sum.0 + count.0, sum.1 + count.1));
     let Interval { value, mut low, mut high } = wilson(failures, requests);
@@ -135,7 +206,7 @@ fn failure_share(results: &[&RunResult]) -> Option<Interval> {
         low = low.min(spread.low.max(each().map(|run| run.low).fold(1.0, f64::min)));
         high = high.max(spread.high.min(each().map(|run| run.high).fold(0.0, f64::max)));
     }
-    Some(Interval { value, low, high })
+    Interval { value, low, high }
 }
 
 fn wilson(failures: f64, requests: f64) -> Interval {

@@ -4,6 +4,9 @@ mod figures;
 #[cfg(test)]
 mod simulation;
 mod states;
+mod statuses;
+
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -39,7 +42,7 @@ pub enum Change {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Line {
     pub subject: Subject,
-    /// Of a check, an invariant or a finding.
+    /// Of a check, an invariant or a finding, or which statuses or p99 it is.
     pub name: Option<String>,
     pub change: Change,
     /// These three are in words.
@@ -51,6 +54,11 @@ pub struct Line {
     pub after_interval: Option<Interval>,
     /// The smallest change of a latency or a knee that these runs could have shown, as in 0.1 for 10 %.
     pub smallest_change: Option<f64>,
+    /// For the statuses: how many answers had each, over all repeats.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before_statuses: Option<BTreeMap<String, u64>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after_statuses: Option<BTreeMap<String, u64>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -60,6 +68,7 @@ pub enum Subject {
     Check,
     Invariant,
     Finding,
+    Statuses,
     SuccessRate,
     P50,
     P99,
@@ -91,6 +100,8 @@ pub fn compare(before: &[Run], after: &[Run]) -> Result<Comparison, String> {
     }
     let (mut lines, mut warnings) = (states::lines(&sides, after), Vec::new());
     lines.extend(figures::lines(&sides, &mut warnings));
+    lines.extend(statuses::lines(&sides, &mut warnings));
+    figures::discount_speed(&mut lines, &sides);
     lines.sort_by_key(|line| line.change);
     let verdict = lines.first().map_or(Change::Unchanged, |line| line.change);
     // What an inconclusive run saw go wrong stands. That it saw nothing wrong means nothing.
@@ -179,6 +190,8 @@ impl Line {
             before_interval: None,
             after_interval: None,
             smallest_change: None,
+            before_statuses: None,
+            after_statuses: None,
         }
     }
 
@@ -189,6 +202,7 @@ impl Line {
             Subject::Check => "check",
             Subject::Invariant => "invariant",
             Subject::Finding => "finding",
+            Subject::Statuses => "statuses",
             Subject::SuccessRate => "success rate",
             Subject::P50 => "p50",
             Subject::P99 => "p99",

@@ -31,10 +31,7 @@ pub(super) fn lines(sides: &Sides<'_>, after: &[Run]) -> Vec<Line> {
                 .invariants
                 .get(index)
                 .filter(|invariant| invariant.state != State::Unknown)?;
-            Some((
-                invariant.state == State::Broken,
-                invariant.value.map(|value| format!("measured {}", (value * 1e4).round() / 1e4)),
-            ))
+            Some((invariant.state == State::Broken, invariant.values()))
         };
         lines.extend(
             line(sides, Subject::Invariant, ["held", "broken"], state).map(named(&invariant.name)),

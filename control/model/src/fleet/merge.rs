@@ -43,16 +43,19 @@ impl Fleet {
                 .map(named),
             ..Evidence::default()
         };
+        let mut objective_untested = None;
+        let mut doubt = None;
+        if let Some(result) = &mut result {
+            let unproven_invariant =
+                self.mark_unproven_invariants(&mut result.invariants, scenario);
+            objective_untested = self.too_few_hits(result, seconds, scenario).map(|few| few.why);
+            doubt = self.doubt(result, seconds, scenario).or(unproven_invariant);
+        }
         let (status, reason) = match (evidence.verdict(), stopper) {
             ((Verdict::Pass, _), Some(part)) if part.status != Status::Passed => {
                 (part.status, Some(named(part)))
             }
-            ((Verdict::Pass, _), _) => {
-                match result.as_ref().and_then(|result| self.doubt(result, scenario)) {
-                    Some(why) => (Status::Error, Some(why)),
-                    None => (Status::Passed, None),
-                }
-            }
+            ((Verdict::Pass, _), _) if doubt.is_some() => (Status::Error, doubt),
             ((verdict, why), _) => (verdict.into(), why),
         };
         if let Some(result) = &mut result {
@@ -64,6 +67,7 @@ impl Fleet {
             (result.timeline, result.scorecard, result.latency) =
                 (timeline(seconds, self.measure), None, None);
             result.objective = scenario.objective.as_ref().map(Into::into);
+            result.objective_untested = objective_untested.filter(|_| result.breach.is_none());
             result.baseline_ms = scenario.baseline(false).as_millis() as u64;
             if let Some((breach, _)) = &self.breach {
                 result.time_to_breach_ms =
@@ -72,32 +76,6 @@ impl Fleet {
             }
         }
         (status, reason, result)
-    }
-
-    /// One agent may well see little traffic, so these are asked only of all together.
-    fn doubt(&self, result: &RunResult, scenario: &Scenario) -> Option<String> {
-        if let Some(idle) =
-            result.faults.iter().find(|fault| fault.started_ms.is_some() && fault.hits == 0)
-        {
-            return Some(format!("{} on `{}` hit nothing on any agent", idle.kind, idle.proxy));
-        }
-        let objective = scenario.objective.as_ref()?;
-        let open = |source: &str| {
-            let is_it = |total: &&SourceTally| {
-                total.measure == self.measure && total.proxy.as_deref() == Some(source)
-            };
-            self.totals.iter().find(is_it).map_or(0, |total| total.tally().open_connections)
-        };
-        let measured = self.after_baseline.iter().map(|(source, counts)| {
-            (counts.requests + open(source), self.standard(source, objective).min_requests)
-        });
-        let short: Vec<_> = measured.filter(|(requests, needed)| requests < needed).collect();
-        let (requests, needed) = short
-            .first()
-            .filter(|_| !scenario.faults.is_empty() || short.len() == self.after_baseline.len())?;
-        Some(format!(
-            "only {requests} requests were measured on all agents after the baseline, and min_requests is {needed}"
-        ))
     }
 }
 

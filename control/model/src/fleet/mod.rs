@@ -1,5 +1,6 @@
 //! A run on several agents. Each runs a part, and their seconds are merged and judged as one.
 
+mod doubts;
 mod merge;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -243,6 +244,7 @@ mod tests {
     use brownout_policy::measure::Tally;
 
     use super::*;
+    use crate::{ConditionResult, State};
 
     /// Each agent's failures in each second of 50 requests. Returns the second of the breach.
     fn breach_second(failures: &[[u64; 3]]) -> Option<u64> {
@@ -271,6 +273,32 @@ mod tests {
         }
         assert_eq!(stops, usize::from(fleet.breach.is_some()));
         fleet.breach.map(|(breach, _)| breach.at_ms / 1_000)
+    }
+
+    #[test]
+    fn a_figure_holds_only_if_some_agent_measured_a_request() {
+        let text = "invariant = { figure = 'failures', equals = 0 }";
+        let scenario = Scenario::from_toml(text.as_bytes(), "s").unwrap();
+        for (requests, expected) in [(0, State::Unknown), (1, State::Held)] {
+            let (mut fleet, mut tally) =
+                (Fleet::new(&[], &scenario, BTreeSet::new()), Tally::default());
+            tally.counts.requests = requests;
+            fleet.hear_end(
+                "a",
+                Status::Passed,
+                vec![SourceTally::new(Measure::Proxy, Some("p".into()), tally)],
+            );
+            let mut invariants = [ConditionResult {
+                name: "none fail".into(),
+                state: State::Held,
+                at_ms: None,
+                value: Some(0.0),
+                compared: None,
+                note: None,
+            }];
+            let why = fleet.mark_unproven_invariants(&mut invariants, &scenario);
+            assert_eq!((invariants[0].state, why.is_some()), (expected, requests == 0));
+        }
     }
 
     #[test]

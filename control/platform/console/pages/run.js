@@ -67,12 +67,14 @@ function LiveRun({ id }) {
   const rows = frames.flatMap((frame) =>
     frame.event === "check" ? [[frame.check.name, frame.check.state, frame.check.note ?? ""]] : [],
   );
+  const hasTraffic = story.steps.some((step) => step.requests);
+  const unbreached = hasTraffic ? "holds" : "untested";
   return html` <p class="row">
-      ${objectiveBadge(story.breach_ms !== null ? "breached" : story.objective ? "holds" : "none")}
+      ${objectiveBadge(story.breach_ms !== null ? "breached" : story.objective ? unbreached : "none")}
       <span>${phase}, ${span(story.end_ms)} in</span>
     </p>
     <${Charts} story=${story} />
-    ${!story.steps.some((step) => step.requests) && html`<p class="card faint">No request has been measured yet. The charts begin with the first.</p>`}
+    ${!hasTraffic && html`<p class="card faint">No request has been measured yet. The charts begin with the first.</p>`}
     ${rows.length > 0 && section({ title: "Checks", is_alarm: false, heading: [], rows })}`;
 }
 

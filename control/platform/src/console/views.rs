@@ -39,21 +39,25 @@ pub(super) async fn session(platform: State, Visitor(caller): Visitor) -> Result
 /// What every page has to say about this moment.
 pub(super) async fn now(platform: State, Visitor(caller): Visitor) -> Result<Json<Value>> {
     let (account, db) = (&caller.account, platform.reader());
-    let rows: Vec<(String, String, String, Option<String>, bool)> = rows!(
+    let rows: Vec<(String, String, String, Option<String>, bool, bool)> = rows!(
         "SELECT o.run, o.scenario, r.agent,
            (SELECT body FROM frames WHERE run = o.run AND event = 'started' LIMIT 1),
-           EXISTS (SELECT 1 FROM frames WHERE run = o.run AND event = 'breach')
+           EXISTS (SELECT 1 FROM frames WHERE run = o.run AND event = 'breach'),
+           EXISTS (SELECT 1 FROM frames WHERE run = o.run AND event = 'load'
+             AND body NOT LIKE '%\"requests\":0,%')
          FROM open_runs o JOIN runs r ON r.id = o.run WHERE o.account = $1 AND o.is_running AND o.part_of IS NULL
          ORDER BY o.number",
         account).fetch_all(db).await?;
-    let running = rows.into_iter().map(|(run, scenario, agent, started, is_breached)| {
-        let objective = match started.and_then(|frame| serde_json::from_str(&frame).ok()) {
-            _ if is_breached => "breached",
-            Some(Frame::Started { objective: Some(_), .. }) => "holds",
-            _ => "none",
-        };
-        json!({ "run": run, "scenario": scenario, "agent": agent, "objective": objective })
-    });
+    let running =
+        rows.into_iter().map(|(run, scenario, agent, started, is_breached, has_traffic)| {
+            let objective = match started.and_then(|frame| serde_json::from_str(&frame).ok()) {
+                _ if is_breached => "breached",
+                Some(Frame::Started { objective: Some(_), .. }) if has_traffic => "holds",
+                Some(Frame::Started { objective: Some(_), .. }) => "untested",
+                _ => "none",
+            };
+            json!({ "run": run, "scenario": scenario, "agent": agent, "objective": objective })
+        });
     let awaiting: Vec<String> = values!(
         "SELECT run FROM open_runs WHERE account = $1 AND awaits_person ORDER BY number LIMIT $2",
         account,

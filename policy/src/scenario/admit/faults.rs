@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use super::production::admit_in_production;
 use super::{Refusal, find_proxy};
 use crate::budget::Bucket;
 use crate::command::{STATEMENTS, statement_alias};
 use crate::fault::{Effect, ErrorAnswer, Fault, Matcher, Throttle};
 use crate::file::nearest;
-use crate::measure::Objective;
 use crate::owner::{Policy, Protocol, ProxyPolicy};
 use crate::scenario::Scenario;
 use crate::{Moment, Share, show_duration};
@@ -36,14 +36,8 @@ pub fn admit_faults(scenario: &Scenario, policy: &Policy) -> Result<(), Refusal>
                 ))
             })?;
     }
-    if policy.agent.production
-        && !scenario.objective.as_ref().is_some_and(Objective::guards_callers)
-    {
-        refuse!(
-            "environment `{}` counts as production, where faults need an [objective] at `proxy` or `load`, with the default \
-   success codes and stop_on_breach",
-            policy.agent.environment
-        );
+    if policy.agent.production {
+        admit_in_production(scenario, &policy.agent.environment)?;
     }
     Ok(Bucket::full(policy.budget, Moment::ZERO)
         .reserve(scenario.cost(), Moment::ZERO)

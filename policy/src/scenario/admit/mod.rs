@@ -24,6 +24,7 @@ macro_rules! refuse {
 }
 
 mod faults;
+mod production;
 pub use faults::admit_faults;
 
 /// Checks the whole timeline, the load and the objective before anything starts.

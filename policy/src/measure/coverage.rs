@@ -1,0 +1,236 @@
+//! Whether an objective that was never breached was put to the test at all.
+
+use std::time::Duration;
+
+use super::{Counts, Standard, Trend, Window};
+use crate::{Moment, counted};
+
+/// Follows one place where the objective is judged.
+#[derive(Debug)]
+pub struct Coverage {
+    standard: Standard,
+    window: Window,
+    /// The faults' hits, each as a request that failed and was slow.
+    hits: Window,
+    total_hits: u64,
+    trend: Trend,
+    after_baseline: Counts,
+    baseline_end: Moment,
+    /// The most requests that a window held after the baseline.
+    busiest: u64,
+    /// A whole window that only `min_requests` kept from breaching.
+    excused: Option<Counts>,
+    /// Whether some window would have breached, had each hit failed a request, or slowed one.
+    hits_could_fail_it: bool,
+    hits_could_slow_it: bool,
+}
+
+/// What one tick brought.
+pub struct Step {
+    /// When the window ends. It stands still while the run finishes.
+    pub window_end: Moment,
+    pub counts: Counts,
+    pub open_connections: u64,
+    pub hits: u64,
+    pub is_after_baseline: bool,
+    pub have_faults_begun: bool,
+}
+
+/// The faults could not have breached the objective, whatever the service made of them.
+#[derive(Debug, PartialEq, Eq)]
+pub struct TooFewHits {
+    pub why: String,
+    /// Whether more requests failed or were slow than before the faults.
+    pub did_harm: bool,
+}
+
+impl TooFewHits {
+    /// Why the run cannot pass. It can if no harm was done, or if something else judges the harm.
+    pub fn doubt(self, is_judged_otherwise: bool) -> Option<String> {
+        let advice = "raise the faults' `count` or `share`, or tighten the objective";
+        (self.did_harm && !is_judged_otherwise).then(|| format!("{}; {advice}", self.why))
+    }
+}
+
+impl Coverage {
+    pub fn new(standard: Standard, baseline_end: Moment) -> Self {
+        Self {
+            standard,
+            window: Window::new(standard),
+            hits: Window::new(standard),
+            total_hits: 0,
+            trend: Trend::default(),
+            after_baseline: Counts::default(),
+            baseline_end,
+            busiest: 0,
+            excused: None,
+            hits_could_fail_it: false,
+            hits_could_slow_it: false,
+        }
+    }
+
+    pub fn push(&mut self, step: &Step) {
+        let hits = Counts { requests: 0, failures: step.hits, slow: step.hits };
+        self.window.push_counts(step.window_end, step.counts);
+        self.hits.push_counts(step.window_end, hits);
+        self.total_hits = self.total_hits.saturating_add(step.hits);
+        self.trend.add(step.counts, step.have_faults_begun);
+        if !step.is_after_baseline {
+            return;
+        }
+        self.after_baseline += step.counts;
+        let mut window = self.window.counts();
+        window.requests += step.open_connections;
+        self.busiest = self.busiest.max(window.requests);
+        let is_whole = self.elapsed(step) >= self.standard.window;
+        if is_whole && !self.standard.without_minimum().holds(window) {
+            self.excused.get_or_insert(window);
+        }
+        let worst = Counts { requests: window.requests, ..self.hits.counts() };
+        self.hits_could_fail_it |= self.standard.too_many_failures(worst);
+        self.hits_could_slow_it |= self.standard.too_many_slow(worst);
+    }
+
+    /// Why the traffic at `place` does not show that the objective holds.
+    pub fn doubt(&self, place: &str) -> Option<String> {
+        self.only_min_requests_held(place).or_else(|| self.only_failures_were_timed(place))
+    }
+
+    pub fn too_few_hits(&self, place: &str) -> Option<TooFewHits> {
+        let harm = self.trend.excess();
+        let has_failures = harm.failures > 0 && self.standard.bounds_failures();
+        let has_slow = harm.slow > 0;
+        let (hits, Counts { failures, slow, .. }) =
+            (counted(self.total_hits, "hit"), self.trend.after);
+        let (outcome, did_harm) = if self.total_hits == 0 {
+            return None;
+        } else if has_failures && !self.hits_could_fail_it {
+            (format!("although {} failed", counted(failures, "request")), true)
+        } else if has_slow && !self.hits_could_slow_it {
+            (format!("although {} took too long", counted(slow, "request")), true)
+        } else if !self.hits_could_fail_it && !self.hits_could_slow_it {
+            ("and no harm to the objective was seen".into(), false)
+        } else {
+            return None;
+        };
+        let why = format!(
+            "the faults were too few to breach the objective: {hits} could not, {outcome} {place}"
+        );
+        Some(TooFewHits { why, did_harm })
+    }
+
+    /// `min_requests` keeps one failure among few requests from breaching. It is no proof.
+    fn only_min_requests_held(&self, place: &str) -> Option<String> {
+        let (standard, strict) = (self.standard, self.standard.without_minimum());
+        if self.busiest >= standard.min_requests {
+            return None;
+        }
+        let all_bad = Counts { requests: self.busiest, failures: self.busiest, slow: self.busiest };
+        let could_never_breach = |seen: &Counts| {
+            (strict.too_many_failures(*seen) && !standard.too_many_failures(all_bad))
+                || (strict.too_many_slow(*seen) && !standard.too_many_slow(all_bad))
+        };
+        let seen = if strict.holds(self.after_baseline) {
+            self.excused.filter(could_never_breach)?
+        } else {
+            self.after_baseline
+        };
+        let (bad, what) = if strict.too_many_failures(seen) {
+            (seen.failures, "failed")
+        } else {
+            (seen.slow, "took too long")
+        };
+        Some(format!(
+            "{bad} of {} {what} {place}, which is beyond the objective, but no window held the {} \
+             that min_requests asks for; send more, or lower min_requests",
+            counted(seen.requests.max(bad), "request"),
+            standard.min_requests
+        ))
+    }
+
+    fn only_failures_were_timed(&self, place: &str) -> Option<String> {
+        if !self.standard.misses_outage(self.after_baseline) {
+            return None;
+        }
+        // Failing fast under a fault is sound, in a service that was seen to work.
+        let Trend { before, after } = self.trend;
+        let was_well = before.requests > 0 && !self.standard.misses_outage(before);
+        let match_the_hits = after.successes() > 0 && after.failures / 2 <= self.total_hits;
+        if self.total_hits > 0 && (was_well || match_the_hits) {
+            return None;
+        }
+        let Counts { requests, failures, .. } = self.after_baseline;
+        Some(format!(
+            "{failures} of {} failed {place}, so their latency does not show that the objective holds",
+            counted(requests.max(failures), "request")
+        ))
+    }
+
+    fn elapsed(&self, step: &Step) -> Duration {
+        step.window_end.since(self.baseline_end)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::measure::meter::tests::ms;
+    use crate::measure::objective::tests::objective;
+
+    /// Each second is its requests, its failures and its hits. The first is the baseline.
+    fn coverage(keys: &str, seconds: &[[u64; 3]]) -> Coverage {
+        let standard = objective(&format!("window = '1s'\n{keys}")).standard(true);
+        let mut coverage = Coverage::new(standard, ms(1_000));
+        for (second, [requests, failures, hits]) in (1..).zip(seconds.iter().copied()) {
+            coverage.push(&Step {
+                window_end: ms(second * 1_000),
+                counts: Counts { requests, failures, slow: 0 },
+                open_connections: 0,
+                hits,
+                is_after_baseline: second > 1,
+                have_faults_begun: second > 1,
+            });
+        }
+        coverage
+    }
+
+    #[test]
+    fn failures_that_only_min_requests_excuses_are_in_doubt() {
+        let doubt = |seconds: &[[u64; 3]]| coverage("success_rate = 0.9", seconds).doubt("here");
+        assert!(doubt(&[[0; 3], [5, 5, 5]]).unwrap().starts_with("5 of 5 requests failed here"));
+        assert_eq!(doubt(&[[0; 3], [5, 0, 5]]), None);
+        assert_eq!(doubt(&[[0; 3], [20, 2, 2]]), None, "exactly on the bound");
+
+        let mut brief_outage = vec![[5, 0, 0]; 60];
+        brief_outage[9] = [5, 5, 5];
+        assert!(doubt(&brief_outage).is_some(), "five a window can never breach");
+        let mut blip = vec![[50, 0, 0]; 60];
+        blip[9] = [50, 6, 50];
+        assert_eq!(doubt(&blip), None, "fifty could have");
+    }
+
+    #[test]
+    fn a_bound_on_latency_does_not_hold_on_failures_alone() {
+        let doubt = |seconds: &[[u64; 3]]| coverage("p99_ms = 50", seconds).doubt("here");
+        assert!(doubt(&[[0; 3], [200, 200, 0]]).is_some());
+        assert!(doubt(&[[0; 3], [200, 150, 0]]).is_some());
+        assert!(doubt(&[[0; 3], [200, 200, 200]]).is_some());
+        assert!(doubt(&[[200, 190, 0], [200, 190, 3]]).is_some());
+        assert_eq!(doubt(&[[0; 3], [200, 20, 0]]), None);
+        assert_eq!(doubt(&[[200, 0, 0], [200, 200, 5]]), None, "it failed fast under a fault");
+    }
+
+    #[test]
+    fn hits_that_could_not_breach_are_told_with_the_harm_that_they_did() {
+        let harm = |keys: &str, second| {
+            let keys = format!("success_rate = 0.8\nmin_requests = 15\n{keys}");
+            let few = coverage(&keys, &[[20, 0, 0], second]).too_few_hits("here");
+            few.map(|few| few.did_harm)
+        };
+        assert_eq!(harm("", [20, 2, 2]), Some(true));
+        assert_eq!(harm("", [20, 0, 2]), Some(false));
+        assert_eq!(harm("", [20, 2, 5]), None);
+        assert_eq!(harm("p99_ms = 50", [20, 2, 2]), Some(true), "each bound is asked on its own");
+        assert_eq!(harm("p99_ms = 50", [20, 0, 2]), None);
+    }
+}
