@@ -1,75 +1,15 @@
 //! The text of the files that `init` writes.
 
 use brownout_policy::address::{Endpoint, HttpUrl};
-use brownout_policy::owner::Protocol;
 use toml::Value;
 
 use super::dependency::Dependency;
 use super::survey::Survey;
-use super::{Drafted, Hints, Proxied};
+use super::{Drafted, Hints, Proxied, cases};
 use crate::error::{Error, Result};
 
 const MAX_DEPENDENCIES: usize = 32;
 const USUAL_PORT: u16 = 8080;
-
-struct Failure {
-    name: &'static str,
-    hypothesis: &'static str,
-    fault: &'static str,
-    needs_http: bool,
-}
-
-const FAILURES: [Failure; 7] = [
-    Failure {
-        name: "timeout",
-        hypothesis: "is slow, the service gives up before its own callers do",
-        fault: "kind = \"latency\"\ndelay = \"4s\"",
-        needs_http: false,
-    },
-    Failure {
-        name: "rate-limited",
-        hypothesis: "answers 429, the service waits as asked and takes nothing for done",
-        fault: "kind = \"error\"\nstatus = 429\ngrpc_code = \"resource_exhausted\"\nretry_after = \"1s\"",
-        needs_http: true,
-    },
-    Failure {
-        name: "malformed",
-        hypothesis: "answers with a body that does not parse, only that request suffers",
-        fault: "kind = \"malformed\"",
-        needs_http: true,
-    },
-    Failure {
-        name: "cut",
-        hypothesis: "has its answer cut off, no work is done twice",
-        fault: "kind = \"truncate\"\nafter_bytes = 1",
-        needs_http: false,
-    },
-    Failure {
-        name: "duplicate",
-        hypothesis: "gets a request twice, the service goes on as before",
-        fault: "kind = \"duplicate\"",
-        needs_http: true,
-    },
-    Failure {
-        name: "lost-answer",
-        hypothesis: "does the work and its answer is lost, no work is done twice",
-        fault: "kind = \"drop_answer\"",
-        needs_http: false,
-    },
-    Failure {
-        name: "reset",
-        hypothesis: "resets the connection, the service retries or says that it failed",
-        fault: "kind = \"drop\"",
-        needs_http: false,
-    },
-];
-
-const INVARIANT_ADVICE: &str = r#"# Only an invariant can show that the work came out right, as after a duplicate:
-# [[invariant]]
-# url = "http://127.0.0.1:9000/stats"
-# pointer = "/shipments"
-# equals = { url = "http://127.0.0.1:8080/stats", pointer = "/orders" }
-"#;
 
 struct Sketch {
     /// Each with its proxy's port.
@@ -100,12 +40,10 @@ pub(super) fn draft(mut survey: Survey, hints: &Hints) -> Result<(Drafted, Vec<(
     }
     let mut scenarios = Vec::new();
     for (dependency, _) in &sketch.proxies {
-        for failure in
-            FAILURES.iter().filter(|failure| dependency.protocol.is_http() || !failure.needs_http)
-        {
+        for case in cases::for_protocol(dependency.protocol) {
             scenarios.push((
-                format!("scenarios/{}-{}.toml", dependency.name, failure.name),
-                sketch.scenario(dependency, failure),
+                format!("scenarios/{}-{}.toml", dependency.name, case.name),
+                case.scenario(dependency, &sketch.request()),
             ));
         }
     }
@@ -261,26 +199,6 @@ impl Sketch {
             "{}[[check]]\nname = \"one request succeeds\"\n{}",
             health.unwrap_or_default(),
             self.request()
-        )
-    }
-
-    fn scenario(&self, dependency: &Dependency, failure: &Failure) -> String {
-        let (name, is_grpc) = (&dependency.name, dependency.protocol == Protocol::Grpc);
-        let fault: Vec<_> = failure
-            .fault
-            .lines()
-            .filter(|line| is_grpc || !line.starts_with("grpc_code"))
-            .collect();
-        format!(
-            "hypothesis = \"When {name} {}.\"\nbaseline = \"1s\"\nrecovery = \"15s\"\n\
-             fail_on = [\"double_write\", \"lost_write\", \"retry_storm\", \"ignored_retry_after\", \"timeout_inversion\", \"no_recovery\"]\n\n\
-             [load]\n{}rate = 20\nduration = \"4s\"\ntimeout = \"3s\"\n\n\
-             [[fault]]\nproxy = \"{name}\"\n{}\ncount = 2\nttl = \"4s\"\n\n\
-             # The requests that the fault hits may fail, and few others.\n\
-             [objective]\nsuccess_rate = 0.8\nwindow = \"1s\"\nmin_requests = 15\nmeasure = \"load\"\n\n{INVARIANT_ADVICE}",
-            failure.hypothesis,
-            self.request(),
-            fault.join("\n"),
         )
     }
 

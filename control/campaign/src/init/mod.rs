@@ -1,5 +1,6 @@
 //! Drafting a policy, scenarios and a campaign from what a project says of its dependencies.
 
+mod cases;
 mod compose;
 mod dependency;
 mod draft;

@@ -1,6 +1,6 @@
 use brownout_policy::campaign::Plan;
 use brownout_policy::owner::Policy;
-use brownout_policy::scenario::{Scenario, admit};
+use brownout_policy::scenario::{Scenario, admit, warnings};
 
 use super::*;
 use crate::Matrix;
@@ -79,6 +79,14 @@ fn every_dependency_is_drafted_once_in_files_that_run_and_hold_no_credential() {
     };
     let matrix = Matrix::new(plan, &folder, &load).unwrap();
     matrix.scenarios().for_each(|scenario| admit(scenario, &policy).unwrap());
+    for scenario in matrix.scenarios().filter(|scenario| !scenario.faults.is_empty()) {
+        let claims_no_double_work = scenario.hypothesis.as_ref().unwrap().contains("done twice");
+        assert!(
+            !(claims_no_double_work && scenario.name.starts_with("queue")),
+            "TCP cannot show it"
+        );
+        assert_eq!((scenario.invariants.len(), warnings(scenario, false)), (2, Vec::new()));
+    }
     assert_eq!(matrix.cases.len(), 6 * 7 + 3 * 4);
     assert_eq!(
         Vec::from_iter(matrix.plan.deny.iter().map(ToString::to_string)),
