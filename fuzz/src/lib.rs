@@ -2,16 +2,18 @@
 
 mod databases;
 mod files;
+mod findings;
 mod http1;
 mod second_opinion;
 
 /// Panics if something does not hold. Says whether the input got past the parser.
 pub type Target = fn(&[u8]) -> bool;
 
-pub const TARGETS: [(&str, Target); 6] = [
+pub const TARGETS: [(&str, Target); 7] = [
     ("http1", http1::check),
     ("redis", databases::redis),
     ("postgres", databases::postgres),
+    ("findings", findings::check),
     ("policy", files::policy),
     ("scenario", files::scenario),
     ("recording", files::recording),

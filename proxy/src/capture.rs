@@ -55,6 +55,11 @@ impl Capture {
     }
 
     #[inline]
+    pub fn has_room(&self) -> bool {
+        self.bytes.len() < self.limit
+    }
+
+    #[inline]
     pub fn takes_more(&self) -> bool {
         !self.is_cut
     }

@@ -11,6 +11,8 @@ fn the_demo_breaches_under_latency_and_names_a_double_write() {
     let runs = &finished.json()["runs"];
     let statuses = [0, 1, 2, 3].map(|run| runs[run]["status"].as_str().unwrap_or_default());
     assert_eq!((finished.code, statuses), (0, ["passed", "failed", "failed", "passed"]), "{runs}");
+    let storm = &runs[0]["result"]["findings"][0];
+    assert_eq!([&storm["kind"], &storm["sureness"]], ["retry_storm", "sure"], "{}", runs[0]);
     let (buggy, repaired) = (&runs[2]["result"], &runs[3]["result"]);
     assert_eq!(
         [

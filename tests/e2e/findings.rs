@@ -83,7 +83,7 @@ fn a_retry_storm_has_its_factor_and_fails_a_run_only_if_asked() {
     );
     assert_eq!(finding["storm"]["backed_off"], false);
     let identical = Desk { sends_identical_requests: true, ..buggy(Flaw::RetryStorm) };
-    run(identical, "fail_on = ['retry_storm']").expect(1, "times the baseline's rate");
+    run(identical, "fail_on = ['retry_storm']").expect(1, "retry_storm on POST /shipments");
 }
 
 #[test]
@@ -164,7 +164,7 @@ fn keys_paths_and_safe_endpoints_are_the_users_to_name() {
     assert_eq!(found("", "Idempotency-Key: 1\r\n", "idempotency-key: 1\r\n"), json!([]));
     let new_key = found("", "Idempotency-Key: 1\r\n", "Idempotency-Key: 2\r\n");
     assert!(new_key[0]["summary"].as_str().unwrap().contains("a different idempotency key"));
-    assert_eq!(new_key[0]["path"], "/users/ann/{id}");
+    assert_eq!(new_key[0]["path"], "/users/{id}/{id}");
     assert_eq!(
         found("findings.idempotency_headers = ['X-Token']", "x-token: 1\r\n", "X-Token: 1\r\n"),
         json!([])

@@ -155,8 +155,8 @@ def test_an_error_fails_its_whole_transaction_and_the_connection_goes_on(through
 
 
 def test_an_error_outside_a_transaction_has_any_sqlstate(through):
-    connection = connect(through(once("error", "SELECT") + "code = '57P03'").port, autocommit=True)
-    with pytest.raises(errors.CannotConnectNow):
+    connection = connect(through(once("error", "SELECT") + "code = '53200'").port, autocommit=True)
+    with pytest.raises(errors.OutOfMemory):
         connection.execute("SELECT 1")
     assert connection.execute("SELECT 2").fetchone() == (2,)
 

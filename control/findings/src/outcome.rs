@@ -46,6 +46,7 @@ pub(crate) enum Proof {
 pub(crate) struct Answers {
     /// Of first attempts only, since a recognised retry repeats an answer.
     usual: Profile,
+    usual_requests: Profile,
     /// How many answers had each number.
     numbers: IntMap<u64, usize>,
 }
@@ -74,22 +75,23 @@ impl Answers {
                 *numbers.entry(field.digest()).or_default() += 1;
             }
         }
-        Self { usual: Profile::learn(firsts.iter().map(|call| &call.answer)), numbers }
+        Self {
+            usual: Profile::learn(firsts.iter().map(|call| &call.answer)),
+            usual_requests: Profile::learn(firsts.iter().map(|call| &call.request)),
+            numbers,
+        }
     }
 
     /// Both calls reached the upstream, and `retry` is taken to repeat `first`.
     pub fn outcome(&self, first: &Call, retry: &Call) -> Outcome {
-        let shares = |role| {
-            first.is_to_service
-                && first.request.shared(&retry.request).any(|field| field.role == role)
-        };
         let changes = |role| {
             let differs = |ours: &Field| {
                 retry.request.get(ours.name).is_some_and(|theirs| theirs.value != ours.value)
             };
             first.request.fields().iter().any(|ours| ours.role == role && differs(ours))
         };
-        let has_same_key = shares(Role::Key);
+        let has_same_key = first.is_to_service
+            && first.request.shared(&retry.request).any(|field| field.role == Role::Key);
         let has_key = retry.request.fields().iter().any(|field| field.role == Role::Key);
         let doubled = Outcome::Doubled(match (has_same_key, has_key) {
             (true, _) => Proof::IgnoredKey,
@@ -112,9 +114,19 @@ impl Answers {
             (Effect::Additive, Comparison::Differ(_)) | (_, Comparison::Differ(1)) => doubled,
             (_, Comparison::Uninformative) if has_same_key => Outcome::SameKey,
             (Effect::Unknown, _) => Outcome::Untold(Doubt::UnknownEffect),
-            (_, Comparison::Uninformative) if !shares(Role::PossibleKey) => doubled,
+            (_, Comparison::Uninformative) if !self.may_share_key(first, retry) => doubled,
             _ => Outcome::Untold(Doubt::UnclearAnswers),
         }
+    }
+
+    /// Whether the retry repeats a value that the upstream may use as a key, under a name of its own.
+    fn may_share_key(&self, first: &Call, retry: &Call) -> bool {
+        let may_be_key = |field: &Field| {
+            let usage = self.usual_requests.of(field.name);
+            let is_named_so = !field.is_optional && usage.samples < 2;
+            field.role == Role::PossibleKey && (usage.is_unique() || is_named_so)
+        };
+        first.is_to_service && first.request.shared(&retry.request).any(may_be_key)
     }
 
     /// The fields that most surely name the thing that was made decide.

@@ -1,6 +1,8 @@
 //! A shop that copes with a failing dependency, and not with a slow one.
 
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use axum::Router;
@@ -10,26 +12,28 @@ use axum::routing::any;
 
 use crate::{Client, Service, client};
 
-const ATTEMPTS: u32 = 6;
-const FIRST_BACKOFF: Duration = Duration::from_millis(1);
+const ATTEMPTS: u32 = 10;
+const FIRST_BACKOFF: Duration = Duration::from_millis(4);
+const LONGEST_BACKOFF: Duration = Duration::from_millis(24);
 const MAX_PRICE_BYTES: usize = 4096;
 
-/// `/checkout` asks the engine at `engine_url` for a price. It retries errors, and has no timeout.
+/// `/checkout` asks the engine at `engine_url` for a basket's price. It retries errors, and has no timeout.
 pub fn shop(engine_url: &str) -> io::Result<Service> {
     let price_url: Uri = format!("{engine_url}/price").parse().map_err(io::Error::other)?;
-    let engine = client();
-    Service::start(
-        "shop",
-        Router::new().route("/checkout", any(move || checkout(engine, price_url))),
-    )
+    let (engine, baskets) = (client(), Arc::new(AtomicU64::new(1)));
+    let checkout = move || checkout(engine, price_url, baskets.fetch_add(1, Ordering::Relaxed));
+    Service::start("shop", Router::new().route("/checkout", any(checkout)))
 }
 
-async fn checkout(engine: Client, price_url: Uri) -> Result<Bytes, StatusCode> {
+async fn checkout(engine: Client, price_url: Uri, basket: u64) -> Result<Bytes, StatusCode> {
+    let price_url: Uri = format!("{price_url}?basket={basket}")
+        .parse()
+        .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
     for attempt in 0..ATTEMPTS {
         if let Some(price) = ask(&engine, price_url.clone()).await {
             return Ok(price);
         }
-        tokio::time::sleep(FIRST_BACKOFF * 2u32.pow(attempt)).await;
+        tokio::time::sleep(LONGEST_BACKOFF.min(FIRST_BACKOFF * 2u32.pow(attempt))).await;
     }
     Err(StatusCode::BAD_GATEWAY)
 }

@@ -59,7 +59,7 @@ const NOUNS: &str = "\
     supplier support survey system table tag target task tax team telemetry template tenant test \
     text thing thread ticket time timeline title to todo token tool topic total trace tracking \
     trade transaction trip txt type unit up usage user value variant vehicle vendor verification \
-    version video view visit voucher wallet warehouse web webhook well widget wishlist with \
+    version video view visit voucher wallet warehouse web webhook well widget wiki wishlist with \
     withdrawal work worker workflow workspace ws xml zone";
 
 /// Says of each word whether it is an action.
@@ -78,6 +78,9 @@ pub(super) fn follows_collection(word: &str) -> bool {
 
 /// In any letter case, and in the singular or the plural.
 fn look_up(word: &str) -> Option<bool> {
+    if let Some(is_action) = WORDS.get(word) {
+        return Some(*is_action);
+    }
     let word = word.to_ascii_lowercase();
     [("", ""), ("s", ""), ("es", ""), ("ies", "y")].into_iter().find_map(|(plural, singular)| {
         let stem = word.strip_suffix(plural)?;

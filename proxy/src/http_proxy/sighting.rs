@@ -1,6 +1,7 @@
 //! Copying an HTTP exchange for the findings, and naming it for the access log.
 
 use std::future::poll_fn;
+use std::task::Poll;
 use std::time::Duration;
 
 use brownout_policy::fault::RequestView;
@@ -42,6 +43,10 @@ impl Exchange<'_> {
         let need = Need::of(self.faults.is_some(), false);
         self.record.note = self.proxy.meters.borrow_mut().notebook.begin(Protocol::Http, need);
         let Some(note) = &mut self.record.note else { return };
+        // The answer to a read shows nothing about repeated work, so it is not copied.
+        if !self.request.is(&Method::GET) && !self.asked.is_head {
+            note.answer = Capture::new(ANSWER_COPY_BYTES);
+        }
         let mut capture = Capture::new(REQUEST_COPY_BYTES);
         capture.reserve(USUAL_BYTES);
         copy_request_head(&self.request, &mut capture);
@@ -52,14 +57,13 @@ impl Exchange<'_> {
         }
     }
 
-    /// The answer to a read shows nothing about repeated work, so it is not copied.
     #[inline]
     pub fn sight_answer(&mut self, answer: &Answer) {
         let Some(note) = &mut self.record.note else { return };
-        if self.request.is(&Method::GET) || self.asked.is_head {
+        let mut capture = std::mem::take(&mut note.answer);
+        if !capture.has_room() {
             return;
         }
-        let mut capture = Capture::new(ANSWER_COPY_BYTES);
         capture.reserve(USUAL_BYTES);
         match answer {
             Answer::H1(head) => capture.add(head.bytes()),
@@ -95,6 +99,7 @@ impl Exchange<'_> {
         if let (Stop::Own(answer, Failure::Fault), Some(note)) = (stop, &mut self.record.note) {
             note.course.retry_after_ms = answer.retry_after_ms();
         }
+        self.copy_rest_of_answer().await;
         let (caller, was_forwarded) = (&mut *self.caller, self.upstream.is_some());
         if was_forwarded && caller.upload == Upload::Sent && !self.record.is_judged() {
             self.record.delivered();
@@ -111,6 +116,15 @@ impl Exchange<'_> {
             _ => ().into(),
         });
         until(now() + BODY_PATIENCE.min(allowance.unwrap_or_default()), skip).await;
+    }
+
+    /// An answer that was held or cut short is compared with its retry's, so what has already
+    /// arrived of it is copied. Nothing is waited for.
+    async fn copy_rest_of_answer(&mut self) {
+        let (Some(upstream), true) = (&mut self.upstream, self.faults.is_some()) else { return };
+        if self.download.capture.as_ref().is_some_and(|capture| capture.takes_more()) {
+            poll_fn(|cx| Poll::Ready(drop(self.download.poll_skip(cx, upstream)))).await;
+        }
     }
 }
 

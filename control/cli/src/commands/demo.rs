@@ -45,13 +45,13 @@ It retries when either fails. Brownout sits in between, and measures what the sh
 fn acts() -> [Act; 4] {
     [
         Act {
-            question: "What if a fifth of the engine's answers are errors?",
+            question: "What if three in ten of the engine's answers are errors?",
             subject: Subject::Checkouts {
                 name: "shop-survives-engine-errors",
-                fault: json!({ "proxy": "engine", "kind": "error", "share": 0.2, "ttl": "2s" }),
+                fault: json!({ "proxy": "engine", "kind": "error", "share": 0.3, "ttl": "2s" }),
             },
             expected: Status::Passed,
-            moral: "The shop's retries hid the errors from its customers.",
+            moral: "The shop's retries hid the errors from its customers, and the engine paid for them.",
         },
         Act {
             question: "What if a fifth of them are 400 ms late?",

@@ -76,7 +76,7 @@ impl Difference {
         }
         let needs_identity = difference.kind == Kind::Unexpected;
         if unexpected > MAX_UNEXPECTED_FIELDS
-            || (needs_identity && !shares_varying(earlier, later, usual))
+            || (needs_identity && shared_rarities(earlier, later, usual) == 0)
         {
             return None;
         }
@@ -95,13 +95,18 @@ pub(super) fn shared_identities(earlier: &Call, later: &Call, usual: &Profile) -
     earlier.request.shared(&later.request).filter(is_identity).count()
 }
 
-/// Whether they have a value in common that few other operations have.
-pub(super) fn shares_varying(earlier: &Call, later: &Call, usual: &Profile) -> bool {
-    let varies = |field: &Field| field.role.may_identify() && usual.of(field.name).has_many_values();
-    earlier.request.shared(&later.request).any(varies)
+/// How many values they have in common that few other operations have.
+pub(super) fn shared_rarities(earlier: &Call, later: &Call, usual: &Profile) -> usize {
+    let is_rare = |field: &&Field| {
+        let usage = usual.of(field.name);
+        // Neighbours share a time in whole seconds.
+        let is_stamp = field.role <= Role::Volatile && !usage.is_unique();
+        field.role.may_identify() && usage.has_many_values() && !is_stamp
+    };
+    earlier.request.shared(&later.request).filter(is_rare).count()
 }
 
-/// The same by looks alone, for when there is no other traffic.
+/// Whether they share what looks like an identifier, for when there is no other traffic.
 pub(super) fn shares_identifier(earlier: &Call, later: &Call) -> bool {
     let is_identifier = |field: &Field| {
         matches!(field.role, Role::Identifier | Role::RandomId | Role::Key | Role::PossibleKey)

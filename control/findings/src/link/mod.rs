@@ -14,7 +14,7 @@ use std::time::Duration;
 use brownout_policy::findings::Touch;
 pub(crate) use control::Tally;
 use control::Twins;
-use difference::{Kind, shared_identities, shares_identifier, shares_varying};
+use difference::{Kind, shared_identities, shared_rarities, shares_identifier};
 use pairing::Pair;
 
 use crate::call::Call;
@@ -133,7 +133,7 @@ impl<'a> Traffic<'a> {
         }
         let fields = calls.iter().flat_map(|call| call.request.fields());
         let mut stamps = BTreeSet::new();
-        stamps.extend(fields.filter(|field| field.role <= Role::Volatile).map(|field| field.name));
+        stamps.extend(fields.filter(|field| field.is_stamp()).map(|field| field.name));
         Self { calls, usual, habit: Habit::of(calls, pairs), first_attempts, is_paired, stamps }
     }
 
@@ -160,8 +160,12 @@ impl<'a> Traffic<'a> {
                 }
             }
             for (at, call) in self.calls.iter().enumerate() {
-                let is_counted = !self.is_paired[at] && (counts_calls || self.first_attempts[at] == at);
-                if is_counted && (call.course.was_harmed() || is_hedge(call)) && stratum_of(at) == stratum {
+                let is_counted =
+                    !self.is_paired[at] && (counts_calls || self.first_attempts[at] == at);
+                if is_counted
+                    && (call.course.was_harmed() || is_hedge(call))
+                    && stratum_of(at) == stratum
+                {
                     suspects.add(None, calls_after(at));
                 }
             }
@@ -229,7 +233,8 @@ impl Habit {
 impl Test<'_> {
     /// `None` if the later call is an operation of its own.
     fn confidence(&self, pair: &Pair) -> Option<Confidence> {
-        let (kind, has_twins) = (pair.difference.kind, self.control.repeated > 0 || self.is_routine);
+        let (kind, has_twins) =
+            (pair.difference.kind, self.control.repeated > 0 || self.is_routine);
         let sure_below = if has_twins || !self.habit.is_to_retry() {
             SURE_BELOW
         } else {
@@ -255,8 +260,8 @@ impl Test<'_> {
     fn among_twins(&self, pair: &Pair) -> Option<Confidence> {
         let (earlier, later) = (&self.calls[pair.earlier], &self.calls[pair.later]);
         // The id that differs is all that tells operations apart here.
-        let is_named_anew =
-            pair.difference.kind >= Kind::Renamed && !shares_varying(earlier, later, self.usual);
+        let is_named_anew = pair.difference.kind >= Kind::Renamed
+            && shared_rarities(earlier, later, self.usual) == 0;
         let is_shown_not_to_retry = self.habit.operations >= 5
             && !self.habit.is_to_retry()
             && !self.is_routine

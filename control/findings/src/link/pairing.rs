@@ -7,7 +7,7 @@ use brownout_policy::Moment;
 use brownout_policy::findings::{Course, Fate, Touch};
 use nohash_hasher::IntMap;
 
-use super::difference::{Difference, shared_identities};
+use super::difference::{Difference, shared_identities, shared_rarities};
 use crate::call::Call;
 use crate::profile::Profile;
 
@@ -40,8 +40,10 @@ pub(super) fn pair(calls: &[Call], usual: &Profile) -> Vec<Pair> {
     let index = Index::new(calls, &waiting);
     let (mut pairs, mut is_taken) = (Vec::new(), vec![false; calls.len()]);
     let closeness = |Pair { earlier, later, difference }: &Pair| {
-        let identities = shared_identities(&calls[*earlier], &calls[*later], usual);
-        (Reverse(identities), difference.kind, difference.names.len())
+        let (earlier, later) = (&calls[*earlier], &calls[*later]);
+        let in_common =
+            (shared_identities(earlier, later, usual), shared_rarities(earlier, later, usual));
+        (Reverse(in_common), difference.kind, difference.names.len())
     };
     let closest = |earlier: usize, is_taken: &[bool]| {
         let candidates = index.candidates(calls, earlier, is_taken).filter_map(|later| {

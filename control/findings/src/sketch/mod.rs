@@ -70,6 +70,11 @@ impl Sketch {
 }
 
 impl Field {
+    /// Whether it looks as if it belongs to the attempt, and not to the operation.
+    pub fn is_stamp(&self) -> bool {
+        self.role <= Role::Volatile || (self.role == Role::PossibleKey && self.is_optional)
+    }
+
     pub fn digest(&self) -> u64 {
         mix(self.name.into(), self.value)
     }

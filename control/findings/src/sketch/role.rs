@@ -16,7 +16,7 @@ pub(crate) enum Role {
     Volatile,
     /// An idempotency key.
     Key,
-    /// A request id in a body, which may or may not serve as an idempotency key.
+    /// A request id in a body, or a random header. It may or may not serve as an idempotency key.
     PossibleKey,
     /// Random, under a name that says nothing.
     Opaque,
@@ -73,7 +73,7 @@ pub(super) fn classify(name: Name, value: Value<'_>, now: f64) -> Role {
         return match name.hint {
             Hint::Token if !is_answer => Role::Token,
             Hint::Id | Hint::OwnId | Hint::Nameless => Role::RandomId,
-            _ if is_header => Role::Volatile,
+            _ if is_header => Role::PossibleKey,
             _ => Role::Opaque,
         };
     }

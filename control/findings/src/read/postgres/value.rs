@@ -51,7 +51,10 @@ pub(super) fn from_text(text: &str) -> Cow<'_, str> {
     match text {
         "t" | "TRUE" => "true".into(),
         "f" | "FALSE" => "false".into(),
-        _ if text.len() == 36 && text.matches('-').count() == 4 => text.to_ascii_lowercase().into(),
+        // Some drivers write a UUID without its hyphens.
+        _ if text.len() == 36 && text.matches('-').count() == 4 => {
+            text.to_ascii_lowercase().replace('-', "").into()
+        }
         _ => text.strip_prefix("\\x").unwrap_or(text).into(),
     }
 }
@@ -76,11 +79,12 @@ fn from_binary(bytes: &[u8], type_oid: u32) -> Cow<'_, str> {
         }
         (NUMERIC, ..) => from_numeric(bytes).unwrap_or_else(|| hex::encode(bytes)).into(),
         (JSONB, ..) => String::from_utf8_lossy(bytes.get(1..).unwrap_or_default()),
-        (BYTEA, ..) => hex::encode(bytes).into(),
-        (UUID, ..) | (0, _, None) if bytes.len() == 16 => from_uuid(bytes).into(),
+        (BYTEA | UUID, ..) => hex::encode(bytes).into(),
+
         (_, _, Some(text)) => from_text(text),
         (0, Some(micros), _) if LIKELY_TIMESTAMPS.contains(&micros) => since_2000(micros),
         (0, Some(number), _) => number.to_string().into(),
+        (0, ..) if bytes.len() == 16 => hex::encode(bytes).into(),
         (0, ..) if bytes.starts_with(b"\x01{") => from_binary(bytes, JSONB),
         (0, ..) => from_binary(bytes, NUMERIC),
         _ => hex::encode(bytes).into(),
@@ -89,14 +93,6 @@ fn from_binary(bytes: &[u8], type_oid: u32) -> Cow<'_, str> {
 
 fn from_micros(micros: i64) -> Cow<'static, str> {
     DateTime::from_timestamp_micros(micros).unwrap_or_default().naive_utc().to_string().into()
-}
-
-fn from_uuid(bytes: &[u8]) -> String {
-    let mut text = hex::encode(bytes);
-    for at in [20, 16, 12, 8] {
-        text.insert(at, '-');
-    }
-    text
 }
 
 /// A count of digits, a weight, a sign and a scale, and then digits to the base 10,000.

@@ -116,7 +116,9 @@ impl Caller {
                     Reference,
                     Number,
                     Number,
-                    Uuid, UuidAndProduct, Combination,
+                    Uuid,
+                    UuidAndProduct,
+                    Combination,
                     Combination,
                     FewProducts,
                     Nothing,
@@ -140,8 +142,10 @@ impl Caller {
             Identity::Reference => vec![("reference", format!("ord-{}", 1_000 + number))],
             Identity::Number => vec![("order", (number + 1).to_string())],
             Identity::Uuid => vec![("order_id", uuid(random))],
-            Identity::UuidAndProduct => vec![("order_id", uuid(random)), ("product", format!("sku-{}", random.u32(..20)))],
-Identity::Combination => vec![
+            Identity::UuidAndProduct => {
+                vec![("order_id", uuid(random)), ("product", format!("sku-{}", random.u32(..20)))]
+            }
+            Identity::Combination => vec![
                 ("customer", format!("c{}", random.u32(..500))),
                 ("amount", random.u32(100..10_000).to_string()),
             ],

@@ -1,0 +1,52 @@
+//! The readers of the findings, on a request whose answer is lost and on its exact repeat.
+
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use brownout_findings::{Detector, Load, LoadTick, ProxyTick, Setting, Tick};
+use brownout_policy::Moment;
+use brownout_policy::findings::{
+    Attempt, Attempts, Captured, Connection, Course, Fate, Lookout, Protocol, Reach, Touch,
+};
+
+/// Stands between the request and the answer.
+const SEPARATOR: u8 = b'~';
+
+pub(crate) fn check(input: &[u8]) -> bool {
+    let mut halves = input.splitn(2, |byte| *byte == SEPARATOR);
+    let [request, answer] = [halves.next(), halves.next()]
+        .map(|half| Captured { bytes: half.unwrap_or_default().into(), is_whole: true });
+    let protocol = match input {
+        [b'*', ..] => Protocol::Redis(Connection::default()),
+        [_, 0, ..] => Protocol::Postgres(Connection::default()),
+        _ => Protocol::Http,
+    };
+    let at = |millis| Moment::ZERO + Duration::from_millis(millis);
+    let attempt = |began, fate, touch| Attempt {
+        protocol,
+        course: Course {
+            began: at(began),
+            ended: at(began + 1),
+            reach: Reach::Done,
+            fate,
+            touch,
+            retry_after_ms: 0,
+        },
+        request: request.clone(),
+        answer: answer.clone(),
+    };
+    let batch =
+        vec![attempt(0, Fate::Failed, Touch::Broken), attempt(5, Fate::Settled, Touch::Untouched)];
+    let attempts = Attempts { batches: vec![Arc::new(batch)], ..Attempts::default() };
+    let mut detector = Detector::new(Setting {
+        lookout: Lookout::default(),
+        proxies: vec!["up".into()],
+        load: Load::None,
+        origin: Moment::ZERO,
+        wall_clock: UNIX_EPOCH,
+        secret: [7; 16],
+    });
+    let proxies = vec![ProxyTick { attempts, was_faulted: true, skipped: 0 }];
+    detector.tick(&Tick { ended: at(100), proxies, load: LoadTick::default() });
+    detector.conclude().1.retried > 0
+}
