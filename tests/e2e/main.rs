@@ -8,6 +8,7 @@ mod compare;
 mod conditions;
 mod databases;
 mod demo;
+mod descendants;
 mod endurance;
 mod findings;
 mod http;

@@ -1,28 +1,41 @@
-//! The user's command, run under the faults.
+//! The user's command, run under the faults. A [`supervisor`] stands between it and this process.
 
 use std::ffi::OsString;
+use std::io::{self, BufRead, BufReader};
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
 use std::time::Duration;
 
 use brownout_model::{CommandExit, ProxyBounds};
 use crossbeam_channel::Receiver;
-use rustix::process::{
-    Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, kill_process, prlimit, waitid,
-};
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use crate::exit::Error;
+use crate::supervisor;
 
 /// A terminal sends Ctrl-C to the command as well, which then needs no second signal.
 const AFTER_CTRL_C: Duration = Duration::from_secs(1);
-const BEFORE_KILL: Duration = Duration::from_secs(5);
+
+/// It is spawned before the faults start, so that the command then starts promptly and needs none of our
+/// descriptors. Dropping it ends the command and all that it started, and waits until they are gone.
+pub struct Supervisor {
+    process: std::process::Child,
+    /// The supervisor ends everything when this closes, which it also does if we are killed.
+    lifeline: Arc<UnixStream>,
+}
 
 pub struct Child {
-    process: std::process::Child,
-    /// Closes when the command has exited. It is reaped only later, so its id stays ours to signal.
+    supervisor: Supervisor,
+    /// Closes when the command has exited.
     pub exited: Receiver<()>,
+    exit: Receiver<CommandExit>,
+    is_reaped: bool,
 }
 
 /// Refuses a command that cannot be found, before any fault is paid for.
@@ -40,52 +53,65 @@ pub fn ensure_runnable(program: &OsString) -> Result<(), Error> {
     })
 }
 
-impl Child {
+impl Supervisor {
     /// With `quiet_stdout`, the command's output goes to stderr.
-    pub fn start(
+    pub fn spawn(
         words: &[OsString],
         proxies: &[ProxyBounds],
         quiet_stdout: bool,
         descriptor_limit: Rlimit,
-    ) -> std::io::Result<Self> {
-        let (program, arguments) = words.split_first().ok_or(std::io::ErrorKind::InvalidInput)?;
-        let mut command = Command::new(program);
-        command.args(arguments).envs(proxies.iter().filter_map(ProxyBounds::setting));
+    ) -> io::Result<Self> {
+        let (lifeline, far_end) = UnixStream::pair()?;
+        // This still names the program if its file has been replaced since.
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0(supervisor::NAME).args(words).stdin(OwnedFd::from(far_end));
+        command.envs(proxies.iter().filter_map(ProxyBounds::setting));
         if quiet_stdout {
-            command.stdout(std::io::stderr());
+            command.stdout(io::stderr());
         }
         let process = command.spawn()?;
-        let (pid, (running, exited)) =
-            (Pid::from_child(&process), crossbeam_channel::bounded::<()>(0));
-        // Some programs close every descriptor up to the limit. One that has already exited needs none.
-        let _ = prlimit(Some(pid), Resource::Nofile, descriptor_limit);
+        // Some programs close every descriptor up to the limit. The command inherits the supervisor's.
+        let _ = prlimit(Some(Pid::from_child(&process)), Resource::Nofile, descriptor_limit);
+        Ok(Self { process, lifeline: Arc::new(lifeline) })
+    }
+
+    pub fn start_command(self) -> io::Result<Child> {
+        let (running, exited) = crossbeam_channel::bounded::<()>(0);
+        let (tell_exit, exit) = crossbeam_channel::bounded(1);
+        supervisor::send_stdin(&self.lifeline)?;
+        let lifeline = self.lifeline.clone();
         std::thread::Builder::new().name("command".into()).spawn(move || {
-            let _ = rustix::io::retry_on_intr(|| {
-                waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)
-            });
+            let mut line = String::new();
+            let _ = BufReader::new(&*lifeline).read_line(&mut line);
+            if let Ok(exit) = serde_json::from_str(&line) {
+                let _ = tell_exit.send(exit);
+            }
             drop(running);
         })?;
-        Ok(Self { process, exited })
+        Ok(Child { supervisor: self, exited, exit, is_reaped: false })
+    }
+}
+
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        let _ = self.lifeline.shutdown(Shutdown::Write);
+        let _ = self.process.wait();
+    }
+}
+
+impl Child {
+    /// How the command ended, once `exited` has closed. What it left running goes on until [`Self::stop`].
+    pub fn reap(&mut self) -> CommandExit {
+        (self.exited, self.is_reaped) = (crossbeam_channel::never(), true);
+        let lost = || CommandExit::NotStarted("its supervising process was killed".into());
+        self.exit.try_recv().unwrap_or_else(|_| lost())
     }
 
-    pub fn reap(mut self) -> CommandExit {
-        match self.process.wait() {
-            Ok(status) => status.code().map_or(
-                CommandExit::Signal(status.signal().unwrap_or_default()),
-                CommandExit::Code,
-            ),
-            Err(error) => CommandExit::NotStarted(error.to_string()),
-        }
-    }
-
-    /// Ends a command that outlived its run: politely first.
+    /// Ends the command and all that it started, and waits until they are gone.
     pub fn stop(self, had_ctrl_c: bool) {
-        let grace = if had_ctrl_c { AFTER_CTRL_C } else { Duration::ZERO };
-        for (wait, signal) in [(grace, Signal::TERM), (BEFORE_KILL, Signal::KILL)] {
-            if self.exited.recv_timeout(wait).is_err_and(|error| error.is_timeout()) {
-                let _ = kill_process(Pid::from_child(&self.process), signal);
-            }
+        if had_ctrl_c && !self.is_reaped {
+            let _ = self.exited.recv_timeout(AFTER_CTRL_C);
         }
-        self.reap();
+        drop(self.supervisor);
     }
 }

@@ -9,7 +9,7 @@ use crossbeam_channel::{never, select};
 use rustix::process::Rlimit;
 use serde_json::{Value, json};
 
-use crate::child::Child;
+use crate::child::{Child, Supervisor};
 use crate::client::Client;
 use crate::exit::Error;
 use crate::output::Output;
@@ -73,13 +73,22 @@ impl Follower<'_> {
     fn show(
         &self,
         id: &str,
-        mut command: Option<Command<'_>>,
+        command: Option<Command<'_>>,
         child: &mut Option<Child>,
     ) -> Result<Run, Error> {
         let (mut progress, frames) = (
             Progress::new(self.output, command.is_some()),
             self.client.listen("runs/{}/events", id, Some(0)),
         );
+        let mut supervisor = command.map(|command| {
+            let quiet_stdout = self.output.format != Format::Text;
+            Supervisor::spawn(
+                command.words,
+                &command.proxies,
+                quiet_stdout,
+                command.descriptor_limit,
+            )
+        });
         let mut says_queued_at =
             Some(Instant::now() + QUIET_QUEUE).filter(|_| self.agent.is_none());
         let (mut is_stopping, has_signal) = (false, || self.signals.is_some_and(Signals::has_come));
@@ -96,7 +105,7 @@ impl Follower<'_> {
             let (_, data) = select! {
                 recv(frames) -> heard => heard.map_err(|_| Error::broken("the run's stream ended before the run did"))??,
                 recv(exited) -> _ => {
-                    child.take().map(Child::reap).into_iter().filter(|_| !has_signal()).for_each(|exit| self.tell_command(id, Some(exit)));
+                    child.as_mut().map(Child::reap).into_iter().filter(|_| !has_signal()).for_each(|exit| self.tell_command(id, Some(exit)));
                     continue;
                 }
                 default(REDRAW_EVERY) => continue,
@@ -116,13 +125,8 @@ impl Follower<'_> {
             // The first fault is live or, in a run without any, the baseline is over.
             let is_cue =
                 matches!(frame, Frame::Timeline { .. } | Frame::Phase { phase: Phase::Steady, .. });
-            if let Some(command) = command.take_if(|_| is_cue && !has_signal()) {
-                match Child::start(
-                    command.words,
-                    &command.proxies,
-                    self.output.format != Format::Text,
-                    command.descriptor_limit,
-                ) {
+            if let Some(supervisor) = supervisor.take_if(|_| is_cue && !has_signal()) {
+                match supervisor.and_then(Supervisor::start_command) {
                     Ok(started) => *child = Some(started),
                     Err(error) => {
                         self.tell_command(id, Some(CommandExit::NotStarted(error.to_string())))

@@ -18,6 +18,7 @@ mod runner;
 mod session;
 mod signals;
 mod state;
+mod supervisor;
 mod toxiproxy;
 
 use std::process::ExitCode;
@@ -121,6 +122,9 @@ enum LogFormat {
 }
 
 fn main() -> ExitCode {
+    if std::env::args_os().next().is_some_and(|name| name == supervisor::NAME) {
+        return supervisor::run(std::env::args_os().skip(1));
+    }
     let cli = Cli::parse_from(commands::toxiproxy::with_two_dashes(std::env::args_os()));
     let format = match &cli.command {
         Command::Run(args) => args.launch.format,
