@@ -234,4 +234,5 @@ export interface Token {
   name: string;
   scopes: string[];
   created_at: string;
+  made_by: string | null;
 }

@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 
 use crate::accounts::{self, LOCAL_ACCOUNT};
 use crate::error::{Error, Result};
+use crate::store::Tx;
 use crate::{Platform, lock, secret};
 
 pub(crate) const SESSION_LIFE: Duration = Duration::from_secs(12 * 3_600);
@@ -94,6 +95,10 @@ impl Need {
     }
 }
 
+pub(crate) fn person_in_audit(name: &str) -> String {
+    format!("person {name}")
+}
+
 impl Caller {
     pub fn role(&self) -> Option<Role> {
         match self.rank {
@@ -130,7 +135,7 @@ impl Caller {
     pub fn who(&self) -> String {
         match self.rank {
             Rank::Token { .. } => format!("token {}", self.name),
-            Rank::Person(_) => format!("person {}", self.name),
+            Rank::Person(_) => person_in_audit(&self.name),
             Rank::LocalUser | Rank::Operator | Rank::Link => self.name.clone(),
         }
     }
@@ -139,6 +144,23 @@ impl Caller {
         let kind =
             if matches!(self.rank, Rank::Token { .. }) { Starter::Token } else { Starter::Person };
         StartedBy { kind, name: Some(self.name.clone()), change }
+    }
+}
+
+impl Tx<'_> {
+    /// A person may be removed between the start of their request and its write. A token made then would outlive them.
+    pub async fn ensure_still_signed_in(&mut self, caller: &Caller) -> Result<()> {
+        if !matches!(caller.rank, Rank::Person(_)) {
+            return Ok(());
+        }
+        let sessions: i64 =
+            values!("SELECT COUNT(*) FROM sessions WHERE hash = $1", &caller.credential)
+                .fetch_one(self.db())
+                .await?;
+        if sessions == 0 {
+            return Err(Error::unauthorized("the session has ended"));
+        }
+        Ok(())
     }
 }
 
@@ -231,7 +253,7 @@ impl Platform {
                 tx,
                 "INSERT INTO tokens (account, name, hash, can_run, can_read, created_at)
                  VALUES ($1, 'first', $2, TRUE, TRUE, $3)
-                 ON CONFLICT (account, name) DO UPDATE SET hash = $2, created_at = $3",
+                 ON CONFLICT (account, name) DO UPDATE SET hash = $2, created_at = $3, made_by = NULL",
                 LOCAL_ACCOUNT,
                 secret::digest(&token),
                 tx.now.ms()

@@ -166,6 +166,7 @@ fn a_sqlite_store_moves_to_postgres_whole() {
     old.process = None;
     assert_eq!(mover.start(&["platform", "move"]).wait().code, 0);
     mover.start(&["platform", "move", "--json"]).wait().expect(2, "already has an account");
+    old.operate("faults stop --operator acme --json").expect(2, "set BROWNOUT_DATABASE");
 
     let api = through(&new, &acme);
     assert_eq!(everything(&api), before);

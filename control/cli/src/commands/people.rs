@@ -26,8 +26,13 @@ pub enum Command {
     },
     /// Give a person a new password
     Password { name: String },
-    /// Remove a person
-    Remove { name: String },
+    /// Remove a person, and revoke the API tokens that they made
+    Remove {
+        name: String,
+        /// What becomes of the agents that they enrolled. Required if there are any
+        #[arg(long, value_parser = ["keep", "remove"], ignore_case = true)]
+        agents: Option<String>,
+    },
 }
 
 const ROLES: [&str; 3] = ["owner", "admin", "member"];
@@ -51,8 +56,14 @@ pub fn run(command: &Command, client: &Client, output: &Output) -> Result<Exit, 
         }
         Command::Role { name, role } => change(name, json!({ "role": role.to_lowercase() })),
         Command::Password { name } => change(name, json!({ "password": new_password(name)? })),
-        Command::Remove { name } => output
-            .done(&client.delete("/people/{}", &[name]).wait()?, format_args!("removed {name}")),
+        Command::Remove { name, agents } => {
+            let choice = [("agents", agents.as_deref().map(str::to_lowercase))];
+            let call = client.delete("/people/{}", &[name]).with(|request| request.query(&choice));
+            output.done(
+                &call.wait()?,
+                format_args!("removed {name}, and any API tokens that they made"),
+            )
+        }
     }
 }
 

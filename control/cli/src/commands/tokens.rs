@@ -28,7 +28,12 @@ pub fn run(command: &Command, client: &Client, output: &Output) -> Result<Exit, 
     match command {
         Command::List => output.page(
             &client.get("/tokens", &[]).wait()?,
-            [("token", "/name"), ("scopes", "/scopes"), ("created", "/created_at")],
+            [
+                ("token", "/name"),
+                ("scopes", "/scopes"),
+                ("created", "/created_at"),
+                ("made by", "/made_by"),
+            ],
             "no tokens",
         ),
         Command::Add { name, scope } => {

@@ -31,6 +31,7 @@ function Tokens() {
               Name: ({ name }) => name,
               Scopes: ({ scopes }) => scopes.join(", "),
               Made: ({ created_at }) => when(created_at),
+              By: ({ made_by }) => made_by ?? "",
               "": ({ name }) =>
                 html`<${Action}
                   ask=${`Revoke ${name}? Whatever uses it stops working.`}
@@ -70,7 +71,11 @@ export function People({ session }) {
     roles.includes(role) &&
     html`<span class="row">
       ${roles.filter((other) => other !== role).map((role) => html`<${Action} key=${role} ask=${`Make ${name} ${role}?`} run=${() => write("PATCH", `/v1/people/${name}`, { role })}>Make ${role}<//>`)}
-      <${Action} ask=${`Remove ${name}?`} run=${() => write("DELETE", `/v1/people/${name}`)}>Remove<//></span
+      <${Action}
+        ask=${`Remove ${name}? The tokens that they made stop working.`}
+        run=${() => write("DELETE", `/v1/people/${name}`)}
+        >Remove<//
+      ></span
     >`;
   return html`<h1>People and tokens</h1>
     <section class="card">

@@ -56,6 +56,7 @@ pub(super) async fn enrol(
 ) -> Result<(StatusCode, Json<Issued>)> {
     let (name, token, mut tx) =
         (accounts::name(&new.name)?, secret::bearer("agent")?, platform.begin().await?);
+    tx.ensure_still_signed_in(&caller).await?;
     tx.audit(&caller, "agent.enrol", Some(&name), "enrolled").await?;
     let count = values!("SELECT COUNT(*) FROM agents WHERE account = $1", &caller.account)
         .fetch_one(tx.db())
@@ -63,13 +64,14 @@ pub(super) async fn enrol(
     ensure_room(count, MAX_AGENTS, "agents")?;
     let added = execute!(
         tx,
-        "INSERT INTO agents (id, account, name, token_hash, changed_at) VALUES ($1, $2, $3, $4, $5)
-         ON CONFLICT DO NOTHING",
+        "INSERT INTO agents (id, account, name, token_hash, changed_at, made_by)
+         VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING",
         agents::id(Some(&caller.account), &name),
         &caller.account,
         &name,
         secret::digest(&token),
-        tx.now.ms()
+        tx.now.ms(),
+        caller.who()
     );
     if added == 0 || name == EXECUTOR {
         return Err(Error::conflict(format!("the name `{name}` is taken")));

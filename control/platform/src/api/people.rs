@@ -1,19 +1,19 @@
 //! Routes for people and their sessions.
 
 use axum::Json;
-use axum::extract::Path;
+use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use brownout_model::Timestamp;
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use super::State;
 use super::page::{Page, whole};
-use crate::access::{Caller, Need, Rank, Role};
+use crate::access::{Caller, Need, Rank, Role, person_in_audit};
 use crate::accounts::{self, ensure_room};
 use crate::error::{Error, Result};
-use crate::secret;
 use crate::store::Tx;
+use crate::{agents, secret};
 
 const MAX_PEOPLE: i64 = 1_000;
 
@@ -51,6 +51,22 @@ pub(super) struct NewPerson {
 pub(super) struct PersonChange {
     role: Option<Role>,
     password: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Removal {
+    /// What becomes of the agents that the person enrolled. It is required if there are any.
+    #[param(inline)]
+    agents: Option<EnrolledAgents>,
+}
+
+#[derive(Clone, Copy, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum EnrolledAgents {
+    Keep,
+    Remove,
 }
 
 /// Sign in with a password
@@ -180,23 +196,84 @@ pub(super) async fn change(
 }
 
 /// Remove a person
+///
+/// Their sessions end, and so do the API tokens that they made. If they enrolled agents, the answer is 409 with
+/// those agents' names until `agents` says what becomes of them.
 #[utoipa::path(
     delete, path = "/v1/people/{name}",
-    params(("name" = String, Path)),
+    params(("name" = String, Path), Removal),
     responses((status = 204, description = "Nothing to tell")),
 )]
 pub(super) async fn remove(
     platform: State,
     caller: Caller,
     Path(name): Path<String>,
+    Query(removal): Query<Removal>,
 ) -> Result<StatusCode> {
     let (name, mut tx) = (name.to_ascii_lowercase(), platform.begin().await?);
     let role = role_of(&mut tx, &caller, &name).await?;
     caller.require(need_to_manage(role))?;
     execute!(tx, "DELETE FROM people WHERE account = $1 AND name = $2", &caller.account, &name);
     ensure_an_owner_stays(&mut tx, &caller, role).await?;
+    settle_agents_of(&mut tx, &caller, &name, removal.agents).await?;
+    revoke_tokens_of(&mut tx, &caller, &name).await?;
     tx.audit(&caller, "person.delete", Some(&name), "deleted").await?;
     tx.commit().await.map(|()| StatusCode::NO_CONTENT)
+}
+
+async fn revoke_tokens_of(tx: &mut Tx<'_>, caller: &Caller, person: &str) -> Result<()> {
+    let revoked: Vec<String> = values!(
+        "DELETE FROM tokens WHERE account = $1 AND made_by = $2 RETURNING name",
+        &caller.account,
+        person_in_audit(person)
+    )
+    .fetch_all(tx.db())
+    .await?;
+    for token in revoked {
+        tx.audit(caller, "token.delete", Some(&token), &format!("deleted with {person}")).await?;
+    }
+    Ok(())
+}
+
+/// The person has seen these agents' tokens, but revoking one stops a working agent. So the caller decides.
+async fn settle_agents_of(
+    tx: &mut Tx<'_>,
+    caller: &Caller,
+    person: &str,
+    choice: Option<EnrolledAgents>,
+) -> Result<()> {
+    let enrolled: Vec<String> = values!(
+        "SELECT name FROM agents WHERE account = $1 AND made_by = $2 ORDER BY name",
+        &caller.account,
+        person_in_audit(person)
+    )
+    .fetch_all(tx.db())
+    .await?;
+    for agent in &enrolled {
+        let id = agents::id(Some(&caller.account), agent);
+        match choice {
+            Some(EnrolledAgents::Remove) => {
+                tx.remove_agent(&id, false).await?;
+                let outcome = format!("deleted with {person}");
+                tx.audit(caller, "agent.delete", Some(agent), &outcome).await?;
+            }
+            Some(EnrolledAgents::Keep) => {
+                // Whoever keeps it answers for it from now on.
+                execute!(tx, "UPDATE agents SET made_by = $2 WHERE id = $1", &id, caller.who());
+                tx.audit(caller, "agent.keep", Some(agent), &format!("kept without {person}"))
+                    .await?;
+            }
+            None => {
+                return Err(Error::conflict(format!(
+                    "`{person}` is not removed yet, because the tokens of the agents that they enrolled would go on \
+                     working: {}. Choose with `brownout people remove {person} --agents remove` or `--agents keep` \
+                     (in the API, ?agents=remove or ?agents=keep)",
+                    enrolled.join(", ")
+                )));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// An admin who could set another's password could confirm a run in that name.

@@ -37,6 +37,8 @@ pub(super) struct Token {
     name: String,
     scopes: Vec<Scope>,
     created_at: Timestamp,
+    /// As the audit log names them. Removing that person revokes the token.
+    made_by: Option<String>,
 }
 
 /// List tokens
@@ -46,12 +48,13 @@ pub(super) struct Token {
 )]
 pub(super) async fn list(platform: State, caller: Caller) -> Result<Json<Page<Token>>> {
     let rows = rows!(
-        "SELECT name, can_run, can_read, created_at FROM tokens WHERE account = $1 ORDER BY name",
+        "SELECT name, can_run, can_read, created_at, made_by FROM tokens
+         WHERE account = $1 ORDER BY name",
         &caller.account
     )
     .fetch_all(platform.reader())
     .await?;
-    let token = |(name, can_run, can_read, at): (String, bool, bool, i64)| Token {
+    let token = |(name, can_run, can_read, at, made_by): (String, bool, bool, i64, _)| Token {
         name,
         scopes: can_run
             .then_some(Scope::Run)
@@ -59,6 +62,7 @@ pub(super) async fn list(platform: State, caller: Caller) -> Result<Json<Page<To
             .chain(can_read.then_some(Scope::Read))
             .collect(),
         created_at: Timestamp::from_ms(at),
+        made_by,
     };
     Ok(whole(rows.into_iter().map(token)))
 }
@@ -78,6 +82,7 @@ pub(super) async fn add(
     }
     let (name, token, mut tx) =
         (accounts::name(&new.name)?, secret::bearer("token")?, platform.begin().await?);
+    tx.ensure_still_signed_in(&caller).await?;
     tx.audit(&caller, "token.add", Some(&name), "added").await?;
     let count = values!("SELECT COUNT(*) FROM tokens WHERE account = $1", &caller.account)
         .fetch_one(tx.db())
@@ -85,14 +90,15 @@ pub(super) async fn add(
     ensure_room(count, MAX_TOKENS, "tokens")?;
     let added = execute!(
         tx,
-        "INSERT INTO tokens (account, name, hash, can_run, can_read, created_at)
-         VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING",
+        "INSERT INTO tokens (account, name, hash, can_run, can_read, created_at, made_by)
+         VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING",
         &caller.account,
         &name,
         secret::digest(&token),
         new.scopes.contains(&Scope::Run),
         new.scopes.contains(&Scope::Read),
-        tx.now.ms()
+        tx.now.ms(),
+        caller.who()
     );
     if added == 0 {
         return Err(Error::conflict(format!("there is already a token `{name}`")));

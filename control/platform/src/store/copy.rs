@@ -9,7 +9,7 @@ use futures_util::TryStreamExt;
 use sqlx::{AssertSqlSafe, Row as _, SqlSafeStr};
 
 use super::query::{Row, Value, send};
-use super::{Connection, Database, Home, Query, Store, sqlite};
+use super::{Connection, Database, Home, MOVED_MARKER, Query, Store, sqlite};
 use crate::error::{Error, Result};
 use crate::{Clock, Platform, presence};
 
@@ -70,7 +70,7 @@ pub async fn restore(platform: &Platform, file: &Path) -> Result<u64> {
     copy(&backup.0.store, &platform.0.store).await
 }
 
-/// Copies the state folder's store into an empty database, and leaves the folder as it is.
+/// Copies the state folder's store into an empty database, and marks the old one as moved.
 pub async fn move_to_database(folder: &Path, database: &Database) -> Result<u64> {
     if fs::metadata(sqlite::file_in(folder)).is_err() {
         return Err(Error::invalid(format!("there is no store in {} to move", folder.display())));
@@ -80,7 +80,16 @@ pub async fn move_to_database(folder: &Path, database: &Database) -> Result<u64>
             folder.display()
         )));
     }
-    copy(&Store::open(Home::Kept { folder, database: None }).await?, &database.open().await?).await
+    let rows = copy(&sqlite::in_folder(folder).await?, &database.open().await?).await?;
+    presence::write_private(&folder.join(MOVED_MARKER), &format!("{database}\n")).map_err(
+        |error| {
+            Error::broken(format!(
+                "the store is copied, but {}",
+                presence::unusable(folder, &error)
+            ))
+        },
+    )?;
+    Ok(rows)
 }
 
 /// All or nothing.

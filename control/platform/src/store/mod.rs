@@ -26,6 +26,8 @@ use crate::feed::Topic;
 /// How long another process may keep the store to itself.
 const BUSY_PATIENCE: Duration = Duration::from_secs(10);
 const READERS: u32 = 4;
+/// A file in the state folder, which says that its store now lives in a database.
+const MOVED_MARKER: &str = "moved";
 const LOCKED: &str = "the store is locked: another process has held it for too long";
 const FULL: &str = "the store cannot be written: its disk is full";
 
@@ -67,7 +69,10 @@ impl Store {
     pub async fn open(home: Home<'_>) -> Result<Self> {
         match home {
             Home::Memory => sqlite::in_memory().await,
-            Home::Kept { folder, database: None } => sqlite::in_folder(folder).await,
+            Home::Kept { folder, database: None } => {
+                ensure_not_moved(folder)?;
+                sqlite::in_folder(folder).await
+            }
             Home::Kept { database: Some(database), .. } => database.open().await,
         }
     }
@@ -85,6 +90,18 @@ impl Store {
             Pool::Postgres(pool) => Connection::PostgresTx(postgres::write(pool).await?),
         })
     }
+}
+
+/// On the store that was left behind, `faults stop` would report success and stop nothing.
+fn ensure_not_moved(folder: &Path) -> Result<()> {
+    let marker = folder.join(MOVED_MARKER);
+    if !marker.exists() {
+        return Ok(());
+    }
+    Err(Error::conflict(format!(
+        "this store was moved to PostgreSQL; set BROWNOUT_DATABASE, or delete {} to use the old copy",
+        marker.display()
+    )))
 }
 
 /// A released migration is never edited: its checksum is in every store.

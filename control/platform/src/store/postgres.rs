@@ -8,7 +8,10 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
-use sqlx::{ConnectOptions, Connection as _, PgConnection, PgPool, Postgres, Transaction};
+use sqlx::{
+    ConnectOptions, Connection as _, Executor as _, PgConnection, PgPool, Postgres, Row as _,
+    Transaction,
+};
 use tokio::time::{sleep, timeout};
 
 use super::query::Target;
@@ -19,19 +22,20 @@ use super::{
 use crate::Platform;
 use crate::error::{Error, Result};
 
-const MIGRATIONS: [(&str, &str); 1] =
-    [("initial", include_str!("../../migrations/postgres/0001_initial.sql"))];
+const MIGRATIONS: [(&str, &str); 2] = [
+    ("initial", include_str!("../../migrations/postgres/0001_initial.sql")),
+    ("makers", include_str!("../../migrations/postgres/0002_makers.sql")),
+];
 const CHANNEL: &str = "brownout";
 const BEAT_EVERY: Duration = Duration::from_millis(500);
 /// Shorter than the silence after which the database drops a session, so that faults end before anyone counts on it.
 const BEAT_PATIENCE: Duration = Duration::from_secs(3);
-const SESSION: [(&str, &str); 4] = [
-    ("lock_timeout", "10s"),
-    ("statement_timeout", "60s"),
-    // A frozen replica must not keep the writers' lock.
-    ("idle_in_transaction_session_timeout", "5s"),
-    ("default_transaction_isolation", "read committed"),
-];
+/// These are set after the login, because a pooler refuses them as startup parameters. The limit on an
+/// idle transaction keeps a frozen replica from holding the writers' lock.
+const SESSION_SETTINGS: &str = "SET lock_timeout = '10s'; SET statement_timeout = '60s'; \
+     SET idle_in_transaction_session_timeout = '5s'; SET default_transaction_isolation = 'read committed'";
+const SHARED_SESSIONS: &str = "a pooler shares its sessions between connections, which would break the store's locks; \
+     connect directly, or give this database pool_mode = session";
 
 /// Where the database is. It is shown without its password.
 #[derive(Clone)]
@@ -52,10 +56,11 @@ impl FromStr for Database {
         let options = url.parse::<PgConnectOptions>().ok().filter(|_| is_postgres).ok_or_else(|| {
             Error::invalid("write it as postgres://USER:PASSWORD@HOST:PORT/DATABASE, and percent-encode the password")
         })?;
+        // PgBouncer refuses `extra_float_digits` too, and the store has no floats.
         Ok(Self(
             options
                 .application_name("brownout")
-                .options(SESSION)
+                .extra_float_digits(None)
                 .disable_statement_logging()
                 .into(),
         ))
@@ -84,11 +89,32 @@ impl Database {
             .map_err(|error| Error::broken(format!("{self}: {error}")))
     }
 
+    /// Refuses a pooler in transaction or statement mode, before anything is left behind in its sessions.
+    async fn ensure_own_sessions(&self) -> Result<()> {
+        let mut connections = [self.connect().await?, self.connect().await?];
+        let mut backends = [None, None];
+        // A pooler that reuses its last server gives both the same one. One that rotates gives each several.
+        for index in [0, 0, 1, 1, 0, 1, 0, 0, 1, 1] {
+            let backend = Some(backend_of(&mut connections[index]).await?);
+            if backends[index].is_some_and(|earlier| Some(earlier) != backend)
+                || backends[1 - index] == backend
+            {
+                return Err(Error::broken(format!("{self}: {SHARED_SESSIONS}")));
+            }
+            backends[index] = backend;
+        }
+        for connection in connections {
+            connection.close().await?;
+        }
+        Ok(())
+    }
+
     fn pool(&self, size: u32) -> PgPool {
         let pool = PgPoolOptions::new()
             .max_connections(size)
             .acquire_timeout(2 * BUSY_PATIENCE)
-            .test_before_acquire(false);
+            .test_before_acquire(false)
+            .after_connect(|session, _| Box::pin(configure(session)));
         // One that has lain idle may have died with the last server.
         let is_alive = pool.before_acquire(|session, age| {
             Box::pin(async move {
@@ -100,8 +126,8 @@ impl Database {
     }
 
     pub(super) async fn open(&self) -> Result<Store> {
-        // A pool would try for a long time, and then not say why it failed.
-        self.connect().await?.close().await?;
+        // This also says why a connection fails, where a pool would only try for a long time.
+        self.ensure_own_sessions().await?;
         let writer = self.pool(1);
         migrator(&MIGRATIONS)
             .run(&writer)
@@ -129,6 +155,21 @@ impl Database {
             sleep(BEAT_EVERY).await;
         }
     }
+}
+
+async fn configure(session: &mut PgConnection) -> sqlx::Result<()> {
+    session.execute(SESSION_SETTINGS).await.map(drop)
+}
+
+/// The id of the server's process. A simple query leaves no prepared statement behind.
+async fn backend_of(connection: &mut PgConnection) -> Result<i32> {
+    let row = timeout(BUSY_PATIENCE, connection.fetch_one("SELECT pg_backend_pid()")).await;
+    let row = row.map_err(|_| {
+        Error::broken(
+            "the database does not answer; a pooler needs room for seven sessions for each replica",
+        )
+    })?;
+    Ok(row?.try_get(0)?)
 }
 
 pub(super) async fn write(pool: &PgPool) -> Result<Transaction<'static, Postgres>> {
@@ -174,6 +215,7 @@ impl Seat {
             Some(session) => session,
             None => {
                 let mut session = self.database.connect().await?;
+                timeout(BUSY_PATIENCE, configure(&mut session)).await.map_err(silent)??;
                 let sit = "SELECT set_config('idle_session_timeout', '6s', false), pg_advisory_lock(hashtextextended($1, 0))";
                 timeout(BUSY_PATIENCE, sqlx::query(sit).bind(process).execute(&mut session))
                     .await

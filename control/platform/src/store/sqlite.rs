@@ -9,10 +9,11 @@ use super::{BUSY_PATIENCE, FULL, LOCKED, Pool, READERS, Store, migrator, unmigra
 use crate::error::{Error, Result};
 use crate::presence::{private_file, take_turn, unusable};
 
-const MIGRATIONS: [(&str, &str); 3] = [
+const MIGRATIONS: [(&str, &str); 4] = [
     ("initial", include_str!("../../migrations/sqlite/0001_initial.sql")),
     ("console", include_str!("../../migrations/sqlite/0002_console.sql")),
     ("fleets", include_str!("../../migrations/sqlite/0003_fleets.sql")),
+    ("makers", include_str!("../../migrations/sqlite/0004_makers.sql")),
 ];
 
 pub(super) fn file_in(folder: &Path) -> PathBuf {
