@@ -1,7 +1,7 @@
 //! Where traffic goes: hosts, ports and URLs.
 
 use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use http::Uri;
 
@@ -75,8 +75,19 @@ impl Endpoint {
     }
 }
 
+/// Whether it is link-local, or one of the cloud metadata services that lie outside those ranges.
+pub fn is_link_local(ip: IpAddr) -> bool {
+    const ALIBABA_METADATA: Ipv4Addr = Ipv4Addr::new(100, 100, 100, 200);
+    const AWS_METADATA: Ipv6Addr = Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254);
+    const GOOGLE_METADATA: Ipv6Addr = Ipv6Addr::new(0xfd20, 0xce, 0, 0, 0, 0, 0, 0x254);
+    match ip.to_canonical() {
+        IpAddr::V4(ip) => ip.is_link_local() || ip == ALIBABA_METADATA,
+        IpAddr::V6(ip) => ip.is_unicast_link_local() || ip == AWS_METADATA || ip == GOOGLE_METADATA,
+    }
+}
+
 fn is_localhost(ip: IpAddr) -> bool {
-    ip == std::net::Ipv4Addr::LOCALHOST || ip == std::net::Ipv6Addr::LOCALHOST
+    ip == Ipv4Addr::LOCALHOST || ip == Ipv6Addr::LOCALHOST
 }
 
 impl From<SocketAddr> for Endpoint {
@@ -244,6 +255,16 @@ mod tests {
             ("http://0.0.0.0", false),
         ] {
             assert_eq!(url(text).endpoint.is_loopback(), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn link_local_addresses_are_known_in_every_spelling() {
+        for text in ["169.254.0.1", "::ffff:169.254.0.1", "fe80::1", "febf::1"] {
+            assert!(is_link_local(text.parse().unwrap()), "{text}");
+        }
+        for text in ["169.255.0.1", "127.0.0.1", "10.0.0.1", "100.100.100.201", "fd00::1"] {
+            assert!(!is_link_local(text.parse().unwrap()), "{text}");
         }
     }
 

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use crate::address::{Endpoint, HttpUrl};
+use crate::address::{Endpoint, HttpUrl, is_link_local};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HostPattern {
@@ -43,6 +43,12 @@ impl HostPattern {
 
     pub fn is_network(&self) -> bool {
         matches!(self.hosts, Hosts::Network(_))
+    }
+
+    /// Whether it names link-local addresses and no others.
+    pub fn is_link_local(&self) -> bool {
+        let Hosts::Network(network) = &self.hosts else { return false };
+        is_link_local(network.network()) && is_link_local(network.broadcast())
     }
 
     /// `addresses` are what the host is known to resolve to.

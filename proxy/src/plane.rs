@@ -178,7 +178,8 @@ impl Plane {
             &self.resolver,
             limits,
         )
-        .map_err(|error| bad_setup(policy, error))?;
+        .map_err(|error| bad_setup(policy, error))?
+        .refusing_link_local(policy.refuses_link_local);
         let (id, mut listeners) = (replaces.unwrap_or(ProxyId(self.doors.len())), Vec::new());
         if replaces.is_none() {
             let refused = |source| PlaneError::Listen {

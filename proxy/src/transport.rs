@@ -37,6 +37,10 @@ impl Transport {
         self.tls.as_ref()?.agreed_protocol()
     }
 
+    pub fn peer_certificate(&self) -> Option<&[u8]> {
+        self.tls.as_ref()?.peer_certificate()
+    }
+
     #[inline]
     pub fn input(&self) -> &[u8] {
         self.tls.as_ref().map_or(self.socket.input(), |tls| &tls.input)

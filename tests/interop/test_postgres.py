@@ -196,14 +196,6 @@ def test_a_query_can_be_cancelled(through, port):
     assert run.finish()["proxies"]["up"]["unfollowed"] == 0
 
 
-def test_an_encrypted_connection_passes_untouched_and_is_reported(through):
-    run = through("kind = 'error'")
-    assert connect(run.port, sslmode="require").execute("SELECT 1").fetchone() == (1,)
-    result = run.finish()
-    assert (result["verdict"], result["proxies"]["up"]["unfollowed"]) == ("inconclusive", 1)
-    assert "sslmode=disable" in result["proxies"]["up"]["trouble"]
-
-
 @pytest.mark.parametrize("mode", ["simple", "extended", "prepared"])
 def test_pgbench(through, shell, mode):
     run = through("kind = 'latency'\ndelay = '1ms'\nshare = 0.05")

@@ -335,3 +335,39 @@ def test_under_a_policy_toxics_are_bounded_and_end_like_any_fault(background, up
     api.process.wait_for("ended by cancel")
     eventually(lambda: api(200, "GET", "/proxies/redis/toxics") == [])
     assert is_well(address)
+
+
+def test_the_api_and_its_proxies_take_only_the_callers_that_are_allowed(background, upstream):
+    process = background(
+        "toxiproxy", *f"-host 127.0.0.2 -port 0 -allow-from 127.0.0.3 -driver {DRIVER}".split()
+    )
+    host, port = process.wait_for("toxiproxy: ").split("http://")[1].split(":")
+    assert host == "127.0.0.2"
+
+    def create_from(caller):
+        connection = HTTPConnection(host, int(port), PATIENCE, source_address=(caller, 0))
+        connection.request("POST", "/proxies", json.dumps({"name": "redis", "upstream": upstream}))
+        return json.load(connection.getresponse())["listen"].split(":")
+
+    def ping_from(caller):
+        with socket.create_connection(proxy, PATIENCE, (caller, 0)) as connection:
+            connection.sendall(PING)
+            return connection.recv(100)
+
+    with pytest.raises(ConnectionError):
+        create_from("127.0.0.4")
+    proxy = create_from("127.0.0.3")
+    with pytest.raises(ConnectionError):
+        ping_from("127.0.0.4")
+    assert ping_from("127.0.0.3") == PONG
+
+
+def test_banners_show_the_address_that_is_bound(background, tmp_path):
+    (tmp_path / "policy.toml").write_text(
+        f"agent = {{ environment = 'test', driver = '{DRIVER}', api = '127.0.0.1:0', metrics = '0.0.0.0:0' }}"
+        "\n[[proxy]]\nname = 'up'\nupstream = '127.0.0.1:1'"
+    )
+    agent = background("agent", "--policy", tmp_path / "policy.toml")
+    assert "http://0.0.0.0:" in agent.wait_for("metrics: ")
+    api = background("toxiproxy", *f"-host 0.0.0.0 -port 0 -allow-from 127.0.0.1 -driver {DRIVER}".split())
+    assert "http://0.0.0.0:" in api.wait_for("toxiproxy: ")

@@ -25,7 +25,9 @@ pub async fn serve(address: SocketAddr, monitor: Monitor) -> Result<String, Erro
         )
         .route("/healthz", get(async move |monitor: State<Monitor>| say(monitor.is_healthy())))
         .route("/readyz", get(async move |monitor: State<Monitor>| say(monitor.is_ready())));
-    let url = brownout_platform::serve_plainly(address, routes.with_state(monitor)).await;
-    url.map(|url| url + "/metrics")
+    let bound =
+        brownout_platform::serve_plainly(address, routes.with_state(monitor), |_| true).await;
+    bound
+        .map(|bound| bound.url() + "/metrics")
         .map_err(|error| Error::refused(format!("agent.metrics: {error}")))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use brownout_agent::{Agent, Site};
 use brownout_model::Run;
-use brownout_platform::{Identity, Platform, Standing};
+use brownout_platform::{Bound, Identity, Platform, Standing};
 use brownout_policy::operator::Settings;
 use brownout_policy::owner::Policy;
 use brownout_policy::scenario::{Replay, Scenario};
@@ -38,7 +38,7 @@ pub struct Session<'a> {
     pub agent: Arc<Agent>,
     pub signals: Signals,
     /// The embedded platform's, if it serves one.
-    pub api: Option<String>,
+    pub api: Option<Bound>,
     pub metrics: Option<String>,
     /// Closes when the relay has ended, which it does by itself only if the agent has stopped.
     pub relay_ended: Receiver<()>,
@@ -98,8 +98,8 @@ impl<'a> Session<'a> {
             drop(running);
         });
         if let Some((api, (platform, name))) = api.as_ref().zip(embedded.as_ref()) {
-            output.note(format_args!("api: {api}, where this agent is `{name}`"));
-            if let Ok(link) = wait(platform.sign_in_link(api)) {
+            output.note(format_args!("api: {}, where this agent is `{name}`", api.url()));
+            if let Ok(link) = wait(platform.sign_in_link(&api.local_url())) {
                 output.note(format_args!(
                     "console: {link} (works once; `brownout console` prints another)"
                 ));
@@ -173,12 +173,12 @@ impl Drop for Session<'_> {
     }
 }
 
-/// Returns the API's URL too, if one is served.
+/// Returns where the API listens too, if one is served.
 fn embed(
     policy: &Policy,
     purpose: Purpose,
     output: &Output,
-) -> Result<(Peer, Option<String>), Error> {
+) -> Result<(Peer, Option<Bound>), Error> {
     let folder = (purpose != Purpose::Try).then(state::folder).transpose()?;
     let settings =
         if purpose == Purpose::Serve { state::settings(None)? } else { Settings::default() };
@@ -211,7 +211,7 @@ fn embed(
             }
             listening => listening?,
         };
-        platform.publish(&api)?;
+        platform.publish(&api.local_url())?;
         platform.start_chores(true);
         Ok((Peer::Embedded(platform, Identity::Embedded(name)), Some(api)))
     })

@@ -28,7 +28,7 @@ mod secret;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use accounts::{Floors, LOCAL_ACCOUNT, Plan};
-pub use api::{Standing, VERSION_HEADER, openapi, serve_plainly};
+pub use api::{Bound, Standing, VERSION_HEADER, openapi, serve_plainly};
 use brownout_model::Timestamp;
 use brownout_policy::operator::Settings;
 pub use clock::Clock;

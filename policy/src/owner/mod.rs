@@ -1,5 +1,6 @@
 //! The policy: what the machine's owner allows.
 
+mod callers;
 mod proxy;
 mod toxiproxy;
 
@@ -8,6 +9,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use callers::AllowedCallers;
 pub use proxy::{Bounds, Limits, Protocol, ProxyPolicy};
 pub use toxiproxy::Toxiproxy;
 
@@ -166,8 +168,13 @@ impl Policy {
             }
             None => platform.as_ref().map(|_| "the policy has a [platform]".to_owned()),
         };
+        let agent = AgentPolicy::read(&table, must_name_environment)?;
+        // Production's encryption is opened only where its owner says so.
+        for proxy in proxies.iter_mut().filter(|_| agent.production) {
+            proxy.tls_passthrough.get_or_insert(true);
+        }
         let policy = Self {
-            agent: AgentPolicy::read(&table, must_name_environment)?,
+            agent,
             work: Work::read(&table)?,
             budget: BudgetPolicy::read(&table)?,
             platform,

@@ -3,8 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use ipnet::IpNet;
-
+use super::AllowedCallers;
 use crate::Share;
 use crate::address::{Endpoint, Parts, parse_listen};
 use crate::file::{Node, Problem, Table, Unit};
@@ -23,10 +22,13 @@ pub struct ProxyPolicy {
     pub fault_header: bool,
     pub tls: Option<ServerTls>,
     pub upstream_tls: Option<ClientTls>,
+    /// `None` where neither the file nor the environment says.
+    pub(super) tls_passthrough: Option<bool>,
+    /// Set where an API's client chose the upstream, and not the machine's owner.
+    pub refuses_link_local: bool,
     pub bounds: Bounds,
     pub limits: Limits,
-    /// `None` stands for loopback and the private ranges.
-    pub(super) allow_from: Option<Vec<IpNet>>,
+    pub(super) allow_from: AllowedCallers,
 }
 
 /// What the upstream speaks.
@@ -71,6 +73,7 @@ const KEYS: &[&str] = &[
     "allow_from",
     "tls",
     "upstream_tls",
+    "tls_passthrough",
     "fault_header",
     "allow_restart",
     "max_latency",
@@ -87,11 +90,12 @@ const HTTP_ONLY: [&str; 4] = ["rewrite_host", "fault_header", "max_head_bytes", 
 impl ProxyPolicy {
     /// Whether a caller at this address may connect.
     pub fn allows(&self, caller: IpAddr) -> bool {
-        match (&self.allow_from, caller.to_canonical()) {
-            (Some(ranges), caller) => ranges.iter().any(|range| range.contains(&caller)),
-            (None, IpAddr::V4(caller)) => caller.is_loopback() || caller.is_private(),
-            (None, IpAddr::V6(caller)) => caller.is_loopback() || caller.is_unique_local(),
-        }
+        self.allow_from.contains(caller)
+    }
+
+    /// Whether a `postgres` proxy with no TLS keys leaves its callers' TLS alone, and so cannot follow them.
+    pub fn passes_tls_through(&self) -> bool {
+        self.tls_passthrough == Some(true)
     }
 
     /// The environment variable that tells a command where this proxy listens.
@@ -123,11 +127,15 @@ impl ProxyPolicy {
             );
             return Err(table.problem(key, message));
         }
-        if protocol == Protocol::Postgres {
-            let tls = ["tls", "upstream_tls"].into_iter().find(|key| table.get(key).is_some());
-            if let Some(key) = tls.or((scheme == Scheme::Https).then_some("upstream")) {
-                return Err(table.problem(key, "a postgres proxy cannot end or start TLS; the caller's own TLS passes through it unfollowed"));
-            }
+        if protocol == Protocol::Postgres && scheme == Scheme::Https {
+            let message = format!("write \"{upstream}\" here, and upstream_tls = {{}} for TLS");
+            return Err(table.problem("upstream", message));
+        }
+        let tls_passthrough = table.optional("tls_passthrough", Node::flag)?;
+        let has_tls_keys = table.get("tls").is_some() || upstream_tls.is_some();
+        if tls_passthrough == Some(true) && (protocol != Protocol::Postgres || has_tls_keys) {
+            let message = "this applies to a postgres proxy with neither `tls` nor `upstream_tls`";
+            return Err(table.problem("tls_passthrough", message));
         }
         let proxy = Self {
             name,
@@ -140,9 +148,11 @@ impl ProxyPolicy {
             fault_header: table.optional("fault_header", Node::flag)?.unwrap_or(false),
             tls: table.optional("tls", ServerTls::read)?,
             upstream_tls: upstream_tls.or((scheme == Scheme::Https).then(ClientTls::default)),
+            tls_passthrough,
+            refuses_link_local: false,
             bounds: Bounds::read(&table)?,
             limits: Limits::read(&table)?,
-            allow_from: table.optional("allow_from", read_ranges)?,
+            allow_from: AllowedCallers::read(&table)?,
         };
         proxy.check_beside(earlier, &table)?;
         Ok(proxy)
@@ -275,16 +285,25 @@ fn parse_upstream(text: &str) -> Result<(Endpoint, Scheme), String> {
     }
 }
 
-pub(super) fn read_ranges(node: &Node) -> Result<Vec<IpNet>, Problem> {
-    let ranges = node.list(256, |range| {
-        range.parsed(|text| {
-            text.parse::<IpNet>().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(
-                |_| format!("{text:?} is not an address or a range such as \"10.0.0.0/8\""),
-            )
-        })
-    })?;
-    if ranges.is_empty() {
-        return Err(node.problem("an empty list lets nobody in; leave the key out for the default"));
+#[cfg(test)]
+mod tests {
+    use crate::owner::Policy;
+
+    #[test]
+    fn a_postgres_proxy_opens_productions_tls_only_when_told_to() {
+        let passes = |environment: &str, lines: &str| {
+            let policy = format!(
+                "agent.environment = '{environment}'\n\
+                 [[proxy]]\nname = 'db'\nupstream = '127.0.0.1:1'\nprotocol = 'postgres'\n{lines}"
+            );
+            Policy::from_toml(policy.as_bytes())
+                .map(|policy| policy.proxies[0].passes_tls_through())
+        };
+        assert!(!passes("staging", "").unwrap());
+        assert!(passes("staging", "tls_passthrough = true").unwrap());
+        assert!(passes("production", "").unwrap());
+        assert!(!passes("production", "tls_passthrough = false").unwrap());
+        let both = passes("staging", "tls_passthrough = true\nupstream_tls = {}");
+        assert!(both.unwrap_err().to_string().contains("neither"));
     }
-    Ok(ranges)
 }

@@ -1,12 +1,11 @@
 //! A policy's `[toxiproxy]`: which proxies Toxiproxy's clients may make.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 
-use super::proxy::read_ranges;
-use super::{Bounds, ProxyPolicy};
+use super::{AllowedCallers, Bounds, ProxyPolicy};
 use crate::HostPattern;
-use crate::address::{Endpoint, parse_listen};
+use crate::address::{Endpoint, is_link_local, parse_listen};
 use crate::file::{Node, Problem};
 
 const MAX_ENTRIES: usize = 256;
@@ -22,7 +21,7 @@ pub struct Toxiproxy {
     upstreams: Vec<Option<HostPattern>>,
     /// Whether a proxy may listen beyond loopback.
     expose: bool,
-    allow_from: Option<Vec<ipnet::IpNet>>,
+    allow_from: AllowedCallers,
 }
 
 impl Toxiproxy {
@@ -49,12 +48,41 @@ impl Toxiproxy {
                 node.list(MAX_ENTRIES, |entry| entry.parsed(upstream))
             })?,
             expose: table.optional("expose", Node::flag)?.unwrap_or(!listen.ip().is_loopback()),
-            allow_from: table.optional("allow_from", read_ranges)?,
+            allow_from: AllowedCallers::read(&table)?,
         })
     }
 
     pub(super) fn is_exposed(&self) -> bool {
         self.expose || !self.listen.ip().is_loopback()
+    }
+
+    /// Whether a caller at this address may use the API.
+    pub fn allows(&self, caller: IpAddr) -> bool {
+        // A list that is meant for the proxies' callers must not shut this machine out of an API on loopback.
+        let is_own = self.listen.ip().is_loopback() && caller.to_canonical() == self.listen.ip();
+        is_own || self.allow_from.contains(caller)
+    }
+
+    /// Refuses a link-local upstream, where clouds serve credentials, unless `upstreams` names it as such.
+    /// `addresses` are what the upstream's name resolves to.
+    pub fn check_link_local(
+        &self,
+        upstream: &Endpoint,
+        addresses: &[IpAddr],
+    ) -> Result<(), String> {
+        let literal = upstream.literal().map(|address| address.ip());
+        let is_refused = literal.iter().chain(addresses).any(|address| is_link_local(*address));
+        if is_refused && !self.names_link_local(upstream) {
+            return Err(format!(
+                "{upstream} is link-local, which is refused unless a policy lists that address in `upstreams` under [toxiproxy]"
+            ));
+        }
+        Ok(())
+    }
+
+    fn names_link_local(&self, upstream: &Endpoint) -> bool {
+        let mut patterns = self.upstreams.iter().flatten();
+        patterns.any(|hosts| hosts.is_link_local() && hosts.covers(upstream, &[]))
     }
 
     /// A `tcp` proxy within what the owner allows, which fits beside `others`. `name` is changed as far as that takes.
@@ -84,6 +112,7 @@ impl Toxiproxy {
         } else if others.len() >= super::MAX_PROXIES {
             return Err(format!("an agent has at most {} proxies", super::MAX_PROXIES));
         }
+        self.check_link_local(upstream, &[])?;
         let plain = |letter: char| {
             if letter.is_ascii_alphanumeric() { letter.to_ascii_lowercase() } else { '_' }
         };
@@ -98,6 +127,7 @@ impl Toxiproxy {
         let mut proxy = ProxyPolicy::read(&Node::from_json(&written, ""), others)
             .map_err(|problem| problem.to_string())?;
         (proxy.bounds, proxy.allow_from) = (self.bounds, self.allow_from.clone());
+        proxy.refuses_link_local = !self.names_link_local(upstream);
         Ok(proxy)
     }
 }
@@ -149,6 +179,48 @@ mod tests {
                 "{listen} {upstream}"
             );
         }
+    }
+
+    fn terms(lines: &str) -> Toxiproxy {
+        let policy = format!(
+            "agent.environment = 'ci'\nwork.faults = true\n[toxiproxy]\nports = 0\n{lines}"
+        );
+        Policy::from_toml(policy.as_bytes()).unwrap().toxiproxy.unwrap()
+    }
+
+    #[test]
+    fn the_api_takes_callers_from_loopback_and_the_private_ranges_unless_others_are_named() {
+        for (lines, caller, is_allowed) in [
+            ("listen = '0.0.0.0:1'", "127.0.0.1", true),
+            ("listen = '0.0.0.0:1'", "::ffff:172.17.0.1", true),
+            ("listen = '0.0.0.0:1'", "192.0.2.1", false),
+            ("listen = '[::]:1'", "2001:db8::1", false),
+            ("listen = '0.0.0.0:1'\nallow_from = '192.0.2.0/24'", "192.0.2.1", true),
+            ("listen = '0.0.0.0:1'\nallow_from = '192.0.2.0/24'", "10.0.0.1", false),
+            ("allow_from = '192.0.2.0/24'", "127.0.0.1", true),
+        ] {
+            let terms = terms(&format!("upstreams = '*'\n{lines}"));
+            assert_eq!(terms.allows(caller.parse().unwrap()), is_allowed, "{lines} {caller}");
+        }
+    }
+
+    #[test]
+    fn a_link_local_upstream_must_be_listed_as_such() {
+        let make = |upstreams: &str, upstream: &str| {
+            let (listen, upstream) =
+                (([127, 0, 0, 1], 0).into(), Endpoint::parse(upstream).unwrap());
+            terms(&format!("upstreams = {upstreams}")).proxy("a", listen, &upstream, &[])
+        };
+        for upstream in ["169.254.1.2:80", "[::ffff:169.254.1.2]:80", "[fe80::1]:80"] {
+            for upstreams in ["'*'", "['0.0.0.0/0', '::/0']"] {
+                assert!(make(upstreams, upstream).unwrap_err().contains("link-local"));
+            }
+            assert!(!make("['169.254.0.0/16', 'fe80::1']", upstream).unwrap().refuses_link_local);
+        }
+        assert!(make("'*'", "renamed.test:80").unwrap().refuses_link_local);
+        let (terms, name) = (terms("upstreams = '*'"), Endpoint::parse("a.test:80").unwrap());
+        assert!(terms.check_link_local(&name, &[[169, 254, 1, 2].into()]).is_err());
+        assert!(terms.check_link_local(&name, &[[10, 0, 0, 1].into()]).is_ok());
     }
 
     #[test]

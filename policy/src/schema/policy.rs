@@ -102,6 +102,7 @@ fn proxy() -> Value {
         ("protocol", choice(Protocol::ALL.map(Protocol::name)), "What the upstream speaks"),
         ("tls", table(&["cert", "key"], tls), "TLS from callers"),
         ("upstream_tls", client_tls(), "TLS to the upstream"),
+        ("tls_passthrough", flag(), "A postgres proxy passes its callers' TLS on, unfollowed"),
         ("rewrite_host", flag(), "Sets Host to the upstream's"),
         ("fault_header", flag(), "Answers name the faults that touched them"),
         ("allow_restart", flag(), "Whether the restart fault may be used"),

@@ -6,6 +6,7 @@ mod dialect;
 #[cfg(feature = "harness")]
 pub mod harness;
 mod lane;
+mod negotiation;
 mod postgres;
 mod redis;
 mod requests;
@@ -14,10 +15,10 @@ mod session;
 use std::future::poll_fn;
 
 use brownout_policy::measure::Failure;
-use dialect::Dialect;
+use dialect::{Dialect, Sent};
 pub(crate) use postgres::Postgres;
 pub(crate) use redis::Redis;
-use session::{Exit, Session};
+use session::{Exit, Pending, Session};
 
 use crate::io::{now, until};
 use crate::shard::Proxy;
@@ -29,16 +30,21 @@ pub(crate) async fn serve<D: Dialect>(proxy: &Proxy, mut caller: Box<Transport>)
     let mut upstream = match Box::pin(tcp::connect(proxy)).await {
         Ok(upstream) => upstream,
         Err(cause) => {
-            let count = if cause == Failure::Unreachable {
-                Proxy::count_upstream_refusal
-            } else {
-                Proxy::count_refusal
-            };
-            count(proxy, cause);
+            count_failed_connection(proxy, cause);
             return caller.reset_on_close();
         }
     };
+    let mut startup = None;
+    if let Some(tls) = proxy.upstream.route().postgres_tls() {
+        match Box::pin(negotiation::negotiate(proxy, tls, &mut caller, &mut upstream)).await {
+            Some(negotiated) => startup = negotiated.startup,
+            None => return,
+        }
+    }
     let mut session = Session::<D>::new(proxy);
+    if let Some(startup) = startup {
+        resume_login(&mut session, &startup);
+    }
     let exit = poll_fn(|cx| session.poll(cx, &mut caller, &mut upstream)).await;
     drop(session);
     match exit {
@@ -48,6 +54,21 @@ pub(crate) async fn serve<D: Dialect>(proxy: &Proxy, mut caller: Box<Transport>)
             caller.reset_on_close();
             upstream.reset_on_close();
         }
+    }
+}
+
+/// Leaves the session as if it had passed this startup message on itself.
+fn resume_login<D: Dialect>(session: &mut Session<'_, D>, startup: &[u8]) {
+    if let Sent::Aside { expect: Some(expect), .. } = session.dialect.sent(startup, None) {
+        session.pending.push_back(Pending::new(expect, None));
+    }
+}
+
+fn count_failed_connection(proxy: &Proxy, cause: Failure) {
+    if cause == Failure::Unreachable {
+        proxy.count_upstream_refusal(cause);
+    } else {
+        proxy.count_refusal(cause);
     }
 }
 

@@ -102,7 +102,10 @@ impl Place {
     ) {
         io::spawn(async move {
             let (proxy, _watcher) = (self.proxy(), self.proxy().watch().await);
-            if proxy.shared.acceptor.is_none() || Box::pin(start_tls(proxy, &mut caller)).await {
+            // PostgreSQL negotiates TLS within its own protocol.
+            let starts_with_tls =
+                proxy.shared.acceptor.is_some() && proxy.policy().protocol != Protocol::Postgres;
+            if !starts_with_tls || Box::pin(start_tls(proxy, &mut caller)).await {
                 serve(proxy, caller).await;
             }
         });

@@ -1,6 +1,7 @@
 //! TLS with rustls: settings from the policy's files, and a session over any socket.
 
 mod files;
+mod postgres;
 mod session;
 mod verify;
 
@@ -9,14 +10,18 @@ use std::sync::Arc;
 use brownout_policy::address::Endpoint;
 use brownout_policy::owner::Protocol;
 use brownout_policy::tls::{ClientTls, ServerTls};
+pub(crate) use postgres::{PostgresTls, TlsHandling};
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::ServerName;
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{
     AlertDescription, CertificateError, ClientConfig, ClientConnection, ServerConfig,
     ServerConnection,
 };
 pub(crate) use session::Session;
+
+/// PostgreSQL's name in ALPN, which a direct TLS connection must agree on.
+const POSTGRES_ALPN: &[u8] = b"postgresql";
 
 /// A certificate or key that cannot be used. The message names its file.
 #[derive(Debug, thiserror::Error)]
@@ -25,7 +30,10 @@ pub struct TlsError(String);
 
 /// Starts sessions with callers.
 #[derive(Clone)]
-pub(crate) struct Acceptor(Arc<ServerConfig>);
+pub(crate) struct Acceptor {
+    config: Arc<ServerConfig>,
+    certificate: CertificateDer<'static>,
+}
 
 /// Starts sessions with one server.
 #[derive(Clone)]
@@ -48,16 +56,44 @@ impl Acceptor {
             }
             None => builder.with_no_client_auth(),
         };
-        let mut config =
-            files::with_identity(&tls.identity, |chain, key| builder.with_single_cert(chain, key))?;
+        files::with_identity(&tls.identity, |chain, key| {
+            let certificate = chain[0].clone();
+            Ok(Self::with_config(builder.with_single_cert(chain, key)?, certificate, protocol))
+        })
+    }
+
+    /// With a new key that never leaves the process, and a certificate that nobody has reason to trust.
+    pub fn self_signed(protocol: Protocol) -> Result<Self, TlsError> {
+        let made = rcgen::generate_simple_self_signed(["brownout.invalid".to_owned()])
+            .map_err(|error| TlsError(format!("cannot make a certificate: {error}")))?;
+        let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
+        let config = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(vec![made.cert.der().clone()], key.into())?;
+        Ok(Self::with_config(config, made.cert.into(), protocol))
+    }
+
+    fn with_config(
+        mut config: ServerConfig,
+        certificate: CertificateDer<'static>,
+        protocol: Protocol,
+    ) -> Self {
         if protocol.is_http() {
             config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
+        } else if protocol == Protocol::Postgres {
+            config.alpn_protocols = vec![POSTGRES_ALPN.into()];
         }
-        Ok(Self(Arc::new(config)))
+        Self { config: Arc::new(config), certificate }
+    }
+
+    /// The first of its chain.
+    pub fn certificate(&self) -> &[u8] {
+        &self.certificate
     }
 
     pub fn session(&self) -> Result<Session, rustls::Error> {
-        Ok(Session::new(ServerConnection::new(self.0.clone())?.into()))
+        Ok(Session::new(ServerConnection::new(self.config.clone())?.into()))
     }
 }
 
@@ -79,8 +115,23 @@ impl Connector {
         if protocol.is_http() {
             config.alpn_protocols =
                 vec![if protocol.is_http_2() { b"h2".into() } else { b"http/1.1".into() }];
+        } else if protocol == Protocol::Postgres {
+            config.alpn_protocols = vec![POSTGRES_ALPN.into()];
+            // A resumed session shows the certificate of an earlier one, which channel binding cannot use.
+            config.resumption = rustls::client::Resumption::disabled();
         }
         Ok(Self { config: Arc::new(config), name })
+    }
+
+    /// Accepts any certificate.
+    pub fn unverified(endpoint: &Endpoint, protocol: Protocol) -> Result<Self, TlsError> {
+        let mut tls = ClientTls::default();
+        tls.skip_verification = true;
+        // A host that resolves need not be a valid name in TLS. An address makes rustls send no name.
+        if ServerName::try_from(endpoint.host.as_str()).is_err() {
+            tls.server_name = Some(std::net::Ipv4Addr::LOCALHOST.to_string());
+        }
+        Self::new(&tls, endpoint, protocol)
     }
 
     pub fn session(&self) -> Result<Session, rustls::Error> {

@@ -42,6 +42,10 @@ impl Session {
         self.connection.alpn_protocol()
     }
 
+    pub fn peer_certificate(&self) -> Option<&[u8]> {
+        Some(self.connection.peer_certificates()?.first()?)
+    }
+
     pub fn poll_handshake(
         &mut self,
         cx: &mut Context<'_>,

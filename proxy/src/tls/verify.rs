@@ -36,6 +36,12 @@ impl Verifier {
         };
         Ok(Self { roots, listed, algorithms: provider().signature_verification_algorithms })
     }
+
+    /// rustls cannot take the key from an X.509 v1 certificate, which `openssl x509 -req` long made by
+    /// default. Where any certificate is accepted, a signature by its key proves nothing anyway.
+    fn skips_signature(&self, certificate: &CertificateDer<'_>) -> bool {
+        self.roots.is_none() && ParsedCertificate::try_from(certificate).is_err()
+    }
 }
 
 impl ServerCertVerifier for Verifier {
@@ -75,6 +81,9 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
+        if self.skips_signature(certificate) {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
         verify_tls12_signature(message, certificate, signed, &self.algorithms)
     }
 
@@ -84,6 +93,9 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
+        if self.skips_signature(certificate) {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
         verify_tls13_signature(message, certificate, signed, &self.algorithms)
     }
 

@@ -5,6 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use brownout_policy::Moment;
+use brownout_policy::address::is_link_local;
 use brownout_policy::measure::Failure;
 use rustix::io::Errno;
 
@@ -23,6 +24,7 @@ pub(crate) struct Dialer {
     timeout: Duration,
     /// The position of the address that worked last, which is tried first.
     preferred: Cell<usize>,
+    refuses_link_local: bool,
 }
 
 /// Reads as words that follow "the upstream".
@@ -30,6 +32,8 @@ pub(crate) struct Dialer {
 pub(crate) enum DialError {
     #[error("has a name with no address")]
     Unresolved,
+    #[error("has a link-local address, which is refused")]
+    LinkLocal,
     #[error("took no connection within connect_timeout")]
     TimedOut,
     #[error("cannot be reached: {}", io::Error::from(*.0))]
@@ -71,6 +75,7 @@ impl Dialer {
             tls: route.tls.clone(),
             timeout: route.connect_timeout,
             preferred: Cell::new(0),
+            refuses_link_local: route.refuses_link_local,
         }
     }
 
@@ -99,6 +104,10 @@ impl Dialer {
                 None => sleep_until(now() + LOOKUP_POLL).await,
             }
         };
+        // This is checked at each dial, since a name can come to mean another address.
+        if self.refuses_link_local && addresses.iter().any(|to| is_link_local(to.ip())) {
+            return Err(DialError::LinkLocal);
+        }
         let (first, mut error) = (self.preferred.get(), DialError::Unresolved);
         for tried in 0..addresses.len() {
             let index = (first + tried) % addresses.len();

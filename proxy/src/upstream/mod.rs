@@ -7,6 +7,7 @@ mod links;
 mod pool;
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::Context;
 use std::time::Duration;
 
@@ -22,18 +23,21 @@ pub(crate) use links::Lease;
 
 use crate::h1::Wire;
 use crate::message::{Leg, ReadError, Request};
-use crate::tls::Connector;
+use crate::tls::{Connector, PostgresTls};
 
 /// How to reach one server. Every thread that does has a clone.
 #[derive(Clone)]
 pub struct Route {
     addresses: addresses::Addresses,
+    /// For TLS from a connection's first byte.
     tls: Option<Connector>,
+    postgres_tls: Option<Arc<PostgresTls>>,
     protocol: Protocol,
     /// The value for `Host`.
     host: String,
     connect_timeout: Duration,
     max_head_bytes: usize,
+    refuses_link_local: bool,
 }
 
 /// One thread's connections to one server.
@@ -59,17 +63,32 @@ impl Route {
         resolver: &Resolver,
         (connect_timeout, max_head_bytes): (Duration, usize),
     ) -> std::io::Result<Self> {
+        let (mut connector, mut postgres_tls) = (None, None);
+        if protocol == Protocol::Postgres {
+            postgres_tls = Some(PostgresTls::new(tls, endpoint).map_err(std::io::Error::other)?);
+        } else if let Some(tls) = tls {
+            connector =
+                Some(Connector::new(tls, endpoint, protocol).map_err(std::io::Error::other)?);
+        }
         Ok(Self {
-            tls: tls
-                .map(|tls| Connector::new(tls, endpoint, protocol))
-                .transpose()
-                .map_err(std::io::Error::other)?,
+            tls: connector,
+            postgres_tls: postgres_tls.map(Arc::new),
             addresses: addresses::Addresses::follow(endpoint, resolver)?,
             protocol,
             host: endpoint.host_header(tls.is_some()),
             connect_timeout,
             max_head_bytes,
+            refuses_link_local: false,
         })
+    }
+
+    pub(crate) fn refusing_link_local(self, refuses_link_local: bool) -> Self {
+        Self { refuses_link_local, ..self }
+    }
+
+    /// `None` unless the upstream speaks PostgreSQL.
+    pub(crate) fn postgres_tls(&self) -> Option<&PostgresTls> {
+        self.postgres_tls.as_deref()
     }
 
     #[inline]

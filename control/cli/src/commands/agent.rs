@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use brownout_agent::Listening;
+use brownout_platform::Bound;
 use brownout_policy::owner::Policy;
 use crossbeam_channel::select;
 use serde_json::json;
@@ -47,13 +48,13 @@ pub fn stay_up(
     options: Options,
     output: &Output,
 ) -> Result<Exit, Error> {
-    let listen = session.agent.site().policy.toxiproxy.as_ref().map(|terms| terms.listen);
-    let toxiproxy = listen.map(|listen| toxiproxy::serve(session, listen, options)).transpose()?;
+    let terms = session.agent.site().policy.toxiproxy.clone();
+    let toxiproxy = terms.map(|terms| toxiproxy::serve(session, terms, options)).transpose()?;
     toxiproxy.iter().for_each(|url| output.note(format_args!("toxiproxy: {url}")));
     let site = session.agent.site();
     let proxy = |proxy: &Listening| json!({ "name": proxy.policy.name, "listen": proxy.address, "url": proxy.url() });
     let proxies: Vec<_> = site.proxies.iter().map(proxy).collect();
-    output.result("", &json!({ "driver": site.driver(), "shards": site.shards, "api": session.api, "metrics": session.metrics, "toxiproxy": toxiproxy, "proxies": proxies }))?;
+    output.result("", &json!({ "driver": site.driver(), "shards": site.shards, "api": session.api.map(Bound::local_url), "metrics": session.metrics, "toxiproxy": toxiproxy, "proxies": proxies }))?;
     output.print_notes_from_now_on()?;
     loop {
         select! {

@@ -25,6 +25,9 @@ pub struct Args {
     /// Its port
     #[arg(long, default_value_t = 8474)]
     port: u16,
+    /// Addresses or ranges that may use the API and the proxies [default: loopback and the private ranges]
+    #[arg(long, value_name = "RANGE", value_delimiter = ',')]
+    allow_from: Vec<String>,
     /// Proxies to start with, as the JSON that /populate takes
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -97,6 +100,7 @@ pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
         "budget": { "capacity": 1_000_000, "refill_every": "1ms" },
         "toxiproxy": {
             "listen": listen, "ports": "0-65535", "upstreams": "*", "expose": true,
+            "allow_from": (!args.allow_from.is_empty()).then_some(&args.allow_from),
             "max_latency": args.max_latency, "max_error_share": 1, "max_fault_ttl": args.max_fault_ttl,
         },
     }));

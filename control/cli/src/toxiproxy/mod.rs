@@ -6,8 +6,7 @@ mod routes;
 mod toxic;
 mod wire;
 
-use std::net::SocketAddr;
-
+use brownout_policy::owner::Toxiproxy;
 use proxies::Proxies;
 pub use proxies::resolve;
 use serde_json::Value;
@@ -36,7 +35,7 @@ struct Server {
 }
 
 /// Returns its URL.
-pub fn serve(session: &Session<'_>, listen: SocketAddr, options: Options) -> Result<String, Error> {
+pub fn serve(session: &Session<'_>, terms: Toxiproxy, options: Options) -> Result<String, Error> {
     let faults = faults::Faults::new(session.client()?, session.name()?, options.seed);
     let mut proxies = Proxies::new(&session.agent, faults);
     wait(async {
@@ -51,6 +50,7 @@ pub fn serve(session: &Session<'_>, listen: SocketAddr, options: Options) -> Res
             token: variable("TOXIPROXY_AUTH_TOKEN"),
             serves_metrics: options.serves_metrics,
         };
-        Ok(brownout_platform::serve_plainly(listen, routes::all(server)).await?)
+        let (listen, allows) = (terms.listen, move |caller| terms.allows(caller));
+        Ok(brownout_platform::serve_plainly(listen, routes::all(server), allows).await?.url())
     })
 }

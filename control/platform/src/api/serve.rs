@@ -1,6 +1,6 @@
 //! Listening: HTTP/1.1 and HTTP/2 on one port, with TLS if the settings have it.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,24 +29,49 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// From a request's head to its answer's. A stream then goes on for as long as it likes.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// Where a server listens.
+#[derive(Clone, Copy)]
+pub struct Bound {
+    address: SocketAddr,
+    has_tls: bool,
+}
+
+impl Bound {
+    /// With the address as it is bound, so that a banner shows who can reach it.
+    pub fn url(self) -> String {
+        format!("{}://{}", if self.has_tls { "https" } else { "http" }, self.address)
+    }
+
+    /// For a client on this machine.
+    pub fn local_url(mut self) -> String {
+        match self.address.ip() {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => self.address.set_ip(Ipv4Addr::LOCALHOST.into()),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => self.address.set_ip(Ipv6Addr::LOCALHOST.into()),
+            _ => {}
+        }
+        self.url()
+    }
+}
+
 impl Platform {
-    /// Serves the API and the console for as long as the runtime lasts, and returns its URL on this
-    /// machine. `guests` are served beside it, to callers with a token.
+    /// Serves the API and the console for as long as the runtime lasts. `guests` are served beside it, to
+    /// callers with a token.
     pub async fn listen(
         &self,
         address: SocketAddr,
         guests: Router,
         reports: Reports,
-    ) -> Result<String> {
+    ) -> Result<Bound> {
         self.0.settings.check_exposure(address).map_err(Error::invalid)?;
         let router = self.router(guests, console::routes(reports));
-        serve(address, self.0.settings.tls.as_ref().map(acceptor).transpose()?, router).await
+        let tls = self.0.settings.tls.as_ref().map(acceptor).transpose()?;
+        serve(address, tls, router, |_| true).await
     }
 
     /// A loopback port for the executor's link alone, since the platform's certificate is not for that name.
     pub async fn listen_for_executor(&self) -> Result<String> {
-        serve((Ipv4Addr::LOCALHOST, 0).into(), None, super::link_route().with_state(self.clone()))
-            .await
+        let routes = super::link_route().with_state(self.clone());
+        serve((Ipv4Addr::LOCALHOST, 0).into(), None, routes, |_| true).await.map(Bound::url)
     }
 
     /// Lets commands on this machine find the API. They open the store themselves if it has TLS.
@@ -59,9 +84,14 @@ impl Platform {
     }
 }
 
-/// Serves other routes in plain HTTP, with the API's limits on connections. Returns their URL on this machine.
-pub async fn serve_plainly(address: SocketAddr, routes: Router) -> Result<String> {
-    serve(address, None, routes).await
+/// Serves other routes in plain HTTP, with the API's limits on connections. A caller that `allows`
+/// refuses is reset before anything is read.
+pub async fn serve_plainly(
+    address: SocketAddr,
+    routes: Router,
+    allows: impl Fn(IpAddr) -> bool + Send + 'static,
+) -> Result<Bound> {
+    serve(address, None, routes, allows).await
 }
 
 pub(super) async fn within_time(request: Request, next: Next) -> Result<Response> {
@@ -70,7 +100,12 @@ pub(super) async fn within_time(request: Request, next: Next) -> Result<Response
         .map_err(|_| Error::new(StatusCode::REQUEST_TIMEOUT, "the request took over a minute"))
 }
 
-async fn serve(address: SocketAddr, tls: Option<TlsAcceptor>, router: Router) -> Result<String> {
+async fn serve(
+    address: SocketAddr,
+    tls: Option<TlsAcceptor>,
+    router: Router,
+    allows: impl Fn(IpAddr) -> bool + Send + 'static,
+) -> Result<Bound> {
     let bind = || {
         let socket = if address.is_ipv4() {
             tokio::net::TcpSocket::new_v4()
@@ -82,24 +117,23 @@ async fn serve(address: SocketAddr, tls: Option<TlsAcceptor>, router: Router) ->
         socket.bind(address)?;
         std::io::Result::Ok((socket.local_addr()?, socket.listen(4_096)?))
     };
-    let (mut bound, listener) =
+    let (address, listener) =
         bind().map_err(|error| Error::conflict(format!("cannot listen on {address}: {error}")))?;
-    if bound.ip().is_unspecified() {
-        bound.set_ip(if bound.is_ipv4() {
-            Ipv4Addr::LOCALHOST.into()
-        } else {
-            Ipv6Addr::LOCALHOST.into()
-        });
-    }
-    let url = format!("{}://{bound}", if tls.is_some() { "https" } else { "http" });
-    tokio::spawn(accept(listener, tls, router));
-    Ok(url)
+    let bound = Bound { address, has_tls: tls.is_some() };
+    tokio::spawn(accept(listener, tls, router, allows));
+    Ok(bound)
 }
 
-async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, router: Router) {
+async fn accept(
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    router: Router,
+    allows: impl Fn(IpAddr) -> bool,
+) {
     let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
         match listener.accept().await {
+            Ok((stranger, from)) if !allows(from.ip()) => _ = stranger.set_zero_linger(),
             Ok((stream, _)) => {
                 let (Ok(seat), tls, router) =
                     (room.clone().try_acquire_owned(), tls.clone(), router.clone())
@@ -156,4 +190,21 @@ fn acceptor(Identity { cert, key }: &Identity) -> Result<TlsAcceptor> {
     .map_err(|error| bad(cert, &error))?;
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     Ok(Arc::new(config).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_banner_shows_the_bound_address_and_a_local_client_gets_loopback() {
+        for (address, url, local_url) in [
+            ("0.0.0.0:1", "http://0.0.0.0:1", "http://127.0.0.1:1"),
+            ("[::]:1", "http://[::]:1", "http://[::1]:1"),
+            ("127.0.0.2:1", "http://127.0.0.2:1", "http://127.0.0.2:1"),
+        ] {
+            let bound = Bound { address: address.parse().unwrap(), has_tls: false };
+            assert_eq!([bound.url(), bound.local_url()], [url, local_url]);
+        }
+    }
 }

@@ -93,8 +93,8 @@ fn serve(args: &Args, output: &Output) -> Result<Exit, Error> {
     let limit = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
     let platform = state::open(Some(&folder), settings.clone(), &output.notes)?;
-    let url = wait(async {
-        let url = platform
+    let bound = wait(async {
+        let bound = platform
             .listen(
                 args.listen.unwrap_or(settings.listen),
                 crate::mcp::routes(&platform),
@@ -103,13 +103,14 @@ fn serve(args: &Args, output: &Output) -> Result<Exit, Error> {
             .await?;
         executor::start(&platform, settings.executor.as_ref(), &folder, &output.notes).await?;
         platform.start_chores(true);
-        Ok::<_, Error>(url)
+        Ok::<_, Error>(bound)
     })?;
+    let url = bound.local_url();
     if wait(platform.accounts())?.is_empty() {
         output.note("there is no account yet; add one with `brownout platform accounts add NAME`");
     }
     output.note(format_args!("console: {url}/console/"));
-    output.note(format_args!("ready: {url}, with its store in {}", store()?));
+    output.note(format_args!("ready: {}, with its store in {}", bound.url(), store()?));
     output.result("", &json!({ "url": url }))?;
     output.print_notes_from_now_on()?;
     let _ = signals.first.recv();

@@ -5,7 +5,7 @@ mod toxics;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use brownout_agent::Agent;
 use brownout_policy::address::Endpoint;
@@ -18,6 +18,7 @@ use super::toxic::{Toxic, checked_name};
 use super::wire::{Problem, Result, fields};
 
 const MAX_PROXIES: usize = 256;
+const LOOKUP_PATIENCE: Duration = Duration::from_millis(250);
 
 pub struct Proxies {
     /// The routes outlive the agent, and must not keep it from stopping.
@@ -83,6 +84,21 @@ impl Proxy {
 
 fn upstream(text: &str) -> Result<Endpoint> {
     Endpoint::parse(text.trim()).map_err(|why| Problem::bad_body(format!("upstream: {why}")))
+}
+
+/// Refuses a proxy that the terms do not allow.
+async fn check(
+    terms: &Toxiproxy,
+    name: &str,
+    listen: SocketAddr,
+    upstream: &Endpoint,
+) -> Result<()> {
+    terms.proxy(name, listen, upstream, &[]).map_err(|why| Problem::new(400, why))?;
+    // The name need not resolve yet. This lookup only gives an early error, since each dial checks again.
+    let lookup = tokio::net::lookup_host((upstream.host.as_str(), upstream.port));
+    let Ok(Ok(found)) = tokio::time::timeout(LOOKUP_PATIENCE, lookup).await else { return Ok(()) };
+    let addresses: Vec<_> = found.map(|address| address.ip()).collect();
+    terms.check_link_local(upstream, &addresses).map_err(|why| Problem::new(400, why))
 }
 
 pub async fn resolve(listen: &str) -> Result<SocketAddr> {
@@ -179,7 +195,7 @@ impl Proxies {
             Some(listen) => resolve(&listen).await?,
             None => (self.terms()?.listen.ip(), 0).into(),
         };
-        self.terms()?.proxy(&name, listen, &upstream, &[]).map_err(|why| Problem::new(400, why))?;
+        check(&self.terms()?, &name, listen, &upstream).await?;
         match self.by_name.get(&name) {
             Some(old)
                 if (old.listen, &old.upstream) == (listen, &upstream) && listen.port() != 0 =>
@@ -222,7 +238,7 @@ impl Proxies {
             if listen == old.listen { old.wanted } else { listen },
             given.enabled.unwrap_or(old.guest.is_some()),
         );
-        self.terms()?.proxy(name, wanted, &upstream, &[]).map_err(|why| Problem::new(400, why))?;
+        check(&self.terms()?, name, wanted, &upstream).await?;
         if !is_wanted || (listen, &upstream) != (old.listen, &old.upstream) {
             self.disable(name).await?;
             let proxy = self.get_mut(name)?;
