@@ -20,6 +20,7 @@ mod load;
 mod menu;
 mod operations;
 mod platform;
+mod released;
 mod reload;
 mod replay;
 mod safety;
