@@ -239,4 +239,5 @@ export interface Token {
   name: string;
   scopes: string[];
   created_at: string;
+  made_by: string | null;
 }
