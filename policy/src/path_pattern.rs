@@ -15,14 +15,17 @@ pub(crate) fn starts(pattern: &str, path: &str) -> bool {
 }
 
 #[inline]
-fn rest_after<'a>(mut pattern: &str, mut path: &'a str) -> Option<&'a str> {
-    while let Some((literal, placeholder)) = pattern.split_once('{') {
-        path = path.strip_prefix(literal)?;
-        let value = path.split('/').next().filter(|value| !value.is_empty())?;
-        path = &path[value.len()..];
-        pattern = placeholder.split_once('}')?.1;
+fn rest_after<'a>(pattern: &str, mut path: &'a str) -> Option<&'a str> {
+    if !pattern.contains('{') {
+        return path.strip_prefix(pattern);
     }
-    path.strip_prefix(pattern)
+    for segment in pattern.split('/').skip(1) {
+        path = path.strip_prefix('/')?;
+        let is_placeholder = segment.starts_with('{') && segment.ends_with('}');
+        let value = path.split('/').next().filter(|value| !value.is_empty());
+        path = path.strip_prefix(if is_placeholder { value? } else { segment })?;
+    }
+    Some(path)
 }
 
 pub(crate) fn parse(text: &str) -> Result<String, String> {
@@ -52,6 +55,7 @@ mod tests {
             ("/orders/{id}/lines", "/orders/17/18/lines", false, false),
             ("/orders", "/orders", true, true),
             ("/ord", "/orders", false, true),
+            ("/a{b/{id}/", "/a{b/17/", true, true),
         ] {
             let found = (fits(pattern, path), starts(pattern, path));
             assert_eq!(found, (does_fit, does_start), "{pattern} {path}");

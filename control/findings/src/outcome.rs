@@ -14,7 +14,7 @@ pub(crate) enum Outcome {
     /// It had the same idempotency key, and the answers cannot show whether that was honoured.
     SameKey,
     Untold(Doubt),
-    Doubled(Proof),
+    Doubled(KeyUse),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,12 +34,12 @@ pub(crate) enum Doubt {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Proof {
+pub(crate) enum KeyUse {
     /// A database ran it twice, or a service got it twice with nothing to tell it so.
-    NoKey,
-    NewKey,
+    Absent,
+    Changed,
     /// The answers name different new things, although the key was the same.
-    IgnoredKey,
+    Ignored,
 }
 
 /// What the answers of one endpoint are like.
@@ -94,9 +94,9 @@ impl Answers {
             && first.request.shared(&retry.request).any(|field| field.role == Role::Key);
         let has_key = retry.request.fields().iter().any(|field| field.role == Role::Key);
         let doubled = Outcome::Doubled(match (has_same_key, has_key) {
-            (true, _) => Proof::IgnoredKey,
-            (false, true) => Proof::NewKey,
-            (false, false) => Proof::NoKey,
+            (true, _) => KeyUse::Ignored,
+            (false, true) => KeyUse::Changed,
+            (false, false) => KeyUse::Absent,
         });
         let effect = first.effect_with(retry);
         let is_said_to_repeat = retry.is_replay || (first.status, retry.status) == (201, 200);

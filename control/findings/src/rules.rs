@@ -7,7 +7,7 @@ use brownout_policy::findings::{Endpoint, FindingKind, Patience};
 use brownout_policy::{Moment, counted};
 
 use crate::evidence::Evidence;
-use crate::outcome::{Doubt, Proof};
+use crate::outcome::{Doubt, KeyUse};
 use crate::writes::Seen;
 
 /// A service that stops when its caller does may take this long to notice.
@@ -85,12 +85,21 @@ impl Case<'_> {
         (extra > 3.0 * expected.sqrt() && is_explained).then_some((extra, expected))
     }
 
+    /// The lost writes that may account for writes beyond the load's. If the service never said
+    /// that it failed, it may have retried with a request that looks nothing like the first.
+    fn suspects(&self) -> Seen {
+        let writes = &self.evidence.writes;
+        match self.load {
+            Some(FrontLoad { failures: 0, .. }) => writes.suspects.joined(writes.unfollowed),
+            _ => writes.suspects,
+        }
+    }
+
     /// How many more writes the upstream did than the load's requests call for, if each request
     /// makes a fixed number. It settles whether look-alike requests were retries.
     fn excess_writes(&self) -> Option<u64> {
         let load = self.load.filter(|load| load.is_count_exact && load.requests >= LEAST_LOAD)?;
-        let (writes, suspects) =
-            (self.evidence.writes.distinct(), self.evidence.writes.suspects.count);
+        let (writes, suspects) = (self.evidence.writes.distinct(), self.suspects().count);
         let (each, is_from_baseline) = if load.requests_in_baseline >= LEAST_LOAD {
             let (calls, requests) = (self.evidence.rate.in_baseline, load.requests_in_baseline);
             let each = (calls + requests / 2) / requests;
@@ -101,8 +110,8 @@ impl Case<'_> {
         };
         let excess = writes.checked_sub(each * load.requests).filter(|_| each > 0)?;
         let is_explained = match is_from_baseline {
-            true => excess <= suspects && excess * 2 >= suspects,
-            false => excess == suspects,
+            true => excess <= suspects && excess * 2 >= self.evidence.writes.suspects.count,
+            false => excess == suspects || excess == self.evidence.writes.suspects.count,
         };
         let is_unambiguous = is_from_baseline || suspects < load.requests;
         (is_unambiguous && (excess == 0 || is_explained)).then_some(excess)
@@ -118,12 +127,12 @@ impl Case<'_> {
             ..self.finding(FindingKind::DoubleWrite, sureness, seen)
         };
         if writes.doubled.count > 0 {
-            let proofs: Vec<Proof> = writes.proofs.keys().copied().collect();
-            let ending = match proofs[..] {
+            let key_uses: Vec<KeyUse> = writes.key_uses.keys().copied().collect();
+            let ending = match key_uses[..] {
                 _ if self.endpoint.path.is_none() => "",
-                [Proof::NoKey] => ", with no idempotency key",
-                [Proof::NewKey] => ", with a different idempotency key",
-                [Proof::NoKey, Proof::NewKey] => ", with no idempotency key or a different one",
+                [KeyUse::Absent] => ", with no idempotency key",
+                [KeyUse::Changed] => ", with a different idempotency key",
+                [KeyUse::Absent, KeyUse::Changed] => ", with no idempotency key or a different one",
                 _ => ", and its answer named a new thing although the idempotency key was the same",
             };
             let mut finding = found(Sureness::Sure, writes.doubled, ending);
@@ -133,19 +142,19 @@ impl Case<'_> {
                 finding.summary =
                     format!("{delayed} reached the upstream again while the first was held");
             }
-            if proofs == [Proof::IgnoredKey] {
+            if key_uses == [KeyUse::Ignored] {
                 finding.fix = "Make the upstream store each idempotency key with its result, and give that result again when the key comes again.".into();
             }
             return Some(finding);
         }
         let has_unanswered = writes.doubts.contains_key(&Doubt::Unanswered);
-        match self.excess_writes().filter(|_| writes.suspects.count > 0) {
+        match self.excess_writes().filter(|_| self.suspects().count > 0) {
             Some(count @ 1..) => Some(Finding {
                 basis: format!(
                     "the upstream did {} more than the load's requests call for",
                     counted(count, "write")
                 ),
-                ..found(Sureness::Sure, Seen { count, ..writes.suspects }, "")
+                ..found(Sureness::Sure, Seen { count, ..self.suspects() }, "")
             }),
             Some(0) if !has_unanswered => None,
             _ => (writes.likely_doubled.count > 0).then(|| Finding {

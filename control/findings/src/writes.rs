@@ -7,7 +7,7 @@ use brownout_policy::findings::Reach;
 
 use crate::call::{Call, Effect};
 use crate::link::{Confidence, Link, Tally};
-use crate::outcome::{Answers, Doubt, Outcome, Proof};
+use crate::outcome::{Answers, Doubt, KeyUse, Outcome};
 
 /// How often something was seen, and when.
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,7 +25,7 @@ pub(crate) struct Writes {
     pub doubled: Seen,
     /// Those of `doubled` that were sent again while the first was held.
     pub hedged: u64,
-    pub proofs: BTreeMap<Proof, u64>,
+    pub key_uses: BTreeMap<KeyUse, u64>,
     /// What the last retry that did harm was compared with.
     pub control: Tally,
     /// Done twice, if the later request was a retry, as is likely.
@@ -33,6 +33,8 @@ pub(crate) struct Writes {
     pub doubts: BTreeMap<Doubt, u64>,
     /// Attempts that did the work again, if they were retries. Counts may settle that.
     pub suspects: Seen,
+    /// Lost writes after which no request like them came.
+    pub unfollowed: Seen,
     /// Attempts that the upstream took.
     taken: u64,
     /// Those of them that are known to be retries, or to have changed nothing.
@@ -60,6 +62,9 @@ impl Writes {
         let Some(start) = chain.iter().position(is_at_stake) else { return };
         let (lost, last) = (chain[start].0, chain[chain.len() - 1].0);
         self.lost += 1;
+        if last.is_lost_write() && last.effect == Effect::Additive {
+            self.unfollowed.add(last.course.ended);
+        }
 
         let mut worst = (Outcome::Harmless, lost);
         let (mut previous, mut confidence) = (lost, Confidence::Sure);
@@ -85,10 +90,10 @@ impl Writes {
             (Outcome::Harmless, _) => {}
             (Outcome::SameKey, _) => self.same_key += 1,
             (Outcome::Untold(doubt), _) => *self.doubts.entry(doubt).or_default() += 1,
-            (Outcome::Doubled(proof), retry) => {
+            (Outcome::Doubled(key_use), retry) => {
                 self.doubled.add(retry.course.began);
                 self.hedged += u64::from(lost.ended_well());
-                *self.proofs.entry(proof).or_default() += 1;
+                *self.key_uses.entry(key_use).or_default() += 1;
             }
         }
     }
@@ -124,6 +129,18 @@ impl Writes {
 }
 
 impl Seen {
+    pub fn joined(self, other: Self) -> Self {
+        match (self.count, other.count) {
+            (_, 0) => self,
+            (0, _) => other,
+            _ => Self {
+                count: self.count + other.count,
+                first: self.first.min(other.first),
+                last: self.last.max(other.last),
+            },
+        }
+    }
+
     pub fn add(&mut self, at: Moment) {
         self.first = if self.count == 0 { at } else { self.first.min(at) };
         self.last = self.last.max(at);

@@ -5,6 +5,7 @@ use std::fmt;
 use serde_json::{Value, json};
 
 use super::pairs_to_json;
+use crate::address::parse_target;
 use crate::file::{Node, Problem};
 use crate::path_pattern;
 
@@ -106,7 +107,7 @@ fn parse_path(text: &str) -> Result<String, String> {
             "a path has no wildcards; `path_prefix` matches everything that starts with it".into(),
         );
     }
-    path_pattern::parse(text)
+    parse_target(text)
 }
 
 /// Names headers but not their values, which may be secret.

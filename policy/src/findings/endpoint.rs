@@ -143,7 +143,7 @@ fn is_prefix(text: &str) -> bool {
 }
 
 fn is_plural(text: &str) -> bool {
-    let is_singular = ["ss", "status", "aws"].iter().any(|ending| text.ends_with(ending));
+    let is_singular = ["ss", "status", "Status", "aws"].iter().any(|ending| text.ends_with(ending));
     (text.ends_with('s') && !is_singular) || matches!(text, "people" | "media" | "staff")
 }
 

@@ -60,7 +60,7 @@ pub(crate) async fn serve<D: Dialect>(proxy: &Proxy, mut caller: Box<Transport>)
 
 /// Leaves the session as if it had passed this startup message on itself.
 fn resume_login<D: Dialect>(session: &mut Session<'_, D>, startup: &[u8]) {
-    if let Sent::Aside { expect: Some(expect), .. } = session.dialect.sent(startup, None) {
+    if let Sent::Aside { expect: Some(expect), .. } = session.dialect.sent(startup, false) {
         session.pending.push_back(Pending::new(expect, None));
     }
 }

@@ -123,7 +123,7 @@ impl Exchange<'_> {
     async fn copy_rest_of_answer(&mut self) {
         let (Some(upstream), true) = (&mut self.upstream, self.faults.is_some()) else { return };
         if self.download.capture.as_ref().is_some_and(|capture| capture.takes_more()) {
-            poll_fn(|cx| Poll::Ready(drop(self.download.poll_skip(cx, upstream)))).await;
+            let _ = poll_fn(|cx| Poll::Ready(self.download.poll_skip(cx, upstream))).await;
         }
     }
 }

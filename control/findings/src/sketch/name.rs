@@ -1,5 +1,7 @@
 //! Where a field stands in its message, and what its name suggests.
 
+use std::cell::Cell;
+
 use super::mix;
 
 /// Only the end of a longer name is looked at for a hint.
@@ -52,10 +54,12 @@ impl Name {
     }
 
     pub fn child(self, name: &str) -> Self {
+        let is_header = self.place == Place::Header;
         let hash = name.bytes().fold(self.hash, |hash, byte| {
-            (hash ^ u64::from(byte.to_ascii_lowercase())).wrapping_mul(0x100_0000_01b3)
+            (hash ^ u64::from(if is_header { byte.to_ascii_lowercase() } else { byte }))
+                .wrapping_mul(0x100_0000_01b3)
         });
-        let hint = match (self.hint, hint_of(name)) {
+        let hint = match (self.hint, remembered_hint(hash, name)) {
             // What stands inside `trace` or `user` is of that kind, even if it is called `id`.
             (Hint::PerAttempt, Hint::Other | Hint::OwnId | Hint::Id) => Hint::PerAttempt,
             (Hint::Owner, Hint::OwnId) => Hint::Owner,
@@ -85,6 +89,20 @@ impl Name {
             _ => 0,
         }
     }
+}
+
+/// The same few names come in every request, and reading one takes longer than hashing it.
+fn remembered_hint(hash: u64, name: &str) -> Hint {
+    thread_local! {
+        static RECENT: [Cell<(u64, Hint)>; 512] = const { [const { Cell::new((0, Hint::Other)) }; 512] };
+    }
+    RECENT.with(|recent| {
+        let slot = &recent[(hash >> 32) as usize % recent.len()];
+        if slot.get().0 != hash {
+            slot.set((hash, hint_of(name)));
+        }
+        slot.get().1
+    })
 }
 
 fn hint_of(name: &str) -> Hint {

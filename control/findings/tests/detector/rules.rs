@@ -194,6 +194,21 @@ fn identical_writes_are_settled_by_the_load_or_cannot_be_told() {
 }
 
 #[test]
+fn a_retry_that_shares_nothing_with_the_first_attempt_shows_in_the_counts() {
+    let front: Vec<_> = (0..40).map(|n| ms(n * 50 + 9)).collect();
+    let found = |failures| {
+        let orders = (0..40).map(|n| if n == 20 { lost } else { ok }(n, n * 50));
+        kinds(
+            &detect(orders.chain([ok(99, 1_005)]).collect(), Load::AtService, &front, failures)
+                .conclude()
+                .0,
+        )
+    };
+    assert_eq!(found(0), [(DoubleWrite, Sureness::Sure)]);
+    assert_eq!(found(1), [], "the service failed, and the extra write may undo the first");
+}
+
+#[test]
 fn callers_that_do_right_are_never_blamed_however_often_their_requests_coincide() {
     for seed in 0..4 {
         for pool in [1, 30, 1_000, 1 << 16, 1 << 24] {

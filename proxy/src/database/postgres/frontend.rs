@@ -12,7 +12,8 @@ const CANCEL_REQUEST: u32 = 80_877_102;
 const SSL_REQUEST: u32 = 80_877_103;
 const GSS_REQUEST: u32 = 80_877_104;
 const MAX_STARTUP_BYTES: usize = 10_000;
-pub(super) const ENCRYPTED: &str = "it is encrypted end to end; connect with sslmode=disable";
+pub(super) const ENCRYPTED: &str =
+    "it is encrypted end to end; give the proxy a certificate with `tls`";
 
 /// A connection can outlive a run and its key, so its login is hashed with the process's.
 static LOGIN_KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);

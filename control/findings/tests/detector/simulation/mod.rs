@@ -35,9 +35,10 @@ fn verdicts_agree_with_what_the_upstream_did() {
     let first: u64 = std::env::var("FIRST_SEED").map_or(0, |seed| seed.parse().unwrap());
     let mut scores: BTreeMap<Visibility, Score> = BTreeMap::new();
     for seed in first..first + CALLERS {
-        let Run { attempts, front, was_doubled, visibility, description } = Run::simulate(seed);
+        let Run { attempts, front, failures, was_doubled, visibility, description } =
+            Run::simulate(seed);
         let load = if front.is_empty() { Load::None } else { Load::AtService };
-        let (findings, summary) = detect(attempts, load, &front, 0).conclude();
+        let (findings, summary) = detect(attempts, load, &front, failures).conclude();
         let fails = findings.iter().any(|found| {
             (found.kind, found.sureness) == (FindingKind::DoubleWrite, Sureness::Sure)
         });

@@ -16,6 +16,8 @@ pub struct Run {
     pub attempts: Vec<Attempt>,
     /// When each request of the load was answered. Half of the runs have no load.
     pub front: Vec<Moment>,
+    /// The requests whose caller gave up.
+    pub failures: u64,
     pub was_doubled: bool,
     pub visibility: Visibility,
     pub description: String,
@@ -61,7 +63,7 @@ impl Run {
         // Each entry is a time, an operation and the number of its attempt.
         let mut due: BinaryHeap<_> =
             (0..caller.workers.min(count)).map(|worker| Reverse((worker, worker, 0))).collect();
-        let mut started = due.len() as u64;
+        let (mut started, mut failures) = (due.len() as u64, 0);
         while let Some(Reverse((at, number, attempt))) = due.pop() {
             let request = caller.request(&operations[number as usize], attempt, at, &mut random);
             let answer = upstream.answer(&mut ledger, number, request.key.as_ref(), &mut random);
@@ -78,6 +80,7 @@ impl Run {
                 )));
                 continue;
             }
+            failures += u64::from(is_lost);
             front.extend(has_load.then_some(ms(ended)));
             if started < count {
                 due.push(Reverse((ended + random.u64(1..50), started, 0)));
@@ -88,6 +91,7 @@ impl Run {
         Self {
             attempts,
             front,
+            failures,
             was_doubled,
             visibility: visibility(&caller, &upstream),
             description,
