@@ -113,6 +113,16 @@ impl Contender {
     }
 
     pub fn haproxy(bench: &Bench, mode: Mode, origin: SocketAddr) -> Result<Self> {
+        Self::haproxy_with("", bench, mode, origin)
+    }
+
+    /// `rules` are more lines for its `listen` section.
+    pub fn haproxy_with(
+        rules: &str,
+        bench: &Bench,
+        mode: Mode,
+        origin: SocketAddr,
+    ) -> Result<Self> {
         let options = match mode {
             Mode::Tcp | Mode::Redis | Mode::Postgres => "mode tcp",
             Mode::TcpBulk => "mode tcp\noption splice-request\noption splice-response",
@@ -132,9 +142,10 @@ impl Contender {
             _ => ("", ""),
         };
         let listen = free_addresses(1)?[0];
-        let config = (include_str!("../peers/haproxy.cfg").replace("{options}", options))
-            .replace("{listen}", &format!("{listen} {front}"))
-            .replace("{origin}", &format!("{origin} {back}"));
+        let config = (include_str!("../peers/haproxy.cfg")
+            .replace("{options}", &format!("{options}\n{rules}")))
+        .replace("{listen}", &format!("{listen} {front}"))
+        .replace("{origin}", &format!("{origin} {back}"));
         Self::start(
             (bench, 1),
             "HAProxy",
@@ -193,6 +204,13 @@ impl Contender {
         let memory = fs::read_to_string(format!("/proc/{}/smaps_rollup", self.process.id()))?;
         let line =
             memory.lines().find_map(|line| line.strip_prefix("Rss:")).context("no Rss line")?;
+        Ok(line.trim_end_matches("kB").trim().parse()?)
+    }
+
+    pub fn peak_resident_kib(&self) -> Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
+        let line =
+            status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM line")?;
         Ok(line.trim_end_matches("kB").trim().parse()?)
     }
 

@@ -1,5 +1,6 @@
 //! An HTTP/2 client and origin that write ready-made frames, so that they cost less than a proxy.
 
+use std::collections::HashMap;
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -18,9 +19,13 @@ const BODY: [u8; 100] = {
     body
 };
 const GRANT_EVERY: usize = 1 << 20;
+const FIRST_WINDOW: i64 = 65_535;
+static PIECE: [u8; 16 << 10] = [b'x'; 16 << 10];
 
 const DATA: u8 = 0;
 const HEADERS: u8 = 1;
+const SETTINGS: u8 = 4;
+const WINDOW_UPDATE: u8 = 8;
 const END_STREAM: u8 = 1;
 const END_HEADERS: u8 = 4;
 
@@ -30,6 +35,14 @@ struct Peer {
     table: Vec<(&'static str, &'static str)>,
     ungranted: usize,
     body_bytes: usize,
+    windows: Windows,
+}
+
+/// What the other side lets us send. Small requests and answers never come near it.
+struct Windows {
+    initial: i64,
+    /// Beyond the initial window, less what was sent. 0 is the connection.
+    granted: HashMap<u32, i64>,
 }
 
 pub fn origin(is_grpc: bool) -> Result<SocketAddr> {
@@ -105,11 +118,68 @@ pub async fn call(crowd: Rc<Crowd>, address: SocketAddr, is_grpc: bool) -> Resul
     }
 }
 
+/// Opens `streams` uploads of `body_bytes`, and sends whatever flow control allows for as long as the
+/// connection lasts. `on_sent` is told the size of each piece.
+pub async fn upload(
+    mut socket: Socket,
+    (streams, body_bytes): (u32, i64),
+    on_sent: impl Fn(usize),
+) -> Result<()> {
+    socket.write(PREFACE);
+    let mut peer = Peer::new(socket);
+    let head =
+        [(":method", "POST"), (":path", "/upload"), (":scheme", "http"), (":authority", "bench")];
+    let mut uploads = Vec::from_iter((0..streams).map(|index| (2 * index + 1, 0)));
+    uploads.iter().for_each(|(id, _)| peer.headers(*id, &[&head], 0));
+    loop {
+        let mut is_blocked = true;
+        for (id, sent) in &mut uploads {
+            let length = peer.windows.take(*id, (body_bytes - *sent).min(PIECE.len() as i64));
+            if length > 0 {
+                (*sent, is_blocked) = (*sent + length, false);
+                let flags = if *sent == body_bytes { END_STREAM } else { 0 };
+                peer.frame(DATA, flags, *id, &PIECE[..length as usize]);
+                poll_fn(|cx| peer.socket.poll_flush(cx)).await?;
+                on_sent(length as usize);
+            }
+        }
+        if is_blocked {
+            peer.ended_streams().await?;
+        }
+    }
+}
+
+impl Windows {
+    /// Uses up at most `wanted` bytes of a stream's window, and says how many.
+    fn take(&mut self, id: u32, wanted: i64) -> i64 {
+        let mut granted = |id| *self.granted.entry(id).or_default();
+        let bytes = wanted.min(FIRST_WINDOW + granted(0)).min(self.initial + granted(id)).max(0);
+        [0, id].into_iter().for_each(|id| *self.granted.entry(id).or_default() -= bytes);
+        bytes
+    }
+
+    fn note(&mut self, kind: u8, id: u32, payload: &[u8]) {
+        let number = |bytes: &[u8]| bytes.iter().fold(0, |sum, byte| sum << 8 | i64::from(*byte));
+        match kind {
+            SETTINGS => {
+                let window = payload.chunks_exact(6).rfind(|setting| setting[..2] == [0, 4]);
+                self.initial = window.map_or(self.initial, |setting| number(&setting[2..]));
+            }
+            // Only uploads keep count of their streams.
+            WINDOW_UPDATE if id == 0 || self.granted.contains_key(&id) => {
+                *self.granted.entry(id).or_default() += number(payload)
+            }
+            _ => {}
+        }
+    }
+}
+
 impl Peer {
     fn new(socket: Socket) -> Self {
-        let mut peer = Self { socket, table: Vec::new(), ungranted: 0, body_bytes: 0 };
-        peer.frame(4, 0, 0, &[]);
-        peer.frame(8, 0, 0, &(1u32 << 30).to_be_bytes());
+        let windows = Windows { initial: FIRST_WINDOW, granted: HashMap::new() };
+        let mut peer = Self { socket, table: Vec::new(), ungranted: 0, body_bytes: 0, windows };
+        peer.frame(SETTINGS, 0, 0, &[]);
+        peer.frame(WINDOW_UPDATE, 0, 0, &(1u32 << 30).to_be_bytes());
         peer
     }
 
@@ -151,11 +221,12 @@ impl Peer {
             if self.socket.input().len() < 9 + length {
                 break;
             }
+            self.windows.note(kind, u32::from_be_bytes(id), &self.socket.input()[9..9 + length]);
             self.socket.consume(9 + length);
             match kind {
                 DATA | HEADERS if flags & END_STREAM != 0 => ended.push(u32::from_be_bytes(id)),
                 3 | 7 => bail!("a stream or the connection was ended early"),
-                4 if flags == 0 => self.frame(4, 1, 0, &[]),
+                SETTINGS if flags == 0 => self.frame(SETTINGS, 1, 0, &[]),
                 _ => {}
             }
             if kind == DATA {
@@ -165,7 +236,7 @@ impl Peer {
         }
         if self.ungranted >= GRANT_EVERY {
             let grant = std::mem::take(&mut self.ungranted) as u32;
-            self.frame(8, 0, 0, &grant.to_be_bytes());
+            self.frame(WINDOW_UPDATE, 0, 0, &grant.to_be_bytes());
         }
         Ok(ended)
     }

@@ -10,6 +10,7 @@ mod latency;
 mod rows;
 mod scale;
 mod script;
+mod stalled;
 mod stats;
 mod traffic;
 mod turns;

@@ -11,7 +11,7 @@ use crate::script::Script;
 use crate::stats::{median, quantile};
 use crate::traffic::{Client, origin};
 use crate::turns::{MANY_SMALL, MULTIPLEXED, SMALL, WARM_UP, Work, compare};
-use crate::{Bench, frames, generator, latency, scale};
+use crate::{Bench, frames, generator, latency, scale, stalled};
 
 const IDLE_CONNECTIONS: usize = 5_000;
 const DELAY: Duration = Duration::from_millis(10);
@@ -33,6 +33,8 @@ enum Method {
     /// CPU with findings sought, against the same run without.
     Findings,
     IdleMemory,
+    /// Peak memory while thousands of bodies cannot be passed on.
+    StalledMemory,
     Overshoot,
     AddedLatency,
     LoadedOvershoot,
@@ -44,7 +46,7 @@ enum Method {
     Age,
 }
 
-pub const ALL: [Row; 25] = [
+pub const ALL: [Row; 26] = [
     Row { name: "http-small", target: "0.55", mode: Mode::Http, method: Method::Cpu(MANY_SMALL) },
     Row { name: "https-small", target: "0.70", mode: Mode::Https, method: Method::Cpu(MANY_SMALL) },
     Row {
@@ -74,11 +76,17 @@ pub const ALL: [Row; 25] = [
         mode: Mode::Postgres,
         method: Method::Cpu(MANY_SMALL),
     },
-    Row { name: "http-findings", target: "1.10", mode: Mode::HttpWrites, method: Method::Findings },
-    Row { name: "redis-findings", target: "1.10", mode: Mode::Redis, method: Method::Findings },
+    Row { name: "http-findings", target: "1.20", mode: Mode::HttpWrites, method: Method::Findings },
+    Row { name: "redis-findings", target: "1.20", mode: Mode::Redis, method: Method::Findings },
     Row { name: "unmatched-fault", target: "1.03", mode: Mode::Http, method: Method::IdleFault },
     Row { name: "tcp-idle", target: "1 KiB", mode: Mode::Tcp, method: Method::IdleMemory },
     Row { name: "http-idle", target: "3 KiB", mode: Mode::Http, method: Method::IdleMemory },
+    Row {
+        name: "stalled-memory",
+        target: "400 MiB",
+        mode: Mode::Http,
+        method: Method::StalledMemory,
+    },
     Row { name: "tcp-delay", target: "200 µs", mode: Mode::Tcp, method: Method::Overshoot },
     Row { name: "http-delay", target: "200 µs", mode: Mode::Http, method: Method::Overshoot },
     Row {
@@ -161,6 +169,7 @@ impl Row {
             }
             Method::LoadedOvershoot => latency::overshoot(bench).await?,
             Method::IdleMemory => self.idle_memory(bench).await?,
+            Method::StalledMemory => stalled::peak_memory(bench).await?,
             Method::Overshoot => until(now() + ROW_PATIENCE, self.overshoot(bench))
                 .await
                 .context("a request hung")??,

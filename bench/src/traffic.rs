@@ -31,7 +31,13 @@ pub fn origin(body_bytes: usize) -> Result<SocketAddr> {
 pub fn listen<F: Future<Output = Result<()>> + 'static>(
     serve: impl Fn(Socket) -> F + 'static,
 ) -> Result<SocketAddr> {
-    let listener = bind(([127, 0, 0, 1], 0).into(), 1)?.remove(0);
+    serve_on(bind(([127, 0, 0, 1], 0).into(), 1)?.remove(0), serve)
+}
+
+pub fn serve_on<F: Future<Output = Result<()>> + 'static>(
+    listener: std::net::TcpListener,
+    serve: impl Fn(Socket) -> F + 'static,
+) -> Result<SocketAddr> {
     let (address, mut listener) = (listener.local_addr()?, Listener::new(listener));
     spawn(async move {
         while let Ok((socket, _)) = poll_fn(|cx| listener.poll_accept(cx)).await {
@@ -194,6 +200,11 @@ impl Crowd {
             }
         };
         until(now() + PATIENCE, all_gone).await.context("a request hung")?;
+        self.check()
+    }
+
+    /// Fails if any request has so far.
+    pub fn check(&self) -> Result<()> {
         self.error.take().map_or(Ok(()), Err)
     }
 }

@@ -124,6 +124,13 @@ fn bad_setup(policy: &ProxyPolicy, why: impl ToString) -> PlaneError {
     PlaneError::Setup { name: policy.name.clone(), why: why.to_string() }
 }
 
+/// Shards are pinned only where they cover every allowed core evenly. Otherwise each agent on a
+/// machine would choose the same first cores, so the kernel is left to spread them.
+fn core_for<Core: Copy>(shard: usize, shards: usize, cores: &[Core]) -> Option<Core> {
+    let covers_evenly = !cores.is_empty() && shards.is_multiple_of(cores.len());
+    covers_evenly.then(|| cores[shard % cores.len()])
+}
+
 impl Plane {
     /// Starts `workers` shards, or one for each core that the affinity mask and cgroup allow.
     pub fn start(
@@ -142,7 +149,7 @@ impl Plane {
             has_lost_shard: Cell::new(false),
         };
         for index in 0..workers {
-            let core = cores.get(index % cores.len().max(1)).copied();
+            let core = core_for(index, workers, &cores);
             let (mailbox, thread) =
                 start_thread(format!("shard-{index}"), driver, core, move |inbox| {
                     shard::serve(index, inbox)
@@ -316,5 +323,23 @@ impl Drop for Plane {
             // A shard that panicked has already said so.
             let _ = thread.join();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::core_for;
+
+    #[test]
+    fn shards_are_pinned_only_if_no_core_gets_more_than_another() {
+        let placed = |shards, cores: &[u8]| {
+            Vec::from_iter((0..shards).map(|shard| core_for(shard, shards, cores)))
+        };
+        assert_eq!(placed(1, &[0, 1, 2, 3]), [None]);
+        assert_eq!(placed(2, &[0, 1, 2, 3]), [None; 2]);
+        assert_eq!(placed(3, &[0, 1]), [None; 3]);
+        assert_eq!(placed(1, &[]), [None]);
+        assert_eq!(placed(2, &[4, 6]), [Some(4), Some(6)]);
+        assert_eq!(placed(2, &[5]), [Some(5); 2]);
     }
 }

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::io;
 use std::task::{Context, Poll, ready};
 
-use crate::io::Socket;
+use crate::io::{Socket, budget};
 use crate::tls::{self, Session};
 
 /// Its methods mean what [`Socket`]'s do.
@@ -109,7 +109,7 @@ impl Transport {
     #[inline]
     pub fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         const GATHER_BYTES: usize = 32 << 10;
-        if self.socket.queued_bytes() < GATHER_BYTES {
+        if self.socket.queued_bytes() < budget::allowance().unwrap_or(GATHER_BYTES) {
             Poll::Ready(Ok(()))
         } else {
             self.poll_flush(cx)

@@ -297,9 +297,9 @@ fn a_tunnel_starts_only_after_a_101() {
     let upgrade = |protocol| {
         format!("GET / HTTP/1.1\r\nHost: a\r\nConnection: Upgrade\r\nUpgrade: {protocol}\r\n\r\n")
     };
-    let (mut caller, mut up) = pass(&origin, &proxy, &upgrade("h2c"), OK);
-    caller.send(upgrade("TLS/1.2"));
-    up.expect(upgrade("TLS/1.2")).send(OK);
+    let (mut caller, mut up) = pass(&origin, &proxy, &upgrade("SPDY/3.1"), OK);
+    caller.send(upgrade("websocket"));
+    up.expect(upgrade("websocket")).send(OK);
     caller.expect(OK).send(upgrade("websocket") + "\0early");
     up.expect(upgrade("websocket"))
         .send("HTTP/1.1 101 Switching Protocols\r\n\r\n\0hello")
@@ -307,6 +307,29 @@ fn a_tunnel_starts_only_after_a_101() {
     caller.expect("HTTP/1.1 101 Switching Protocols\r\n\r\n\0hello").send("\0more").half_close();
     up.expect("\0more").expect_fin();
     assert_eq!(proxy.finish()["measured"]["proxy"]["requests"], 3);
+}
+
+#[test]
+fn an_offer_to_go_on_in_another_http_is_withheld_so_every_request_is_faulted_and_counted() {
+    let origin = Origin::answering(|request| match request.header("upgrade") {
+        Some(offer) => {
+            format!("HTTP/1.1 101 Switching Protocols\r\nUpgrade: {offer}\r\n\r\n").into()
+        }
+        None => answer(200, &request.head),
+    });
+    let run = Setup::to(&origin.http()).unbounded().faulted(&["kind = 'error'\nmatch.path = '/b'"]);
+    let mut caller = run.connect();
+    for offer in [
+        "Connection: Upgrade, HTTP2-Settings\r\nHTTP2-Settings: AAEAAEAA\r\nUpgrade: h2c",
+        "Connection: Upgrade\r\nUpgrade: TLS/1.2",
+    ] {
+        let head = |path| format!("POST {path} HTTP/1.1\r\nHost: a\r\nContent-Length: 1\r\n");
+        let mut ask = |path| caller.ask(format!("{}{offer}\r\n\r\nx", head(path)));
+        assert_eq!(ask("/a").text(), head("/a") + "\r\n");
+        assert_eq!(ask("/b").status(), 503);
+    }
+    let measured = &run.finish()["measured"]["proxy"];
+    assert_eq!((&measured["requests"], &measured["failures"]), (&4.into(), &2.into()));
 }
 
 #[test]

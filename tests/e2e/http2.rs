@@ -108,6 +108,43 @@ fn an_http_1_caller_reaches_an_http_2_upstream() {
 }
 
 #[test]
+fn announced_trailers_reach_an_http_1_caller_even_after_a_body_of_known_length() {
+    let origin = Origin::answering_h2(|up, id, _| {
+        let head = [(":status", "200"), ("content-length", "2"), ("trailer", "sum")];
+        up.headers(id, &head, false).data(id, b"ok", false).headers(id, &[("sum", "2")], true);
+    });
+    let proxy = to_h2(&origin).agent();
+    let mut caller = proxy.connect();
+    assert_eq!(caller.send(GET).head().header("transfer-encoding"), Some("chunked"));
+    caller.expect("2\r\nok\r\n0\r\nsum: 2\r\n\r\n");
+}
+
+#[test]
+fn a_caller_that_keeps_reading_gets_every_interim_answer() {
+    const PROCESSING: &str = "HTTP/1.1 102 Processing\r\n\r\n";
+    let origin = Origin::by_hand();
+    let proxy = Setup::to(&origin.http()).agent_lines("workers = 1").agent();
+    let mut caller = proxy.connect();
+    caller.send(GET);
+    let mut up = origin.accept();
+    up.expect(GET).send(PROCESSING.repeat(1_500) + OK);
+    caller.expect(PROCESSING.repeat(1_500) + OK);
+
+    let mut caller = H2::client(proxy.connect());
+    let id = caller.request(&[], true);
+    up.head();
+    for _ in 0..1_500 {
+        up.send(PROCESSING);
+        assert_eq!(
+            caller.on(id),
+            Frame::Headers { fields: fields(&[(":status", "102")]), ends: false }
+        );
+    }
+    up.send(OK);
+    assert_eq!(caller.whole(id).body(), b"ok");
+}
+
+#[test]
 fn large_bodies_cross_every_pairing_in_bounded_memory() {
     let body = numbered(128 << 20);
     let h1 = Origin::answering(|request| {

@@ -170,3 +170,21 @@ fn an_access_log_that_cannot_be_written_costs_no_request() {
         .say("agent --policy policy.toml --json")
         .expect(2, "cannot open the access log");
 }
+
+#[test]
+fn an_agent_with_one_worker_may_run_on_every_core_that_it_was_given() {
+    let allowed_cores = |task: &std::path::Path| {
+        let status = std::fs::read_to_string(task.join("status")).unwrap();
+        status.lines().find(|line| line.starts_with("Cpus_allowed_list:")).unwrap().to_owned()
+    };
+    let origin = Origin::ok();
+    let agent = Setup::to(&origin.http()).agent_lines("workers = 1").agent();
+    let process = std::path::PathBuf::from(format!("/proc/{}", agent.pid()));
+    let mut tasks = process.join("task").read_dir().unwrap().map(|task| task.unwrap().path());
+    let shard = tasks
+        .find(|task| {
+            std::fs::read_to_string(task.join("comm")).is_ok_and(|name| name == "shard-0\n")
+        })
+        .unwrap();
+    assert_eq!(allowed_cores(&shard), allowed_cores(&process));
+}

@@ -1,4 +1,4 @@
-"""curl, nghttp, h2load and the HTTP/2 conformance suite."""
+"""curl, nghttp, h2load, Java's HttpClient and the HTTP/2 conformance suite."""
 
 import json
 import os
@@ -7,6 +7,8 @@ import re
 from pathlib import Path
 
 import pytest
+
+from servers import free_port, serving
 
 TLS = "tls = { cert = 'server.pem', key = 'server.key' }\n"
 HOUR_MS = 3_600_000
@@ -37,6 +39,22 @@ def test_nghttp(url, shell):
 def test_h2load(url, flags, shell):
     done = shell("h2load", *f"-n 1000 -c 4 {flags}".split(), url)
     assert "1000 succeeded, 0 failed, 0 errored" in done.stdout
+
+
+def test_java_offers_h2c_and_every_request_is_still_faulted_and_counted(proxy, origin, shell, tmp_path):
+    # nghttpx accepts the offer, where Python's server would ignore it.
+    port, server = free_port(), origin()
+    ends = [f"--frontend=127.0.0.1,{port};no-tls", f"--backend=127.0.0.1,{server.server_port}"]
+    (tmp_path / "empty.conf").touch()
+    with serving(["nghttpx", "--single-process", "--conf", tmp_path / "empty.conf", *ends], port):
+        java = ["java", Path(__file__).parent / "java/Posts.java"]
+        direct = shell(*java, f"http://127.0.0.1:{port}", "/a", "/a")
+        assert direct.stdout.splitlines()[-1] == "200 HTTP_2", direct
+        run = proxy(f"http://127.0.0.1:{port}", faults=["kind = 'error'\nmatch.path = '/b'"])
+        done = shell(*java, f"http://{run.address}", "/a", "/b", "/a", "/b")
+    assert done.stdout.split()[::2] == ["200", "503", "200", "503"], done
+    measured = run.finish()["measured"]["proxy"]
+    assert (measured["requests"], measured["failures"]) == (4, 2)
 
 
 def test_traffic_from_curl_is_judged_like_our_own(origin, shell, tmp_path):

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use crate::io::now;
 use crate::live::{Claim, release_time};
 use crate::shape::{Paces, Shaper, Terms};
-use crate::shard::{Faults, MAX_HELD_BYTES_EACH_WAY};
+use crate::shard::Faults;
 use crate::transport::Transport;
 
 /// `T` is handed back once the bytes that it was queued with have passed.
@@ -130,11 +130,7 @@ impl<'a, T> Lane<'a, T> {
     /// Delays overlap only if more is read while earlier bytes are held.
     #[inline]
     pub fn takes_more(&self, is_flushed: bool) -> bool {
-        if self.is_empty() {
-            is_flushed
-        } else {
-            self.held_bytes < MAX_HELD_BYTES_EACH_WAY && self.faults.may_hold_more()
-        }
+        if self.is_empty() { is_flushed } else { Faults::may_hold_more(self.held_bytes) }
     }
 
     /// Whether a piece under this hold would pass at once.
@@ -225,7 +221,9 @@ impl<'a, T> Lane<'a, T> {
 
     fn count(&mut self, added: usize, freed: usize) {
         self.held_bytes = self.held_bytes + added - freed;
-        self.faults.held_bytes.update(|held| held + added - freed);
+        let mut charge = self.faults.held.borrow_mut();
+        charge.add(added);
+        charge.subtract(freed);
     }
 }
 

@@ -2,6 +2,7 @@
 //! answer is whose; everything else is the same for all of them.
 
 mod answers;
+mod backlog;
 mod dialect;
 #[cfg(feature = "harness")]
 pub mod harness;

@@ -11,7 +11,7 @@ use brownout_policy::measure::Failure;
 
 use super::dialect::{Command, Dialect, Sent, WHOLE_BYTES};
 use super::lane::{Cursor, Hold, Slowing};
-use super::session::{Doom, Exit, Faulted, Intake, MAX_PENDING, Pending, Plan, Session};
+use super::session::{Doom, Exit, Faulted, Intake, Pending, Plan, Session};
 use crate::capture::Capture;
 use crate::live::Claim;
 use crate::notebook::{Need, Note};
@@ -51,7 +51,14 @@ impl<'a, D: Dialect> Session<'a, D> {
                 upstream.end_like(caller);
                 *is_passed_on = upstream.poll_shutdown(cx).is_ready();
             }
-            if !self.takes_commands() || !self.requests.takes_more(flushed.is_ready()) {
+            if !self.requests.takes_more(flushed.is_ready()) {
+                return Ok(());
+            }
+            if self.backlog.poll_room(cx, caller.input().len(), self.pending.len()).is_pending() {
+                let has_left = caller.poll_broken(cx).is_ready();
+                return if has_left { Err(Exit::Reset(Failure::Abandoned)) } else { Ok(()) };
+            }
+            if !self.takes_commands() {
                 return Ok(());
             }
             match caller.poll_fill(cx) {
@@ -67,7 +74,7 @@ impl<'a, D: Dialect> Session<'a, D> {
     fn takes_commands(&self) -> bool {
         self.intake == Intake::Open
             && self.unfollowable.is_none()
-            && self.pending.len() < MAX_PENDING
+            && self.backlog.takes_command(self.pending.len())
     }
 
     #[inline]

@@ -8,6 +8,7 @@ use std::time::Duration;
 use brownout_policy::Moment;
 use brownout_policy::measure::Failure;
 
+use super::backlog::{Backlog, deepest_pipeline};
 use super::dialect::Dialect;
 use super::lane::{Lane, Slowing};
 use crate::io::{Timer, now};
@@ -34,6 +35,7 @@ pub(super) struct Session<'a, D: Dialect> {
     /// Tells the number of each command that it releases.
     pub requests: Lane<'a, u64>,
     pub answers: Lane<'a, (Record<'a>, Outcome)>,
+    pub backlog: Backlog,
     pub intake: Intake,
     /// What becomes of the rest of the command that is arriving. `None` leaves it out.
     pub sending: Option<Slowing>,
@@ -139,6 +141,7 @@ impl<'a, D: Dialect> Session<'a, D> {
             answered: 0,
             requests: Lane::new(&proxy.shard_faults),
             answers: Lane::new(&proxy.shard_faults),
+            backlog: Backlog::new(),
             intake: Intake::Open,
             sending: Some(Slowing::default()),
             last_command_at: Moment::ZERO,
@@ -205,11 +208,12 @@ impl<'a, D: Dialect> Session<'a, D> {
         self.wake_at = Moment::NEVER;
         self.move_answers(cx, upstream, caller)?;
         self.move_requests(cx, caller, upstream)?;
+        self.backlog.count(&self.pending);
         let is_usual = self.intake == Intake::Open
             && self.doom.is_none()
             && self.upstream_was_reset.is_none()
             && self.unfollowable.is_none()
-            && self.pending.len() < MAX_PENDING
+            && self.pending.len() < deepest_pipeline()
             && self.proxy.phase() == Phase::Serving;
         // Nothing reads from a caller that is pushed back or has closed, so its reset is watched for.
         let is_unread = !is_usual || upstream.socket().is_blocked();
@@ -245,7 +249,7 @@ impl<'a, D: Dialect> Session<'a, D> {
                 Exit::Tunnel
             });
         }
-        if self.pending.len() >= MAX_PENDING && self.wake_at == Moment::NEVER {
+        if self.pending.len() >= deepest_pipeline() && self.wake_at == Moment::NEVER {
             let since = self
                 .full_since
                 .filter(|(answered, _)| *answered == self.answered)

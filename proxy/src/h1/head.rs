@@ -7,6 +7,7 @@ use brownout_policy::fault::RequestView;
 use httparse::{ParserConfig, Status};
 
 use super::fields::{self, Summary};
+use super::upgrade;
 use crate::io::Buffer;
 
 /// In one head, or in one set of trailers.
@@ -125,6 +126,15 @@ impl RequestHead {
         fields::lines(&self.bytes).skip(1).map(fields::split)
     }
 
+    /// Takes out any offer of an upgrade after which requests could no longer be followed.
+    #[inline]
+    pub(crate) fn withhold_http_upgrades(&mut self) {
+        if self.asks_upgrade && upgrade::protocols(&self.bytes).any(upgrade::carries_http) {
+            self.bytes = upgrade::without_http_offers(&self.bytes).as_slice().into();
+            self.asks_upgrade = upgrade::protocols(&self.bytes).next().is_some();
+        }
+    }
+
     pub(crate) fn set_host(&mut self, host: &str) {
         let mut head = Vec::with_capacity(self.bytes.len() + host.len());
         for (index, line) in fields::lines(&self.bytes).enumerate() {
@@ -193,7 +203,8 @@ impl AnswerHead {
         if status < 100 || !input.starts_with(b"HTTP/") {
             return Err(HeadError::Malformed("a bad status line"));
         }
-        if status == 101 && !request.asks_upgrade {
+        let goes_on_with_http = || upgrade::protocols(&input[..length]).any(upgrade::carries_http);
+        if status == 101 && (!request.asks_upgrade || goes_on_with_http()) {
             return Err(HeadError::Malformed("a 101 that nobody asked for"));
         }
         let codings = &summary.codings;

@@ -5,6 +5,7 @@ mod fields;
 #[cfg(feature = "harness")]
 pub mod harness;
 mod head;
+mod upgrade;
 mod wire;
 
 pub(crate) use body::{BodyError, Piece};

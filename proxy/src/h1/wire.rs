@@ -7,11 +7,16 @@ use http::HeaderMap;
 use super::body::{Body, has_empty_line};
 use super::{AnswerHead, Framing, HeadError, Piece, RequestHead, fields, write_field};
 use crate::capture::Capture;
+use crate::io::budget::{self, ChargedBytes, Pressure};
+use crate::io::reserve::{Reservation, Reserve};
 use crate::message::{Part, PumpError, ReadError, end_to_end};
 use crate::transport::{Transport, blame};
 
 /// With this much data ahead, splicing is worth its two extra calls.
 const SPLICE_BYTES: u64 = 32 << 10;
+/// While the memory budget is full, a request's head needs the reserve to grow past this. A wait
+/// for that counts towards `head_timeout`, so unfinished heads cannot keep the budget full.
+const USUAL_HEAD_BYTES: usize = 8 << 10;
 
 pub(crate) struct Wire {
     pub transport: Transport,
@@ -26,6 +31,8 @@ pub(crate) struct Wire {
     max_head_bytes: usize,
     /// How much of the input is known to hold no whole head.
     searched: usize,
+    /// Held from a large head until the next request.
+    reservation: Reservation,
 }
 
 impl Wire {
@@ -39,12 +46,13 @@ impl Wire {
             outgoing: Framing::Length(0),
             max_head_bytes,
             searched: 0,
+            reservation: Reservation::of(Reserve::Heads),
         }
     }
 
     #[inline]
     pub fn poll_request(&mut self, cx: &mut Context<'_>) -> Poll<Result<RequestHead, ReadError>> {
-        let head = ready!(self.poll_head(cx, RequestHead::parse))?;
+        let head = ready!(self.poll_head(cx, USUAL_HEAD_BYTES, RequestHead::parse))?;
         self.expect_body(head.framing);
         Poll::Ready(Ok(head))
     }
@@ -55,7 +63,8 @@ impl Wire {
         cx: &mut Context<'_>,
         request: &RequestHead,
     ) -> Poll<Result<AnswerHead, ReadError>> {
-        let head = ready!(self.poll_head(cx, |input| AnswerHead::parse(input, request)))?;
+        let head =
+            ready!(self.poll_head(cx, usize::MAX, |input| AnswerHead::parse(input, request)))?;
         self.expect_body(head.framing);
         Poll::Ready(Ok(head))
     }
@@ -113,11 +122,11 @@ impl Wire {
     /// The body's next data, without its framing.
     pub fn poll_part(&mut self, cx: &mut Context<'_>) -> Poll<Result<Part, ReadError>> {
         loop {
-            let (mut data, mut trailers) = (Vec::new(), None);
+            let (mut data, mut trailers) = (ChargedBytes::default(), None);
             let taken = self.take_pieces(
                 |_| {},
                 |piece, bytes| match piece {
-                    Piece::Data(_) => data.extend_from_slice(bytes),
+                    Piece::Data(_) => data.extend(bytes),
                     Piece::Trailers(_) => {
                         trailers = end_to_end(fields::lines(bytes).map(fields::split)).ok()
                     }
@@ -235,10 +244,12 @@ impl Wire {
     fn poll_head<H>(
         &mut self,
         cx: &mut Context<'_>,
+        assured_bytes: usize,
         parse: impl Fn(&[u8]) -> Result<Option<(H, usize)>, HeadError>,
     ) -> Poll<Result<H, ReadError>> {
         loop {
             if self.searched == 0 {
+                self.reservation.give_back();
                 // Some senders put a spare line end after a body.
                 let blank = self
                     .transport
@@ -262,6 +273,9 @@ impl Wire {
             }
             if self.searched == self.max_head_bytes {
                 return Poll::Ready(Err(HeadError::TooLarge.into()));
+            }
+            if self.searched >= assured_bytes && budget::pressure() == Pressure::Full {
+                ready!(self.reservation.poll_take(cx, self.max_head_bytes as u32));
             }
             ready!(self.poll_more(cx))?;
         }

@@ -8,11 +8,11 @@ use h2::Reason;
 use super::FRAME_BYTES;
 
 const PREFACE_BYTES: usize = 24;
-const HEADER_BYTES: usize = 9;
+pub(super) const HEADER_BYTES: usize = 9;
 /// Frames on a stream that closed longer ago are left to `h2`.
 const REMEMBERED_STREAMS: usize = 16;
 
-const DATA: u8 = 0;
+pub(super) const DATA: u8 = 0;
 const HEADERS: u8 = 1;
 const PRIORITY: u8 = 2;
 const RST_STREAM: u8 = 3;
@@ -36,9 +36,11 @@ pub(super) struct Gate {
     next_slot: usize,
     /// Only CONTINUATION may come next, so anything else is rightly a PROTOCOL_ERROR.
     is_in_head: bool,
-    is_from_caller: bool,
+    pub is_from_caller: bool,
     /// A caller has reset a stream, or an upstream has sent a head that may be an interim one.
     pub has_seen_irregular: bool,
+    /// How many of our SETTINGS frames the peer has acknowledged.
+    pub acknowledged: u32,
 }
 
 impl Gate {
@@ -47,10 +49,16 @@ impl Gate {
             checked: if is_from_caller { PREFACE_BYTES } else { 0 },
             is_from_caller,
             has_seen_irregular: false,
+            acknowledged: 0,
             closed: [0; REMEMBERED_STREAMS],
             next_slot: 0,
             is_in_head: false,
         }
+    }
+
+    /// The bytes ahead that belong to frames already checked. It is 0 between frames.
+    pub fn checked_bytes(&self) -> usize {
+        self.checked
     }
 
     /// How many bytes at the front of `input`, at most `room`, go to `h2` now. They must then be
@@ -79,6 +87,9 @@ impl Gate {
         };
         let (length, id) =
             (u32::from_be_bytes([0, a, b, c]) as usize, u32::from_be_bytes(id) & (u32::MAX >> 1));
+        if kind == SETTINGS && flags & FLAG != 0 {
+            self.acknowledged = self.acknowledged.saturating_add(1);
+        }
         if !self.is_from_caller {
             if kind == HEADERS && flags & FLAG == 0 {
                 let first = if length == 0 { Some(&0) } else { payload.first() };

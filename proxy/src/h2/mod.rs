@@ -1,20 +1,21 @@
 //! HTTP/2 through the `h2` crate, with every limit set here rather than left to its defaults.
 
 mod adapter;
+mod admission;
 mod gate;
+mod split;
 mod stream;
+mod window;
 
 use std::time::Duration;
 
 pub(crate) use adapter::{Adapter, Shared};
+pub(crate) use admission::Admission;
 pub(crate) use stream::Stream;
+pub(crate) use window::Windows;
 
 /// On one connection, towards callers and towards the upstream.
 pub(crate) const MAX_STREAMS: u32 = 1024;
-/// The most that we hold for a stream whose bytes cannot be passed on.
-const STREAM_WINDOW: u32 = 128 << 10;
-/// Covers every stream at once, so stalled ones never starve their neighbours.
-const CONNECTION_WINDOW: u32 = STREAM_WINDOW * (MAX_STREAMS + 1);
 const FRAME_BYTES: u32 = 16 << 10;
 const HEADER_TABLE_BYTES: u32 = 4 << 10;
 const SEND_BUFFER_BYTES: usize = 64 << 10;
@@ -32,11 +33,10 @@ const SMALL_FRAME_BUDGET: usize = usize::MAX / 2;
 
 /// The two builders have the same methods and no common trait.
 macro_rules! with_limits {
-    ($builder:ty, $max_head_bytes:expr) => {{
+    ($builder:ty, $max_head_bytes:expr, $windows:expr) => {{
         let mut builder = <$builder>::new();
         builder
-            .initial_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(CONNECTION_WINDOW)
+            .initial_window_size($windows.stream_window())
             .max_frame_size(FRAME_BYTES)
             .header_table_size(HEADER_TABLE_BYTES)
             // This also caps the number of CONTINUATION frames.
@@ -52,12 +52,12 @@ macro_rules! with_limits {
     }};
 }
 
-pub(crate) fn server(max_head_bytes: usize) -> h2::server::Builder {
-    with_limits!(h2::server::Builder, max_head_bytes)
+pub(crate) fn server(max_head_bytes: usize, windows: &Windows) -> h2::server::Builder {
+    with_limits!(h2::server::Builder, max_head_bytes, windows)
 }
 
-pub(crate) fn client(max_head_bytes: usize) -> h2::client::Builder {
-    let mut builder = with_limits!(h2::client::Builder, max_head_bytes);
+pub(crate) fn client(max_head_bytes: usize, windows: &Windows) -> h2::client::Builder {
+    let mut builder = with_limits!(h2::client::Builder, max_head_bytes, windows);
     // No stream is opened until the server has said how many it allows.
     builder.enable_push(false).initial_max_send_streams(0);
     builder

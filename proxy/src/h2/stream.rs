@@ -2,16 +2,18 @@
 
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll, ready};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use h2::client::ResponseFuture;
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream, SendStream};
 use http::{HeaderMap, Response, response};
 
 use super::{FRAME_BYTES, Shared};
+use crate::io::budget::{self, ChargedBytes};
 use crate::io::{now, sleep_until, yield_now};
 use crate::message::{Gone, Part, ReadError};
 use crate::upstream::Lease;
@@ -28,9 +30,22 @@ pub(crate) struct Stream {
     /// `None` until the peer's head arrives.
     receive: Option<RecvStream>,
     /// Data taken from `h2` and not yet passed on. The peer's window stays shut for it.
-    first: Bytes,
-    rest: BytesMut,
+    /// It is a copy, since a slice would keep all of the buffer that `h2` read it into.
+    data: ChargedBytes,
+    /// Bytes for which the peer has not been given its window back.
+    unreleased: usize,
     end: Option<Result<Option<HeaderMap>, ReadError>>,
+    /// It waits for the peer to open its window.
+    is_blocked: bool,
+    /// Set while memory is short. Each piece that is queued in `h2` shares it.
+    writer: Option<Arc<Waker>>,
+    flushes_seen: u64,
+}
+
+/// A piece in `h2`'s queue, which wakes its stream's task once it has left.
+struct Queued {
+    data: Bytes,
+    writer: Arc<Waker>,
 }
 
 enum Role {
@@ -56,11 +71,9 @@ impl Stream {
         has_body: bool,
         lease: Lease,
     ) -> Self {
-        Self {
-            send: Some(send),
-            has_ended: !has_body,
-            ..Self::new(Role::Client { response, lease })
-        }
+        let mut stream = Self::new(Role::Client { response, lease });
+        (stream.send, stream.has_ended) = (Some(send), !has_body);
+        stream
     }
 
     fn new(role: Role) -> Self {
@@ -69,9 +82,12 @@ impl Stream {
             send: None,
             has_ended: false,
             receive: None,
-            first: Bytes::new(),
-            rest: BytesMut::new(),
+            data: ChargedBytes::default(),
+            unreleased: 0,
             end: None,
+            is_blocked: false,
+            writer: None,
+            flushes_seen: 0,
         }
     }
 
@@ -118,15 +134,13 @@ impl Stream {
         while self.end.is_none() {
             match receive.poll_data(cx) {
                 Poll::Pending => return,
-                Poll::Ready(Some(Ok(data))) if self.first.is_empty() && self.rest.is_empty() => {
-                    self.first = data;
+                Poll::Ready(Some(Ok(data))) => {
+                    self.data.extend(&data);
+                    self.unreleased += data.len();
+                    self.role.connection().hold(data.len());
                     if receive.is_end_stream() {
                         self.end = Some(Ok(None));
                     }
-                }
-                Poll::Ready(Some(Ok(data))) => {
-                    self.rest.extend_from_slice(&std::mem::take(&mut self.first));
-                    self.rest.extend_from_slice(&data);
                 }
                 Poll::Ready(Some(Err(error))) => self.end = Some(Err(error.into())),
                 Poll::Ready(None) => match receive.poll_trailers(cx) {
@@ -140,26 +154,37 @@ impl Stream {
     #[inline]
     pub fn poll_part(&mut self, cx: &mut Context<'_>) -> Poll<Result<Part, ReadError>> {
         self.absorb(cx);
-        let data = if self.rest.is_empty() {
-            std::mem::take(&mut self.first)
-        } else {
-            std::mem::take(&mut self.rest).freeze()
-        };
+        let mut data = Bytes::new();
+        if !self.data.is_empty() {
+            self.role.connection().note_read(self.data.len());
+            data = std::mem::take(&mut self.data).into();
+        }
         let end = match &mut self.end {
             Some(Ok(trailers)) => {
+                // `h2` gives the last of the window back when the stream is dropped.
                 return Poll::Ready(Ok(Part { data, is_last: true, trailers: trailers.take() }));
             }
             end => end,
         };
-        match (end, &mut self.receive) {
-            (_, Some(receive)) if !data.is_empty() => {
-                // This fails only for more than was received.
-                let _ = receive.flow_control().release_capacity(data.len());
+        match end {
+            _ if !data.is_empty() => {
+                self.release();
                 Poll::Ready(Ok(Part { data, is_last: false, trailers: None }))
             }
-            (Some(Err(error)), _) => Poll::Ready(Err(error.clone())),
+            Some(Err(error)) => Poll::Ready(Err(error.clone())),
             _ => Poll::Pending,
         }
+    }
+
+    /// Gives the peer its window back for all that has been taken out of `h2`.
+    #[inline]
+    fn release(&mut self) {
+        let bytes = std::mem::take(&mut self.unreleased);
+        if let Some(receive) = &mut self.receive {
+            // This fails only for more than was received.
+            let _ = receive.flow_control().release_capacity(bytes);
+        }
+        self.role.connection().release(bytes);
     }
 
     /// How many of `wanted` bytes the peer's window has room for. A short last piece is simply
@@ -171,10 +196,38 @@ impl Stream {
         wanted: usize,
         is_last: bool,
     ) -> Poll<Result<usize, Gone>> {
-        let send = self.send.as_mut().ok_or(Gone)?;
-        if is_last && wanted <= FRAME_BYTES as usize {
-            return Poll::Ready(Ok(wanted));
+        if budget::allowance().is_none() {
+            self.writer = None;
+            if is_last && wanted <= FRAME_BYTES as usize && self.send.is_some() {
+                self.set_blocked(false);
+                return Poll::Ready(Ok(wanted));
+            }
+        } else {
+            // A peer may grant large windows and then not read, so only one piece is queued at a time.
+            let writer = self.writer.get_or_insert_with(|| Arc::new(cx.waker().clone()));
+            if Arc::strong_count(writer) > 1 {
+                return Poll::Pending;
+            }
         }
+        let room = self.poll_window(cx, wanted);
+        self.set_blocked(room.is_pending());
+        room
+    }
+
+    #[inline]
+    fn set_blocked(&mut self, is_blocked: bool) {
+        if std::mem::replace(&mut self.is_blocked, is_blocked) != is_blocked {
+            let connection = self.role.connection();
+            connection
+                .blocked_streams
+                .update(|count| if is_blocked { count + 1 } else { count - 1 });
+            connection.resume();
+        }
+    }
+
+    #[inline]
+    fn poll_window(&mut self, cx: &mut Context<'_>, wanted: usize) -> Poll<Result<usize, Gone>> {
+        let send = self.send.as_mut().ok_or(Gone)?;
         send.reserve_capacity(wanted);
         loop {
             match send.capacity() {
@@ -187,6 +240,10 @@ impl Stream {
     #[inline]
     pub fn write_data(&mut self, data: Bytes, ends: bool) -> Result<(), Gone> {
         self.has_ended = ends;
+        let data = match self.writer.clone() {
+            Some(writer) => Bytes::from_owner(Queued { data, writer }),
+            None => data,
+        };
         self.send.as_mut().ok_or(Gone)?.send_data(data, ends).map_err(|_| Gone)
     }
 
@@ -199,6 +256,12 @@ impl Stream {
             }
             (false, None) => self.write_data(Bytes::new(), true),
         }
+    }
+
+    /// Whether all that the connection had to write has gone to the kernel since the last call.
+    pub fn has_flushed_again(&mut self) -> bool {
+        let flushes = self.role.connection().flushes.get();
+        std::mem::replace(&mut self.flushes_seen, flushes) != flushes
     }
 
     /// Whether it is worth asking if a caller's new stream is already reset.
@@ -234,6 +297,37 @@ impl Stream {
             }
         }
         respond.send_reset(reason);
+    }
+}
+
+impl Drop for Stream {
+    #[inline]
+    fn drop(&mut self) {
+        self.set_blocked(false);
+        self.role.connection().note_read(self.data.len());
+        self.role.connection().release(self.unreleased);
+    }
+}
+
+impl Role {
+    #[inline]
+    fn connection(&self) -> &Shared {
+        match self {
+            Self::Server { connection, .. } => connection,
+            Self::Client { lease, .. } => lease.connection(),
+        }
+    }
+}
+
+impl AsRef<[u8]> for Queued {
+    fn as_ref(&self) -> &[u8] {
+        &self.data
+    }
+}
+
+impl Drop for Queued {
+    fn drop(&mut self) {
+        self.writer.wake_by_ref();
     }
 }
 

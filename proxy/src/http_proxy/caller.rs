@@ -8,7 +8,7 @@ use brownout_policy::Moment;
 
 use super::pipeline::Pipeline;
 use crate::h1::Wire;
-use crate::io::{Timer, now};
+use crate::io::{Timer, budget, now};
 use crate::message::{Leg, Manner, OwnAnswer, Pump, PumpError, ReadError};
 use crate::record::HALF_CLOSE_WITHIN;
 use crate::shape::Paces;
@@ -223,10 +223,11 @@ impl Caller {
             let _ = self.pump.poll_skip(cx, &mut self.leg);
         }
         let Some(wire) = self.leg.wire() else { return Ok(()) };
+        let read_ahead_bytes = budget::allowance().unwrap_or(READ_AHEAD_BYTES);
         while self.closed.is_none() {
             if self.upload == Upload::Stopped {
                 wire.transport.consume(wire.transport.input().len());
-            } else if wire.transport.input().len() >= READ_AHEAD_BYTES {
+            } else if wire.transport.input().len() >= read_ahead_bytes {
                 break;
             }
             match wire.poll_more(cx) {

@@ -46,7 +46,7 @@ pub(super) struct Asked {
     pub persists: bool,
     /// It may be holding its body back for a 100 that has not come.
     pub awaits_continue: bool,
-    interim_answers: u32,
+    unread_interim_answers: u32,
 }
 
 impl Asked {
@@ -74,7 +74,7 @@ pub(super) async fn run(proxy: &Rc<Proxy>, caller: &mut Caller, request: Request
         is_http_10: matches!(&request, Request::H1(head) if !head.is_http_11),
         persists: request.persists(),
         awaits_continue: request.expects_continue(),
-        interim_answers: 0,
+        unread_interim_answers: 0,
     };
     let (upstream, download) = (None, Pump::default());
     let mut exchange = Exchange {
@@ -207,22 +207,30 @@ impl Exchange<'_> {
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Result<Answer, ReadError>, Stop>> {
-        // An HTTP/2 stream has no flush to wait for, so nothing else would bound these.
-        const MAX_INTERIM_ANSWERS: u32 = 1000;
+        // Flow control does not cover heads, so nothing else bounds those that the caller has not read.
+        const MAX_UNREAD_INTERIM_ANSWERS: u32 = 1000;
         loop {
-            ready!(self.caller.leg.poll_flush(cx))
+            let flushed = (self.caller.leg.poll_flush(cx))
                 .map_err(|_| Stop::Cut(Failure::Abandoned, Cut::Reset))?;
             let Some(upstream) = &mut self.upstream else {
                 return Poll::Ready(Ok(Err(ReadError::Closed)));
             };
+            // Data behind a stream's unread head would use up the window that other callers share.
+            if flushed.is_pending() && upstream.wire().is_some() {
+                return Poll::Pending;
+            }
             match ready!(upstream.poll_answer(cx, &self.request)) {
                 Ok(answer) if answer.is_interim() => {
                     // Without its 100 the upstream might never get the work whose answer is to be lost.
                     let is_continue = answer.status() == 100;
                     self.asked.awaits_continue &= !is_continue;
-                    self.asked.interim_answers = self.asked.interim_answers.saturating_add(1);
-                    let is_wanted =
-                        !self.asked.is_http_10 && self.asked.interim_answers <= MAX_INTERIM_ANSWERS;
+                    let has_caught_up = match &mut self.caller.leg {
+                        Leg::H1(_) => flushed.is_ready(),
+                        Leg::H2(stream) => stream.has_flushed_again(),
+                    };
+                    let unread = &mut self.asked.unread_interim_answers;
+                    *unread = if has_caught_up { 1 } else { unread.saturating_add(1) };
+                    let is_wanted = *unread <= MAX_UNREAD_INTERIM_ANSWERS && !self.asked.is_http_10;
                     if is_wanted && (is_continue || !self.loses_answer()) {
                         // An interim answer that cannot be translated is only advice.
                         let _ = self.caller.leg.write_answer(answer, self.asked.manner(true));

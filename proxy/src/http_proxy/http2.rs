@@ -8,6 +8,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use brownout_policy::Moment;
+use brownout_policy::measure::Failure;
 use bytes::Bytes;
 use h2::server::{Connection, SendResponse};
 use h2::{Reason, RecvStream};
@@ -18,7 +19,7 @@ use http::{HeaderName, HeaderValue, Method, request};
 use super::caller::Caller;
 use super::ending::Next;
 use super::exchange;
-use crate::h2::{Adapter, Shared, Stream};
+use crate::h2::{Adapter, Admission, Shared, Stream, Windows};
 use crate::io::{Timer, now, spawn};
 use crate::message::{Leg, Request};
 use crate::shape::Paces;
@@ -33,6 +34,7 @@ struct Session<'a> {
     proxy: &'a Rc<Proxy>,
     connection: Connection<Adapter, Bytes>,
     shared: Rc<Shared>,
+    windows: Windows,
     paces: Rc<Paces>,
     /// Streams that the caller has cancelled since `counting_since`.
     cancels: Rc<Cell<u32>>,
@@ -46,8 +48,9 @@ struct Session<'a> {
 
 pub(super) async fn serve(proxy: &Rc<Proxy>, transport: Box<Transport>) {
     let (shared, limits) = (Shared::new(*transport), proxy.policy().limits);
-    let mut handshake =
-        crate::h2::server(limits.max_head_bytes).handshake(Adapter::to_caller(shared.clone()));
+    let windows = Windows::new();
+    let mut handshake = crate::h2::server(limits.max_head_bytes, &windows)
+        .handshake(Adapter::to_caller(shared.clone()));
     let (mut timer, deadline) = (Timer::default(), now() + limits.head_timeout);
     let shaken = poll_fn(|cx| match Pin::new(&mut handshake).poll(cx) {
         Poll::Ready(shaken) => Poll::Ready(shaken.ok()),
@@ -59,6 +62,7 @@ pub(super) async fn serve(proxy: &Rc<Proxy>, transport: Box<Transport>) {
             proxy,
             connection,
             shared: shared.clone(),
+            windows,
             paces: Rc::default(),
             cancels: Rc::default(),
             counting_since: now(),
@@ -79,9 +83,13 @@ pub(super) async fn serve(proxy: &Rc<Proxy>, transport: Box<Transport>) {
 impl Session<'_> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         loop {
+            self.windows.adjust(&mut self.connection, &self.shared);
             while let Poll::Ready(accepted) = self.connection.poll_accept(cx) {
                 let Some(Ok((request, respond))) = accepted else { return Poll::Ready(()) };
                 self.start(request, respond);
+            }
+            if self.windows.adjust(&mut self.connection, &self.shared) {
+                continue;
             }
             if matches!(self.shared.end_turn(cx), Poll::Ready(Err(_))) {
                 return Poll::Ready(());
@@ -130,6 +138,11 @@ impl Session<'_> {
         if !is_well_formed(&head) {
             return respond.send_reset(Reason::PROTOCOL_ERROR);
         }
+        let Some(admission) = Admission::ask(&head, &self.shared) else {
+            self.proxy.note_trouble(&"the memory budget is full, so streams are being refused");
+            self.proxy.count_refusal(Failure::Brownout);
+            return respond.send_reset(Reason::REFUSED_STREAM);
+        };
         let has_body = !body.is_end_stream();
         let stream = Stream::from_caller(body, respond, self.shared.clone(), has_body);
         let mut caller = Caller::new(Leg::H2(Box::new(stream)), Some(self.paces.clone()));
@@ -139,7 +152,7 @@ impl Session<'_> {
             Request::H2 { head: Box::new(head), has_body },
         );
         spawn(async move {
-            let _watcher = proxy.watch().await;
+            let (_watcher, _admission) = (proxy.watch().await, admission);
             if let Next::Reset = exchange::run(&proxy, &mut caller, request).await {
                 cancels.update(|cancels| cancels.saturating_add(1));
             }

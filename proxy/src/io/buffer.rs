@@ -3,6 +3,8 @@
 use std::cell::RefCell;
 use std::ops::Deref;
 
+use super::budget::{self, Charge, Pressure};
+
 const BLOCK_BYTES: usize = 16 << 10;
 /// A block that grew past this is freed rather than pooled.
 const MAX_POOLED_BYTES: usize = 128 << 10;
@@ -15,6 +17,9 @@ thread_local! {
 
 /// Borrows a block from its thread's pool when written to, and returns it once emptied. It is one
 /// word, since every idle connection has eight.
+///
+/// Blocks count against the memory budget, pooled ones too. Under pressure the pool is left alone,
+/// and a new block is only as large as its bytes.
 #[derive(Debug, Default)]
 pub struct Buffer(Option<Box<Block>>);
 
@@ -22,6 +27,7 @@ pub struct Buffer(Option<Box<Block>>);
 struct Block {
     bytes: Vec<u8>,
     start: usize,
+    charge: Charge,
 }
 
 pub(super) fn halve_pool() {
@@ -43,13 +49,16 @@ impl Buffer {
         block.start += count;
         if block.start >= block.bytes.len() {
             self.clear();
+        } else if budget::pressure() != Pressure::None {
+            block.shrink();
         }
     }
 
     #[inline]
     pub fn clear(&mut self) {
         let Some(mut block) = self.0.take() else { return };
-        if block.bytes.capacity() <= MAX_POOLED_BYTES {
+        let is_reusable = (BLOCK_BYTES..=MAX_POOLED_BYTES).contains(&block.bytes.capacity());
+        if is_reusable && budget::pressure() == Pressure::None {
             block.bytes.clear();
             block.start = 0;
             // The pool is gone if the thread is ending.
@@ -77,15 +86,36 @@ impl Buffer {
     #[inline]
     pub(crate) fn with_room(&mut self, room: usize) -> &mut Vec<u8> {
         let block = self.0.get_or_insert_with(|| {
-            let new = || Box::new(Block { bytes: Vec::with_capacity(BLOCK_BYTES), start: 0 });
-            POOL.with_borrow_mut(Vec::pop).unwrap_or_else(new)
+            if budget::pressure() == Pressure::None {
+                POOL.with_borrow_mut(Vec::pop).unwrap_or_else(|| Block::new(BLOCK_BYTES))
+            } else {
+                Block::new(room)
+            }
         });
         if block.bytes.capacity() - block.bytes.len() < room {
             block.bytes.drain(..block.start);
             block.start = 0;
             block.bytes.reserve(room);
+            block.charge.set(block.bytes.capacity());
         }
         &mut block.bytes
+    }
+}
+
+impl Block {
+    fn new(capacity: usize) -> Box<Self> {
+        let (bytes, charge) = (Vec::with_capacity(capacity), Charge::new(capacity));
+        Box::new(Self { bytes, start: 0, charge })
+    }
+
+    /// Keeps the few bytes that follow a large message from holding on to all of its room.
+    #[cold]
+    fn shrink(&mut self) {
+        let rest = &self.bytes[self.start..];
+        if self.bytes.capacity() > BLOCK_BYTES.max(4 * rest.len()) {
+            (self.bytes, self.start) = (rest.to_vec(), 0);
+            self.charge.set(self.bytes.capacity());
+        }
     }
 }
 

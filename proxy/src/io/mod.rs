@@ -4,6 +4,7 @@
 //! also owns a poller that monoio awaits: a second ring, or an epoll set. Received bytes wait in
 //! the socket and never in a future, so any wait here can be abandoned without losing one.
 
+pub(crate) mod budget;
 mod buffer;
 mod epoll;
 mod listener;
@@ -12,6 +13,7 @@ mod mailbox;
 mod memory;
 mod pipe;
 mod reactor;
+pub(crate) mod reserve;
 #[allow(unsafe_code)]
 mod ring;
 mod runtime;

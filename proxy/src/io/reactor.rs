@@ -13,6 +13,7 @@ use rustix::io::Errno;
 use slab::Slab;
 
 use super::Buffer;
+use super::budget::{self, Pressure};
 use super::epoll::Epoll;
 use super::ring::Ring;
 use super::source::State;
@@ -29,6 +30,8 @@ pub(super) struct Reactor {
     deferred: Vec<Waker>,
     /// The reactor's own task, while it sleeps.
     sleeper: Option<Waker>,
+    /// Some socket may have a multishot receive.
+    is_receiving: bool,
 }
 
 pub(super) enum Poller {
@@ -112,6 +115,7 @@ pub(super) fn install(poller: Poller) -> io::Result<impl Future<Output = ()>> {
         generation: 0,
         deferred: Vec::new(),
         sleeper: None,
+        is_receiving: false,
     }));
     Ok(async move {
         loop {
@@ -155,8 +159,11 @@ impl Reactor {
         }
     }
 
+    /// A multishot receive takes all that the kernel has, so none runs while memory is short.
+    #[inline]
     pub fn can_receive(&self) -> bool {
         matches!(&self.poller, Poller::Ring(ring) if ring.can_receive())
+            && budget::pressure() == Pressure::None
     }
 
     pub fn start(
@@ -170,6 +177,7 @@ impl Reactor {
             Poller::Ring(ring) => {
                 ring.start(fd.as_raw_fd(), token, operation);
                 state.started(operation);
+                self.is_receiving |= operation == Operation::Receive;
                 self.kick();
             }
             Poller::Epoll(epoll) => {
@@ -235,6 +243,14 @@ impl Reactor {
         match &mut self.poller {
             Poller::Ring(ring) => {
                 ring.poll(&mut deliver);
+                if self.is_receiving && budget::pressure() != Pressure::None {
+                    self.is_receiving = false;
+                    for (_, (token, state)) in sources {
+                        if state.borrow_mut().begin_stopping(Operation::Receive) {
+                            surplus.push((*token, Operation::Receive));
+                        }
+                    }
+                }
                 if !surplus.is_empty() {
                     surplus
                         .into_iter()

@@ -11,6 +11,7 @@ use http::HeaderMap;
 
 use super::{Gone, Leg, Part, ReadError, grpc};
 use crate::capture::Capture;
+use crate::io::budget::{self, ChargedBytes};
 use crate::io::{Timer, now};
 use crate::live::Claim;
 use crate::shape::{Paces, Shaper, Terms};
@@ -39,7 +40,7 @@ pub(crate) struct Tampering {
     pub allowance: Rc<Cell<Duration>>,
     pub truncate_after: Option<(u64, Claim)>,
     /// A copy of the body so far, and the size past which it is given up.
-    copy: Option<(Vec<u8>, usize)>,
+    copy: Option<(ChargedBytes, usize)>,
     copied_trailers: Option<HeaderMap>,
     shaper: Shaper,
     /// Bytes that the shaper has let go, and that wait for room.
@@ -70,9 +71,9 @@ impl Pump {
         self.is_written
     }
 
-    /// Keeps a copy of the body, unless it grows past `limit`.
+    /// Keeps a copy of the body, unless it grows past `limit` or what the memory budget allows.
     pub fn keep_copy(&mut self, limit: usize) {
-        self.tampering.get_or_insert_default().copy = Some((Vec::new(), limit));
+        self.tampering.get_or_insert_default().copy = Some((ChargedBytes::default(), limit));
     }
 
     /// The body and its trailers, if all of it has passed and a copy was kept.
@@ -172,9 +173,12 @@ impl Pump {
         self.is_piecewise = true;
         self.grpc_code = part.trailers.as_ref().and_then(grpc::code);
         if let Some(tampering) = &mut self.tampering {
-            tampering.copy.take_if(|(copy, limit)| copy.len() + part.data.len() > *limit);
+            // A copy is freed only by the body's end, so pushing back on it could deadlock.
+            tampering.copy.take_if(|(copy, limit)| {
+                !part.data.is_empty() && copy.len() + part.data.len() > budget::cap(*limit)
+            });
             if let Some((copy, _)) = &mut tampering.copy {
-                copy.extend_from_slice(&part.data);
+                copy.extend(&part.data);
                 tampering.copied_trailers.clone_from(&part.trailers);
             }
         }

@@ -37,7 +37,8 @@ impl Request {
             Self::H2 { head, has_body } if !to_http_2 => {
                 *self = Self::H1(request_bytes(head, *has_body, host)?)
             }
-            Self::H1(_) | Self::H2 { .. } => {}
+            Self::H1(head) => head.withhold_http_upgrades(),
+            Self::H2 { .. } => {}
         }
         match self {
             Self::H1(head) if rewrite_host => head.set_host(host),

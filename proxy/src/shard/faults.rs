@@ -8,13 +8,12 @@ use std::sync::Arc;
 use brownout_policy::Moment;
 
 use super::Proxy;
+use crate::io::budget::{self, Charge};
 use crate::live::Armed;
 use crate::{FaultCounts, LiveFault};
 
 /// Bytes that delays may hold in one direction of one connection. At the cap it stops reading.
-pub(crate) const MAX_HELD_BYTES_EACH_WAY: usize = 8 << 20;
-/// Bytes that delays may hold on one shard. At the cap, flows that hold some stop reading.
-const MAX_HELD_BYTES: usize = 256 << 20;
+const MAX_HELD_BYTES_EACH_WAY: usize = 8 << 20;
 
 #[derive(Default)]
 pub(crate) struct Faults {
@@ -26,7 +25,8 @@ pub(crate) struct Faults {
     next_expiry: Cell<Option<Moment>>,
     hits: RefCell<BTreeMap<u64, FaultCounts>>,
     pub random: RefCell<fastrand::Rng>,
-    pub held_bytes: Cell<usize>,
+    /// What delays hold on TCP and database connections.
+    pub held: RefCell<Charge>,
 }
 
 impl Faults {
@@ -42,8 +42,9 @@ impl Faults {
         fault.is_live() && now < fault.shared().deadline && now < self.lease.get()
     }
 
-    pub fn may_hold_more(&self) -> bool {
-        self.held_bytes.get() < MAX_HELD_BYTES
+    /// Whether one direction of a connection, which holds this much, may read more.
+    pub fn may_hold_more(held_bytes: usize) -> bool {
+        held_bytes < budget::allowance().unwrap_or(MAX_HELD_BYTES_EACH_WAY)
     }
 
     pub(super) fn replace(&self, faults: &[Arc<LiveFault>], lease: Moment, proxies: &[Rc<Proxy>]) {

@@ -16,7 +16,7 @@ use brownout_policy::Moment;
 use brownout_policy::measure::Yardstick;
 use crossbeam_channel::Sender;
 pub(crate) use door::Door;
-pub(crate) use faults::{Faults, MAX_HELD_BYTES_EACH_WAY};
+pub(crate) use faults::Faults;
 pub(crate) use proxy::{Phase, Proxy, SharedProxy};
 
 use crate::io::{self, Accepted, Inbox, Listener, Timer, now};

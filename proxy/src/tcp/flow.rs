@@ -12,7 +12,7 @@ use bytes::Bytes;
 use super::lots::{Cut, Delays, Lots};
 use crate::io::now;
 use crate::shape::{Paces, Shaper, Terms};
-use crate::shard::{Faults, MAX_HELD_BYTES_EACH_WAY};
+use crate::shard::Faults;
 use crate::transport::Transport;
 
 #[derive(Default)]
@@ -100,8 +100,8 @@ impl Flow {
                 None => {}
             }
             let is_faulted = shared.lots.as_ref().is_some_and(|lots| lots.needs_bytes(direction));
-            let has_room =
-                || self.held_bytes() < MAX_HELD_BYTES_EACH_WAY && shared.faults.may_hold_more();
+            // Bytes that the receiver has yet to take are held too.
+            let has_room = || Faults::may_hold_more(self.held_bytes() + to.socket().queued_bytes());
             let reads_ahead =
                 || shared.lots.as_ref().is_some_and(|lots| lots.reads_ahead(direction));
             if !(is_clear || (reads_ahead() && has_room())) {
@@ -148,7 +148,7 @@ impl Flow {
 
     /// Gives up, and forgets what is held.
     pub fn abandon(&mut self, faults: &Faults) {
-        faults.held_bytes.update(|held| held - self.held_bytes());
+        faults.held.borrow_mut().subtract(self.held_bytes());
         (self.holding, self.is_done) = (None, true);
     }
 
@@ -180,7 +180,7 @@ impl Flow {
             holding.allowance.set(shared.max_latency.saturating_sub(lots.longest_delays()));
         }
         holding.bytes += held.size();
-        shared.faults.held_bytes.set(shared.faults.held_bytes.get() + held.size());
+        shared.faults.held.borrow_mut().add(held.size());
         holding.pieces.push_back(held);
         Ok(())
     }
@@ -229,7 +229,7 @@ impl Flow {
             holding.pieces.shrink_to(4);
         }
         holding.bytes -= freed;
-        shared.faults.held_bytes.update(|held| held - freed);
+        shared.faults.held.borrow_mut().subtract(freed);
         Ok(Some(piece))
     }
 }

@@ -3,10 +3,16 @@
 use std::io::{self, BufRead, Write};
 use std::task::{Context, Poll, ready};
 
+use crate::io::budget::{self, Charge, Pressure};
+use crate::io::reserve::{Reservation, Reserve};
 use crate::io::{Buffer, Socket};
 
 /// Small writes are gathered up to this, so that a head and its body share a record.
 const RECORD_BYTES: usize = 16 << 10;
+/// About what rustls keeps for a connection whose records are small.
+const SESSION_BYTES: usize = 8 << 10;
+/// While the memory budget is full, a record needs the reserve to grow past this.
+const USUAL_RECORD_BYTES: usize = 4 << 10;
 
 pub(crate) struct Session {
     connection: rustls::Connection,
@@ -18,6 +24,10 @@ pub(crate) struct Session {
     /// No close_notify is to be sent: it has been, or the stream must not look whole.
     pub says_no_goodbye: bool,
     error: Option<rustls::Error>,
+    /// Bytes received since a record was last opened.
+    partial_bytes: usize,
+    charge: Charge,
+    reservation: Reservation,
 }
 
 struct Records<'a>(&'a mut Socket);
@@ -35,6 +45,9 @@ impl Session {
             closed_properly: false,
             says_no_goodbye: false,
             error: None,
+            partial_bytes: 0,
+            charge: Charge::new(SESSION_BYTES),
+            reservation: Reservation::of(Reserve::Records),
         }
     }
 
@@ -77,11 +90,23 @@ impl Session {
             let before = self.filled;
             let opened = self.open_records(socket);
             if self.filled > before {
+                // rustls keeps the buffer that a large record took.
+                let is_large = std::mem::take(&mut self.partial_bytes) > USUAL_RECORD_BYTES;
+                self.charge.set(SESSION_BYTES + if is_large { RECORD_BYTES } else { 0 });
                 return Poll::Ready(Ok((self.filled - before) as usize));
             }
             opened?;
-            if self.closed_properly || ready!(socket.poll_fill(cx))? == 0 {
+            if self.closed_properly {
                 return Poll::Ready(Ok(0));
+            }
+            if self.partial_bytes >= USUAL_RECORD_BYTES && budget::pressure() == Pressure::Full {
+                ready!(self.reservation.poll_take(cx, 2 * RECORD_BYTES as u32));
+            } else {
+                self.reservation.give_back();
+            }
+            match ready!(socket.poll_fill(cx))? {
+                0 => return Poll::Ready(Ok(0)),
+                count => self.partial_bytes += count,
             }
         }
     }

@@ -14,7 +14,7 @@ use slab::Slab;
 
 use super::pool::IDLE_TIMEOUT;
 use super::{DialError, Upstream};
-use crate::h2::{Adapter, MAX_STREAMS, Shared, Stream};
+use crate::h2::{Adapter, MAX_STREAMS, Shared, Stream, Windows};
 use crate::io::{now, spawn, until};
 use crate::message::ReadError;
 
@@ -42,6 +42,14 @@ struct Link {
     limit: Cell<usize>,
     idle_since: Cell<Option<Moment>>,
     waiters: Rc<Waiters>,
+}
+
+/// A connection whose server has sent its settings.
+struct Opened {
+    sender: SendRequest<Bytes>,
+    connection: Connection<Adapter, Bytes>,
+    shared: Rc<Shared>,
+    windows: Windows,
 }
 
 /// One of a connection's streams.
@@ -109,14 +117,15 @@ async fn run_link(upstream: Rc<Upstream>) {
     let opened = until(now() + upstream.route.connect_timeout, Box::pin(open(&upstream))).await;
     links.is_dialing.set(false);
     links.waiters.wake_all();
-    let (sender, mut connection, shared) = match opened.unwrap_or(Err(DialError::TimedOut)) {
-        Ok(opened) => opened,
-        Err(error) => {
-            let failures = &mut *links.failures.borrow_mut();
-            *failures = (failures.0 + 1, Some(error));
-            return;
-        }
-    };
+    let Opened { sender, mut connection, shared, mut windows } =
+        match opened.unwrap_or(Err(DialError::TimedOut)) {
+            Ok(opened) => opened,
+            Err(error) => {
+                let failures = &mut *links.failures.borrow_mut();
+                *failures = (failures.0 + 1, Some(error));
+                return;
+            }
+        };
     let (streams, limit, idle_since) = Default::default();
     let link = Rc::new(Link {
         sender: RefCell::new(sender),
@@ -131,8 +140,12 @@ async fn run_link(upstream: Rc<Upstream>) {
     links.open.borrow_mut().push(link);
     drop(upstream);
     poll_fn(|cx| {
-        let is_over = Pin::new(&mut connection).poll(cx).is_ready()
-            | matches!(shared.end_turn(cx), Poll::Ready(Err(_)));
+        windows.adjust(&mut connection, &shared);
+        let mut is_over = Pin::new(&mut connection).poll(cx).is_ready();
+        while !is_over && windows.adjust(&mut connection, &shared) {
+            is_over = Pin::new(&mut connection).poll(cx).is_ready();
+        }
+        is_over |= matches!(shared.end_turn(cx), Poll::Ready(Err(_)));
         match weak.upgrade() {
             Some(link) if is_over => link.set_limit(0),
             Some(link) if link.limit.get() > 0 => link.update_limit(),
@@ -144,15 +157,14 @@ async fn run_link(upstream: Rc<Upstream>) {
 }
 
 /// Connects, and waits for the server's settings.
-async fn open(
-    upstream: &Upstream,
-) -> Result<(SendRequest<Bytes>, Connection<Adapter, Bytes>, Rc<Shared>), DialError> {
+async fn open(upstream: &Upstream) -> Result<Opened, DialError> {
     let failed = |error: h2::Error| match ReadError::from(error) {
         ReadError::Tls(why) => DialError::Handshake(why),
         _ => DialError::Handshake("does not speak HTTP/2, which `protocol` says it does".into()),
     };
     let shared = Shared::new(upstream.dialer.dial().await?);
-    let handshake = crate::h2::client(upstream.route.max_head_bytes)
+    let windows = Windows::new();
+    let handshake = crate::h2::client(upstream.route.max_head_bytes, &windows)
         .handshake(Adapter::to_upstream(shared.clone()));
     let (sender, mut connection) = handshake.await.map_err(failed)?;
     poll_fn(|cx| {
@@ -164,7 +176,7 @@ async fn open(
         Poll::Ready(Err(failed(ready!(ended).err().unwrap_or(h2::Reason::PROTOCOL_ERROR.into()))))
     })
     .await?;
-    Ok((sender, connection, shared))
+    Ok(Opened { sender, connection, shared, windows })
 }
 
 impl Link {

@@ -3,6 +3,7 @@
 mod abuse;
 mod callers;
 mod soak;
+mod stalls;
 
 fn is_full_size() -> bool {
     std::env::var_os("BROWNOUT_TEST_FULL_SIZE").is_some()

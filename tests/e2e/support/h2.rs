@@ -50,6 +50,7 @@ pub struct H2 {
     /// What the peer has granted beyond `initial_window`, less what was sent. 0 is the connection.
     windows: HashMap<u32, i64>,
     initial_window: i64,
+    awaits_pong: bool,
 }
 
 impl Reply {
@@ -112,6 +113,7 @@ impl H2 {
             next_id: 1,
             windows: HashMap::new(),
             initial_window: 65_535,
+            awaits_pong: false,
         };
         let settings: Vec<u8> = settings
             .iter()
@@ -199,6 +201,14 @@ impl H2 {
 
     pub fn grant(&mut self, id: u32, bytes: u32) -> &mut Self {
         self.frame(8, 0, id, &bytes.to_be_bytes())
+    }
+
+    /// Takes in all that the peer sends before its answer to a ping.
+    pub fn ping(&mut self) {
+        self.frame(6, 0, 0, &[0; 8]).awaits_pong = true;
+        while self.awaits_pong {
+            self.read_frame().expect("an answer to the ping");
+        }
     }
 
     pub fn reset(&mut self, id: u32, code: u32) -> &mut Self {
@@ -310,6 +320,7 @@ impl H2 {
                 self.frame(4, 1, 0, &[]);
             }
             6 if !ends => _ = self.frame(6, 1, 0, &payload),
+            6 => self.awaits_pong = false,
             7 => self.unread.push_back((0, Frame::GoAway { code: number(&payload[4..8]) })),
             8 => *self.windows.entry(id).or_default() += i64::from(number(&payload)),
             _ => {}

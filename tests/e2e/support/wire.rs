@@ -163,7 +163,12 @@ impl Conn {
     }
 
     pub fn try_message(&mut self) -> io::Result<Message> {
-        let mut message = self.try_head()?;
+        let head = self.try_head()?;
+        self.try_body(head)
+    }
+
+    /// The body that follows a head that has been read.
+    pub fn try_body(&mut self, mut message: Message) -> io::Result<Message> {
         if message.header("transfer-encoding").is_none() {
             message.body = self.try_take(
                 message.header("content-length").map_or(0, |length| length.parse().unwrap()),
@@ -179,7 +184,7 @@ impl Conn {
         self.try_head().map(|_trailers| message)
     }
 
-    fn try_head(&mut self) -> io::Result<Message> {
+    pub fn try_head(&mut self) -> io::Result<Message> {
         let mut head = String::new();
         loop {
             let line = self.line()?;

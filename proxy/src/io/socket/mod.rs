@@ -2,6 +2,7 @@
 
 mod pause;
 mod read;
+mod unsent;
 mod write;
 
 use std::io;
@@ -14,6 +15,7 @@ use pause::Pause;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, Shutdown, SocketFlags, SocketType, sockopt};
+use unsent::{MAX_UNSENT_BYTES, UnsentLimit};
 
 use super::pipe::Pipe;
 use super::reactor::Operation;
@@ -22,9 +24,6 @@ use super::{Buffer, now, sleep_until};
 
 /// Probes find a peer that vanished, without ending a connection that is merely quiet.
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(60);
-/// The kernel would queue 4 MiB for each reader that has stopped. A hundred of those can take the
-/// whole machine's TCP into memory pressure, where it drops the packets of every other connection.
-const MAX_UNSENT_BYTES: u32 = 1 << 20;
 
 /// Both queues are bounded by their user: fill only when more input is wanted, and flush before
 /// writing more.
@@ -36,6 +35,7 @@ pub struct Socket {
     /// Spliced bytes on their way out. They go before `output`.
     pipe: Option<Pipe>,
     output: Buffer,
+    unsent_limit: UnsentLimit,
     sends_directly: bool,
     small_reads: u8,
     reads_this_turn: u8,
@@ -44,8 +44,7 @@ pub struct Socket {
 /// Options for every connection. Accepted ones inherit them from the listener.
 pub(super) fn tune(fd: impl std::os::fd::AsFd) -> Result<(), Errno> {
     sockopt::set_tcp_nodelay(&fd, true)?;
-    // Only a saving, so a kernel without it will do.
-    let _ = socket2::SockRef::from(&fd).set_tcp_notsent_lowat(MAX_UNSENT_BYTES);
+    unsent::set_limit(&fd, MAX_UNSENT_BYTES);
     sockopt::set_socket_keepalive(&fd, true)?;
     sockopt::set_tcp_keepidle(&fd, KEEPALIVE_AFTER)
 }
@@ -68,6 +67,7 @@ impl Socket {
             pause: None,
             pipe: None,
             output: Buffer::default(),
+            unsent_limit: UnsentLimit::default(),
             sends_directly: false,
             small_reads: 0,
             reads_this_turn: 0,
@@ -148,7 +148,7 @@ impl Socket {
     /// Waits for the kernel to send what it holds, which a reset would discard.
     pub async fn let_drain(&self, patience: Duration) {
         // From here on, "writable" means that nothing is left unsent.
-        let _ = socket2::SockRef::from(&self.source).set_tcp_notsent_lowat(1);
+        unsent::set_limit(&self.source, 1);
         let is_drained = || {
             poll(&mut [PollFd::new(&self.source, PollFlags::OUT)], Some(&Default::default()))
                 != Ok(0)

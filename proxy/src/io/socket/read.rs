@@ -1,13 +1,16 @@
 //! Receiving: through the ring, directly, or by splicing.
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::task::{Context, Poll, ready};
 
 use rustix::buffer::spare_capacity;
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags};
 
 use super::{Pause, Socket};
+use crate::io::budget;
 use crate::io::pipe::Pipe;
 use crate::io::reactor::{self, Operation};
 
@@ -53,8 +56,13 @@ impl Socket {
         }
         let by_ring = state.is_running(Operation::Receive)
             || (!state.bulky && reactor::with(|reactor| reactor.can_receive()));
+        // A poll may be left from when the flow was bulky, or memory was short.
+        let is_watched = state.is_running(Operation::WatchRead);
         drop(state);
         if by_ring {
+            if is_watched {
+                self.source.stop(Operation::WatchRead);
+            }
             self.source.wait(cx, Operation::Receive).map_err(Into::into)
         } else {
             self.poll_read(cx)
@@ -96,6 +104,7 @@ impl Socket {
             Ok(0) => Poll::Ready(Ok(None)),
             Err(Errno::AGAIN) if irregular => Poll::Ready(Ok(None)),
             Ok(count) => {
+                to.unsent_limit.update(&to.source);
                 to.pipe = Some(pipe);
                 self.pause = Pause::after_splice(count, limit);
                 self.note_read(count);
@@ -111,15 +120,20 @@ impl Socket {
         net::recv(&self.source, &mut [0; 1], RecvFlags::PEEK) != Err(Errno::AGAIN)
     }
 
+    /// Whether a FIN or a reset has come, even behind bytes that are still unread.
+    pub fn has_hung_up(&self) -> bool {
+        let mut watched = [PollFd::new(&self.source, PollFlags::RDHUP)];
+        poll(&mut watched, Some(&Default::default())) == Ok(1)
+    }
+
     fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         ready!(self.poll_turn(cx))?;
-        let block = self.input.with_room(READ_BYTES);
-        let room = block.capacity() - block.len();
-        let received = net::recv(&self.source, spare_capacity(block), RecvFlags::empty());
-        // An empty buffer gives its block back.
-        self.input.consume(0);
+        let received = match budget::allowance() {
+            Some(allowance) => self.receive_at_most(allowance),
+            None => self.receive(),
+        };
         match received {
-            Ok((count, _)) => {
+            Ok((count, room)) => {
                 let mut state = self.source.state();
                 state.readable = count == room || state.irregular;
                 state.bulky |= count == room;
@@ -131,6 +145,25 @@ impl Socket {
             }
             Err(errno) => self.read_failed(cx, errno),
         }
+    }
+
+    /// Returns how many bytes came, and how many there was room for.
+    fn receive(&mut self) -> Result<(usize, usize), Errno> {
+        let block = self.input.with_room(READ_BYTES);
+        let room = block.capacity() - block.len();
+        let received = net::recv(&self.source, spare_capacity(block), RecvFlags::empty());
+        // An empty buffer gives its block back.
+        self.input.consume(0);
+        Ok((received?.0, room))
+    }
+
+    /// As `receive`, but the input grows by no more than what came.
+    #[inline(never)]
+    fn receive_at_most(&mut self, limit: usize) -> Result<(usize, usize), Errno> {
+        let (mut scratch, room) = ([MaybeUninit::uninit(); READ_BYTES], limit.min(READ_BYTES));
+        let ((bytes, _), _) = net::recv(&self.source, &mut scratch[..room], RecvFlags::empty())?;
+        self.input.extend(bytes);
+        Ok((bytes.len(), room))
     }
 
     /// Ready when a direct read may find something and this socket has not had its share.
@@ -153,9 +186,6 @@ impl Socket {
         if self.small_reads == SMALL_READS {
             self.small_reads = 0;
             self.source.state().bulky = false;
-            if reactor::with(|reactor| reactor.can_receive()) {
-                self.source.stop(Operation::WatchRead);
-            }
         }
     }
 

@@ -10,6 +10,8 @@ use crate::io::reactor::Operation;
 
 /// Writes this large skip the copy into the queue. Smaller ones go through the ring in batches.
 const DIRECT_WRITE_BYTES: usize = 4 << 10;
+/// Even with the memory budget full, bulk comes in pieces larger than this.
+const BULK_BYTES: usize = 1 << 10;
 
 impl Socket {
     /// For a user that gathers its own writes, and for whom the wake-up after each of the ring's
@@ -24,6 +26,9 @@ impl Socket {
         let mut state = self.source.state();
         if state.write_error.is_some() {
             return;
+        }
+        if self.output.len() + bytes.len() >= BULK_BYTES {
+            self.unsent_limit.update(&self.source);
         }
         if bytes.len() >= DIRECT_WRITE_BYTES
             && self.pipe.is_none()
