@@ -30,8 +30,11 @@ enum Method {
     Cpu(Work),
     /// CPU with a live fault that matches nothing, against none.
     IdleFault,
-    /// CPU with findings sought, against the same run without.
-    Findings,
+    /// CPU with findings sought, against the same run without. Until a fault hits, only a sample
+    /// of the calls is read.
+    Findings {
+        is_hit: bool,
+    },
     IdleMemory,
     /// Peak memory while thousands of bodies cannot be passed on.
     StalledMemory,
@@ -46,7 +49,7 @@ enum Method {
     Age,
 }
 
-pub const ALL: [Row; 26] = [
+pub const ALL: [Row; 28] = [
     Row { name: "http-small", target: "0.55", mode: Mode::Http, method: Method::Cpu(MANY_SMALL) },
     Row { name: "https-small", target: "0.70", mode: Mode::Https, method: Method::Cpu(MANY_SMALL) },
     Row {
@@ -76,8 +79,30 @@ pub const ALL: [Row; 26] = [
         mode: Mode::Postgres,
         method: Method::Cpu(MANY_SMALL),
     },
-    Row { name: "http-findings", target: "1.20", mode: Mode::HttpWrites, method: Method::Findings },
-    Row { name: "redis-findings", target: "1.20", mode: Mode::Redis, method: Method::Findings },
+    Row {
+        name: "http-findings",
+        target: "1.20",
+        mode: Mode::HttpWrites,
+        method: Method::Findings { is_hit: false },
+    },
+    Row {
+        name: "redis-findings",
+        target: "1.20",
+        mode: Mode::Redis,
+        method: Method::Findings { is_hit: false },
+    },
+    Row {
+        name: "http-findings-hit",
+        target: "1.20",
+        mode: Mode::HttpWrites,
+        method: Method::Findings { is_hit: true },
+    },
+    Row {
+        name: "redis-findings-hit",
+        target: "1.20",
+        mode: Mode::Redis,
+        method: Method::Findings { is_hit: true },
+    },
     Row { name: "unmatched-fault", target: "1.03", mode: Mode::Http, method: Method::IdleFault },
     Row { name: "tcp-idle", target: "1 KiB", mode: Mode::Tcp, method: Method::IdleMemory },
     Row { name: "http-idle", target: "3 KiB", mode: Mode::Http, method: Method::IdleMemory },
@@ -145,10 +170,14 @@ impl Row {
                 // A difference of a few percent needs more rounds to show.
                 compare(bench, &[with?, without?], self.mode, MANY_SMALL, bench.rounds * 2).await?
             }
-            Method::Findings => {
+            Method::Findings { is_hit } => {
                 let origin = self.origin(MANY_SMALL)?;
                 let start = |name, is_enabled| {
-                    let fault = self.unmatched_fault(is_enabled);
+                    let fault = if is_hit {
+                        rare_delay(is_enabled)
+                    } else {
+                        self.unmatched_fault(is_enabled)
+                    };
                     anyhow::Ok(
                         Contender::brownout(bench, self.mode, origin, Some(&fault))?.named(name),
                     )
@@ -254,6 +283,13 @@ impl Row {
         );
         Ok((format!("{:.0} µs", over(0.5)), details))
     }
+}
+
+/// It hits often enough that every call is read, and too rarely to slow the traffic.
+fn rare_delay(seeks_findings: bool) -> String {
+    format!(
+        "kind = 'latency'\ndelay = '1ms'\nshare = 0.001\n[findings]\nenabled = {seeks_findings}"
+    )
 }
 
 /// In microseconds, one request at a time.

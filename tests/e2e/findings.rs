@@ -144,16 +144,32 @@ fn write(path: &str, headers: &str) -> String {
     format!("POST {path} HTTP/1.1\r\nHost: test\r\n{headers}Content-Length: 2\r\n\r\n{{}}")
 }
 
-/// Loses the answer to `first`, sends `second` on a new connection, and returns the findings.
 fn after_a_lost_answer(top: &str, first: &str, second: &str) -> Value {
+    run_with_a_lost_answer(top, first, second)["findings"].take()
+}
+
+/// Loses the answer to `first`, and sends `second` on a new connection. Every answer is the same.
+fn run_with_a_lost_answer(top: &str, first: &str, second: &str) -> Value {
     let origin = Origin::ok();
     let fault = Setup::faults(&["kind = 'drop_answer'\ncount = 1"]);
     let run = Setup::to(&origin.http()).open_run(&format!("{top}\n{fault}")).after("live for");
     run.connect().send(first).expect_reset();
     run.connect().ask(second);
-    let mut result = run.finish();
+    let result = run.finish();
     assert_eq!(result["faults"][0]["ended_by"], "count");
-    result["findings"].take()
+    result
+}
+
+#[test]
+fn a_key_that_the_answers_cannot_test_passes_only_if_the_scenario_trusts_it() {
+    let verdict = |top, second_key| {
+        let [first, second] =
+            [1, second_key].map(|key| write("/orders", &format!("Idempotency-Key: {key}\r\n")));
+        run_with_a_lost_answer(top, &first, &second)["verdict"].take()
+    };
+    assert_eq!(verdict("", 1), "inconclusive");
+    assert_eq!(verdict("findings.trust_idempotency_keys = true", 1), "passed");
+    assert_eq!(verdict("findings.trust_idempotency_keys = true", 2), "failed");
 }
 
 #[test]

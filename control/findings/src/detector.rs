@@ -7,6 +7,7 @@ use brownout_policy::Moment;
 use brownout_policy::findings::{Attempts, Lookout, Patience};
 
 use crate::endpoints::Endpoints;
+use crate::outcome::Doubt;
 use crate::read::{Context, Reader, Sighting};
 use crate::rules::{Case, FrontLoad};
 use crate::sketch::Key;
@@ -181,7 +182,8 @@ impl Detector {
                 summary.retried += case.retried();
                 summary.extra_attempts +=
                     case.extra_attempts().map_or(0, |(extra, _)| extra as u64);
-                summary.same_key_writes += case.evidence.writes.same_key;
+                summary.same_key_writes +=
+                    case.evidence.writes.doubts.get(&Doubt::UntestedKey).unwrap_or(&0);
                 doubts.extend(case.doubt());
                 if watched.is_blind && case.evidence.writes.distinct() > 0 {
                     doubts.push(format!(
@@ -228,6 +230,7 @@ impl Detector {
             evidence: &entry.evidence,
             origin: self.context.origin,
             max_attempts: self.context.lookout.max_attempts,
+            trusts_keys: self.context.lookout.trusts_idempotency_keys,
             load,
             front,
         })

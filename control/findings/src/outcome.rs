@@ -11,8 +11,6 @@ use crate::sketch::{Field, Role};
 pub(crate) enum Outcome {
     /// It changed nothing, or the upstream showed that it knew the operation.
     Harmless,
-    /// It had the same idempotency key, and the answers cannot show whether that was honoured.
-    SameKey,
     Untold(Doubt),
     Doubled(KeyUse),
 }
@@ -31,6 +29,8 @@ pub(crate) enum Doubt {
     UnclearAnswers,
     /// It is a script, a function or a method whose effect the wire does not show.
     UnknownEffect,
+    /// The same idempotency key came again, and the answers name nothing.
+    UntestedKey,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -112,7 +112,7 @@ impl Answers {
             },
             (Effect::Idempotent | Effect::Upsert, _) | (_, Comparison::Agree) => Outcome::Harmless,
             (Effect::Additive, Comparison::Differ(_)) | (_, Comparison::Differ(1)) => doubled,
-            (_, Comparison::Uninformative) if has_same_key => Outcome::SameKey,
+            (_, Comparison::Uninformative) if has_same_key => Outcome::Untold(Doubt::UntestedKey),
             (Effect::Unknown, _) => Outcome::Untold(Doubt::UnknownEffect),
             (_, Comparison::Uninformative) if !self.may_share_key(first, retry) => doubled,
             _ => Outcome::Untold(Doubt::UnclearAnswers),
@@ -170,8 +170,9 @@ impl Answers {
             (true, _) if !usage.varies() => Comparison::Uninformative,
             (true, true) => Comparison::Agree,
             (false, true) if ours.id_rank >= 2 => Comparison::Agree,
+            (false, true) if has_same_key && (is_random || ours.id_rank > 0) => Comparison::Agree,
             // It may be the same in every answer.
-            (false, true) if is_random && !has_same_key => Comparison::Unclear,
+            (false, true) if is_random => Comparison::Unclear,
             (false, true) => Comparison::Uninformative,
             (_, false) => Comparison::Differ(ours.id_rank),
         }

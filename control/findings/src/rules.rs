@@ -22,6 +22,7 @@ pub(crate) struct Case<'a> {
     pub evidence: &'a Evidence,
     pub origin: Moment,
     pub max_attempts: usize,
+    pub trusts_keys: bool,
     /// `None` unless our own load drives a service in front of the proxy.
     pub load: Option<FrontLoad>,
     /// The least patient place where callers gave up: a proxy, or with no name our load.
@@ -52,7 +53,11 @@ impl Case<'_> {
 
     /// Why it cannot be told whether a lost write was done again, and what would settle it.
     pub fn doubt(&self) -> Option<String> {
-        let is_settled = |doubt: Doubt| doubt == Doubt::LookAlike && self.excess_writes().is_some();
+        let is_settled = |doubt: Doubt| match doubt {
+            Doubt::LookAlike => self.excess_writes().is_some(),
+            Doubt::UntestedKey => self.trusts_keys,
+            _ => false,
+        };
         let mut doubts =
             self.evidence.writes.doubts.iter().filter(|(doubt, _)| !is_settled(**doubt));
         let (doubt, count) = doubts.next()?;
@@ -65,6 +70,7 @@ impl Case<'_> {
             Doubt::Missed => "calls came faster than they could be compared. Run it at a lower rate".into(),
             Doubt::Unanswered => "it came again, and the upstream was not seen to finish both. Use a `drop_answer` fault, which waits for the answer".into(),
             Doubt::UnclearAnswers => "it came again, and the answers do not show whether the upstream knew that. Have the answer name what was made, such as by its id".into(),
+            Doubt::UntestedKey => "it came again with the same idempotency key, and the answers do not show whether the upstream honoured it. Have the answer name what was made, or set `findings.trust_idempotency_keys = true` if it is known to".into(),
             Doubt::UnknownEffect => format!("it came again, and what it does is not visible on the wire. If repeating it is harmless, add \"{name}\" to `findings.safe_to_repeat`"),
         };
         Some(format!("{place} lost its answer {}: {reason}", counted(*count, "time")))

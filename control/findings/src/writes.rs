@@ -1,6 +1,6 @@
 //! What became of the writes whose answers were lost on one endpoint.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use brownout_policy::Moment;
 use brownout_policy::findings::Reach;
@@ -21,7 +21,7 @@ pub(crate) struct Seen {
 #[derive(Default)]
 pub(crate) struct Writes {
     pub lost: u64,
-    pub same_key: u64,
+
     pub doubled: Seen,
     /// Those of `doubled` that were sent again while the first was held.
     pub hedged: u64,
@@ -67,6 +67,8 @@ impl Writes {
         }
 
         let mut worst = (Outcome::Harmless, lost);
+        // All are kept, since settling one of them must not hide another.
+        let mut doubts = BTreeSet::new();
         let (mut previous, mut confidence) = (lost, Confidence::Sure);
         for ((_, link), (retry, _)) in chain[start..].iter().zip(&chain[start + 1..]) {
             let Some(link) = link else { break };
@@ -76,24 +78,22 @@ impl Writes {
             }
             let outcome =
                 self.settle(answers.outcome(previous, retry), (previous, retry), confidence);
+            if let Outcome::Untold(doubt) = outcome {
+                doubts.insert(doubt);
+            }
             if outcome > worst.0 {
                 (worst, self.control) = ((outcome, *retry), link.control);
             }
             (previous, confidence) = (retry, Confidence::Sure);
         }
-        if let Some(doubt) =
-            blind_spot.filter(|_| !last.ended_well() && lost.effect >= Effect::Unknown)
-        {
-            worst.0 = worst.0.max(Outcome::Untold(doubt));
-        }
-        match worst {
-            (Outcome::Harmless, _) => {}
-            (Outcome::SameKey, _) => self.same_key += 1,
-            (Outcome::Untold(doubt), _) => *self.doubts.entry(doubt).or_default() += 1,
-            (Outcome::Doubled(key_use), retry) => {
-                self.doubled.add(retry.course.began);
-                self.hedged += u64::from(lost.ended_well());
-                *self.key_uses.entry(key_use).or_default() += 1;
+        doubts.extend(blind_spot.filter(|_| !last.ended_well() && lost.effect >= Effect::Unknown));
+        if let (Outcome::Doubled(key_use), retry) = worst {
+            self.doubled.add(retry.course.began);
+            self.hedged += u64::from(lost.ended_well());
+            *self.key_uses.entry(key_use).or_default() += 1;
+        } else {
+            for doubt in doubts {
+                *self.doubts.entry(doubt).or_default() += 1;
             }
         }
     }
@@ -106,7 +106,8 @@ impl Writes {
         confidence: Confidence,
     ) -> Outcome {
         let are_done = first.course.reach.is_done() && retry.course.reach.is_done();
-        let is_accounted_for = confidence == Confidence::Sure || outcome <= Outcome::SameKey;
+        let is_accounted_for = confidence == Confidence::Sure
+            || matches!(outcome, Outcome::Harmless | Outcome::Untold(Doubt::UntestedKey));
         if is_accounted_for && retry.effect >= Effect::Unknown {
             self.accounted_for += 1;
         }

@@ -39,6 +39,8 @@ pub struct Lookout {
     pub max_attempts: usize,
     /// In lower case.
     pub idempotency_headers: Vec<String>,
+    /// The user vouches that upstreams honour keys, where their answers cannot show it.
+    pub trusts_idempotency_keys: bool,
     /// Templates to try before the learned ones.
     pub paths: Vec<String>,
     /// Templates and commands that do no harm when repeated, whatever they look like.
@@ -74,6 +76,7 @@ impl Default for Lookout {
             fail_on: vec![FindingKind::DoubleWrite],
             max_attempts: DEFAULT_MAX_ATTEMPTS,
             idempotency_headers: DEFAULT_KEY_HEADERS.map(String::from).into(),
+            trusts_idempotency_keys: false,
             paths: Vec::new(),
             safe_to_repeat: Vec::new(),
         }
@@ -108,7 +111,14 @@ impl Lookout {
         }
         let table = scenario.section(
             "findings",
-            &["enabled", "max_attempts", "idempotency_headers", "paths", "safe_to_repeat"],
+            &[
+                "enabled",
+                "max_attempts",
+                "idempotency_headers",
+                "trust_idempotency_keys",
+                "paths",
+                "safe_to_repeat",
+            ],
         )?;
         let (default, kinds) = (Self::default(), FindingKind::ALL.map(|kind| (kind.name(), kind)));
         let header = |node: &Node| {
@@ -137,6 +147,9 @@ impl Lookout {
             idempotency_headers: table
                 .optional("idempotency_headers", |node| node.set(16, header))?
                 .unwrap_or(default.idempotency_headers),
+            trusts_idempotency_keys: table
+                .optional("trust_idempotency_keys", Node::flag)?
+                .unwrap_or(false),
             paths: table
                 .optional("paths", |node| node.list(64, |path| path.parsed(path_pattern::parse)))?
                 .unwrap_or_default(),
@@ -162,6 +175,7 @@ impl Lookout {
             "enabled": (!self.is_enabled).then_some(false),
             "max_attempts": (self.max_attempts != default.max_attempts).then_some(self.max_attempts),
             "idempotency_headers": (self.idempotency_headers != default.idempotency_headers).then_some(&self.idempotency_headers),
+            "trust_idempotency_keys": self.trusts_idempotency_keys.then_some(true),
             "paths": (!self.paths.is_empty()).then_some(&self.paths),
             "safe_to_repeat": (!self.safe_to_repeat.is_empty()).then_some(&self.safe_to_repeat),
         });

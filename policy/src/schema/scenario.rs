@@ -17,9 +17,14 @@ pub fn scenario() -> Value {
         ("max_duration", duration(), "For the whole search"),
     ];
     let findings = [
-        ("enabled", flag(), "With false, nothing is hashed"),
+        ("enabled", flag(), "With false, no traffic is copied or read"),
         ("max_attempts", whole(), "More than this is a retry storm"),
         ("idempotency_headers", list(text()), "Headers that hold an idempotency key"),
+        (
+            "trust_idempotency_keys",
+            flag(),
+            "A repeated key is honoured unless the answers show otherwise",
+        ),
         ("paths", list(text()), "Templates such as /users/{name}"),
         ("safe_to_repeat", list(text()), "Templates and commands that are never taken for writes"),
     ];

@@ -148,7 +148,7 @@ fn no_duplicate_work(findings: &[Finding], summary: Option<&Summary>) -> Mark {
         (0, _) => "no write lost its answer".into(),
         (_, 0) => format!("no work was repeated after {lost}"),
         (_, keyed) => format!(
-            "after {lost}, {} came again with the same idempotency key, and no answer named a new thing",
+            "after {lost}, {} came again with the same idempotency key, which the scenario trusts",
             counted(keyed, "write")
         ),
     };

@@ -110,7 +110,6 @@ fn with_little_to_compare_with_only_a_prompt_repeat_is_sure() {
 
 #[test]
 fn a_retry_that_does_no_harm_is_no_double_write() {
-    assert_cleared([lose(keyed(1, 1, "", 0)), keyed(1, 1, "", 5)]);
     assert_cleared([refused(1, 0), ok(1, 5)]);
     assert_cleared([lost(1, 0), reaching(Reach::Nothing, ok(1, 5))]);
     assert_cleared([lost(1, 0), ok(2, 5)]);
@@ -124,6 +123,11 @@ fn a_retry_that_does_no_harm_is_no_double_write() {
 fn the_answers_say_whether_a_key_was_honoured() {
     let pair = |first, second| [lose(keyed(1, 1, first, 0)), keyed(1, 1, second, 5)];
     assert_cleared(pair(r#"{"id":7,"request_id":"a1"}"#, r#"{"id":7,"request_id":"a2"}"#));
+    assert_cleared(pair(r#"{"charge_id":7}"#, r#"{"charge_id":7}"#));
+    for mute in ["", "ok", r#"{"status":"accepted"}"#] {
+        let (findings, summary) = conclude(pair(mute, mute));
+        assert!(findings.is_empty() && summary.doubt.unwrap().contains("trust_idempotency_keys"));
+    }
     assert_cleared(pair(r#"{"total":7}"#, r#"{"total":8,"duplicate":true}"#));
     let (findings, _) =
         conclude(pair(r#"{"id":7,"customer_id":3}"#, r#"{"id":9,"customer_id":3}"#));

@@ -49,7 +49,7 @@ fn verdicts_agree_with_what_the_upstream_did() {
         score.untold += u64::from(is_untold);
         score.false_passes += u64::from(was_doubled && !fails && !is_untold);
         score.false_failures += u64::from(fails && !was_doubled);
-        if fails != was_doubled && visibility <= Visibility::Identical {
+        if fails != was_doubled && visibility != Visibility::OnlyANewId {
             println!(
                 "seed {seed}: doubled {was_doubled}, fails {fails}, {:?}: {description}",
                 summary.doubt
@@ -59,11 +59,11 @@ fn verdicts_agree_with_what_the_upstream_did() {
     for (visibility, score) in &scores {
         println!("{visibility:?}: {score:?}");
     }
-    let (differing, identical) =
-        (scores[&Visibility::RequestsDiffer], scores[&Visibility::Identical]);
-    let callers = differing.callers + identical.callers;
-    assert!(callers >= 10_000);
-    assert_eq!(differing.false_passes + identical.false_passes, 0);
-    assert!((differing.false_failures + identical.false_failures) * 1_000 <= callers);
+    let operations_show = || scores.range(..Visibility::OnlyANewId).map(|(_, score)| score);
+    let total = |count: fn(&Score) -> u64| operations_show().map(count).sum::<u64>();
+    assert!(total(|score| score.callers) >= 10_000);
+    assert_eq!(total(|score| score.false_passes), 0);
+    assert!(total(|score| score.false_failures) * 1_000 <= total(|score| score.callers));
+    let differing = scores[&Visibility::RequestsDiffer];
     assert!(differing.untold * 20 <= differing.callers);
 }
