@@ -3,7 +3,9 @@ import { randomUUID } from "node:crypto";
 import pg from "pg";
 import { retry } from "./retry.js";
 
-const pool = new pg.Pool({ connectionString: `postgresql://postgres@${process.env.BROWNOUT_PROXY_UP}/postgres` });
+const pool = new pg.Pool({
+  connectionString: `postgresql://postgres@${process.env.BROWNOUT_PROXY_UP}/postgres`,
+});
 const INSERT = "INSERT INTO orders (id, reference, placed_at) VALUES ($1, $2, $3)";
 
 for (let number = 1001; number <= 1005; number++) {
