@@ -168,8 +168,8 @@ fn a_key_that_the_answers_cannot_test_passes_only_if_the_scenario_trusts_it() {
         run_with_a_lost_answer(top, &first, &second)["verdict"].take()
     };
     assert_eq!(verdict("", 1), "inconclusive");
-    assert_eq!(verdict("findings.trust_idempotency_keys = true", 1), "passed");
-    assert_eq!(verdict("findings.trust_idempotency_keys = true", 2), "failed");
+    assert_eq!(verdict("findings.trust_idempotency_keys = true", 1), "pass");
+    assert_eq!(verdict("findings.trust_idempotency_keys = true", 2), "fail");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! One attempt at an operation, once its bytes have been read and forgotten.
 
+use brownout_policy::Moment;
 use brownout_policy::findings::{Course, Fate, Reach, Touch};
 
 use crate::sketch::Sketch;
@@ -19,6 +20,12 @@ pub(crate) struct Call {
     pub status: u16,
     /// The answer says that the upstream had seen this operation before.
     pub is_replay: bool,
+    /// A hash of what the answer says in words about how it went.
+    pub remark: u64,
+    /// The answer shows the thing as the request described it.
+    pub is_mirrored: bool,
+    /// When its connection last overwrote or deleted the key that it adds to.
+    pub key_reset: Moment,
     /// Some of the request was not copied.
     pub is_partial: bool,
 }
@@ -35,6 +42,8 @@ pub(crate) enum Effect {
     Upsert,
     /// A script, a function, or a method whose name says nothing.
     Unknown,
+    /// It changes something that exists, and may as well set a value as add to it.
+    Update,
     Additive,
 }
 

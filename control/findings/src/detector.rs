@@ -261,7 +261,12 @@ impl Watched {
     }
 
     fn circumstances(&self, context: &Context, now: Moment) -> Circumstances {
-        Circumstances { now, max_attempts: context.lookout.max_attempts, last_gap: self.last_gap }
+        Circumstances {
+            now,
+            max_attempts: context.lookout.max_attempts,
+            key: context.key,
+            last_gap: self.last_gap,
+        }
     }
 }
 

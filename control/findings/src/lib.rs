@@ -5,9 +5,10 @@
 //! ```
 //!
 //! `read` turns each request and answer into a sketch of hashed fields. `link` pairs a call that
-//! failed with its retry, and tests the pair against calls that ended well. `outcome` compares the
-//! two answers. `docs/findings.md` gives the method.
+//! failed with its retry, and tests the pair against calls that ended well. `answers` compares the
+//! two answers, and `outcome` says what follows from that. `docs/findings.md` gives the method.
 
+mod answers;
 mod call;
 mod detector;
 mod endpoints;

@@ -1,10 +1,8 @@
-//! Whether a retry did the work again. Brownout saw the answer that it dropped, so it can compare.
+//! Whether a retry did the work again, by what the call does and what its answers say.
 
-use nohash_hasher::IntMap;
-
+use crate::answers::{Answers, Comparison};
 use crate::call::{Call, Effect};
-use crate::profile::Profile;
-use crate::sketch::{Field, Role};
+use crate::sketch::{Field, Meaning, Role};
 
 /// From the best to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,139 +40,55 @@ pub(crate) enum KeyUse {
     Ignored,
 }
 
-/// What the answers of one endpoint are like.
-pub(crate) struct Answers {
-    /// Of first attempts only, since a recognised retry repeats an answer.
-    usual: Profile,
-    usual_requests: Profile,
-    /// How many answers had each number.
-    numbers: IntMap<u64, usize>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Comparison {
-    /// With the rank of the id that differs.
-    Differ(u8),
-    Agree,
-    Unclear,
-    Uninformative,
-}
-
-impl Answers {
-    pub fn learn(calls: &[Call], is_retry: &[bool]) -> Self {
-        let mut firsts: Vec<&Call> = calls
-            .iter()
-            .zip(is_retry)
-            .filter(|(_, is_retry)| !**is_retry)
-            .map(|(call, _)| call)
-            .collect();
-        firsts.retain(|call| call.course.reach.is_done());
-        let mut numbers = IntMap::default();
-        for field in calls.iter().flat_map(|call| call.answer.fields()) {
-            if field.role == Role::Number {
-                *numbers.entry(field.digest()).or_default() += 1;
-            }
-        }
-        Self {
-            usual: Profile::learn(firsts.iter().map(|call| &call.answer)),
-            usual_requests: Profile::learn(firsts.iter().map(|call| &call.request)),
-            numbers,
-        }
-    }
-
+impl Outcome {
     /// Both calls reached the upstream, and `retry` is taken to repeat `first`.
-    pub fn outcome(&self, first: &Call, retry: &Call) -> Outcome {
+    pub fn of(first: &Call, retry: &Call, answers: &Answers) -> Self {
         let changes = |role| {
             let differs = |ours: &Field| {
-                retry.request.get(ours.name).is_some_and(|theirs| theirs.value != ours.value)
+                let theirs = retry.request.get(ours.name);
+                theirs.is_some_and(|theirs| {
+                    theirs.value != ours.value && (ours.role == role || theirs.role == role)
+                })
             };
-            first.request.fields().iter().any(|ours| ours.role == role && differs(ours))
+            first.request.fields().iter().any(differs)
         };
         let has_same_key = first.is_to_service
             && first.request.shared(&retry.request).any(|field| field.role == Role::Key);
         let has_key = retry.request.fields().iter().any(|field| field.role == Role::Key);
-        let doubled = Outcome::Doubled(match (has_same_key, has_key) {
+        let doubled = Self::Doubled(match (has_same_key, has_key) {
             (true, _) => KeyUse::Ignored,
             (false, true) => KeyUse::Changed,
             (false, false) => KeyUse::Absent,
         });
-        let effect = first.effect_with(retry);
-        let is_said_to_repeat = retry.is_replay || (first.status, retry.status) == (201, 200);
-        match (effect, self.compare(first, retry, has_same_key)) {
-            (Effect::Read | Effect::Uncommitted, _) => Outcome::Harmless,
-            (_, Comparison::Differ(2..)) => doubled,
-            _ if is_said_to_repeat => Outcome::Harmless,
+        let effect = match first.effect_with(retry) {
+            Effect::Update if first.is_mirrored && retry.is_mirrored => Effect::Idempotent,
+            Effect::Additive if retry.key_reset > first.course.began => Effect::Idempotent,
+            effect => effect,
+        };
+        let is_created_once = first.status == 201 && matches!(retry.status, 200 | 204 | 208);
+        match (effect, answers.compare(first, retry, has_same_key)) {
+            (Effect::Read | Effect::Uncommitted, _) => Self::Harmless,
+            (_, Comparison::Differ(meaning)) if meaning.names_result() => doubled,
+            _ if retry.is_replay => Self::Harmless,
+            (Effect::Unknown | Effect::Update | Effect::Additive, Comparison::AddsAgain) => doubled,
+            // An upstream also answers 201 and then 200 when it adds to what it made.
+            (Effect::Update | Effect::Additive, Comparison::Conflict) => {
+                Self::Untold(Doubt::UnclearAnswers)
+            }
+            _ if is_created_once => Self::Harmless,
             (Effect::Idempotent | Effect::Upsert, _) if changes(Role::Computed) => doubled,
             (Effect::Upsert, _) if changes(Role::RandomId) => match retry.status {
                 201 => doubled,
-                0 => Outcome::Untold(Doubt::UnknownEffect),
-                _ => Outcome::Harmless,
+                0 => Self::Untold(Doubt::UnknownEffect),
+                _ => Self::Harmless,
             },
-            (Effect::Idempotent | Effect::Upsert, _) | (_, Comparison::Agree) => Outcome::Harmless,
-            (Effect::Additive, Comparison::Differ(_)) | (_, Comparison::Differ(1)) => doubled,
-            (_, Comparison::Uninformative) if has_same_key => Outcome::Untold(Doubt::UntestedKey),
-            (Effect::Unknown, _) => Outcome::Untold(Doubt::UnknownEffect),
-            (_, Comparison::Uninformative) if !self.may_share_key(first, retry) => doubled,
-            _ => Outcome::Untold(Doubt::UnclearAnswers),
-        }
-    }
-
-    /// Whether the retry repeats a value that the upstream may use as a key, under a name of its own.
-    fn may_share_key(&self, first: &Call, retry: &Call) -> bool {
-        let may_be_key = |field: &Field| {
-            let usage = self.usual_requests.of(field.name);
-            let is_named_so = !field.is_optional && usage.samples < 2;
-            field.role == Role::PossibleKey && (usage.is_unique() || is_named_so)
-        };
-        first.is_to_service && first.request.shared(&retry.request).any(may_be_key)
-    }
-
-    /// The fields that most surely name the thing that was made decide.
-    fn compare(&self, first: &Call, retry: &Call, has_same_key: bool) -> Comparison {
-        let mut votes = Vec::new();
-        for ours in first.answer.fields() {
-            let Some(theirs) = retry.answer.get(ours.name) else { continue };
-            let vote = self.vote(ours, theirs, has_same_key);
-            let is_bare_number = ours.role == Role::Number && ours.id_rank == 0;
-            if vote != Comparison::Uninformative {
-                votes.push(((vote != Comparison::Unclear, ours.id_rank, !is_bare_number), vote));
-            }
-        }
-        let Some(&(top, decision)) = votes.iter().max_by_key(|(rank, _)| *rank) else {
-            return Comparison::Uninformative;
-        };
-        let is_unanimous = votes.iter().all(|(rank, vote)| *rank != top || *vote == decision);
-        if is_unanimous { decision } else { Comparison::Unclear }
-    }
-
-    fn vote(&self, ours: &Field, theirs: &Field, has_same_key: bool) -> Comparison {
-        let usage = self.usual.of(ours.name);
-        let (is_same, is_learned) = (ours.value == theirs.value, usage.samples >= 2);
-        let is_random = matches!(ours.role, Role::RandomId | Role::Opaque);
-        if ours.role == Role::Number && ours.id_rank == 0 {
-            let is_next = usage.samples < 3 && theirs.value == ours.value.wrapping_add(1);
-            // A replay that gives the current total repeats the number of some other answer.
-            let is_given_twice = self.numbers.get(&theirs.digest()).is_some_and(|count| *count > 1);
-            return match (usage.is_counter() || is_next, is_same) {
-                (true, true) => Comparison::Agree,
-                (true, false) if is_given_twice && (has_same_key || usage.is_unique()) => {
-                    Comparison::Agree
-                }
-                (true, false) if is_given_twice => Comparison::Unclear,
-                (true, false) => Comparison::Differ(0),
-                (false, false) if has_same_key => Comparison::Unclear,
-                (false, _) => Comparison::Uninformative,
-            };
-        }
-        match (is_learned, is_same) {
-            (true, _) if !usage.varies() => Comparison::Uninformative,
-            (true, true) => Comparison::Agree,
-            (false, true) if ours.id_rank >= 2 => Comparison::Agree,
-            (false, true) if has_same_key && (is_random || ours.id_rank > 0) => Comparison::Agree,
-            // It may be the same in every answer.
-            (false, true) if is_random => Comparison::Unclear,
-            (false, true) => Comparison::Uninformative,
-            (_, false) => Comparison::Differ(ours.id_rank),
+            (Effect::Idempotent | Effect::Upsert, _) | (_, Comparison::Agree) => Self::Harmless,
+            (Effect::Update | Effect::Additive, Comparison::Differ(_))
+            | (_, Comparison::Differ(Meaning::Id)) => doubled,
+            (_, Comparison::Uninformative) if has_same_key => Self::Untold(Doubt::UntestedKey),
+            (Effect::Unknown | Effect::Update, _) => Self::Untold(Doubt::UnknownEffect),
+            (_, Comparison::Uninformative) if !answers.may_share_key(first, retry) => doubled,
+            _ => Self::Untold(Doubt::UnclearAnswers),
         }
     }
 }

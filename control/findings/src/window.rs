@@ -6,10 +6,12 @@ use std::time::Duration;
 use brownout_policy::Moment;
 use brownout_policy::findings::Touch;
 
+use crate::answers::Answers;
 use crate::call::Call;
 use crate::evidence::Evidence;
 use crate::link::{Link, PROMPT, link};
-use crate::outcome::{Answers, Doubt};
+use crate::outcome::Doubt;
+use crate::sketch::Key;
 
 /// A call that failed is kept this long for its retry, however many calls pass meanwhile.
 const KEPT_FOR_RETRY: Duration = Duration::from_secs(30);
@@ -25,6 +27,7 @@ pub(crate) struct Window {
 pub(crate) struct Circumstances {
     pub now: Moment,
     pub max_attempts: usize,
+    pub key: Key,
     /// When attempts last went unread.
     pub last_gap: Option<Moment>,
 }
@@ -64,13 +67,13 @@ impl Window {
         evidence: &mut Evidence,
         circumstances: Circumstances,
     ) {
-        let Circumstances { now, max_attempts, last_gap } = circumstances;
+        let Circumstances { now, max_attempts, key, last_gap } = circumstances;
         let (calls, links) = (&self.calls, link(&self.calls));
         let mut is_retry = vec![false; calls.len()];
         for link in links.next.iter().flatten() {
             is_retry[link.retry] = true;
         }
-        let answers = Answers::learn(calls, &is_retry);
+        let answers = Answers::learn(calls, &is_retry, key);
         let last_partial = calls.iter().rposition(|call| call.is_partial);
         // Keeping more than this would free too little memory.
         let mut room_to_keep = if count < calls.len() { count / 2 } else { 0 };

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use brownout_policy::Moment;
 use brownout_policy::findings::Reach;
 
+use crate::answers::Answers;
 use crate::call::{Call, Effect};
 use crate::link::{Confidence, Link, Tally};
-use crate::outcome::{Answers, Doubt, KeyUse, Outcome};
+use crate::outcome::{Doubt, KeyUse, Outcome};
 
 /// How often something was seen, and when.
 #[derive(Clone, Copy, Debug, Default)]
@@ -77,7 +78,7 @@ impl Writes {
                 continue;
             }
             let outcome =
-                self.settle(answers.outcome(previous, retry), (previous, retry), confidence);
+                self.settle(Outcome::of(previous, retry, answers), (previous, retry), confidence);
             if let Outcome::Untold(doubt) = outcome {
                 doubts.insert(doubt);
             }

@@ -66,7 +66,7 @@ impl Difference {
                 }
                 (Some(field), None) | (None, Some(field)) => {
                     is_declared |= ours.is_none() && field.role == Role::AttemptCount;
-                    (field, kind_of_absence(field, are_transactions)?)
+                    (field, kind_of_absence(field)?)
                 }
                 (None, None) => continue,
             };
@@ -109,7 +109,10 @@ pub(super) fn shared_rarities(earlier: &Call, later: &Call, usual: &Profile) -> 
 /// Whether they share what looks like an identifier, for when there is no other traffic.
 pub(super) fn shares_identifier(earlier: &Call, later: &Call) -> bool {
     let is_identifier = |field: &Field| {
-        matches!(field.role, Role::Identifier | Role::RandomId | Role::Key | Role::PossibleKey)
+        let is_named_so = field.role == Role::Number && field.meaning.is_id();
+        let looks_so =
+            matches!(field.role, Role::Identifier | Role::RandomId | Role::Key | Role::PossibleKey);
+        is_named_so || looks_so
     };
     earlier.request.shared(&later.request).any(is_identifier)
 }
@@ -125,14 +128,11 @@ fn kind_of_change(role: Role) -> Option<Kind> {
     }
 }
 
-fn kind_of_absence(field: &Field, are_transactions: bool) -> Option<Kind> {
+fn kind_of_absence(field: &Field) -> Option<Kind> {
     match kind_of_change(field.role) {
         Some(kind @ (Kind::Stamped | Kind::Opaque)) => Some(kind),
         // A retried transaction may skip what it finds done, and a retry may gain a header.
-        _ if field.is_optional && (are_transactions || field.role != Role::Plain) => {
-            Some(Kind::Renamed)
-        }
-        _ if field.is_optional => Some(Kind::Unexpected),
+        _ if field.is_optional => Some(Kind::Renamed),
         _ => None,
     }
 }

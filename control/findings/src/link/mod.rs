@@ -301,11 +301,13 @@ impl Test<'_> {
             earlier.request.fields().iter().any(|field| {
                 field.role == Role::Token && pair.difference.names.contains(&field.name)
             });
+        let is_identified = shares_identifier(earlier, later);
         match pair.difference.kind {
             Kind::Unexpected => None,
-            Kind::Renamed if has_new_token => None,
+            Kind::Renamed if has_new_token && !is_identified => None,
             Kind::Renamed => Some(Confidence::Possible),
-            Kind::Opaque if !shares_identifier(earlier, later) => Some(Confidence::Possible),
+            // A statement's values have no names, so a random one is as likely to be an id.
+            Kind::Opaque if !is_identified && !earlier.is_to_service => Some(Confidence::Possible),
             _ if is_stream || !self.habit.is_to_retry() => Some(Confidence::Possible),
             _ if is_convincing => Some(Confidence::Sure),
             _ => Some(Confidence::Likely),

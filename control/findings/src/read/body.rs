@@ -5,7 +5,7 @@ use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use serde_json::Value as Json;
 
 use super::{multipart, protobuf, xml};
-use crate::sketch::{Hint, Name, Role, Sketcher, Value, parse_time};
+use crate::sketch::{Hint, Name, Place, Role, Sketcher, Value, parse_time};
 
 /// What lies deeper is hashed whole.
 pub(super) const MAX_DEPTH: u8 = 24;
@@ -79,6 +79,9 @@ pub(super) fn add_json(sketcher: &mut Sketcher, name: Name, json: &Json) {
             }
         }
         Json::Array(items) => {
+            if name.place == Place::Answer {
+                sketcher.add(name.hinting(Hint::Length), Value::Integer(items.len() as i64));
+            }
             for (index, item) in items.iter().enumerate() {
                 add_json(sketcher, name.item(index), item);
             }

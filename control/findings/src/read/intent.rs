@@ -13,18 +13,23 @@ const MAX_GRAPHQL_BYTES: usize = 64 << 10;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Intent {
     pub effect: Effect,
-    /// Tells apart the procedures behind one endpoint. It is only ever hashed.
-    pub procedure: String,
+    /// Tells apart the procedures behind one endpoint, if it has any. It is only ever hashed.
+    pub procedure: Option<String>,
+    pub is_guessed_from_path: bool,
 }
 
 impl Intent {
     pub fn plain(effect: Effect) -> Self {
-        Self { effect, procedure: String::new() }
+        Self { effect, procedure: None, is_guessed_from_path: false }
     }
 
     /// `otherwise` is for a name with no verb that we know.
     pub fn of_procedure(name: &str, otherwise: Effect) -> Self {
-        Self { effect: effect_of_name(name).unwrap_or(otherwise), procedure: name.into() }
+        Self::named(name, effect_of_name(name).unwrap_or(otherwise))
+    }
+
+    fn named(name: &str, effect: Effect) -> Self {
+        Self { procedure: Some(name.into()), ..Self::plain(effect) }
     }
 
     /// For a JSON-RPC or GraphQL request, or a batch of them.
@@ -68,7 +73,7 @@ impl Intent {
         });
         let chosen =
             operations.max_by_key(|(own, effect)| (name.is_some() && *own == name, *effect));
-        chosen.map(|(own, effect)| Self { effect, procedure: own.unwrap_or_default().into() })
+        chosen.map(|(own, effect)| Self::named(own.unwrap_or_default(), effect))
     }
 
     /// For a POST that names what it does in its path alone.
@@ -84,7 +89,7 @@ impl Intent {
             _ if is_procedure => effect_of_name(verb).unwrap_or(Effect::Additive),
             _ => Effect::Additive,
         };
-        Self::plain(effect)
+        Self { is_guessed_from_path: true, ..Self::plain(effect) }
     }
 }
 
@@ -96,11 +101,16 @@ pub(super) fn is_json_rpc(message: &Json) -> bool {
 /// Whether a JSON-RPC or GraphQL answer says that nothing was done, under a status of 200.
 pub(super) fn is_refusal(answer: &Json) -> bool {
     let has_no_data = match &answer["data"] {
-        Json::Object(results) => results.values().all(Json::is_null),
+        Json::Object(results) => results.values().all(is_empty_result),
         data => data.is_null(),
     };
     (answer["error"].is_object() && answer["result"].is_null())
         || (answer["errors"].is_array() && has_no_data)
+}
+
+/// It is null, or an object with nothing but nulls.
+fn is_empty_result(result: &Json) -> bool {
+    result.as_object().map_or(result.is_null(), |members| members.values().all(Json::is_null))
 }
 
 fn effect_of_mutation<'a>(selected: &graphql_parser::query::SelectionSet<'a, &'a str>) -> Effect {
@@ -108,8 +118,9 @@ fn effect_of_mutation<'a>(selected: &graphql_parser::query::SelectionSet<'a, &'a
         graphql_parser::query::Selection::Field(field) => effect_of_name(field.name),
         _ => None,
     });
-    let is_idempotent = |effect| effect == Some(Effect::Idempotent);
-    if effects.into_iter().all(is_idempotent) { Effect::Idempotent } else { Effect::Additive }
+    // A mutation writes, whatever its name says.
+    let writes = |effect: Option<Effect>| effect.filter(|effect| *effect != Effect::Read);
+    effects.map(|effect| writes(effect).unwrap_or(Effect::Additive)).max().unwrap_or_default()
 }
 
 /// By the verb in a name such as `shop.Orders/GetOrder`, `orders.list` or `eth_getBalance`.
@@ -164,6 +175,9 @@ fn effect_of_verb(verb: &str) -> Option<Effect> {
         "put" | "set" | "delete" | "del" | "remove" | "upsert" | "replace" | "cancel" | "clear" => {
             Some(Effect::Idempotent)
         }
+        "update" | "modify" | "edit" | "patch" | "change" | "rename" | "mark" => {
+            Some(Effect::Update)
+        }
         "create" | "add" | "append" | "insert" | "send" | "submit" | "place" | "post"
         | "publish" | "push" | "enqueue" | "charge" | "pay" | "refund" | "transfer" | "deposit"
         | "withdraw" | "debit" | "credit" | "increment" | "incr" | "decrement" | "reserve"
@@ -189,6 +203,7 @@ mod tests {
                 &["GetOrCreate", "PutRecord", "eth_sendTransaction", "CheckOut"],
                 Some(Effect::Additive),
             ),
+            (&["UpdateUser", "users.update"], Some(Effect::Update)),
             (&["tools/call", "ImportList", "CheckAndFrob", ""], None),
         ] {
             for name in names {

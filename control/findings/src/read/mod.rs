@@ -8,7 +8,6 @@ mod multipart;
 mod postgres;
 mod protobuf;
 mod redis;
-mod resp;
 mod route;
 mod xml;
 

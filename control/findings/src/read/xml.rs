@@ -4,7 +4,7 @@ use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event};
 
 use super::body::{MAX_DEPTH, add_text};
-use crate::sketch::{Name, Sketcher};
+use crate::sketch::{Hint, Name, Sketcher};
 
 /// Says whether the text is XML. If not, it adds nothing.
 pub(super) fn add(sketcher: &mut Sketcher, root: Name, text: &str) -> bool {
@@ -48,7 +48,11 @@ fn parse(root: Name, text: &str) -> Option<Vec<(Name, String)>> {
 }
 
 fn read_element(parent: Name, element: &BytesStart<'_>, fields: &mut Vec<(Name, String)>) -> Name {
-    let name = parent.child(element.local_name().as_ref());
+    let name = match element.local_name().as_ref() {
+        // A SOAP header describes the message, and not the operation.
+        "Header" if parent.depth == 1 => parent.child("Header").hinting(Hint::PerAttempt),
+        local => parent.child(local),
+    };
     for attribute in element.attributes().with_checks(false).flatten() {
         fields.push((name.child(attribute.key.local_name().as_ref()), attribute.value.into()));
     }

@@ -7,7 +7,7 @@ mod value;
 
 use std::hash::Hasher;
 
-pub(crate) use name::{Hint, Name, Place};
+pub(crate) use name::{Hint, Meaning, Name, Place};
 pub(crate) use role::Role;
 use siphasher::sip::SipHasher13;
 pub(crate) use value::{Value, parse_time};
@@ -28,8 +28,7 @@ pub(crate) struct Field {
     pub role: Role,
     /// A retry may well lack it, as with a header or a statement in a transaction.
     pub is_optional: bool,
-    /// How surely its name says that it is the id of what was made. 0 if it does not.
-    pub id_rank: u8,
+    pub meaning: Meaning,
 }
 
 /// A run's secret.
@@ -73,6 +72,11 @@ impl Field {
     /// Whether it looks as if it belongs to the attempt, and not to the operation.
     pub fn is_stamp(&self) -> bool {
         self.role <= Role::Volatile || (self.role == Role::PossibleKey && self.is_optional)
+    }
+
+    /// Whether it is a number that is not known to be an id.
+    pub fn is_bare_number(&self) -> bool {
+        self.role == Role::Number && !self.meaning.is_id()
     }
 
     pub fn digest(&self) -> u64 {
@@ -128,7 +132,7 @@ impl Sketcher {
             value: self.key.hash_value(value),
             role,
             is_optional: matches!(name.place, Place::Header | Place::Statement),
-            id_rank: name.id_rank(),
+            meaning: name.meaning(),
         });
     }
 
@@ -141,9 +145,21 @@ impl Sketcher {
             None => self.fields.push(Field {
                 name: field.role as u32,
                 value: field.digest(),
-                id_rank: 0,
+                meaning: Meaning::Unknown,
                 ..field
             }),
+        }
+    }
+
+    /// How many fields it has so far.
+    pub fn mark(&self) -> usize {
+        self.fields.len()
+    }
+
+    /// Takes the numbers that were added since `mark` to follow from a value that was read before.
+    pub fn set_computed_since(&mut self, mark: usize) {
+        for field in self.fields.iter_mut().skip(mark).filter(|field| field.is_bare_number()) {
+            field.role = Role::Computed;
         }
     }
 
@@ -155,9 +171,9 @@ impl Sketcher {
     pub fn finish_answer(mut self, request: &Sketch) -> Sketch {
         let is_echo = |field: &Field| {
             // A small number may equal one in the request by chance.
-            let may_echo = field.role != Role::Number || field.id_rank > 0;
+            let may_echo = !field.is_bare_number();
             let is_source = |sent: &Field| {
-                sent.value == field.value && (field.role != Role::Number || sent.id_rank > 0)
+                sent.value == field.value && (field.role != Role::Number || sent.meaning.is_id())
             };
             may_echo && request.fields().iter().any(is_source)
         };

@@ -6,7 +6,6 @@ use super::mix;
 
 /// Only the end of a longer name is looked at for a hint.
 const HINT_BYTES: usize = 40;
-const DEEPEST_RANKED: u8 = 16;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Name {
@@ -15,6 +14,8 @@ pub(crate) struct Name {
     pub hint: Hint,
     pub place: Place,
     pub depth: u8,
+    /// The stem of what the endpoint makes, such as `order` at `/orders`. It is 0 in a request.
+    pub subject: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,13 +45,44 @@ pub(crate) enum Hint {
     Token,
     /// Just `id`.
     OwnId,
+    /// Such as `order_id` at `/orders`.
+    SubjectId,
+    /// Such as `cart_id`, which names something that outlasts an operation.
+    ParentId,
     /// Such as `order_id`.
     Id,
+    /// A balance, a total or a quantity.
+    Amount,
+    /// How many elements a list has.
+    Length,
+}
+
+/// What a field of an answer may say about the work done, from the least telling to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Meaning {
+    Unknown,
+    Amount,
+    Length,
+    /// It is the same in two answers whether or not the work was done twice.
+    ParentId,
+    Id,
+    /// With how near it is to the root, since deeper ones may only refer.
+    OwnId(u8),
+    SubjectId,
 }
 
 impl Name {
     pub fn root(place: Place) -> Self {
-        Self { hash: mix(0, place as u64), hint: Hint::Nameless, place, depth: 0 }
+        Self { hash: mix(0, place as u64), hint: Hint::Nameless, place, depth: 0, subject: 0 }
+    }
+
+    /// The root of an answer. `operation` is a procedure's name, or a path's last word.
+    pub fn answer_to(operation: &str) -> Self {
+        let subject = match stem(operation).to_be_bytes() {
+            [b's', b'i', b'g', b'n'] | [b'r', b'e', b'g', b'i'] => stem("user"),
+            _ => stem(operation),
+        };
+        Self { subject, ..Self::root(Place::Answer) }
     }
 
     pub fn child(self, name: &str) -> Self {
@@ -61,8 +93,14 @@ impl Name {
         });
         let hint = match (self.hint, remembered_hint(hash, name)) {
             // What stands inside `trace` or `user` is of that kind, even if it is called `id`.
-            (Hint::PerAttempt, Hint::Other | Hint::OwnId | Hint::Id) => Hint::PerAttempt,
+            (Hint::PerAttempt, hint) if hint == Hint::Other || hint.is_id() => Hint::PerAttempt,
             (Hint::Owner, Hint::OwnId) => Hint::Owner,
+            (_, Hint::Owner) if self.is_subject(name) => Hint::Other,
+            (_, Hint::Owner | Hint::ParentId | Hint::Id)
+                if self.is_subject(split_last_word(name).0) =>
+            {
+                Hint::SubjectId
+            }
             (_, hint) => hint,
         };
         Self { hash: mix(hash, 0), hint, depth: self.depth.saturating_add(1), ..self }
@@ -81,13 +119,37 @@ impl Name {
         Self { hint, ..self }
     }
 
-    /// An `id` near the root names what was made. Deeper ones, and `customer_id`, may only refer.
-    pub(super) fn id_rank(self) -> u8 {
+    pub(super) fn meaning(self) -> Meaning {
         match self.hint {
-            Hint::OwnId => 2 + DEEPEST_RANKED.saturating_sub(self.depth),
-            Hint::Id => 1,
-            _ => 0,
+            Hint::SubjectId => Meaning::SubjectId,
+            Hint::OwnId => Meaning::OwnId(u8::MAX - self.depth),
+            Hint::Id => Meaning::Id,
+            Hint::Owner | Hint::ParentId => Meaning::ParentId,
+            Hint::Length => Meaning::Length,
+            Hint::Amount => Meaning::Amount,
+            _ => Meaning::Unknown,
         }
+    }
+
+    fn is_subject(self, name: &str) -> bool {
+        self.subject != 0 && self.subject == stem(name)
+    }
+}
+
+impl Hint {
+    pub fn is_id(self) -> bool {
+        matches!(self, Self::OwnId | Self::SubjectId | Self::ParentId | Self::Id)
+    }
+}
+
+impl Meaning {
+    pub fn is_id(self) -> bool {
+        self >= Self::ParentId
+    }
+
+    /// Whether it is the id of what was made, and no mere reference.
+    pub fn names_result(self) -> bool {
+        self > Self::Id
     }
 }
 
@@ -114,7 +176,7 @@ fn hint_of(name: &str) -> Hint {
     }
     let joined = str::from_utf8(&buffer[start..]).unwrap_or_default();
     let ends_with = |endings: &[&str]| endings.iter().any(|ending| joined.ends_with(ending));
-    let last_word = &joined[joined.len().saturating_sub(last_word_length(name))..];
+    let last_word = &joined[joined.len().saturating_sub(split_last_word(name).1.len())..];
 
     if joined.contains("idempot") || joined.contains("dedup") || ends_with(KEY_ENDINGS) {
         return Hint::IdempotencyKey;
@@ -131,6 +193,9 @@ fn hint_of(name: &str) -> Hint {
     if (joined.contains("attempt") || joined.contains("retr")) && ends_with(COUNT_ENDINGS) {
         return if joined.contains("max") { Hint::Other } else { Hint::AttemptCount };
     }
+    if ends_with(PARENT_ENDINGS) {
+        return Hint::ParentId;
+    }
     match last_word {
         "id" | "uuid" | "guid" if last_word == joined => Hint::OwnId,
         "id" | "ids" | "uuid" | "guid" | "sid" | "arn" => Hint::Id,
@@ -140,6 +205,8 @@ fn hint_of(name: &str) -> Hint {
         "at" | "ts" | "t" | "time" | "date" | "now" | "sent" | "created" | "updated" | "ms"
         | "millis" | "micros" | "nanos" | "ns" | "expires" | "expiry" | "clock" => Hint::Time,
         "seq" | "seqno" | "sequence" | "counter" => Hint::Sequence,
+        "balance" | "total" | "subtotal" | "amount" | "cents" | "count" | "quantity" | "qty"
+        | "stock" | "credit" | "credits" | "points" | "available" => Hint::Amount,
         "token" | "authorization" | "session" | "jwt" => Hint::Token,
         _ if ["md5", "sha1", "sha256", "crc32"].iter().any(|sum| joined.contains(sum)) => {
             Hint::PerAttempt
@@ -148,7 +215,8 @@ fn hint_of(name: &str) -> Hint {
     }
 }
 
-const KEY_ENDINGS: &[&str] = &["clienttoken", "requesttoken", "repeatabilityrequestid"];
+const KEY_ENDINGS: &[&str] =
+    &["clienttoken", "requesttoken", "repeatabilityrequestid", "paypalrequestid", "webhookid"];
 const COUNT_ENDINGS: &[&str] =
     &["attempt", "attempts", "retry", "retries", "count", "number", "num", "no"];
 #[rustfmt::skip]
@@ -164,14 +232,28 @@ const OWNER_ENDINGS: &[&str] = &[
     "organization", "organizationid", "projectid", "merchantid", "deviceid",
 ];
 
-/// In `order_id`, `orderId` and `orderID` it is 2, and in `paid` it is 4.
-fn last_word_length(name: &str) -> usize {
-    let bytes = name.trim_end_matches(|c: char| !c.is_ascii_alphanumeric()).as_bytes();
+#[rustfmt::skip]
+const PARENT_ENDINGS: &[&str] = &[
+    "cartid", "basketid", "walletid", "recipientid", "senderid", "ownerid", "authorid", "parentid",
+    "channelid", "threadid", "conversationid", "roomid", "groupid", "teamid", "productid",
+    "storeid", "shopid", "queueid", "topicid", "sessionid", "regionid", "warehouseid",
+];
+
+/// The last word is `id` in `order_id`, `orderId` and `orderID`, and all of `paid`.
+fn split_last_word(name: &str) -> (&str, &str) {
+    let name = name.trim_end_matches(|c: char| !c.is_ascii_alphanumeric());
     let starts_word = |pair: &[u8]| {
         !pair[0].is_ascii_alphanumeric()
             || (!pair[0].is_ascii_uppercase() && pair[1].is_ascii_uppercase())
     };
-    bytes.windows(2).rev().position(starts_word).map_or(bytes.len(), |from_end| from_end + 1)
+    let start = name.as_bytes().windows(2).rposition(starts_word).map_or(0, |before| before + 1);
+    name.split_at_checked(start).unwrap_or(("", name))
+}
+
+/// The first letters of the last word, which are the same in `orders` and `CreateOrder`.
+fn stem(name: &str) -> u32 {
+    let letters = split_last_word(name).1.trim_end_matches('s').bytes().take(4);
+    letters.fold(0, |stem, letter| stem << 8 | u32::from(letter.to_ascii_lowercase()))
 }
 
 #[cfg(test)]
@@ -192,10 +274,24 @@ mod tests {
             (&["x-stainless-retry-count", "attempt"], Hint::AttemptCount),
             (&["X-Amz-Signature", "MD5OfMessageBody", "oauth_nonce"], Hint::PerAttempt),
             (&["x-api-key", "customerId"], Hint::Owner),
+            (&["cart_id", "recipientId"], Hint::ParentId),
+            (&["balance", "itemCount", "price_cents"], Hint::Amount),
         ] {
             for name in names {
                 assert_eq!(hint_of(name), hint, "{name}");
             }
         }
+    }
+
+    #[test]
+    fn an_id_that_is_named_after_the_endpoint_is_its_subject() {
+        let meaning = |operation, name| Name::answer_to(operation).child(name).meaning();
+        for (operation, name) in
+            [("jobs", "job_id"), ("sqs.SendMessage", "MessageId"), ("signup", "userId")]
+        {
+            assert_eq!(meaning(operation, name), Meaning::SubjectId, "{name}");
+        }
+        assert_eq!(meaning("messages", "user_id"), Meaning::ParentId);
+        assert_eq!(meaning("é", "éid"), Meaning::Id);
     }
 }

@@ -72,17 +72,20 @@ pub(super) fn classify(name: Name, value: Value<'_>, now: f64) -> Role {
     if value.looks_random() {
         return match name.hint {
             Hint::Token if !is_answer => Role::Token,
-            Hint::Id | Hint::OwnId | Hint::Nameless => Role::RandomId,
+            // Such as a delivery's id, by which a receiver may know it again.
+            Hint::Id if is_header => Role::PossibleKey,
+            hint if hint.is_id() || hint == Hint::Nameless => Role::RandomId,
             _ if is_header => Role::PossibleKey,
             _ => Role::Opaque,
         };
     }
-    let is_id = matches!(name.hint, Hint::Id | Hint::OwnId);
+    let is_id = name.hint.is_id();
     match value {
         // A clock may count from the start of its process.
         Value::Integer(_) | Value::Float(_) if name.hint == Hint::Time => Role::Opaque,
         Value::Integer(_) | Value::Float(_) => Role::Number,
         Value::Text(text) if is_time_of_day(text) => Role::Opaque,
+        Value::Text("") => Role::Plain,
         Value::Text(text) if is_id || text.contains(|c: char| c.is_ascii_digit()) => {
             Role::Identifier
         }
@@ -93,7 +96,7 @@ pub(super) fn classify(name: Name, value: Value<'_>, now: f64) -> Role {
 /// `ahead` is how many seconds the time lies after the request.
 fn classify_time(name: Name, value: Value<'_>, ahead: f64) -> Option<Role> {
     let is_text = matches!(value, Value::Text(_));
-    let is_id = matches!(name.hint, Hint::Id | Hint::OwnId);
+    let is_id = name.hint.is_id();
     if ahead.abs() <= CLOCK_SKEW {
         return Some(if is_id { Role::RandomId } else { Role::Volatile });
     }

@@ -1,5 +1,6 @@
 //! The detector on made-up traffic, as a shard would have copied it.
 
+mod answers;
 mod hostile;
 mod rules;
 mod simulation;
