@@ -4,15 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::{self, JoinHandle};
 
-use brownout_findings::{Detector, ProxyTick, Setting, Summary, Tick};
+use brownout_findings::{Detector, ProxyTick, STACK_BYTES, Setting, Summary, Tick};
 use brownout_model::Finding;
 use brownout_policy::findings::{Attempt, Protocol, Touch};
 use crossbeam_channel::Sender;
 
 /// Past this, only the attempts that a fault touched are queued. Past twice this, none are.
 const MAX_QUEUED_BYTES: usize = 32 << 20;
-/// The parsers bound their depth, and this leaves room for the deepest that they accept.
-const STACK_BYTES: usize = 64 << 20;
 
 pub(crate) struct Analysis {
     ticks: Sender<Tick>,

@@ -13,6 +13,8 @@ use crate::rules::{Case, FrontLoad};
 use crate::sketch::Key;
 use crate::window::Circumstances;
 
+/// What a detector's thread needs. The parsers bound their depth, and this fits the deepest.
+pub const STACK_BYTES: usize = 8 << 20;
 /// For the sketches of all proxies together.
 const MAX_MEMORY_BYTES: usize = 24 << 20;
 const MAX_FINDINGS: usize = 100;

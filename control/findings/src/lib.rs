@@ -23,4 +23,4 @@ mod sketch;
 mod window;
 mod writes;
 
-pub use detector::{Detector, Load, LoadTick, ProxyTick, Setting, Summary, Tick};
+pub use detector::{Detector, Load, LoadTick, ProxyTick, STACK_BYTES, Setting, Summary, Tick};

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use brownout_findings::Load;
+use brownout_findings::{Load, STACK_BYTES};
 use brownout_policy::findings::{Connection, Protocol};
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -52,15 +52,20 @@ fn deep_nesting_and_a_compression_bomb_are_cut_off() {
         let head = format!("POST /pay HTTP/1.1\r\ncontent-type: {content_type}\r\n\r\n");
         (Protocol::Http, [head.as_bytes(), &body].concat())
     });
-    let sql = ["n + ".repeat(50_000), "(".repeat(1_000)].map(|text| {
+    // The shorter chains are the longest that are parsed.
+    let chains = ["n+".repeat(397), "n||".repeat(397), "n + ".repeat(50_000)];
+    let nests = ["(".repeat(1_000), "f(".repeat(1_000), "(SELECT ".repeat(300), "- ".repeat(300)];
+    let sql = chains.into_iter().chain(nests).map(|text| {
         let text = format!("UPDATE t SET n = {text}1\0");
         let query = [b"Q", &(text.len() as u32 + 4).to_be_bytes()[..], text.as_bytes()].concat();
         (Protocol::Postgres(Connection::default()), query)
     });
     for (protocol, request) in http.into_iter().chain(sql) {
         let send = |at| attempt(protocol, request.clone(), b"*1\r\n".repeat(10_000), at);
-        let (findings, summary) =
-            detect(vec![lose(send(0)), send(5)], Load::None, &[], 0).conclude();
+        let attempts = vec![lose(send(0)), send(5)];
+        let work = || detect(attempts, Load::None, &[], 0).conclude();
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(work);
+        let (findings, summary) = thread.unwrap().join().unwrap();
         assert!(!findings.is_empty() || summary.doubt.is_some(), "a repeated write passed");
     }
 }

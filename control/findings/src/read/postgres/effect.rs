@@ -15,8 +15,10 @@ use crate::call::Effect;
 use crate::read::intent::effect_of_name;
 use crate::sketch::Key;
 
-/// A longer statement is judged by its first word, since its tree could be too deep to walk.
+/// A longer statement is judged by its first word.
 const MAX_PARSED_TOKENS: usize = 4_096;
+/// So is one with more operators and keywords, since each may deepen the tree that is walked.
+const MAX_OPERATORS: usize = 400;
 
 /// Built-in functions that write nothing, beyond those that are keywords.
 #[rustfmt::skip]
@@ -94,7 +96,16 @@ impl Analysis {
 }
 
 fn parse(tokens: &[Token]) -> Option<Statement> {
-    let tokens = Some(tokens).filter(|tokens| tokens.len() <= MAX_PARSED_TOKENS)?;
+    let is_operator = |token: &&Token| match token {
+        Token::Word(word) => word.keyword != Keyword::NoKeyword,
+        Token::Comma | Token::LParen | Token::RParen | Token::Whitespace(_) => false,
+        Token::Number(..) | Token::Placeholder(_) | Token::SingleQuotedString(_) => false,
+        _ => true,
+    };
+    if tokens.len() > MAX_PARSED_TOKENS || tokens.iter().filter(is_operator).count() > MAX_OPERATORS
+    {
+        return None;
+    }
     Parser::new(&PostgreSqlDialect {}).with_tokens(tokens.to_vec()).parse_statement().ok()
 }
 
