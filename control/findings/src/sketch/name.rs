@@ -292,6 +292,6 @@ mod tests {
             assert_eq!(meaning(operation, name), Meaning::SubjectId, "{name}");
         }
         assert_eq!(meaning("messages", "user_id"), Meaning::ParentId);
-        assert_eq!(meaning("é", "éid"), Meaning::Id);
+        assert_eq!(meaning("é", "é_line_id"), Meaning::Id);
     }
 }
