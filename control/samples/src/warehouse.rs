@@ -1,6 +1,6 @@
 //! The order desk's dependency.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -15,7 +15,8 @@ use crate::Service;
 #[derive(Default)]
 struct Books {
     shipments: u64,
-    keys: HashSet<HeaderValue>,
+    /// The shipment that was made for each idempotency key.
+    by_key: HashMap<HeaderValue, u64>,
 }
 
 type Shared = State<Arc<Mutex<Books>>>;
@@ -43,11 +44,13 @@ impl Warehouse {
 }
 
 /// The body is read so that the connection can be kept.
-async fn ship(State(books): Shared, headers: HeaderMap, _order: Bytes) -> StatusCode {
+async fn ship(State(books): Shared, headers: HeaderMap, _order: Bytes) -> (StatusCode, String) {
     let mut books = books.lock().unwrap_or_else(PoisonError::into_inner);
-    let is_new = headers.get("idempotency-key").is_none_or(|key| books.keys.insert(key.clone()));
-    books.shipments += u64::from(is_new);
-    StatusCode::CREATED
+    let next = books.shipments + 1;
+    let key = headers.get("idempotency-key");
+    let id = key.map_or(next, |key| *books.by_key.entry(key.clone()).or_insert(next));
+    books.shipments = books.shipments.max(id);
+    (StatusCode::CREATED, format!("{{\"id\":{id}}}\n"))
 }
 
 async fn stats(State(books): Shared) -> String {

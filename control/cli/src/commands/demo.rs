@@ -168,13 +168,15 @@ impl Stage<'_> {
                     "recovery_target": "2s",
                     "load": { "url": format!("{}/orders", desk.url()), "method": "POST" },
                     "fault": { "proxy": "warehouse", "kind": "drop_answer", "count": 1, "ttl": "2s" },
-                    "invariant": {
+                    "invariant": [{
                         "name": "shipments equal orders",
                         "url": format!("{}/stats", self.warehouse.url()),
                         "pointer": "/shipments",
                         "equals": { "url": format!("{}/stats", desk.url()), "pointer": "/orders" },
                         "settle": "500ms",
-                    },
+                    }, {
+                        "name": "no order fails", "figure": "failures", "equals": 0,
+                    }],
                 }))
             }
         }

@@ -5,15 +5,16 @@ import sys
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-shipments: set[str] = set()
+shipments: dict[str, str] = {}
 
 
 class Warehouse(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         is_order = self.rfile.read(int(self.headers.get("content-length", 0))).startswith(b"{")
-        if is_order:
-            shipments.add(self.headers.get("idempotency-key") or str(uuid.uuid4()))
-        body = json.dumps({"shipments": len(shipments)}).encode()
+        new_id = str(uuid.uuid4())
+        key = self.headers.get("idempotency-key") or new_id
+        shipment = shipments.setdefault(key, new_id) if is_order else None
+        body = json.dumps({"id": shipment, "shipments": len(shipments)}).encode()
         self.send_response(201 if is_order else 400)
         self.send_header("content-length", str(len(body)))
         self.end_headers()
