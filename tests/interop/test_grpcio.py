@@ -220,8 +220,8 @@ def test_our_load_calls_a_real_server(service, shell, tmp_path):
 
 
 def test_a_repeated_call_is_a_double_write_and_pushback_is_heard(proxy, service):
-    lose = "kind = 'drop_answer'\ncount = 1\nmatch.path = '/t.T/Echo'"
-    push_back = "kind = 'error'\ncount = 1\nretry_after = '20s'\nmatch.path = '/t.T/Join'"
+    lose = "kind = 'drop_answer'\ncount = 1\nmatch.path = '/t.T/Join'"
+    push_back = "kind = 'error'\ncount = 1\nretry_after = '20s'\nmatch.path = '/t.T/Echo'"
     run = proxy(service.address, GRPC, [lose, push_back])
     channel, message = connect(run.address), BytesValue(value=b"a")
     echo, join = method(channel, "Echo"), method(channel, "Join")
@@ -230,4 +230,4 @@ def test_a_repeated_call_is_a_double_write_and_pushback_is_heard(proxy, service)
             call(message)
         assert call(message) == message
     found = [(finding["kind"], finding["path"]) for finding in run.finish()["findings"]]
-    assert found == [("double_write", "/t.T/Echo"), ("ignored_retry_after", "/t.T/Join")]
+    assert found == [("double_write", "/t.T/Join"), ("ignored_retry_after", "/t.T/Echo")]

@@ -75,7 +75,9 @@ impl Answers {
     pub fn compare(&self, first: &Call, retry: &Call, has_same_key: bool) -> Comparison {
         let votes = Vec::from_iter(first.answer.fields().iter().filter_map(|ours| {
             let theirs = retry.answer.get(ours.name)?;
-            Some(Vote { ours, theirs, comparison: self.vote(first, ours, theirs, has_same_key) })
+            let are_echoes = first.request.is_echoed_by(ours) && retry.request.is_echoed_by(theirs);
+            let comparison = self.vote(first, ours, theirs, has_same_key);
+            (!are_echoes).then_some(Vote { ours, theirs, comparison })
         }));
         let lacks_id = |ours: &Field| ours.meaning.is_id() && retry.answer.get(ours.name).is_none();
         let is_of_another_kind =
@@ -149,6 +151,8 @@ impl Answers {
         // A replay that gives the current total repeats the number of some other answer.
         let is_given_twice = self.numbers.get(&theirs.digest()).is_some_and(|count| *count > 1);
         match (usage.is_counter() || is_next, ours.value == theirs.value) {
+            // It may repeat the request's number under another name.
+            (true, true) if !has_same_key && first.request.holds(ours.value) => Comparison::Unclear,
             (true, true) => Comparison::Agree,
             (true, false) if is_given_twice && (has_same_key || usage.is_unique()) => {
                 Comparison::Agree
@@ -168,7 +172,7 @@ impl Answers {
         call.is_to_service
             && number.meaning == Meaning::Unknown
             && !STATUS_NUMBERS.into_iter().any(is_it)
-            && call.request.fields().iter().all(|sent| sent.value != number.value)
+            && !call.request.holds(number.value)
     }
 }
 

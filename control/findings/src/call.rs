@@ -12,7 +12,7 @@ pub(crate) struct Call {
     /// The statements or commands of a transaction that change something. Other calls have none.
     pub writes: Box<[Write]>,
     pub request: Sketch,
-    /// Without the fields that only repeat the request.
+    /// Without the text that only repeats the request.
     pub answer: Sketch,
     /// Only a service can honour an idempotency key. To a database it is data like any other.
     pub is_to_service: bool,

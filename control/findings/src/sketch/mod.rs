@@ -21,6 +21,7 @@ pub(crate) struct Sketch(Box<[Field]>);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Field {
+    /// A hash of its whole path, with its noun as the last byte.
     pub name: u32,
     /// The same for equal values under any name. Integers keep their distances, so that a counter
     /// can be recognised.
@@ -53,6 +54,18 @@ impl Sketch {
     pub fn get(&self, name: u32) -> Option<&Field> {
         let index = self.0.binary_search_by_key(&name, |field| field.name).ok()?;
         self.0.get(index)
+    }
+
+    pub fn holds(&self, value: u64) -> bool {
+        self.0.iter().any(|field| field.value == value)
+    }
+
+    /// Whether a number in an answer seems only to repeat one in this request.
+    pub fn is_echoed_by(&self, number: &Field) -> bool {
+        let is_alike = |sent: &Field| {
+            sent.name as u8 == number.name as u8 || (sent.meaning.is_id() && number.meaning.is_id())
+        };
+        self.0.iter().any(|sent| sent.value == number.value && is_alike(sent))
     }
 
     /// A hash of the fields that `counts` accepts.
@@ -128,7 +141,7 @@ impl Sketcher {
 
     pub fn add_as(&mut self, name: Name, value: Value<'_>, role: Role) {
         self.push(Field {
-            name: name.hash as u32,
+            name: (name.hash as u32) << 8 | u32::from(name.noun),
             value: self.key.hash_value(value),
             role,
             is_optional: matches!(name.place, Place::Header | Place::Statement),
@@ -169,14 +182,8 @@ impl Sketcher {
 
     /// Keeps of an answer only what could name something that the upstream made.
     pub fn finish_answer(mut self, request: &Sketch) -> Sketch {
-        let is_echo = |field: &Field| {
-            // A small number may equal one in the request by chance.
-            let may_echo = !field.is_bare_number();
-            let is_source = |sent: &Field| {
-                sent.value == field.value && (field.role != Role::Number || sent.meaning.is_id())
-            };
-            may_echo && request.fields().iter().any(is_source)
-        };
+        // A number may equal one in the request by chance, which only its twin in a retry can show.
+        let is_echo = |field: &Field| field.role != Role::Number && request.holds(field.value);
         self.fields.retain(|field| field.role.may_name_result() && !is_echo(field));
         self.finish()
     }

@@ -16,6 +16,8 @@ pub(crate) struct Name {
     pub depth: u8,
     /// The stem of what the endpoint makes, such as `order` at `/orders`. It is 0 in a request.
     pub subject: u32,
+    /// A hash of its own noun, which is the same in `order`, `order_id` and `data.order`.
+    pub noun: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,7 +75,14 @@ pub(crate) enum Meaning {
 
 impl Name {
     pub fn root(place: Place) -> Self {
-        Self { hash: mix(0, place as u64), hint: Hint::Nameless, place, depth: 0, subject: 0 }
+        Self {
+            hash: mix(0, place as u64),
+            hint: Hint::Nameless,
+            place,
+            depth: 0,
+            subject: 0,
+            noun: 0,
+        }
     }
 
     /// The root of an answer. `operation` is a procedure's name, or a path's last word.
@@ -91,7 +100,8 @@ impl Name {
             (hash ^ u64::from(if is_header { byte.to_ascii_lowercase() } else { byte }))
                 .wrapping_mul(0x100_0000_01b3)
         });
-        let hint = match (self.hint, remembered_hint(hash, name)) {
+        let (own_hint, noun) = remembered(hash, name);
+        let hint = match (self.hint, own_hint) {
             // What stands inside `trace` or `user` is of that kind, even if it is called `id`.
             (Hint::PerAttempt, hint) if hint == Hint::Other || hint.is_id() => Hint::PerAttempt,
             (Hint::Owner, Hint::OwnId) => Hint::Owner,
@@ -103,7 +113,7 @@ impl Name {
             }
             (_, hint) => hint,
         };
-        Self { hash: mix(hash, 0), hint, depth: self.depth.saturating_add(1), ..self }
+        Self { hash: mix(hash, 0), hint, noun, depth: self.depth.saturating_add(1), ..self }
     }
 
     /// An element of a list, which goes by the list's name.
@@ -154,17 +164,25 @@ impl Meaning {
 }
 
 /// The same few names come in every request, and reading one takes longer than hashing it.
-fn remembered_hint(hash: u64, name: &str) -> Hint {
+fn remembered(hash: u64, name: &str) -> (Hint, u8) {
     thread_local! {
-        static RECENT: [Cell<(u64, Hint)>; 512] = const { [const { Cell::new((0, Hint::Other)) }; 512] };
+        static RECENT: [Cell<(u64, (Hint, u8))>; 512] = const { [const { Cell::new((0, (Hint::Other, 0))) }; 512] };
     }
     RECENT.with(|recent| {
         let slot = &recent[(hash >> 32) as usize % recent.len()];
         if slot.get().0 != hash {
-            slot.set((hash, hint_of(name)));
+            slot.set((hash, (hint_of(name), noun_of(name))));
         }
         slot.get().1
     })
+}
+
+fn noun_of(name: &str) -> u8 {
+    let noun = match split_last_word(name) {
+        (before, last) if !before.is_empty() && last.eq_ignore_ascii_case("id") => before,
+        _ => name,
+    };
+    mix(0, stem(noun).into()) as u8
 }
 
 fn hint_of(name: &str) -> Hint {

@@ -74,6 +74,22 @@ fn the_id_of_what_was_added_to_does_not_show_a_replay() {
 }
 
 #[test]
+fn an_answer_that_repeats_the_request_shows_nothing() {
+    for (request, answer, expected) in [
+        (("POST /orders", r#"{"order":N}"#), r#"200 OK|{"order":N}"#, Fail),
+        (("POST /orders", r#"{"order":N}"#), r#"200 OK|{"got":{"order_id":N}}"#, Fail),
+        (("POST /orders", "order-N for:N"), "200 OK|order-N for:N", Fail),
+        ((KEY, r#"{"order":N}"#), r#"200 OK|{"order":N}"#, Untold),
+    ] {
+        assert_eq!(verdicts(request, [answer; 2]), [expected; 2], "{answer}");
+    }
+    let renamed = [r#"200 OK|{"received":N}"#; 2];
+    assert_eq!(verdicts(("POST /orders", r#"{"order":N}"#), renamed), [Fail, Untold]);
+    let by_chance = [r#"200 OK|{"id":N}"#, r#"200 OK|{"id":901}"#];
+    assert_eq!(verdicts((KEY, r#"{"order_id":N}"#), by_chance), [Fail; 2]);
+}
+
+#[test]
 fn a_location_names_what_was_made_only_by_an_id() {
     let found = |first: &str, second: &str| {
         let answers = [first, second].map(|path| format!("303 See Other\r\nLocation: {path}"));
