@@ -173,6 +173,20 @@ fn a_key_that_the_answers_cannot_test_passes_only_if_the_scenario_trusts_it() {
 }
 
 #[test]
+fn one_procedure_of_a_path_can_be_called_safe_without_the_others() {
+    let verdict = |listed: &str| {
+        let body = r#"{"jsonrpc":"2.0","id":1,"method":"orders.touch"}"#;
+        let length = body.len();
+        let call =
+            format!("POST /rpc HTTP/1.1\r\nHost: a\r\nContent-Length: {length}\r\n\r\n{body}");
+        let top = format!("findings.safe_to_repeat = ['{listed}']");
+        run_with_a_lost_answer(&top, &call, &call)["verdict"].take()
+    };
+    assert_eq!(verdict("/rpc#orders.touch"), "pass");
+    assert_eq!(verdict("/rpc#orders.poke"), "inconclusive");
+}
+
+#[test]
 fn keys_paths_and_safe_endpoints_are_the_users_to_name() {
     let found = |top, first, second| {
         after_a_lost_answer(top, &write("/users/ann/7", first), &write("/users/ann/7", second))

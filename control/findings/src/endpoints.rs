@@ -43,6 +43,8 @@ impl Endpoints {
             entry.endpoint = route.endpoint(context, false);
         }
         entry.evidence.count(&call);
+        entry.evidence.has_procedures |= procedure.is_some();
+        let procedure = procedure.unwrap_or(OTHER);
         self.memory_bytes += call.memory_bytes();
         let has_room =
             entry.windows.len() < MAX_PROCEDURES || entry.windows.contains_key(&procedure);

@@ -19,6 +19,8 @@ const LEAST_BACKOFF: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
 pub(crate) struct Evidence {
+    /// Requests name a procedure, so that one path serves several.
+    pub has_procedures: bool,
     pub rate: Rate,
     pub writes: Writes,
     /// Calls that ended well, and how many of them came again.

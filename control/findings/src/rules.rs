@@ -71,6 +71,7 @@ impl Case<'_> {
             Doubt::Unanswered => "it came again, and the upstream was not seen to finish both. Use a `drop_answer` fault, which waits for the answer".into(),
             Doubt::UnclearAnswers => "it came again, and the answers do not show whether the upstream knew that. Have the answer name what was made, such as by its id".into(),
             Doubt::UntestedKey => "it came again with the same idempotency key, and the answers do not show whether the upstream honoured it. Have the answer name what was made, or set `findings.trust_idempotency_keys = true` if it is known to".into(),
+            Doubt::UnknownEffect if self.evidence.has_procedures => format!("it came again, and what it does is not visible on the wire. If repeating it is harmless, add \"{name}#NAME\" to `findings.safe_to_repeat`, with the procedure's name"),
             Doubt::UnknownEffect => format!("it came again, and what it does is not visible on the wire. If repeating it is harmless, add \"{name}\" to `findings.safe_to_repeat`"),
         };
         Some(format!("{place} lost its answer {}: {reason}", counted(*count, "time")))

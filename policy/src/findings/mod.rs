@@ -95,6 +95,16 @@ impl Lookout {
         })
     }
 
+    /// Whether the user has vouched for one of a path's procedures, as in `/rpc#orders.touch`.
+    /// The name may be listed without what qualifies it.
+    pub fn is_safe_procedure(&self, path: &str, procedure: &str) -> bool {
+        let last_part = procedure.rsplit(['.', '/']).next().unwrap_or(procedure);
+        let mut listed = self.safe_to_repeat.iter().filter_map(|listed| listed.split_once('#'));
+        listed.any(|(pattern, name)| {
+            (name == procedure || name == last_part) && path_pattern::fits(pattern, path)
+        })
+    }
+
     /// The first of the user's templates that fits this path.
     pub fn template_for(&self, path: &str) -> Option<&str> {
         self.paths.iter().map(String::as_str).find(|pattern| path_pattern::fits(pattern, path))
@@ -124,18 +134,6 @@ impl Lookout {
         let header = |node: &Node| {
             node.parsed(crate::file::header_name).map(|name| name.to_ascii_lowercase())
         };
-        let path_or_command = |text: &str| {
-            if text.contains('/') {
-                // A report writes the method before the template.
-                path_pattern::parse(
-                    text.split_once(" /").map_or(text, |(method, _)| &text[method.len() + 1..]),
-                )
-            } else if ["POST", "PATCH"].contains(&&*text.to_ascii_uppercase()) {
-                Err("give the path too, as in \"/search\"".into())
-            } else {
-                crate::command::parse_name(text)
-            }
-        };
         let lookout = Self {
             is_enabled: table.optional("enabled", Node::flag)?.unwrap_or(true),
             fail_on: scenario
@@ -155,7 +153,7 @@ impl Lookout {
                 .unwrap_or_default(),
             safe_to_repeat: table
                 .optional("safe_to_repeat", |node| {
-                    node.set(64, |item| item.parsed(path_or_command))
+                    node.set(64, |item| item.parsed(parse_safe_to_repeat))
                 })?
                 .unwrap_or_default(),
         };
@@ -179,5 +177,22 @@ impl Lookout {
             "paths": (!self.paths.is_empty()).then_some(&self.paths),
             "safe_to_repeat": (!self.safe_to_repeat.is_empty()).then_some(&self.safe_to_repeat),
         });
+    }
+}
+
+/// A template, a template and one of its procedures, or a command.
+fn parse_safe_to_repeat(text: &str) -> Result<String, String> {
+    if ["POST", "PATCH"].contains(&&*text.to_ascii_uppercase()) {
+        return Err("give the path too, as in \"/search\"".into());
+    }
+    if !text.contains('/') {
+        return crate::command::parse_name(text);
+    }
+    // A report writes the method before the template.
+    let target = text.split_once(" /").map_or(text, |(method, _)| &text[method.len() + 1..]);
+    match target.split_once('#') {
+        None => path_pattern::parse(target),
+        Some((_, "")) => Err("name a procedure after the `#`, as in \"/rpc#orders.touch\"".into()),
+        Some((path, procedure)) => Ok(format!("{}#{procedure}", path_pattern::parse(path)?)),
     }
 }

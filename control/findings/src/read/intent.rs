@@ -36,7 +36,18 @@ impl Intent {
     pub fn of_document(document: &Json) -> Option<Self> {
         if let Json::Array(batch) = document {
             let intents: Option<Vec<_>> = batch.iter().map(Self::of_message).collect();
-            return intents?.into_iter().max_by_key(|intent| intent.effect);
+            let mut writes = intents?;
+            let first = writes.first().cloned();
+            writes.retain(|intent| intent.effect != Effect::Read);
+            writes.dedup();
+            return match writes.len() {
+                0 => first,
+                1 => writes.pop(),
+                // No one name stands for them all.
+                _ => {
+                    writes.iter().map(|write| write.effect).max().map(|most| Self::named("", most))
+                }
+            };
         }
         Self::of_message(document)
     }

@@ -41,7 +41,7 @@ pub(crate) struct Context {
 pub(crate) struct Sighting<'a> {
     pub route: Route<'a>,
     /// A hash of the procedure's name, where one endpoint serves many.
-    pub procedure: u64,
+    pub procedure: Option<u64>,
     pub call: Call,
 }
 
@@ -86,6 +86,6 @@ impl Context {
 
 impl<'a> Sighting<'a> {
     fn of_command(name: &'a str, call: Call) -> Self {
-        Self { route: Route { method: name, path: None, is_grpc: false }, procedure: 0, call }
+        Self { route: Route { method: name, path: None, is_grpc: false }, procedure: None, call }
     }
 }

@@ -24,7 +24,10 @@ pub(super) fn read(
     let target @ (path, _) = split_target(target);
     let mut room = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let request = Message::parse(rest, &mut room).ok_or(Unreadable)?;
-    let intent = effect::intent(&request, method, target);
+    let mut intent = effect::intent(&request, method, target);
+    if intent.procedure.as_ref().is_some_and(|name| context.lookout.is_safe_procedure(path, name)) {
+        intent.effect = Effect::Read;
+    }
 
     let mut call = Call {
         course: attempt.course,
@@ -40,7 +43,8 @@ pub(super) fn read(
         answer::read(&attempt.answer.bytes, &question, sketcher, &mut call);
     }
     let route = Route { method, path: Some(path), is_grpc: request.is_grpc() };
-    let procedure = context.key.hash(intent.procedure.unwrap_or_default());
+    // A gRPC method has an endpoint of its own.
+    let procedure = intent.procedure.filter(|_| !route.is_grpc).map(|name| context.key.hash(name));
     emit(Sighting { route, procedure, call });
     Ok(())
 }
