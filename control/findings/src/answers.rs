@@ -127,7 +127,11 @@ impl Answers {
         let (is_same, is_learned) = (ours.value == theirs.value, usage.samples >= 2);
         let may_be_id = ours.meaning.is_id() || matches!(ours.role, Role::RandomId | Role::Opaque);
         match (is_learned, is_same) {
+            (_, false) if ours.meaning == Meaning::Instant => Comparison::Uninformative,
             (true, _) if !usage.varies() => Comparison::Uninformative,
+            // It may be when the work was done, or when what it was added to was made.
+            _ if ours.meaning == Meaning::Instant => Comparison::Unclear,
+            (_, true) if may_be_renamed_echo(first, ours) => Comparison::Unclear,
             (_, true) if ours.meaning == Meaning::ParentId => Comparison::Uninformative,
             (true, true) => Comparison::Agree,
             (false, true) if ours.meaning.names_result() => Comparison::Agree,
@@ -150,9 +154,13 @@ impl Answers {
         let is_next = usage.samples < 3 && theirs.value == ours.value.wrapping_add(1);
         // A replay that gives the current total repeats the number of some other answer.
         let is_given_twice = self.numbers.get(&theirs.digest()).is_some_and(|count| *count > 1);
+        let is_source =
+            |sent: &Field| sent.value == ours.value && self.usual_requests.of(sent.name).varies();
         match (usage.is_counter() || is_next, ours.value == theirs.value) {
             // It may repeat the request's number under another name.
-            (true, true) if !has_same_key && first.request.holds(ours.value) => Comparison::Unclear,
+            (true, true) if !has_same_key && first.request.fields().iter().any(is_source) => {
+                Comparison::Unclear
+            }
             (true, true) => Comparison::Agree,
             (true, false) if is_given_twice && (has_same_key || usage.is_unique()) => {
                 Comparison::Agree
@@ -160,17 +168,18 @@ impl Answers {
             (true, false) if is_given_twice => Comparison::Unclear,
             (true, false) => Comparison::Differ(Meaning::Unknown),
             (false, false) if has_same_key => Comparison::Unclear,
-            (false, true) if usage.samples < 2 && self.may_be_unnamed_id(first, ours) => {
+            (false, true) if usage.samples < 2 && self.may_show_state(first, ours) => {
                 Comparison::Unclear
             }
             (false, _) => Comparison::Uninformative,
         }
     }
 
-    fn may_be_unnamed_id(&self, call: &Call, number: &Field) -> bool {
+    /// Whether it may be an id or a balance, which a second write would have changed.
+    fn may_show_state(&self, call: &Call, number: &Field) -> bool {
         let is_it = |status| self.key.hash_value(Value::Integer(status)) == number.value;
         call.is_to_service
-            && number.meaning == Meaning::Unknown
+            && number.meaning != Meaning::Length
             && !STATUS_NUMBERS.into_iter().any(is_it)
             && !call.request.holds(number.value)
     }
@@ -193,6 +202,18 @@ impl Vote<'_> {
             comparison => self.ours.meaning.is_id() && comparison != Comparison::Uninformative,
         }
     }
+}
+
+/// As `{"id": 7}` may repeat `{"order_id": 7}`, unless the answer also has that `order_id`.
+fn may_be_renamed_echo(call: &Call, id: &Field) -> bool {
+    let is_echoed_elsewhere = |sent: &Field| {
+        call.answer
+            .fields()
+            .iter()
+            .any(|echo| (echo.noun(), echo.value) == (sent.noun(), sent.value))
+    };
+    let is_source = |sent: &Field| sent.value == id.value && sent.meaning.is_id();
+    call.request.fields().iter().any(|sent| is_source(sent) && !is_echoed_elsewhere(sent))
 }
 
 /// The fields that most surely name the thing that was made decide.

@@ -20,6 +20,8 @@ pub(crate) struct Call {
     pub status: u16,
     /// The answer says that the upstream had seen this operation before.
     pub is_replay: bool,
+    /// Whether the answer says that something was made, as a 201 does.
+    pub has_created: Option<bool>,
     /// A hash of what the answer says in words about how it went.
     pub remark: u64,
     /// The answer shows the thing as the request described it.

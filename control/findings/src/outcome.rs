@@ -65,7 +65,7 @@ impl Outcome {
             Effect::Additive if retry.key_reset > first.course.began => Effect::Idempotent,
             effect => effect,
         };
-        let is_created_once = first.status == 201 && matches!(retry.status, 200 | 204 | 208);
+        let is_created_once = (first.has_created, retry.has_created) == (Some(true), Some(false));
         match (effect, answers.compare(first, retry, has_same_key)) {
             (Effect::Read | Effect::Uncommitted, _) => Self::Harmless,
             (_, Comparison::Differ(meaning)) if meaning.names_result() => doubled,

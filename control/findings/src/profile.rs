@@ -12,8 +12,9 @@ pub(crate) struct Usage {
     /// Messages that had the field.
     pub samples: usize,
     distinct: usize,
-    /// Times that it was a number above the one before.
+    /// Times that it was a number above the one before, and below it.
     rises: usize,
+    falls: usize,
     last: u64,
 }
 
@@ -23,9 +24,11 @@ impl Profile {
         let (mut profile, mut seen) = (Self::default(), IntSet::default());
         for field in sketches.flat_map(Sketch::fields) {
             let usage = profile.0.entry(mix(0, field.name.into())).or_default();
-            let has_risen = field.value.wrapping_sub(usage.last).cast_signed() > 0;
-            usage.rises +=
-                usize::from(usage.samples > 0 && field.role == Role::Number && has_risen);
+            if usage.samples > 0 && field.role == Role::Number {
+                let step = field.value.wrapping_sub(usage.last).cast_signed();
+                usage.rises += usize::from(step > 0);
+                usage.falls += usize::from(step < 0);
+            }
             usage.distinct += usize::from(seen.insert(field.digest()));
             usage.samples += 1;
             usage.last = field.value;
@@ -59,8 +62,10 @@ impl Usage {
         self.samples >= 3 && self.distinct <= 4 && !self.varies()
     }
 
-    /// Concurrent answers arrive a little out of order, so it need not rise every time.
+    /// It counts up or down, though not every time, since concurrent answers arrive out of order.
     pub fn is_counter(&self) -> bool {
-        self.samples >= 3 && self.varies() && self.rises * 5 >= (self.samples - 1) * 4
+        self.samples >= 3
+            && self.varies()
+            && self.rises.max(self.falls) * 5 >= (self.samples - 1) * 4
     }
 }

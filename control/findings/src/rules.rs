@@ -69,7 +69,7 @@ impl Case<'_> {
             Doubt::PartialCopy => "a request was not copied whole. Use requests of at most 1 MiB, in transactions that begin within the run".into(),
             Doubt::Missed => "calls came faster than they could be compared. Run it at a lower rate".into(),
             Doubt::Unanswered => "it came again, and the upstream was not seen to finish both. Use a `drop_answer` fault, which waits for the answer".into(),
-            Doubt::UnclearAnswers => "it came again, and the answers do not show whether the upstream knew that. Have the answer name what was made, such as by its id".into(),
+            Doubt::UnclearAnswers => "it came again, and the answers do not show whether the upstream knew that. Have the answer name what was made, as `id`, and give that same answer to a repeat".into(),
             Doubt::UntestedKey => "it came again with the same idempotency key, and the answers do not show whether the upstream honoured it. Have the answer name what was made, or set `findings.trust_idempotency_keys = true` if it is known to".into(),
             Doubt::UnknownEffect if self.evidence.has_procedures => format!("it came again, and what it does is not visible on the wire. If repeating it is harmless, add \"{name}#NAME\" to `findings.safe_to_repeat`, with the procedure's name"),
             Doubt::UnknownEffect => format!("it came again, and what it does is not visible on the wire. If repeating it is harmless, add \"{name}\" to `findings.safe_to_repeat`"),
@@ -316,6 +316,7 @@ impl Case<'_> {
 fn basis(ended_well: u64, came_again: u64) -> String {
     match (ended_well, came_again) {
         (0, _) => "no call ended well, and the repeats followed the failures".into(),
+        (1, 0) => "the repeat followed the failure, with next to no other traffic".into(),
         (_, 0) => {
             format!("of {} that ended well, none came again", counted(ended_well, "operation"))
         }

@@ -62,8 +62,12 @@ impl Sketch {
 
     /// Whether a number in an answer seems only to repeat one in this request.
     pub fn is_echoed_by(&self, number: &Field) -> bool {
+        // An id in the path has no noun.
+        let is_parent = |sent: &Field| {
+            sent.meaning == Meaning::ParentId || (sent.meaning.is_id() && sent.noun() == 0)
+        };
         let is_alike = |sent: &Field| {
-            sent.name as u8 == number.name as u8 || (sent.meaning.is_id() && number.meaning.is_id())
+            sent.noun() == number.noun() || (is_parent(sent) && number.meaning.is_id())
         };
         self.0.iter().any(|sent| sent.value == number.value && is_alike(sent))
     }
@@ -85,6 +89,10 @@ impl Field {
     /// Whether it looks as if it belongs to the attempt, and not to the operation.
     pub fn is_stamp(&self) -> bool {
         self.role <= Role::Volatile || (self.role == Role::PossibleKey && self.is_optional)
+    }
+
+    pub fn noun(&self) -> u8 {
+        self.name as u8
     }
 
     /// Whether it is a number that is not known to be an id.
@@ -132,7 +140,12 @@ impl Sketcher {
     }
 
     pub fn add(&mut self, name: Name, value: Value<'_>) {
-        self.add_as(name, value, self.role_of(name, value));
+        match self.role_of(name, value) {
+            Role::Volatile if role::is_instant(name, value, self.now) => {
+                self.add_as(name.hinting(Hint::Instant), value, Role::Opaque);
+            }
+            role => self.add_as(name, value, role),
+        }
     }
 
     pub fn role_of(&self, name: Name, value: Value<'_>) -> Role {

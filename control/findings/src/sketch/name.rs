@@ -16,6 +16,8 @@ pub(crate) struct Name {
     pub depth: u8,
     /// The stem of what the endpoint makes, such as `order` at `/orders`. It is 0 in a request.
     pub subject: u32,
+    /// The stem of what holds the subject, such as `ticket` at `/tickets/7/comments`.
+    pub container: u32,
     /// A hash of its own noun, which is the same in `order`, `order_id` and `data.order`.
     pub noun: u8,
 }
@@ -49,10 +51,14 @@ pub(crate) enum Hint {
     OwnId,
     /// Such as `order_id` at `/orders`.
     SubjectId,
+    /// Such as `cart`, whose `id` is a `ParentId`.
+    Parent,
     /// Such as `cart_id`, which names something that outlasts an operation.
     ParentId,
     /// Such as `order_id`.
     Id,
+    /// A recent time in an answer, in fractions of a second.
+    Instant,
     /// A balance, a total or a quantity.
     Amount,
     /// How many elements a list has.
@@ -63,6 +69,8 @@ pub(crate) enum Hint {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Meaning {
     Unknown,
+    /// A recent time, so exact that two answers do not share it by chance.
+    Instant,
     Amount,
     Length,
     /// It is the same in two answers whether or not the work was done twice.
@@ -81,17 +89,18 @@ impl Name {
             place,
             depth: 0,
             subject: 0,
+            container: 0,
             noun: 0,
         }
     }
 
     /// The root of an answer. `operation` is a procedure's name, or a path's last word.
-    pub fn answer_to(operation: &str) -> Self {
+    pub fn answer_to(operation: &str, container: &str) -> Self {
         let subject = match stem(operation).to_be_bytes() {
             [b's', b'i', b'g', b'n'] | [b'r', b'e', b'g', b'i'] => stem("user"),
             _ => stem(operation),
         };
-        Self { subject, ..Self::root(Place::Answer) }
+        Self { subject, container: stem(container), ..Self::root(Place::Answer) }
     }
 
     pub fn child(self, name: &str) -> Self {
@@ -103,14 +112,21 @@ impl Name {
         let (own_hint, noun) = remembered(hash, name);
         let hint = match (self.hint, own_hint) {
             // What stands inside `trace` or `user` is of that kind, even if it is called `id`.
-            (Hint::PerAttempt, hint) if hint == Hint::Other || hint.is_id() => Hint::PerAttempt,
+            (Hint::PerAttempt, hint)
+                if matches!(hint, Hint::Other | Hint::Parent | Hint::Amount) || hint.is_id() =>
+            {
+                Hint::PerAttempt
+            }
             (Hint::Owner, Hint::OwnId) => Hint::Owner,
-            (_, Hint::Owner) if self.is_subject(name) => Hint::Other,
+            (Hint::Parent, Hint::OwnId) => Hint::ParentId,
+            (_, Hint::Owner | Hint::Parent) if self.is_subject(name) => Hint::Other,
             (_, Hint::Owner | Hint::ParentId | Hint::Id)
                 if self.is_subject(split_last_word(name).0) =>
             {
                 Hint::SubjectId
             }
+            (_, Hint::Id) if self.is_container(split_last_word(name).0) => Hint::ParentId,
+            (_, Hint::Other) if self.is_container(name) && !self.is_subject(name) => Hint::Parent,
             (_, hint) => hint,
         };
         Self { hash: mix(hash, 0), hint, noun, depth: self.depth.saturating_add(1), ..self }
@@ -136,9 +152,14 @@ impl Name {
             Hint::Id => Meaning::Id,
             Hint::Owner | Hint::ParentId => Meaning::ParentId,
             Hint::Length => Meaning::Length,
+            Hint::Instant => Meaning::Instant,
             Hint::Amount => Meaning::Amount,
             _ => Meaning::Unknown,
         }
+    }
+
+    fn is_container(self, name: &str) -> bool {
+        self.container != 0 && self.container == stem(name)
     }
 
     fn is_subject(self, name: &str) -> bool {
@@ -211,11 +232,12 @@ fn hint_of(name: &str) -> Hint {
     if (joined.contains("attempt") || joined.contains("retr")) && ends_with(COUNT_ENDINGS) {
         return if joined.contains("max") { Hint::Other } else { Hint::AttemptCount };
     }
-    if ends_with(PARENT_ENDINGS) {
-        return Hint::ParentId;
+    let noun = joined.strip_suffix("id").unwrap_or(joined);
+    if PARENT_NOUNS.iter().any(|parent| noun.ends_with(parent)) {
+        return if noun == joined { Hint::Parent } else { Hint::ParentId };
     }
     match last_word {
-        "id" | "uuid" | "guid" if last_word == joined => Hint::OwnId,
+        "id" | "uuid" | "guid" | "pk" if last_word == joined => Hint::OwnId,
         "id" | "ids" | "uuid" | "guid" | "sid" | "arn" => Hint::Id,
         "try" | "tries" => Hint::AttemptCount,
         "sig" | "mac" | "salt" | "iv" | "jti" | "iat" | "exp" | "nbf" | "nc" | "trace" | "span"
@@ -241,7 +263,7 @@ const COUNT_ENDINGS: &[&str] =
 const PER_ATTEMPT_ENDINGS: &[&str] = &[
     "signature", "hmac", "nonce", "timestamp", "checksum", "digest", "traceid", "spanid",
     "traceparent", "tracestate", "correlationid", "invocationid", "attemptid", "responseid",
-    "baggage", "deadline", "timeout", "latency", "telemetry",
+    "baggage", "deadline", "timeout", "latency", "telemetry", "logid", "extensions",
 ];
 #[rustfmt::skip]
 const OWNER_ENDINGS: &[&str] = &[
@@ -251,10 +273,10 @@ const OWNER_ENDINGS: &[&str] = &[
 ];
 
 #[rustfmt::skip]
-const PARENT_ENDINGS: &[&str] = &[
-    "cartid", "basketid", "walletid", "recipientid", "senderid", "ownerid", "authorid", "parentid",
-    "channelid", "threadid", "conversationid", "roomid", "groupid", "teamid", "productid",
-    "storeid", "shopid", "queueid", "topicid", "sessionid", "regionid", "warehouseid",
+const PARENT_NOUNS: &[&str] = &[
+    "cart", "basket", "wallet", "recipient", "sender", "owner", "author", "contact", "parent",
+    "channel", "thread", "conversation", "room", "group", "team", "product", "store", "shop",
+    "queue", "topic", "region", "warehouse",
 ];
 
 /// The last word is `id` in `order_id`, `orderId` and `orderID`, and all of `paid`.
@@ -303,13 +325,14 @@ mod tests {
 
     #[test]
     fn an_id_that_is_named_after_the_endpoint_is_its_subject() {
-        let meaning = |operation, name| Name::answer_to(operation).child(name).meaning();
+        let meaning = |operation, name| Name::answer_to(operation, "tickets").child(name).meaning();
         for (operation, name) in
             [("jobs", "job_id"), ("sqs.SendMessage", "MessageId"), ("signup", "userId")]
         {
             assert_eq!(meaning(operation, name), Meaning::SubjectId, "{name}");
         }
         assert_eq!(meaning("messages", "user_id"), Meaning::ParentId);
+        assert_eq!(meaning("comments", "ticketId"), Meaning::ParentId);
         assert_eq!(meaning("é", "é_line_id"), Meaning::Id);
     }
 }

@@ -93,6 +93,12 @@ pub(super) fn classify(name: Name, value: Value<'_>, now: f64) -> Role {
     }
 }
 
+/// Whether an answer gives a recent time in fractions of a second, as when it made something.
+pub(super) fn is_instant(name: Name, value: Value<'_>, now: f64) -> bool {
+    let is_exact_and_recent = |time: f64| time.fract() != 0.0 && (time - now).abs() <= CLOCK_SKEW;
+    name.place == Place::Answer && value.as_time().is_some_and(is_exact_and_recent)
+}
+
 /// `ahead` is how many seconds the time lies after the request.
 fn classify_time(name: Name, value: Value<'_>, ahead: f64) -> Option<Role> {
     let is_text = matches!(value, Value::Text(_));

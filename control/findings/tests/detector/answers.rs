@@ -61,6 +61,11 @@ fn the_id_of_what_was_added_to_does_not_show_a_replay() {
         ("POST /cart", [r#"{"id":N,"item_count":1}"#, r#"{"id":N,"item_count":2}"#], Untold),
         ("POST /pay", [r#"{"id":N,"entry_id":"a-N"}"#, r#"{"id":N,"entry_id":"b-N"}"#], Untold),
         ("POST /messages", [r#"{"ok":true,"user_id":N}"#; 2], Fail),
+        ("POST /messages", [r#"{"channel":{"id":N}}"#; 2], Fail),
+        ("POST /tickets/t-N/comments", [r#"{"ticket":{"id":N}}"#; 2], Fail),
+        ("POST /tickets/create", [r#"{"ticket":{"id":N}}"#; 2], Pass),
+        ("POST /tickets", [r#"{"ticket":{"id":N}}"#; 2], Pass),
+        ("POST /orders", [r#"{"inserted":1}"#, r#"{"inserted":0}"#], Pass),
         ("POST /users", [r#"{"ok":true,"user_id":N}"#; 2], Pass),
         ("POST /orders", [r#"{"order_id":N}"#; 2], Pass),
         (KEY, [r#"{"id":N,"served":41}"#, r#"{"id":N,"served":42}"#], Pass),
@@ -85,6 +90,11 @@ fn an_answer_that_repeats_the_request_shows_nothing() {
     }
     let renamed = [r#"200 OK|{"received":N}"#; 2];
     assert_eq!(verdicts(("POST /orders", r#"{"order":N}"#), renamed), [Fail, Untold]);
+    let serial = ("POST /orders", r#"{"order_id":N}"#);
+    assert_eq!(verdicts(serial, [r#"200 OK|{"id":N}"#; 2]), [Untold; 2]);
+    assert_eq!(verdicts(serial, [r#"200 OK|{"id":N,"order_id":N}"#; 2]), [Pass; 2]);
+    let stored = r#"200 OK|{"created_at":"2027-01-31T09:00:07.512Z"}"#;
+    assert_eq!(verdicts(serial, [stored; 2])[0], Untold);
     let by_chance = [r#"200 OK|{"id":N}"#, r#"200 OK|{"id":901}"#];
     assert_eq!(verdicts((KEY, r#"{"order_id":N}"#), by_chance), [Fail; 2]);
 }
@@ -98,6 +108,7 @@ fn a_location_names_what_was_made_only_by_an_id() {
     assert_eq!(found("/v2/thanks", "/v2/thanks"), [Fail; 2]);
     assert_eq!(found("/orders/a-N/receipt", "/orders/a-N/receipt"), [Pass; 2]);
     assert_eq!(found("/orders/a-N/receipt", "/orders/b-N/receipt"), [Fail; 2]);
+    assert_eq!(found("/customers/c-N", "/customers/c-N"), [Fail; 2]);
     assert_eq!(found("/thanks?id=a-N", "/thanks?id=a-N"), [Pass; 2]);
 }
 

@@ -9,13 +9,12 @@ use super::message::{MAX_HEADERS, Message, split_first_line, split_target};
 use crate::call::{Call, Effect};
 use crate::read::body::add_form;
 use crate::read::intent::{Intent, is_refusal};
-use crate::sketch::{Hint, Key, Name, Role, Sketch, Sketcher, Value, mix};
+use crate::sketch::{Key, Name, Role, Sketch, Sketcher, Value, mix};
 
 /// The members in which an answer says how it went.
 #[rustfmt::skip]
-const REMARKS: [&str; 11] = [
-    "ok", "success", "created", "inserted", "accepted", "status", "result", "message", "detail",
-    "error", "code",
+const REMARKS: [&str; 9] = [
+    "ok", "success", "accepted", "status", "result", "message", "detail", "error", "code",
 ];
 /// A longer text is a page, and no remark.
 const MAX_REMARK_BYTES: usize = 200;
@@ -47,13 +46,20 @@ pub(super) fn read(bytes: &[u8], question: &Question<'_>, sketcher: Sketcher, ca
     call.is_mirrored = call.effect == Effect::Update
         && question.document.zip(document).is_some_and(|(sent, shown)| mirrors(shown, sent));
     call.remark = mix(call.status.into(), remark(&answer, sketcher.key));
-    call.answer = sketch(&answer, Name::answer_to(question.operation()), sketcher, &call.request);
+    call.has_created = has_created(call.status, document.unwrap_or(&Json::Null));
+    call.answer = sketch(&answer, question.answer_root(), sketcher, &call.request);
 }
 
 impl Question<'_> {
-    fn operation(&self) -> &str {
-        let last_word = || self.path.rsplit('/').find(|part| !part.is_empty() && !has_digit(part));
-        self.intent.procedure.as_deref().or_else(last_word).unwrap_or_default()
+    fn answer_root(&self) -> Name {
+        if let Some(procedure) = &self.intent.procedure {
+            return Name::answer_to(procedure, "");
+        }
+        let mut parts = self.path.rsplit('/');
+        let subject = parts.find(|part| !part.is_empty() && !has_digit(part)).unwrap_or_default();
+        // The container's id stands between the two, as in `/tickets/7/comments`.
+        let container = parts.nth(1).filter(|word| word.ends_with('s'));
+        Name::answer_to(subject, container.unwrap_or_default())
     }
 }
 
@@ -73,11 +79,32 @@ fn sketch(answer: &Message<'_>, root: Name, mut sketcher: Sketcher, request: &Sk
 fn add_location(sketcher: &mut Sketcher, name: Name, location: &str) {
     let (path, query) = split_target(location);
     let is_version = |part: &str| part.len() <= 3 && part.starts_with('v');
-    match path.rsplit('/').find(|part| has_digit(part) && !is_version(part)) {
-        Some(id) => sketcher.add(name.hinting(Hint::OwnId), Value::from_text(id)),
+    let mut parts = path.rsplit('/');
+    match parts.find(|part| has_digit(part) && !is_version(part)) {
+        Some(id) => {
+            let kind = name.child(parts.next().unwrap_or_default().trim_end_matches('s'));
+            sketcher.add(Name { noun: kind.noun, ..kind.child("id") }, Value::from_text(id));
+        }
         None => sketcher.add_as(name, Value::Text(path), Role::Identifier),
     }
     add_form(sketcher, name, query);
+}
+
+/// Whether it says that it made something, or that it did not.
+fn has_created(status: u16, document: &Json) -> Option<bool> {
+    let said = ["created", "inserted"].iter().find_map(|name| match &document[name] {
+        Json::Bool(flag) => Some(*flag),
+        // A large number is the time of creation.
+        Json::Number(count) => {
+            count.as_u64().filter(|count| *count < 1 << 20).map(|count| count > 0)
+        }
+        _ => None,
+    });
+    said.or(match status {
+        201 => Some(true),
+        200 | 204 | 208 => Some(false),
+        _ => None,
+    })
 }
 
 /// Whether it says that it repeats an earlier answer.
