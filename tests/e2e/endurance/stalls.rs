@@ -11,7 +11,9 @@ use socket2::SockRef;
 
 use crate::support::*;
 
-const CAP_MIB: u64 = 400;
+/// It also counts what is reserved and never touched, such as stacks, so it lies above the 400 MiB
+/// that may be resident.
+const CAP_MIB: u64 = 640;
 const DELAY: &str = "faults add up latency --delay 4m --direction request --ttl 5m";
 
 static BODY: LazyLock<Vec<u8>> = LazyLock::new(|| numbered(2_000_000));
