@@ -5,7 +5,7 @@ use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use serde_json::Value as Json;
 
 use super::{multipart, protobuf, xml};
-use crate::sketch::{Hint, Name, Place, Role, Sketcher, Value, parse_time};
+use crate::sketch::{Hint, Name, Place, Role, Sketcher, Value, has_digit, parse_time};
 
 /// What lies deeper is hashed whole.
 pub(super) const MAX_DEPTH: u8 = 24;
@@ -126,9 +126,8 @@ pub(super) fn add_text(sketcher: &mut Sketcher, name: Name, text: &str) {
         if text.starts_with('<') && xml::add(sketcher, inner, text) {
             return;
         }
-        let is_phrase = text.contains([' ', '\n', '/', ';', '&', ','])
-            && text.contains(|c: char| c.is_ascii_digit())
-            && !is_base64(text);
+        let is_phrase =
+            text.contains([' ', '\n', '/', ';', '&', ',']) && has_digit(text) && !is_base64(text);
         if is_phrase && parse_time(text).is_none() {
             return add_words(sketcher, name, text);
         }

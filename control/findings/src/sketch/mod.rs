@@ -10,7 +10,7 @@ use std::hash::Hasher;
 pub(crate) use name::{Hint, Meaning, Name, Place};
 pub(crate) use role::Role;
 use siphasher::sip::SipHasher13;
-pub(crate) use value::{Value, parse_time};
+pub(crate) use value::{Value, has_digit, parse_time};
 
 /// Later fields are folded into one for each role.
 const MAX_FIELDS: usize = 64;

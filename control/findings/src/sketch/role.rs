@@ -1,7 +1,7 @@
 //! A first guess, from a field's name and value alone, at whether a retry may change it. The
 //! traffic has the last word: see `link`.
 
-use super::{Hint, Name, Place, Value};
+use super::{Hint, Name, Place, Value, has_digit};
 
 /// A time within this many seconds of the request is the time of sending.
 const CLOCK_SKEW: f64 = 300.0;
@@ -86,9 +86,7 @@ pub(super) fn classify(name: Name, value: Value<'_>, now: f64) -> Role {
         Value::Integer(_) | Value::Float(_) => Role::Number,
         Value::Text(text) if is_time_of_day(text) => Role::Opaque,
         Value::Text("") => Role::Plain,
-        Value::Text(text) if is_id || text.contains(|c: char| c.is_ascii_digit()) => {
-            Role::Identifier
-        }
+        Value::Text(text) if is_id || has_digit(text) => Role::Identifier,
         Value::Text(_) | Value::Bytes(_) => Role::Plain,
     }
 }

@@ -77,6 +77,10 @@ pub(crate) fn parse_time(text: &str) -> Option<i64> {
     zoned.map(|time| time.timestamp_micros())
 }
 
+pub(crate) fn has_digit(text: &str) -> bool {
+    text.contains(|c: char| c.is_ascii_digit())
+}
+
 fn is_separator(character: char) -> bool {
     !character.is_ascii_alphanumeric()
 }

@@ -9,7 +9,7 @@ use super::message::{MAX_HEADERS, Message, split_first_line, split_target};
 use crate::call::{Call, Effect};
 use crate::read::body::add_form;
 use crate::read::intent::{Intent, is_refusal};
-use crate::sketch::{Key, Name, Role, Sketch, Sketcher, Value, mix};
+use crate::sketch::{Key, Name, Role, Sketch, Sketcher, Value, has_digit, mix};
 
 /// The members in which an answer says how it went.
 #[rustfmt::skip]
@@ -160,8 +160,4 @@ fn contains(shown: &Json, sent: &Json) -> bool {
         Some(members) => members.iter().all(|(name, value)| contains(&shown[name], value)),
         None => shown == sent,
     }
-}
-
-fn has_digit(text: &str) -> bool {
-    text.contains(|c: char| c.is_ascii_digit())
 }

@@ -5,7 +5,7 @@ use percent_encoding::percent_decode_str;
 use super::message::{Headers, Message};
 use crate::read::Context;
 use crate::read::body::{add_form, add_text, add_words};
-use crate::sketch::{Hint, Name, Place, Role, Sketch, Sketcher, Value};
+use crate::sketch::{Hint, Name, Place, Role, Sketch, Sketcher, Value, has_digit};
 
 /// They describe the connection, the encoding or the client, and say nothing about the operation.
 #[rustfmt::skip]
@@ -35,7 +35,7 @@ fn add_target(sketcher: &mut Sketcher, path: &str, query: &str) {
         let segment = percent_decode_str(segment).decode_utf8_lossy();
         let value = Value::from_text(&segment);
         match sketcher.role_of(name, value) {
-            Role::Identifier if !segment.contains(|c: char| c.is_ascii_digit()) => {
+            Role::Identifier if !has_digit(&segment) => {
                 sketcher.add_as(name, value, Role::Plain);
             }
             role => sketcher.add_as(name, value, role),
