@@ -18,7 +18,7 @@ mod turns;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use brownout_policy::owner::DriverChoice;
+use brownout_policy::policy_file::DriverChoice;
 use brownout_proxy::io::{Driver, block_on, raise_descriptor_limit, spawn, yield_now};
 use clap::Parser;
 

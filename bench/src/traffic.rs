@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, ensure};
-use brownout_policy::owner::Protocol;
+use brownout_policy::policy_file::Protocol;
 use brownout_policy::tls::ClientTls;
 use brownout_proxy::io::{Listener, Socket, bind, now, sleep_until, spawn, until};
 use brownout_proxy::upstream::{self, Prepared, Route, system_resolver};

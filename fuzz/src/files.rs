@@ -3,8 +3,7 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
-use brownout_policy::file::Document;
-use brownout_policy::owner::Policy;
+use brownout_policy::policy_file::Policy;
 use brownout_policy::scenario::{Scenario, Unique, admit, warnings};
 
 static POLICY: LazyLock<Policy> = LazyLock::new(|| {
@@ -20,7 +19,7 @@ static SCENARIO: LazyLock<Scenario> = LazyLock::new(|| {
 });
 
 pub fn policy(input: &[u8]) -> bool {
-    let Ok(Document::Policy(policy)) = Document::from_toml(input, "s") else { return false };
+    let Ok(policy) = Policy::from_toml(input) else { return false };
     let _ = admit(&SCENARIO, &policy);
     assert!(policy.grants_the_same_as(&policy));
     true

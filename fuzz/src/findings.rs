@@ -6,7 +6,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use brownout_findings::{Detector, Load, LoadTick, ProxyTick, Setting, Tick};
 use brownout_policy::Moment;
 use brownout_policy::findings::{
-    Attempt, Attempts, Captured, Connection, Course, Fate, Lookout, Protocol, Reach, Touch,
+    Attempt, Attempts, Captured, ClientOutcome, Connection, Course, FindingsSettings, Protocol,
+    Touch, UpstreamProgress,
 };
 
 /// Stands between the request and the answer.
@@ -22,24 +23,26 @@ pub(crate) fn check(input: &[u8]) -> bool {
         _ => Protocol::Http,
     };
     let at = |millis| Moment::ZERO + Duration::from_millis(millis);
-    let attempt = |began, fate, touch| Attempt {
+    let attempt = |began, client_outcome, touch| Attempt {
         protocol,
         course: Course {
             began: at(began),
             ended: at(began + 1),
-            reach: Reach::Done,
-            fate,
+            reach: UpstreamProgress::Done,
+            client_outcome,
             touch,
             retry_after_ms: 0,
         },
         request: request.clone(),
         answer: answer.clone(),
     };
-    let batch =
-        vec![attempt(0, Fate::Failed, Touch::Broken), attempt(5, Fate::Settled, Touch::Untouched)];
+    let batch = vec![
+        attempt(0, ClientOutcome::Failed, Touch::Broken),
+        attempt(5, ClientOutcome::Settled, Touch::Untouched),
+    ];
     let attempts = Attempts { batches: vec![Arc::new(batch)], ..Attempts::default() };
     let mut detector = Detector::new(Setting {
-        lookout: Lookout::default(),
+        findings_settings: FindingsSettings::default(),
         proxies: vec!["up".into()],
         load: Load::None,
         origin: Moment::ZERO,

@@ -1,12 +1,12 @@
 //! Carrying out one check.
 
 use brownout_policy::GrpcCode;
-use brownout_policy::owner::Protocol;
+use brownout_policy::policy_file::Protocol;
 use brownout_policy::scenario::{Check, Draft};
 use brownout_proxy::io::{now, until};
 use brownout_proxy::upstream::{Client, Fetched, Prepared, Route};
 
-use crate::errands::{Errand, MAX_BODY_BYTES};
+use crate::on_demand::{MAX_BODY_BYTES, OnDemandRequest};
 use crate::requests::{prepare, unique};
 
 pub struct CheckPlan {
@@ -63,7 +63,7 @@ impl CheckPlan {
     }
 }
 
-impl Errand for CheckPlan {
+impl OnDemandRequest for CheckPlan {
     type Outcome = Checked;
 
     async fn run(&self) -> Checked {

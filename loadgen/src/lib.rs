@@ -2,7 +2,7 @@
 //! when it was due. Checks and probes use the same client.
 
 mod checks;
-mod errands;
+mod on_demand;
 mod probes;
 mod requests;
 mod timetable;
@@ -14,10 +14,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brownout_policy::Moment;
-use brownout_policy::measure::{Tally, Yardstick};
+use brownout_policy::measure::{SuccessCriteria, Tally};
 use brownout_proxy::io::{Driver, Mailbox, start_thread};
 pub use checks::{CheckPlan, Checked};
-pub use errands::{Errand, Errands};
+pub use on_demand::{OnDemandRequest, OnDemandRequests};
 pub use probes::{ProbePlan, Reading};
 pub use requests::Requests;
 pub use timetable::Arrivals;
@@ -34,7 +34,7 @@ pub struct Plan {
     pub peak_rate: f64,
     pub timeout: Duration,
     pub max_in_flight: usize,
-    pub yardstick: Yardstick,
+    pub success_criteria: SuccessCriteria,
 }
 
 /// What the load did since the last collection.

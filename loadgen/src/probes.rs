@@ -4,7 +4,7 @@ use brownout_policy::scenario::{Observation, Probe};
 use brownout_proxy::io::{now, until};
 use brownout_proxy::upstream::{Client, Prepared, Route};
 
-use crate::errands::{Errand, MAX_BODY_BYTES};
+use crate::on_demand::{MAX_BODY_BYTES, OnDemandRequest};
 
 /// A probe, with a request for each of its URLs.
 pub struct ProbePlan {
@@ -15,7 +15,7 @@ pub struct ProbePlan {
 /// What a probe's comparison showed, or why that cannot be told.
 pub type Reading = Result<Observation, String>;
 
-impl Errand for ProbePlan {
+impl OnDemandRequest for ProbePlan {
     type Outcome = Reading;
 
     async fn run(&self) -> Reading {

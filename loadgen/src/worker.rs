@@ -47,7 +47,7 @@ pub(crate) async fn work(
     let client = Client::new(plan.requests.route.clone());
     let worker =
         Rc::new(Worker { plan, client, meter: RefCell::default(), counts: RefCell::default() });
-    worker.meter.borrow_mut().restart(worker.plan.yardstick.slow_after);
+    worker.meter.borrow_mut().restart(worker.plan.success_criteria.slow_after);
     let (mut next_command, mut timer) = (inbox.listen(), Timer::default());
     let (mut timetable, mut lease) = (Timetable::empty(), Moment::ZERO);
     let mut next_batch = Moment::ZERO;
@@ -105,8 +105,11 @@ impl Worker {
             return;
         }
         counts.late += u64::from(now.since(due) > LATE_AFTER);
-        let tolerance =
-            self.plan.yardstick.slow_after.map_or(LATE_AFTER, |slow| LATE_AFTER.min(slow / 2));
+        let tolerance = self
+            .plan
+            .success_criteria
+            .slow_after
+            .map_or(LATE_AFTER, |slow| LATE_AFTER.min(slow / 2));
         counts.lagged += u64::from(now.since(due) > tolerance);
         counts.in_flight += 1;
         let (worker, ticket) = (self.clone(), self.meter.borrow_mut().begin(due));
@@ -127,7 +130,7 @@ impl Worker {
         let arrived = until(deadline, arrive).await;
         self.counts.borrow_mut().in_flight -= 1;
         let judge = |(status, code)| {
-            (!self.plan.yardstick.successes.accept(status, code)).then_some(Failure::Status)
+            (!self.plan.success_criteria.successes.accept(status, code)).then_some(Failure::Status)
         };
         let failure = match &arrived {
             Some(Ok(answer)) => {

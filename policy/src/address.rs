@@ -23,7 +23,7 @@ pub struct HttpUrl {
 }
 
 /// The parts of `scheme://host:port/target`, where only the host is required.
-pub(crate) struct Parts {
+pub struct Parts {
     pub scheme: Option<String>,
     pub endpoint: Endpoint,
     pub target: String,
@@ -45,7 +45,7 @@ impl Endpoint {
     }
 
     /// `None` unless it starts with `tcp://`.
-    pub(crate) fn parse_tcp(text: &str) -> Option<Result<Self, String>> {
+    pub fn parse_tcp(text: &str) -> Option<Result<Self, String>> {
         let (_, rest) =
             text.split_once("://").filter(|(scheme, _)| scheme.eq_ignore_ascii_case("tcp"))?;
         Some(Self::parse(rest.trim_end_matches('/')))
@@ -195,7 +195,7 @@ impl Parts {
 }
 
 /// Checks a path, with or without a query, as it would stand in a request line.
-pub(crate) fn parse_target(text: &str) -> Result<String, String> {
+pub fn parse_target(text: &str) -> Result<String, String> {
     if !text.starts_with('/') {
         return Err(format!(
             "a path starts with a slash; did you mean \"/{}\"?",
@@ -211,7 +211,7 @@ pub(crate) fn parse_target(text: &str) -> Result<String, String> {
 }
 
 /// Reads an address to listen on.
-pub(crate) fn parse_listen(text: &str) -> Result<SocketAddr, String> {
+pub fn parse_listen(text: &str) -> Result<SocketAddr, String> {
     text.to_ascii_lowercase().replacen("localhost:", "127.0.0.1:", 1).parse().map_err(|_| {
         let port =
             text.rsplit(':').next().and_then(|port| port.parse::<u16>().ok()).unwrap_or(7000);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::owner::BudgetPolicy;
+use crate::policy_file::BudgetPolicy;
 use crate::time::nanos;
 use crate::{Moment, show_duration};
 

@@ -1,9 +1,7 @@
 //! Brownout's rules, with no runtime, socket or clock: time and randomness are arguments.
 //!
 //! - [`owner`]: the policy, which is what a machine's owner allows.
-//! - [`operator`]: the platform's settings.
 //! - [`scenario`]: one run, and whether a policy admits it.
-//! - [`campaign`]: many runs against one candidate.
 //! - [`recording`]: access logs and HAR files, for replay.
 //! - [`fault`]: the menu, and the decision for one request.
 //! - [`budget`]: the token bucket that pays for faults.
@@ -12,7 +10,6 @@
 
 pub mod address;
 pub mod budget;
-pub mod campaign;
 pub mod command;
 pub mod fault;
 pub mod file;
@@ -20,9 +17,8 @@ pub mod findings;
 mod grpc;
 mod hosts;
 pub mod measure;
-pub mod operator;
-pub mod owner;
 mod path_pattern;
+pub mod policy_file;
 pub mod recording;
 pub mod scenario;
 pub mod schema;

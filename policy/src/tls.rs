@@ -35,7 +35,7 @@ pub struct ClientTls {
 }
 
 impl Identity {
-    pub(crate) fn read(table: &Table<'_>) -> Result<Self, Problem> {
+    pub fn read(table: &Table<'_>) -> Result<Self, Problem> {
         Ok(Self {
             cert: table.required("cert", Node::path)?,
             key: table.required("key", Node::path)?,
@@ -44,7 +44,7 @@ impl Identity {
 }
 
 impl ServerTls {
-    pub(crate) fn read(node: &Node) -> Result<Self, Problem> {
+    pub fn read(node: &Node) -> Result<Self, Problem> {
         let table = node.table(&["cert", "key", "client_ca"])?;
         Ok(Self {
             identity: Identity::read(&table)?,
@@ -52,7 +52,7 @@ impl ServerTls {
         })
     }
 
-    pub(crate) fn anchor(&mut self, folder: &Path) {
+    pub fn anchor(&mut self, folder: &Path) {
         anchor(folder, Some(&mut self.identity), &mut self.client_ca);
     }
 }
@@ -62,7 +62,7 @@ impl ClientTls {
         self.ca.is_some() || self.identity.is_some()
     }
 
-    pub(crate) fn read(node: &Node) -> Result<Self, Problem> {
+    pub fn read(node: &Node) -> Result<Self, Problem> {
         let table = node.table(&["ca", "server_name", "cert", "key", "verify"])?;
         let has_identity = table.get("cert").is_some() || table.get("key").is_some();
         let tls = Self {
@@ -80,11 +80,11 @@ impl ClientTls {
         Ok(tls)
     }
 
-    pub(crate) fn anchor(&mut self, folder: &Path) {
+    pub fn anchor(&mut self, folder: &Path) {
         anchor(folder, self.identity.as_mut(), &mut self.ca);
     }
 
-    pub(crate) fn to_json(&self) -> Value {
+    pub fn to_json(&self) -> Value {
         json!({
             "ca": self.ca.as_ref().map(|ca| ca.to_string_lossy()),
             "server_name": self.server_name,

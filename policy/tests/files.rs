@@ -1,7 +1,6 @@
 //! Policies and scenarios read the same however they were saved, and mistakes are named.
 
-use brownout_policy::file::Document;
-use brownout_policy::owner::Policy;
+use brownout_policy::policy_file::Policy;
 use brownout_policy::scenario::{Scenario, admit, warnings};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -199,7 +198,12 @@ fn mistakes_give_the_line_the_key_and_a_way_forward() {
         ),
         (SCENARIO, "[load]", "recovery_target = '1m'\n[load]", 2, "takes a `recovery` of over"),
     ] {
-        let problem = Document::from_toml(edit(text, from, to).as_bytes(), "test").unwrap_err();
+        let edited = edit(text, from, to);
+        let problem = if text == POLICY {
+            Policy::from_toml(edited.as_bytes()).unwrap_err()
+        } else {
+            Scenario::from_toml(edited.as_bytes(), "test").unwrap_err()
+        };
         assert!(problem.to_string().contains(expected), "{to}: {problem}");
         assert_eq!(problem.line, Some(line), "{to}: {problem}");
     }

@@ -2,13 +2,13 @@
 //!
 //! [`Plane`] is the control thread's handle. Everything behind it belongs to one shard.
 
+pub mod access_log;
 mod capture;
 mod database;
 pub mod h1;
 mod h2;
 mod http_proxy;
 pub mod io;
-pub mod journal;
 mod live;
 mod message;
 mod notebook;
@@ -24,6 +24,6 @@ pub mod upstream;
 #[cfg(feature = "harness")]
 pub use database::harness as database_harness;
 pub use live::{FaultCounts, LiveFault};
-pub use notebook::Recognition;
+pub use notebook::CaptureSettings;
 pub use plane::{Collection, LEASE, Plane, PlaneError, ProxyId, ProxyTally, Staged, check_tls};
 pub use tls::client_config;

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use brownout_policy::findings::{Attempt, Attempts, Captured, Course, Patience, Protocol};
+use brownout_policy::findings::{Attempt, Attempts, Captured, ClientWaits, Course, Protocol};
 
 use crate::ProxyId;
 use crate::capture::{Capture, Charge};
@@ -14,7 +14,7 @@ const SAMPLE_PER_TICK: usize = 256;
 
 /// Which proxies one run seeks findings on. All shards share it.
 #[derive(Debug)]
-pub struct Recognition {
+pub struct CaptureSettings {
     faulted: Vec<ProxyId>,
     has_hit: AtomicBool,
 }
@@ -24,7 +24,7 @@ pub struct Recognition {
 pub(crate) struct Notebook {
     is_open: bool,
     /// Only on a proxy that the run faults.
-    recognition: Option<Arc<Recognition>>,
+    recognition: Option<Arc<CaptureSettings>>,
     attempts: Vec<Attempt>,
     charge: Charge,
     begun: usize,
@@ -49,7 +49,7 @@ pub(crate) enum Need {
     OnceAFaultHasHit,
 }
 
-impl Recognition {
+impl CaptureSettings {
     pub fn new(faulted: Vec<ProxyId>) -> Self {
         Self { faulted, has_hit: AtomicBool::new(false) }
     }
@@ -67,7 +67,7 @@ impl Need {
 }
 
 impl Notebook {
-    pub fn open(proxy: ProxyId, recognition: Option<&Arc<Recognition>>) -> Self {
+    pub fn open(proxy: ProxyId, recognition: Option<&Arc<CaptureSettings>>) -> Self {
         Self {
             is_open: recognition.is_some(),
             recognition: recognition
@@ -107,7 +107,7 @@ impl Notebook {
     }
 
     #[inline]
-    pub fn add(&mut self, note: Option<Box<Note>>, patience: Patience) {
+    pub fn add(&mut self, note: Option<Box<Note>>, patience: ClientWaits) {
         self.tick.patience.merge(patience);
         if let Some(note) = note.filter(|_| self.takes_notes()) {
             let request = note.request.finish(&mut self.charge);

@@ -8,16 +8,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brownout_policy::findings::Attempts;
-use brownout_policy::measure::{Tally, Yardstick};
-use brownout_policy::owner::ProxyPolicy;
+use brownout_policy::measure::{SuccessCriteria, Tally};
+use brownout_policy::policy_file::ProxyPolicy;
 use crossbeam_channel::Sender;
 
+use crate::access_log::Page;
 use crate::io::{Driver, Mailbox, bind, now, start_thread};
-use crate::journal::Page;
 use crate::shard::{self, Command, Door, SharedProxy};
 use crate::tls::{Acceptor, Connector};
 use crate::upstream::{Resolver, Route};
-use crate::{FaultCounts, LiveFault, Recognition};
+use crate::{CaptureSettings, FaultCounts, LiveFault};
 
 /// Shards end every fault themselves if they hear nothing from the control thread for this long.
 pub const LEASE: Duration = Duration::from_secs(3);
@@ -253,14 +253,14 @@ impl Plane {
     /// Forgets what was measured, and judges and draws by these from here on.
     pub fn begin_run(
         &self,
-        yardstick: &Yardstick,
+        success_criteria: &SuccessCriteria,
         seed: u64,
-        recognition: Option<Recognition>,
+        recognition: Option<CaptureSettings>,
     ) -> Result<(), PlaneError> {
         let recognition = recognition.map(Arc::new);
         let mut seeds = fastrand::Rng::with_seed(seed);
         self.ask(|done| Command::BeginRun {
-            yardstick: yardstick.clone(),
+            success_criteria: success_criteria.clone(),
             seed: seeds.u64(..),
             recognition: recognition.clone(),
             done,

@@ -3,11 +3,11 @@
 
 use std::time::Duration;
 
-use brownout_policy::findings::{Course, Fate, Patience, Reach, Touch};
+use brownout_policy::findings::{ClientOutcome, ClientWaits, Course, Touch, UpstreamProgress};
 use brownout_policy::measure::{Failure, Meter, Ticket};
 use brownout_policy::{GrpcCode, Moment};
 
-use crate::journal::Entry;
+use crate::access_log::Entry;
 use crate::notebook::Note;
 use crate::shard::Proxy;
 
@@ -115,7 +115,7 @@ impl<'a> Record<'a> {
     #[inline]
     pub fn delivered(&mut self) {
         if let Some(note) = &mut self.note {
-            note.course.reach = Reach::Unknown;
+            note.course.reach = UpstreamProgress::Unknown;
         }
     }
 
@@ -136,10 +136,10 @@ impl<'a> Record<'a> {
         let has_left = self.has_left();
         if let Some(note) = &mut self.note {
             note.course.reach = match note.course.reach {
-                _ if !did_work => Reach::Nothing,
+                _ if !did_work => UpstreamProgress::Nothing,
                 reach if reach.is_done() => reach,
-                _ if has_left => Reach::DoneTooLate,
-                _ => Reach::Done,
+                _ if has_left => UpstreamProgress::DoneTooLate,
+                _ => UpstreamProgress::Done,
             };
         }
     }
@@ -252,14 +252,20 @@ impl<'a> Record<'a> {
     }
 
     #[inline]
-    fn conclude(&mut self, outcome: Outcome, now: Moment) -> Patience {
+    fn conclude(&mut self, outcome: Outcome, now: Moment) -> ClientWaits {
         let ended = self.wait_ended.map_or(now, |(ended, _)| ended);
-        let (fate, cause) = match outcome {
-            _ if self.has_left() => (Fate::Left, None),
-            Outcome::Failed(Failure::Abandoned) if self.wait_ended.is_none() => (Fate::Left, None),
-            Outcome::Answered if self.invites_retry => (Fate::Failed, None),
-            Outcome::Answered | Outcome::Failed(Failure::Abandoned) => (Fate::Settled, None),
-            Outcome::Own { cause, .. } | Outcome::Failed(cause) => (Fate::Failed, Some(cause)),
+        let (client_outcome, cause) = match outcome {
+            _ if self.has_left() => (ClientOutcome::Left, None),
+            Outcome::Failed(Failure::Abandoned) if self.wait_ended.is_none() => {
+                (ClientOutcome::Left, None)
+            }
+            Outcome::Answered if self.invites_retry => (ClientOutcome::Failed, None),
+            Outcome::Answered | Outcome::Failed(Failure::Abandoned) => {
+                (ClientOutcome::Settled, None)
+            }
+            Outcome::Own { cause, .. } | Outcome::Failed(cause) => {
+                (ClientOutcome::Failed, Some(cause))
+            }
         };
         let touch = match cause {
             Some(Failure::Fault) => Touch::Broken,
@@ -267,11 +273,15 @@ impl<'a> Record<'a> {
             _ => Touch::Untouched,
         };
         if let Some(note) = &mut self.note {
-            note.course = Course { began: self.began, ended, fate, touch, ..note.course };
+            note.course = Course { began: self.began, ended, client_outcome, touch, ..note.course };
         }
-        Patience {
+        ClientWaits {
             longest_wait: if self.is_timed { ended.since(self.began) } else { Duration::ZERO },
-            gave_up: u64::from(self.is_metered && fate == Fate::Left && touch == Touch::Untouched),
+            gave_up: u64::from(
+                self.is_metered
+                    && client_outcome == ClientOutcome::Left
+                    && touch == Touch::Untouched,
+            ),
         }
     }
 

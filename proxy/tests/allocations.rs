@@ -4,7 +4,7 @@ use std::alloc::System;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
-use brownout_policy::owner::{DriverChoice, Policy};
+use brownout_policy::policy_file::{DriverChoice, Policy};
 use brownout_proxy::Plane;
 use brownout_proxy::io::Driver;
 use brownout_proxy::upstream::system_resolver;

@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use brownout_policy::owner::{DriverChoice, Policy, ProxyPolicy};
+use brownout_policy::policy_file::{DriverChoice, Policy, ProxyPolicy};
 use brownout_proxy::Plane;
 use brownout_proxy::io::Driver;
 use brownout_proxy::upstream::{Resolver, system_resolver};

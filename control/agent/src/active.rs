@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::time::SystemTime;
 
-use brownout_loadgen::{CheckPlan, Errands, ProbePlan};
+use brownout_loadgen::{CheckPlan, OnDemandRequests, ProbePlan};
 use brownout_model::{Addition, Frame, FromAgent, Job};
 use brownout_policy::budget::Reservation;
 use brownout_policy::fault::Fault;
-use brownout_policy::measure::{Objective, Yardstick};
+use brownout_policy::measure::{Objective, SuccessCriteria};
 use brownout_policy::scenario::{MAX_FAULTS, Pace, Refusal, Scenario, admit};
 use brownout_proxy::io::now;
-use brownout_proxy::{Collection, LiveFault, Recognition};
+use brownout_proxy::{CaptureSettings, Collection, LiveFault};
 
 use crate::checks::{Checking, start_checks};
 use crate::control::Control;
@@ -28,8 +28,8 @@ pub(crate) struct Active {
     site: Arc<Site>,
     reservation: Reservation,
     loading: Option<Loading>,
-    prober: Option<Errands<ProbePlan>>,
-    checker: Option<Errands<CheckPlan>>,
+    prober: Option<OnDemandRequests<ProbePlan>>,
+    checker: Option<OnDemandRequests<CheckPlan>>,
     /// By position in the scenario.
     live: BTreeMap<usize, Arc<LiveFault>>,
     /// Those with a `count`, live or not.
@@ -55,17 +55,18 @@ impl Prepared {
     }
 }
 
-fn yardstick(scenario: &Scenario) -> Yardstick {
-    scenario.objective.as_ref().map(Objective::yardstick).unwrap_or_default()
+fn success_criteria(scenario: &Scenario) -> SuccessCriteria {
+    scenario.objective.as_ref().map(Objective::success_criteria).unwrap_or_default()
 }
 
 impl Active {
     pub fn prepare(job: &Job, control: &Control) -> Result<Prepared, String> {
         let scenario = &job.scenario;
-        let yardstick = yardstick(scenario);
+        let success_criteria = success_criteria(scenario);
         // Small enough to be exact in any reader of JSON.
         let seed = job.seed.or(scenario.seed).unwrap_or_else(|| fastrand::u32(..).into());
-        let start_load = |load| Loading::start(load, scenario, &yardstick, seed, &control.site);
+        let start_load =
+            |load| Loading::start(load, scenario, &success_criteria, seed, &control.site);
         let loading = scenario.load.as_ref().map(start_load).transpose()?;
         let checking = start_checks(scenario, &control.site)?;
         let mut prepared = Prepared { seed, loading, checking, probing: None };
@@ -89,12 +90,12 @@ impl Active {
                 .filter(|(index, _)| job.is_open || measured.contains(index));
             let recognition = scenario
                 .seeks_findings()
-                .then(|| Recognition::new(faulted.map(|(_, proxy)| proxy.id).collect()));
+                .then(|| CaptureSettings::new(faulted.map(|(_, proxy)| proxy.id).collect()));
             // Beginning forgets what the shards hold, and the metrics want that too.
             control.collect(false).map_err(|error| error.to_string())?;
             control
                 .plane
-                .begin_run(&yardstick(scenario), prepared.seed, recognition)
+                .begin_run(&success_criteria(scenario), prepared.seed, recognition)
                 .map_err(|error| error.to_string())?;
         }
         Ok(prepared)

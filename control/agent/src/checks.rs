@@ -1,13 +1,13 @@
 //! From a scenario's checks to a thread that has carried out those that come before the run.
 
-use brownout_loadgen::{CheckPlan, Checked, Errands};
+use brownout_loadgen::{CheckPlan, Checked, OnDemandRequests};
 use brownout_policy::scenario::{Check, Headers, Scenario, When};
 
 use crate::Site;
 use crate::route::route;
 
 pub(crate) struct Checking {
-    pub checker: Errands<CheckPlan>,
+    pub checker: OnDemandRequests<CheckPlan>,
     /// By position in the scenario. They end at the first that failed.
     pub first: Vec<(usize, Checked)>,
 }
@@ -20,7 +20,7 @@ pub(crate) fn start_checks(scenario: &Scenario, site: &Site) -> Result<Option<Ch
         .checks
         .iter()
         .map(|check| plan(check, site).map(Some).map_err(|why| format!("check `{check}`: {why}")));
-    let checker = Errands::start(plans.collect::<Result<_, _>>()?, site.driver)
+    let checker = OnDemandRequests::start(plans.collect::<Result<_, _>>()?, site.driver)
         .map_err(|error| format!("cannot start the checks: {error}"))?;
     let mut first: Vec<(usize, Checked)> = Vec::new();
     // A run of checks alone has nothing to hold back, and waiting here would stall the run beside it.
@@ -42,7 +42,7 @@ pub(crate) fn start_checks(scenario: &Scenario, site: &Site) -> Result<Option<Ch
 fn plan(check: &Check, site: &Site) -> Result<CheckPlan, String> {
     let protocol = check.protocol(&site.policy);
     // The check's own timeout is the one to speak.
-    let (route, url) = route(&check.aim, Some(protocol), 2 * check.timeout, site)?;
+    let (route, url) = route(&check.destination, Some(protocol), 2 * check.timeout, site)?;
     CheckPlan::new(
         check.clone(),
         route,

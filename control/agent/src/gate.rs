@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use brownout_model::Job;
-use brownout_policy::owner::Policy;
+use brownout_policy::policy_file::Policy;
 use brownout_policy::scenario::{Refusal, admit};
 
 const REMEMBERED_CONFIRMATIONS: usize = 10_000;

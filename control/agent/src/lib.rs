@@ -18,7 +18,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::JoinHandle;
 
 use brownout_model::{FromAgent, ToAgent};
-use brownout_policy::owner::{Policy, ProxyPolicy};
+use brownout_policy::policy_file::{Policy, ProxyPolicy};
 use brownout_policy::recording::Recording;
 use brownout_proxy::io::{Driver, raise_descriptor_limit};
 use brownout_proxy::upstream::system_resolver;

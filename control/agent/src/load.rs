@@ -6,7 +6,7 @@ use std::sync::Arc;
 use brownout_loadgen::{Arrivals, Generator, Plan, Requests};
 use brownout_policy::Moment;
 use brownout_policy::address::HttpUrl;
-use brownout_policy::measure::Yardstick;
+use brownout_policy::measure::SuccessCriteria;
 use brownout_policy::recording::Recording;
 use brownout_policy::scenario::{Load, Pace, Request, Scenario};
 
@@ -24,13 +24,13 @@ impl Loading {
     pub fn start(
         load: &Load,
         scenario: &Scenario,
-        yardstick: &Yardstick,
+        success_criteria: &SuccessCriteria,
         seed: u64,
         site: &Site,
     ) -> Result<Self, String> {
         let cannot_start = |why| format!("cannot start the load: {why}");
-        let (route, url) =
-            route(&load.aim, load.aim.protocol, load.timeout, site).map_err(cannot_start)?;
+        let (route, url) = route(&load.destination, load.destination.protocol, load.timeout, site)
+            .map_err(cannot_start)?;
         let lent = |replay: &brownout_policy::scenario::Replay| {
             site.recording.get().filter(|recording| replay.is_of(recording)).cloned()
         };
@@ -64,7 +64,7 @@ impl Loading {
             peak_rate,
             timeout: load.timeout,
             max_in_flight: load.max_in_flight,
-            yardstick: yardstick.clone(),
+            success_criteria: success_criteria.clone(),
         };
         let generator =
             Generator::start(plan, site.driver).map_err(|error| cannot_start(error.to_string()))?;

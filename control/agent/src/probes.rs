@@ -1,8 +1,8 @@
 //! From a scenario's probes to a prober that has had a first look at each.
 
-use brownout_loadgen::{Errands, ProbePlan, Reading};
+use brownout_loadgen::{OnDemandRequests, ProbePlan, Reading};
 use brownout_policy::address::HttpUrl;
-use brownout_policy::owner::Protocol;
+use brownout_policy::policy_file::Protocol;
 use brownout_policy::scenario::{Probe, Scenario};
 use brownout_policy::tls::ClientTls;
 use brownout_proxy::upstream::{Prepared, Route, system_resolver};
@@ -13,7 +13,7 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 
 /// Probes are named by their position in [`Scenario::conditions`].
 pub(crate) struct Probing {
-    pub prober: Errands<ProbePlan>,
+    pub prober: OnDemandRequests<ProbePlan>,
     pub first: Vec<(usize, Reading)>,
 }
 
@@ -28,7 +28,7 @@ pub(crate) fn start_probes(scenario: &Scenario, site: &Site) -> Result<Option<Pr
     if probes.is_empty() {
         return Ok(None);
     }
-    let prober = Errands::start(plans, site.driver)
+    let prober = OnDemandRequests::start(plans, site.driver)
         .map_err(|error| format!("cannot start the probes: {error}"))?;
     // Such a run has no fault to guard, and waiting here would stall the run that it shares the agent with.
     if !scenario.is_exclusive() {

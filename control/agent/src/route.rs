@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use brownout_policy::address::HttpUrl;
-use brownout_policy::owner::Protocol;
-use brownout_policy::scenario::{Aim, Target};
+use brownout_policy::policy_file::Protocol;
+use brownout_policy::scenario::{Destination, Target};
 use brownout_proxy::upstream::{Route, system_resolver};
 
 use crate::Site;
@@ -13,20 +13,22 @@ const MAX_HEAD_BYTES: usize = 1 << 20;
 
 /// For TCP, only the URL's host and port mean anything.
 pub(crate) fn route(
-    aim: &Aim,
+    destination: &Destination,
     protocol: Option<Protocol>,
     timeout: Duration,
     site: &Site,
 ) -> Result<(Route, HttpUrl), String> {
-    let (endpoint, implied, tls) = match &aim.target {
-        Target::Url(url) => {
-            (url.endpoint.clone(), None, url.is_https.then(|| aim.tls.clone().unwrap_or_default()))
-        }
+    let (endpoint, implied, tls) = match &destination.target {
+        Target::Url(url) => (
+            url.endpoint.clone(),
+            None,
+            url.is_https.then(|| destination.tls.clone().unwrap_or_default()),
+        ),
         Target::Tcp(endpoint) => (endpoint.clone(), None, None),
         Target::Proxy { name, .. } => {
             let proxy =
                 &site.proxies[site.policy.proxy_index(name).ok_or("there is no such proxy")?];
-            let mut tls = aim.tls.clone();
+            let mut tls = destination.tls.clone();
             if proxy.policy.tls.is_some() {
                 // The listener is our own, so there is nobody to mistake it for.
                 let tls = tls.get_or_insert_default();
@@ -52,6 +54,6 @@ pub(crate) fn route(
     );
     Ok((
         route.map_err(|error| error.to_string())?,
-        HttpUrl { is_https: tls.is_some(), endpoint, target: aim.path().into() },
+        HttpUrl { is_https: tls.is_some(), endpoint, target: destination.path().into() },
     ))
 }

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, OnceLock};
 
 use brownout_model::Announcement;
-use brownout_policy::owner::{Policy, ProxyPolicy};
+use brownout_policy::policy_file::{Policy, ProxyPolicy};
 use brownout_policy::recording::Recording;
 use brownout_proxy::io::Driver;
 use brownout_proxy::{Plane, PlaneError, ProxyId};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use brownout_agent::Agent;
 use brownout_model::{EndedBy, Frame, FromAgent, Job, Run, StartedBy, Starter, Status, ToAgent};
-use brownout_policy::owner::Policy;
+use brownout_policy::policy_file::Policy;
 use brownout_policy::scenario::Scenario;
 use serde_json::json;
 

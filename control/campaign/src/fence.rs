@@ -2,10 +2,10 @@
 
 use std::net::{IpAddr, ToSocketAddrs};
 
+use crate::plan::{Plan, Reading};
 use brownout_model::Announcement;
 use brownout_policy::HostPattern;
 use brownout_policy::address::{Endpoint, HttpUrl};
-use brownout_policy::campaign::{Plan, Reading};
 
 use crate::Matrix;
 use crate::error::{Error, Result};

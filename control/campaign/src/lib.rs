@@ -7,6 +7,7 @@ mod evidence;
 mod fence;
 pub mod init;
 mod matrix;
+pub mod plan;
 mod processes;
 mod record;
 mod runner;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use brownout_policy::campaign::{Outage, Plan, Reading};
+use crate::plan::{Outage, Plan, Reading};
 use brownout_policy::scenario::Scenario;
 use brownout_policy::sha256_hex;
 use serde_json::{Value, json};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use brownout_policy::campaign::Soak;
+use crate::plan::Soak;
 use brownout_policy::show_duration;
 
 use crate::candidate::Candidate;
@@ -165,7 +165,7 @@ impl Stage<'_> {
 
 #[cfg(test)]
 mod tests {
-    use brownout_policy::campaign::Plan;
+    use crate::plan::Plan;
 
     use super::*;
 

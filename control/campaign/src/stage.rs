@@ -5,8 +5,8 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use crate::plan::{Outage, Reading};
 use brownout_policy::address::Endpoint;
-use brownout_policy::campaign::{Outage, Reading};
 use brownout_policy::scenario::Scenario;
 use brownout_policy::show_duration;
 

@@ -4,12 +4,13 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use crate::document::Document;
 use brownout_campaign::Matrix;
+use brownout_campaign::plan::Plan;
 use brownout_model::Run;
-use brownout_policy::campaign::Plan;
-use brownout_policy::file::{Document, MAX_FILE_BYTES, Problem, lenient_text};
-use brownout_policy::operator::Settings;
-use brownout_policy::owner::Policy;
+use brownout_platform::settings::Settings;
+use brownout_policy::file::{MAX_FILE_BYTES, Problem};
+use brownout_policy::policy_file::Policy;
 use brownout_policy::scenario::Scenario;
 use serde::Deserialize;
 use serde_json::Value;
@@ -71,7 +72,9 @@ pub fn runs(path: &Path) -> Result<Vec<Run>, Error> {
             "this is not what `brownout run --json` prints on stdout alone: {error}"
         ))
     };
-    for document in serde_json::Deserializer::from_str(&lenient_text(&bytes)).into_iter::<Value>() {
+    for document in serde_json::Deserializer::from_str(&encoding_rs::UTF_8.decode(&bytes).0)
+        .into_iter::<Value>()
+    {
         let document = document.map_err(foreign)?;
         match (document.get("runs"), document.get("id"), document["reason"].as_str()) {
             (Some(repeats), ..) => runs.extend(Vec::<Run>::deserialize(repeats).map_err(foreign)?),
@@ -90,7 +93,8 @@ pub fn json(path: &Path) -> Result<Value, Error> {
     if bytes.len() > MAX_FILE_BYTES {
         return Err(refused(format!("the limit is {} MiB", MAX_FILE_BYTES >> 20)));
     }
-    serde_json::from_str(&lenient_text(&bytes)).map_err(|error| refused(error.to_string()))
+    serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0)
+        .map_err(|error| refused(error.to_string()))
 }
 
 /// A file that holds one token, however it was saved.

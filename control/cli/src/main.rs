@@ -3,6 +3,7 @@
 mod child;
 mod client;
 mod commands;
+mod document;
 mod exit;
 mod files;
 mod follow;

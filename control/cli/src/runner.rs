@@ -7,7 +7,7 @@ use brownout_campaign::{Error as CampaignError, Matrix, Runner};
 use brownout_model::{Announcement, Run};
 use brownout_platform::root_cause;
 use brownout_policy::address::HttpUrl;
-use brownout_policy::owner::Policy;
+use brownout_policy::policy_file::Policy;
 use brownout_policy::scenario::{Scenario, admit, admit_faults};
 use rustix::process::{Resource, getrlimit};
 use serde_json::{Value, json};

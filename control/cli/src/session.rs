@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use brownout_agent::{Agent, Site};
 use brownout_model::Run;
+use brownout_platform::settings::Settings;
 use brownout_platform::{Bound, Identity, Platform, Standing};
-use brownout_policy::operator::Settings;
-use brownout_policy::owner::Policy;
+use brownout_policy::policy_file::Policy;
 use brownout_policy::scenario::{Replay, Scenario};
 use crossbeam_channel::Receiver;
 use rustix::process::{Resource, Rlimit, getrlimit};

@@ -4,8 +4,8 @@ use std::future::Future;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use brownout_platform::settings::Settings;
 use brownout_platform::{Clock, Database, Home, Platform};
-use brownout_policy::operator::Settings;
 use tokio::runtime::Runtime;
 
 use crate::exit::Error;

@@ -1,7 +1,7 @@
 //! One attempt at an operation, once its bytes have been read and forgotten.
 
 use brownout_policy::Moment;
-use brownout_policy::findings::{Course, Fate, Reach, Touch};
+use brownout_policy::findings::{ClientOutcome, Course, Touch, UpstreamProgress};
 
 use crate::sketch::Sketch;
 
@@ -59,7 +59,7 @@ pub(crate) struct Write {
 impl Call {
     /// Whether the upstream may have kept what this call did.
     pub fn may_have_written(&self) -> bool {
-        self.effect >= Effect::Idempotent && self.course.reach != Reach::Nothing
+        self.effect >= Effect::Idempotent && self.course.reach != UpstreamProgress::Nothing
     }
 
     pub fn is_lost_write(&self) -> bool {
@@ -68,7 +68,7 @@ impl Call {
 
     /// Whether its caller had no reason to send it again.
     pub fn ended_well(&self) -> bool {
-        self.course.fate == Fate::Settled && self.course.touch != Touch::Broken
+        self.course.client_outcome == ClientOutcome::Settled && self.course.touch != Touch::Broken
     }
 
     /// The effect of doing both calls. Two transactions add up only in the writes that they share.

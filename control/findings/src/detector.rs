@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use brownout_model::Finding;
 use brownout_policy::Moment;
-use brownout_policy::findings::{Attempts, Lookout, Patience};
+use brownout_policy::findings::{Attempts, ClientWaits, FindingsSettings};
 
 use crate::endpoints::Endpoints;
 use crate::outcome::Doubt;
@@ -32,7 +32,7 @@ pub struct Detector {
 }
 
 pub struct Setting {
-    pub lookout: Lookout,
+    pub findings_settings: FindingsSettings,
     pub proxies: Vec<String>,
     pub load: Load,
     pub origin: Moment,
@@ -71,7 +71,7 @@ pub struct ProxyTick {
 pub struct LoadTick {
     pub requests: u64,
     pub failures: u64,
-    pub patience: Patience,
+    pub patience: ClientWaits,
 }
 
 /// What the scorecard needs beyond the findings.
@@ -109,16 +109,18 @@ struct Watched {
 /// A place that may be in front of a faulted proxy.
 #[derive(Clone, Copy, Default)]
 struct Front {
-    patience: Patience,
+    patience: ClientWaits,
     gave_up_in_baseline: u64,
 }
 
 impl Detector {
-    pub fn new(Setting { lookout, proxies, load, origin, wall_clock, secret }: Setting) -> Self {
+    pub fn new(
+        Setting { findings_settings, proxies, load, origin, wall_clock, secret }: Setting,
+    ) -> Self {
         let since_1970 = wall_clock.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         let (key, origin_seconds) = (Key::new(&secret), since_1970.as_secs_f64());
         Self {
-            context: Context { lookout, key, origin, origin_seconds },
+            context: Context { findings_settings, key, origin, origin_seconds },
             last_tick: origin,
             has_faults_begun: false,
             proxies: proxies
@@ -196,7 +198,8 @@ impl Detector {
             }
         }
         summary.doubt = doubts.into_iter().min();
-        let fails = |finding: &Finding| self.context.lookout.fail_on.contains(&finding.kind);
+        let fails =
+            |finding: &Finding| self.context.findings_settings.fail_on.contains(&finding.kind);
         findings.sort_by_cached_key(|finding| {
             use std::cmp::Reverse;
             (
@@ -231,8 +234,8 @@ impl Detector {
             endpoint: &entry.endpoint,
             evidence: &entry.evidence,
             origin: self.context.origin,
-            max_attempts: self.context.lookout.max_attempts,
-            trusts_keys: self.context.lookout.trusts_idempotency_keys,
+            max_attempts: self.context.findings_settings.max_attempts,
+            trusts_keys: self.context.findings_settings.trusts_idempotency_keys,
             load,
             front,
         })
@@ -265,7 +268,7 @@ impl Watched {
     fn circumstances(&self, context: &Context, now: Moment) -> Circumstances {
         Circumstances {
             now,
-            max_attempts: context.lookout.max_attempts,
+            max_attempts: context.findings_settings.max_attempts,
             key: context.key,
             last_gap: self.last_gap,
         }
@@ -273,7 +276,7 @@ impl Watched {
 }
 
 impl Front {
-    fn add(&mut self, patience: Patience, is_baseline: bool) {
+    fn add(&mut self, patience: ClientWaits, is_baseline: bool) {
         self.patience.merge(patience);
         self.gave_up_in_baseline += if is_baseline { patience.gave_up } else { 0 };
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use brownout_model::Sureness;
 use brownout_policy::Moment;
-use brownout_policy::findings::{Fate, Reach, Touch};
+use brownout_policy::findings::{ClientOutcome, Touch, UpstreamProgress};
 use brownout_policy::measure::Latencies;
 
 use crate::call::{Call, Effect};
@@ -63,13 +63,13 @@ impl Evidence {
         self.rate.count();
         self.writes.count(call);
         self.done += u64::from(course.reach.is_done());
-        if course.reach == Reach::DoneTooLate && call.effect >= Effect::Idempotent {
+        if course.reach == UpstreamProgress::DoneTooLate && call.effect >= Effect::Idempotent {
             self.late_writes.add(course.ended);
         }
         if course.touch == Touch::Slowed {
             self.slowed_waits.record(course.waited());
             self.slowed.add(course.ended);
-            self.given_up += u64::from(course.fate == Fate::Left);
+            self.given_up += u64::from(course.client_outcome == ClientOutcome::Left);
         }
         if course.was_harmed() {
             self.harmed.add(course.began);
@@ -104,7 +104,9 @@ impl Evidence {
 
     fn add_never_done(&mut self, chain: &Chain<'_>, now: Moment) {
         let is_turned_away = |call: &Call| {
-            call.course.was_harmed() && call.course.reach == Reach::Nothing && !call.is_partial
+            call.course.was_harmed()
+                && call.course.reach == UpstreamProgress::Nothing
+                && !call.is_partial
         };
         let Some((last, _)) = chain.last() else { return };
         let retry_due = Duration::from_millis(last.course.retry_after_ms.into()) + PROMPT;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use brownout_model::{Finding, Storm, Sureness};
-use brownout_policy::findings::{Endpoint, FindingKind, Patience};
+use brownout_policy::findings::{ClientWaits, Endpoint, FindingKind};
 use brownout_policy::{Moment, counted};
 
 use crate::evidence::Evidence;
@@ -26,7 +26,7 @@ pub(crate) struct Case<'a> {
     /// `None` unless our own load drives a service in front of the proxy.
     pub load: Option<FrontLoad>,
     /// The least patient place where callers gave up: a proxy, or with no name our load.
-    pub front: Option<(Option<&'a str>, Patience)>,
+    pub front: Option<(Option<&'a str>, ClientWaits)>,
 }
 
 #[derive(Clone, Copy)]
@@ -276,7 +276,7 @@ impl Case<'_> {
     }
 
     fn outwaited_front(&self) -> Option<Finding> {
-        let (name, Patience { longest_wait, gave_up }) = self.front?;
+        let (name, ClientWaits { longest_wait, gave_up }) = self.front?;
         let waits = &self.evidence.slowed_waits;
         // A wait longer than any at the front has outlasted whichever request there caused it.
         let count = waits.count_above(longest_wait + longest_wait / 100 + NOTICE);

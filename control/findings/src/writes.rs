@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use brownout_policy::Moment;
-use brownout_policy::findings::Reach;
+use brownout_policy::findings::UpstreamProgress;
 
 use crate::answers::Answers;
 use crate::call::{Call, Effect};
@@ -74,7 +74,7 @@ impl Writes {
         for ((_, link), (retry, _)) in chain[start..].iter().zip(&chain[start + 1..]) {
             let Some(link) = link else { break };
             confidence = confidence.min(link.confidence);
-            if retry.course.reach == Reach::Nothing {
+            if retry.course.reach == UpstreamProgress::Nothing {
                 continue;
             }
             let outcome =

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use brownout_policy::owner::{Policy, ProxyPolicy};
+use brownout_policy::policy_file::{Policy, ProxyPolicy};
 use brownout_policy::show_duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

@@ -2,7 +2,7 @@
 
 use brownout_model::{Announcement, Timestamp};
 use brownout_policy::address::HttpUrl;
-use brownout_policy::scenario::{Aim, Scenario, admit_faults};
+use brownout_policy::scenario::{Destination, Scenario, admit_faults};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -117,7 +117,7 @@ pub(crate) async fn choose(
     if let Some(name) = name {
         return agents.pop().ok_or_else(|| Error::missing("agent", name));
     }
-    let loaded = scenario.aims().filter_map(Aim::proxy);
+    let loaded = scenario.aims().filter_map(Destination::proxy);
     let proxies: Vec<_> = scenario.faults.iter().map(|fault| &*fault.proxy).chain(loaded).collect();
     let urls: Vec<_> =
         scenario.targets().iter().filter_map(|target| HttpUrl::parse(target).ok()).collect();

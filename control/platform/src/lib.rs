@@ -24,13 +24,14 @@ mod runs;
 mod scenarios;
 mod schedules;
 mod secret;
+pub mod settings;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use crate::settings::Settings;
 pub use accounts::{Floors, LOCAL_ACCOUNT, Plan};
 pub use api::{Bound, Standing, VERSION_HEADER, openapi, serve_plainly};
 use brownout_model::Timestamp;
-use brownout_policy::operator::Settings;
 pub use clock::Clock;
 pub use console::Reports;
 pub use error::{Error, root_cause};

@@ -1,7 +1,7 @@
 //! The menu itself: each kind's name, price, keys and protocols.
 
 use super::{Blackhole, ErrorAnswer, Latency, PacketLoss, Slice, SlowClose, Throttle};
-use crate::owner::Protocol;
+use crate::policy_file::Protocol;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

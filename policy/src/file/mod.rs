@@ -10,48 +10,12 @@ mod values;
 use std::fmt;
 
 #[cfg(test)]
-pub(crate) use node::take_known_keys;
-pub(crate) use node::{Node, Table, nearest};
-pub use text::lenient_text;
-pub(crate) use values::{Unit, header_name, header_value};
-
-use crate::campaign::{KnownIssue, Plan};
-use crate::operator::Settings;
-use crate::owner::Policy;
-use crate::scenario::Scenario;
+pub use node::take_known_keys;
+pub use node::{Node, Table, nearest};
+pub use values::{Unit, header_name, header_value};
 
 /// Larger files are refused.
 pub const MAX_FILE_BYTES: usize = 4 << 20;
-
-/// A file that may be of any kind.
-#[derive(Debug)]
-pub enum Document {
-    Policy(Box<Policy>),
-    Scenario(Box<Scenario>),
-    Settings(Box<Settings>),
-    Campaign(Box<Plan>),
-    KnownIssues(Vec<KnownIssue>),
-}
-
-impl Document {
-    /// Tells the kind from the top-level keys. `default_name` names a scenario that has no `name`.
-    pub fn from_toml(bytes: &[u8], default_name: &str) -> Result<Self, Problem> {
-        let root = Node::from_toml(bytes)?;
-        let (policy, scenario) = (root.resemblance(Policy::KEYS), root.resemblance(Scenario::KEYS));
-        if root.resemblance(Plan::OWN_KEYS) >= 2 {
-            Plan::read(&root, default_name).map(|plan| Self::Campaign(Box::new(plan)))
-        } else if root.resemblance(KnownIssue::KEYS) > policy.max(scenario) {
-            KnownIssue::read_all(&root).map(Self::KnownIssues)
-        } else if root.resemblance(Settings::KEYS) > policy.max(scenario) {
-            Settings::read(&root, std::path::Path::new(""))
-                .map(|settings| Self::Settings(Box::new(settings)))
-        } else if policy > scenario {
-            Policy::read(&root).map(|policy| Self::Policy(Box::new(policy)))
-        } else {
-            Scenario::read(&root, default_name).map(|scenario| Self::Scenario(Box::new(scenario)))
-        }
-    }
-}
 
 /// What is wrong with a file, and where.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

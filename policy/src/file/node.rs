@@ -6,7 +6,7 @@ use toml::de::{DeTable, DeValue};
 use super::{Problem, text};
 
 #[derive(Debug)]
-pub(crate) struct Node {
+pub struct Node {
     pub(super) value: Value,
     key: String,
     line: Option<usize>,
@@ -25,7 +25,7 @@ pub(super) enum Value {
 }
 
 /// A table whose keys are all known.
-pub(crate) struct Table<'a> {
+pub struct Table<'a> {
     node: &'a Node,
     entries: &'a [(String, Node)],
 }
@@ -193,7 +193,7 @@ impl<'a> Table<'a> {
 }
 
 /// Advice for a word that is not among `known`.
-pub(crate) fn nearest(word: &str, known: &[&str]) -> String {
+pub fn nearest(word: &str, known: &[&str]) -> String {
     match closest(word, known) {
         Some((best, true)) => format!("did you mean `{best}`?"),
         Some((best, false)) => format!("the nearest is `{best}` (valid: {})", known.join(", ")),
@@ -257,6 +257,6 @@ thread_local!(static KNOWN_KEYS: std::cell::RefCell<KnownKeys> = Default::defaul
 
 /// For each table that this thread has read, the keys that it takes.
 #[cfg(test)]
-pub(crate) fn take_known_keys() -> KnownKeys {
+pub fn take_known_keys() -> KnownKeys {
     KNOWN_KEYS.take()
 }

@@ -1,7 +1,5 @@
 //! From a file's bytes to clean text.
 
-use std::borrow::Cow;
-
 use super::{MAX_FILE_BYTES, Problem};
 
 /// Decodes UTF-8 or marked UTF-16, and makes every line end in LF.
@@ -21,19 +19,6 @@ pub(super) fn decode(bytes: &[u8]) -> Result<String, Problem> {
     // Old Windows tools end a file with Ctrl-Z.
     let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-/// For files that programs write, where one bad byte should not cost the rest.
-pub fn lenient_text(bytes: &[u8]) -> Cow<'_, str> {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&Vec::from_iter(rest.as_chunks().0.iter().copied().map(unit)))
-            .into()
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest),
-    }
 }
 
 /// Advice for a line that does not parse, when it shows a usual slip.

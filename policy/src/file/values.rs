@@ -15,7 +15,7 @@ const MAX_HEADER_VALUE_BYTES: usize = 8192;
 
 /// The unit that a bare number for this key most likely meant.
 #[derive(Clone, Copy)]
-pub(crate) enum Unit {
+pub enum Unit {
     Millis,
     Seconds,
 }
@@ -69,7 +69,7 @@ fn finite(text: &str) -> Option<f64> {
 }
 
 /// Checks a header's name and returns it without stray spaces.
-pub(crate) fn header_name(name: &str) -> Result<String, String> {
+pub fn header_name(name: &str) -> Result<String, String> {
     let name = name.trim_matches(is_blank);
     http::HeaderName::try_from(name)
         .map(|_| name.to_owned())
@@ -77,7 +77,7 @@ pub(crate) fn header_name(name: &str) -> Result<String, String> {
 }
 
 /// Checks that text can stand as a header's value without becoming anything else.
-pub(crate) fn header_value(value: &str) -> Result<String, String> {
+pub fn header_value(value: &str) -> Result<String, String> {
     let value = value.trim();
     if value.len() > MAX_HEADER_VALUE_BYTES {
         return Err(format!("a header's value may have at most {MAX_HEADER_VALUE_BYTES} bytes"));

@@ -48,8 +48,8 @@ pub struct Course {
     pub ended: Moment,
     /// How long we told the caller to wait before trying again; 0 if we did not.
     pub retry_after_ms: u32,
-    pub reach: Reach,
-    pub fate: Fate,
+    pub reach: UpstreamProgress,
+    pub client_outcome: ClientOutcome,
     pub touch: Touch,
 }
 
@@ -62,7 +62,7 @@ pub struct Captured {
 
 /// How far the upstream got.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Reach {
+pub enum UpstreamProgress {
     /// It never had the whole request, or said that it did nothing.
     #[default]
     Nothing,
@@ -75,7 +75,7 @@ pub enum Reach {
 
 /// What the caller got.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Fate {
+pub enum ClientOutcome {
     /// An answer that gives no reason to try again.
     #[default]
     Settled,
@@ -103,12 +103,12 @@ pub struct Attempts {
     pub sampled_out: u64,
     /// Left out for lack of memory.
     pub missed: u64,
-    pub patience: Patience,
+    pub patience: ClientWaits,
 }
 
 /// How long callers wait at a place that may be in front of a faulted proxy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Patience {
+pub struct ClientWaits {
     /// Of all the waits that ended, by an answer or not.
     pub longest_wait: Duration,
     /// Callers that left a request which no fault had touched there.
@@ -118,7 +118,8 @@ pub struct Patience {
 impl Course {
     /// Whether a fault is why the caller got nothing of use.
     pub fn was_harmed(&self) -> bool {
-        self.touch == Touch::Broken || (self.touch == Touch::Slowed && self.fate == Fate::Left)
+        self.touch == Touch::Broken
+            || (self.touch == Touch::Slowed && self.client_outcome == ClientOutcome::Left)
     }
 
     pub fn waited(&self) -> Duration {
@@ -132,7 +133,7 @@ impl fmt::Debug for Captured {
     }
 }
 
-impl Reach {
+impl UpstreamProgress {
     pub fn is_done(self) -> bool {
         matches!(self, Self::Done | Self::DoneTooLate)
     }
@@ -148,7 +149,7 @@ impl Attempts {
     }
 }
 
-impl Patience {
+impl ClientWaits {
     #[inline]
     pub fn merge(&mut self, other: Self) {
         self.longest_wait = self.longest_wait.max(other.longest_wait);

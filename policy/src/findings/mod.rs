@@ -6,7 +6,8 @@ mod endpoint;
 mod route_words;
 
 pub use attempt::{
-    Attempt, Attempts, Captured, Connection, Course, Fate, Patience, Protocol, Reach, Touch,
+    Attempt, Attempts, Captured, ClientOutcome, ClientWaits, Connection, Course, Protocol, Touch,
+    UpstreamProgress,
 };
 pub use endpoint::{Endpoint, Segment, grpc_template, segments, template};
 use serde::{Deserialize, Serialize};
@@ -33,7 +34,7 @@ pub enum FindingKind {
 /// A scenario's `fail_on` and `[findings]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Lookout {
+pub struct FindingsSettings {
     pub is_enabled: bool,
     pub fail_on: Vec<FindingKind>,
     pub max_attempts: usize,
@@ -69,7 +70,7 @@ impl FindingKind {
     }
 }
 
-impl Default for Lookout {
+impl Default for FindingsSettings {
     fn default() -> Self {
         Self {
             is_enabled: true,
@@ -83,7 +84,7 @@ impl Default for Lookout {
     }
 }
 
-impl Lookout {
+impl FindingsSettings {
     /// The most that `max_attempts` may be.
     pub const MOST_ATTEMPTS: usize = 50;
 
@@ -134,7 +135,7 @@ impl Lookout {
         let header = |node: &Node| {
             node.parsed(crate::file::header_name).map(|name| name.to_ascii_lowercase())
         };
-        let lookout = Self {
+        let findings_settings = Self {
             is_enabled: table.optional("enabled", Node::flag)?.unwrap_or(true),
             fail_on: scenario
                 .optional("fail_on", |node| node.set(16, |kind| kind.choice(&kinds)))?
@@ -157,12 +158,15 @@ impl Lookout {
                 })?
                 .unwrap_or_default(),
         };
-        if !lookout.is_enabled && scenario.get("fail_on").is_some() && !lookout.fail_on.is_empty() {
+        if !findings_settings.is_enabled
+            && scenario.get("fail_on").is_some()
+            && !findings_settings.fail_on.is_empty()
+        {
             return Err(
                 scenario.problem("fail_on", "findings are not enabled, so none could fail the run")
             );
         }
-        Ok(lookout)
+        Ok(findings_settings)
     }
 
     /// Adds its keys to a scenario's. Defaults are left out, so that they change no version.

@@ -21,7 +21,7 @@ use std::time::Duration;
 pub use coverage::{Coverage, Step, TooFewHits};
 pub use latencies::Latencies;
 pub use meter::{Meter, Ticket};
-pub use objective::{Measure, Objective, Standard, Successes, Yardstick};
+pub use objective::{Measure, Objective, Standard, SuccessCriteria, Successes};
 pub use recovery::Recovery;
 pub use service::{LoadOutcome, only_refusals};
 pub use statuses::Statuses;

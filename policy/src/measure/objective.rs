@@ -48,7 +48,7 @@ pub struct Successes {
 
 /// What a shard needs to judge one request.
 #[derive(Clone, Debug, Default)]
-pub struct Yardstick {
+pub struct SuccessCriteria {
     pub slow_after: Option<Duration>,
     pub successes: Successes,
 }
@@ -64,8 +64,8 @@ pub struct Standard {
 }
 
 impl Objective {
-    pub fn yardstick(&self) -> Yardstick {
-        Yardstick { slow_after: self.p99, successes: self.successes.clone() }
+    pub fn success_criteria(&self) -> SuccessCriteria {
+        SuccessCriteria { slow_after: self.p99, successes: self.successes.clone() }
     }
 
     /// `has_requests` is false where a "request" is a whole connection.

@@ -9,7 +9,6 @@ use std::time::Duration;
 use sha2::{Digest, Sha256};
 
 use crate::address::parse_target;
-use crate::file::lenient_text;
 use crate::scenario::Message;
 use crate::{counted, show_duration};
 
@@ -52,7 +51,7 @@ impl Recording {
         if bytes.starts_with(b"\x1f\x8b") {
             return Err("this is compressed; unpack it first".into());
         }
-        let (text, mut left_out) = (lenient_text(bytes), LeftOut::default());
+        let (text, mut left_out) = (encoding_rs::UTF_8.decode(bytes).0, LeftOut::default());
         let mut seen = if text.trim_start().starts_with('{') {
             har::read(&text, selection.host.as_deref(), &mut left_out)?
         } else if selection.host.is_some() {

@@ -15,8 +15,8 @@ pub fn warnings(scenario: &Scenario, with_command: bool) -> Vec<String> {
     let loaded = scenario.load.iter().flat_map(|load| {
         load.requests().map(|(_, path, request)| (path, request)).chain([("", &load.request)])
     });
-    let mut requests =
-        loaded.chain(scenario.checks.iter().map(|check| (check.aim.path(), &check.request)));
+    let mut requests = loaded
+        .chain(scenario.checks.iter().map(|check| (check.destination.path(), &check.request)));
     if requests.any(|(path, request)| Template::stranger(path) || request.has_strange_placeholder())
     {
         warnings.push("only {{uuid}} and {{seq}} are filled in; other words in double braces are sent as written".into());
@@ -31,7 +31,7 @@ pub fn warnings(scenario: &Scenario, with_command: bool) -> Vec<String> {
 
 fn about_the_objective(scenario: &Scenario, with_command: bool) -> Vec<String> {
     let Some(objective) = &scenario.objective else {
-        let is_moot = scenario.lookout.fail_on.contains(&FindingKind::NoRecovery);
+        let is_moot = scenario.findings_settings.fail_on.contains(&FindingKind::NoRecovery);
         return Vec::from_iter(is_moot.then(|| {
             "`no_recovery` is in fail_on, and cannot be found without an [objective]".into()
         }));

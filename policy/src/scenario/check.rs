@@ -7,11 +7,11 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::Reader;
-use super::aim::Aim;
+use super::destination::Destination;
 use super::request::Request;
 use super::value::{self, Comparison};
 use crate::file::{Node, Problem, Unit};
-use crate::owner::{Policy, Protocol};
+use crate::policy_file::{Policy, Protocol};
 use crate::show_duration;
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(60);
@@ -21,7 +21,7 @@ const MAX_SERVICE_BYTES: usize = 127;
 #[non_exhaustive]
 pub struct Check {
     name: Option<String>,
-    pub aim: Aim,
+    pub destination: Destination,
     pub request: Request,
     /// For gRPC. Empty asks about the whole server.
     pub service: String,
@@ -46,13 +46,13 @@ impl Check {
     /// What it speaks. A proxy that is not HTTP gets a TCP check unless it says otherwise.
     pub fn protocol(&self, policy: &Policy) -> Protocol {
         let proxy = self
-            .aim
+            .destination
             .proxy()
             .and_then(|name| policy.proxy_index(name))
             .map(|index| policy.proxies[index].protocol);
         let implied =
             proxy.map(|protocol| if protocol.is_http() { protocol } else { Protocol::Tcp });
-        self.aim.protocol.or(implied).unwrap_or(Protocol::Http)
+        self.destination.protocol.or(implied).unwrap_or(Protocol::Http)
     }
 
     /// A key that would have no effect on a check of this protocol.
@@ -61,7 +61,7 @@ impl Check {
         let keys = [
             ("status", !is_http && !self.statuses.is_empty()),
             ("pointer", !is_http && self.value.is_some()),
-            ("path", !is_http && self.aim.path() != "/"),
+            ("path", !is_http && self.destination.path() != "/"),
             ("body", !is_http && self.request.has_body()),
             ("method", !is_http && self.request.method != "GET"),
             ("headers", protocol == Protocol::Tcp && self.request.headers != Default::default()),
@@ -111,7 +111,7 @@ impl Check {
     }
 
     pub(super) fn attach(&mut self, folder: &Path, read: Reader<'_>) -> Result<(), String> {
-        self.aim.tls.iter_mut().for_each(|tls| tls.anchor(folder));
+        self.destination.tls.iter_mut().for_each(|tls| tls.anchor(folder));
         self.request.attach(folder, read)
     }
 
@@ -120,7 +120,7 @@ impl Check {
             ["name", "when", "timeout", "status", "pointer", "max_ms", "service"],
             Comparison::ALL.map(Comparison::key),
         );
-        let table = node.table(&[&own, Aim::KEYS, Request::KEYS, &comparisons].concat())?;
+        let table = node.table(&[&own, Destination::KEYS, Request::KEYS, &comparisons].concat())?;
         let value = if table.get("pointer").is_some()
             || comparisons.iter().any(|key| table.get(key).is_some())
         {
@@ -138,7 +138,7 @@ impl Check {
             .clamp(Duration::from_secs(5), MAX_TIMEOUT);
         let check = Self {
             name: table.optional("name", Node::name)?,
-            aim: Aim::read(
+            destination: Destination::read(
                 &table,
                 &[Protocol::Http, Protocol::Http2, Protocol::Grpc, Protocol::Tcp],
             )?,
@@ -163,14 +163,18 @@ impl Check {
                 format!("a service's name has at most {MAX_SERVICE_BYTES} bytes"),
             ));
         }
-        let known = check.aim.protocol.or(check.aim.proxy().is_none().then_some(Protocol::Http));
+        let known = check.destination.protocol.or(check
+            .destination
+            .proxy()
+            .is_none()
+            .then_some(Protocol::Http));
         known.map_or(Ok(()), |protocol| check.misfit(protocol)).map_err(|why| node.problem(why))?;
         Ok(check)
     }
 
     pub(super) fn to_json(&self) -> Value {
         let mut json = self.request.to_json();
-        self.aim.add_to(&mut json);
+        self.destination.add_to(&mut json);
         json["name"] = json!(self.name);
         json["service"] = json!((!self.service.is_empty()).then_some(&self.service));
         json["when"] = match self.when {
@@ -203,13 +207,13 @@ impl When {
 impl fmt::Display for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let path = self
-            .aim
+            .destination
             .proxy()
-            .and_then(|_| self.aim.path().split('?').next())
+            .and_then(|_| self.destination.path().split('?').next())
             .filter(|path| *path != "/");
         match &self.name {
             Some(name) => f.write_str(name),
-            None => write!(f, "{}{}", self.aim, path.unwrap_or_default()),
+            None => write!(f, "{}{}", self.destination, path.unwrap_or_default()),
         }
     }
 }

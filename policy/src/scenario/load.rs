@@ -7,13 +7,13 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::Reader;
-use super::aim::Aim;
+use super::destination::Destination;
 use super::pace::{Pace, RATES, Stage};
 use super::replay::Replay;
 use super::request::{BODY_KEYS, Request};
 use crate::address::parse_target;
 use crate::file::{Node, Problem, Table, Unit};
-use crate::owner::Protocol;
+use crate::policy_file::Protocol;
 use crate::show_duration;
 
 const MAX_STAGES: usize = 100;
@@ -23,7 +23,7 @@ const MAX_LENGTH: Duration = Duration::from_secs(24 * 3_600);
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Load {
-    pub aim: Aim,
+    pub destination: Destination,
     /// Requests per second: before the first stage, or in a recording's busiest second.
     pub rate: f64,
     stages: Vec<Stage>,
@@ -50,7 +50,7 @@ struct Choice {
 impl Load {
     /// What it chooses among: each request with its weight and its path.
     pub fn requests(&self) -> impl Iterator<Item = (f64, &str, &Request)> {
-        let only = self.mix.is_empty().then(|| (1.0, self.aim.path(), &self.request));
+        let only = self.mix.is_empty().then(|| (1.0, self.destination.path(), &self.request));
         self.mix.iter().map(|choice| (choice.weight, &*choice.path, &choice.request)).chain(only)
     }
 
@@ -94,8 +94,8 @@ impl Load {
             Vec::from_iter(requests).join(", "),
             if self.is_steady() { "" } else { "up to " },
             self.peak_rate(),
-            if self.aim.proxy().is_some() { "proxy " } else { "" },
-            self.aim,
+            if self.destination.proxy().is_some() { "proxy " } else { "" },
+            self.destination,
             self.duration.map_or("as long as the run".into(), show_duration)
         )
     }
@@ -106,7 +106,7 @@ impl Load {
     }
 
     pub(super) fn attach(&mut self, folder: &Path, read: Reader<'_>) -> Result<(), String> {
-        self.aim.tls.iter_mut().for_each(|tls| tls.anchor(folder));
+        self.destination.tls.iter_mut().for_each(|tls| tls.anchor(folder));
         if let Some(recording) =
             self.replay.as_mut().map(|replay| replay.attach(folder, read)).transpose()?.flatten()
         {
@@ -118,14 +118,16 @@ impl Load {
 
     pub(super) fn read(node: &Node) -> Result<Self, Problem> {
         let own = ["rate", "duration", "stage", "arrivals", "request", "timeout", "max_in_flight"];
-        let table = node.table(&[Aim::KEYS, &own, Request::KEYS, Replay::KEYS].concat())?;
-        let aim = Aim::read(&table, &[Protocol::Http, Protocol::Http2, Protocol::Grpc])?;
-        let (is_grpc, replay) = (aim.protocol == Some(Protocol::Grpc), Replay::read(&table)?);
+        let table = node.table(&[Destination::KEYS, &own, Request::KEYS, Replay::KEYS].concat())?;
+        let destination =
+            Destination::read(&table, &[Protocol::Http, Protocol::Http2, Protocol::Grpc])?;
+        let (is_grpc, replay) =
+            (destination.protocol == Some(Protocol::Grpc), Replay::read(&table)?);
         let one_request = [&["method"][..], &BODY_KEYS].concat();
         table.exclude("stage", &["duration"])?;
         table.exclude("request", &one_request)?;
         table.exclude("replay", &[&one_request[..], &["stage", "arrivals", "request"]].concat())?;
-        if replay.is_some() && (aim.path() != "/" || is_grpc) {
+        if replay.is_some() && (destination.path() != "/" || is_grpc) {
             return Err(table.problem("replay", "a recording has its own paths, so this goes to an HTTP `url` or `proxy` with no path"));
         }
         let stages =
@@ -157,9 +159,11 @@ impl Load {
                 .unwrap_or(false),
             request: Request::read(&table, is_grpc)?,
             mix: table
-                .optional("request", |node| node.list(MAX_MIX, |node| Choice::read(node, &aim)))?
+                .optional("request", |node| {
+                    node.list(MAX_MIX, |node| Choice::read(node, &destination))
+                })?
                 .unwrap_or_default(),
-            aim,
+            destination,
             replay,
             timeout: span("timeout")?.unwrap_or(Duration::from_secs(10)),
             max_in_flight: table
@@ -170,7 +174,7 @@ impl Load {
 
     pub(super) fn to_json(&self) -> Value {
         let mut json = self.request.to_json();
-        self.aim.add_to(&mut json);
+        self.destination.add_to(&mut json);
         if !self.mix.is_empty() || self.replay.is_some() {
             json["method"] = Value::Null;
         }
@@ -188,9 +192,9 @@ impl Load {
 }
 
 impl Choice {
-    fn read(node: &Node, aim: &Aim) -> Result<Self, Problem> {
+    fn read(node: &Node, destination: &Destination) -> Result<Self, Problem> {
         let table: Table<'_> = node.table(&[&["path", "weight"], Request::KEYS].concat())?;
-        if table.get("message_file").is_some() && aim.protocol != Some(Protocol::Grpc) {
+        if table.get("message_file").is_some() && destination.protocol != Some(Protocol::Grpc) {
             return Err(table
                 .problem("message_file", "in a mix, this needs protocol = \"grpc\" under [load]"));
         }
@@ -198,8 +202,8 @@ impl Choice {
             weight: table.optional("weight", |node| node.number(0.001..=1e6))?.unwrap_or(1.0),
             path: table
                 .optional("path", |node| node.parsed(parse_target))?
-                .unwrap_or_else(|| aim.path().into()),
-            request: Request::read(&table, aim.protocol == Some(Protocol::Grpc))?,
+                .unwrap_or_else(|| destination.path().into()),
+            request: Request::read(&table, destination.protocol == Some(Protocol::Grpc))?,
         })
     }
 

@@ -2,10 +2,10 @@
 
 mod admit;
 mod advice;
-mod aim;
 mod capacity;
 mod check;
 mod condition;
+mod destination;
 mod load;
 mod pace;
 mod probe;
@@ -14,7 +14,7 @@ mod replay;
 mod request;
 mod secret;
 mod template;
-pub(crate) mod value;
+pub mod value;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -22,13 +22,13 @@ use std::time::Duration;
 
 pub use admit::{Refusal, admit, admit_faults};
 pub use advice::warnings;
-pub use aim::{Aim, Target};
 pub use capacity::Capacity;
 pub use check::{Check, When};
 pub use condition::{Condition, FigureTest, Subject};
+pub use destination::{Destination, Target};
 pub use load::Load;
 pub use pace::Pace;
-pub(crate) use pace::RATES;
+pub use pace::RATES;
 pub use probe::{Observation, Probe};
 pub use replay::Replay;
 pub use request::{Draft, Message, Request};
@@ -41,9 +41,9 @@ use crate::address::{Endpoint, HttpUrl};
 use crate::budget::started_minutes;
 use crate::fault::{Effect, Fault};
 use crate::file::{Node, Problem};
-use crate::findings::{FindingKind, Lookout};
+use crate::findings::{FindingKind, FindingsSettings};
 use crate::measure::{Measure, Objective, Successes, TICK};
-use crate::owner::Policy;
+use crate::policy_file::Policy;
 use crate::{sha256_hex, show_duration};
 
 pub const MAX_FAULTS: usize = 256;
@@ -69,11 +69,11 @@ pub struct Scenario {
     pub recovery_target: Option<Duration>,
     pub invariants: Vec<Condition>,
     pub abort_if: Vec<Condition>,
-    pub lookout: Lookout,
+    pub findings_settings: FindingsSettings,
 }
 
 impl Scenario {
-    pub(crate) const KEYS: &[&str] = &[
+    pub const KEYS: &[&str] = &[
         "name",
         "baseline",
         "recovery",
@@ -152,13 +152,16 @@ impl Scenario {
     }
 
     /// Where its load and its checks go.
-    pub fn aims(&self) -> impl Iterator<Item = &Aim> {
-        self.load.iter().map(|load| &load.aim).chain(self.checks.iter().map(|check| &check.aim))
+    pub fn aims(&self) -> impl Iterator<Item = &Destination> {
+        self.load
+            .iter()
+            .map(|load| &load.destination)
+            .chain(self.checks.iter().map(|check| &check.destination))
     }
 
     /// Where it acts: the proxies that it names, and its URLs without their queries.
     pub fn targets(&self) -> Vec<String> {
-        let aims = self.aims().map(Aim::to_string);
+        let aims = self.aims().map(Destination::to_string);
         let probes = self
             .conditions()
             .filter_map(Condition::probe)
@@ -263,15 +266,17 @@ impl Scenario {
 
     /// Whether there is any use in recognising operations.
     pub fn seeks_findings(&self) -> bool {
-        self.lookout.is_enabled && !self.faults.is_empty()
+        self.findings_settings.is_enabled && !self.faults.is_empty()
     }
 
     /// Whether a run can pass although its faults did harm and were too few to test the objective.
     pub fn judges_harm_otherwise(&self, with_command: bool) -> bool {
         let is_faulted =
             |name: &str| self.faults.iter().any(|fault| fault.proxy.eq_ignore_ascii_case(name));
-        let has_front_load =
-            self.load.as_ref().is_some_and(|load| !load.aim.proxy().is_some_and(is_faulted));
+        let has_front_load = self
+            .load
+            .as_ref()
+            .is_some_and(|load| !load.destination.proxy().is_some_and(is_faulted));
         // Harm to the service's own callers needs a bound of its own. At a faulted proxy, the harm
         // is just what was injected.
         if has_front_load && self.main_measure() == Measure::Load {
@@ -280,7 +285,7 @@ impl Scenario {
         let loses_answers =
             |fault: &Fault| matches!(fault.effect, Effect::DropAnswer | Effect::Truncate { .. });
         let asks_about_lost_answers = self.seeks_findings()
-            && self.lookout.fail_on.contains(&FindingKind::DoubleWrite)
+            && self.findings_settings.fail_on.contains(&FindingKind::DoubleWrite)
             && self.faults.iter().all(loses_answers);
         let checks_during_faults =
             self.checks.iter().any(|check| matches!(check.when, When::At(_)));
@@ -320,7 +325,7 @@ impl Scenario {
             "invariant": self.invariants.iter().map(|condition| condition.to_json(false)).collect::<Value>(),
             "abort_if": self.abort_if.iter().map(|condition| condition.to_json(true)).collect::<Value>(),
         });
-        self.lookout.add_to(&mut json);
+        self.findings_settings.add_to(&mut json);
         json
     }
 }

@@ -9,7 +9,7 @@ use crate::file::{Node, Problem, Unit};
 use crate::show_duration;
 
 /// Requests per second.
-pub(crate) const RATES: RangeInclusive<f64> = 0.001..=10_000_000.0;
+pub const RATES: RangeInclusive<f64> = 0.001..=10_000_000.0;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Stage {

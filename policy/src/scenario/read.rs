@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{Capacity, Check, Condition, Load, MAX_FAULTS, Scenario, When};
 use crate::fault::Fault;
 use crate::file::{Node, Problem, Table, Unit};
-use crate::findings::Lookout;
+use crate::findings::FindingsSettings;
 use crate::measure::{Measure, Objective};
 use crate::show_duration;
 
@@ -18,7 +18,7 @@ const MAX_CHECKS: usize = 100;
 const MAX_WAIT_BEFORE: Duration = Duration::from_secs(20);
 
 impl Scenario {
-    pub(crate) fn read(root: &Node, default_name: &str) -> Result<Self, Problem> {
+    pub fn read(root: &Node, default_name: &str) -> Result<Self, Problem> {
         let table = root.table(Self::KEYS)?;
         let conditions = |key, is_abort| {
             table
@@ -53,7 +53,7 @@ impl Scenario {
                 .optional("recovery_target", |node| node.duration(Unit::Seconds))?,
             invariants: conditions("invariant", false)?,
             abort_if: conditions("abort_if", true)?,
-            lookout: Lookout::read(&table)?,
+            findings_settings: FindingsSettings::read(&table)?,
         };
         scenario.fit_capacity(&table).map_err(|why| table.problem("capacity", why))?;
         let waits = scenario

@@ -42,7 +42,7 @@ impl Headers {
         self.0.iter().filter_map(|(_, value)| value.variable())
     }
 
-    pub(crate) fn read(node: &Node) -> Result<Self, Problem> {
+    pub fn read(node: &Node) -> Result<Self, Problem> {
         node.own_headers(|value| Text::read(value, Node::header_value)).map(Self)
     }
 

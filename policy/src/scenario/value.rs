@@ -99,7 +99,7 @@ impl fmt::Display for Comparison {
     }
 }
 
-pub(crate) fn pick(body: &[u8], pointer: &str) -> Result<Value, String> {
+pub fn pick(body: &[u8], pointer: &str) -> Result<Value, String> {
     let mut json: Value =
         serde_json::from_slice(body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body))
             .map_err(|_| "did not answer with JSON")?;
@@ -118,7 +118,7 @@ pub(super) fn shown(constant: &Value) -> String {
     if constant.is_string() { "the given text".into() } else { constant.to_string() }
 }
 
-pub(crate) fn parse_pointer(text: &str) -> Result<String, String> {
+pub fn parse_pointer(text: &str) -> Result<String, String> {
     if text.len() > MAX_POINTER_BYTES || text.contains(char::is_control) {
         Err(format!("a pointer has at most {MAX_POINTER_BYTES} printable characters"))
     } else if text.is_empty() || text.starts_with('/') {

@@ -85,7 +85,7 @@ mod tests {
     use std::collections::{BTreeMap, BTreeSet};
 
     use super::*;
-    use crate::file::{Document, take_known_keys};
+    use crate::file::take_known_keys;
 
     const POLICY: &str = "agent = {}\nwork.faults = true\nbudget = {}\ntoxiproxy = { ports = 0, upstreams = '*' }\n\
         proxy = { name = 'a', upstream = 'https://a', tls = { cert = 'c', key = 'k' }, upstream_tls = {} }";
@@ -109,7 +109,13 @@ mod tests {
     #[test]
     fn each_table_has_exactly_the_keys_that_are_read() {
         for (schema, files) in [(policy(), [POLICY, LINKED]), (scenario(), [SCENARIO, SEARCH])] {
-            files.iter().for_each(|file| _ = Document::from_toml(file.as_bytes(), "a").unwrap());
+            for file in files {
+                if [POLICY, LINKED].contains(&file) {
+                    crate::policy_file::Policy::from_toml(file.as_bytes()).unwrap();
+                } else {
+                    crate::scenario::Scenario::from_toml(file.as_bytes(), "a").unwrap();
+                }
+            }
             let (mut described, mut read) = (BTreeMap::new(), take_known_keys());
             tables(&schema, "", &mut described);
             // It is written by Brownout, in place of a recording.

@@ -6,7 +6,7 @@ use super::{
     Key, choice, client_tls, document, duration, flag, list, map, number, share, table, text,
     whole, word_or_number,
 };
-use crate::owner::Protocol;
+use crate::policy_file::Protocol;
 
 pub fn policy() -> Value {
     let agent = [

@@ -130,7 +130,7 @@ impl<'a, D: Dialect> Session<'a, D> {
         upstream: &mut Transport,
     ) {
         let mut record = Record::begin(self.proxy, cursor.now, command.is_timed);
-        record.describe(|| crate::journal::Entry {
+        record.describe(|| crate::access_log::Entry {
             method: Some(command.method().into()),
             ..Default::default()
         });

@@ -12,9 +12,9 @@ use http::{HeaderMap, Method};
 use super::caller::Upload;
 use super::ending::Stop;
 use super::exchange::Exchange;
+use crate::access_log::Entry;
 use crate::capture::Capture;
 use crate::io::{now, until};
-use crate::journal::Entry;
 use crate::message::{Answer, Request};
 use crate::notebook::Need;
 

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use brownout_policy::owner::DriverChoice;
+use brownout_policy::policy_file::DriverChoice;
 use monoio::{IoUringDriver, LegacyDriver, RuntimeBuilder};
 use rustix::io::fcntl_dupfd_cloexec;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};

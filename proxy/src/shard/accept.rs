@@ -6,7 +6,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use brownout_policy::measure::Failure;
-use brownout_policy::owner::Protocol;
+use brownout_policy::policy_file::Protocol;
 
 use super::Proxy;
 use crate::database::{self, Postgres, Redis};

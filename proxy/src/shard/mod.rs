@@ -13,15 +13,15 @@ use std::task::Poll;
 use std::time::Duration;
 
 use brownout_policy::Moment;
-use brownout_policy::measure::Yardstick;
+use brownout_policy::measure::SuccessCriteria;
 use crossbeam_channel::Sender;
 pub(crate) use door::Door;
 pub(crate) use faults::Faults;
 pub(crate) use proxy::{Phase, Proxy, SharedProxy};
 
+use crate::access_log::Page;
 use crate::io::{self, Accepted, Inbox, Listener, Timer, now};
-use crate::journal::Page;
-use crate::{Collection, LiveFault, ProxyId, Recognition};
+use crate::{CaptureSettings, Collection, LiveFault, ProxyId};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 
@@ -51,9 +51,9 @@ pub(crate) enum Command {
         done: Sender<()>,
     },
     BeginRun {
-        yardstick: Yardstick,
+        success_criteria: SuccessCriteria,
         seed: u64,
-        recognition: Option<Arc<Recognition>>,
+        recognition: Option<Arc<CaptureSettings>>,
         done: Sender<()>,
     },
     SetFaults {
@@ -74,7 +74,7 @@ struct Shard {
     proxies: Vec<Rc<Proxy>>,
     faults: Rc<Faults>,
     /// For a proxy that is added during a run.
-    run: Option<(Yardstick, Option<Arc<Recognition>>)>,
+    run: Option<(SuccessCriteria, Option<Arc<CaptureSettings>>)>,
     journal_writer: Option<Sender<Page>>,
 }
 
@@ -121,8 +121,8 @@ impl Shard {
                     .borrow_mut()
                     .journal
                     .send_to(self.journal_writer.as_ref(), &proxy.policy().name);
-                self.run.iter().for_each(|(yardstick, recognition)| {
-                    proxy.begin_run(yardstick, recognition.as_ref())
+                self.run.iter().for_each(|(success_criteria, recognition)| {
+                    proxy.begin_run(success_criteria, recognition.as_ref())
                 });
                 match listener {
                     Some(listener) => {
@@ -166,12 +166,12 @@ impl Shard {
                     let _ = done.send(());
                 });
             }
-            Command::BeginRun { yardstick, seed, recognition, done } => {
+            Command::BeginRun { success_criteria, seed, recognition, done } => {
                 *self.faults.random.borrow_mut() = fastrand::Rng::with_seed(seed);
                 self.proxies
                     .iter()
-                    .for_each(|proxy| proxy.begin_run(&yardstick, recognition.as_ref()));
-                self.run = Some((yardstick, recognition));
+                    .for_each(|proxy| proxy.begin_run(&success_criteria, recognition.as_ref()));
+                self.run = Some((success_criteria, recognition));
                 let _ = done.send(());
             }
             Command::SetFaults { faults, lease, done } => {

@@ -10,15 +10,15 @@ use std::time::Duration;
 
 use brownout_policy::Moment;
 use brownout_policy::fault::{Candidate, Decision, Effect, RequestView, decide};
-use brownout_policy::measure::{Failure, Meter, Successes, Yardstick};
-use brownout_policy::owner::ProxyPolicy;
+use brownout_policy::measure::{Failure, Meter, SuccessCriteria, Successes};
+use brownout_policy::policy_file::ProxyPolicy;
 use slab::Slab;
 
 use super::{Door, Faults};
+use crate::access_log::{Entry, Journal};
 use crate::io::now;
-use crate::journal::{Entry, Journal};
 use crate::live::{Armed, Claim};
-use crate::notebook::{Notebook, Recognition};
+use crate::notebook::{CaptureSettings, Notebook};
 use crate::tls::Acceptor;
 use crate::upstream::{Route, Upstream};
 use crate::{ProxyId, ProxyTally};
@@ -266,11 +266,15 @@ impl Proxy {
         self.set_faults(std::iter::empty());
     }
 
-    pub(super) fn begin_run(&self, yardstick: &Yardstick, recognition: Option<&Arc<Recognition>>) {
+    pub(super) fn begin_run(
+        &self,
+        success_criteria: &SuccessCriteria,
+        recognition: Option<&Arc<CaptureSettings>>,
+    ) {
         let meters = &mut *self.meters.borrow_mut();
-        meters.proxy.restart(yardstick.slow_after);
-        meters.upstream.restart(yardstick.slow_after);
-        meters.successes = yardstick.successes.clone();
+        meters.proxy.restart(success_criteria.slow_after);
+        meters.upstream.restart(success_criteria.slow_after);
+        meters.successes = success_criteria.successes.clone();
         (meters.resends, meters.unfollowed) = (0, 0);
         meters.notebook = Notebook::open(self.shared.id, recognition);
     }

@@ -8,7 +8,7 @@ mod verify;
 use std::sync::Arc;
 
 use brownout_policy::address::Endpoint;
-use brownout_policy::owner::Protocol;
+use brownout_policy::policy_file::Protocol;
 use brownout_policy::tls::{ClientTls, ServerTls};
 pub(crate) use postgres::{PostgresTls, TlsHandling};
 use rustls::crypto::CryptoProvider;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use brownout_policy::Moment;
 use brownout_policy::address::Endpoint;
-use brownout_policy::owner::Protocol;
+use brownout_policy::policy_file::Protocol;
 use brownout_policy::tls::ClientTls;
 
 use super::{Acceptor, Connector, TlsError};

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::{Poll, ready};
 
-use brownout_policy::owner::Protocol;
+use brownout_policy::policy_file::Protocol;
 use brownout_policy::{GrpcCode, Moment};
 use bytes::Bytes;
 

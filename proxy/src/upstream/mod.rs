@@ -14,7 +14,7 @@ use std::time::Duration;
 pub use addresses::{Resolver, system_resolver};
 use brownout_policy::Moment;
 use brownout_policy::address::Endpoint;
-use brownout_policy::owner::Protocol;
+use brownout_policy::policy_file::Protocol;
 use brownout_policy::tls::ClientTls;
 pub(crate) use client::fetch;
 pub use client::{Client, FetchError, Fetched, Prepared};

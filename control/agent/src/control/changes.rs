@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use brownout_policy::owner::{Policy, ProxyPolicy};
+use brownout_policy::policy_file::{Policy, ProxyPolicy};
 use brownout_proxy::io::now;
 
 use super::Control;

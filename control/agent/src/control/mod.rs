@@ -9,7 +9,7 @@ use std::time::Duration;
 use brownout_model::{Addition, Frame, FromAgent, Job, Run, Status, ToAgent};
 use brownout_policy::Moment;
 use brownout_policy::budget::{Bucket, Reservation};
-use brownout_policy::owner::{Policy, ProxyPolicy};
+use brownout_policy::policy_file::{Policy, ProxyPolicy};
 use brownout_policy::scenario::Refusal;
 use brownout_proxy::io::now;
 use brownout_proxy::{Collection, LEASE, Plane, PlaneError, ProxyId};

@@ -6,7 +6,7 @@ use brownout_loadgen::Reading;
 use brownout_model::{ConditionResult, State};
 use brownout_policy::Moment;
 use brownout_policy::measure::{Successes, TICK, Tally};
-use brownout_policy::owner::Policy;
+use brownout_policy::policy_file::Policy;
 use brownout_policy::scenario::{Condition, FigureTest, Observation, Scenario, Subject};
 
 use super::ledger::Source;

@@ -7,7 +7,7 @@ use brownout_model::{
 };
 use brownout_policy::Moment;
 use brownout_policy::measure::{Latencies, Measure, Tally};
-use brownout_policy::owner::Policy;
+use brownout_policy::policy_file::Policy;
 use brownout_policy::scenario::Scenario;
 
 use super::series::Series;

@@ -24,9 +24,9 @@ use brownout_loadgen::{Checked, LoadTally, Reading};
 use brownout_model::{CommandExit, EndedBy, Frame, Job, Phase, SourceTally, Status};
 use brownout_policy::Moment;
 use brownout_policy::fault::Fault;
-use brownout_policy::findings::Patience;
+use brownout_policy::findings::ClientWaits;
 use brownout_policy::measure::{Counts, Failure, Measure, TICK, Verdict};
-use brownout_policy::owner::Policy;
+use brownout_policy::policy_file::Policy;
 use brownout_policy::scenario::{Scenario, warnings};
 use brownout_proxy::{FaultCounts, ProxyTally};
 use checks::Checks;
@@ -368,7 +368,7 @@ impl RunState {
         });
         let load = sample.load.as_ref().map(|load| {
             let Counts { requests, failures, .. } = load.tally.counts;
-            let patience = Patience {
+            let patience = ClientWaits {
                 longest_wait: self
                     .scenario
                     .load

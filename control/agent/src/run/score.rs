@@ -19,7 +19,7 @@ impl RunState {
         findings.extend(self.no_recovery());
         for finding in &mut findings {
             finding.fails_run = finding.sureness == Sureness::Sure
-                && self.scenario.lookout.fail_on.contains(&finding.kind);
+                && self.scenario.findings_settings.fail_on.contains(&finding.kind);
         }
         findings.sort_by_key(|finding| !finding.fails_run);
         (findings, Some(summary))
@@ -31,7 +31,7 @@ impl RunState {
         findings: &[Finding],
         summary: Option<&Summary>,
     ) -> Option<String> {
-        let is_asked = self.scenario.lookout.fail_on.contains(&FindingKind::DoubleWrite);
+        let is_asked = self.scenario.findings_settings.fail_on.contains(&FindingKind::DoubleWrite);
         let mark = no_duplicate_work(findings, Some(summary?));
         (is_asked && mark.met.is_none()).then_some(mark.why)
     }

@@ -7,7 +7,7 @@ use brownout_findings::Load;
 use brownout_loadgen::{Checked, Reading};
 use brownout_policy::Moment;
 use brownout_policy::address::HttpUrl;
-use brownout_policy::owner::Policy;
+use brownout_policy::policy_file::Policy;
 use brownout_policy::scenario::Scenario;
 
 pub(crate) struct Setting<'a> {
@@ -58,7 +58,7 @@ impl Setting<'_> {
             None => Load::None,
         };
         brownout_findings::Setting {
-            lookout: scenario.lookout.clone(),
+            findings_settings: scenario.findings_settings.clone(),
             proxies: self.policy.proxies.iter().map(|proxy| proxy.name.clone()).collect(),
             load,
             origin,

@@ -6,7 +6,7 @@ use brownout_loadgen::LoadTally;
 use brownout_model::{Frame, Knee, Limit, Search, TrialOutcome};
 use brownout_policy::Moment;
 use brownout_policy::measure::{Counts, Evidence, Standard, Successes};
-use brownout_policy::owner::Policy;
+use brownout_policy::policy_file::Policy;
 use brownout_policy::scenario::{Capacity, Scenario};
 
 use super::Effect;

@@ -5,7 +5,6 @@ use std::io::{Read, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use brownout_policy::file::lenient_text;
 use brownout_policy::sha256_hex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -191,7 +190,8 @@ impl Folder {
             } else if mode & 0o077 != 0 {
                 found.push(format!("{name} has mode {:04o}, and needs 0600", mode & 0o777));
             }
-            let text = lenient_text(&self.read(&name).unwrap_or_default()).to_string();
+            let text =
+                encoding_rs::UTF_8.decode(&self.read(&name).unwrap_or_default()).0.to_string();
             found.extend(
                 scan::find(&text).map(|(line, what)| format!("{name}:{line} holds {what}")),
             );

@@ -193,7 +193,7 @@ pub(super) fn invariants(matrix: &Matrix) -> Value {
             "objective": scenario.objective.as_ref().map(brownout_model::ObjectiveSummary::from),
             "invariants": scenario.invariants.iter().map(ToString::to_string).collect::<Value>(),
             "checks": scenario.checks.iter().map(ToString::to_string).collect::<Value>(),
-            "fail_on": scenario.lookout.fail_on,
+            "fail_on": scenario.findings_settings.fail_on,
         })
     };
     let by_name: BTreeMap<_, _> = matrix

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use brownout_policy::campaign::Severity;
+use crate::plan::Severity;
 use brownout_policy::show_duration;
 
 use super::Contents;

@@ -9,8 +9,8 @@ mod report;
 
 use std::path::{Path, PathBuf};
 
+use crate::plan::KnownIssue;
 pub(crate) use book::Book;
-use brownout_policy::campaign::KnownIssue;
 use folder::Folder;
 pub use format::State;
 pub(crate) use format::setting;

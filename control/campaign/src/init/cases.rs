@@ -1,7 +1,7 @@
 //! The scenarios that `init` drafts for each dependency. Each has a hypothesis, and a finding or an
 //! invariant that fails the run when the hypothesis is false.
 
-use brownout_policy::owner::Protocol;
+use brownout_policy::policy_file::Protocol;
 
 use super::dependency::Dependency;
 

@@ -1,7 +1,7 @@
 //! One thing that a project calls. Only its scheme, host and port are ever kept.
 
 use brownout_policy::address::Endpoint;
-use brownout_policy::owner::Protocol;
+use brownout_policy::policy_file::Protocol;
 
 use crate::evidence::slug;
 use crate::scan;

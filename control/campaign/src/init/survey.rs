@@ -5,7 +5,6 @@ use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use brownout_policy::file::lenient_text;
 use regex::Regex;
 use walkdir::{DirEntry, WalkDir};
 
@@ -143,7 +142,7 @@ impl Survey {
                 );
                 continue;
             };
-            let text = lenient_text(&bytes);
+            let text = encoding_rs::UTF_8.decode(&bytes).0;
             match kind {
                 Kind::Environment | Kind::EnvironmentExample => {
                     survey.read_settings(&settings_in(&text), &name)

@@ -1,5 +1,5 @@
-use brownout_policy::campaign::Plan;
-use brownout_policy::owner::Policy;
+use crate::plan::Plan;
+use brownout_policy::policy_file::Policy;
 use brownout_policy::scenario::{Scenario, admit, warnings};
 
 use super::*;

@@ -6,7 +6,6 @@ use std::io::{Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use brownout_policy::file::lenient_text;
 use tempfile::TempDir;
 
 use super::inline_tests::InlineTests;
@@ -163,8 +162,15 @@ impl Worktree {
             under("--directory=", patch).or_else(|why| under(&from_project, patch).map_err(|_| why))
         };
         // As an editor or a Windows shell may have saved it.
-        let cleaned =
-            || lenient_text(patch).replace("\r\n", "\n").trim_end_matches('\n').to_owned() + "\n";
+        let cleaned = || {
+            encoding_rs::UTF_8
+                .decode(patch)
+                .0
+                .replace("\r\n", "\n")
+                .trim_end_matches('\n')
+                .to_owned()
+                + "\n"
+        };
         apply(patch).or_else(|why| apply(cleaned().as_bytes()).map_err(|_| why))
     }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use brownout_agent::Listening;
 use brownout_platform::Bound;
-use brownout_policy::owner::Policy;
+use brownout_policy::policy_file::Policy;
 use crossbeam_channel::select;
 use serde_json::json;
 

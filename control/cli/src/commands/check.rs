@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::document::Document;
 use brownout_policy::counted;
-use brownout_policy::file::Document;
-use brownout_policy::owner::Policy;
+use brownout_policy::policy_file::Policy;
 use brownout_policy::scenario::{admit, warnings};
 use serde::Serialize;
 use serde_json::json;

@@ -1,7 +1,7 @@
 //! `brownout demo`: real runs against the sample shop.
 
 use brownout_model::{Run, Status};
-use brownout_policy::owner::Policy;
+use brownout_policy::policy_file::Policy;
 use brownout_samples::{Desk, Flaw, Service, Warehouse, engine, shop};
 use serde_json::{Value, json};
 

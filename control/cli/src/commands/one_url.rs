@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use brownout_policy::owner::Policy;
+use brownout_policy::policy_file::Policy;
 use brownout_policy::scenario::Scenario;
 use serde_json::{Value, json};
 

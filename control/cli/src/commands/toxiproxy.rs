@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use brownout_policy::owner::Policy;
+use brownout_policy::policy_file::Policy;
 use serde_json::{Value, json};
 
 use super::{DriverArg, agent};

@@ -6,7 +6,7 @@ use brownout_model::{
     Announcement, FromAgent, HEARTBEAT_EVERY, MAX_MESSAGE_BYTES, MAX_SILENCE, ToAgent,
 };
 use brownout_platform::{Link, root_cause};
-use brownout_policy::owner::Platform;
+use brownout_policy::policy_file::Platform;
 use futures_util::{SinkExt, StreamExt};
 use tokio::sync::mpsc;
 use tokio::time::timeout;

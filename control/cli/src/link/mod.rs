@@ -10,7 +10,7 @@ use std::time::Duration;
 use brownout_agent::Agent;
 use brownout_model::{Frame, FromAgent, ToAgent};
 use brownout_platform::{Identity, Link, Platform};
-use brownout_policy::owner;
+use brownout_policy::policy_file;
 pub use dial::client;
 use serde_json::json;
 use tokio::sync::{mpsc, watch};
@@ -28,7 +28,7 @@ const LAST_WORDS: Duration = Duration::from_secs(5);
 
 pub enum Peer {
     Embedded(Platform, Identity),
-    Remote(owner::Platform),
+    Remote(policy_file::Platform),
 }
 
 pub struct Relay {

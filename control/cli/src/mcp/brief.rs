@@ -4,7 +4,7 @@ use brownout_model::compare::{Comparison, Line};
 use brownout_model::{Announcement, Figures, Run, RunResult, State};
 use brownout_policy::fault::Kind;
 use brownout_policy::measure::Verdict;
-use brownout_policy::owner::Protocol;
+use brownout_policy::policy_file::Protocol;
 use serde::Deserialize;
 use serde_json::{Value, json};
 

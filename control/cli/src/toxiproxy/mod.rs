@@ -6,7 +6,7 @@ mod routes;
 mod toxic;
 mod wire;
 
-use brownout_policy::owner::Toxiproxy;
+use brownout_policy::policy_file::Toxiproxy;
 use proxies::Proxies;
 pub use proxies::resolve;
 use serde_json::Value;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use brownout_policy::owner::Bounds;
+use brownout_policy::policy_file::Bounds;
 use brownout_policy::show_duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};

@@ -44,7 +44,7 @@ impl IntoResponse for Problem {
 
 /// Whatever its content type says.
 pub fn json(body: &[u8]) -> Result<Value> {
-    serde_json::from_str(&brownout_policy::file::lenient_text(body)).map_err(Problem::bad_body)
+    serde_json::from_str(&encoding_rs::UTF_8.decode(body).0).map_err(Problem::bad_body)
 }
 
 /// Keys match in any letter case, and `null` means absent.

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use brownout_policy::Moment;
-use brownout_policy::findings::{Course, Fate, Touch};
+use brownout_policy::findings::{ClientOutcome, Course, Touch};
 use nohash_hasher::IntMap;
 
 use super::difference::{Difference, shared_identities, shared_rarities};
@@ -70,11 +70,12 @@ fn may_be_retried(call: &Call) -> bool {
 
 /// When a retry of this call could have begun.
 fn retry_span(course: &Course) -> std::ops::Range<Moment> {
-    let is_outwaited = course.touch == Touch::Slowed || course.fate == Fate::Left;
+    let is_outwaited =
+        course.touch == Touch::Slowed || course.client_outcome == ClientOutcome::Left;
     let after_end = course.ended - CLOCK_SLACK.min(course.waited() / 4);
-    match (is_outwaited, course.fate, course.touch) {
+    match (is_outwaited, course.client_outcome, course.touch) {
         // It was answered in the end, so only a call that came meanwhile can be a hedge.
-        (_, Fate::Settled, Touch::Slowed) => course.began + LEAST_PATIENCE..course.ended,
+        (_, ClientOutcome::Settled, Touch::Slowed) => course.began + LEAST_PATIENCE..course.ended,
         (true, ..) => after_end.min(course.began + LEAST_PATIENCE)..course.ended + LONGEST_WAIT,
         (false, ..) => after_end..course.ended + LONGEST_WAIT,
     }

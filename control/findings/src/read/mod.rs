@@ -12,7 +12,7 @@ mod route;
 mod xml;
 
 use brownout_policy::Moment;
-use brownout_policy::findings::{Attempt, Lookout, Protocol};
+use brownout_policy::findings::{Attempt, FindingsSettings, Protocol};
 pub(crate) use route::Route;
 
 use crate::call::{Call, Effect};
@@ -30,7 +30,7 @@ pub(crate) struct Reader {
 
 /// What stays the same throughout a run.
 pub(crate) struct Context {
-    pub lookout: Lookout,
+    pub findings_settings: FindingsSettings,
     pub key: Key,
     pub origin: Moment,
     /// Seconds since 1970 at `origin`.
@@ -57,7 +57,10 @@ impl Reader {
         mut emit: impl FnMut(Sighting<'_>),
     ) -> Result<(), Unreadable> {
         let mut emit = |mut sighting: Sighting<'_>| {
-            if context.lookout.is_safe_to_repeat(sighting.route.method, sighting.route.path) {
+            if context
+                .findings_settings
+                .is_safe_to_repeat(sighting.route.method, sighting.route.path)
+            {
                 sighting.call.effect = Effect::Read;
                 sighting.call.writes = Box::default();
             }

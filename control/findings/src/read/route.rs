@@ -52,6 +52,9 @@ impl Route<'_> {
     /// The user's template, or the protocol's.
     fn given_template<'a>(&'a self, context: &'a Context) -> Option<&'a str> {
         let path = self.path?;
-        context.lookout.template_for(path).or_else(|| grpc_template(path).filter(|_| self.is_grpc))
+        context
+            .findings_settings
+            .template_for(path)
+            .or_else(|| grpc_template(path).filter(|_| self.is_grpc))
     }
 }

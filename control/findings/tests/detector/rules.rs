@@ -3,7 +3,7 @@
 use brownout_findings::{Load, Summary};
 use brownout_model::{Finding, Storm, Sureness};
 use brownout_policy::findings::FindingKind::{self, *};
-use brownout_policy::findings::{Attempt, Fate, Protocol, Reach, Touch};
+use brownout_policy::findings::{Attempt, ClientOutcome, Protocol, Touch, UpstreamProgress};
 
 use crate::traffic::{attempt, detect, lose, ms};
 
@@ -30,13 +30,13 @@ fn lost(order: u64, at: u64) -> Attempt {
     lose(ok(order, at))
 }
 
-fn reaching(reach: Reach, mut attempt: Attempt) -> Attempt {
+fn reaching(reach: UpstreamProgress, mut attempt: Attempt) -> Attempt {
     attempt.course.reach = reach;
     attempt
 }
 
 fn refused(order: u64, at: u64) -> Attempt {
-    reaching(Reach::Nothing, lost(order, at))
+    reaching(UpstreamProgress::Nothing, lost(order, at))
 }
 
 fn told_to_wait(mut attempt: Attempt) -> Attempt {
@@ -94,7 +94,7 @@ fn one_lost_write_and_its_retry_are_enough() {
         [(DoubleWrite, Sureness::Sure)]
     );
     assert_eq!(
-        found([reaching(Reach::Unknown, lost(1, 0)), ok(1, 5)]),
+        found([reaching(UpstreamProgress::Unknown, lost(1, 0)), ok(1, 5)]),
         [(DoubleWrite, Sureness::Likely)]
     );
 }
@@ -111,7 +111,7 @@ fn with_little_to_compare_with_only_a_prompt_repeat_is_sure() {
 #[test]
 fn a_retry_that_does_no_harm_is_no_double_write() {
     assert_cleared([refused(1, 0), ok(1, 5)]);
-    assert_cleared([lost(1, 0), reaching(Reach::Nothing, ok(1, 5))]);
+    assert_cleared([lost(1, 0), reaching(UpstreamProgress::Nothing, ok(1, 5))]);
     assert_cleared([lost(1, 0), ok(2, 5)]);
     let put = |at| {
         attempt(Protocol::Http, "PUT /orders/1 HTTP/1.1\r\n\r\n", "HTTP/1.1 200 OK\r\n\r\n", at)
@@ -159,15 +159,23 @@ fn traffic_teaches_that_a_plain_number_changes_with_each_attempt() {
 
 #[test]
 fn a_held_write_is_joined_with_a_retry_that_ended_before_it() {
-    let held = |order, at, fate| {
+    let held = |order, at, client_outcome| {
         let mut attempt = ok(order, at);
-        (attempt.course.ended, attempt.course.touch, attempt.course.fate) =
-            (ms(at + 900), Touch::Slowed, fate);
+        (attempt.course.ended, attempt.course.touch, attempt.course.client_outcome) =
+            (ms(at + 900), Touch::Slowed, client_outcome);
         attempt
     };
-    assert_eq!(found([held(1, 0, Fate::Left), ok(1, 300)]), [(DoubleWrite, Sureness::Sure)]);
-    assert_eq!(found([held(1, 0, Fate::Settled), ok(1, 300)]), [], "that may be a second caller");
-    let hedges = (0..10).flat_map(|n| [held(n, n * 10, Fate::Settled), ok(n, n * 10 + 300)]);
+    assert_eq!(
+        found([held(1, 0, ClientOutcome::Left), ok(1, 300)]),
+        [(DoubleWrite, Sureness::Sure)]
+    );
+    assert_eq!(
+        found([held(1, 0, ClientOutcome::Settled), ok(1, 300)]),
+        [],
+        "that may be a second caller"
+    );
+    let hedges =
+        (0..10).flat_map(|n| [held(n, n * 10, ClientOutcome::Settled), ok(n, n * 10 + 300)]);
     assert_eq!(found(hedges.chain((100..200).map(|n| ok(n, n)))), [(DoubleWrite, Sureness::Sure)]);
 }
 

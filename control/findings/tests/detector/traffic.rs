@@ -6,7 +6,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use brownout_findings::{Detector, Load, LoadTick, ProxyTick, Setting, Tick};
 use brownout_policy::Moment;
 use brownout_policy::findings::{
-    Attempt, Attempts, Captured, Course, Fate, Lookout, Protocol, Reach, Touch,
+    Attempt, Attempts, Captured, ClientOutcome, Course, FindingsSettings, Protocol, Touch,
+    UpstreamProgress,
 };
 
 /// Seconds since 1970 at the start of every run.
@@ -28,7 +29,7 @@ pub fn attempt(
         course: Course {
             began: ms(at),
             ended: ms(at + 1),
-            reach: Reach::Done,
+            reach: UpstreamProgress::Done,
             ..Course::default()
         },
         request: Captured { bytes: request.into(), is_whole: true },
@@ -37,14 +38,14 @@ pub fn attempt(
 }
 
 pub fn lose(mut attempt: Attempt) -> Attempt {
-    (attempt.course.fate, attempt.course.touch) = (Fate::Failed, Touch::Broken);
+    (attempt.course.client_outcome, attempt.course.touch) = (ClientOutcome::Failed, Touch::Broken);
     attempt
 }
 
 /// `front` has the time at which each request of the load was answered, if there is load.
 pub fn detect(mut attempts: Vec<Attempt>, load: Load, front: &[Moment], failures: u64) -> Detector {
     let mut detector = Detector::new(Setting {
-        lookout: Lookout::default(),
+        findings_settings: FindingsSettings::default(),
         proxies: vec!["up".into()],
         load,
         origin: Moment::ZERO,

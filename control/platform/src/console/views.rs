@@ -4,7 +4,7 @@ use axum::extract::Path;
 use axum::{Extension, Json};
 use brownout_model::Frame;
 use brownout_policy::fault::Kind;
-use brownout_policy::owner::Protocol;
+use brownout_policy::policy_file::Protocol;
 use serde_json::{Value, json};
 
 use super::Reports;

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::time::Duration;
 
-use brownout_policy::operator::Mqtt;
+use crate::settings::Mqtt;
 use rumqttc::{AsyncClient, Event, MqttOptions, Outgoing, Packet, QoS, Transport};
 use tokio::time::{sleep, timeout};
 

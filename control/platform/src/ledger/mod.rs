@@ -8,7 +8,7 @@ use std::time::Duration;
 use brownout_model::{FaultResult, Timestamp};
 use brownout_policy::Moment;
 use brownout_policy::budget::Bucket;
-use brownout_policy::owner::BudgetPolicy;
+use brownout_policy::policy_file::BudgetPolicy;
 use chrono::{DateTime, Datelike};
 
 use crate::accounts::{self, Plan};

@@ -204,7 +204,11 @@ impl Tx<'_> {
                 .checks
                 .iter()
                 .map(|check| {
-                    format!("{} to {}", check.request.describe(check.aim.path()), check.aim)
+                    format!(
+                        "{} to {}",
+                        check.request.describe(check.destination.path()),
+                        check.destination
+                    )
                 })
                 .collect(),
             objective: scenario.objective.as_ref().map(Into::into),

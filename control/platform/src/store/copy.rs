@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
 
-use brownout_policy::operator::Settings;
+use crate::settings::Settings;
 use futures_util::TryStreamExt;
 use sqlx::{AssertSqlSafe, Row as _, SqlSafeStr};
 

@@ -8,7 +8,7 @@ use crate::budget::Bucket;
 use crate::command::{STATEMENTS, statement_alias};
 use crate::fault::{Effect, ErrorAnswer, Fault, Matcher, Throttle};
 use crate::file::nearest;
-use crate::owner::{Policy, Protocol, ProxyPolicy};
+use crate::policy_file::{Policy, Protocol, ProxyPolicy};
 use crate::scenario::Scenario;
 use crate::{Moment, Share, show_duration};
 

@@ -1,12 +1,12 @@
 //! Whether a policy allows a scenario. Anything beyond a bound is refused, never trimmed.
 
-use super::{Aim, Check, Condition, Load, Scenario, Subject, Target};
+use super::{Check, Condition, Destination, Load, Scenario, Subject, Target};
 
 use crate::address::{Endpoint, HttpUrl};
 use crate::budget::Shortfall;
 use crate::file::nearest;
 use crate::measure::{Measure, Objective};
-use crate::owner::{Policy, Protocol, ProxyPolicy};
+use crate::policy_file::{Policy, Protocol, ProxyPolicy};
 
 /// Why a scenario may not run, with a way forward.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -119,20 +119,25 @@ fn admit_url(url: &HttpUrl, what: &str, policy: &Policy) -> Result<(), Refusal> 
     Ok(())
 }
 
-/// `path` takes the place of the aim's own.
-fn admit_aim(aim: &Aim, path: &str, what: &str, policy: &Policy) -> Result<(), Refusal> {
+/// `path` takes the place of the destination's own.
+fn admit_aim(
+    destination: &Destination,
+    path: &str,
+    what: &str,
+    policy: &Policy,
+) -> Result<(), Refusal> {
     let work = &policy.work;
     if !work.load {
         refuse!("the policy does not allow {what}; set load = true under [work]");
     }
-    match &aim.target {
+    match &destination.target {
         Target::Url(url) => {
             admit_url(&HttpUrl { target: path.into(), ..url.clone() }, what, policy)?
         }
         Target::Proxy { name, .. } => {
             let proxy =
                 find_proxy(name, policy).map_err(|why| Refusal(format!("{what}: {why}")))?;
-            if aim.tls.is_some() && proxy.tls.is_none() && proxy.protocol.is_http() {
+            if destination.tls.is_some() && proxy.tls.is_none() && proxy.protocol.is_http() {
                 refuse!("{what}: proxy `{name}` does not take TLS, so `tls` would not be used");
             }
         }
@@ -140,7 +145,7 @@ fn admit_aim(aim: &Aim, path: &str, what: &str, policy: &Policy) -> Result<(), R
             let mut listed = work.targets.iter().map(|url| &url.endpoint).chain(&work.tcp_targets);
             if !is_at_hand(endpoint, policy) && !listed.any(|target| target == endpoint) {
                 refuse!(
-                    "the policy does not allow {what} on {aim}; add it to targets under [work]"
+                    "the policy does not allow {what} on {destination}; add it to targets under [work]"
                 );
             }
         }
@@ -149,10 +154,10 @@ fn admit_aim(aim: &Aim, path: &str, what: &str, policy: &Policy) -> Result<(), R
 }
 
 /// Bytes that a database did not expect could do anything there.
-fn admit_http(aim: &Aim, policy: &Policy) -> Result<(), Refusal> {
-    match aim.proxy().map(|name| find_proxy(name, policy)).transpose()? {
+fn admit_http(destination: &Destination, policy: &Policy) -> Result<(), Refusal> {
+    match destination.proxy().map(|name| find_proxy(name, policy)).transpose()? {
         Some(ProxyPolicy { name, protocol, .. }) if protocol.has_commands() => refuse!(
-            "Brownout's load speaks HTTP, and proxy `{name}` is {}; aim it at a service that uses the proxy, or run a client with `-- CMD`",
+            "Brownout's load speaks HTTP, and proxy `{name}` is {}; destination it at a service that uses the proxy, or run a client with `-- CMD`",
             protocol.name()
         ),
         _ => Ok(()),
@@ -160,7 +165,8 @@ fn admit_http(aim: &Aim, policy: &Policy) -> Result<(), Refusal> {
 }
 
 fn admit_load(load: &Load, peak_rate: f64, policy: &Policy) -> Result<(), Refusal> {
-    load.requests().try_for_each(|(_, path, _)| admit_aim(&load.aim, path, "load", policy))?;
+    load.requests()
+        .try_for_each(|(_, path, _)| admit_aim(&load.destination, path, "load", policy))?;
     if peak_rate > policy.work.max_rate {
         refuse!(
             "a rate of {peak_rate} a second is over the policy's max_rate, {}",
@@ -168,15 +174,15 @@ fn admit_load(load: &Load, peak_rate: f64, policy: &Policy) -> Result<(), Refusa
         );
     }
     admit_secrets(load.secrets(), policy)?;
-    admit_http(&load.aim, policy)
+    admit_http(&load.destination, policy)
 }
 
 fn admit_check(check: &Check, policy: &Policy) -> Result<(), Refusal> {
     let protocol = check.protocol(policy);
-    admit_aim(&check.aim, check.aim.path(), "a check", policy)?;
+    admit_aim(&check.destination, check.destination.path(), "a check", policy)?;
     check.misfit(protocol).map_err(Refusal)?;
     admit_secrets(check.request.secrets(), policy)?;
-    if protocol == Protocol::Tcp { Ok(()) } else { admit_http(&check.aim, policy) }
+    if protocol == Protocol::Tcp { Ok(()) } else { admit_http(&check.destination, policy) }
 }
 
 fn admit_objective(

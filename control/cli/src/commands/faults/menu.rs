@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use brownout_policy::fault::Kind;
-use brownout_policy::owner::{Policy, Protocol, ProxyPolicy};
+use brownout_policy::policy_file::{Policy, Protocol, ProxyPolicy};
 use brownout_policy::show_duration;
 use brownout_report::table;
 use serde_json::{Value, json};

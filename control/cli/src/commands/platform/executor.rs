@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
+use brownout_platform::settings::Executor;
 use brownout_platform::{Platform, write_private};
-use brownout_policy::operator::Executor;
-use brownout_policy::owner::Policy;
+use brownout_policy::policy_file::Policy;
 use rustix::process::{Signal, getpid, kill_process};
 use serde_json::json;
 use tokio::io::AsyncWriteExt;

@@ -6,9 +6,9 @@ mod executor;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use brownout_platform::settings::Settings;
 use brownout_platform::{Platform, backup, move_to_database, restore};
 use brownout_policy::counted;
-use brownout_policy::operator::Settings;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use brownout_agent::Agent;
 use brownout_policy::address::Endpoint;
-use brownout_policy::owner::Toxiproxy;
+use brownout_policy::policy_file::Toxiproxy;
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use brownout_policy::findings::Reach;
+use brownout_policy::findings::UpstreamProgress;
 use serde_json::Value as Json;
 
 use super::message::{MAX_HEADERS, Message, split_first_line, split_target};
@@ -40,7 +40,7 @@ pub(super) fn read(bytes: &[u8], question: &Question<'_>, sketcher: Sketcher, ca
     let Some(answer) = Message::parse(rest, &mut room) else { return };
     let document = answer.document.as_ref();
     if question.intent.procedure.is_some() && document.is_some_and(is_refusal) {
-        call.course.reach = Reach::Nothing;
+        call.course.reach = UpstreamProgress::Nothing;
     }
     call.is_replay = is_replay(&answer);
     call.is_mirrored = call.effect == Effect::Update

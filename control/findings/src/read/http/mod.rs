@@ -25,7 +25,11 @@ pub(super) fn read(
     let mut room = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let request = Message::parse(rest, &mut room).ok_or(Unreadable)?;
     let mut intent = effect::intent(&request, method, target);
-    if intent.procedure.as_ref().is_some_and(|name| context.lookout.is_safe_procedure(path, name)) {
+    if intent
+        .procedure
+        .as_ref()
+        .is_some_and(|name| context.findings_settings.is_safe_procedure(path, name))
+    {
         intent.effect = Effect::Read;
     }
 

@@ -51,7 +51,7 @@ fn add_headers(sketcher: &mut Sketcher, headers: Headers<'_>, context: &Context)
             continue;
         }
         let name = Name::root(Place::Header).child(header);
-        if context.lookout.idempotency_headers.iter().any(|known| is(known)) {
+        if context.findings_settings.idempotency_headers.iter().any(|known| is(known)) {
             sketcher.add(name.hinting(Hint::IdempotencyKey), Value::from_text(&value));
         } else if is("host") {
             sketcher.add_as(name, Value::Text(&value), Role::Plain);

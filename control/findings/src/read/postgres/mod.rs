@@ -9,7 +9,7 @@ mod wire;
 
 use std::collections::HashMap;
 
-use brownout_policy::findings::{Attempt, Connection, Course, Fate, Reach};
+use brownout_policy::findings::{Attempt, ClientOutcome, Connection, Course, UpstreamProgress};
 use statement::{Cache, Control, Statement};
 use transaction::Transaction;
 use wire::{Answer, Parameter, Request};
@@ -83,7 +83,7 @@ impl Reader {
             return;
         };
         if let (Some(course), Some(verb)) = (unsynced, transaction.verb()) {
-            let course = Course { reach: Reach::Nothing, ..course };
+            let course = Course { reach: UpstreamProgress::Nothing, ..course };
             emit(Sighting::of_command(verb, transaction.into_call(course, login, context)));
         }
     }
@@ -106,14 +106,17 @@ impl Exchange<'_> {
         for (index, statement) in statements.iter().enumerate() {
             let completion = completions.get(index);
             let has_failed = completion.is_none()
-                && (self.answer.has_error || self.course.reach == Reach::Nothing);
+                && (self.answer.has_error || self.course.reach == UpstreamProgress::Nothing);
             let transaction = &mut self.session.transaction;
             transaction.has_failed |= has_failed;
             match statement.control {
                 Some(Control::Commit) => {
                     transaction.has_failed |= completion.is_some_and(|done| done.tag != "COMMIT");
-                    let reach =
-                        if completion.is_some() { self.reach_if_done() } else { Reach::Unknown };
+                    let reach = if completion.is_some() {
+                        self.reach_if_done()
+                    } else {
+                        UpstreamProgress::Unknown
+                    };
                     self.end_transaction("COMMIT", Course { reach, ..self.course });
                     named = None;
                 }
@@ -167,8 +170,8 @@ impl Exchange<'_> {
             let verb = transaction.verb().unwrap_or("OTHER");
             let reach = match (self.answer.is_in_transaction, self.course.reach) {
                 (Some(_), _) => self.reach_if_done(),
-                (None, Reach::Nothing) => Reach::Nothing,
-                (None, _) => Reach::Unknown,
+                (None, UpstreamProgress::Nothing) => UpstreamProgress::Nothing,
+                (None, _) => UpstreamProgress::Unknown,
             };
             let course = self.join_unsynced();
             self.end_transaction(verb, Course { reach, ..course });
@@ -184,8 +187,12 @@ impl Exchange<'_> {
         }
     }
 
-    fn reach_if_done(&self) -> Reach {
-        if self.course.reach == Reach::DoneTooLate { Reach::DoneTooLate } else { Reach::Done }
+    fn reach_if_done(&self) -> UpstreamProgress {
+        if self.course.reach == UpstreamProgress::DoneTooLate {
+            UpstreamProgress::DoneTooLate
+        } else {
+            UpstreamProgress::Done
+        }
     }
 
     fn join_unsynced(&mut self) -> Course {
@@ -193,7 +200,11 @@ impl Exchange<'_> {
         let joint = self.session.unsynced.map_or(ours, |earlier| Course {
             began: earlier.began,
             ended: earlier.ended.max(ours.ended),
-            fate: if earlier.fate == Fate::Settled { ours.fate } else { earlier.fate },
+            client_outcome: if earlier.client_outcome == ClientOutcome::Settled {
+                ours.client_outcome
+            } else {
+                earlier.client_outcome
+            },
             touch: earlier.touch.max(ours.touch),
             ..ours
         });

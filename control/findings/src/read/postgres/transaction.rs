@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use brownout_policy::findings::{Course, Reach};
+use brownout_policy::findings::{Course, UpstreamProgress};
 use nohash_hasher::IntSet;
 
 use super::statement::{Source, Statement};
@@ -49,7 +49,7 @@ impl Transaction {
         context: &Context,
     ) -> Call {
         let values = values(statement, parameters);
-        let effect = if context.lookout.is_safe_to_repeat(statement.verb, None) {
+        let effect = if context.findings_settings.is_safe_to_repeat(statement.verb, None) {
             Effect::Read
         } else {
             self.effect(statement, &values, completion)
@@ -104,7 +104,7 @@ impl Transaction {
     /// `course.reach` says whether the commit was seen to succeed.
     pub fn into_call(self, mut course: Course, login: u64, context: &Context) -> Call {
         if self.has_failed {
-            course.reach = Reach::Nothing;
+            course.reach = UpstreamProgress::Nothing;
         }
         let mut sketcher = context.sketcher(course.began);
         sketcher.add_as(Name::root(Place::Body), Value::Integer(login.cast_signed()), Role::Plain);

@@ -16,7 +16,7 @@ pub(super) struct Command<'a> {
 impl Command<'_> {
     pub fn effect(&self, context: &Context) -> Effect {
         match self.name {
-            name if context.lookout.is_safe_to_repeat(name, None) => Effect::Read,
+            name if context.findings_settings.is_safe_to_repeat(name, None) => Effect::Read,
             "INCR" | "INCRBY" | "INCRBYFLOAT" | "DECR" | "DECRBY" | "HINCRBY" | "HINCRBYFLOAT"
             | "ZINCRBY" | "APPEND" | "LPUSH" | "RPUSH" | "LPUSHX" | "RPUSHX" | "LINSERT"
             | "LPOP" | "RPOP" | "LMOVE" | "RPOPLPUSH" | "LMPOP" | "ZPOPMIN" | "ZPOPMAX"

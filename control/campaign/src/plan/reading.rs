@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use crate::address::HttpUrl;
-use crate::file::{Problem, Table, lenient_text};
-use crate::scenario::{Headers, value};
+use brownout_policy::address::HttpUrl;
+use brownout_policy::file::{Problem, Table};
+use brownout_policy::scenario::{Headers, value};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reading {
@@ -33,7 +33,7 @@ impl Reading {
     /// The value in what the command printed, or in the probe's answer.
     pub fn pick(&self, output: &[u8]) -> Result<String, String> {
         let Self::Probe { pointer: Some(pointer), .. } = self else {
-            return Ok(lenient_text(output).trim().into());
+            return Ok(encoding_rs::UTF_8.decode(output).0.trim().into());
         };
         Ok(match value::pick(output, pointer)? {
             Value::String(text) => text.trim().into(),

@@ -89,7 +89,7 @@ pub struct Platform {
 }
 
 impl Policy {
-    pub(crate) const KEYS: &[&str] = &["agent", "work", "budget", "platform", "proxy", "toxiproxy"];
+    pub const KEYS: &[&str] = &["agent", "work", "budget", "platform", "proxy", "toxiproxy"];
 
     pub fn from_toml(bytes: &[u8]) -> Result<Self, Problem> {
         let root = Node::from_toml(bytes)?;
@@ -150,7 +150,7 @@ impl Policy {
         self.proxies.iter().position(|proxy| proxy.name.eq_ignore_ascii_case(name))
     }
 
-    pub(crate) fn read(root: &Node) -> Result<Self, Problem> {
+    pub fn read(root: &Node) -> Result<Self, Problem> {
         let table = root.table(Self::KEYS)?;
         let mut proxies = Vec::new();
         table.optional("proxy", |node| {

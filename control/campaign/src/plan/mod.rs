@@ -11,8 +11,8 @@ pub use known_issue::{KnownIssue, Severity};
 pub use reading::Reading;
 pub use soak::{Canary, Metric, Soak};
 
-use crate::HostPattern;
-use crate::file::{Node, Problem, Table, Unit};
+use brownout_policy::HostPattern;
+use brownout_policy::file::{Node, Problem, Table, Unit};
 
 const MAX_CASES: usize = 1_000;
 const MAX_DENIED: usize = 1_000;
@@ -63,7 +63,7 @@ pub struct Outage {
 
 impl Plan {
     /// Those that no other kind of file has.
-    pub(crate) const OWN_KEYS: &[&str] = &["case", "smoke", "soak", "candidate"];
+    pub const OWN_KEYS: &[&str] = &["case", "smoke", "soak", "candidate"];
     const KEYS: &[&str] = &[
         "name",
         "policy",
@@ -100,7 +100,7 @@ impl Plan {
             .for_each(|path| *path = folder.join(&*path));
     }
 
-    pub(crate) fn read(root: &Node, default_name: &str) -> Result<Self, Problem> {
+    pub fn read(root: &Node, default_name: &str) -> Result<Self, Problem> {
         let table = root.table(Self::KEYS)?;
         table.exclude("policy", &["agent"])?;
         table.exclude("start", &["reset"])?;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::{Reading, span};
-use crate::file::{Node, Problem, Table, Unit};
+use brownout_policy::file::{Node, Problem, Table, Unit};
 
 const MAX_SAMPLES: u64 = 10_000;
 const MAX_CANARIES: usize = 32;

@@ -287,7 +287,7 @@ fn parse_upstream(text: &str) -> Result<(Endpoint, Scheme), String> {
 
 #[cfg(test)]
 mod tests {
-    use crate::owner::Policy;
+    use crate::policy_file::Policy;
 
     #[test]
     fn a_postgres_proxy_opens_productions_tls_only_when_told_to() {

@@ -6,12 +6,12 @@ use serde_json::{Value, json};
 
 use crate::address::{Endpoint, HttpUrl, parse_target};
 use crate::file::{Node, Problem, Table};
-use crate::owner::Protocol;
+use crate::policy_file::Protocol;
 use crate::tls::ClientTls;
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct Aim {
+pub struct Destination {
     pub target: Target,
     /// `None` stands for the target proxy's protocol, or HTTP/1.1.
     pub protocol: Option<Protocol>,
@@ -29,7 +29,7 @@ pub enum Target {
     Tcp(Endpoint),
 }
 
-impl Aim {
+impl Destination {
     pub(super) const KEYS: &[&str] = &["url", "proxy", "path", "protocol", "tls"];
 
     pub fn proxy(&self) -> Option<&str> {
@@ -100,7 +100,7 @@ impl Aim {
 }
 
 /// The proxy's name, or the URL without its query.
-impl fmt::Display for Aim {
+impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.target {
             Target::Url(url) => f.write_str(&url.without_query()),

@@ -9,7 +9,7 @@ use crossbeam_channel::{Receiver, Sender};
 
 pub(crate) const MAX_BODY_BYTES: usize = 4 << 20;
 
-pub trait Errand: Send + 'static {
+pub trait OnDemandRequest: Send + 'static {
     type Outcome: Send + 'static;
 
     /// Ends within a timeout of its own.
@@ -17,12 +17,12 @@ pub trait Errand: Send + 'static {
 }
 
 /// Dropping it abandons those that are under way.
-pub struct Errands<T: Errand> {
+pub struct OnDemandRequests<T: OnDemandRequest> {
     wanted: Mailbox<usize>,
     outcomes: Receiver<(usize, T::Outcome)>,
 }
 
-impl<T: Errand> Errands<T> {
+impl<T: OnDemandRequest> OnDemandRequests<T> {
     /// An errand is named by its position, and positions without one are left empty.
     pub fn start(errands: Vec<Option<T>>, driver: Driver) -> io::Result<Self> {
         let (sender, outcomes) = crossbeam_channel::unbounded();
@@ -42,7 +42,7 @@ impl<T: Errand> Errands<T> {
     }
 }
 
-async fn serve<T: Errand>(
+async fn serve<T: OnDemandRequest>(
     errands: Vec<Option<T>>,
     inbox: Inbox<usize>,
     outcomes: Sender<(usize, T::Outcome)>,

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::address::{Endpoint, HttpUrl, parse_listen};
-use crate::file::{Node, Problem, Table};
-use crate::tls::Identity;
+use brownout_policy::address::{Endpoint, HttpUrl, parse_listen};
+use brownout_policy::file::{Node, Problem, Table};
+use brownout_policy::tls::Identity;
 
 const DEFAULT_API: ([u8; 4], u16) = ([127, 0, 0, 1], 7117);
 const MAX_CONSOLE_HOSTS: usize = 32;
@@ -61,7 +61,7 @@ impl Default for Settings {
 }
 
 impl Settings {
-    pub(crate) const KEYS: &[&str] = &[
+    pub const KEYS: &[&str] = &[
         "listen",
         "tls",
         "allow_plain_http",
@@ -91,7 +91,7 @@ impl Settings {
         self.webhook_targets.iter().any(|target| target.covers(url))
     }
 
-    pub(crate) fn read(root: &Node, folder: &Path) -> Result<Self, Problem> {
+    pub fn read(root: &Node, folder: &Path) -> Result<Self, Problem> {
         let table = root.table(Self::KEYS)?;
         let identity = |node: &Node| {
             let Identity { cert, key } = Identity::read(&node.table(&["cert", "key"])?)?;
@@ -178,7 +178,7 @@ impl Executor {
             environment: table.optional("environment", Node::name)?.unwrap_or("platform".into()),
             targets,
             max_rate: table
-                .optional("max_rate", |node| node.number(crate::scenario::RATES))?
+                .optional("max_rate", |node| node.number(brownout_policy::scenario::RATES))?
                 .unwrap_or(1_000.0),
             max_concurrent_jobs: table
                 .optional("max_concurrent_jobs", |node| node.integer(1..=1024))?

@@ -1,6 +1,6 @@
 //! What is known to be wrong with a candidate.
 
-use crate::file::{Node, Problem};
+use brownout_policy::file::{Node, Problem};
 
 const MAX_ISSUES: usize = 200;
 const MAX_TEXT_CHARS: usize = 1_000;
@@ -35,13 +35,13 @@ impl Severity {
 }
 
 impl KnownIssue {
-    pub(crate) const KEYS: &[&str] = &["issue"];
+    pub const KEYS: &[&str] = &["issue"];
 
     pub fn from_toml(bytes: &[u8]) -> Result<Vec<Self>, Problem> {
         Self::read_all(&Node::from_toml(bytes)?)
     }
 
-    pub(crate) fn read_all(root: &Node) -> Result<Vec<Self>, Problem> {
+    pub fn read_all(root: &Node) -> Result<Vec<Self>, Problem> {
         let issues =
             root.table(Self::KEYS)?.optional("issue", |node| node.list(MAX_ISSUES, Self::read))?;
         Ok(issues.unwrap_or_default())
