@@ -7,7 +7,7 @@ use brownout_policy::Moment;
 use brownout_policy::fault::{Candidate, Fault, decide};
 use brownout_policy::measure::{Meter, Tally};
 use brownout_policy::scenario::Scenario;
-use brownout_proxy::h1::{AnswerHead, RequestHead};
+use brownout_proxy::{RequestHead, ResponseHead};
 use criterion::{Criterion, criterion_group, criterion_main};
 
 const REQUEST: &[u8] =
@@ -65,7 +65,7 @@ fn heads(criterion: &mut Criterion) {
     criterion.bench_function("parse/request", |bencher| bencher.iter(request));
     let request = request();
     criterion.bench_function("parse/answer", |bencher| {
-        bencher.iter(|| AnswerHead::parse(black_box(ANSWER), &request))
+        bencher.iter(|| ResponseHead::parse(black_box(ANSWER), &request))
     });
 }
 

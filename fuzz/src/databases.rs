@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use brownout_policy::fault::{Effect, ErrorAnswer};
 use brownout_policy::scenario::Scenario;
-use brownout_proxy::database_harness::{self as harness, Turn};
+use brownout_proxy::framed_harness::{self as harness, Turn};
 
 static ERROR: LazyLock<ErrorAnswer> = LazyLock::new(|| {
     let scenario = Scenario::from_toml(b"fault = { proxy = 'p', kind = 'error', ttl = '1s' }", "s");
@@ -27,7 +27,7 @@ fn turns(input: &[u8]) -> impl Iterator<Item = Turn<'_>> {
     input.split(|byte| *byte == b'^').filter_map(<[u8]>::split_first).map(
         |(who, bytes)| match who {
             b'S' => Turn::Server(bytes),
-            _ => Turn::Caller(bytes, (*who == b'F').then(|| &*ERROR)),
+            _ => Turn::Client(bytes, (*who == b'F').then(|| &*ERROR)),
         },
     )
 }

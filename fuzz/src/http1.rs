@@ -1,12 +1,12 @@
 //! HTTP/1.1 framing: what we forward, hyper splits as we did or refuses.
 
-use brownout_proxy::h1::harness::{Forwarded, answers, requests};
+use brownout_proxy::http1_harness::{Forwarded, requests, responses};
 
 use crate::second_opinion;
 
 pub fn check(input: &[u8]) -> bool {
     let is_answer = input.trim_ascii_start().starts_with(b"HTTP/");
-    let split = if is_answer { answers } else { requests };
+    let split = if is_answer { responses } else { requests };
     let ours = split(input, usize::MAX);
     assert_eq!(ours, split(input, 1 + input.len() % 7), "it depends on how the bytes arrive");
     let stream: Vec<u8> = ours.iter().flat_map(|message| message.bytes.clone()).collect();

@@ -1,29 +1,36 @@
-//! Brownout's data plane: pinned shards that carry traffic, apply faults and measure.
+//! Brownout's data plane: threads, called shards, that carry traffic, apply faults and measure.
 //!
-//! [`Plane`] is the control thread's handle. Everything behind it belongs to one shard.
+//! Each module imports only those before it in this list.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `memory` | Buffers, and the budget that bounds them |
+//! | [`io`] | Sockets, timers and tasks |
+//! | `codec` | Each protocol's wire format. It has no socket, clock or fault kind |
+//! | `engine` | What faults do, and the record of each exchange. It has no socket, and is told the time |
+//! | `transport` | TLS, HTTP/1 and HTTP/2 connections on top of sockets |
+//! | [`upstream`] | Resolving, dialling and pooling |
+//! | `relay` | The loops that move bytes between two connections as the engine says |
+//! | `shard` | The threads, accepting clients, and [`Plane`], the control thread's handle |
 
-pub mod access_log;
-mod capture;
-mod database;
-pub mod h1;
-mod h2;
-mod http_proxy;
+mod codec;
+mod engine;
 pub mod io;
-mod live;
-mod message;
-mod notebook;
-mod plane;
-mod record;
-mod shape;
+mod memory;
+mod relay;
 mod shard;
-mod tcp;
-mod tls;
+#[cfg(test)]
+mod simulation;
 mod transport;
 pub mod upstream;
 
+pub use codec::http::head::{RequestHead, ResponseHead};
 #[cfg(feature = "harness")]
-pub use database::harness as database_harness;
-pub use live::{FaultCounts, LiveFault};
-pub use notebook::CaptureSettings;
-pub use plane::{Collection, LEASE, Plane, PlaneError, ProxyId, ProxyTally, Staged, check_tls};
-pub use tls::client_config;
+pub use codec::{harness as framed_harness, http::harness as http1_harness};
+pub use engine::access_log::{AccessLogBatch, AccessLogEntry};
+pub use engine::attempt_log::CaptureSettings;
+pub use engine::fault::{FaultCounts, LiveFault, ProxyId};
+pub use engine::meters::ProxyTally;
+pub use shard::command::Collection;
+pub use shard::plane::{LEASE, Plane, PlaneError, Staged, check_tls};
+pub use transport::tls::client_config;

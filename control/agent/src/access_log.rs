@@ -7,8 +7,8 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use brownout_proxy::access_log::{Entry, Page};
 use brownout_proxy::io::now;
+use brownout_proxy::{AccessLogBatch as Page, AccessLogEntry as Entry};
 use crossbeam_channel::{Receiver, Sender};
 use rustix::fs::{OFlags, fcntl_setfl};
 use serde_json::json;

@@ -7,7 +7,7 @@ use rustix::buffer::spare_capacity;
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 
-use super::reactor::{Event, Operation, Token};
+use super::event::{Event, Operation, Token};
 
 /// More than this are left for the next turn.
 const EVENTS_PER_TURN: usize = 1024;

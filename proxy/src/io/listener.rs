@@ -11,14 +11,17 @@ use rustix::io::Errno;
 use rustix::net::{self, SocketFlags};
 use socket2::{Domain, Type};
 
-use super::Socket;
-use super::reactor::Operation;
+use super::event::Operation;
+use super::socket::Socket;
 use super::source::Source;
 
 const BACKLOG: i32 = 4096;
 /// The kernel frees a dead process's ring, and the ports that it held, a moment after the exit.
 const BIND_ATTEMPTS: u32 = 10;
 const BIND_PAUSE: Duration = Duration::from_millis(30);
+
+/// A listening socket that belongs to no thread yet.
+pub type BoundListener = TcpListener;
 
 /// Binds `count` listeners that share one port. Fails if anything else listens there.
 pub fn bind(address: SocketAddr, count: usize) -> io::Result<Vec<TcpListener>> {

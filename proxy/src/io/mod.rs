@@ -3,32 +3,46 @@
 //! monoio runs the tasks and puts the thread to sleep. It has no multishot receive, so each thread
 //! also owns a poller that monoio awaits: a second ring, or an epoll set. Received bytes wait in
 //! the socket and never in a future, so any wait here can be abandoned without losing one.
+//!
+//! In this crate's unit tests, `simulated` stands in for the kernel and the clock.
 
-pub(crate) mod budget;
-mod buffer;
+#![cfg_attr(test, allow(dead_code, reason = "the simulation replaces most of the real I/O"))]
+
+#[allow(unsafe_code)]
+mod allocator;
 mod epoll;
+mod event;
 mod listener;
 mod mailbox;
-#[allow(unsafe_code)]
-mod memory;
 mod pipe;
 mod reactor;
-pub(crate) mod reserve;
 #[allow(unsafe_code)]
 mod ring;
 mod runtime;
+#[cfg(test)]
+pub(crate) mod simulated;
 mod socket;
 mod source;
+mod source_state;
 mod task;
 mod timer;
+mod wait;
 
-pub use buffer::Buffer;
-pub use listener::{Accepted, Listener, bind};
+pub(crate) use allocator::return_memory;
 pub use mailbox::{Inbox, Mailbox, mailbox};
-pub(crate) use memory::return_memory;
 pub(crate) use pipe::close_idle_pipes;
 pub use runtime::{Driver, block_on, raise_descriptor_limit, start_thread};
-pub use socket::Socket;
-pub(crate) use task::wake_later;
-pub use task::{spawn, yield_now};
-pub use timer::{Timer, now, sleep_until, until};
+#[cfg(test)]
+pub use simulated::{
+    executor::{Timer, now, spawn, wake_later, yield_now},
+    network::{Accepted, BoundListener, Listener, bind},
+    socket::Socket,
+};
+pub use wait::{sleep_until, until};
+#[cfg(not(test))]
+pub use {
+    listener::{Accepted, BoundListener, Listener, bind},
+    socket::Socket,
+    task::{spawn, wake_later, yield_now},
+    timer::{Timer, now},
+};

@@ -8,15 +8,15 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Poll, Waker};
 
-use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use slab::Slab;
 
-use super::Buffer;
-use super::budget::{self, Pressure};
 use super::epoll::Epoll;
+use super::event::{Event, Operation, Token};
 use super::ring::Ring;
-use super::source::State;
+use super::source_state::SourceState;
+use crate::memory::budget::{self, Pressure};
+use crate::memory::buffer::Buffer;
 
 thread_local! {
     static REACTOR: RefCell<Option<Reactor>> = const { RefCell::new(None) };
@@ -24,7 +24,7 @@ thread_local! {
 
 pub(super) struct Reactor {
     poller: Poller,
-    sources: Slab<(Token, Rc<RefCell<State>>)>,
+    sources: Slab<(Token, Rc<RefCell<SourceState>>)>,
     generation: u32,
     /// Tasks that gave way, to be woken behind those that the next events wake.
     deferred: Vec<Waker>,
@@ -37,57 +37,6 @@ pub(super) struct Reactor {
 pub(super) enum Poller {
     Ring(Box<Ring>),
     Epoll(Epoll),
-}
-
-/// Names a source in events. The generation tells it from an earlier source with the same key.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Token(u64);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Operation {
-    Receive,
-    WatchRead,
-    WatchWrite,
-}
-
-pub(super) enum Event<'a> {
-    Ready {
-        token: Token,
-        flags: EventFlags,
-    },
-    Received {
-        token: Token,
-        bytes: &'a [u8],
-    },
-    Sent {
-        token: Token,
-        bytes: Buffer,
-        result: Result<usize, Errno>,
-    },
-    /// A multishot operation is over.
-    Stopped {
-        token: Token,
-        operation: Operation,
-        result: Result<usize, Errno>,
-    },
-}
-
-impl Operation {
-    pub const ALL: [Self; 3] = [Self::Receive, Self::WatchRead, Self::WatchWrite];
-}
-
-impl Token {
-    pub fn with(self, operation: Operation) -> u64 {
-        self.0 | operation as u64
-    }
-
-    pub fn split(data: u64) -> Option<(Self, Operation)> {
-        Operation::ALL.get((data & 3) as usize).map(|operation| (Self(data & !3), *operation))
-    }
-
-    fn key(self) -> usize {
-        (self.0 as u32 >> 2) as usize
-    }
 }
 
 /// Runs `act` on this thread's reactor. `None` if it has none, as while the thread ends.
@@ -142,7 +91,7 @@ pub(super) fn uninstall() {
 }
 
 impl Reactor {
-    pub fn register(&mut self, state: Rc<RefCell<State>>) -> Token {
+    pub fn register(&mut self, state: Rc<RefCell<SourceState>>) -> Token {
         self.generation = self.generation.wrapping_add(1);
         let entry = self.sources.vacant_entry();
         let token = Token(u64::from(self.generation) << 32 | (entry.key() as u64) << 2);
@@ -150,7 +99,7 @@ impl Reactor {
         token
     }
 
-    pub fn close(&mut self, fd: OwnedFd, token: Token, state: &mut State) {
+    pub fn close(&mut self, fd: OwnedFd, token: Token, state: &mut SourceState) {
         self.sources.remove(token.key());
         Operation::ALL.into_iter().for_each(|operation| self.stop(token, state, operation));
         if let Poller::Ring(ring) = &mut self.poller {
@@ -170,7 +119,7 @@ impl Reactor {
         &mut self,
         fd: &OwnedFd,
         token: Token,
-        state: &mut State,
+        state: &mut SourceState,
         operation: Operation,
     ) -> Result<(), Errno> {
         match &mut self.poller {
@@ -198,7 +147,7 @@ impl Reactor {
         true
     }
 
-    pub fn stop(&mut self, token: Token, state: &mut State, operation: Operation) {
+    pub fn stop(&mut self, token: Token, state: &mut SourceState, operation: Operation) {
         if let Poller::Ring(ring) = &mut self.poller
             && state.begin_stopping(operation)
         {

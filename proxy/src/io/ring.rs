@@ -15,8 +15,8 @@ use rustix::io::Errno;
 use rustix::net::SendFlags;
 use slab::Slab;
 
-use super::Buffer;
-use super::reactor::{Event, Operation, Token};
+use super::event::{Event, Operation, Token};
+use crate::memory::buffer::Buffer;
 
 const SUBMISSIONS: u32 = 512;
 const COMPLETIONS: u32 = 8192;
@@ -41,6 +41,7 @@ pub(super) struct Ring {
 }
 
 /// Builds a ring with `COOP_TASKRUN`, or without it on a kernel that rejects it.
+/// `DEFER_TASKRUN` is not used, because a ring that is awaited through its descriptor misses wake-ups under it.
 pub(super) fn build_cooperative<T>(
     build: impl Fn(io_uring::Builder) -> io::Result<T>,
 ) -> io::Result<T> {
@@ -178,6 +179,7 @@ impl Drop for Ring {
 }
 
 /// One mapping: a page-aligned ring of buffer descriptions, then the buffers.
+/// Buffers stay resident once used, because the kernel may write to any of them at any time.
 struct Lent {
     base: NonNull<u8>,
     tail: u16,

@@ -106,7 +106,7 @@ pub fn raise_descriptor_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     // If this is refused, accepting backs off at the old limit.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    // In a process with threads, each doubling of the table stops the caller for 10 ms or so. Here
+    // In a process with threads, each doubling of the table stops the client for 10 ms or so. Here
     // that is paid once, before any shard serves.
     let highest = maximum.unwrap_or(u64::MAX).min(RESERVED_DESCRIPTORS).saturating_sub(1);
     let _ = fcntl_dupfd_cloexec(io::stderr(), highest as i32);

@@ -69,7 +69,7 @@ pub async fn yield_now() {
 }
 
 /// Wakes this task again once the others have had a turn.
-pub(crate) fn wake_later(cx: &Context<'_>) {
+pub fn wake_later(cx: &Context<'_>) {
     reactor::with(|reactor| reactor.defer(cx.waker()));
 }
 

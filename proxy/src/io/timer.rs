@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::io;
-use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
 use brownout_policy::Moment;
@@ -36,21 +35,6 @@ type Key = (Moment, u64);
 pub fn now() -> Moment {
     let time = clock_gettime(ClockId::Monotonic);
     Moment::from_nanos(time.tv_sec as u64 * NANOS_PER_SECOND + time.tv_nsec as u64)
-}
-
-pub async fn sleep_until(deadline: Moment) {
-    let mut timer = Timer::default();
-    poll_fn(|cx| timer.poll_until(cx, deadline)).await;
-}
-
-/// The future's output, or `None` if the deadline comes first.
-pub async fn until<T>(deadline: Moment, future: impl Future<Output = T>) -> Option<T> {
-    let (mut future, mut timer) = (pin!(future), Timer::default());
-    poll_fn(|cx| match future.as_mut().poll(cx) {
-        Poll::Ready(output) => Poll::Ready(Some(output)),
-        Poll::Pending => timer.poll_until(cx, deadline).map(|()| None),
-    })
-    .await
 }
 
 /// One task's alarm. Moving its deadline later costs nothing: it rings early, and is set again.

@@ -1,4 +1,4 @@
-//! Accepting callers, and giving each connection a task.
+//! Accepts clients, and gives each connection a task that runs its protocol's relay.
 
 use std::future::poll_fn;
 use std::rc::Rc;
@@ -8,117 +8,154 @@ use std::time::Duration;
 use brownout_policy::measure::Failure;
 use brownout_policy::policy_file::Protocol;
 
-use super::Proxy;
-use crate::database::{self, Postgres, Redis};
-use crate::io::{self, Accepted, Listener, Socket, now};
-use crate::transport::{Transport, blame};
-use crate::{http_proxy, tcp};
+use super::command::ShardCommand;
+use super::hosted::HostedProxy;
+use crate::codec::framed::Codec;
+use crate::codec::postgres::Postgres;
+use crate::codec::redis::Redis;
+use crate::io::{Accepted, Listener, Socket, now, sleep_until, spawn, until, yield_now};
+use crate::relay::bytes::serve_bytes;
+use crate::relay::close::close_lingering;
+use crate::relay::framed::serve_framed;
+use crate::relay::http::serve_http;
+use crate::relay::proxy::Proxy;
+use crate::transport::connection::Transport;
+use crate::transport::error::describe_tls_error;
 
-/// Callers wait in the kernel's backlog meanwhile.
+/// After an error such as a lack of descriptors, clients wait this long in the kernel's backlog.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 const ACCEPTS_PER_TURN: u64 = 32;
+/// How long a client gets to read the alert that explains a failed TLS handshake.
+const LINGER_AFTER_TLS_ERROR: Duration = Duration::from_secs(1);
 
-pub(super) async fn accept(proxy: Rc<Proxy>, mut listener: Listener) {
-    let _watcher = proxy.watch().await;
+/// Counts as one of the proxy's `max_connections` until it is dropped.
+struct ConnectionPermit(Rc<HostedProxy>);
+
+/// Runs until the proxy stops listening.
+pub(super) async fn accept_clients(first_version: Rc<HostedProxy>, mut listener: Listener) {
+    let _registration = first_version.proxy.lifecycle.register_task().await;
     for attempt in 1.. {
-        let next = poll_fn(|cx| {
-            if proxy.is_listening() {
+        let accepted = poll_fn(|cx| {
+            if first_version.is_listening() {
                 listener.poll_accept(cx).map(Some)
             } else {
                 Poll::Ready(None)
             }
-        });
-        let (next, proxy) = (next.await, proxy.newest());
-        match next {
-            Some(Ok((caller, from))) if proxy.policy().allows(from.ip()) => {
-                if let Some(caller) = proxy.shared.door.assign(proxy.shard, caller) {
-                    admit(&proxy, caller);
-                }
+        })
+        .await;
+        let hosted = first_version.newest();
+        match accepted {
+            Some(Ok((client, address))) if hosted.proxy.policy().allows(address.ip()) => {
+                assign_to_shard(&hosted, client)
             }
-            Some(Ok((stranger, _))) => Socket::from(stranger).reset(),
+            Some(Ok((disallowed, _))) => Socket::from(disallowed).reset(),
             Some(Err(error)) => {
-                proxy.note_trouble(&format_args!("cannot accept a caller: {error}"));
-                io::sleep_until(now() + PAUSE_AFTER_ERROR).await;
+                hosted
+                    .proxy
+                    .meters
+                    .report_problem(&format_args!("cannot accept a caller: {error}"));
+                sleep_until(now() + PAUSE_AFTER_ERROR).await;
             }
             None => return,
         }
         if attempt % ACCEPTS_PER_TURN == 0 {
-            io::yield_now().await;
+            yield_now().await;
         }
     }
 }
 
-/// Serves a caller that the door has assigned to this shard.
-pub(super) fn admit(proxy: &Rc<Proxy>, caller: Accepted) {
-    let is_over = proxy.shared.door.enter() >= proxy.policy().limits.max_connections;
-    let (place, caller) = (Place(proxy.clone()), Socket::from(caller));
-    if is_over {
-        proxy.note_trouble(&"max_connections is reached, so callers are being reset");
-    }
-    if let Some(cause) = proxy.interruption().or(is_over.then_some(Failure::Brownout)) {
-        proxy.count_refusal(cause);
-        return caller.reset();
-    }
-    // Boxed, so that the task holds it once however it is passed along.
-    let caller = Box::new(Transport::plain(caller));
-    // A task is as large as the protocol that it serves, so each has a task of its own kind.
-    match proxy.policy().protocol {
-        Protocol::Tcp => place.start(caller, async |proxy, caller| tcp::serve(proxy, caller).await),
-        Protocol::Redis => {
-            place.start(caller, async |proxy, caller| database::serve::<Redis>(proxy, caller).await)
-        }
-        Protocol::Postgres => place
-            .start(caller, async |proxy, caller| database::serve::<Postgres>(proxy, caller).await),
-        Protocol::Http | Protocol::Http2 | Protocol::Grpc => place.start(caller, http_proxy::serve),
+fn assign_to_shard(hosted: &Rc<HostedProxy>, client: Accepted) {
+    let shard = hosted.balancer.assign(hosted.shard);
+    if shard == hosted.shard {
+        serve_client(hosted, client);
+    } else if let Some(mailbox) = hosted.shards[shard].upgrade() {
+        mailbox.send(ShardCommand::Adopt { balancer: hosted.balancer.clone(), client });
+    } else {
+        // The data plane is shutting down.
+        hosted.balancer.unassign(shard);
+        Socket::from(client).reset();
     }
 }
 
-/// Says whether the handshake succeeded.
-async fn start_tls(proxy: &Proxy, caller: &mut Transport) -> bool {
-    let Some(acceptor) = &proxy.shared.acceptor else { return true };
-    let patience = proxy.policy().limits.head_timeout;
-    match proxy
-        .unless_interrupted(io::until(now() + patience, caller.start_tls(acceptor.session())))
-        .await
+/// Starts the task for a client that has been assigned to this shard.
+pub(super) fn serve_client(hosted: &Rc<HostedProxy>, client: Accepted) {
+    let (proxy, client) = (&hosted.proxy, Socket::from(client));
+    let is_over_limit = hosted.balancer.open_connection() >= proxy.policy().limits.max_connections;
+    let permit = ConnectionPermit(hosted.clone());
+    if is_over_limit {
+        proxy.meters.report_problem(&"max_connections is reached, so callers are being reset");
+    }
+    if let Some(cause) =
+        proxy.lifecycle.interruption().or(is_over_limit.then_some(Failure::Brownout))
     {
+        proxy.meters.count_refusal(cause, now());
+        return client.reset();
+    }
+    // It is boxed so that the task holds it only once, however it is passed along.
+    let client = Box::new(Transport::plain(client));
+    // A task is as large as the relay that it runs, so each protocol has a task type of its own.
+    match proxy.policy().protocol {
+        Protocol::Tcp => {
+            spawn_relay(permit, client, async |proxy, client| serve_bytes(proxy, client).await)
+        }
+        Protocol::Http | Protocol::Http2 | Protocol::Grpc => {
+            spawn_relay(permit, client, serve_http)
+        }
+        Protocol::Redis => spawn_framed_relay::<Redis>(permit, client),
+        Protocol::Postgres => spawn_framed_relay::<Postgres>(permit, client),
+    }
+}
+
+fn spawn_framed_relay<C: Codec + 'static>(permit: ConnectionPermit, client: Box<Transport>) {
+    spawn_relay(permit, client, async |proxy, client| serve_framed::<C>(proxy, client).await);
+}
+
+fn spawn_relay(
+    permit: ConnectionPermit,
+    mut client: Box<Transport>,
+    relay: impl AsyncFnOnce(&Rc<Proxy>, Box<Transport>) + 'static,
+) {
+    spawn(async move {
+        let proxy = permit.proxy();
+        let _registration = proxy.lifecycle.register_task().await;
+        // PostgreSQL negotiates TLS within its own protocol.
+        let starts_with_tls =
+            proxy.config.acceptor.is_some() && proxy.upstream.route().postgres_tls().is_none();
+        if !starts_with_tls || Box::pin(accept_tls(proxy, &mut client)).await {
+            relay(proxy, client).await;
+        }
+    });
+}
+
+/// Returns whether the handshake succeeded.
+async fn accept_tls(proxy: &Proxy, client: &mut Transport) -> bool {
+    let Some(acceptor) = &proxy.config.acceptor else { return true };
+    let deadline = now() + proxy.policy().limits.head_timeout;
+    let handshake = until(deadline, client.start_tls(acceptor.session()));
+    match proxy.lifecycle.unless_interrupted(handshake).await {
         Ok(Some(Ok(()))) => return true,
         Ok(Some(Err(error))) => {
-            blame(&error).inspect(|why| proxy.note_trouble(&format_args!("a caller {why}")));
-            tcp::linger(proxy, caller, Duration::from_secs(1)).await;
+            if let Some(what_it_did) = describe_tls_error(&error) {
+                proxy.meters.report_problem(&format_args!("a caller {what_it_did}"));
+            }
+            close_lingering(proxy, client, LINGER_AFTER_TLS_ERROR).await;
         }
-        Ok(None) | Err(_) => caller.reset_on_close(),
+        Ok(None) | Err(_) => client.reset_on_close(),
     }
     false
 }
 
-/// One of the proxy's `max_connections`.
-struct Place(Rc<Proxy>);
-
-impl Place {
-    fn start(
-        self,
-        mut caller: Box<Transport>,
-        serve: impl AsyncFnOnce(&Rc<Proxy>, Box<Transport>) + 'static,
-    ) {
-        io::spawn(async move {
-            let (proxy, _watcher) = (self.proxy(), self.proxy().watch().await);
-            // PostgreSQL negotiates TLS within its own protocol.
-            let starts_with_tls =
-                proxy.shared.acceptor.is_some() && proxy.policy().protocol != Protocol::Postgres;
-            if !starts_with_tls || Box::pin(start_tls(proxy, &mut caller)).await {
-                serve(proxy, caller).await;
-            }
-        });
-    }
-
+impl ConnectionPermit {
     fn proxy(&self) -> &Rc<Proxy> {
-        &self.0
+        &self.0.proxy
     }
 }
 
-impl Drop for Place {
+impl Drop for ConnectionPermit {
     fn drop(&mut self) {
-        self.0.shared.door.leave(self.0.shard);
-        self.0.count_restart_hit();
+        self.0.balancer.close_connection(self.0.shard);
+        if self.proxy().lifecycle.interruption() == Some(Failure::Fault) {
+            self.proxy().faults.record_connection_cut();
+        }
     }
 }

@@ -1,17 +1,23 @@
 //! Sending a request whose body is in hand: for load, checks, probes and for `duplicate`.
 
 use std::future::poll_fn;
-use std::rc::Rc;
 use std::task::{Poll, ready};
 
 use brownout_policy::policy_file::Protocol;
 use brownout_policy::{GrpcCode, Moment};
 use bytes::Bytes;
 
-use super::{DialError, Route, Upstream};
-use crate::h1::{HeadError, RequestHead, write_field};
+use super::connections::Upstream;
+use super::dial::DialError;
+use super::route::Route;
+use crate::codec::http::error::{HeadError, ReadError};
+use crate::codec::http::fields::write_field;
+use crate::codec::http::grpc;
+use crate::codec::http::head::RequestHead;
+use crate::codec::http::message::Request;
 use crate::io::now;
-use crate::message::{Leg, Pump, ReadError, Request, grpc};
+use crate::transport::body_pump::BodyPump;
+use crate::transport::peer::HttpPeer;
 
 /// A request that is written once and sent many times.
 pub struct Prepared {
@@ -20,7 +26,7 @@ pub struct Prepared {
 }
 
 /// Belongs to one thread.
-pub struct Client(Rc<Upstream>);
+pub struct Client(Upstream);
 
 /// An answer whose body is still arriving.
 pub struct Fetched<'a> {
@@ -28,9 +34,9 @@ pub struct Fetched<'a> {
     /// `None` unless this is a gRPC call. Inside, what the head settled.
     grpc: Option<Option<GrpcCode>>,
     upstream: &'a Upstream,
-    leg: Leg,
-    upload: Pump,
-    download: Pump,
+    peer: HttpPeer,
+    upload: BodyPump,
+    download: BodyPump,
     is_stream: bool,
     persists: bool,
 }
@@ -109,11 +115,11 @@ impl Client {
 
     pub async fn send(&self, prepared: &Prepared) -> Result<Fetched<'_>, FetchError> {
         // A server closes connections that are idle, so one that was busy just now is not worth a system call.
-        let is_in_doubt = !self.0.pool.has_fresh(now());
+        let is_in_doubt = !self.0.http1_pool.has_fresh(now());
         fetch_over(
             &self.0,
             &prepared.request,
-            || Pump::holding(prepared.body.clone(), None),
+            || BodyPump::holding(prepared.body.clone(), None),
             is_in_doubt,
         )
         .await
@@ -133,17 +139,17 @@ impl Client {
 /// Never sends a request again unless HTTP/2 proves that it was not started: a resend would hide
 /// the very failures that load looks for.
 pub(crate) async fn fetch<'a>(
-    upstream: &'a Rc<Upstream>,
+    upstream: &'a Upstream,
     request: &Request,
-    body: impl Fn() -> Pump,
+    body: impl Fn() -> BodyPump,
 ) -> Result<Fetched<'a>, FetchError> {
     fetch_over(upstream, request, body, true).await
 }
 
 async fn fetch_over<'a>(
-    upstream: &'a Rc<Upstream>,
+    upstream: &'a Upstream,
     request: &Request,
-    body: impl Fn() -> Pump,
+    body: impl Fn() -> BodyPump,
     ask_kernel: bool,
 ) -> Result<Fetched<'a>, FetchError> {
     let mut is_first_try = true;
@@ -153,33 +159,34 @@ async fn fetch_over<'a>(
             None => Box::pin(upstream.connect()).await?,
         };
         let ask = async {
-            let (mut leg, mut upload) = (slot.send(request)?, body());
-            let answer = poll_fn(|cx| {
+            let (mut peer, mut upload) = (slot.send(request)?, body());
+            let response = poll_fn(|cx| {
                 // A failed write must not hide an answer that can still be read.
-                let _ = upload.poll(cx, None, &mut leg);
+                let _ = upload.poll(cx, None, &mut peer);
                 loop {
-                    match ready!(leg.poll_answer(cx, request)) {
-                        Ok(answer) if answer.is_interim() => {}
+                    match ready!(peer.poll_response(cx, request)) {
+                        Ok(response) if response.is_interim() => {}
                         other => return Poll::Ready(other),
                     }
                 }
             })
             .await?;
-            let (status, grpc) = (answer.status(), request.is_grpc().then(|| answer.grpc_code()));
+            let (status, grpc) =
+                (response.status(), request.is_grpc().then(|| response.grpc_code()));
             let (is_stream, persists) = (
-                answer.is_stream(),
+                response.is_stream(),
                 request.persists()
                     && !request.binds_connection()
-                    && answer.persists()
-                    && !answer.opens_tunnel(),
+                    && response.persists()
+                    && !response.opens_tunnel(),
             );
             Ok(Fetched {
                 status,
                 grpc,
                 upstream,
-                leg,
+                peer,
                 upload,
-                download: Pump::default(),
+                download: BodyPump::default(),
                 is_stream,
                 persists,
             })
@@ -210,7 +217,7 @@ impl Fetched<'_> {
     pub async fn body(&mut self, limit: usize) -> Result<Option<Vec<u8>>, FetchError> {
         let mut body = Vec::new();
         loop {
-            let part = poll_fn(|cx| self.leg.poll_part(cx))
+            let part = poll_fn(|cx| self.peer.poll_chunk(cx))
                 .await
                 .map_err(|error| FetchError::Cut(error.to_string()))?;
             body.extend_from_slice(&part.data);
@@ -227,17 +234,17 @@ impl Fetched<'_> {
         let result = self.result();
         if self.persists
             && self.upload.is_written()
-            && self.leg.wire().is_some_and(|wire| wire.transport.is_flushed())
+            && self.peer.http1().is_some_and(|http1| http1.transport.is_flushed())
         {
-            self.upstream.keep(self.leg, now());
+            self.upstream.keep(self.peer, now());
         }
         Ok(result)
     }
 
     async fn skip(&mut self, only_first_byte: bool) -> Result<(), FetchError> {
         let skipped = poll_fn(|cx| {
-            let _ = self.upload.poll(cx, None, &mut self.leg);
-            match self.download.poll_skip(cx, &mut self.leg) {
+            let _ = self.upload.poll(cx, None, &mut self.peer);
+            match self.download.poll_skip(cx, &mut self.peer) {
                 Poll::Pending if only_first_byte && self.download.passed > 0 => Poll::Ready(Ok(())),
                 other => other,
             }

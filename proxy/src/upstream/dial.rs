@@ -9,18 +9,19 @@ use brownout_policy::address::is_link_local;
 use brownout_policy::measure::Failure;
 use rustix::io::Errno;
 
-use super::Route;
 use super::addresses::Addresses;
+use super::route::Route;
 use crate::io::{Socket, now, sleep_until, until};
-use crate::tls::Connector;
-use crate::transport::{Transport, blame};
+use crate::transport::connection::Transport;
+use crate::transport::error::describe_tls_error;
+use crate::transport::tls::TlsConnector;
 
 /// Only a connection made during the very first lookup waits like this.
 const LOOKUP_POLL: Duration = Duration::from_millis(1);
 
 pub(crate) struct Dialer {
     addresses: Addresses,
-    tls: Option<Connector>,
+    tls: Option<TlsConnector>,
     timeout: Duration,
     /// The position of the address that worked last, which is tried first.
     preferred: Cell<usize>,
@@ -40,11 +41,8 @@ pub(crate) enum DialError {
     Failed(Errno),
     #[error("{0}")]
     Handshake(String),
-    #[error(
-        "had no stream free on any of {} connections within connect_timeout",
-        super::links::MAX_LINKS
-    )]
-    Full,
+    #[error("had no stream free on any of {connections} connections within connect_timeout")]
+    Full { connections: usize },
 }
 
 impl DialError {
@@ -56,7 +54,7 @@ impl DialError {
     pub fn is_local(&self) -> bool {
         matches!(
             self,
-            Self::Full
+            Self::Full { .. }
                 | Self::Failed(
                     Errno::MFILE
                         | Errno::NFILE
@@ -88,7 +86,7 @@ impl Dialer {
                 .ok_or(DialError::TimedOut)?;
             shaken.map_err(|error| {
                 DialError::Handshake(
-                    blame(&error).unwrap_or("hung up during the TLS handshake".into()),
+                    describe_tls_error(&error).unwrap_or("hung up during the TLS handshake".into()),
                 )
             })?;
         }
@@ -111,8 +109,8 @@ impl Dialer {
         let (first, mut error) = (self.preferred.get(), DialError::Unresolved);
         for tried in 0..addresses.len() {
             let index = (first + tried) % addresses.len();
-            let patience = deadline.since(now()) / (addresses.len() - tried) as u32;
-            let failed = match until(now() + patience, Socket::connect(addresses[index])).await {
+            let timeout = deadline.since(now()) / (addresses.len() - tried) as u32;
+            let failed = match until(now() + timeout, Socket::connect(addresses[index])).await {
                 Some(Ok(socket)) => {
                     self.preferred.set(index);
                     return Ok(socket);

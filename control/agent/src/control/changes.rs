@@ -35,7 +35,7 @@ impl Control {
             );
             self.step_runs(false);
         }
-        self.plane.keep_journal(
+        self.plane.set_access_log(
             self.access_log.as_ref().filter(|_| is_logged).map(|log| log.pages.clone()),
         )?;
         self.bucket.set_policy(budget, now());

@@ -119,7 +119,7 @@ impl Control {
 
         // With a shard lost there is nothing left to wait for.
         let _ = self.plane.remove_proxies(&self.plane.proxies(), DRAIN);
-        let _ = self.plane.keep_journal(None);
+        let _ = self.plane.set_access_log(None);
         self.access_log.into_iter().for_each(AccessLog::finish);
     }
 

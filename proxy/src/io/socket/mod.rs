@@ -17,10 +17,11 @@ use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, Shutdown, SocketFlags, SocketType, sockopt};
 use unsent::{MAX_UNSENT_BYTES, UnsentLimit};
 
+use super::event::Operation;
 use super::pipe::Pipe;
-use super::reactor::Operation;
 use super::source::Source;
-use super::{Buffer, now, sleep_until};
+use super::{now, sleep_until};
+use crate::memory::buffer::Buffer;
 
 /// Probes find a peer that vanished, without ending a connection that is merely quiet.
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(60);
@@ -50,8 +51,8 @@ pub(super) fn tune(fd: impl std::os::fd::AsFd) -> Result<(), Errno> {
 }
 
 /// For states that raise no event.
-async fn watch_for(patience: Duration, holds: impl Fn() -> bool) {
-    let (give_up, mut pause) = (now() + patience, Duration::from_micros(250));
+async fn watch_for(timeout: Duration, holds: impl Fn() -> bool) {
+    let (give_up, mut pause) = (now() + timeout, Duration::from_micros(250));
     while !holds() && now() < give_up {
         sleep_until(give_up.min(now() + pause)).await;
         pause *= 2;
@@ -140,20 +141,20 @@ impl Socket {
 
     /// For a peer that closed its side first, after our own FIN: whether it acknowledged what was
     /// written. One that had really gone answers with a reset instead.
-    pub async fn was_delivered(&self, patience: Duration) -> bool {
-        watch_for(patience, || net::getpeername(&self.source).is_err()).await;
+    pub async fn was_delivered(&self, timeout: Duration) -> bool {
+        watch_for(timeout, || net::getpeername(&self.source).is_err()).await;
         sockopt::socket_error(&self.source) == Ok(Ok(()))
     }
 
     /// Waits for the kernel to send what it holds, which a reset would discard.
-    pub async fn let_drain(&self, patience: Duration) {
+    pub async fn let_drain(&self, timeout: Duration) {
         // From here on, "writable" means that nothing is left unsent.
         unsent::set_limit(&self.source, 1);
         let is_drained = || {
             poll(&mut [PollFd::new(&self.source, PollFlags::OUT)], Some(&Default::default()))
                 != Ok(0)
         };
-        watch_for(patience, is_drained).await;
+        watch_for(timeout, is_drained).await;
     }
 
     /// Whether a write found the connection reset. The kernel reports that once, so a later read

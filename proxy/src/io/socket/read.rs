@@ -10,9 +10,10 @@ use rustix::io::Errno;
 use rustix::net::{self, RecvFlags};
 
 use super::{Pause, Socket};
-use crate::io::budget;
+use crate::io::event::Operation;
 use crate::io::pipe::Pipe;
-use crate::io::reactor::{self, Operation};
+use crate::io::reactor;
+use crate::memory::budget;
 
 /// The least room offered to a direct read. One that fills it marks the flow as bulk.
 const READ_BYTES: usize = 16 << 10;
@@ -128,7 +129,7 @@ impl Socket {
 
     fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         ready!(self.poll_turn(cx))?;
-        let received = match budget::allowance() {
+        let received = match budget::read_limit() {
             Some(allowance) => self.receive_at_most(allowance),
             None => self.receive(),
         };

@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use rustix::net::{self, SendFlags};
 
 use super::Socket;
-use crate::io::reactor::Operation;
+use crate::io::event::Operation;
 
 /// Writes this large skip the copy into the queue. Smaller ones go through the ring in batches.
 const DIRECT_WRITE_BYTES: usize = 4 << 10;

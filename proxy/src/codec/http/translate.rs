@@ -1,0 +1,218 @@
+//! Heads from one version of HTTP to the other. Within one version they pass as they are.
+
+use brownout_policy::fault::RequestView;
+use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, HOST, TE, TRAILER, TRANSFER_ENCODING};
+use http::uri::{Authority, PathAndQuery, Scheme};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, request, response};
+
+use super::error::HeadError;
+use super::fields::{list, write_field};
+use super::head::{Framing, RequestHead, ResponseHead};
+use super::message::{Request, Response};
+
+const HOP_BY_HOP: [&str; 6] =
+    ["connection", "keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade"];
+const UNFIT: HeadError =
+    HeadError::Malformed("a target, Host or field that the other HTTP version cannot carry");
+
+/// How an HTTP/1 client's answer may be framed.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct ResponseOptions {
+    pub is_head: bool,
+    pub takes_chunks: bool,
+    pub persists: bool,
+}
+
+impl Request {
+    /// Puts the request in the upstream's version. `host` replaces its own if `rewrite_host`, and
+    /// stands in for a missing one.
+    #[inline]
+    pub fn adapt(
+        &mut self,
+        to_http_2: bool,
+        is_https: bool,
+        host: &str,
+        rewrite_host: bool,
+    ) -> Result<(), HeadError> {
+        let scheme = if is_https { Scheme::HTTPS } else { Scheme::HTTP };
+        match self {
+            Self::H1(head) if to_http_2 => {
+                *self = Self::H2 {
+                    has_body: head.framing != Framing::Length(0),
+                    head: Box::new(request_fields(head)?),
+                };
+            }
+            Self::H2 { head, has_body } if !to_http_2 => {
+                *self = Self::H1(request_bytes(head, *has_body, host)?)
+            }
+            Self::H1(head) => head.withhold_http_upgrades(),
+            Self::H2 { .. } => {}
+        }
+        match self {
+            Self::H1(head) if rewrite_host => head.set_host(host),
+            Self::H2 { head, .. } if head.method == Method::CONNECT => {
+                return Err(HeadError::NoCounterpart);
+            }
+            Self::H2 { head, .. } if rewrite_host || head.uri.scheme() != Some(&scheme) => {
+                let own = head
+                    .headers
+                    .remove(HOST)
+                    .and_then(|host| Authority::try_from(host.as_bytes()).ok());
+                let mut uri = std::mem::take(&mut head.uri).into_parts();
+                uri.authority =
+                    uri.authority.or(own).filter(|_| !rewrite_host).or_else(|| host.parse().ok());
+                uri.scheme = Some(scheme);
+                uri.path_and_query.get_or_insert(PathAndQuery::from_static("/"));
+                head.uri = Uri::from_parts(uri).map_err(|_| UNFIT)?;
+            }
+            Self::H1(_) | Self::H2 { .. } => {}
+        }
+        Ok(())
+    }
+}
+
+impl Response {
+    /// The head as fields, and whether a body follows.
+    #[inline]
+    pub fn into_fields(self) -> Result<(response::Parts, bool), HeadError> {
+        match self {
+            Self::Fields { head, has_body } => Ok((head, has_body)),
+            Self::H1(head) => Ok((response_fields(&head)?, head.framing != Framing::Length(0))),
+        }
+    }
+}
+
+/// An answer's head for an HTTP/1 client, and how its body is to be framed.
+pub(crate) fn response_bytes(
+    head: &response::Parts,
+    has_body: bool,
+    response_options: ResponseOptions,
+) -> (Vec<u8>, Framing) {
+    let ResponseOptions { is_head, takes_chunks, persists } = response_options;
+    let (status, fields) = (head.status, &head.headers);
+    let mut bytes = format!(
+        "HTTP/1.1 {} {}\r\n",
+        status.as_str(),
+        status.canonical_reason().unwrap_or_default()
+    )
+    .into_bytes();
+    let length = content_length(fields)
+        .filter(|_| !(has_body && takes_chunks && fields.contains_key(TRAILER)));
+    for (name, value) in fields.iter().filter(|(name, _)| *name != CONTENT_LENGTH) {
+        write_field(&mut bytes, name.as_ref(), value.as_bytes());
+    }
+    let has_no_framing = status.is_informational() || status == StatusCode::NO_CONTENT;
+    let framing = match length {
+        _ if has_no_framing
+            || ((is_head || status == StatusCode::NOT_MODIFIED) && length.is_none()) =>
+        {
+            Framing::Length(0)
+        }
+        None if has_body && takes_chunks => write_framing(&mut bytes, None),
+        None if has_body => Framing::UntilClose,
+        length => write_framing(&mut bytes, length.or(Some(0))),
+    };
+    if !status.is_informational() {
+        let persists = persists && framing != Framing::UntilClose;
+        write_field(&mut bytes, b"connection", if persists { b"keep-alive" } else { b"close" });
+    }
+    bytes.extend(b"\r\n");
+    (bytes, framing)
+}
+
+/// The fields that mean something beyond one HTTP/1 connection.
+pub(crate) fn end_to_end<'a>(
+    fields: impl Iterator<Item = (&'a [u8], &'a [u8])>,
+) -> Result<HeaderMap, HeadError> {
+    let mut map = HeaderMap::new();
+    for (name, value) in fields {
+        let (name, value) = (
+            HeaderName::from_bytes(name).map_err(|_| UNFIT)?,
+            HeaderValue::from_bytes(value).map_err(|_| UNFIT)?,
+        );
+        map.try_append(name, value).map_err(|_| HeadError::TooLarge)?;
+    }
+    let items = |name| map.get_all(name).into_iter().flat_map(|value| list(value.as_bytes()));
+    if items(TRANSFER_ENCODING).any(|coding| !coding.eq_ignore_ascii_case(b"chunked")) {
+        return Err(HeadError::UnknownCoding);
+    }
+    let wants_trailers = items(TE).any(|item| item.eq_ignore_ascii_case(b"trailers"));
+    let named: Vec<HeaderName> =
+        items(CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok()).collect();
+    for name in named.iter().map(HeaderName::as_str).chain(HOP_BY_HOP) {
+        map.remove(name);
+    }
+    if wants_trailers {
+        map.insert(TE, HeaderValue::from_static("trailers"));
+    }
+    Ok(map)
+}
+
+fn request_fields(head: &RequestHead) -> Result<request::Parts, HeadError> {
+    if head.is("CONNECT") {
+        return Err(HeadError::NoCounterpart);
+    }
+    let (mut fields, ()) = http::Request::new(()).into_parts();
+    fields.method = head.method().parse().map_err(|_| UNFIT)?;
+    fields.uri = Uri::try_from(head.target()).map_err(|_| UNFIT)?;
+    fields.headers = end_to_end(head.fields())?;
+    Ok(fields)
+}
+
+fn response_fields(head: &ResponseHead) -> Result<response::Parts, HeadError> {
+    let (mut fields, ()) = http::Response::new(()).into_parts();
+    fields.status = StatusCode::from_u16(head.status).map_err(|_| UNFIT)?;
+    fields.headers = end_to_end(head.fields())?;
+    Ok(fields)
+}
+
+/// What is written is parsed again, so it passes the same checks as any HTTP/1.1 request.
+fn request_bytes(
+    head: &request::Parts,
+    has_body: bool,
+    fallback_host: &str,
+) -> Result<RequestHead, HeadError> {
+    if head.method == Method::CONNECT {
+        return Err(HeadError::NoCounterpart);
+    }
+    let (fields, target) =
+        (&head.headers, head.uri.path_and_query().map_or("/", PathAndQuery::as_str));
+    let mut bytes = [head.method.as_str(), " ", target, " HTTP/1.1\r\n"].concat().into_bytes();
+    let host = head
+        .uri
+        .authority()
+        .map(|host| host.as_str().as_bytes())
+        .or(fields.get(HOST).map(HeaderValue::as_bytes));
+    write_field(&mut bytes, b"host", host.unwrap_or(fallback_host.as_bytes()));
+    for (name, value) in
+        fields.iter().filter(|(name, _)| ![HOST, COOKIE, CONTENT_LENGTH].contains(name))
+    {
+        write_field(&mut bytes, name.as_ref(), value.as_bytes());
+    }
+    if fields.contains_key(COOKIE) {
+        let cookies: Vec<&[u8]> =
+            fields.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
+        write_field(&mut bytes, b"cookie", &cookies.join(&b"; "[..]));
+    }
+    let length = content_length(fields);
+    if has_body {
+        write_framing(&mut bytes, length.filter(|_| !fields.contains_key(TRAILER)));
+    } else if length.is_some() || matches!(head.method, Method::POST | Method::PUT | Method::PATCH)
+    {
+        write_framing(&mut bytes, Some(0));
+    }
+    bytes.extend(b"\r\n");
+    RequestHead::parse(&bytes)?.map(|(head, _)| head).ok_or(UNFIT)
+}
+
+fn write_framing(head: &mut Vec<u8>, length: Option<u64>) -> Framing {
+    match length {
+        Some(length) => write_field(head, b"content-length", length.to_string().as_bytes()),
+        None => write_field(head, b"transfer-encoding", b"chunked"),
+    }
+    length.map_or(Framing::Chunked, Framing::Length)
+}
+
+fn content_length(fields: &HeaderMap) -> Option<u64> {
+    fields.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+}

@@ -1,0 +1,13 @@
+//! The wire format of each protocol: bytes in, messages out.
+//!
+//! A codec has no socket and no clock, and knows no fault kinds. It does know its protocol's own
+//! way to fail a request.
+
+pub(crate) mod capture;
+pub(crate) mod framed;
+#[cfg(feature = "harness")]
+pub mod harness;
+pub(crate) mod http;
+pub(crate) mod http2;
+pub(crate) mod postgres;
+pub(crate) mod redis;

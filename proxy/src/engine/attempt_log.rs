@@ -1,0 +1,162 @@
+//! Copies of requests and responses for the findings, kept only while a run has a use for them.
+//!
+//! A shard only copies bytes. They are parsed and hashed on another thread.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use brownout_policy::findings::{Attempt, Attempts, Captured, ClientWaits, Course, Protocol};
+
+use super::fault::ProxyId;
+use crate::codec::capture::{CaptureBuffer, CaptureCharge};
+
+/// Until a fault hits, no request can be a retry, so this many in a tick are enough to learn from.
+const SAMPLE_PER_TICK: usize = 256;
+
+/// Says which proxies capture requests during one run. All shards share it.
+#[derive(Debug)]
+pub struct CaptureSettings {
+    faulted: Vec<ProxyId>,
+    has_fault_hit: AtomicBool,
+}
+
+/// The attempts of one proxy on one shard since the last collection.
+#[derive(Default)]
+pub(super) struct AttemptLog {
+    is_enabled: bool,
+    /// Set only on a proxy that the run faults. The others report no more than how long clients wait.
+    settings: Option<Arc<CaptureSettings>>,
+    attempts: Vec<Attempt>,
+    charge: CaptureCharge,
+    sampled_this_tick: usize,
+    totals: Attempts,
+}
+
+/// An attempt whose exchange has not ended.
+pub(crate) struct OpenAttempt {
+    protocol: Protocol,
+    pub course: Course,
+    pub request: CaptureBuffer,
+    pub response: CaptureBuffer,
+}
+
+/// How much the findings need a request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum CaptureNeed {
+    /// A fault was drawn for it. From here on every request is captured.
+    Faulted,
+    /// A later command may commit it, so it is never left out.
+    Always,
+    /// It is only sampled until some fault has hit.
+    Sampled,
+}
+
+impl CaptureSettings {
+    pub fn new(faulted: Vec<ProxyId>) -> Self {
+        Self { faulted, has_fault_hit: AtomicBool::new(false) }
+    }
+}
+
+impl CaptureNeed {
+    #[inline]
+    pub fn of(is_faulted: bool, may_join_transaction: bool) -> Self {
+        match (is_faulted, may_join_transaction) {
+            (true, _) => Self::Faulted,
+            (false, true) => Self::Always,
+            (false, false) => Self::Sampled,
+        }
+    }
+}
+
+impl AttemptLog {
+    pub fn new(proxy: ProxyId, settings: Option<&Arc<CaptureSettings>>) -> Self {
+        Self {
+            is_enabled: settings.is_some(),
+            settings: settings.filter(|settings| settings.faulted.contains(&proxy)).cloned(),
+            ..Self::default()
+        }
+    }
+
+    /// Whether the findings want to know how long clients wait.
+    #[inline]
+    pub fn is_enabled(&self) -> bool {
+        self.is_enabled
+    }
+
+    /// Whether they want copies of requests too.
+    #[inline]
+    pub fn is_capturing(&self) -> bool {
+        self.settings.is_some()
+    }
+
+    /// `None` if this request is not captured.
+    #[inline]
+    pub fn begin(&mut self, protocol: Protocol, need: CaptureNeed) -> Option<Box<OpenAttempt>> {
+        let has_fault_hit = &self.settings.as_ref()?.has_fault_hit;
+        if !has_fault_hit.load(Ordering::Acquire) {
+            match need {
+                CaptureNeed::Faulted => has_fault_hit.store(true, Ordering::Release),
+                CaptureNeed::Sampled if self.sampled_this_tick >= SAMPLE_PER_TICK => {
+                    self.totals.sampled_out += 1;
+                    return None;
+                }
+                CaptureNeed::Always | CaptureNeed::Sampled => self.sampled_this_tick += 1,
+            }
+        }
+        let (course, request, response) = Default::default();
+        Some(Box::new(OpenAttempt { protocol, course, request, response }))
+    }
+
+    #[inline]
+    pub fn finish(&mut self, attempt: Option<Box<OpenAttempt>>, waits: ClientWaits) {
+        self.totals.patience.merge(waits);
+        if let Some(attempt) = attempt
+            && self.is_capturing()
+        {
+            let request = attempt.request.finish(&mut self.charge);
+            let answer = attempt.response.finish(&mut self.charge);
+            self.push(Attempt {
+                protocol: attempt.protocol,
+                course: attempt.course,
+                request,
+                answer,
+            });
+        }
+    }
+
+    /// A database connection has ended, and with it any transaction.
+    pub fn note_connection_closed(&mut self, connection: u64) {
+        if self.is_capturing() {
+            self.push(Attempt {
+                protocol: Protocol::Closed(connection),
+                course: Course::default(),
+                request: Captured::default(),
+                answer: Captured::default(),
+            });
+        }
+    }
+
+    /// Takes what has been logged. The last collection of a run disables the log.
+    pub fn collect(&mut self, is_last: bool) -> Attempts {
+        let mut collected = std::mem::take(&mut self.totals);
+        if !self.attempts.is_empty() {
+            let next = Vec::with_capacity(self.attempts.len());
+            collected.batches.push(std::mem::replace(&mut self.attempts, next).into());
+        }
+        self.charge = CaptureCharge::default();
+        self.sampled_this_tick = 0;
+        if is_last {
+            *self = Self::default();
+        }
+        collected
+    }
+
+    #[inline]
+    fn push(&mut self, attempt: Attempt) {
+        if self.charge.try_add(size_of::<Attempt>()) {
+            self.attempts.push(attempt);
+        } else {
+            self.totals.missed += 1;
+        }
+    }
+}

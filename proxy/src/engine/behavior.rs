@@ -1,0 +1,106 @@
+//! Turns each fault kind into one of the few behaviours that the engine carries out.
+//!
+//! No other file of the data plane names a fault kind, so a new kind needs only an arm in [`Behavior::of`].
+
+use std::time::Duration;
+
+use brownout_policy::fault::{Blackhole, Direction, Effect, Latency, PacketLoss};
+
+use super::action::InjectedResponse;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Behavior<'a> {
+    /// Holds each message, or each read of a stream, for a sampled time.
+    Delay(Direction, &'a Latency),
+    /// Holds only the end of a stream.
+    DelayClose(Direction, Duration),
+    /// Lets bytes pass a few at a time.
+    Pace(Direction, Pace),
+    /// Throws bytes of a stream away.
+    Discard(Direction, Loss<'a>),
+    /// Answers the client in place of forwarding the message that goes this way.
+    Respond(Direction, InjectedResponse<'a>),
+    Cut(CutPoint),
+    /// Sends the request to the upstream a second time.
+    Repeat,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Pace {
+    /// If `is_shared`, all connections of the proxy share the rate.
+    Rate {
+        bytes_per_second: u64,
+        is_shared: bool,
+    },
+    Pieces {
+        bytes: usize,
+        gap: Duration,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Loss<'a> {
+    /// Everything after some number of bytes is lost, and the connection is closed later.
+    Tail(&'a Blackhole),
+    /// Each read is lost by chance.
+    Random(&'a PacketLoss),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum CutPoint {
+    /// Before the message that goes this way. The receiver sees none of it.
+    Before(Direction),
+    /// After this many bytes of the response's body.
+    AfterResponseBytes(u64),
+    /// Every connection of the proxy, open or new, for as long as the fault lives.
+    AllConnections,
+}
+
+impl<'a> Behavior<'a> {
+    #[inline]
+    pub fn of(effect: &'a Effect) -> Self {
+        match effect {
+            Effect::Latency(latency) => Self::Delay(latency.direction, latency),
+            Effect::SlowClose(close) => Self::DelayClose(close.direction, close.delay),
+            Effect::Throttle(throttle) => {
+                let (bytes_per_second, is_shared) = (throttle.bytes_per_second, throttle.per_proxy);
+                Self::Pace(throttle.direction, Pace::Rate { bytes_per_second, is_shared })
+            }
+            Effect::Slice(slice) => {
+                Self::Pace(slice.direction, Pace::Pieces { bytes: slice.bytes, gap: slice.gap })
+            }
+            Effect::Blackhole(hole) => Self::Discard(hole.direction, Loss::Tail(hole)),
+            Effect::PacketLoss(loss) => Self::Discard(loss.direction, Loss::Random(loss)),
+            Effect::Error(error) => {
+                Self::Respond(Direction::Request, InjectedResponse::Error(error))
+            }
+            Effect::Malformed => Self::Respond(Direction::Answer, InjectedResponse::CorruptBody),
+            Effect::Drop => Self::Cut(CutPoint::Before(Direction::Request)),
+            Effect::DropAnswer => Self::Cut(CutPoint::Before(Direction::Answer)),
+            Effect::Truncate { after_bytes } => {
+                Self::Cut(CutPoint::AfterResponseBytes(*after_bytes))
+            }
+            Effect::Restart => Self::Cut(CutPoint::AllConnections),
+            Effect::Duplicate => Self::Repeat,
+        }
+    }
+
+    /// Whether it has to see the bytes of a stream that go this way, so that they cannot be spliced.
+    #[inline]
+    pub fn needs_bytes(self, direction: Direction) -> bool {
+        match self {
+            Self::Delay(own, _)
+            | Self::DelayClose(own, _)
+            | Self::Pace(own, _)
+            | Self::Discard(own, _) => own == direction,
+            Self::Cut(CutPoint::Before(Direction::Answer) | CutPoint::AfterResponseBytes(_)) => {
+                direction == Direction::Answer
+            }
+            Self::Cut(_) | Self::Respond(..) | Self::Repeat => false,
+        }
+    }
+
+    pub fn paces(self, direction: Direction) -> bool {
+        matches!(self, Self::Pace(own, _) if own == direction)
+    }
+}

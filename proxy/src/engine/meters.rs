@@ -1,0 +1,235 @@
+//! Everything that one proxy measures on one shard, until the control thread collects it.
+
+use std::cell::{RefCell, RefMut};
+use std::fmt::Display;
+use std::sync::Arc;
+
+use brownout_policy::findings::Attempts;
+use brownout_policy::measure::{Failure, Meter, SuccessCriteria, Successes, Tally, Ticket};
+use brownout_policy::{GrpcCode, Moment};
+use crossbeam_channel::Sender;
+
+use super::access_log::{AccessLog, AccessLogBatch, AccessLogEntry};
+use super::attempt_log::{AttemptLog, CaptureSettings};
+use super::fault::ProxyId;
+
+#[derive(Default)]
+pub(crate) struct Meters(RefCell<MeterState>);
+
+#[derive(Default)]
+pub(super) struct MeterState {
+    /// What clients got.
+    pub client: Meter,
+    /// What the upstream gave, without the time and the failures that faults added.
+    pub upstream: Meter,
+    pub successes: Successes,
+    pub attempts: AttemptLog,
+    pub access_log: AccessLog,
+    problem: Option<String>,
+    resends: u64,
+    bytes: [u64; 2],
+    unfollowed: u64,
+}
+
+/// What one proxy measured since the last collection.
+#[derive(Debug, Default)]
+pub struct ProxyTally {
+    /// What clients got.
+    pub proxy: Tally,
+    /// What the upstream gave.
+    pub upstream: Tally,
+    /// Requests sent again: a GET or HEAD on a stale connection, or one that was never started.
+    pub resends: u64,
+    /// Bytes from clients and from the upstream, on connections that were carried as bytes and have ended.
+    pub bytes: [u64; 2],
+    /// Connections whose commands a database proxy could not decode.
+    pub unfollowed: u64,
+    pub attempts: Attempts,
+    /// Entries that the access log had no room for.
+    pub unlogged: u64,
+    /// Something that went wrong with a peer, in words for the operator.
+    pub trouble: Option<String>,
+}
+
+/// A connection carried as bytes that the upstream has not accepted yet.
+pub(crate) struct ConnectingTickets {
+    client: Ticket,
+    upstream: Ticket,
+}
+
+impl Meters {
+    /// Forgets what was measured, and judges by these criteria from here on.
+    pub fn begin_run(
+        &self,
+        proxy: ProxyId,
+        criteria: &SuccessCriteria,
+        capture: Option<&Arc<CaptureSettings>>,
+    ) {
+        let mut state = self.state();
+        state.client.restart(criteria.slow_after);
+        state.upstream.restart(criteria.slow_after);
+        state.successes = criteria.successes.clone();
+        state.resends = 0;
+        state.unfollowed = 0;
+        state.attempts = AttemptLog::new(proxy, capture);
+    }
+
+    /// Takes what was measured since the last call. `is_last` ends a run.
+    pub fn collect(&self, now: Moment, is_last: bool) -> ProxyTally {
+        let collect = if is_last { Meter::collect_last } else { Meter::collect };
+        let state = &mut *self.state();
+        if is_last {
+            state.successes = Successes::default();
+        }
+        ProxyTally {
+            proxy: collect(&mut state.client, now),
+            upstream: collect(&mut state.upstream, now),
+            resends: std::mem::take(&mut state.resends),
+            bytes: std::mem::take(&mut state.bytes),
+            trouble: state.problem.take(),
+            unfollowed: std::mem::take(&mut state.unfollowed),
+            attempts: state.attempts.collect(is_last),
+            unlogged: state.access_log.flush(),
+        }
+    }
+
+    pub fn set_access_log(&self, writer: Option<&Sender<AccessLogBatch>>, proxy: &str) {
+        self.state().access_log.set_writer(writer, proxy);
+    }
+
+    /// Keeps the first problem of each tick for the operator. The text must hold nothing of the traffic.
+    pub fn report_problem(&self, problem: &dyn Display) {
+        self.state().problem.get_or_insert_with(|| problem.to_string());
+    }
+
+    /// Whether the run's objective counts this response as a success.
+    #[inline]
+    pub fn is_success(&self, status: u16, grpc_code: Option<GrpcCode>) -> bool {
+        self.state().successes.accept(status, grpc_code)
+    }
+
+    /// Whether the run's objective counts a database's error with this code as a success.
+    pub fn is_accepted_error(&self, code: &[u8]) -> bool {
+        self.state().successes.accept_error(code)
+    }
+
+    pub fn count_resend(&self) {
+        self.state().resends += 1;
+    }
+
+    /// A connection's commands cannot be decoded, so it passes as bytes.
+    pub fn count_unfollowed(&self, reason: &str) {
+        self.state().unfollowed += 1;
+        self.report_problem(&format_args!("a connection passes unfollowed, because {reason}"));
+    }
+
+    /// Adds to the bytes from clients and from the upstream.
+    pub fn count_bytes(&self, bytes: [u64; 2]) {
+        let totals = &mut self.state().bytes;
+        *totals = [totals[0] + bytes[0], totals[1] + bytes[1]];
+    }
+
+    /// A connection that we refuse counts as one failed request.
+    pub fn count_refusal(&self, cause: Failure, now: Moment) {
+        self.state().client.count_refusal(now, cause);
+        self.log_connection(now, now, Some(cause), false);
+    }
+
+    /// A connection that the upstream refuses counts as one failed request for the upstream too.
+    pub fn count_upstream_refusal(&self, cause: Failure, now: Moment) {
+        self.state().upstream.count_refusal(now, cause);
+        self.count_refusal(cause, now);
+    }
+
+    /// Counts a failed dial against the upstream only if the upstream caused it.
+    pub fn count_failed_dial(&self, cause: Failure, now: Moment) {
+        if cause == Failure::Unreachable {
+            self.count_upstream_refusal(cause, now);
+        } else {
+            self.count_refusal(cause, now);
+        }
+    }
+
+    /// Until the upstream has accepted it, a connection is neither a success nor a failure.
+    pub fn begin_connecting(&self, now: Moment) -> ConnectingTickets {
+        let state = &mut *self.state();
+        let (client, upstream) =
+            (state.client.begin_untimed(now), state.upstream.begin_untimed(now));
+        ConnectingTickets { client, upstream }
+    }
+
+    pub fn end_connecting(
+        &self,
+        tickets: ConnectingTickets,
+        failure: Option<Failure>,
+        now: Moment,
+    ) {
+        if failure.is_some() {
+            self.log_connection(now, now, failure, false);
+        }
+        let state = &mut *self.state();
+        state.client.end_connecting(tickets.client, failure);
+        match failure {
+            None | Some(Failure::Unreachable) => {
+                state.upstream.end_connecting(tickets.upstream, failure)
+            }
+            Some(_) => state.upstream.discard(tickets.upstream),
+        }
+    }
+
+    /// A connection that was carried as bytes has ended.
+    pub fn end_connection(
+        &self,
+        began: Moment,
+        failure: Option<Failure>,
+        was_slowed: bool,
+        now: Moment,
+    ) {
+        // A client that a fault has slowed may have left because of the fault.
+        let upstream_failure = failure.filter(|failure| {
+            *failure == Failure::Cut || (*failure == Failure::Abandoned && !was_slowed)
+        });
+        self.state().client.close_connection(now, failure);
+        self.state().upstream.close_connection(now, upstream_failure);
+        self.log_connection(began, now, failure, was_slowed);
+    }
+
+    #[inline]
+    pub(super) fn state(&self) -> RefMut<'_, MeterState> {
+        self.0.borrow_mut()
+    }
+
+    fn log_connection(
+        &self,
+        began: Moment,
+        now: Moment,
+        failure: Option<Failure>,
+        was_slowed: bool,
+    ) {
+        let access_log = &mut self.state().access_log;
+        if access_log.is_enabled() {
+            let is_faulted = was_slowed || failure == Some(Failure::Fault);
+            let took = now.since(began);
+            access_log.push(AccessLogEntry {
+                began,
+                took,
+                failure,
+                is_faulted,
+                ..Default::default()
+            });
+        }
+    }
+}
+
+impl ProxyTally {
+    pub(crate) fn merge(&mut self, other: Self) {
+        self.proxy.merge(&other.proxy);
+        self.upstream.merge(&other.upstream);
+        self.resends += other.resends;
+        self.bytes = [self.bytes[0] + other.bytes[0], self.bytes[1] + other.bytes[1]];
+        self.unfollowed += other.unfollowed;
+        self.unlogged += other.unlogged;
+        self.attempts.merge(other.attempts);
+        self.trouble = self.trouble.take().or(other.trouble);
+    }
+}

@@ -1,0 +1,57 @@
+//! What a poller is asked to do for a descriptor, and what it reports back.
+
+use rustix::event::epoll::EventFlags;
+use rustix::io::Errno;
+
+use crate::memory::buffer::Buffer;
+
+/// Names a source in events. The generation tells it from an earlier source with the same key.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Token(pub u64);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Operation {
+    Receive,
+    WatchRead,
+    WatchWrite,
+}
+
+pub(super) enum Event<'a> {
+    Ready {
+        token: Token,
+        flags: EventFlags,
+    },
+    Received {
+        token: Token,
+        bytes: &'a [u8],
+    },
+    Sent {
+        token: Token,
+        bytes: Buffer,
+        result: Result<usize, Errno>,
+    },
+    /// A multishot operation is over.
+    Stopped {
+        token: Token,
+        operation: Operation,
+        result: Result<usize, Errno>,
+    },
+}
+
+impl Operation {
+    pub const ALL: [Self; 3] = [Self::Receive, Self::WatchRead, Self::WatchWrite];
+}
+
+impl Token {
+    pub fn with(self, operation: Operation) -> u64 {
+        self.0 | operation as u64
+    }
+
+    pub fn split(data: u64) -> Option<(Self, Operation)> {
+        Operation::ALL.get((data & 3) as usize).map(|operation| (Self(data & !3), *operation))
+    }
+
+    pub fn key(self) -> usize {
+        (self.0 as u32 >> 2) as usize
+    }
+}

@@ -1,0 +1,252 @@
+//! Relays a connection command by command, for any protocol that has a [`Codec`].
+
+use std::future::poll_fn;
+use std::task::{Context, Poll, ready};
+
+use brownout_policy::Moment;
+use brownout_policy::fault::Direction;
+use brownout_policy::measure::Failure;
+
+use super::bytes::tunnel;
+use super::close::{cut_connections, reset_both};
+use super::lifecycle::Phase;
+use super::postgres_tls::negotiate;
+use super::proxy::Proxy;
+use crate::codec::framed::Codec;
+use crate::engine::action::Cut;
+use crate::engine::session::cursor::Output;
+use crate::engine::session::{Session, SessionEnd};
+use crate::io::{Timer, now, until, wake_later};
+use crate::transport::connection::Transport;
+
+/// Does the I/O for one [`Session`].
+struct FramedRelay<'a, C: Codec> {
+    proxy: &'a Proxy,
+    session: Session<'a, C>,
+    timer: Timer,
+}
+
+const CLIENT_LEFT: SessionEnd = SessionEnd::Reset(Failure::Abandoned);
+
+/// Serves one connection until it closes.
+pub(crate) async fn serve_framed<C: Codec>(proxy: &Proxy, mut client: Box<Transport>) {
+    let mut upstream = match Box::pin(proxy.dial_upstream()).await {
+        Ok(upstream) => upstream,
+        Err(cause) => {
+            proxy.meters.count_failed_dial(cause, now());
+            return client.reset_on_close();
+        }
+    };
+    let mut startup = None;
+    if let Some(tls) = proxy.upstream.route().postgres_tls() {
+        match Box::pin(negotiate(proxy, tls, &mut client, &mut upstream)).await {
+            Some(negotiated) => startup = negotiated.startup,
+            None => return,
+        }
+    }
+    let mut relay = FramedRelay::<C>::new(proxy, startup);
+    let end = poll_fn(|cx| relay.poll(cx, &mut client, &mut upstream)).await;
+    drop(relay);
+    match end {
+        SessionEnd::Tunnel => Box::pin(tunnel(proxy, &mut client, &mut upstream)).await,
+        SessionEnd::Cut(cut) => Box::pin(flush_and_cut(proxy, cut, client, &mut upstream)).await,
+        SessionEnd::Reset(_) => reset_both(&mut client, &mut upstream),
+    }
+}
+
+/// The responses that came before the cut still arrive.
+async fn flush_and_cut(
+    proxy: &Proxy,
+    cut: Cut,
+    mut client: Box<Transport>,
+    upstream: &mut Transport,
+) {
+    if cut == Cut::ResetClient {
+        until(now() + proxy.faults.max_latency(), poll_fn(|cx| client.poll_flush(cx))).await;
+    }
+    cut_connections(proxy, cut, client, upstream).await;
+}
+
+impl<'a, C: Codec> FramedRelay<'a, C> {
+    /// `already_sent` is a message of the client's that the upstream got during a handshake.
+    fn new(proxy: &'a Proxy, already_sent: Option<Vec<u8>>) -> Self {
+        let mut session = Session::new(&proxy.faults, &proxy.meters);
+        if let Some(message) = already_sent {
+            session.resume_after(&message);
+        }
+        Self { proxy, session, timer: Timer::default() }
+    }
+
+    #[inline]
+    fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        client: &mut Transport,
+        upstream: &mut Transport,
+    ) -> Poll<SessionEnd> {
+        loop {
+            if let Err(end) = self.turn(cx, client, upstream) {
+                self.session.close(end, client, upstream, now());
+                return Poll::Ready(end);
+            }
+            // A command that we answer ourselves causes no event from the upstream.
+            if !(self.session.has_local_response() && self.takes_responses(client.is_flushed())) {
+                ready!(self.timer.poll_until(cx, self.session.wake_at()));
+            }
+        }
+    }
+
+    #[inline]
+    fn turn(
+        &mut self,
+        cx: &mut Context<'_>,
+        client: &mut Transport,
+        upstream: &mut Transport,
+    ) -> Result<(), SessionEnd> {
+        if let Some(cause) = self.proxy.lifecycle.interruption() {
+            return Err(SessionEnd::Reset(cause));
+        }
+        self.session.begin_turn();
+        self.forward_responses(cx, upstream, client)?;
+        self.forward_requests(cx, client, upstream)?;
+        let is_draining = self.proxy.lifecycle.phase() != Phase::Serving;
+        let is_steady = self.session.end_turn() && !is_draining;
+        // Nothing reads from a client that is blocked or has closed, so its reset has to be watched for.
+        let is_client_unread = !is_steady || upstream.socket().is_blocked();
+        if is_client_unread && client.poll_broken(cx).is_ready() {
+            return Err(CLIENT_LEFT);
+        }
+        if is_steady {
+            return Ok(());
+        }
+        self.session.check_end(is_draining, client.is_flushed(), now()).map_or(Ok(()), Err)
+    }
+
+    #[inline]
+    fn forward_requests(
+        &mut self,
+        cx: &mut Context<'_>,
+        client: &mut Transport,
+        upstream: &mut Transport,
+    ) -> Result<(), SessionEnd> {
+        // A full pipeline may have left commands in the input.
+        self.decode_requests(client, upstream);
+        loop {
+            let flushed = self.poll_release(cx, Direction::Request, upstream);
+            if let Poll::Ready(Err(_)) = flushed {
+                self.session.upstream_write_failed();
+            }
+            if self.session.is_client_close_due() {
+                upstream.end_like(client);
+                if upstream.poll_shutdown(cx).is_ready() {
+                    self.session.client_close_forwarded();
+                }
+            }
+            if !self.session.has_room(Direction::Request, flushed.is_ready()) {
+                return Ok(());
+            }
+            match self.session.poll_memory(cx, client.input().len()) {
+                Poll::Pending if client.poll_broken(cx).is_ready() => return Err(CLIENT_LEFT),
+                Poll::Pending => return Ok(()),
+                // Whole commands may have been left in the input, and no event will announce them.
+                Poll::Ready(true) => wake_later(cx),
+                Poll::Ready(false) => {}
+            }
+            if !self.session.accepts_commands() {
+                return Ok(());
+            }
+            match client.poll_fill(cx) {
+                Poll::Pending => return Ok(()),
+                Poll::Ready(Ok(0)) if !client.was_reset() => {
+                    self.session.client_closed(client.input(), upstream, now());
+                    client.consume(client.input().len());
+                }
+                Poll::Ready(Ok(0) | Err(_)) => return Err(CLIENT_LEFT),
+                Poll::Ready(Ok(_)) => self.decode_requests(client, upstream),
+            }
+        }
+    }
+
+    #[inline]
+    fn forward_responses(
+        &mut self,
+        cx: &mut Context<'_>,
+        upstream: &mut Transport,
+        client: &mut Transport,
+    ) -> Result<(), SessionEnd> {
+        loop {
+            let flushed = self.poll_release(cx, Direction::Answer, client);
+            if let Poll::Ready(Err(_)) = flushed {
+                return Err(CLIENT_LEFT);
+            }
+            if !self.takes_responses(flushed.is_ready()) {
+                return Ok(());
+            }
+            if self.decode_responses(upstream, client) {
+                continue;
+            }
+            match upstream.poll_fill(cx) {
+                Poll::Pending => return Ok(()),
+                Poll::Ready(Ok(1..)) => _ = self.decode_responses(upstream, client),
+                Poll::Ready(ended) => {
+                    let was_reset = ended.is_err() || upstream.was_reset();
+                    self.session.upstream_closed(upstream.input(), was_reset);
+                    upstream.consume(upstream.input().len());
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn takes_responses(&self, is_client_flushed: bool) -> bool {
+        let deadline = self.session.reads_responses_until();
+        (deadline == Moment::NEVER || now() < deadline)
+            && self.session.has_room(Direction::Answer, is_client_flushed)
+    }
+
+    #[inline]
+    fn decode_requests(&mut self, client: &mut Transport, upstream: &mut Transport) {
+        if !client.input().is_empty() {
+            let used = self.session.read_requests(client.input(), upstream, now());
+            client.consume(used);
+        }
+    }
+
+    /// Returns whether it made progress.
+    #[inline]
+    fn decode_responses(&mut self, upstream: &mut Transport, client: &mut Transport) -> bool {
+        if upstream.input().is_empty() && !self.session.has_local_response() {
+            return false;
+        }
+        let Some(used) = self.session.read_responses(upstream.input(), client, now()) else {
+            return false;
+        };
+        upstream.consume(used);
+        true
+    }
+
+    /// Writes the held bytes that are due. Ready once everything written is flushed.
+    #[inline]
+    fn poll_release(
+        &mut self,
+        cx: &mut Context<'_>,
+        direction: Direction,
+        to: &mut Transport,
+    ) -> Poll<std::io::Result<()>> {
+        while let Some(is_paced) = self.session.is_next_release_paced(direction) {
+            // Each paced piece travels alone, while other writes may gather.
+            ready!(if is_paced { to.poll_flush(cx) } else { to.poll_room(cx) })?;
+            if !self.session.release(direction, to, now()) {
+                break;
+            }
+        }
+        to.poll_flush(cx)
+    }
+}
+
+impl Output for Transport {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) {
+        Transport::write(self, bytes);
+    }
+}

@@ -1,0 +1,137 @@
+//! An HTTP/1 client's connection. Its requests are relayed one at a time, in order.
+
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::task::Poll;
+
+use brownout_policy::Moment;
+
+use super::client::HttpClient;
+use super::outcome::NextStep;
+use super::steps::relay_exchange;
+use crate::codec::http::error::{HeadError, ReadError};
+use crate::codec::http::head::RequestHead;
+use crate::codec::http::local_response::LocalResponse;
+use crate::codec::http::message::Request;
+use crate::codec::http::translate::ResponseOptions;
+use crate::io::{now, yield_now};
+use crate::relay::bytes::tunnel;
+use crate::relay::close::close_lingering;
+use crate::relay::lifecycle::Phase;
+use crate::relay::proxy::Proxy;
+use crate::transport::connection::Transport;
+use crate::transport::http1::Http1Connection;
+use crate::transport::peer::HttpPeer;
+
+/// Pipelined requests that we answer ourselves never wait, so other tasks have to be given a turn.
+const EXCHANGES_PER_TURN: u32 = 64;
+const TLS_HANDSHAKE_START: [u8; 2] = [0x16, 3];
+const HTTP2_PREFACE_START: &[u8] = b"PRI ";
+
+/// Why there is no next request.
+enum NoRequest {
+    BadHead(HeadError),
+    HeadTimeout,
+    Closed,
+    Interrupted,
+}
+
+/// Serves the connection until it closes, or hands it back if it opens with HTTP/2's preface.
+pub(super) async fn serve_http1(
+    proxy: &Rc<Proxy>,
+    transport: Box<Transport>,
+) -> Option<Box<Transport>> {
+    let connection =
+        Box::new(Http1Connection::new(*transport, proxy.policy().limits.max_head_bytes));
+    let mut client = HttpClient::new(HttpPeer::H1(connection), None);
+    let (mut idle_since, mut pipelined_in_a_row, mut is_first) = (now(), 0, true);
+    let last_step = loop {
+        let next_step = match read_request(proxy, &mut client, idle_since).await {
+            Ok(head) => {
+                relay_exchange(&proxy.for_next_request(), &mut client, Request::H1(head)).await
+            }
+            Err(NoRequest::BadHead(HeadError::Version))
+                if is_first && unread_input(&client).starts_with(HTTP2_PREFACE_START) =>
+            {
+                let HttpPeer::H1(connection) = client.peer else { return None };
+                return Some(Box::new(connection.transport));
+            }
+            Err(NoRequest::BadHead(error)) => refuse_bad_head(proxy, &mut client, error),
+            Err(NoRequest::HeadTimeout) => {
+                let explanation = "the request's head took longer than head_timeout";
+                refuse(&mut client, LocalResponse::with_explanation(408, explanation, false))
+            }
+            Err(NoRequest::Closed) => return None,
+            Err(NoRequest::Interrupted) => NextStep::Reset,
+        };
+        let NextStep::ReadRequest { idle_since: ended } = next_step else { break next_step };
+        (idle_since, is_first) = (ended, false);
+        pipelined_in_a_row =
+            if unread_input(&client).is_empty() { 0 } else { pipelined_in_a_row + 1 };
+        if pipelined_in_a_row % EXCHANGES_PER_TURN == EXCHANGES_PER_TURN - 1 {
+            yield_now().await;
+        }
+    };
+    let transport = &mut client.peer.http1()?.transport;
+    match last_step {
+        NextStep::Reset => transport.reset_on_close(),
+        NextStep::Tunnel(mut upstream) => {
+            Box::pin(tunnel(proxy, transport, &mut upstream.transport)).await
+        }
+        NextStep::Close | NextStep::ReadRequest { .. } => {
+            Box::pin(close_lingering(proxy, transport, proxy.policy().limits.head_timeout)).await
+        }
+    }
+    None
+}
+
+fn read_request<'a>(
+    proxy: &'a Proxy,
+    client: &'a mut HttpClient,
+    idle_since: Moment,
+) -> impl Future<Output = Result<RequestHead, NoRequest>> + 'a {
+    let (limits, mut head_deadline) = (&proxy.policy().limits, None);
+    poll_fn(move |cx| {
+        let (Some(connection), None) = (client.peer.http1(), proxy.lifecycle.interruption()) else {
+            return Poll::Ready(Err(NoRequest::Interrupted));
+        };
+        match connection.poll_request(cx) {
+            Poll::Ready(Ok(head)) => return Poll::Ready(Ok(head)),
+            Poll::Ready(Err(ReadError::Head(error))) => {
+                return Poll::Ready(Err(NoRequest::BadHead(error)));
+            }
+            Poll::Ready(Err(_)) => return Poll::Ready(Err(NoRequest::Closed)),
+            Poll::Pending => {}
+        }
+        if !connection.transport.input().is_empty() {
+            let deadline = *head_deadline.get_or_insert_with(|| now() + limits.head_timeout);
+            return client.timer.poll_until(cx, deadline).map(|()| Err(NoRequest::HeadTimeout));
+        }
+        let is_serving = proxy.lifecycle.phase() == Phase::Serving;
+        let idle_deadline =
+            if is_serving { idle_since + limits.idle_timeout } else { Moment::ZERO };
+        client.timer.poll_until(cx, idle_deadline).map(|()| Err(NoRequest::Closed))
+    })
+}
+
+#[inline]
+fn unread_input(client: &HttpClient) -> &[u8] {
+    match &client.peer {
+        HttpPeer::H1(connection) => connection.transport.input(),
+        HttpPeer::H2(_) => &[],
+    }
+}
+
+fn refuse_bad_head(proxy: &Proxy, client: &mut HttpClient, error: HeadError) -> NextStep {
+    if unread_input(client).starts_with(&TLS_HANDSHAKE_START) {
+        proxy
+            .meters
+            .report_problem(&"a caller speaks TLS, and the proxy has no `tls` in the policy");
+    }
+    refuse(client, LocalResponse::for_bad_request(error))
+}
+
+fn refuse(client: &mut HttpClient, response: LocalResponse) -> NextStep {
+    client.write_local_response(response, ResponseOptions::default());
+    NextStep::Close
+}

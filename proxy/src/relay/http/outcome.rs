@@ -1,0 +1,75 @@
+//! The ways in which an HTTP exchange can come out.
+
+use brownout_policy::Moment;
+use brownout_policy::measure::Failure;
+use h2::Reason;
+
+use crate::codec::http::error::ReadError;
+use crate::codec::http::local_response::LocalResponse;
+use crate::transport::http1::Http1Connection;
+
+/// The upstream's whole response has reached the client.
+#[derive(Clone, Copy)]
+pub(super) struct Delivered {
+    pub opens_tunnel: bool,
+    pub client_persists: bool,
+    pub upstream_persists: bool,
+}
+
+/// What the client gets in place of the upstream's whole response, and why.
+pub(super) enum Abort {
+    Respond(Box<LocalResponse>, Failure),
+    Disconnect(Disconnect, Failure),
+}
+
+/// How the client is cut off.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Disconnect {
+    /// RST on HTTP/1, a reset of the stream on HTTP/2, and `UNAVAILABLE` on gRPC.
+    Reset,
+    /// As `Reset`, but FIN on HTTP/1 if the framing shows that the response is short.
+    Close,
+    /// The upstream reset its stream, and an HTTP/2 client gets the same reason.
+    ResetStream(Reason),
+    /// The client's whole connection is reset, in any version.
+    ResetConnection,
+}
+
+/// What becomes of an HTTP/1 client's connection. For an HTTP/2 stream, `Reset` says that it was cancelled.
+pub(super) enum NextStep {
+    ReadRequest {
+        idle_since: Moment,
+    },
+    Close,
+    Reset,
+    /// The rest passes as bytes, to and from this upstream connection.
+    Tunnel(Box<Http1Connection>),
+}
+
+impl Abort {
+    pub const CLIENT_LEFT: Self = Self::Disconnect(Disconnect::Reset, Failure::Abandoned);
+    pub const CUT_BY_FAULT: Self = Self::Disconnect(Disconnect::Reset, Failure::Fault);
+
+    pub fn respond(response: LocalResponse, cause: Failure) -> Self {
+        Self::Respond(Box::new(response), cause)
+    }
+
+    pub fn cause(&self) -> Failure {
+        let (Self::Respond(_, cause) | Self::Disconnect(_, cause)) = self;
+        *cause
+    }
+}
+
+impl Disconnect {
+    /// Passes on what the upstream did in the middle of its response.
+    pub fn mirroring(error: &ReadError) -> Self {
+        match error {
+            ReadError::Closed => Self::Close,
+            // With NO_ERROR a short response could pass for a whole one.
+            ReadError::StreamReset(reason) if *reason != Reason::NO_ERROR => {
+                Self::ResetStream(*reason)
+            }
+            _ => Self::Reset,
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! One proxy on one shard, as the parts that its connections need.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use brownout_policy::measure::Failure;
+use brownout_policy::policy_file::ProxyPolicy;
+
+use super::lifecycle::Lifecycle;
+use crate::engine::fault::ProxyId;
+use crate::engine::meters::Meters;
+use crate::engine::proxy_faults::ProxyFaults;
+use crate::engine::shard_faults::ShardFaults;
+use crate::transport::connection::Transport;
+use crate::transport::tls::TlsAcceptor;
+use crate::upstream::connections::Upstream;
+use crate::upstream::route::Route;
+
+/// What all shards share of a proxy. A reload makes a new one.
+pub(crate) struct ProxyConfig {
+    pub id: ProxyId,
+    pub policy: ProxyPolicy,
+    pub route: Route,
+    /// `None` unless clients connect with TLS.
+    pub acceptor: Option<TlsAcceptor>,
+}
+
+pub(crate) struct Proxy {
+    pub config: Arc<ProxyConfig>,
+    pub upstream: Upstream,
+    pub faults: ProxyFaults,
+    pub meters: Meters,
+    pub lifecycle: Lifecycle,
+    /// Each duplicate request under way holds a reference, so the count bounds them.
+    pub open_duplicates: Rc<()>,
+    /// After a reload, the newest version of this proxy that still speaks HTTP.
+    http_successor: RefCell<Option<Rc<Proxy>>>,
+}
+
+impl Proxy {
+    pub fn new(config: Arc<ProxyConfig>, shard_faults: Rc<ShardFaults>) -> Self {
+        Self {
+            upstream: Upstream::new(config.route.clone()),
+            faults: ProxyFaults::new(shard_faults, config.policy.bounds.max_latency),
+            meters: Meters::default(),
+            lifecycle: Lifecycle::default(),
+            open_duplicates: Rc::default(),
+            http_successor: RefCell::default(),
+            config,
+        }
+    }
+
+    #[inline]
+    pub fn policy(&self) -> &ProxyPolicy {
+        &self.config.policy
+    }
+
+    /// A reload has replaced this proxy, which stays only for its open connections. They follow the
+    /// new `max_latency` at once.
+    pub fn set_successor(&self, successor: &Rc<Self>) {
+        self.faults.set_max_latency(successor.faults.max_latency());
+        if successor.policy().protocol.is_http() {
+            self.http_successor.replace(Some(successor.clone()));
+        }
+    }
+
+    /// An HTTP connection outlasts a reload, and its next request follows the new policy.
+    #[inline]
+    pub fn for_next_request(self: &Rc<Self>) -> Rc<Self> {
+        self.http_successor.borrow().as_ref().unwrap_or(self).clone()
+    }
+
+    /// Opens a connection to the upstream that belongs to one client alone.
+    pub async fn dial_upstream(&self) -> Result<Transport, Failure> {
+        let dialed = self.lifecycle.unless_interrupted(self.upstream.dialer.dial()).await?;
+        dialed.map_err(|error| {
+            self.meters.report_problem(&format_args!("the upstream {error}"));
+            error.kind()
+        })
+    }
+}

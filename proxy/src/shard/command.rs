@@ -1,0 +1,99 @@
+//! The messages that a shard gets from the control thread and from other shards, and its replies.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use brownout_policy::Moment;
+use brownout_policy::measure::SuccessCriteria;
+use crossbeam_channel::Sender;
+
+use super::balancer::ConnectionBalancer;
+use crate::engine::access_log::AccessLogBatch;
+use crate::engine::attempt_log::CaptureSettings;
+use crate::engine::fault::{FaultCounts, LiveFault, ProxyId};
+use crate::engine::meters::ProxyTally;
+use crate::io::{Accepted, BoundListener, Mailbox};
+use crate::relay::proxy::ProxyConfig;
+
+/// A shard ends when its mailbox is dropped, which the other shards must not prevent.
+pub(crate) type ShardMailboxes = Arc<[Weak<Mailbox<ShardCommand>>]>;
+
+pub(crate) enum ShardCommand {
+    AddProxy {
+        config: Arc<ProxyConfig>,
+        balancer: Arc<ConnectionBalancer>,
+        shards: ShardMailboxes,
+        /// `None` takes over the listener of the proxy with the same id.
+        listener: Option<BoundListener>,
+        done: Sender<()>,
+    },
+    /// Another shard has accepted this client, and has more connections than this one.
+    Adopt {
+        balancer: Arc<ConnectionBalancer>,
+        client: Accepted,
+    },
+    StopListening {
+        id: ProxyId,
+        done: Sender<()>,
+    },
+    SetAccessLog {
+        writer: Option<Sender<AccessLogBatch>>,
+        done: Sender<()>,
+    },
+    RemoveProxies {
+        ids: Vec<ProxyId>,
+        deadline: Moment,
+        done: Sender<()>,
+    },
+    BeginRun {
+        run: RunSettings,
+        seed: u64,
+        done: Sender<()>,
+    },
+    SetFaults {
+        faults: Arc<[Arc<LiveFault>]>,
+        lease: Moment,
+        done: Sender<()>,
+    },
+    Collect {
+        is_last: bool,
+        lease: Moment,
+        reply: Sender<Collection>,
+    },
+}
+
+/// How a run judges requests, and which it captures.
+#[derive(Clone)]
+pub(crate) struct RunSettings {
+    pub criteria: SuccessCriteria,
+    pub capture: Option<Arc<CaptureSettings>>,
+}
+
+/// What the shards measured since the last collection.
+#[derive(Debug, Default)]
+pub struct Collection {
+    pub proxies: BTreeMap<ProxyId, ProxyTally>,
+    /// By [`LiveFault::id`].
+    pub faults: BTreeMap<u64, FaultCounts>,
+    /// Some shard ended faults because its lease ran out.
+    pub lease_lapsed: bool,
+}
+
+impl Collection {
+    pub(crate) fn add_tally(&mut self, id: ProxyId, tally: ProxyTally) {
+        match self.proxies.get_mut(&id) {
+            Some(merged) => merged.merge(tally),
+            None => _ = self.proxies.insert(id, tally),
+        }
+    }
+
+    pub(crate) fn merge(&mut self, other: Self) {
+        for (id, tally) in other.proxies {
+            self.add_tally(id, tally);
+        }
+        for (id, counts) in other.faults {
+            *self.faults.entry(id).or_default() += counts;
+        }
+        self.lease_lapsed |= other.lease_lapsed;
+    }
+}

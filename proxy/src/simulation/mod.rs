@@ -1,0 +1,1 @@
+//! The data plane under a simulated clock and network.

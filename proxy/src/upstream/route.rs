@@ -1,0 +1,77 @@
+//! How to reach one server.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use brownout_policy::address::Endpoint;
+use brownout_policy::policy_file::{Protocol, ProxyPolicy};
+use brownout_policy::tls::ClientTls;
+
+use super::addresses::{Addresses, Resolver};
+use crate::codec::http::error::HeadError;
+use crate::codec::http::message::Request;
+use crate::transport::tls::TlsConnector;
+use crate::transport::tls::postgres::PostgresTls;
+
+/// Every thread that connects to the server has a clone.
+#[derive(Clone)]
+pub struct Route {
+    pub(super) addresses: Addresses,
+    /// For TLS from a connection's first byte.
+    pub(super) tls: Option<TlsConnector>,
+    postgres_tls: Option<Arc<PostgresTls>>,
+    pub(super) protocol: Protocol,
+    /// The value for `Host`.
+    pub(super) host: String,
+    pub(super) connect_timeout: Duration,
+    pub(super) max_head_bytes: usize,
+    pub(super) refuses_link_local: bool,
+}
+
+impl Route {
+    /// Reads the TLS files, and starts resolving the name.
+    pub fn new(
+        endpoint: &Endpoint,
+        protocol: Protocol,
+        tls: Option<&ClientTls>,
+        resolver: &Resolver,
+        (connect_timeout, max_head_bytes): (Duration, usize),
+    ) -> io::Result<Self> {
+        let (mut connector, mut postgres_tls) = (None, None);
+        if protocol == Protocol::Postgres {
+            postgres_tls = Some(PostgresTls::new(tls, endpoint).map_err(io::Error::other)?);
+        } else if let Some(tls) = tls {
+            connector = Some(TlsConnector::new(tls, endpoint, protocol).map_err(io::Error::other)?);
+        }
+        Ok(Self {
+            tls: connector,
+            postgres_tls: postgres_tls.map(Arc::new),
+            addresses: Addresses::follow(endpoint, resolver)?,
+            protocol,
+            host: endpoint.host_header(tls.is_some()),
+            connect_timeout,
+            max_head_bytes,
+            refuses_link_local: false,
+        })
+    }
+
+    /// The route to a proxy's upstream.
+    pub(crate) fn for_proxy(policy: &ProxyPolicy, resolver: &Resolver) -> io::Result<Self> {
+        let limits = (policy.limits.connect_timeout, policy.limits.max_head_bytes);
+        let tls = policy.upstream_tls.as_ref();
+        let route = Self::new(&policy.upstream, policy.protocol, tls, resolver, limits)?;
+        Ok(Self { refuses_link_local: policy.refuses_link_local, ..route })
+    }
+
+    /// `None` unless the server speaks PostgreSQL.
+    pub(crate) fn postgres_tls(&self) -> Option<&PostgresTls> {
+        self.postgres_tls.as_deref()
+    }
+
+    /// Translates a request to the server's version of HTTP.
+    #[inline]
+    pub(crate) fn adapt(&self, request: &mut Request, rewrite_host: bool) -> Result<(), HeadError> {
+        request.adapt(self.protocol.is_http_2(), self.tls.is_some(), &self.host, rewrite_host)
+    }
+}
