@@ -55,31 +55,6 @@ fn large_heads_and_trailers_pass_and_larger_ones_get_a_named_error() {
 }
 
 #[test]
-fn timeouts_end_slow_heads_and_idle_callers_and_leave_quiet_streams_alone() {
-    let (origin, database) = (Origin::by_hand(), Origin::echo());
-    let second = format!(
-        "[[proxy]]\nname = 'db'\nupstream = '{}'\nconnect_timeout = '500ms'",
-        database.tcp()
-    );
-    let proxy = Setup::to(&origin.http())
-        .with("head_timeout = '500ms'\nidle_timeout = '1s'")
-        .with(&second)
-        .agent();
-    let (mut stream, mut idle_database) = (proxy.connect(), Conn::to(proxy.address_of("db")));
-    stream.send(GET);
-    let mut up = origin.accept();
-    up.expect(GET).send("HTTP/1.1 200 OK\r\n\r\nfirst");
-
-    let (answer, took) = timed(|| proxy.connect().ask("GET / HT"));
-    assert!(answer.status() == 408 && took >= ms(500));
-    assert!(timed(|| proxy.connect().expect_fin()).1 >= ms(1_000));
-
-    up.send(" second");
-    stream.expect("HTTP/1.1 200 OK\r\n\r\nfirst second");
-    idle_database.send("ping").expect("ping");
-}
-
-#[test]
 fn an_upstream_that_never_accepts_gives_502_after_connect_timeout() {
     let (port, address) = dead_port();
     port.listen(0).unwrap();

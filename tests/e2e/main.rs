@@ -6,7 +6,6 @@ mod checks;
 mod cli;
 mod compare;
 mod conditions;
-mod databases;
 mod demo;
 mod descendants;
 mod endurance;

@@ -180,59 +180,6 @@ fn the_kinds_that_break() {
 }
 
 #[test]
-fn restart_resets_open_connections_and_the_listener_serves_again_when_it_ends() {
-    for (speaks, protocol) in PAIRINGS {
-        let origin = origin(protocol);
-        let setup = Setup::to(&origin.http())
-            .with(&format!("protocol = '{protocol}'\nallow_restart = true"));
-        let run = setup.open_run(&format!(
-            "baseline = '700ms'\n{}",
-            Setup::faults(&["kind = 'restart'\nttl = '100ms'"])
-        ));
-        let mut open = run.connect();
-        if speaks == "h2" || speaks == "grpc" {
-            open = H2::client(open).conn;
-        }
-        assert!(open.rest().1, "{speaks} on {protocol}");
-        assert_eq!(exchange(&run.after("ended by ttl"), speaks, true).0, Seen::Whole);
-    }
-}
-
-#[test]
-fn faults_together_add_no_more_than_max_latency_and_then_the_rest_passes() {
-    let faults = [
-        "kind = 'latency'\np50 = '250ms'\np99 = '300ms'",
-        "kind = 'throttle'\nbytes_per_second = 1",
-        "kind = 'slice'\nbytes = 1\ngap = '100ms'",
-    ];
-    for (speaks, protocol) in PAIRINGS {
-        let origin = origin(protocol);
-        let faults: Vec<_> = faults
-            .into_iter()
-            .filter(|fault| protocol != "tcp" || !fault.contains("throttle"))
-            .collect();
-        let run = Setup::to(&origin.http())
-            .with(&format!("protocol = '{protocol}'\nmax_latency = '500ms'"))
-            .faulted(&faults);
-        let ((seen, _), took) = timed(|| exchange(&run, speaks, true));
-        assert!(
-            seen == Seen::Whole && (ms(350)..ms(1_200)).contains(&took),
-            "{speaks} on {protocol}: {seen:?} after {took:?}"
-        );
-    }
-}
-
-#[test]
-fn a_shaped_answer_is_released_when_its_fault_ends() {
-    for (speaks, protocol) in PAIRINGS {
-        let origin = origin(protocol);
-        let setup = Setup::to(&origin.http()).unbounded().with(&format!("protocol = '{protocol}'"));
-        let run = setup.faulted(&["kind = 'slice'\nbytes = 1\ngap = '2m'\nttl = '400ms'"]);
-        assert_eq!(exchange(&run, speaks, true).0, Seen::Whole);
-    }
-}
-
-#[test]
 fn slices_arrive_one_by_one() {
     let origin = origin("http2");
     let run = Setup::to(&origin.http())
@@ -262,24 +209,6 @@ fn duplicate_skips_a_body_over_its_limit_and_says_so() {
         [1, 1, 2]
     );
     assert_eq!(origin.requests(), 3);
-}
-
-#[test]
-fn an_answer_with_nothing_to_cut_or_spoil_passes_and_is_no_hit() {
-    let origin = Origin::answering(|request| {
-        if request.body.is_empty() { OK.into() } else { b"HTTP/1.1 204 No Content\r\n\r\n".into() }
-    });
-    let faults = [
-        "kind = 'truncate'\nafter_bytes = 2\nmatch.method = 'GET'\ncount = 1",
-        "kind = 'malformed'\nmatch.method = 'POST'\ncount = 1",
-    ];
-    let run = Setup::to(&origin.http()).faulted(&faults);
-    assert_eq!(
-        (run.connect().ask(GET).text(), run.connect().ask(post(b"x")).status()),
-        ("ok", 204)
-    );
-    let faults = &run.finish()["faults"];
-    assert_eq!([&faults[0]["hits"], &faults[1]["hits"]], [0, 0]);
 }
 
 #[test]

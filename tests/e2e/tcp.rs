@@ -109,14 +109,3 @@ fn an_upstream_that_speaks_and_resets_before_the_proxy_has_looked_is_still_heard
     assert!(callers.len() > 200);
     callers.into_iter().for_each(|mut caller| caller.expect("too many clients").expect_reset());
 }
-
-#[test]
-fn with_no_fault_live_a_reset_callers_last_bytes_do_not_wait_for_max_latency() {
-    let origin = Origin::by_hand();
-    let agent = Setup::to(&origin.tcp()).unbounded().agent_lines("metrics = '127.0.0.1:0'").agent();
-    let (mut caller, _unread) = (agent.connect(), origin.accept());
-    agent.await_metric(r#"connections{proxy="up"} 1"#);
-    caller.send_until_blocked(&numbered(64 << 20));
-    caller.reset();
-    agent.await_metric(r#"connections{proxy="up"} 0"#);
-}

@@ -36,8 +36,16 @@ impl ProxyFaults {
         self.max_latency.set(max_latency);
     }
 
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.live.borrow().is_empty()
+    }
+
+    /// Whether a fault is past its end, and the shard has not yet had its turn to remove it.
+    #[inline]
+    pub fn has_overdue_fault(&self, now: Moment) -> bool {
+        now >= self.shard.next_expiry()
+            && self.live.borrow().iter().any(|fault| !self.shard.is_live_at(fault, now))
     }
 
     /// Returns whether that changed anything.
@@ -67,12 +75,11 @@ impl ProxyFaults {
         if live.is_empty() {
             return None;
         }
-        let decision = if now < self.shard.next_expiry() {
-            decide(&live, request, &mut self.random())
-        } else {
-            // A fault is past its end, and the shard has not yet had its turn to remove it.
+        let decision = if self.has_overdue_fault(now) {
             let unexpired = live.iter().filter(|fault| self.shard.is_live_at(fault, now));
             decide(&Vec::from_iter(unexpired.cloned()), request, &mut self.random())
+        } else {
+            decide(&live, request, &mut self.random())
         };
         if decision.is_empty() {
             return None;

@@ -79,7 +79,9 @@ mod tests {
     use std::net::TcpStream;
 
     use super::*;
-    use crate::io::{Driver, Listener, Socket, bind, block_on};
+    use crate::io::listener::{Listener, bind};
+    use crate::io::socket::Socket;
+    use crate::io::{Driver, block_on};
 
     #[test]
     fn a_panic_ends_one_connection_and_the_runtimes_end_the_rest() {

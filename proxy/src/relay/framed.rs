@@ -85,6 +85,9 @@ impl<'a, C: Codec> FramedRelay<'a, C> {
         upstream: &mut Transport,
     ) -> Poll<SessionEnd> {
         loop {
+            if self.proxy.must_await_expiry() {
+                return Poll::Pending;
+            }
             if let Err(end) = self.turn(cx, client, upstream) {
                 self.session.close(end, client, upstream, now());
                 return Poll::Ready(end);

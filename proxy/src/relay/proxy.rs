@@ -12,6 +12,7 @@ use crate::engine::fault::ProxyId;
 use crate::engine::meters::Meters;
 use crate::engine::proxy_faults::ProxyFaults;
 use crate::engine::shard_faults::ShardFaults;
+use crate::io::now;
 use crate::transport::connection::Transport;
 use crate::transport::tls::TlsAcceptor;
 use crate::upstream::connections::Upstream;
@@ -69,6 +70,13 @@ impl Proxy {
     #[inline]
     pub fn for_next_request(self: &Rc<Self>) -> Rc<Self> {
         self.http_successor.borrow().as_ref().unwrap_or(self).clone()
+    }
+
+    /// Whether a registered task has to let the shard run first. After a pause of the machine, a
+    /// task can run before the timer that ends a fault. Ending the fault then wakes it again.
+    #[inline]
+    pub fn must_await_expiry(&self) -> bool {
+        !self.faults.is_empty() && self.faults.has_overdue_fault(now())
     }
 
     /// Opens a connection to the upstream that belongs to one client alone.

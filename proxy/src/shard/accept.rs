@@ -36,11 +36,13 @@ pub(super) async fn accept_clients(first_version: Rc<HostedProxy>, mut listener:
     let _registration = first_version.proxy.lifecycle.register_task().await;
     for attempt in 1.. {
         let accepted = poll_fn(|cx| {
-            if first_version.is_listening() {
-                listener.poll_accept(cx).map(Some)
-            } else {
-                Poll::Ready(None)
+            if !first_version.is_listening() {
+                return Poll::Ready(None);
             }
+            if first_version.proxy.must_await_expiry() {
+                return Poll::Pending;
+            }
+            listener.poll_accept(cx).map(Some)
         })
         .await;
         let hosted = first_version.newest();

@@ -10,6 +10,8 @@ mod ending;
 mod pending;
 mod requests;
 mod responses;
+#[cfg(test)]
+mod tests;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 

@@ -93,6 +93,9 @@ impl<'a> DuplexRelay<'a> {
         if let Some(cause) = proxy.lifecycle.interruption() {
             return Break(ConnectionEnd::Interrupted(cause));
         }
+        if proxy.must_await_expiry() {
+            return Continue(Moment::NEVER);
+        }
         if let Some(faults) = &mut self.context.faults
             && let Some(cut) = faults.refresh(&proxy.faults)
         {

@@ -101,6 +101,9 @@ impl<'a> Exchange<'a> {
             if let Some(cause) = self.proxy.lifecycle.interruption() {
                 return Poll::Ready(Err(Abort::Disconnect(Disconnect::ResetConnection, cause)));
             }
+            if self.faults.is_some() && self.proxy.must_await_expiry() {
+                return Poll::Pending;
+            }
             // A client that has all of its response may leave before we hear that the send is done.
             let is_only_flushing = self.has_response_started
                 && self.download.is_written()
