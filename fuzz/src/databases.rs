@@ -1,4 +1,4 @@
-//! Conversations with a database: no panic, and every piece makes progress.
+//! Checks that the database codecs never panic, and that every frame makes progress.
 
 use std::sync::LazyLock;
 
@@ -6,10 +6,10 @@ use brownout_policy::fault::{Effect, ErrorAnswer};
 use brownout_policy::scenario::Scenario;
 use brownout_proxy::framed_harness::{self as harness, Turn};
 
-static ERROR: LazyLock<ErrorAnswer> = LazyLock::new(|| {
+static INJECTED_ERROR: LazyLock<ErrorAnswer> = LazyLock::new(|| {
     let scenario = Scenario::from_toml(b"fault = { proxy = 'p', kind = 'error', ttl = '1s' }", "s");
     match &scenario.expect("it is valid").faults[0].effect {
-        Effect::Error(answer) => ErrorAnswer::clone(answer),
+        Effect::Error(error) => ErrorAnswer::clone(error),
         _ => unreachable!("the fault is an error"),
     }
 });
@@ -22,12 +22,13 @@ pub fn postgres(input: &[u8]) -> bool {
     harness::postgres(turns(input)) > 0
 }
 
-/// Each turn follows a `^`, and starts with `S` for the server, `F` for a faulted caller, or anything else for a caller.
+/// Splits the input into turns at each `^`. A turn starts with `S` for the server, `F` for a client
+/// whose commands are faulted, or anything else for an ordinary client.
 fn turns(input: &[u8]) -> impl Iterator<Item = Turn<'_>> {
-    input.split(|byte| *byte == b'^').filter_map(<[u8]>::split_first).map(
-        |(who, bytes)| match who {
+    input.split(|byte| *byte == b'^').filter_map(<[u8]>::split_first).map(|(sender, bytes)| {
+        match sender {
             b'S' => Turn::Server(bytes),
-            _ => Turn::Client(bytes, (*who == b'F').then(|| &*ERROR)),
-        },
-    )
+            _ => Turn::Client(bytes, (*sender == b'F').then(|| &*INJECTED_ERROR)),
+        }
+    })
 }

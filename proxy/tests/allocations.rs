@@ -14,7 +14,7 @@ use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 const REQUEST: &[u8; 30] = b"GET / HTTP/1.1\r\nHost: test\r\n\r\n";
-const ANSWER: &[u8; 40] = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
+const RESPONSE: &[u8; 40] = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
 const REQUESTS: usize = 2_000;
 
 #[test]
@@ -29,15 +29,15 @@ fn a_plain_request_allocates_nothing() {
             Plane::start(Driver::choose(choice).unwrap().0, Some(1), system_resolver()).unwrap();
         let (_, address) =
             plane.add_proxy(&Policy::from_toml(policy.as_bytes()).unwrap().proxies[0]).unwrap();
-        let (mut caller, mut upstream) = (TcpStream::connect(address).unwrap(), None);
+        let (mut client, mut upstream) = (TcpStream::connect(address).unwrap(), None);
         let mut exchange = |_| {
-            caller.write_all(REQUEST).unwrap();
+            client.write_all(REQUEST).unwrap();
             let upstream = upstream.get_or_insert_with(|| origin.accept().unwrap().0);
             upstream
                 .read_exact(&mut [0; REQUEST.len()])
-                .and_then(|()| upstream.write_all(ANSWER))
+                .and_then(|()| upstream.write_all(RESPONSE))
                 .unwrap();
-            caller.read_exact(&mut [0; ANSWER.len()]).unwrap();
+            client.read_exact(&mut [0; RESPONSE.len()]).unwrap();
         };
         (0..100).for_each(&mut exchange);
         let region = Region::new(ALLOCATOR);

@@ -1,4 +1,5 @@
-//! What only the library can show: a resolver of our own, changing listeners, and an old kernel's path.
+//! Tests that need the library's API: a custom resolver, changing listeners, and the I/O path of
+//! old kernels.
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -10,7 +11,7 @@ use brownout_proxy::Plane;
 use brownout_proxy::io::Driver;
 use brownout_proxy::upstream::{Resolver, system_resolver};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 fn best_driver() -> Driver {
     Driver::choose(DriverChoice::Auto).unwrap().0
@@ -22,7 +23,7 @@ fn proxy_to(upstream: &str) -> ProxyPolicy {
 }
 
 /// Echoes on this many connections, one after another, and then stops listening.
-fn echo(ip: &str, connections: usize) -> (SocketAddr, std::thread::JoinHandle<()>) {
+fn start_echo_server(ip: &str, connections: usize) -> (SocketAddr, std::thread::JoinHandle<()>) {
     let listener = TcpListener::bind((ip, 0)).unwrap();
     let address = listener.local_addr().unwrap();
     let serve = move || {
@@ -35,7 +36,7 @@ fn echo(ip: &str, connections: usize) -> (SocketAddr, std::thread::JoinHandle<()
 
 fn echoes(proxy: SocketAddr, bytes: &[u8]) -> bool {
     let Ok(stream) = TcpStream::connect(proxy) else { return false };
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     let mut echoed = vec![0; bytes.len()];
     std::thread::scope(|scope| {
         scope.spawn(|| (&stream).write_all(bytes));
@@ -45,7 +46,8 @@ fn echoes(proxy: SocketAddr, bytes: &[u8]) -> bool {
 
 #[test]
 fn new_connections_follow_a_name_that_moves_and_a_slow_lookup_stalls_nothing_else() {
-    let ((first, first_server), (second, _)) = (echo("127.0.0.2", 1), echo("127.0.0.3", 2));
+    let ((first, first_server), (second, _)) =
+        (start_echo_server("127.0.0.2", 1), start_echo_server("127.0.0.3", 2));
     let (addresses, blocked) = (Arc::new(Mutex::new(vec![first])), Arc::new(Mutex::new(())));
     let (current, gate) = (addresses.clone(), blocked.clone());
     let resolver: Resolver = Arc::new(move |endpoint| {
@@ -64,14 +66,14 @@ fn new_connections_follow_a_name_that_moves_and_a_slow_lookup_stalls_nothing_els
     *addresses.lock().unwrap() = vec![first, second];
     let started = Instant::now();
     while !echoes(moving, b"second") {
-        assert!(started.elapsed() < PATIENCE);
+        assert!(started.elapsed() < TIMEOUT);
         std::thread::sleep(Duration::from_millis(20));
     }
 }
 
 #[test]
 fn listeners_come_and_go_while_others_serve() {
-    let (upstream, _) = echo("127.0.0.1", 3);
+    let (upstream, _) = start_echo_server("127.0.0.1", 3);
     let mut plane = Plane::start(best_driver(), Some(2), system_resolver()).unwrap();
     let (_, staying) = plane.add_proxy(&proxy_to(&upstream.to_string())).unwrap();
     let (id, leaving) = plane.add_proxy(&proxy_to(&upstream.to_string())).unwrap();
@@ -83,7 +85,7 @@ fn listeners_come_and_go_while_others_serve() {
 #[test]
 fn without_multishot_receive_small_and_bulk_traffic_still_pass() {
     let driver = if best_driver() == Driver::Epoll { Driver::Epoll } else { Driver::IoUringPolled };
-    let (upstream, _) = echo("127.0.0.1", 2);
+    let (upstream, _) = start_echo_server("127.0.0.1", 2);
     let mut plane = Plane::start(driver, Some(1), system_resolver()).unwrap();
     let (_, proxy) = plane.add_proxy(&proxy_to(&upstream.to_string())).unwrap();
     let bulk: Vec<u8> = (0..4_000_000u32).flat_map(u32::to_le_bytes).collect();

@@ -1,26 +1,27 @@
-//! A copy of a message's first bytes for the findings, within one allowance for each shard.
+//! Captures the first bytes of messages for the findings, within a limit for each shard.
 
 use std::cell::Cell;
 
 use brownout_policy::findings::Captured;
 
-/// For copies in the making and those that wait to be collected. Past it, copies are cut short.
+/// The limit covers captures in progress and those not yet collected. Past it, captures are
+/// truncated.
 const MAX_SHARD_BYTES: usize = 16 << 20;
 
 thread_local! {
     static SHARD_BYTES: Cell<usize> = const { Cell::new(0) };
 }
 
-/// The default takes nothing.
+/// The first bytes of one message. The default value has a limit of zero.
 #[derive(Default)]
 pub(crate) struct CaptureBuffer {
     bytes: Vec<u8>,
     limit: usize,
-    is_cut: bool,
+    is_truncated: bool,
     charge: CaptureCharge,
 }
 
-/// Bytes that count against the shard's allowance until this is dropped.
+/// Bytes that count against the shard's limit until this is dropped.
 #[derive(Default)]
 pub(crate) struct CaptureCharge(usize);
 
@@ -42,10 +43,10 @@ impl CaptureBuffer {
         let taken = bytes.get(..room).unwrap_or(bytes);
         if self.charge.try_add(taken.len()) {
             self.bytes.extend_from_slice(taken);
-            self.is_cut |= taken.len() < bytes.len();
+            self.is_truncated |= taken.len() < bytes.len();
         } else {
-            // What follows a gap would be misread.
-            (self.limit, self.is_cut) = (self.bytes.len(), true);
+            // Bytes after a gap would be misread, so nothing more is captured.
+            (self.limit, self.is_truncated) = (self.bytes.len(), true);
         }
     }
 
@@ -61,20 +62,20 @@ impl CaptureBuffer {
 
     #[inline]
     pub fn takes_more(&self) -> bool {
-        !self.is_cut
+        !self.is_truncated
     }
 
-    /// Says whether all of the message has been offered.
+    /// Records whether the whole message was passed to `add`.
     #[inline]
     pub fn end(&mut self, is_whole: bool) {
-        self.is_cut |= !is_whole;
+        self.is_truncated |= !is_whole;
     }
 
-    /// The bytes stay charged, to `keeper`.
+    /// Returns the capture. Its bytes go on counting against the limit, as part of `owner`.
     #[inline]
-    pub fn finish(mut self, keeper: &mut CaptureCharge) -> Captured {
-        keeper.0 += std::mem::take(&mut self.charge.0);
-        Captured { bytes: self.bytes, is_whole: !self.is_cut }
+    pub fn finish(mut self, owner: &mut CaptureCharge) -> Captured {
+        owner.0 += std::mem::take(&mut self.charge.0);
+        Captured { bytes: self.bytes, is_whole: !self.is_truncated }
     }
 }
 
@@ -103,18 +104,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_copy_stops_at_its_own_limit_and_at_the_shards() {
-        let (mut small, mut keeper) = (CaptureBuffer::new(4), CaptureCharge::default());
+    fn a_capture_stops_at_its_own_limit_and_at_the_shard_limit() {
+        let (mut small, mut owner) = (CaptureBuffer::new(4), CaptureCharge::default());
         small.add(b"abc");
         small.add(b"def");
-        let small = small.finish(&mut keeper);
+        let small = small.finish(&mut owner);
         assert_eq!((&small.bytes[..], small.is_whole), (&b"abcd"[..], false));
 
         let mut large = CaptureBuffer::new(usize::MAX);
         large.add(&vec![0; MAX_SHARD_BYTES]);
         large.add(b"x");
         assert_eq!((large.len(), large.takes_more()), (0, false));
-        drop(keeper);
+        drop(owner);
         assert_eq!(SHARD_BYTES.get(), 0);
     }
 }

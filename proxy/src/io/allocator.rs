@@ -1,6 +1,7 @@
-//! Giving memory back to the system after a burst.
+//! Returns memory to the system after a burst of traffic.
 
-/// Call it about once a second. mimalloc otherwise returns free pages only while a thread allocates others.
+/// Call this about once a second. Otherwise mimalloc returns free pages only while a thread is
+/// allocating.
 pub(crate) fn return_memory() {
     crate::memory::buffer::halve_pool();
     crate::memory::reserve::wake_waiters();

@@ -5,10 +5,12 @@ use rustix::io::Errno;
 
 use crate::memory::buffer::Buffer;
 
-/// Names a source in events. The generation tells it from an earlier source with the same key.
+/// Identifies a descriptor in events. It holds a slab key, and a generation that tells the
+/// descriptor from an earlier one with the same key.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Token(pub u64);
 
+/// A multishot operation, which goes on producing events until it is stopped.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Operation {
     Receive,
@@ -38,16 +40,29 @@ pub(super) enum Event<'a> {
     },
 }
 
+impl Event<'_> {
+    #[inline]
+    pub fn token(&self) -> Token {
+        let (Self::Ready { token, .. }
+        | Self::Received { token, .. }
+        | Self::Sent { token, .. }
+        | Self::Stopped { token, .. }) = self;
+        *token
+    }
+}
+
 impl Operation {
     pub const ALL: [Self; 3] = [Self::Receive, Self::WatchRead, Self::WatchWrite];
 }
 
 impl Token {
-    pub fn with(self, operation: Operation) -> u64 {
+    /// Packs an operation into the token's two low bits, for the kernel to hand back with each
+    /// event.
+    pub fn user_data(self, operation: Operation) -> u64 {
         self.0 | operation as u64
     }
 
-    pub fn split(data: u64) -> Option<(Self, Operation)> {
+    pub fn from_user_data(data: u64) -> Option<(Self, Operation)> {
         Operation::ALL.get((data & 3) as usize).map(|operation| (Self(data & !3), *operation))
     }
 

@@ -16,20 +16,22 @@ use super::socket::Socket;
 use super::source::Source;
 
 const BACKLOG: i32 = 4096;
-/// The kernel frees a dead process's ring, and the ports that it held, a moment after the exit.
+/// Binding is retried, because the kernel frees a dead process's io_uring, and so its ports, a
+/// moment after the exit.
 const BIND_ATTEMPTS: u32 = 10;
-const BIND_PAUSE: Duration = Duration::from_millis(30);
+const BIND_RETRY_DELAY: Duration = Duration::from_millis(30);
 
 /// A listening socket that belongs to no thread yet.
 pub type BoundListener = TcpListener;
 
 /// Binds `count` listeners that share one port. Fails if anything else listens there.
 pub fn bind(address: SocketAddr, count: usize) -> io::Result<Vec<TcpListener>> {
-    // The first binds without SO_REUSEPORT, which would quietly split traffic with another process.
+    // The first listener binds without SO_REUSEPORT, so that we never share a port with another
+    // process unnoticed.
     let mut first = listen(address, false);
     for _ in 1..BIND_ATTEMPTS {
         if first.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse) {
-            std::thread::sleep(BIND_PAUSE);
+            std::thread::sleep(BIND_RETRY_DELAY);
             first = listen(address, false);
         }
     }
@@ -39,12 +41,12 @@ pub fn bind(address: SocketAddr, count: usize) -> io::Result<Vec<TcpListener>> {
     std::iter::once(Ok(first)).chain((1..count).map(|_| listen(address, true))).collect()
 }
 
-fn listen(address: SocketAddr, shared: bool) -> io::Result<TcpListener> {
+fn listen(address: SocketAddr, reuses_port: bool) -> io::Result<TcpListener> {
     let socket =
         socket2::Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
     socket.set_reuse_address(true)?;
-    socket.set_reuse_port(shared)?;
-    super::socket::tune(&socket)?;
+    socket.set_reuse_port(reuses_port)?;
+    super::socket::set_tcp_options(&socket)?;
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
     Ok(socket.into())
@@ -67,7 +69,7 @@ impl Listener {
         Self(Source::new(listener.into()))
     }
 
-    /// After an error, such as a lack of descriptors, pause before asking again.
+    /// After an error, such as a lack of descriptors, wait a while before calling this again.
     pub fn poll_accept(
         &mut self,
         cx: &mut Context<'_>,
@@ -75,9 +77,11 @@ impl Listener {
         while self.0.state().readable {
             match net::acceptfrom_with(&self.0, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC) {
                 Ok((fd, peer)) => {
-                    // `accept` builds a socket before it finds the backlog empty, so asking is cheaper.
-                    let mut asked = [PollFd::new(&self.0, PollFlags::IN)];
-                    self.0.state().readable = poll(&mut asked, Some(&Default::default())) != Ok(0);
+                    // `accept` builds a socket before it finds the backlog empty, so a poll is
+                    // cheaper.
+                    let mut watched = [PollFd::new(&self.0, PollFlags::IN)];
+                    self.0.state().readable =
+                        poll(&mut watched, Some(&Default::default())) != Ok(0);
                     if let Some(peer) = peer.and_then(|peer| SocketAddr::try_from(peer).ok()) {
                         return Poll::Ready(Ok((Accepted(fd), peer)));
                     }
@@ -93,7 +97,8 @@ impl Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        // Frees the port now. Closing alone would wait for the ring to let go of the socket.
+        // Shutting down frees the port at once. A close alone would wait for io_uring to release
+        // the socket.
         let _ = net::shutdown(&self.0, net::Shutdown::Read);
     }
 }

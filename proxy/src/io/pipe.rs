@@ -1,6 +1,6 @@
 //! Pooled pipes, through which `splice(2)` moves bytes between sockets without copying them.
 //!
-//! The call is made directly, since the ring would hand it to kernel worker threads.
+//! We make the system call directly, since io_uring would hand it to kernel worker threads.
 
 use std::cell::RefCell;
 use std::os::fd::{AsFd, OwnedFd};
@@ -9,28 +9,28 @@ use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
 
 const PIPE_BYTES: usize = 1 << 20;
-/// For each thread. Past this, bulk is copied instead.
+/// The limit for each thread. When all of them are in use, bytes are copied instead of spliced.
 const MAX_PIPES: usize = 32;
 
 thread_local! {
-    static POOL: RefCell<Pool> = const { RefCell::new(Pool { idle: Vec::new(), borrowed: 0, was_used: false }) };
+    static POOL: RefCell<PipePool> = const { RefCell::new(PipePool { idle: Vec::new(), borrowed: 0, was_used: false }) };
 }
 
-struct Pool {
-    idle: Vec<Ends>,
+struct PipePool {
+    idle: Vec<PipeEnds>,
     borrowed: usize,
     was_used: bool,
 }
 
-struct Ends {
+struct PipeEnds {
     reader: OwnedFd,
     writer: OwnedFd,
 }
 
-/// Goes back to the pool if it is dropped empty, and is closed otherwise.
+/// A borrowed pipe. It returns to the pool if it is dropped empty, and is closed otherwise.
 pub(super) struct Pipe {
-    /// Taken only on drop.
-    ends: Option<Ends>,
+    /// It is `None` only during drop.
+    ends: Option<PipeEnds>,
     length: u32,
 }
 
@@ -46,8 +46,11 @@ pub(crate) fn close_idle_pipes() {
 impl Pipe {
     pub fn borrow() -> Option<Self> {
         POOL.with_borrow_mut(|pool| {
-            let ends =
-                pool.idle.pop().or_else(|| (pool.borrowed < MAX_PIPES).then(Ends::open)?)?;
+            let ends = match pool.idle.pop() {
+                Some(ends) => ends,
+                None if pool.borrowed < MAX_PIPES => PipeEnds::open()?,
+                None => return None,
+            };
             pool.borrowed += 1;
             pool.was_used = true;
             Some(Self { ends: Some(ends), length: 0 })
@@ -60,23 +63,17 @@ impl Pipe {
 
     pub fn fill(&mut self, from: impl AsFd, limit: u64) -> Result<usize, Errno> {
         let ends = self.ends.as_ref().ok_or(Errno::BADF)?;
-        let count = splice(
-            from,
-            None,
-            &ends.writer,
-            None,
-            limit.min(PIPE_BYTES as u64) as usize,
-            SpliceFlags::NONBLOCK,
-        )?;
+        let limit = limit.min(PIPE_BYTES as u64) as usize;
+        let count = splice(from, None, &ends.writer, None, limit, SpliceFlags::NONBLOCK)?;
         self.length += count as u32;
         Ok(count)
     }
 
     pub fn drain(&mut self, to: impl AsFd) -> Result<(), Errno> {
         let ends = self.ends.as_ref().ok_or(Errno::BADF)?;
-        self.length -=
-            splice(&ends.reader, None, to, None, self.length as usize, SpliceFlags::NONBLOCK)?
-                as u32;
+        let count =
+            splice(&ends.reader, None, to, None, self.length as usize, SpliceFlags::NONBLOCK)?;
+        self.length -= count as u32;
         Ok(())
     }
 }
@@ -91,10 +88,10 @@ impl Drop for Pipe {
     }
 }
 
-impl Ends {
+impl PipeEnds {
     fn open() -> Option<Self> {
         let (reader, writer) = pipe_with(PipeFlags::NONBLOCK | PipeFlags::CLOEXEC).ok()?;
-        // Past the user's quota the pipe keeps its default size, which is slower and still right.
+        // Past the user's quota the pipe keeps its default size, which is slower but still works.
         let _ = fcntl_setpipe_size(&writer, PIPE_BYTES);
         Some(Self { reader, writer })
     }

@@ -26,11 +26,11 @@ pub(super) struct Reactor {
     poller: Poller,
     sources: Slab<(Token, Rc<RefCell<SourceState>>)>,
     generation: u32,
-    /// Tasks that gave way, to be woken behind those that the next events wake.
+    /// Tasks that have yielded. They are woken after the tasks that the next events wake.
     deferred: Vec<Waker>,
     /// The reactor's own task, while it sleeps.
-    sleeper: Option<Waker>,
-    /// Some socket may have a multishot receive.
+    task_waker: Option<Waker>,
+    /// Some socket may have a multishot receive running.
     is_receiving: bool,
 }
 
@@ -39,15 +39,16 @@ pub(super) enum Poller {
     Epoll(Epoll),
 }
 
-/// Runs `act` on this thread's reactor. `None` if it has none, as while the thread ends.
+/// Runs `action` on this thread's reactor. Returns `None` if there is none, as when the thread is
+/// ending.
 #[inline]
-pub(super) fn try_with<T>(act: impl FnOnce(&mut Reactor) -> T) -> Option<T> {
-    REACTOR.try_with(|reactor| reactor.borrow_mut().as_mut().map(act)).ok().flatten()
+pub(super) fn try_with<T>(action: impl FnOnce(&mut Reactor) -> T) -> Option<T> {
+    REACTOR.try_with(|reactor| reactor.borrow_mut().as_mut().map(action)).ok().flatten()
 }
 
 #[inline]
-pub(super) fn with<T>(act: impl FnOnce(&mut Reactor) -> T) -> T {
-    try_with(act).expect("sockets and timers are used inside `block_on`")
+pub(super) fn with<T>(action: impl FnOnce(&mut Reactor) -> T) -> T {
+    try_with(action).expect("sockets and timers are used inside `block_on`")
 }
 
 /// Gives this thread a reactor, and returns the task that drives it.
@@ -63,7 +64,7 @@ pub(super) fn install(poller: Poller) -> io::Result<impl Future<Output = ()>> {
         sources: Slab::new(),
         generation: 0,
         deferred: Vec::new(),
-        sleeper: None,
+        task_waker: None,
         is_receiving: false,
     }));
     Ok(async move {
@@ -72,10 +73,10 @@ pub(super) fn install(poller: Poller) -> io::Result<impl Future<Output = ()>> {
             poll_fn(|cx| {
                 let woken_by_events = readable.as_mut().poll(cx).is_ready();
                 with(|reactor| {
-                    if woken_by_events || reactor.sleeper.is_none() {
+                    if woken_by_events || reactor.task_waker.is_none() {
                         reactor.turn();
                     }
-                    reactor.sleeper.get_or_insert_with(|| cx.waker().clone());
+                    reactor.task_waker.get_or_insert_with(|| cx.waker().clone());
                 });
                 if woken_by_events { Poll::Ready(()) } else { Poll::Pending }
             })
@@ -101,10 +102,12 @@ impl Reactor {
 
     pub fn close(&mut self, fd: OwnedFd, token: Token, state: &mut SourceState) {
         self.sources.remove(token.key());
-        Operation::ALL.into_iter().for_each(|operation| self.stop(token, state, operation));
+        for operation in Operation::ALL {
+            self.stop(token, state, operation);
+        }
         if let Poller::Ring(ring) = &mut self.poller {
             ring.close(fd);
-            self.kick();
+            self.schedule_turn();
         }
     }
 
@@ -127,7 +130,7 @@ impl Reactor {
                 ring.start(fd.as_raw_fd(), token, operation);
                 state.started(operation);
                 self.is_receiving |= operation == Operation::Receive;
-                self.kick();
+                self.schedule_turn();
             }
             Poller::Epoll(epoll) => {
                 epoll.watch(fd.as_fd(), token)?;
@@ -138,12 +141,13 @@ impl Reactor {
         Ok(())
     }
 
-    /// Takes `bytes` to send with the next batch, if this poller can.
+    /// Takes `bytes` to send with the next batch. Returns false, and leaves them, if the poller is
+    /// epoll.
     #[inline]
     pub fn send(&mut self, fd: BorrowedFd<'_>, token: Token, bytes: &mut Buffer) -> bool {
         let Poller::Ring(ring) = &mut self.poller else { return false };
         ring.send(fd.as_raw_fd(), token, std::mem::take(bytes));
-        self.kick();
+        self.schedule_turn();
         true
     }
 
@@ -152,41 +156,41 @@ impl Reactor {
             && state.begin_stopping(operation)
         {
             ring.cancel(token, operation);
-            self.kick();
+            self.schedule_turn();
         }
     }
 
-    /// Wakes a task after the next look at the poller. monoio would run a task that woke itself
+    /// Wakes a task after the reactor's next turn. If the task woke itself, monoio would run it
     /// ahead of all others.
     pub fn defer(&mut self, waker: &Waker) {
         self.deferred.push(waker.clone());
-        self.kick();
+        self.schedule_turn();
     }
 
-    fn kick(&mut self) {
-        if let Some(sleeper) = self.sleeper.take() {
-            sleeper.wake();
+    fn schedule_turn(&mut self) {
+        if let Some(task_waker) = self.task_waker.take() {
+            task_waker.wake();
         }
     }
 
+    /// Delivers the poller's events, and then wakes the tasks that have yielded.
     fn turn(&mut self) {
-        let (sources, is_ring) = (&self.sources, matches!(self.poller, Poller::Ring(_)));
-        let mut surplus = Vec::new();
+        let sources = &self.sources;
+        let is_ring = matches!(self.poller, Poller::Ring(_));
+        let mut to_cancel = Vec::new();
         let mut deliver = |event: Event<'_>| {
-            let (Event::Ready { token, .. }
-            | Event::Sent { token, .. }
-            | Event::Received { token, .. }
-            | Event::Stopped { token, .. }) = event;
-            if let Some((_, state)) =
-                sources.get(token.key()).filter(|(current, _)| *current == token)
+            let token = event.token();
+            let Some((current_token, state)) = sources.get(token.key()) else { return };
+            // The event may be for a closed descriptor whose key has been reused.
+            if *current_token != token {
+                return;
+            }
+            let mut state = state.borrow_mut();
+            if let Some(operation) = state.apply(event)
+                && is_ring
+                && state.begin_stopping(operation)
             {
-                let mut state = state.borrow_mut();
-                if let Some(operation) = state
-                    .apply(event)
-                    .filter(|operation| is_ring && state.begin_stopping(*operation))
-                {
-                    surplus.push((token, operation));
-                }
+                to_cancel.push((token, operation));
             }
         };
         match &mut self.poller {
@@ -196,14 +200,15 @@ impl Reactor {
                     self.is_receiving = false;
                     for (_, (token, state)) in sources {
                         if state.borrow_mut().begin_stopping(Operation::Receive) {
-                            surplus.push((*token, Operation::Receive));
+                            to_cancel.push((*token, Operation::Receive));
                         }
                     }
                 }
-                if !surplus.is_empty() {
-                    surplus
-                        .into_iter()
-                        .for_each(|(token, operation)| ring.cancel(token, operation));
+                if !to_cancel.is_empty() {
+                    for (token, operation) in to_cancel {
+                        ring.cancel(token, operation);
+                    }
+                    // Another turn submits the cancellations.
                     return self.turn();
                 }
             }

@@ -1,7 +1,8 @@
-//! The poller on io_uring: multishot polls and receives, and small sends in batches.
+//! The io_uring poller: multishot polls and receives, and small sends in batches.
 //!
-//! The ring owns all memory that the kernel touches, so dropping a socket or a task is always
-//! safe. A [`Lent`] buffer is copied out and lent again within one call to [`Ring::poll`].
+//! The ring owns all memory that the kernel touches, so dropping a socket or a task is always safe.
+//! Each of the [`ProvidedBuffers`] is copied out and given back to the kernel within one call to
+//! [`Ring::poll`].
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
@@ -18,20 +19,21 @@ use slab::Slab;
 use super::event::{Event, Operation, Token};
 use crate::memory::buffer::Buffer;
 
-const SUBMISSIONS: u32 = 512;
-const COMPLETIONS: u32 = 8192;
+const SUBMISSION_ENTRIES: u32 = 512;
+const COMPLETION_ENTRIES: u32 = 8192;
 /// When all are in use a receive ends with `ENOBUFS`, and its bytes wait in the kernel.
 const BUFFERS: u16 = 256;
 /// The extra cache line keeps the buffers' first bytes from sharing one cache set.
 const BUFFER_BYTES: usize = (16 << 10) + 64;
-const GROUP: u16 = 0;
-/// In a completion's low bits, this is no [`Operation`]: a send's key follows, or nothing.
-const NO_SOURCE: u64 = 3;
+const BUFFER_GROUP: u16 = 0;
+/// In a completion's low bits, this value is not an [`Operation`]. It marks a send, whose key is in
+/// the other bits, or a cancellation.
+const NOT_AN_OPERATION: u64 = 3;
 
 pub(super) struct Ring {
     ring: IoUring,
     /// `None` before Linux 6.0, where sockets are read when a poll says they are ready.
-    lent: Option<Lent>,
+    buffers: Option<ProvidedBuffers>,
     /// A queued operation names its descriptor by number, so closing waits for the submission.
     closing: Vec<OwnedFd>,
     /// Operations that found the submission queue full.
@@ -52,9 +54,11 @@ pub(super) fn build_cooperative<T>(
 
 impl Ring {
     pub fn new(multishot_receive: bool) -> io::Result<Self> {
-        let ring =
-            build_cooperative(|mut builder| builder.setup_cqsize(COMPLETIONS).build(SUBMISSIONS))?;
-        // Multishot has no probe of its own. Polls came with resource tags, receives with `SendZc`.
+        let ring = build_cooperative(|mut builder| {
+            builder.setup_cqsize(COMPLETION_ENTRIES).build(SUBMISSION_ENTRIES)
+        })?;
+        // Multishot support cannot be probed. Multishot polls came in the same kernel as resource
+        // tags, and receives in the same as `SendZc`.
         if !ring.params().is_feature_resource_tagging() {
             return Err(io::Error::new(
                 io::ErrorKind::Unsupported,
@@ -64,8 +68,8 @@ impl Ring {
         let mut probe = Probe::new();
         ring.submitter().register_probe(&mut probe)?;
         let can_receive = multishot_receive && probe.is_supported(opcode::SendZc::CODE);
-        let lent = can_receive.then(|| Lent::register(&ring).ok()).flatten();
-        Ok(Self { ring, lent, closing: Vec::new(), backlog: Vec::new(), sending: Slab::new() })
+        let buffers = if can_receive { ProvidedBuffers::register(&ring).ok() } else { None };
+        Ok(Self { ring, buffers, closing: Vec::new(), backlog: Vec::new(), sending: Slab::new() })
     }
 
     pub fn descriptor(&self) -> BorrowedFd<'_> {
@@ -74,22 +78,22 @@ impl Ring {
     }
 
     pub fn can_receive(&self) -> bool {
-        self.lent.is_some()
+        self.buffers.is_some()
     }
 
     pub fn start(&mut self, fd: RawFd, token: Token, operation: Operation) {
         let watch =
             |flags: EventFlags| opcode::PollAdd::new(Fd(fd), flags.bits()).multi(true).build();
         let entry = match operation {
-            Operation::Receive => opcode::RecvMulti::new(Fd(fd), GROUP).build(),
+            Operation::Receive => opcode::RecvMulti::new(Fd(fd), BUFFER_GROUP).build(),
             Operation::WatchRead => watch(EventFlags::IN | EventFlags::PRI | EventFlags::RDHUP),
             Operation::WatchWrite => watch(EventFlags::OUT),
         };
-        self.push(entry.user_data(token.with(operation)));
+        self.push(entry.user_data(token.user_data(operation)));
     }
 
     pub fn cancel(&mut self, token: Token, operation: Operation) {
-        let entry = opcode::AsyncCancel::new(token.with(operation)).build();
+        let entry = opcode::AsyncCancel::new(token.user_data(operation)).build();
         self.push(entry.user_data(u64::MAX));
     }
 
@@ -99,7 +103,7 @@ impl Ring {
         let entry =
             opcode::Send::new(Fd(fd), bytes.as_ptr(), bytes.len() as u32).flags(flags).build();
         let key = self.sending.insert((token, bytes));
-        self.push(entry.user_data((key as u64) << 2 | NO_SOURCE));
+        self.push(entry.user_data((key as u64) << 2 | NOT_AN_OPERATION));
     }
 
     pub fn close(&mut self, fd: OwnedFd) {
@@ -113,20 +117,28 @@ impl Ring {
             let must_enter = !submission.is_empty() || submission.cq_overflow();
             drop(submission);
             if must_enter {
-                // On failure the entries stay queued, and reaping below makes room for them.
+                // On failure the entries stay queued. Taking the completions below makes room for
+                // them.
                 let _ = self.ring.submit();
             }
             for completion in self.ring.completion() {
-                complete(&completion, self.lent.as_mut(), &mut self.sending, &mut deliver);
+                deliver_completion(
+                    &completion,
+                    self.buffers.as_mut(),
+                    &mut self.sending,
+                    &mut deliver,
+                );
             }
-            if let Some(lent) = &self.lent {
-                lent.publish();
+            if let Some(buffers) = &self.buffers {
+                buffers.publish();
             }
             if self.backlog.is_empty() && self.ring.submission().is_empty() {
                 self.closing.clear();
                 return;
             }
-            std::mem::take(&mut self.backlog).into_iter().for_each(|entry| self.push(entry));
+            for entry in std::mem::take(&mut self.backlog) {
+                self.push(entry);
+            }
         }
     }
 
@@ -141,15 +153,15 @@ impl Ring {
     }
 }
 
-fn complete(
+fn deliver_completion(
     completion: &cqueue::Entry,
-    lent: Option<&mut Lent>,
+    buffers: Option<&mut ProvidedBuffers>,
     sending: &mut Slab<(Token, Buffer)>,
     deliver: &mut impl FnMut(Event<'_>),
 ) {
     let result = usize::try_from(completion.result())
         .map_err(|_| Errno::from_raw_os_error(-completion.result()));
-    let Some((token, operation)) = Token::split(completion.user_data()) else {
+    let Some((token, operation)) = Token::from_user_data(completion.user_data()) else {
         if let Some((token, bytes)) = sending.try_remove((completion.user_data() >> 2) as usize) {
             deliver(Event::Sent { token, bytes, result });
         }
@@ -159,8 +171,8 @@ fn complete(
     if operation != Operation::Receive {
         let flags = EventFlags::from_bits_truncate(result.unwrap_or(0) as u32);
         deliver(Event::Ready { token, flags });
-    } else if let (Some(id), Some(lent)) = (cqueue::buffer_select(completion.flags()), lent) {
-        lent.read_and_lend(id, result.unwrap_or(0), |bytes| {
+    } else if let (Some(id), Some(buffers)) = (cqueue::buffer_select(completion.flags()), buffers) {
+        buffers.read_and_provide(id, result.unwrap_or(0), |bytes| {
             deliver(Event::Received { token, bytes })
         });
     }
@@ -171,21 +183,24 @@ fn complete(
 
 impl Drop for Ring {
     fn drop(&mut self) {
-        // The memory is freed only if the kernel has certainly stopped choosing from it.
-        if self.lent.is_some() && self.ring.submitter().unregister_buf_ring(GROUP).is_err() {
-            std::mem::forget(self.lent.take());
+        // The buffers are leaked unless the kernel has certainly stopped using them.
+        if self.buffers.is_some()
+            && self.ring.submitter().unregister_buf_ring(BUFFER_GROUP).is_err()
+        {
+            std::mem::forget(self.buffers.take());
         }
     }
 }
 
-/// One mapping: a page-aligned ring of buffer descriptions, then the buffers.
-/// Buffers stay resident once used, because the kernel may write to any of them at any time.
-struct Lent {
+/// The buffers that the kernel picks from for multishot receives. One mapping holds a page-aligned
+/// ring of their descriptions, and then the buffers. A buffer stays resident once used, because the
+/// kernel may write to any of them at any time.
+struct ProvidedBuffers {
     base: NonNull<u8>,
     tail: u16,
 }
 
-impl Lent {
+impl ProvidedBuffers {
     const ENTRIES_BYTES: usize = BUFFERS as usize * size_of::<BufRingEntry>();
     const BYTES: usize = Self::ENTRIES_BYTES + BUFFERS as usize * BUFFER_BYTES;
 
@@ -200,27 +215,27 @@ impl Lent {
                 MapFlags::PRIVATE,
             )
         }?;
-        let mut lent = Self { base: NonNull::new(base.cast()).ok_or(Errno::NOMEM)?, tail: 0 };
+        let mut buffers = Self { base: NonNull::new(base.cast()).ok_or(Errno::NOMEM)?, tail: 0 };
         // SAFETY: the mapping starts with `BUFFERS` zeroed entries, and `Ring` unregisters it
         // before it is unmapped.
-        unsafe { ring.submitter().register_buf_ring(base as u64, BUFFERS, GROUP) }?;
-        (0..BUFFERS).for_each(|id| lent.lend(id));
-        lent.publish();
-        Ok(lent)
+        unsafe { ring.submitter().register_buf_ring(base as u64, BUFFERS, BUFFER_GROUP) }?;
+        (0..BUFFERS).for_each(|id| buffers.provide(id));
+        buffers.publish();
+        Ok(buffers)
     }
 
-    fn read_and_lend(&mut self, id: u16, length: usize, read: impl FnOnce(&[u8])) {
+    fn read_and_provide(&mut self, id: u16, length: usize, read: impl FnOnce(&[u8])) {
         assert!(
             id < BUFFERS && length <= BUFFER_BYTES,
-            "the kernel names only buffers that it was lent"
+            "the kernel names only buffers that we provided"
         );
-        // SAFETY: the range is inside the mapping, as just checked, and the kernel gave this
-        // buffer back with the completion, so nothing writes to it until it is lent below.
+        // SAFETY: the range is inside the mapping, as just checked. The kernel gave this buffer
+        // back with the completion, so nothing writes to it until it is provided again below.
         read(unsafe { std::slice::from_raw_parts(self.address_of(id), length) });
-        self.lend(id);
+        self.provide(id);
     }
 
-    fn lend(&mut self, id: u16) {
+    fn provide(&mut self, id: u16) {
         // SAFETY: the index is below `BUFFERS`. No more buffers exist than entries, so the kernel
         // has consumed this one, and it reads it again only after `publish`.
         let entry = unsafe {
@@ -245,7 +260,7 @@ impl Lent {
     }
 }
 
-impl Drop for Lent {
+impl Drop for ProvidedBuffers {
     fn drop(&mut self) {
         // SAFETY: this is the whole mapping made in `register`, and no reference into it is left.
         let _ = unsafe { rustix::mm::munmap(self.base.as_ptr().cast(), Self::BYTES) };

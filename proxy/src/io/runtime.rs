@@ -1,4 +1,4 @@
-//! Starting a thread's runtime, on io_uring or epoll.
+//! Starts a thread's runtime, on io_uring or epoll.
 
 use std::io;
 
@@ -12,7 +12,7 @@ use super::reactor::{self, Poller};
 use super::ring::{Ring, build_cooperative};
 use super::{Inbox, Mailbox, mailbox, task, timer};
 
-/// Room for these takes half a MiB of the kernel's memory.
+/// A descriptor table of this size takes half a MiB of the kernel's memory.
 const RESERVED_DESCRIPTORS: u64 = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,18 +86,19 @@ pub fn start_thread<T: Send + 'static, F: Future<Output = ()>>(
     core: Option<core_affinity::CoreId>,
     serve: impl FnOnce(Inbox<T>) -> F + Send + 'static,
 ) -> io::Result<(Mailbox<T>, std::thread::JoinHandle<()>)> {
-    let ((mailbox, inbox), (started, start)) = (mailbox()?, crossbeam_channel::bounded(1));
+    let (mailbox, inbox) = mailbox()?;
+    let (startup_sender, startup_result) = crossbeam_channel::bounded(1);
     let thread = std::thread::Builder::new().name(name).spawn(move || {
         core.map(core_affinity::set_for_current);
         let serve = async {
-            let _ = started.send(Ok(()));
+            let _ = startup_sender.send(Ok(()));
             serve(inbox).await;
         };
         if let Err(error) = block_on(driver, serve) {
-            let _ = started.send(Err(error));
+            let _ = startup_sender.send(Err(error));
         }
     })?;
-    start.recv().map_err(io::Error::other)??;
+    startup_result.recv().map_err(io::Error::other)??;
     Ok((mailbox, thread))
 }
 
@@ -106,8 +107,8 @@ pub fn raise_descriptor_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     // If this is refused, accepting backs off at the old limit.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    // In a process with threads, each doubling of the table stops the client for 10 ms or so. Here
-    // that is paid once, before any shard serves.
+    // In a process with threads, each doubling of the descriptor table blocks the calling thread
+    // for about 10 ms. Growing it here pays that once, before any shard serves.
     let highest = maximum.unwrap_or(u64::MAX).min(RESERVED_DESCRIPTORS).saturating_sub(1);
     let _ = fcntl_dupfd_cloexec(io::stderr(), highest as i32);
 }

@@ -1,4 +1,4 @@
-//! A descriptor that the reactor knows.
+//! A descriptor that is registered with the reactor.
 
 use std::cell::{RefCell, RefMut};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -12,9 +12,9 @@ use super::reactor;
 use super::source_state::SourceState;
 use crate::memory::buffer::Buffer;
 
-/// Belongs to one task at a time, which is woken by any event.
+/// A source belongs to one task at a time, and any of its events wakes that task.
 pub(super) struct Source {
-    /// Taken only on drop.
+    /// It is `None` only during drop.
     fd: Option<OwnedFd>,
     token: Token,
     state: Rc<RefCell<SourceState>>,

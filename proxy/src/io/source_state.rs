@@ -8,43 +8,46 @@ use rustix::io::Errno;
 use super::event::{Event, Operation};
 use crate::memory::buffer::Buffer;
 
-/// Once this much waits unread, the multishot receive is stopped and the kernel pushes back.
-/// What was already in flight still arrives, at most the ring's buffers.
-const FLOOD_BYTES: usize = 32 << 10;
+/// Once this much is unread, we stop the multishot receive so that TCP slows the sender. Bytes
+/// already in flight still arrive, but no more than the ring's buffers hold.
+const MAX_UNREAD_BYTES: usize = 32 << 10;
 
 #[derive(Default)]
 pub(super) struct SourceState {
     pub readable: bool,
     pub writable: bool,
-    /// The peer has closed or sent urgent data, so a short read no longer means "drained".
-    pub irregular: bool,
+    /// The peer has closed or sent urgent data, so a short read no longer proves that nothing is
+    /// left.
+    pub has_hangup_or_urgent_data: bool,
     pub failed: bool,
-    /// Bulk is read directly, or spliced, rather than through the ring's buffers.
-    pub bulky: bool,
+    /// The flow carries bulk data, which is read directly or spliced rather than through the ring's
+    /// buffers.
+    pub is_bulk: bool,
+    /// Bytes that the ring has received and the task has not yet taken.
     pub arrived: Buffer,
     /// How the incoming stream ended, after `arrived`.
     pub ended: Option<Result<(), Errno>>,
     pub write_error: Option<Errno>,
-    /// The ring has a send of this socket's.
+    /// A send for this socket is in progress in the ring.
     pub sending: bool,
-    /// What the last such send left over.
+    /// The bytes that the ring's last send could not write.
     pub unsent: Buffer,
-    pub operations: [Progress; 3],
+    pub operations: [OperationState; 3],
     pub waker: Option<Waker>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Progress {
+pub(super) enum OperationState {
     #[default]
-    Off,
-    On,
+    Idle,
+    Running,
     Stopping,
 }
 
 impl SourceState {
     #[inline]
     pub fn is_running(&self, operation: Operation) -> bool {
-        self.operations[operation as usize] != Progress::Off
+        self.operations[operation as usize] != OperationState::Idle
     }
 
     #[inline]
@@ -54,9 +57,9 @@ impl SourceState {
         }
     }
 
-    /// Whether written bytes have yet to be seen off by the ring.
+    /// Whether some bytes that were given to the ring have not been sent yet.
     #[inline]
-    pub fn owes_bytes(&self) -> bool {
+    pub fn has_unsent_ring_bytes(&self) -> bool {
         self.sending || !self.unsent.is_empty()
     }
 
@@ -72,23 +75,34 @@ impl SourceState {
     }
 
     pub fn started(&mut self, operation: Operation) {
-        self.operations[operation as usize] = Progress::On;
+        self.operations[operation as usize] = OperationState::Running;
     }
 
-    /// Whether a cancellation has to be sent.
-    pub fn begin_stopping(&mut self, operation: Operation) -> bool {
-        let progress = &mut self.operations[operation as usize];
-        let was_on = *progress == Progress::On;
-        if was_on {
-            *progress = Progress::Stopping;
+    /// Records the end of the incoming stream, unless the receive stopped for a passing reason.
+    #[inline]
+    fn note_receive_stopped(&mut self, result: Result<usize, Errno>) {
+        match result {
+            Ok(0) => self.ended = Some(Ok(())),
+            Ok(_) | Err(Errno::CANCELED | Errno::NOBUFS | Errno::INTR | Errno::AGAIN) => {}
+            Err(errno) => self.ended = Some(Err(errno)),
         }
-        was_on
     }
 
-    /// Returns an operation that brings more than the task is taking, and should be stopped.
+    /// Marks a running operation as stopping. Returns whether a cancellation has to be sent.
+    pub fn begin_stopping(&mut self, operation: Operation) -> bool {
+        let state = &mut self.operations[operation as usize];
+        let was_running = *state == OperationState::Running;
+        if was_running {
+            *state = OperationState::Stopping;
+        }
+        was_running
+    }
+
+    /// Records an event and wakes the task. Returns an operation that should be stopped, because it
+    /// delivers more than the task is taking.
     #[inline]
     pub fn apply(&mut self, event: Event<'_>) -> Option<Operation> {
-        let mut surplus = None;
+        let mut to_stop = None;
         match event {
             Event::Sent { mut bytes, result, .. } => {
                 match result {
@@ -99,40 +113,36 @@ impl SourceState {
             }
             Event::Received { bytes, .. } => {
                 self.arrived.extend(bytes);
-                if self.arrived.len() >= FLOOD_BYTES {
-                    (self.bulky, surplus) = (true, Some(Operation::Receive));
+                if self.arrived.len() >= MAX_UNREAD_BYTES {
+                    (self.is_bulk, to_stop) = (true, Some(Operation::Receive));
                 }
             }
             Event::Ready { flags, .. } => {
-                // Bulk that waits for its receiver would wake the thread for every segment.
-                if self.bulky && self.readable && flags.contains(EventFlags::IN) {
-                    surplus = Some(Operation::WatchRead);
+                // A bulk flow that waits for its receiver would wake the thread for every segment.
+                if self.is_bulk && self.readable && flags.contains(EventFlags::IN) {
+                    to_stop = Some(Operation::WatchRead);
                 }
                 let closed = EventFlags::ERR | EventFlags::HUP;
-                let irregular = flags.intersects(closed | EventFlags::RDHUP | EventFlags::PRI);
-                self.irregular |= irregular;
-                self.readable |= irregular || flags.contains(EventFlags::IN);
+                let has_hangup_or_urgent_data =
+                    flags.intersects(closed | EventFlags::RDHUP | EventFlags::PRI);
+                self.has_hangup_or_urgent_data |= has_hangup_or_urgent_data;
+                self.readable |= has_hangup_or_urgent_data || flags.contains(EventFlags::IN);
                 self.writable |= flags.intersects(closed | EventFlags::OUT);
                 self.failed |= flags.contains(EventFlags::ERR);
             }
             Event::Stopped { operation, result, .. } => {
-                self.operations[operation as usize] = Progress::Off;
-                // Whatever the operation would have reported, a direct call finds out.
+                self.operations[operation as usize] = OperationState::Idle;
+                // The next direct read or write finds out whatever the operation would have
+                // reported.
                 (self.readable, self.writable) = (true, true);
-                match (operation, result) {
-                    (Operation::Receive, Ok(0)) => self.ended = Some(Ok(())),
-                    (
-                        _,
-                        Ok(_) | Err(Errno::CANCELED | Errno::NOBUFS | Errno::INTR | Errno::AGAIN),
-                    ) => {}
-                    (Operation::Receive, Err(errno)) => self.ended = Some(Err(errno)),
-                    (Operation::WatchRead | Operation::WatchWrite, Err(_)) => {}
+                if operation == Operation::Receive {
+                    self.note_receive_stopped(result);
                 }
             }
         }
         if let Some(waker) = &self.waker {
             waker.wake_by_ref();
         }
-        surplus
+        to_stop
     }
 }

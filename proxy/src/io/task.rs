@@ -1,4 +1,4 @@
-//! Tasks that a panic ends one at a time, and that do not outlive their thread's runtime.
+//! Spawns tasks. A panic ends only its own task, and no task outlives its thread's runtime.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
@@ -16,7 +16,7 @@ thread_local! {
 }
 
 pin_project_lite::pin_project! {
-    /// An `async` block around the future would hold it twice.
+    /// This is a struct because an `async` block around the future would store it twice.
     struct Task<F> {
         #[pin]
         future: F,
@@ -47,7 +47,7 @@ impl<F: Future<Output = ()>> Future for Task<F> {
     }
 }
 
-/// Drops every task, where monoio would leak them with their sockets.
+/// Drops every task. Otherwise monoio would leak them, along with their sockets.
 pub(super) async fn end_all() {
     IS_ENDING.set(true);
     TASKS.with_borrow(|tasks| tasks.iter().for_each(|(_, waker)| waker.wake_by_ref()));
@@ -82,7 +82,7 @@ mod tests {
     use crate::io::{Driver, Listener, Socket, bind, block_on};
 
     #[test]
-    fn a_panic_ends_one_connection_and_the_runtimes_end_the_rest() {
+    fn a_panic_ends_one_connection_and_stopping_the_runtime_ends_the_rest() {
         let listener = bind(([127, 0, 0, 1], 0).into(), 1).unwrap().remove(0);
         let address = listener.local_addr().unwrap();
         let server = std::thread::spawn(move || {
@@ -95,12 +95,12 @@ mod tests {
                 poll_fn(|cx| listener.poll_accept(cx)).await.unwrap();
             })
         });
-        let [mut doomed, mut bystander] = [0, 1].map(|_| TcpStream::connect(address).unwrap());
-        let ask = |stream: &mut TcpStream, byte| {
+        let [mut panicking, mut bystander] = [0, 1].map(|_| TcpStream::connect(address).unwrap());
+        let echo_count = |stream: &mut TcpStream, byte| {
             stream.write_all(&[byte]).unwrap();
             stream.read(&mut [0]).unwrap()
         };
-        assert_eq!((ask(&mut doomed, b'!'), ask(&mut bystander, b'a')), (0, 1));
+        assert_eq!((echo_count(&mut panicking, b'!'), echo_count(&mut bystander, b'a')), (0, 1));
         TcpStream::connect(address).unwrap();
         server.join().unwrap().unwrap();
         assert_eq!(bystander.read(&mut [0]).unwrap(), 0);

@@ -21,14 +21,14 @@ thread_local! {
 }
 
 struct Deadlines {
-    alarm: Source,
-    set_for: Moment,
+    timerfd: Source,
+    armed_for: Moment,
     /// At most one entry for each live [`Timer`].
-    waiting: BTreeMap<Key, Waker>,
+    waiting: BTreeMap<TimerKey, Waker>,
     next_id: u64,
 }
 
-type Key = (Moment, u64);
+type TimerKey = (Moment, u64);
 
 /// The monotonic clock, the same on every thread.
 #[inline]
@@ -37,9 +37,10 @@ pub fn now() -> Moment {
     Moment::from_nanos(time.tv_sec as u64 * NANOS_PER_SECOND + time.tv_nsec as u64)
 }
 
-/// One task's alarm. Moving its deadline later costs nothing: it rings early, and is set again.
+/// One task's timer. Moving its deadline later costs nothing: it fires at the old time, and is then
+/// set again.
 #[derive(Debug, Default)]
-pub struct Timer(Option<Key>);
+pub struct Timer(Option<TimerKey>);
 
 impl Timer {
     #[inline]
@@ -51,7 +52,8 @@ impl Timer {
         if now >= deadline {
             return Poll::Ready(());
         }
-        if !self.0.is_some_and(|(rings, _)| now < rings && rings <= deadline) {
+        let is_armed = self.0.is_some_and(|(fires_at, _)| now < fires_at && fires_at <= deadline);
+        if !is_armed {
             self.cancel();
             self.0 = DEADLINES.with_borrow_mut(|deadlines| {
                 Some(deadlines.as_mut()?.insert(deadline, cx.waker()))
@@ -75,24 +77,24 @@ impl Drop for Timer {
     }
 }
 
-/// Gives this thread its timerfd, and returns the task that answers it.
+/// Gives this thread its timerfd, and returns the task that wakes timers when it fires.
 pub(super) fn install() -> io::Result<impl Future<Output = ()>> {
-    let alarm = Source::new(timerfd_create(
+    let timerfd = Source::new(timerfd_create(
         TimerfdClockId::Monotonic,
         TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC,
     )?);
     DEADLINES.set(Some(Deadlines {
-        alarm,
-        set_for: Moment::NEVER,
+        timerfd,
+        armed_for: Moment::NEVER,
         waiting: BTreeMap::new(),
         next_id: 0,
     }));
     Ok(poll_fn(|cx| {
         DEADLINES.with_borrow_mut(|deadlines| {
             let Some(deadlines) = deadlines else { return Poll::Ready(()) };
-            while let Poll::Ready(watched) = deadlines.alarm.poll_signal(cx) {
+            while let Poll::Ready(watched) = deadlines.timerfd.poll_signal(cx) {
                 watched.expect("without its timer a thread could not end a fault");
-                deadlines.ring();
+                deadlines.wake_expired();
             }
             Poll::Pending
         })
@@ -104,35 +106,36 @@ pub(super) fn uninstall() {
 }
 
 impl Deadlines {
-    fn insert(&mut self, deadline: Moment, waker: &Waker) -> Key {
+    fn insert(&mut self, deadline: Moment, waker: &Waker) -> TimerKey {
         self.next_id += 1;
         self.waiting.insert((deadline, self.next_id), waker.clone());
-        if deadline < self.set_for {
-            self.set(deadline);
+        if deadline < self.armed_for {
+            self.arm(deadline);
         }
         (deadline, self.next_id)
     }
 
-    fn ring(&mut self) {
+    fn wake_expired(&mut self) {
         let now = now();
-        self.set_for = Moment::NEVER;
+        self.armed_for = Moment::NEVER;
         while let Some(first) = self.waiting.first_entry() {
             let (deadline, _) = *first.key();
             if deadline > now {
-                return self.set(deadline);
+                return self.arm(deadline);
             }
             first.remove().wake();
         }
     }
 
-    fn set(&mut self, deadline: Moment) {
-        self.set_for = deadline;
+    fn arm(&mut self, deadline: Moment) {
+        self.armed_for = deadline;
         let nanos = deadline.as_nanos();
         let it_value = Timespec {
             tv_sec: (nanos / NANOS_PER_SECOND) as _,
             tv_nsec: (nanos % NANOS_PER_SECOND) as _,
         };
         let once = Itimerspec { it_interval: Timespec::default(), it_value };
-        timerfd_settime(&self.alarm, TimerfdTimerFlags::ABSTIME, &once).expect("the time is valid");
+        timerfd_settime(&self.timerfd, TimerfdTimerFlags::ABSTIME, &once)
+            .expect("the time is valid");
     }
 }

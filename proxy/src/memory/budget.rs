@@ -1,7 +1,7 @@
 //! The memory budget: one count for each thread of the bytes that it holds for traffic.
 //!
-//! Nothing waits for another's bytes to leave, which could deadlock, and would let stalled peers
-//! starve the rest. Instead, the fuller the budget, the less every flow takes in at a time. A flow
+//! No flow waits for another flow to free memory. That could deadlock, and would let stalled peers
+//! starve the rest. Instead, the fuller the budget, the less every flow reads at a time. A flow
 //! whose receiver keeps up loses only speed, and one whose receiver has stopped holds very little.
 
 use std::cell::Cell;
@@ -10,12 +10,12 @@ use bytes::Bytes;
 
 use super::reserve;
 
-/// For each thread, and so for each shard.
+/// The budget of each thread, and so of each shard.
 const BUDGET_BYTES: usize = 160 << 20;
 /// Pressure eases only this far below where it rose, so that it does not flap.
 const HYSTERESIS_BYTES: usize = 8 << 20;
 /// Counting a piece this small would cost more memory than it holds.
-const UNCOUNTED_BYTES: usize = 256;
+const MAX_UNCOUNTED_BYTES: usize = 256;
 
 thread_local! {
     static USED_BYTES: Cell<usize> = const { Cell::new(0) };
@@ -27,11 +27,11 @@ thread_local! {
 pub(crate) enum Pressure {
     #[default]
     None,
-    /// Three fifths of it.
+    /// At least three fifths of the budget is in use.
     Moderate,
-    /// Four fifths.
+    /// At least four fifths of it is in use.
     High,
-    /// All.
+    /// All of it is in use.
     Full,
 }
 
@@ -57,7 +57,7 @@ pub(crate) fn read_limit() -> Option<usize> {
     pressure().read_limit()
 }
 
-/// `limit`, or the allowance if the budget is full. It is for copies, which are given up at it.
+/// The size past which a copy of a body is dropped: `limit`, or less if the budget is full.
 pub(crate) fn copy_limit(limit: usize) -> usize {
     match read_limit() {
         Some(read_limit) if pressure() == Pressure::Full => limit.min(read_limit),
@@ -75,7 +75,7 @@ impl Pressure {
         }
     }
 
-    fn at(used_bytes: usize) -> Self {
+    fn for_usage(used_bytes: usize) -> Self {
         if used_bytes < BUDGET_BYTES / 5 * 3 {
             Self::None
         } else if used_bytes < BUDGET_BYTES / 5 * 4 {
@@ -87,9 +87,9 @@ impl Pressure {
         }
     }
 
-    /// What this becomes once `used_bytes` are in use.
+    /// The pressure that follows this one when `used_bytes` are in use.
     fn next(self, used_bytes: usize) -> Self {
-        self.clamp(Self::at(used_bytes), Self::at(used_bytes + HYSTERESIS_BYTES))
+        self.clamp(Self::for_usage(used_bytes), Self::for_usage(used_bytes + HYSTERESIS_BYTES))
     }
 }
 
@@ -120,12 +120,12 @@ impl MemoryCharge {
     pub fn set(&mut self, bytes: usize) {
         let before = std::mem::replace(&mut self.0, bytes);
         if before != bytes {
-            recount(before, bytes);
+            update_usage(before, bytes);
         }
     }
 }
 
-fn recount(freed: usize, taken: usize) {
+fn update_usage(freed: usize, taken: usize) {
     // A prepared request may be dropped on another thread than the one that made it.
     let used = (USED_BYTES.get() + taken).saturating_sub(freed);
     USED_BYTES.set(used);
@@ -156,7 +156,7 @@ impl ChargedBytes {
     #[inline]
     pub fn extend(&mut self, bytes: &[u8]) {
         self.bytes.extend_from_slice(bytes);
-        if self.bytes.capacity() > UNCOUNTED_BYTES {
+        if self.bytes.capacity() > MAX_UNCOUNTED_BYTES {
             self.charge.set(self.bytes.capacity());
         }
     }

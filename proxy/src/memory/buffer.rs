@@ -12,15 +12,15 @@ const MAX_POOLED_BYTES: usize = 128 << 10;
 const MAX_POOLED_BLOCKS: usize = 256;
 
 thread_local! {
-    #[allow(clippy::vec_box, reason = "the boxes are what is lent")]
+    #[allow(clippy::vec_box, reason = "buffers borrow the boxes themselves")]
     static POOL: RefCell<Vec<Box<Block>>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Borrows a block from its thread's pool when written to, and returns it once emptied. It is one
-/// word, since every idle connection has eight.
+/// A buffer borrows a block from its thread's pool when it is written to, and returns the block
+/// once it is empty. The buffer itself is one word, since every idle connection has eight of them.
 ///
-/// Blocks count against the memory budget, pooled ones too. Under pressure the pool is left alone,
-/// and a new block is only as large as its bytes.
+/// Blocks count against the memory budget, even while pooled. Under memory pressure the pool is not
+/// used, and a new block is only as large as its contents.
 #[derive(Debug, Default)]
 pub struct Buffer(Option<Box<Block>>);
 
@@ -109,7 +109,8 @@ impl Block {
         Box::new(Self { bytes, start: 0, charge })
     }
 
-    /// Keeps the few bytes that follow a large message from holding on to all of its room.
+    /// Frees spare capacity, so that a few bytes after a large message do not keep all of its
+    /// memory.
     #[cold]
     fn shrink(&mut self) {
         let rest = &self.bytes[self.start..];

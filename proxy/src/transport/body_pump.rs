@@ -27,14 +27,14 @@ pub(crate) struct BodyPump {
     is_written: bool,
     /// Data bytes that have been forwarded or skipped.
     pub passed: u64,
-    /// From the trailers.
+    /// The gRPC status in the trailers.
     pub grpc_code: Option<GrpcCode>,
     slow_path: Option<Box<SlowPath>>,
     /// Copies the start of the body's data for the findings.
     pub capture: Option<Box<CaptureBuffer>>,
 }
 
-/// What keeps a body from passing exactly as it is framed.
+/// The state for faults and copies, which both need to see a body chunk by chunk.
 #[derive(Default)]
 struct SlowPath {
     faults: Option<BodyFaults>,
@@ -88,7 +88,7 @@ impl BodyPump {
 
     /// Reads ahead to learn whether the body has any data at all.
     pub fn poll_has_data(&mut self, cx: &mut Context<'_>, from: &mut HttpPeer) -> Poll<bool> {
-        // An error shows again when the body is pumped.
+        // A read error is ignored here, since it is returned again when the body is pumped.
         if self.pending.is_none()
             && let Ok(chunk) = ready!(from.poll_chunk(cx))
         {
@@ -98,7 +98,8 @@ impl BodyPump {
         Poll::Ready(self.pending.as_ref().is_some_and(|chunk| !chunk.data.is_empty()))
     }
 
-    /// Ready once the body is flushed. Without `from`, the pump must be [`Self::holding`] the body.
+    /// Ready once the body is flushed. `from` may be `None` only if the pump already has the whole
+    /// body.
     #[inline]
     pub fn poll(
         &mut self,
@@ -177,7 +178,7 @@ impl BodyPump {
         }
     }
 
-    /// Call this for each chunk that is read.
+    /// Does the bookkeeping for each chunk that is read.
     #[inline]
     fn observe(&mut self, chunk: &BodyChunk) {
         self.is_reframing = true;
@@ -212,8 +213,8 @@ impl BodyPump {
         if chunk.is_last {
             to.write_end(chunk.trailers.take())?;
             self.is_written = true;
-            if let Some(faults) =
-                self.slow_path.as_mut().and_then(|slow_path| slow_path.faults.as_mut())
+            if let Some(slow_path) = &mut self.slow_path
+                && let Some(faults) = &mut slow_path.faults
             {
                 faults.finish();
             }
@@ -232,7 +233,7 @@ fn mirror_unclean_close(from: &HttpPeer, to: &mut HttpPeer) -> bool {
             true
         }
         (HttpPeer::H1(from), HttpPeer::H2(_)) if from.ended_by_close => {
-            !from.transport.lacks_goodbye()
+            !from.transport.lacks_close_notify()
         }
         _ => true,
     }

@@ -8,7 +8,7 @@ use super::tls::session::TlsSession;
 use crate::io::Socket;
 use crate::memory::budget;
 
-/// Its methods mean what [`Socket`]'s do.
+/// A socket with optional TLS. Methods without comments mean the same as those of [`Socket`].
 pub(crate) struct Transport {
     socket: Socket,
     tls: Option<Box<TlsSession>>,
@@ -31,7 +31,7 @@ impl Transport {
         self.tls.is_some()
     }
 
-    /// What ALPN settled on.
+    /// The protocol that ALPN selected.
     pub fn agreed_protocol(&self) -> Option<&[u8]> {
         self.tls.as_ref()?.agreed_protocol()
     }
@@ -117,31 +117,36 @@ impl Transport {
 
     #[inline]
     pub fn is_flushed(&self) -> bool {
-        self.socket.is_flushed() && self.tls.as_ref().is_none_or(|tls| tls.unsealed_bytes() == 0)
+        self.socket.is_flushed() && self.tls.as_ref().is_none_or(|tls| tls.unencrypted_bytes() == 0)
     }
 
     /// Sends what is queued, then close_notify and FIN. It may be polled again afterwards.
     pub fn poll_shutdown(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         if let Some(tls) = &mut self.tls {
-            tls.say_goodbye(&mut self.socket);
+            tls.send_close_notify(&mut self.socket);
         }
         ready!(self.socket.poll_flush(cx))?;
         self.socket.shutdown();
         Poll::Ready(Ok(()))
     }
 
-    /// `source` has ended. If TLS there did not vouch for that end, ours will not either.
+    /// Call this when `source` has ended. If its TLS ended without close_notify, we send none
+    /// either.
     pub fn end_like(&mut self, source: &Self) {
-        self.tls.iter_mut().for_each(|tls| tls.says_no_goodbye |= source.lacks_goodbye());
+        if let Some(tls) = &mut self.tls {
+            tls.omits_close_notify |= source.lacks_close_notify();
+        }
     }
 
     /// Whether this is TLS, and the peer has sent no close_notify.
-    pub fn lacks_goodbye(&self) -> bool {
-        self.tls.as_ref().is_some_and(|tls| !tls.closed_properly)
+    pub fn lacks_close_notify(&self) -> bool {
+        self.tls.as_ref().is_some_and(|tls| !tls.has_received_close_notify)
     }
 
     pub fn reset_on_close(&mut self) {
-        self.tls.iter_mut().for_each(|tls| tls.says_no_goodbye = true);
+        if let Some(tls) = &mut self.tls {
+            tls.omits_close_notify = true;
+        }
         self.socket.reset_on_close();
     }
 
@@ -153,8 +158,9 @@ impl Transport {
         self.socket.poll_broken(cx)
     }
 
-    /// Whether an idle connection has stayed open and silent, as far as the reactor has heard.
-    /// With `ask_kernel`, news that the reactor has yet to see counts too.
+    /// Whether an idle connection is still open and has received nothing, as far as the reactor
+    /// knows. With `ask_kernel`, a system call also checks for events that the reactor has not seen
+    /// yet.
     #[inline]
     pub fn is_quiet(&mut self, cx: &mut Context<'_>, ask_kernel: bool) -> bool {
         self.input().is_empty()
@@ -162,7 +168,7 @@ impl Transport {
             && !(ask_kernel && self.socket.has_news())
     }
 
-    /// For the questions that only the kernel can answer, about bytes already flushed.
+    /// The socket below any TLS, for asking the kernel about the connection's state.
     pub fn socket(&self) -> &Socket {
         &self.socket
     }
@@ -170,9 +176,11 @@ impl Transport {
 
 impl Drop for Transport {
     fn drop(&mut self) {
-        if let Some(tls) = self.tls.as_mut().filter(|_| self.socket.is_flushed()) {
-            tls.says_no_goodbye |= tls.unsealed_bytes() > 0;
-            tls.say_goodbye(&mut self.socket);
+        if let Some(tls) = &mut self.tls
+            && self.socket.is_flushed()
+        {
+            tls.omits_close_notify |= tls.unencrypted_bytes() > 0;
+            tls.send_close_notify(&mut self.socket);
             self.socket.send_last();
         }
     }

@@ -2,6 +2,8 @@
 
 use std::io;
 
+use h2::Reason;
+
 use crate::codec::http::error::ReadError;
 
 /// The peer can no longer be written to.
@@ -12,6 +14,7 @@ pub(crate) struct PeerClosed;
 pub(crate) enum PumpError {
     Read(ReadError),
     Write,
+    /// A fault cut the body short.
     Truncated,
 }
 
@@ -21,17 +24,38 @@ impl From<PeerClosed> for PumpError {
     }
 }
 
-/// What a peer did to cause an I/O error, as words that follow its name.
+/// Describes the TLS failure behind an I/O error, if there is one. The text is to follow the peer's
+/// name.
 pub(crate) fn describe_tls_error(error: &io::Error) -> Option<String> {
     error.get_ref()?.downcast_ref().map(super::tls::error::describe)
 }
 
-impl From<&std::io::Error> for ReadError {
-    fn from(error: &std::io::Error) -> Self {
-        let closed = matches!(
-            error.kind(),
-            std::io::ErrorKind::BrokenPipe | std::io::ErrorKind::UnexpectedEof
-        );
-        describe_tls_error(error).map_or(if closed { Self::Closed } else { Self::Reset }, Self::Tls)
+impl From<&io::Error> for ReadError {
+    fn from(error: &io::Error) -> Self {
+        if let Some(description) = describe_tls_error(error) {
+            return Self::Tls(description);
+        }
+        match error.kind() {
+            io::ErrorKind::BrokenPipe | io::ErrorKind::UnexpectedEof => Self::Closed,
+            _ => Self::Reset,
+        }
+    }
+}
+
+impl From<h2::Error> for ReadError {
+    fn from(error: h2::Error) -> Self {
+        match (error.reason(), error.get_io()) {
+            (_, Some(error)) => error.into(),
+            (Some(Reason::REFUSED_STREAM), _) if error.is_remote() => {
+                Self::NotStarted { is_going_away: false }
+            }
+            // Streams that the peer had begun survive its GOAWAY, unless that reports an error.
+            (Some(Reason::NO_ERROR), _) if error.is_go_away() && error.is_remote() => {
+                Self::NotStarted { is_going_away: true }
+            }
+            (Some(reason), _) if error.is_reset() && error.is_remote() => Self::StreamReset(reason),
+            _ if error.is_remote() => Self::Closed,
+            _ => Self::Http2Violation,
+        }
     }
 }

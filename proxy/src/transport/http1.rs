@@ -1,4 +1,5 @@
-//! One HTTP/1.1 connection, on either side: heads in, and a body moved to another connection.
+//! One HTTP/1.1 connection to a client or an upstream. It reads heads, and moves bodies to another
+//! connection.
 
 use std::task::{Context, Poll, ready};
 
@@ -13,31 +14,32 @@ use crate::codec::http::fields;
 use crate::codec::http::fields::write_field;
 use crate::codec::http::head::{Framing, RequestHead, ResponseHead};
 use crate::codec::http::message::BodyChunk;
-use crate::codec::http::translate::end_to_end;
+use crate::codec::http::translate::end_to_end_fields;
 use crate::memory::budget;
 use crate::memory::budget::{ChargedBytes, Pressure};
 use crate::memory::reserve::{Reservation, Reserve};
 
 /// With this much data ahead, splicing is worth its two extra calls.
-const SPLICE_BYTES: u64 = 32 << 10;
-/// While the memory budget is full, a request's head needs the reserve to grow past this. A wait
-/// for that counts towards `head_timeout`, so unfinished heads cannot keep the budget full.
-const USUAL_HEAD_BYTES: usize = 8 << 10;
+const MIN_SPLICE_BYTES: u64 = 32 << 10;
+/// While the memory budget is full, a request's head needs a reservation to grow past this. Waiting
+/// for one counts towards `head_timeout`, so unfinished heads cannot keep the budget full.
+const UNRESERVED_HEAD_BYTES: usize = 8 << 10;
 
 pub(crate) struct Http1Connection {
     pub transport: Transport,
     /// The body that is arriving.
     body: BodyDecoder,
-    /// Data bytes of that body that have been moved on or skipped.
+    /// How many data bytes of the arriving body have been forwarded or skipped.
     pub passed: u64,
-    /// That body had no framing, and the connection has closed.
+    /// The arriving body had no framing, and ended when the connection closed.
     pub ended_by_close: bool,
-    /// How the body that is leaving is framed, with what is left of a length.
-    outgoing: Framing,
+    /// The framing of the body being written. For a fixed length, it holds the bytes still to
+    /// write.
+    outgoing_framing: Framing,
     max_head_bytes: usize,
     /// How much of the input is known to hold no whole head.
-    searched: usize,
-    /// Held from a large head until the next request.
+    searched_bytes: usize,
+    /// It is held from when a head grows large until the next request.
     reservation: Reservation,
 }
 
@@ -49,16 +51,16 @@ impl Http1Connection {
             body,
             passed: 0,
             ended_by_close: false,
-            outgoing: Framing::Length(0),
+            outgoing_framing: Framing::Length(0),
             max_head_bytes,
-            searched: 0,
-            reservation: Reservation::of(Reserve::Heads),
+            searched_bytes: 0,
+            reservation: Reservation::of(Reserve::Http1Heads),
         }
     }
 
     #[inline]
     pub fn poll_request(&mut self, cx: &mut Context<'_>) -> Poll<Result<RequestHead, ReadError>> {
-        let head = ready!(self.poll_head(cx, USUAL_HEAD_BYTES, RequestHead::parse))?;
+        let head = ready!(self.poll_head(cx, UNRESERVED_HEAD_BYTES, RequestHead::parse))?;
         self.expect_body(head.framing);
         Poll::Ready(Ok(head))
     }
@@ -89,7 +91,7 @@ impl Http1Connection {
         capture: &mut Option<Box<CaptureBuffer>>,
     ) -> Poll<Result<(), PumpError>> {
         loop {
-            let scanned = self.take_pieces(
+            let scanned = self.consume_body_pieces(
                 |bytes| to.transport.write(bytes),
                 |piece, bytes| {
                     if let (BodyPiece::Data(_), Some(capture)) = (piece, capture.as_mut()) {
@@ -107,7 +109,7 @@ impl Http1Connection {
             // Bytes that are to be copied cannot be spliced.
             let is_copying = capture.as_ref().is_some_and(|capture| capture.takes_more());
             let ahead = if is_copying { 0 } else { self.body.data_ahead() };
-            if ahead >= SPLICE_BYTES && ahead != u64::MAX {
+            if ahead >= MIN_SPLICE_BYTES && ahead != u64::MAX {
                 self.transport.expect_bulk();
             }
             let spliced = if ahead > 0 {
@@ -117,7 +119,7 @@ impl Http1Connection {
             };
             match spliced.map_err(|_| PumpError::Read(ReadError::Reset))? {
                 Some(count) => {
-                    self.body.pass(count);
+                    self.body.advance(count);
                     self.passed += count as u64;
                 }
                 None => ready!(self.poll_more_body(cx)).map_err(PumpError::Read)?,
@@ -129,17 +131,19 @@ impl Http1Connection {
     pub fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<BodyChunk, ReadError>> {
         loop {
             let (mut data, mut trailers) = (ChargedBytes::default(), None);
-            let taken = self.take_pieces(
+            let taken = self.consume_body_pieces(
                 |_| {},
                 |piece, bytes| match piece {
                     BodyPiece::Data(_) => data.extend(bytes),
                     BodyPiece::Trailers(_) => {
-                        trailers = end_to_end(fields::lines(bytes).map(fields::split)).ok()
+                        trailers =
+                            end_to_end_fields(fields::head_lines(bytes).map(fields::split_field))
+                                .ok()
                     }
                     BodyPiece::Framing(_) | BodyPiece::End => {}
                 },
             );
-            // An error shows again on the next call, after the data that came before it.
+            // Data that came before an error is returned first. The next call returns the error.
             if !data.is_empty() || taken.clone()? {
                 let trailers = trailers.filter(|trailers| !trailers.is_empty());
                 return Poll::Ready(Ok(BodyChunk {
@@ -155,40 +159,42 @@ impl Http1Connection {
     #[inline]
     pub fn write_head(&mut self, head: &[u8], framing: Framing) {
         self.transport.write(head);
-        self.outgoing = framing;
+        self.outgoing_framing = framing;
     }
 
-    /// Frames data as the head that was written says. Nothing past its length is sent.
+    /// Writes data in the framing of the last head written. Bytes past a stated length are dropped.
     pub fn write_data(&mut self, data: &[u8]) {
-        match &mut self.outgoing {
+        match &mut self.outgoing_framing {
             Framing::Length(left) => {
                 let count = (data.len() as u64).min(*left);
                 *left -= count;
                 self.transport.write(&data[..count as usize]);
             }
-            Framing::Chunked => [format!("{:x}\r\n", data.len()).as_bytes(), data, b"\r\n"]
-                .into_iter()
-                .for_each(|part| self.transport.write(part)),
+            Framing::Chunked => {
+                self.transport.write(format!("{:x}\r\n", data.len()).as_bytes());
+                self.transport.write(data);
+                self.transport.write(b"\r\n");
+            }
             Framing::UntilClose => self.transport.write(data),
         }
     }
 
     /// Whether the receiver could tell that the body was cut, if the connection merely closed.
     pub fn shows_a_short_body(&self) -> bool {
-        self.outgoing != Framing::UntilClose
+        self.outgoing_framing != Framing::UntilClose
     }
 
-    /// Only a chunked body has a place for trailers.
+    /// Ends the body. The trailers are dropped unless it is chunked.
     pub fn write_end(&mut self, trailers: Option<&HeaderMap>) {
-        if std::mem::replace(&mut self.outgoing, Framing::Length(0)) == Framing::Chunked {
-            let mut end = b"0\r\n".to_vec();
-            trailers
-                .into_iter()
-                .flatten()
-                .for_each(|(name, value)| write_field(&mut end, name.as_ref(), value.as_bytes()));
-            end.extend(b"\r\n");
-            self.transport.write(&end);
+        if std::mem::replace(&mut self.outgoing_framing, Framing::Length(0)) != Framing::Chunked {
+            return;
         }
+        let mut end = b"0\r\n".to_vec();
+        for (name, value) in trailers.into_iter().flatten() {
+            write_field(&mut end, name.as_ref(), value.as_bytes());
+        }
+        end.extend(b"\r\n");
+        self.transport.write(&end);
     }
 
     fn expect_body(&mut self, framing: Framing) {
@@ -196,13 +202,13 @@ impl Http1Connection {
         self.passed = 0;
     }
 
-    /// Hands over every checked byte of the body in the input: to `each` piece by piece, then to
-    /// `take` all at once. Says whether the body is done.
+    /// Consumes all the body bytes in the input whose framing has been checked. `on_piece` gets
+    /// them piece by piece, and then `on_all` gets them at once. Returns whether the body is done.
     #[inline]
-    fn take_pieces(
+    fn consume_body_pieces(
         &mut self,
-        take: impl FnOnce(&[u8]),
-        mut each: impl FnMut(BodyPiece, &[u8]),
+        on_all: impl FnOnce(&[u8]),
+        mut on_piece: impl FnMut(BodyPiece, &[u8]),
     ) -> Result<bool, ReadError> {
         let (input, mut length) = (self.transport.input(), 0);
         let done = loop {
@@ -213,7 +219,7 @@ impl Http1Connection {
                     | BodyPiece::Trailers(count)),
                 )) => {
                     self.passed += if piece == BodyPiece::Data(count) { count as u64 } else { 0 };
-                    each(piece, &input[length..length + count]);
+                    on_piece(piece, &input[length..length + count]);
                     length += count;
                 }
                 Ok(Some(BodyPiece::End)) => break Ok(true),
@@ -222,7 +228,7 @@ impl Http1Connection {
             }
         };
         if length > 0 {
-            take(&input[..length]);
+            on_all(&input[..length]);
             self.transport.consume(length);
         }
         done
@@ -252,37 +258,34 @@ impl Http1Connection {
     fn poll_head<H>(
         &mut self,
         cx: &mut Context<'_>,
-        assured_bytes: usize,
+        unreserved_bytes: usize,
         parse: impl Fn(&[u8]) -> Result<Option<(H, usize)>, HeadError>,
     ) -> Poll<Result<H, ReadError>> {
         loop {
-            if self.searched == 0 {
+            if self.searched_bytes == 0 {
                 self.reservation.give_back();
                 // Some senders put a spare line end after a body.
-                let blank = self
-                    .transport
-                    .input()
-                    .iter()
-                    .take_while(|byte| matches!(byte, b'\r' | b'\n'))
-                    .count();
-                self.transport.consume(blank);
+                let input = self.transport.input();
+                let blank_bytes =
+                    input.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
+                self.transport.consume(blank_bytes);
             }
             let input = self.transport.input();
             let input = &input[..input.len().min(self.max_head_bytes)];
-            if input.len() > self.searched {
-                if (self.searched == 0 || has_empty_line(input, self.searched))
+            if input.len() > self.searched_bytes {
+                if (self.searched_bytes == 0 || has_empty_line(input, self.searched_bytes))
                     && let Some((head, length)) = parse(input)?
                 {
-                    self.searched = 0;
+                    self.searched_bytes = 0;
                     self.transport.consume(length);
                     return Poll::Ready(Ok(head));
                 }
-                self.searched = input.len();
+                self.searched_bytes = input.len();
             }
-            if self.searched == self.max_head_bytes {
+            if self.searched_bytes == self.max_head_bytes {
                 return Poll::Ready(Err(HeadError::TooLarge.into()));
             }
-            if self.searched >= assured_bytes && budget::pressure() == Pressure::Full {
+            if self.searched_bytes >= unreserved_bytes && budget::pressure() == Pressure::Full {
                 ready!(self.reservation.poll_take(cx, self.max_head_bytes as u32));
             }
             ready!(self.poll_more(cx))?;

@@ -11,7 +11,7 @@ use super::http2::stream::Http2Stream;
 use crate::codec::http::error::{HeadError, ReadError};
 use crate::codec::http::head::Framing;
 use crate::codec::http::message::{BodyChunk, Request, Response};
-use crate::codec::http::translate::{ResponseOptions, response_bytes};
+use crate::codec::http::translate::{ResponseOptions, encode_http1_response};
 
 pub(crate) enum HttpPeer {
     H1(Box<Http1Connection>),
@@ -39,7 +39,9 @@ impl HttpPeer {
                 http1.poll_response(cx, head).map_ok(Response::H1)
             }
             (Self::H2(stream), _) => match ready!(stream.poll_response(cx))? {
-                (head, _) if head.status.as_u16() == 101 => Poll::Ready(Err(ReadError::BrokeHttp2)),
+                (head, _) if head.status.as_u16() == 101 => {
+                    Poll::Ready(Err(ReadError::Http2Violation))
+                }
                 (head, has_body) => Poll::Ready(Ok(Response::Fields { head, has_body })),
             },
             (Self::H1(_), Request::H2 { .. }) => {
@@ -48,26 +50,27 @@ impl HttpPeer {
         }
     }
 
-    /// Writes a head to the client. Says whether its connection can carry another exchange.
+    /// Writes a response head to the client. Returns whether the client's connection can carry
+    /// another exchange.
     #[inline]
     pub fn write_response(
         &mut self,
         response: Response,
-        response_options: ResponseOptions,
+        options: ResponseOptions,
     ) -> Result<bool, HeadError> {
         match (self, response) {
             (Self::H1(http1), Response::H1(head)) => {
                 http1.write_head(head.bytes(), head.framing);
-                Ok(response_options.persists && head.persists)
+                Ok(options.persists && head.persists)
             }
             (Self::H1(http1), Response::Fields { head, has_body }) => {
-                let (bytes, framing) = response_bytes(&head, has_body, response_options);
-                // Data on an answer that HTTP/1 ends at its head would be read as the next answer.
-                let is_bodyless = !has_body
-                    || response_options.is_head
-                    || matches!(head.status.as_u16(), 204 | 304);
+                let (bytes, framing) = encode_http1_response(&head, has_body, options);
+                // HTTP/1 ends these responses at the head, so any data would be read as the next
+                // response.
+                let is_bodyless =
+                    !has_body || options.is_head || matches!(head.status.as_u16(), 204 | 304);
                 http1.write_head(&bytes, if is_bodyless { Framing::Length(0) } else { framing });
-                Ok(response_options.persists && framing != Framing::UntilClose)
+                Ok(options.persists && framing != Framing::UntilClose)
             }
             (Self::H2(stream), response) => {
                 let (head, has_body) = response.into_fields()?;
@@ -102,21 +105,22 @@ impl HttpPeer {
         is_last: bool,
     ) -> Poll<Result<usize, PeerClosed>> {
         match self {
-            Self::H1(http1) => http1
-                .transport
-                .poll_room(cx)
-                .map(|room| room.map(|()| wanted).map_err(|_| PeerClosed)),
+            Self::H1(http1) => {
+                ready!(http1.transport.poll_room(cx)).map_err(|_| PeerClosed)?;
+                Poll::Ready(Ok(wanted))
+            }
             Self::H2(stream) => stream.poll_room(cx, wanted, is_last),
         }
     }
 
-    /// With `ends`, nothing follows, not even trailers. `write_end` is still to be called.
+    /// `ends_message` means that nothing follows, not even trailers. `write_end` must still be
+    /// called.
     #[inline]
-    pub fn write_data(&mut self, data: Bytes, ends: bool) -> Result<(), PeerClosed> {
+    pub fn write_data(&mut self, data: Bytes, ends_message: bool) -> Result<(), PeerClosed> {
         match self {
             _ if data.is_empty() => {}
             Self::H1(http1) => http1.write_data(&data),
-            Self::H2(stream) => stream.write_data(data, ends)?,
+            Self::H2(stream) => stream.write_data(data, ends_message)?,
         }
         Ok(())
     }
@@ -133,8 +137,9 @@ impl HttpPeer {
     /// An HTTP/2 stream's frames are flushed by its connection.
     #[inline]
     pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), PeerClosed>> {
-        self.http1().map_or(Poll::Ready(Ok(())), |http1| {
-            http1.transport.poll_flush(cx).map_err(|_| PeerClosed)
-        })
+        match self {
+            Self::H1(http1) => http1.transport.poll_flush(cx).map_err(|_| PeerClosed),
+            Self::H2(_) => Poll::Ready(Ok(())),
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! An upstream's addresses, looked up away from the shards.
+//! Resolves an upstream's name in the background, so that no shard blocks on a lookup.
 
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use brownout_policy::address::Endpoint;
-use crossbeam_channel::{RecvTimeoutError, Sender};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
-const REFRESH_EVERY: Duration = Duration::from_secs(5);
+const REFRESH_INTERVAL: Duration = Duration::from_secs(5);
 /// However many connections fail, lookups are at least this far apart.
-const LOOKUP_GAP: Duration = Duration::from_millis(200);
+const MIN_LOOKUP_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Looks a name up. It may block.
 pub type Resolver = Arc<dyn Fn(&Endpoint) -> io::Result<Vec<SocketAddr>> + Send + Sync>;
@@ -20,33 +20,24 @@ pub fn system_resolver() -> Resolver {
     Arc::new(|endpoint| Ok((endpoint.host.as_str(), endpoint.port).to_socket_addrs()?.collect()))
 }
 
-/// Each name has a thread of its own, so a slow lookup stalls nothing else. The thread ends with
-/// the last clone. A lookup that fails keeps the addresses of the last one that worked.
+/// The latest addresses of one name. Each name has its own resolver thread, so a slow lookup stalls
+/// nothing else. The thread ends when the last clone is dropped. A failed lookup keeps the earlier
+/// addresses.
 #[derive(Clone)]
-pub(super) struct Addresses {
+pub(super) struct ResolvedAddresses {
     latest: Arc<ArcSwapOption<Vec<SocketAddr>>>,
     refresh: Sender<()>,
 }
 
-impl Addresses {
-    pub fn follow(endpoint: &Endpoint, resolver: &Resolver) -> io::Result<Self> {
-        let (refresh, asked) = crossbeam_channel::bounded(1);
-        let latest =
-            Arc::new(ArcSwapOption::from_pointee(endpoint.literal().map(|address| vec![address])));
-        if endpoint.literal().is_none() {
+impl ResolvedAddresses {
+    pub fn start_resolving(endpoint: &Endpoint, resolver: &Resolver) -> io::Result<Self> {
+        let (refresh, refresh_requests) = crossbeam_channel::bounded(1);
+        let literal = endpoint.literal();
+        let latest = Arc::new(ArcSwapOption::from_pointee(literal.map(|address| vec![address])));
+        if literal.is_none() {
             let (endpoint, resolver, latest) = (endpoint.clone(), resolver.clone(), latest.clone());
-            std::thread::Builder::new().name("resolver".into()).spawn(move || {
-                loop {
-                    let found = resolver(&endpoint).unwrap_or_default();
-                    if !found.is_empty() || latest.load().is_none() {
-                        latest.store(Some(Arc::new(found)));
-                    }
-                    std::thread::sleep(LOOKUP_GAP);
-                    if asked.recv_timeout(REFRESH_EVERY) == Err(RecvTimeoutError::Disconnected) {
-                        return;
-                    }
-                }
-            })?;
+            let resolve = move || keep_resolving(&endpoint, &resolver, &latest, &refresh_requests);
+            std::thread::Builder::new().name("resolver".into()).spawn(resolve)?;
         }
         Ok(Self { latest, refresh })
     }
@@ -57,7 +48,26 @@ impl Addresses {
     }
 
     /// Asks for an early lookup, because no known address works.
-    pub(super) fn doubt(&self) {
+    pub(super) fn request_refresh(&self) {
         let _ = self.refresh.try_send(());
+    }
+}
+
+/// Runs until every sender of `refresh_requests` has been dropped.
+fn keep_resolving(
+    endpoint: &Endpoint,
+    resolver: &Resolver,
+    latest: &ArcSwapOption<Vec<SocketAddr>>,
+    refresh_requests: &Receiver<()>,
+) {
+    loop {
+        let found = resolver(endpoint).unwrap_or_default();
+        if !found.is_empty() || latest.load().is_none() {
+            latest.store(Some(Arc::new(found)));
+        }
+        std::thread::sleep(MIN_LOOKUP_INTERVAL);
+        if refresh_requests.recv_timeout(REFRESH_INTERVAL) == Err(RecvTimeoutError::Disconnected) {
+            return;
+        }
     }
 }

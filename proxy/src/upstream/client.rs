@@ -1,4 +1,5 @@
-//! Sending a request whose body is in hand: for load, checks, probes and for `duplicate`.
+//! An HTTP client for requests whose body is in memory. Load, checks, probes and the `duplicate`
+//! fault use it.
 
 use std::future::poll_fn;
 use std::task::{Poll, ready};
@@ -14,24 +15,29 @@ use crate::codec::http::error::{HeadError, ReadError};
 use crate::codec::http::fields::write_field;
 use crate::codec::http::grpc;
 use crate::codec::http::head::RequestHead;
-use crate::codec::http::message::Request;
+use crate::codec::http::message::{Request, Response};
 use crate::io::now;
 use crate::transport::body_pump::BodyPump;
 use crate::transport::peer::HttpPeer;
 
-/// A request that is written once and sent many times.
+const USER_AGENT: &str = concat!("brownout/", env!("CARGO_PKG_VERSION"));
+const GRPC_HEADERS: [(&str, &str); 3] =
+    [("content-type", "application/grpc"), ("te", "trailers"), ("transfer-encoding", "chunked")];
+
+/// A request that is encoded once and sent many times.
 pub struct Prepared {
     request: Request,
     body: Bytes,
 }
 
-/// Belongs to one thread.
+/// An HTTP client for one server, with pooled connections. It belongs to one thread.
 pub struct Client(Upstream);
 
-/// An answer whose body is still arriving.
+/// A response whose body is still arriving.
 pub struct Fetched<'a> {
     status: u16,
-    /// `None` unless this is a gRPC call. Inside, what the head settled.
+    /// It is `None` unless this is a gRPC call. The inner value is the call's status, if the head
+    /// settled it.
     grpc: Option<Option<GrpcCode>>,
     upstream: &'a Upstream,
     peer: HttpPeer,
@@ -48,6 +54,7 @@ pub enum FetchError {
     Local(String),
     #[error("the server {0}")]
     Unreachable(String),
+    /// The connection or the stream failed before the response was complete.
     #[error("the server {0}")]
     Cut(String),
 }
@@ -72,40 +79,45 @@ impl Prepared {
         headers: &[(String, String)],
         body: Option<Vec<u8>>,
     ) -> Result<Self, HeadError> {
-        let mut defaults = vec![
-            ("host", route.host.as_str()),
-            ("user-agent", concat!("brownout/", env!("CARGO_PKG_VERSION"))),
-        ];
-        let (method, body) = if route.protocol == Protocol::Grpc {
-            defaults.extend([
-                ("content-type", "application/grpc"),
-                ("te", "trailers"),
-                ("transfer-encoding", "chunked"),
-            ]);
+        let is_grpc = route.protocol == Protocol::Grpc;
+        let (method, body) = if is_grpc {
             ("POST", Some(grpc::frame(&body.unwrap_or_default())))
         } else {
             (method, body.map(Bytes::from))
         };
         let length = body.as_ref().map_or(0, Bytes::len).to_string();
-        if route.protocol != Protocol::Grpc
-            && (body.is_some() || matches!(method, "POST" | "PUT" | "PATCH"))
-        {
+        let mut defaults = vec![("host", route.host.as_str()), ("user-agent", USER_AGENT)];
+        if is_grpc {
+            defaults.extend(GRPC_HEADERS);
+        } else if body.is_some() || matches!(method, "POST" | "PUT" | "PATCH") {
             defaults.push(("content-length", &length));
         }
-        defaults.retain(|(default, _)| headers.iter().all(|(name, _)| name != default));
-        let mut head = format!("{method} {target} HTTP/1.1\r\n").into_bytes();
-        for (name, value) in
-            defaults.into_iter().chain(headers.iter().map(|(name, value)| (&**name, &**value)))
-        {
-            write_field(&mut head, name.as_bytes(), value.as_bytes());
-        }
-        head.extend(b"\r\n");
-        let mut request = Request::H1(
-            RequestHead::parse(&head)?.ok_or(HeadError::Malformed("an unfinished head"))?.0,
-        );
+        let mut request = Request::H1(build_head(method, target, &defaults, headers)?);
         route.adapt(&mut request, false)?;
         Ok(Self { request, body: body.unwrap_or_default() })
     }
+}
+
+/// A default is left out if `headers` has a field of the same name.
+fn build_head(
+    method: &str,
+    target: &str,
+    defaults: &[(&str, &str)],
+    headers: &[(String, String)],
+) -> Result<RequestHead, HeadError> {
+    let mut bytes = format!("{method} {target} HTTP/1.1\r\n").into_bytes();
+    for (name, value) in defaults {
+        if headers.iter().all(|(given, _)| given != name) {
+            write_field(&mut bytes, name.as_bytes(), value.as_bytes());
+        }
+    }
+    for (name, value) in headers {
+        write_field(&mut bytes, name.as_bytes(), value.as_bytes());
+    }
+    bytes.extend(b"\r\n");
+    let (head, _) =
+        RequestHead::parse(&bytes)?.ok_or(HeadError::Malformed("an unfinished head"))?;
+    Ok(head)
 }
 
 impl Client {
@@ -114,18 +126,19 @@ impl Client {
     }
 
     pub async fn send(&self, prepared: &Prepared) -> Result<Fetched<'_>, FetchError> {
-        // A server closes connections that are idle, so one that was busy just now is not worth a system call.
-        let is_in_doubt = !self.0.http1_pool.has_fresh(now());
-        fetch_over(
+        // Servers close connections that are idle, so one that was just used is not worth a system
+        // call to check.
+        let may_be_closed = !self.0.http1_pool.has_just_used_connection(now());
+        fetch_with_retry(
             &self.0,
             &prepared.request,
             || BodyPump::holding(prepared.body.clone(), None),
-            is_in_doubt,
+            may_be_closed,
         )
         .await
     }
 
-    /// Opens a connection, and closes it without a word.
+    /// Checks that the server accepts a connection, and closes it without sending a request.
     pub async fn knock(&self) -> Result<(), FetchError> {
         self.0.dialer.dial().await.map(drop).map_err(Into::into)
     }
@@ -136,32 +149,33 @@ impl Client {
     }
 }
 
-/// Never sends a request again unless HTTP/2 proves that it was not started: a resend would hide
-/// the very failures that load looks for.
+/// Sends a request, and returns once the final response's head has come. The request is sent again
+/// only if HTTP/2 proves that it was not started, since a resend would hide the failures that load
+/// tests look for.
 pub(crate) async fn fetch<'a>(
     upstream: &'a Upstream,
     request: &Request,
     body: impl Fn() -> BodyPump,
 ) -> Result<Fetched<'a>, FetchError> {
-    fetch_over(upstream, request, body, true).await
+    fetch_with_retry(upstream, request, body, true).await
 }
 
-async fn fetch_over<'a>(
+async fn fetch_with_retry<'a>(
     upstream: &'a Upstream,
     request: &Request,
     body: impl Fn() -> BodyPump,
-    ask_kernel: bool,
+    must_be_open: bool,
 ) -> Result<Fetched<'a>, FetchError> {
     let mut is_first_try = true;
     loop {
-        let slot = match poll_fn(|cx| Poll::Ready(upstream.reuse(cx, ask_kernel))).await {
+        let slot = match poll_fn(|cx| Poll::Ready(upstream.reuse(cx, must_be_open))).await {
             Some(slot) => slot,
             None => Box::pin(upstream.connect()).await?,
         };
-        let ask = async {
+        let attempt = async {
             let (mut peer, mut upload) = (slot.send(request)?, body());
             let response = poll_fn(|cx| {
-                // A failed write must not hide an answer that can still be read.
+                // A failed write must not hide a response that can still be read.
                 let _ = upload.poll(cx, None, &mut peer);
                 loop {
                     match ready!(peer.poll_response(cx, request)) {
@@ -171,66 +185,75 @@ async fn fetch_over<'a>(
                 }
             })
             .await?;
-            let (status, grpc) =
-                (response.status(), request.is_grpc().then(|| response.grpc_code()));
-            let (is_stream, persists) = (
-                response.is_stream(),
-                request.persists()
-                    && !request.binds_connection()
-                    && response.persists()
-                    && !response.opens_tunnel(),
-            );
-            Ok(Fetched {
-                status,
-                grpc,
-                upstream,
-                peer,
-                upload,
-                download: BodyPump::default(),
-                is_stream,
-                persists,
-            })
+            Ok(Fetched::new(upstream, peer, upload, request, &response))
         };
-        match ask.await {
+        match attempt.await {
             Err(ReadError::NotStarted { .. }) if std::mem::take(&mut is_first_try) => {}
             other => return other.map_err(|error| FetchError::Cut(error.to_string())),
         }
     }
 }
 
-impl Fetched<'_> {
-    /// Reads to where latency ends: the last byte of a body of known length, or a stream's first.
-    pub async fn arrive(&mut self) -> Result<(), FetchError> {
-        self.skip(self.is_stream).await
+impl<'a> Fetched<'a> {
+    #[inline]
+    fn new(
+        upstream: &'a Upstream,
+        peer: HttpPeer,
+        upload: BodyPump,
+        request: &Request,
+        response: &Response,
+    ) -> Self {
+        let persists = request.persists()
+            && !request.binds_connection()
+            && response.persists()
+            && !response.opens_tunnel();
+        Self {
+            status: response.status(),
+            grpc: request.is_grpc().then(|| response.grpc_code()),
+            upstream,
+            peer,
+            upload,
+            download: BodyPump::default(),
+            is_stream: response.is_stream(),
+            persists,
+        }
     }
 
-    /// The status and, for gRPC, the code: OK for as long as the stream is going well.
+    /// Reads to where latency ends: the last byte of a body of known length, or a stream's first.
+    pub async fn arrive(&mut self) -> Result<(), FetchError> {
+        self.skip_body(self.is_stream).await
+    }
+
+    /// The status and, for gRPC, the code. The code is OK while a stream is open and has not
+    /// failed.
     pub fn result(&self) -> (u16, Option<GrpcCode>) {
-        let missing = if self.download.is_written() { GrpcCode::UNKNOWN } else { GrpcCode::OK };
-        (
-            self.status,
-            self.grpc.map(|settled| settled.or(self.download.grpc_code).unwrap_or(missing)),
-        )
+        let Some(code_in_head) = self.grpc else { return (self.status, None) };
+        let default = if self.download.is_written() { GrpcCode::UNKNOWN } else { GrpcCode::OK };
+        let code = code_in_head.or(self.download.grpc_code).unwrap_or(default);
+        (self.status, Some(code))
     }
 
     /// The whole body, or `None` if it is longer than `limit`.
     pub async fn body(&mut self, limit: usize) -> Result<Option<Vec<u8>>, FetchError> {
         let mut body = Vec::new();
         loop {
-            let part = poll_fn(|cx| self.peer.poll_chunk(cx))
+            let chunk = poll_fn(|cx| self.peer.poll_chunk(cx))
                 .await
                 .map_err(|error| FetchError::Cut(error.to_string()))?;
-            body.extend_from_slice(&part.data);
-            self.download.grpc_code = part.trailers.as_ref().and_then(grpc::code);
-            if part.is_last || body.len() > limit {
-                return Ok(Some(body).filter(|body| body.len() <= limit));
+            body.extend_from_slice(&chunk.data);
+            self.download.grpc_code = chunk.trailers.as_ref().and_then(grpc::code);
+            if body.len() > limit {
+                return Ok(None);
+            }
+            if chunk.is_last {
+                return Ok(Some(body));
             }
         }
     }
 
     /// Reads the rest, keeps the connection for another request, and returns the final `result`.
     pub async fn finish(mut self) -> Result<(u16, Option<GrpcCode>), FetchError> {
-        self.skip(false).await?;
+        self.skip_body(false).await?;
         let result = self.result();
         if self.persists
             && self.upload.is_written()
@@ -241,7 +264,7 @@ impl Fetched<'_> {
         Ok(result)
     }
 
-    async fn skip(&mut self, only_first_byte: bool) -> Result<(), FetchError> {
+    async fn skip_body(&mut self, only_first_byte: bool) -> Result<(), FetchError> {
         let skipped = poll_fn(|cx| {
             let _ = self.upload.poll(cx, None, &mut self.peer);
             match self.download.poll_skip(cx, &mut self.peer) {

@@ -1,4 +1,4 @@
-//! Opening a connection to whichever of an upstream's addresses answers.
+//! Opens a connection to whichever of an upstream's addresses accepts it.
 
 use std::cell::Cell;
 use std::io;
@@ -9,26 +9,26 @@ use brownout_policy::address::is_link_local;
 use brownout_policy::measure::Failure;
 use rustix::io::Errno;
 
-use super::addresses::Addresses;
+use super::addresses::ResolvedAddresses;
 use super::route::Route;
 use crate::io::{Socket, now, sleep_until, until};
 use crate::transport::connection::Transport;
 use crate::transport::error::describe_tls_error;
 use crate::transport::tls::TlsConnector;
 
-/// Only a connection made during the very first lookup waits like this.
-const LOOKUP_POLL: Duration = Duration::from_millis(1);
+/// A connection that is made before the first lookup has finished checks for its result this often.
+const LOOKUP_POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 pub(crate) struct Dialer {
-    addresses: Addresses,
+    addresses: ResolvedAddresses,
     tls: Option<TlsConnector>,
     timeout: Duration,
     /// The position of the address that worked last, which is tried first.
-    preferred: Cell<usize>,
+    preferred_index: Cell<usize>,
     refuses_link_local: bool,
 }
 
-/// Reads as words that follow "the upstream".
+/// Why a connection could not be opened. Each message is to follow "the upstream".
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum DialError {
     #[error("has a name with no address")]
@@ -72,7 +72,7 @@ impl Dialer {
             addresses: route.addresses.clone(),
             tls: route.tls.clone(),
             timeout: route.connect_timeout,
-            preferred: Cell::new(0),
+            preferred_index: Cell::new(0),
             refuses_link_local: route.refuses_link_local,
         }
     }
@@ -81,14 +81,12 @@ impl Dialer {
         let deadline = now() + self.timeout;
         let mut transport = Transport::plain(self.connect(deadline).await?);
         if let Some(tls) = &self.tls {
-            let shaken = until(deadline, transport.start_tls(tls.session()))
-                .await
-                .ok_or(DialError::TimedOut)?;
-            shaken.map_err(|error| {
-                DialError::Handshake(
-                    describe_tls_error(&error).unwrap_or("hung up during the TLS handshake".into()),
-                )
-            })?;
+            let handshake = until(deadline, transport.start_tls(tls.session())).await;
+            if let Err(error) = handshake.ok_or(DialError::TimedOut)? {
+                let why =
+                    describe_tls_error(&error).unwrap_or("hung up during the TLS handshake".into());
+                return Err(DialError::Handshake(why));
+            }
         }
         Ok(transport)
     }
@@ -99,20 +97,20 @@ impl Dialer {
             match self.addresses.latest() {
                 Some(addresses) => break addresses,
                 None if now() >= deadline => return Err(DialError::Unresolved),
-                None => sleep_until(now() + LOOKUP_POLL).await,
+                None => sleep_until(now() + LOOKUP_POLL_INTERVAL).await,
             }
         };
         // This is checked at each dial, since a name can come to mean another address.
         if self.refuses_link_local && addresses.iter().any(|to| is_link_local(to.ip())) {
             return Err(DialError::LinkLocal);
         }
-        let (first, mut error) = (self.preferred.get(), DialError::Unresolved);
+        let (first, mut error) = (self.preferred_index.get(), DialError::Unresolved);
         for tried in 0..addresses.len() {
             let index = (first + tried) % addresses.len();
             let timeout = deadline.since(now()) / (addresses.len() - tried) as u32;
             let failed = match until(now() + timeout, Socket::connect(addresses[index])).await {
                 Some(Ok(socket)) => {
-                    self.preferred.set(index);
+                    self.preferred_index.set(index);
                     return Ok(socket);
                 }
                 Some(Err(error)) => {
@@ -125,7 +123,7 @@ impl Dialer {
                 error = failed;
             }
         }
-        self.addresses.doubt();
+        self.addresses.request_refresh();
         Err(error)
     }
 }

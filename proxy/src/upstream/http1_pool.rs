@@ -8,45 +8,47 @@ use brownout_policy::Moment;
 
 use crate::transport::http1::Http1Connection;
 
-/// A connection that would go past this is closed instead.
-const MAX_IDLE: usize = 1024;
-const FRESH: Duration = Duration::from_millis(2);
+/// The most idle connections. One that is returned to a full pool is closed.
+const MAX_IDLE_CONNECTIONS: usize = 1024;
+const JUST_USED_WITHIN: Duration = Duration::from_millis(2);
 pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The most recently used goes out first, so a surplus grows old and is closed.
+/// The most recently used connection is reused first, so spare ones grow old and are closed.
 #[derive(Default)]
 pub(crate) struct Http1Pool(RefCell<Vec<(Box<Http1Connection>, Moment)>>);
 
 impl Http1Pool {
+    /// Takes an idle connection. With `must_be_open`, a system call checks that the server has not
+    /// closed it.
     #[inline]
-    pub fn take(&self, cx: &mut Context<'_>, certain: bool) -> Option<Box<Http1Connection>> {
+    pub fn take(&self, cx: &mut Context<'_>, must_be_open: bool) -> Option<Box<Http1Connection>> {
         let mut idle = self.0.borrow_mut();
         loop {
-            let (mut http1, _) = idle.pop()?;
-            if http1.transport.is_quiet(cx, certain) {
-                return Some(http1);
+            let (mut connection, _) = idle.pop()?;
+            if connection.transport.is_quiet(cx, must_be_open) {
+                return Some(connection);
             }
         }
     }
 
-    /// Whether the next to go out came back moments ago.
-    pub fn has_fresh(&self, now: Moment) -> bool {
-        self.0.borrow().last().is_some_and(|(_, since)| now.since(*since) < FRESH)
+    /// Whether the connection that `take` would try first was in use a moment ago.
+    pub fn has_just_used_connection(&self, now: Moment) -> bool {
+        self.0.borrow().last().is_some_and(|(_, since)| now.since(*since) < JUST_USED_WITHIN)
     }
 
     #[inline]
-    pub fn put(&self, http1: Box<Http1Connection>, now: Moment) {
+    pub fn put(&self, connection: Box<Http1Connection>, now: Moment) {
         let mut idle = self.0.borrow_mut();
-        if idle.len() < MAX_IDLE {
-            idle.push((http1, now));
+        if idle.len() < MAX_IDLE_CONNECTIONS {
+            idle.push((connection, now));
         }
     }
 
     /// Closes connections that have been idle too long, or that the upstream has closed.
     pub fn sweep(&self, now: Moment) {
-        let mut nobody = Context::from_waker(Waker::noop());
-        self.0.borrow_mut().retain_mut(|(http1, since)| {
-            now.since(*since) < IDLE_TIMEOUT && http1.transport.is_quiet(&mut nobody, false)
+        let mut cx = Context::from_waker(Waker::noop());
+        self.0.borrow_mut().retain_mut(|(connection, since)| {
+            now.since(*since) < IDLE_TIMEOUT && connection.transport.is_quiet(&mut cx, false)
         });
     }
 }

@@ -8,17 +8,17 @@ use brownout_policy::address::Endpoint;
 use brownout_policy::policy_file::{Protocol, ProxyPolicy};
 use brownout_policy::tls::ClientTls;
 
-use super::addresses::{Addresses, Resolver};
+use super::addresses::{ResolvedAddresses, Resolver};
 use crate::codec::http::error::HeadError;
 use crate::codec::http::message::Request;
 use crate::transport::tls::TlsConnector;
 use crate::transport::tls::postgres::PostgresTls;
 
-/// Every thread that connects to the server has a clone.
+/// A server's addresses, protocol and TLS settings. Every thread that connects to it has a clone.
 #[derive(Clone)]
 pub struct Route {
-    pub(super) addresses: Addresses,
-    /// For TLS from a connection's first byte.
+    pub(super) addresses: ResolvedAddresses,
+    /// It is set if TLS starts with a connection's first byte.
     pub(super) tls: Option<TlsConnector>,
     postgres_tls: Option<Arc<PostgresTls>>,
     pub(super) protocol: Protocol,
@@ -47,7 +47,7 @@ impl Route {
         Ok(Self {
             tls: connector,
             postgres_tls: postgres_tls.map(Arc::new),
-            addresses: Addresses::follow(endpoint, resolver)?,
+            addresses: ResolvedAddresses::start_resolving(endpoint, resolver)?,
             protocol,
             host: endpoint.host_header(tls.is_some()),
             connect_timeout,

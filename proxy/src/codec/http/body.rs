@@ -1,4 +1,4 @@
-//! Finding the pieces of a body, and its end, in bytes that arrive split anywhere.
+//! Decodes the framing of an HTTP/1 body, however its bytes are split on arrival.
 
 use httparse::Status;
 use memchr::memchr;
@@ -6,11 +6,11 @@ use memchr::memchr;
 use super::error::{BodyError, MAX_FIELDS};
 use super::head::Framing;
 
-/// A chunk's size line, with its extensions.
+/// The limit on a chunk's size line, including its extensions.
 const MAX_CHUNK_LINE_BYTES: usize = 4096;
 
-/// So many bytes at the front of the input. Framing is reported only once it is checked in full,
-/// so no part of a bad line is ever forwarded.
+/// What the next bytes of the input are, and how many. Framing is reported only once it has been
+/// checked in full, so no part of a bad line is ever forwarded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum BodyPiece {
     Data(usize),
@@ -33,7 +33,7 @@ enum State {
     UntilClose,
     ChunkLine,
     Chunk(u64),
-    /// With how many bytes of them are known to hold no end.
+    /// The number is how many bytes have already been searched for the trailers' end.
     Trailers(usize),
 }
 
@@ -64,15 +64,15 @@ impl BodyDecoder {
         }
     }
 
-    /// Notes that this many of `data_ahead` have passed.
+    /// Records that `count` of the bytes in `data_ahead` have been consumed.
     #[inline]
-    pub fn pass(&mut self, count: usize) {
+    pub fn advance(&mut self, count: usize) {
         if let State::Length(left) | State::Chunk(left) = &mut self.state {
             *left -= count as u64;
         }
     }
 
-    /// The connection was closed cleanly. Says whether that left the body whole.
+    /// Call this when the connection has closed cleanly. Returns whether the body is complete.
     pub fn close(&mut self) -> bool {
         if self.state == State::UntilClose {
             self.state = DONE;
@@ -80,7 +80,8 @@ impl BodyDecoder {
         self.is_done()
     }
 
-    /// The next piece, which the client must then consume, or `None` if more input is needed.
+    /// Returns the next piece, or `None` if more input is needed. The piece must be consumed before
+    /// the next call.
     #[inline]
     pub fn next(&mut self, input: &[u8]) -> Result<Option<BodyPiece>, BodyError> {
         match self.state {
@@ -96,39 +97,38 @@ impl BodyDecoder {
             },
             State::Length(_) | State::Chunk(_) | State::UntilClose => {
                 let count = self.data_ahead().min(input.len() as u64) as usize;
-                self.pass(count);
+                self.advance(count);
                 Ok(Some(BodyPiece::Data(count)))
             }
-            State::ChunkLine => self.chunk_line(input),
-            State::Trailers(searched) => self.trailers(input, searched),
+            State::ChunkLine => self.read_chunk_line(input),
+            State::Trailers(searched) => self.read_trailers(input, searched),
         }
     }
 
-    /// `httparse` takes an empty line for size 0 and lets LF into extensions, so this is ours.
-    fn chunk_line(&mut self, input: &[u8]) -> Result<Option<BodyPiece>, BodyError> {
+    /// We parse this line ourselves, because `httparse` reads an empty line as size 0 and allows LF
+    /// in extensions.
+    fn read_chunk_line(&mut self, input: &[u8]) -> Result<Option<BodyPiece>, BodyError> {
         const BAD: BodyError = BodyError("a bad chunk size line");
         let Some(end) = memchr(b'\n', &input[..input.len().min(MAX_CHUNK_LINE_BYTES)]) else {
             return if input.len() < MAX_CHUNK_LINE_BYTES { Ok(None) } else { Err(BAD) };
         };
         let line = input[..end].strip_suffix(b"\r").ok_or(BAD)?;
-        let (digits, rest) =
-            line.split_at(line.iter().take_while(|byte| byte.is_ascii_hexdigit()).count());
-        let size = str::from_utf8(digits)
-            .ok()
-            .and_then(|digits| u64::from_str_radix(digits, 16).ok())
-            .ok_or(BAD)?;
-        let has_control = rest.iter().any(|byte| byte.is_ascii_control() && *byte != b'\t');
-        if has_control
-            || rest.trim_ascii_start().first().is_some_and(|byte| *byte != b';')
-            || ends_in_quotes(rest)
-        {
+        let digit_count = line.iter().take_while(|byte| byte.is_ascii_hexdigit()).count();
+        let (digits, extensions) = line.split_at(digit_count);
+        let digits = str::from_utf8(digits).map_err(|_| BAD)?;
+        let size = u64::from_str_radix(digits, 16).map_err(|_| BAD)?;
+        if !are_valid_extensions(extensions) {
             return Err(BAD);
         }
         self.state = if size == 0 { State::Trailers(0) } else { State::Chunk(size) };
         Ok(Some(BodyPiece::Framing(end + 1)))
     }
 
-    fn trailers(&mut self, input: &[u8], searched: usize) -> Result<Option<BodyPiece>, BodyError> {
+    fn read_trailers(
+        &mut self,
+        input: &[u8],
+        searched: usize,
+    ) -> Result<Option<BodyPiece>, BodyError> {
         const BAD: BodyError = BodyError("bad trailers");
         let input = &input[..input.len().min(self.max_trailer_bytes)];
         if input.starts_with(b"\r\n") {
@@ -137,8 +137,12 @@ impl BodyDecoder {
         }
         if input[0] != b'\n' && !has_empty_line(input, searched) {
             self.state = State::Trailers(input.len());
-            let over = input.len() == self.max_trailer_bytes;
-            return if over { Err(BodyError("trailers over max_head_bytes")) } else { Ok(None) };
+            let is_over_limit = input.len() == self.max_trailer_bytes;
+            return if is_over_limit {
+                Err(BodyError("trailers over max_head_bytes"))
+            } else {
+                Ok(None)
+            };
         }
         let mut fields = vec![httparse::EMPTY_HEADER; MAX_FIELDS];
         let Ok(Status::Complete((length, _))) = httparse::parse_headers(input, &mut fields) else {
@@ -152,12 +156,19 @@ impl BodyDecoder {
     }
 }
 
-/// Whether an empty line ends past the first `searched` bytes. Asking this before parsing again
-/// keeps a head that trickles in from costing its length squared.
+/// Whether an empty line ends after the first `searched` bytes. Checking this before each new parse
+/// keeps a head that arrives byte by byte from taking quadratic time.
 pub(crate) fn has_empty_line(input: &[u8], searched: usize) -> bool {
-    let fresh = &input[searched.saturating_sub(2)..];
-    memchr::memchr_iter(b'\n', fresh)
-        .any(|end| matches!(fresh[end + 1..], [b'\n', ..] | [b'\r', b'\n', ..]))
+    let unsearched = &input[searched.saturating_sub(2)..];
+    memchr::memchr_iter(b'\n', unsearched)
+        .any(|end| matches!(unsearched[end + 1..], [b'\n', ..] | [b'\r', b'\n', ..]))
+}
+
+#[inline]
+fn are_valid_extensions(extensions: &[u8]) -> bool {
+    let has_control = extensions.iter().any(|byte| byte.is_ascii_control() && *byte != b'\t');
+    let starts_well = matches!(extensions.trim_ascii_start(), [] | [b';', ..]);
+    !has_control && starts_well && !ends_in_quotes(extensions)
 }
 
 /// Some parsers let a quoted extension run past the line end, and would split the body elsewhere.
@@ -177,21 +188,22 @@ mod tests {
 
     use super::*;
 
-    /// The data and the bytes taken, if the body ended, when `http1` arrives in pieces of `sizes`.
-    fn read(http1: &[u8], sizes: &[usize]) -> Result<Option<(Vec<u8>, usize)>, BodyError> {
+    /// Decodes `encoded` as it arrives in pieces of `sizes`. Returns the data and the number of
+    /// bytes consumed, if the body ended.
+    fn read(encoded: &[u8], sizes: &[usize]) -> Result<Option<(Vec<u8>, usize)>, BodyError> {
         let mut body = BodyDecoder::new(Framing::Chunked, 64);
         let (mut data, mut taken, mut arrived) = (Vec::new(), 0, 0);
         let mut sizes = sizes.iter().cycle();
         loop {
-            match body.next(&http1[taken..arrived])? {
+            match body.next(&encoded[taken..arrived])? {
                 Some(BodyPiece::End) => return Ok(Some((data, taken))),
                 Some(BodyPiece::Data(count)) => {
-                    data.extend(&http1[taken..taken + count]);
+                    data.extend(&encoded[taken..taken + count]);
                     taken += count;
                 }
                 Some(BodyPiece::Framing(count) | BodyPiece::Trailers(count)) => taken += count,
-                None if arrived == http1.len() => return Ok(None),
-                None => arrived = http1.len().min(arrived + sizes.next().unwrap()),
+                None if arrived == encoded.len() => return Ok(None),
+                None => arrived = encoded.len().min(arrived + sizes.next().unwrap()),
             }
         }
     }
@@ -228,22 +240,22 @@ mod tests {
             trailers in "([a-z]{1,5}: [a-z]{0,5}\r\n){0,3}",
             sizes in prop::collection::vec(1..20usize, 1..8),
         ) {
-            let mut http1 = Vec::new();
+            let mut encoded = Vec::new();
             for (data, extension) in &chunks {
-                http1.extend([format!("{:X}{extension}\r\n", data.len()).as_bytes(), data, b"\r\n"].concat());
+                encoded.extend([format!("{:X}{extension}\r\n", data.len()).as_bytes(), data, b"\r\n"].concat());
             }
-            http1.extend(format!("0\r\n{trailers}\r\n").bytes());
-            let expected = (chunks.into_iter().flat_map(|(data, _)| data).collect(), http1.len());
-            http1.extend(b"GET /next");
-            prop_assert_eq!(read(&http1, &sizes), Ok(Some(expected)));
+            encoded.extend(format!("0\r\n{trailers}\r\n").bytes());
+            let expected = (chunks.into_iter().flat_map(|(data, _)| data).collect(), encoded.len());
+            encoded.extend(b"GET /next");
+            prop_assert_eq!(read(&encoded, &sizes), Ok(Some(expected)));
         }
 
         #[test]
         fn splitting_never_changes_what_junk_means(
-            http1 in "(0|1|a|;|:| |\"|\r\n|\r\n|\r|\n){0,16}",
+            encoded in "(0|1|a|;|:| |\"|\r\n|\r\n|\r|\n){0,16}",
             sizes in prop::collection::vec(1..5usize, 1..4),
         ) {
-            prop_assert_eq!(read(http1.as_bytes(), &sizes), read(http1.as_bytes(), &[999]));
+            prop_assert_eq!(read(encoded.as_bytes(), &sizes), read(encoded.as_bytes(), &[999]));
         }
     }
 }

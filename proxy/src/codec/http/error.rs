@@ -1,6 +1,6 @@
 //! The ways in which reading an HTTP message can fail.
 
-/// In one head, or in one set of trailers.
+/// The most fields in one head, or in one set of trailers.
 pub(crate) const MAX_FIELDS: usize = 512;
 
 /// What a peer did instead of sending a whole message.
@@ -16,15 +16,16 @@ pub(crate) enum ReadError {
     Body(#[from] BodyError),
     #[error("{0}")]
     Tls(String),
-    /// HTTP/2's proof that no work was done.
+    /// The HTTP/2 server says that it did not start the request, so sending it again is safe.
     #[error("turned the request away")]
     NotStarted { is_going_away: bool },
     #[error("reset the stream with {0:?}")]
     StreamReset(h2::Reason),
     #[error("sent malformed HTTP/2, or a head over max_head_bytes")]
-    BrokeHttp2,
+    Http2Violation,
 }
 
+/// Why a request's or a response's head cannot be forwarded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum HeadError {
     #[error("{0}")]
@@ -36,7 +37,7 @@ pub enum HeadError {
     #[error("a version other than HTTP/1.0 or HTTP/1.1")]
     Version,
     #[error("the method CONNECT, which is carried only from HTTP/1 to HTTP/1")]
-    NoCounterpart,
+    UnsupportedConnect,
 }
 
 impl From<httparse::Error> for HeadError {

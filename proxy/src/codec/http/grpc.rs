@@ -13,13 +13,12 @@ const TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 /// Clients commonly refuse more than 8 KiB of trailers.
 const MAX_MESSAGE_BYTES: usize = 4096;
 
-/// gRPC-Web keeps its status in the body, so it counts as plain HTTP.
+/// Whether this is a gRPC call. gRPC-Web keeps its status in the body, so it counts as plain HTTP.
 #[inline]
 pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {
-    let rest = headers
-        .get(CONTENT_TYPE)
-        .and_then(|value| value.as_bytes().strip_prefix(b"application/grpc"));
-    matches!(rest, Some([] | [b'+' | b';', ..]))
+    let Some(content_type) = headers.get(CONTENT_TYPE) else { return false };
+    let suffix = content_type.as_bytes().strip_prefix(b"application/grpc");
+    matches!(suffix, Some([] | [b'+' | b';', ..]))
 }
 
 #[inline]
@@ -38,23 +37,25 @@ pub(crate) fn status_fields(code: GrpcCode, message: &str) -> HeaderMap {
         }
     }
     let mut fields = HeaderMap::from_iter([(STATUS, u16::from(code.number()).into())]);
-    if let Some(message) =
-        HeaderValue::try_from(encoded.trim_end()).ok().filter(|message| !message.is_empty())
+    if let Ok(message) = HeaderValue::try_from(encoded.trim_end())
+        && !message.is_empty()
     {
         fields.insert("grpc-message", message);
     }
     fields
 }
 
-/// One uncompressed message, behind its length.
+/// Frames one uncompressed message, by putting its length in front of it.
 pub(crate) fn frame(message: &[u8]) -> Bytes {
     [&[0], &(message.len() as u32).to_be_bytes()[..], message].concat().into()
 }
 
 pub(crate) fn timeout(headers: &HeaderMap) -> Option<Duration> {
     let (unit, digits) = headers.get(TIMEOUT)?.as_bytes().split_last()?;
-    let count: u64 =
-        str::from_utf8(digits).ok().filter(|digits| digits.len() <= 8)?.parse().ok()?;
+    if digits.len() > 8 {
+        return None;
+    }
+    let count: u64 = str::from_utf8(digits).ok()?.parse().ok()?;
     match unit {
         b'H' => Some(Duration::from_secs(count * 3600)),
         b'M' => Some(Duration::from_secs(count * 60)),
@@ -66,19 +67,18 @@ pub(crate) fn timeout(headers: &HeaderMap) -> Option<Duration> {
     }
 }
 
-/// Writes it in the finest unit that fits eight digits, rounding down.
+/// Writes `grpc-timeout` in the finest unit that fits eight digits, rounding down.
 pub(crate) fn set_timeout(headers: &mut HeaderMap, timeout: Duration) {
     let seconds = u128::from(timeout.as_secs());
-    let spellings = [
+    let in_each_unit = [
         (timeout.as_micros(), 'u'),
         (timeout.as_millis(), 'm'),
         (seconds, 'S'),
         (seconds / 3600, 'H'),
     ];
-    let fitting = spellings.into_iter().find(|(count, _)| *count < 100_000_000);
-    if let Some(value) =
-        fitting.and_then(|(count, unit)| format!("{}{unit}", count.max(1)).try_into().ok())
-    {
+    let fitting = in_each_unit.into_iter().find(|(count, _)| *count < 100_000_000);
+    let Some((count, unit)) = fitting else { return };
+    if let Ok(value) = HeaderValue::try_from(format!("{}{unit}", count.max(1))) {
         headers.insert(TIMEOUT, value);
     }
 }

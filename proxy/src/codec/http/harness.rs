@@ -1,4 +1,4 @@
-//! What the proxy would forward of a stream of HTTP/1 messages, worked out with no socket.
+//! Works out, without sockets, what the proxy would forward of HTTP/1 messages. It is for fuzzing.
 
 use super::body::{BodyDecoder, BodyPiece};
 use super::head::{Framing, RequestHead, ResponseHead};
@@ -8,39 +8,39 @@ const MAX_TRAILER_BYTES: usize = 1 << 16;
 #[derive(Debug, Default, PartialEq)]
 pub struct Forwarded {
     pub bytes: Vec<u8>,
-    /// Without its framing.
+    /// The body's data, without its framing.
     pub body: Vec<u8>,
     pub is_whole: bool,
 }
 
-/// Bodies arrive `step` bytes at a time.
+/// The requests that would be forwarded. Their bodies arrive `step` bytes at a time.
 pub fn requests(mut input: &[u8], step: usize) -> Vec<Forwarded> {
-    let mut all = Vec::new();
+    let mut messages = Vec::new();
     while let Ok(Some((head, length))) = RequestHead::parse(skip_blank_lines(&mut input)) {
         input = &input[length..];
-        all.push(message(head.bytes(), head.framing, &mut input, step));
-        if !head.persists || all.last().is_some_and(|last| !last.is_whole) {
+        messages.push(forward_message(head.bytes(), head.framing, &mut input, step));
+        if !head.persists || messages.last().is_some_and(|last| !last.is_whole) {
             break;
         }
     }
-    all
+    messages
 }
 
-/// The answers to one GET, up to the final one. The stream ends with the input.
+/// The responses to one GET, up to the final one. The connection closes where the input ends.
 pub fn responses(mut input: &[u8], step: usize) -> Vec<Forwarded> {
     let Ok(Some((request, _))) = RequestHead::parse(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n") else {
         return Vec::new();
     };
-    let mut all = Vec::new();
+    let mut messages = Vec::new();
     while let Ok(Some((head, length))) = ResponseHead::parse(skip_blank_lines(&mut input), &request)
     {
         input = &input[length..];
-        all.push(message(head.bytes(), head.framing, &mut input, step));
+        messages.push(forward_message(head.bytes(), head.framing, &mut input, step));
         if head.status >= 200 {
             break;
         }
     }
-    all
+    messages
 }
 
 fn skip_blank_lines<'a>(input: &mut &'a [u8]) -> &'a [u8] {
@@ -48,7 +48,7 @@ fn skip_blank_lines<'a>(input: &mut &'a [u8]) -> &'a [u8] {
     input
 }
 
-fn message(head: &[u8], framing: Framing, input: &mut &[u8], step: usize) -> Forwarded {
+fn forward_message(head: &[u8], framing: Framing, input: &mut &[u8], step: usize) -> Forwarded {
     let (mut body, mut arrived) = (BodyDecoder::new(framing, MAX_TRAILER_BYTES), 0);
     let mut forwarded = Forwarded { bytes: head.into(), ..Forwarded::default() };
     loop {

@@ -1,4 +1,4 @@
-//! Request and answer heads. Each keeps its own bytes, which are forwarded as they came.
+//! HTTP/1 request and response heads. Each keeps its own bytes, which are forwarded as they came.
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -10,6 +10,9 @@ use super::error::{HeadError, MAX_FIELDS};
 use super::fields::{self, FieldSummary, write_field};
 use super::upgrade;
 use crate::memory::buffer::Buffer;
+
+const BAD_TRANSFER_ENCODING: HeadError =
+    HeadError::Malformed("a Transfer-Encoding that does not frame the body");
 
 /// How the end of a body is found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,14 +26,14 @@ pub enum Framing {
 pub struct RequestHead {
     bytes: Buffer,
     method_length: usize,
-    /// Empty where the target has no path.
+    /// Where the path lies in `bytes`. It is empty if the target has no path.
     path: Range<usize>,
     pub(crate) framing: Framing,
     pub(crate) is_http_11: bool,
     pub(crate) persists: bool,
     pub(crate) asks_upgrade: bool,
     pub(crate) expects_continue: bool,
-    /// Carries credentials that authenticate the connection rather than the request.
+    /// The request carries credentials that authenticate the whole connection, as NTLM does.
     pub(crate) binds_connection: bool,
 }
 
@@ -45,12 +48,12 @@ pub struct ResponseHead {
 }
 
 /// A head and how many bytes of input it took, or `None` if more are needed.
-type Parsed<T> = Result<Option<(T, usize)>, HeadError>;
+type ParseResult<T> = Result<Option<(T, usize)>, HeadError>;
 
 impl RequestHead {
     /// `input` starts at the request line.
     #[inline]
-    pub fn parse(input: &[u8]) -> Parsed<Self> {
+    pub fn parse(input: &[u8]) -> ParseResult<Self> {
         let mut fields = [const { MaybeUninit::uninit() }; MAX_FIELDS];
         let mut request = httparse::Request::new(&mut []);
         let Status::Complete(length) = request.parse_with_uninit_headers(input, &mut fields)?
@@ -63,29 +66,20 @@ impl RequestHead {
             return Err(HeadError::Malformed("an empty line for a request line"));
         }
         let is_http_11 = request.version == Some(1);
-        let summary = FieldSummary::of(request.headers)?;
-        if summary.hosts > 1 || (summary.hosts == 0 && is_http_11) {
+        let summary = FieldSummary::from_fields(request.headers)?;
+        if summary.host_count > 1 || (summary.host_count == 0 && is_http_11) {
             return Err(HeadError::Malformed("a missing or repeated Host"));
         }
-        let codings = &summary.codings;
-        let framing = if !codings.present {
-            Framing::Length(summary.length.unwrap_or(0))
-        } else if !is_http_11 || !codings.ends_chunked || codings.chunked_earlier {
-            return Err(HeadError::Malformed("a Transfer-Encoding that does not frame the body"));
-        } else if codings.has_unknown {
-            return Err(HeadError::UnknownCoding);
-        } else {
-            Framing::Chunked
-        };
-        let (path, target_start) = (path_of(target), method.len() + 1);
+        let framing = request_framing(&summary, is_http_11)?;
+        let (path, target_start) = (path_range(target), method.len() + 1);
         let head = Self {
-            bytes: regular_bytes(&input[..length], request.headers, &summary, false),
+            bytes: bytes_to_forward(&input[..length], request.headers, &summary, false),
             method_length: method.len(),
             path: target_start + path.start..target_start + path.end,
             framing,
             is_http_11,
             persists: summary.persists(is_http_11),
-            asks_upgrade: summary.upgrade,
+            asks_upgrade: summary.has_upgrade,
             expects_continue: summary.expects_continue && is_http_11,
             binds_connection: summary.binds_connection,
         };
@@ -107,10 +101,10 @@ impl RequestHead {
     }
 
     pub(crate) fn fields(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        fields::lines(&self.bytes).skip(1).map(fields::split)
+        fields::head_lines(&self.bytes).skip(1).map(fields::split_field)
     }
 
-    /// Takes out any offer of an upgrade after which requests could no longer be followed.
+    /// Removes any offer of an upgrade after which we could no longer decode the requests.
     #[inline]
     pub(crate) fn withhold_http_upgrades(&mut self) {
         if self.asks_upgrade && upgrade::protocols(&self.bytes).any(upgrade::carries_http) {
@@ -121,8 +115,8 @@ impl RequestHead {
 
     pub(crate) fn set_host(&mut self, host: &str) {
         let mut head = Vec::with_capacity(self.bytes.len() + host.len());
-        for (index, line) in fields::lines(&self.bytes).enumerate() {
-            if index == 0 || !fields::split(line).0.eq_ignore_ascii_case(b"host") {
+        for (index, line) in fields::head_lines(&self.bytes).enumerate() {
+            if index == 0 || !fields::split_field(line).0.eq_ignore_ascii_case(b"host") {
                 head.extend([line, b"\r\n"].concat());
             }
             if index == 0 {
@@ -158,22 +152,22 @@ impl RequestView for RequestHead {
 
 impl ResponseHead {
     #[inline]
-    pub fn parse(input: &[u8], request: &RequestHead) -> Parsed<Self> {
+    pub fn parse(input: &[u8], request: &RequestHead) -> ParseResult<Self> {
         let mut lenient = ParserConfig::default();
         lenient
             .allow_spaces_after_header_name_in_responses(true)
             .allow_obsolete_multiline_headers_in_responses(true);
-        Self::parse_as(&ParserConfig::default(), false, input, request)
-            .or_else(|_| Self::parse_as(&lenient, true, input, request))
+        Self::parse_with(&ParserConfig::default(), false, input, request)
+            .or_else(|_| Self::parse_with(&lenient, true, input, request))
     }
 
     #[inline]
-    fn parse_as(
+    fn parse_with(
         config: &ParserConfig,
-        irregular: bool,
+        is_lenient: bool,
         input: &[u8],
         request: &RequestHead,
-    ) -> Parsed<Self> {
+    ) -> ParseResult<Self> {
         let mut fields = [const { MaybeUninit::uninit() }; MAX_FIELDS];
         let mut response = httparse::Response::new(&mut []);
         let Status::Complete(length) =
@@ -182,30 +176,21 @@ impl ResponseHead {
             return Ok(None);
         };
         let (status, is_http_11) = (response.code.unwrap_or_default(), response.version == Some(1));
-        let summary = FieldSummary::of(response.headers)?;
+        let summary = FieldSummary::from_fields(response.headers)?;
         let opens_tunnel = status == 101 || (status / 100 == 2 && request.is("CONNECT"));
         if status < 100 || !input.starts_with(b"HTTP/") {
             return Err(HeadError::Malformed("a bad status line"));
         }
-        let goes_on_with_http = || upgrade::protocols(&input[..length]).any(upgrade::carries_http);
-        if status == 101 && (!request.asks_upgrade || goes_on_with_http()) {
+        let upgrades_to_http = || upgrade::protocols(&input[..length]).any(upgrade::carries_http);
+        if status == 101 && (!request.asks_upgrade || upgrades_to_http()) {
             return Err(HeadError::Malformed("a 101 that nobody asked for"));
         }
-        let codings = &summary.codings;
-        let framing = if opens_tunnel
-            || matches!(status, 100..200 | 204 | 304)
-            || request.is("HEAD")
-        {
-            Framing::Length(0)
-        } else if codings.present && (!is_http_11 || codings.chunked_earlier) {
-            return Err(HeadError::Malformed("a Transfer-Encoding that does not frame the body"));
-        } else if codings.ends_chunked {
-            Framing::Chunked
-        } else {
-            summary.length.map_or(Framing::UntilClose, Framing::Length)
-        };
+        let is_bodyless =
+            opens_tunnel || matches!(status, 100..200 | 204 | 304) || request.is("HEAD");
+        let framing =
+            if is_bodyless { Framing::Length(0) } else { response_framing(&summary, is_http_11)? };
         let head = Self {
-            bytes: regular_bytes(&input[..length], response.headers, &summary, irregular),
+            bytes: bytes_to_forward(&input[..length], response.headers, &summary, is_lenient),
             status,
             framing,
             persists: summary.persists(is_http_11) && framing != Framing::UntilClose,
@@ -220,7 +205,7 @@ impl ResponseHead {
     }
 
     pub(crate) fn fields(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        fields::lines(&self.bytes).skip(1).map(fields::split)
+        fields::head_lines(&self.bytes).skip(1).map(fields::split_field)
     }
 
     pub(crate) fn add_field(&mut self, name: &str, value: &str) {
@@ -229,30 +214,60 @@ impl ResponseHead {
 }
 
 #[inline]
-fn regular_bytes(
+fn request_framing(summary: &FieldSummary, is_http_11: bool) -> Result<Framing, HeadError> {
+    let codings = &summary.codings;
+    if !codings.is_present {
+        Ok(Framing::Length(summary.length.unwrap_or(0)))
+    } else if !is_http_11 || !codings.ends_chunked || codings.has_chunked_before_last {
+        Err(BAD_TRANSFER_ENCODING)
+    } else if codings.has_unknown {
+        Err(HeadError::UnknownCoding)
+    } else {
+        Ok(Framing::Chunked)
+    }
+}
+
+/// The framing of a response that may have a body.
+#[inline]
+fn response_framing(summary: &FieldSummary, is_http_11: bool) -> Result<Framing, HeadError> {
+    let codings = &summary.codings;
+    if codings.is_present && (!is_http_11 || codings.has_chunked_before_last) {
+        Err(BAD_TRANSFER_ENCODING)
+    } else if codings.ends_chunked {
+        Ok(Framing::Chunked)
+    } else {
+        Ok(summary.length.map_or(Framing::UntilClose, Framing::Length))
+    }
+}
+
+/// A head's own bytes, or a normalized copy if another parser might read them differently.
+#[inline]
+fn bytes_to_forward(
     head: &[u8],
     fields: &[httparse::Header<'_>],
     summary: &FieldSummary,
-    irregular: bool,
+    is_lenient: bool,
 ) -> Buffer {
-    if irregular || summary.length_repeated || fields::has_bare_line_feed(head) {
-        fields::tidy(fields::lines(head).next().unwrap_or_default(), fields, summary.length)
-            .as_slice()
-            .into()
-    } else {
-        head.into()
+    if !is_lenient && !summary.is_length_repeated && !fields::has_bare_line_feed(head) {
+        return head.into();
     }
+    let start_line = fields::head_lines(head).next().unwrap_or_default();
+    fields::normalize_head(start_line, fields, summary.length).as_slice().into()
 }
 
 /// Where the path lies in a request target, which may be a whole URL.
 #[inline]
-fn path_of(target: &str) -> Range<usize> {
+fn path_range(target: &str) -> Range<usize> {
     let end = memchr::memchr(b'?', target.as_bytes()).unwrap_or(target.len());
     if target.starts_with('/') {
         return 0..end;
     }
-    let Some(authority) = target[..end].find("://").map(|scheme| scheme + 3) else { return 0..end };
-    target[authority..end].find('/').map_or(end, |slash| authority + slash)..end
+    let Some(scheme_length) = target[..end].find("://") else { return 0..end };
+    let authority_start = scheme_length + "://".len();
+    match target[authority_start..end].find('/') {
+        Some(authority_length) => authority_start + authority_length..end,
+        None => end..end,
+    }
 }
 
 #[cfg(test)]
@@ -269,7 +284,7 @@ mod tests {
     }
 
     #[test]
-    fn an_responses_framing_follows_the_request_and_the_status() {
+    fn the_framing_of_a_response_follows_the_request_and_the_status() {
         for (method, head, expected) in [
             ("HEAD", "200 OK\r\nContent-Length: 9", Framing::Length(0)),
             ("GET", "304 Same\r\nContent-Length: 9", Framing::Length(0)),
@@ -288,12 +303,12 @@ mod tests {
     }
 
     #[test]
-    fn irregular_heads_are_tidied() {
-        let tidied =
+    fn unusual_heads_are_normalized() {
+        let normalized =
             response("GET", "HTTP/1.1 200 OK\nA : 1\r\nB: 2\r\n 3\r\nContent-Length: 5, 5\r\n\r\n")
                 .unwrap();
         assert_eq!(
-            tidied.bytes(),
+            normalized.bytes(),
             b"HTTP/1.1 200 OK\r\nA: 1\r\nB: 2   3\r\nContent-Length: 5\r\n\r\n"
         );
         assert_eq!(request("GET /a HTTP/1.0\n\n").unwrap().bytes(), b"GET /a HTTP/1.0\r\n\r\n");

@@ -1,4 +1,4 @@
-//! Answers that Brownout writes itself.
+//! Responses that Brownout writes itself.
 
 use std::fmt::Display;
 
@@ -10,11 +10,11 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, response};
 
 use super::error::HeadError;
 use super::grpc;
-use super::message::{Response, append};
+use super::message::{Response, append_field};
 
-const PUSHBACK: &str = "grpc-retry-pushback-ms";
-/// Not JSON, XML, UTF-8, gzip or a protobuf message.
-const UNPARSABLE: &[u8] =
+const GRPC_RETRY_PUSHBACK: &str = "grpc-retry-pushback-ms";
+/// A body that is not valid as JSON, XML, UTF-8, gzip or protobuf.
+const CORRUPT_BODY: &[u8] =
     b"\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\0<{\"brownout\": malformed";
 
 pub(crate) struct LocalResponse {
@@ -24,7 +24,7 @@ pub(crate) struct LocalResponse {
 }
 
 impl LocalResponse {
-    /// A refusal or a failure, with its cause as the body or the gRPC message.
+    /// A response for a refusal or a failure, with the cause as its body or gRPC message.
     pub fn with_explanation(status: u16, cause: impl Display, is_grpc: bool) -> Self {
         let text = format!("brownout: {cause}\n");
         if is_grpc {
@@ -38,13 +38,13 @@ impl LocalResponse {
         let status = match error {
             HeadError::Malformed(_) => 400,
             HeadError::TooLarge => 431,
-            HeadError::UnknownCoding | HeadError::NoCounterpart => 501,
+            HeadError::UnknownCoding | HeadError::UnsupportedConnect => 501,
             HeadError::Version => 505,
         };
         Self::with_explanation(status, format_args!("the request has {error}"), false)
     }
 
-    /// A trailers-only answer.
+    /// A trailers-only gRPC response.
     pub fn grpc(code: GrpcCode, message: &str) -> Self {
         let (mut head, ()) = http::Response::new(()).into_parts();
         head.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
@@ -52,7 +52,7 @@ impl LocalResponse {
         Self { head, body: Bytes::new(), trailers: None }
     }
 
-    /// What an `error` fault answers.
+    /// The response of an `error` fault.
     pub fn for_injected_error(error: &ErrorAnswer, is_grpc: bool) -> Self {
         let text = error.body.clone().unwrap_or_else(|| "brownout: injected error\n".into());
         let mut response = if is_grpc {
@@ -62,15 +62,18 @@ impl LocalResponse {
         };
         let headers = &mut response.head.headers;
         match error.retry_after {
-            Some(wait) if is_grpc => _ = headers.insert(PUSHBACK, (wait.as_millis() as u64).into()),
+            Some(wait) if is_grpc => {
+                _ = headers.insert(GRPC_RETRY_PUSHBACK, (wait.as_millis() as u64).into())
+            }
             Some(wait) => {
                 _ = headers.insert(RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).into())
             }
             None => {}
         }
-        for (name, value) in
-            error.headers.iter().filter(|(name, _)| !(is_grpc && name == "content-type"))
-        {
+        for (name, value) in &error.headers {
+            if is_grpc && name == "content-type" {
+                continue;
+            }
             if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), value.try_into()) {
                 headers.insert(name, value);
             }
@@ -78,23 +81,24 @@ impl LocalResponse {
         response
     }
 
-    /// What a `malformed` fault answers: the upstream's own head, on a body that is not.
+    /// The response of a `malformed` fault: the upstream's own head, with a body that no parser
+    /// accepts.
     pub fn with_corrupt_body(mut head: response::Parts, is_grpc: bool) -> Self {
         head.headers.remove(http::header::TRAILER);
         if is_grpc {
             head.headers.remove(CONTENT_LENGTH);
             return Self {
                 head,
-                body: grpc::frame(UNPARSABLE),
+                body: grpc::frame(CORRUPT_BODY),
                 trailers: Some(grpc::status_fields(GrpcCode::OK, "")),
             };
         }
-        head.headers.insert(CONTENT_LENGTH, UNPARSABLE.len().into());
-        Self { head, body: Bytes::from_static(UNPARSABLE), trailers: None }
+        head.headers.insert(CONTENT_LENGTH, CORRUPT_BODY.len().into());
+        Self { head, body: Bytes::from_static(CORRUPT_BODY), trailers: None }
     }
 
     pub fn add_field(&mut self, name: &'static str, value: &str) {
-        append(&mut self.head.headers, name, value);
+        append_field(&mut self.head.headers, name, value);
     }
 
     /// The status and, for gRPC, the code.
@@ -105,15 +109,18 @@ impl LocalResponse {
         )
     }
 
-    /// How long it tells the client to wait; 0 if it does not, or names a date.
+    /// How long the response tells the client to wait. It is 0 if there is no such field, or it
+    /// holds a date.
     pub fn retry_after_ms(&self) -> u32 {
         let number = |name| self.head.headers.get(name)?.to_str().ok()?.parse::<u32>().ok();
-        number(PUSHBACK)
-            .or(number(RETRY_AFTER.as_str()).map(|seconds| seconds.saturating_mul(1000)))
-            .unwrap_or(0)
+        if let Some(milliseconds) = number(GRPC_RETRY_PUSHBACK) {
+            return milliseconds;
+        }
+        number(RETRY_AFTER.as_str()).unwrap_or(0).saturating_mul(1000)
     }
 
-    /// The head, the body and the trailers. An answer to HEAD keeps its length and loses its body.
+    /// Returns the head, the body and the trailers. A response to HEAD keeps its length but has no
+    /// body.
     pub fn into_parts(self, is_head: bool) -> (Response, Bytes, Option<HeaderMap>) {
         let body = if is_head { Bytes::new() } else { self.body };
         (Response::Fields { head: self.head, has_body: !body.is_empty() }, body, self.trailers)

@@ -1,4 +1,4 @@
-//! Requests, answers and bodies, whichever version of HTTP carries them.
+//! Requests, responses and bodies, whichever version of HTTP carries them.
 
 use brownout_policy::GrpcCode;
 use brownout_policy::fault::RequestView;
@@ -16,14 +16,14 @@ pub(crate) enum Request {
 
 pub(crate) enum Response {
     H1(ResponseHead),
-    /// From HTTP/2, or our own.
+    /// A response from an HTTP/2 upstream, or one that Brownout wrote itself.
     Fields {
         head: response::Parts,
         has_body: bool,
     },
 }
 
-/// The next stretch of a body.
+/// The next part of a body, without its framing.
 #[derive(Default)]
 pub(crate) struct BodyChunk {
     pub data: Bytes,
@@ -54,13 +54,14 @@ impl Request {
         (self.is(&Method::GET) || self.is(&Method::HEAD)) && !self.has_body()
     }
 
-    /// Whether its connection is to carry another exchange. A stream's always is.
+    /// Whether the connection stays open for another exchange. An HTTP/2 connection always does.
     #[inline]
     pub fn persists(&self) -> bool {
         !matches!(self, Self::H1(head) if !head.persists)
     }
 
-    /// Whether it authenticates its connection, which nobody else may then use.
+    /// Whether the request authenticates its upstream connection, which no other client may then
+    /// use.
     #[inline]
     pub fn binds_connection(&self) -> bool {
         matches!(self, Self::H1(head) if head.binds_connection)
@@ -120,7 +121,7 @@ impl Response {
         }
     }
 
-    /// Whether another answer follows this one.
+    /// Whether another response follows this one.
     #[inline]
     pub fn is_interim(&self) -> bool {
         self.status() < 200 && !self.opens_tunnel()
@@ -159,21 +160,24 @@ impl Response {
     pub fn add_field(&mut self, name: &'static str, value: &str) {
         match self {
             Self::H1(head) => head.add_field(name, value),
-            Self::Fields { head, .. } => append(&mut head.headers, name, value),
+            Self::Fields { head, .. } => append_field(&mut head.headers, name, value),
         }
     }
 
     /// A gRPC call's result, if the head already settles it.
     pub fn grpc_code(&self) -> Option<GrpcCode> {
-        let stated = match self {
-            Self::Fields { head, has_body: false } => grpc::code(&head.headers),
-            _ => None,
-        };
-        stated.or((self.status() != 200).then(|| GrpcCode::from_http_status(self.status())))
+        if let Self::Fields { head, has_body: false } = self
+            && let Some(code) = grpc::code(&head.headers)
+        {
+            return Some(code);
+        }
+        (self.status() != 200).then(|| GrpcCode::from_http_status(self.status()))
     }
 }
 
-pub(super) fn append(fields: &mut HeaderMap, name: &'static str, value: &str) {
-    // A map that is already at its limit goes without.
-    let _ = value.try_into().map(|value| fields.try_append(name, value));
+pub(super) fn append_field(fields: &mut HeaderMap, name: &'static str, value: &str) {
+    // The field is left out if the map is already at its size limit.
+    if let Ok(value) = value.try_into() {
+        let _ = fields.try_append(name, value);
+    }
 }

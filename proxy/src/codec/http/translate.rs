@@ -1,4 +1,4 @@
-//! Heads from one version of HTTP to the other. Within one version they pass as they are.
+//! Translates heads between HTTP/1 and HTTP/2. Within one version they pass unchanged.
 
 use brownout_policy::fault::RequestView;
 use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, HOST, TE, TRAILER, TRANSFER_ENCODING};
@@ -6,16 +6,16 @@ use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, request, response};
 
 use super::error::HeadError;
-use super::fields::{list, write_field};
+use super::fields::{list_items, write_field};
 use super::head::{Framing, RequestHead, ResponseHead};
 use super::message::{Request, Response};
 
 const HOP_BY_HOP: [&str; 6] =
     ["connection", "keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade"];
-const UNFIT: HeadError =
+const UNTRANSLATABLE: HeadError =
     HeadError::Malformed("a target, Host or field that the other HTTP version cannot carry");
 
-/// How an HTTP/1 client's answer may be framed.
+/// What decides how a response to an HTTP/1 client may be framed.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct ResponseOptions {
     pub is_head: bool,
@@ -24,8 +24,8 @@ pub(crate) struct ResponseOptions {
 }
 
 impl Request {
-    /// Puts the request in the upstream's version. `host` replaces its own if `rewrite_host`, and
-    /// stands in for a missing one.
+    /// Translates the request to the upstream's version of HTTP. `host` is used if the request
+    /// names none, or if `rewrite_host` is set.
     #[inline]
     pub fn adapt(
         &mut self,
@@ -39,11 +39,11 @@ impl Request {
             Self::H1(head) if to_http_2 => {
                 *self = Self::H2 {
                     has_body: head.framing != Framing::Length(0),
-                    head: Box::new(request_fields(head)?),
+                    head: Box::new(request_to_http2(head)?),
                 };
             }
             Self::H2 { head, has_body } if !to_http_2 => {
-                *self = Self::H1(request_bytes(head, *has_body, host)?)
+                *self = Self::H1(request_to_http1(head, *has_body, host)?)
             }
             Self::H1(head) => head.withhold_http_upgrades(),
             Self::H2 { .. } => {}
@@ -51,24 +51,38 @@ impl Request {
         match self {
             Self::H1(head) if rewrite_host => head.set_host(host),
             Self::H2 { head, .. } if head.method == Method::CONNECT => {
-                return Err(HeadError::NoCounterpart);
+                return Err(HeadError::UnsupportedConnect);
             }
             Self::H2 { head, .. } if rewrite_host || head.uri.scheme() != Some(&scheme) => {
-                let own = head
-                    .headers
-                    .remove(HOST)
-                    .and_then(|host| Authority::try_from(host.as_bytes()).ok());
-                let mut uri = std::mem::take(&mut head.uri).into_parts();
-                uri.authority =
-                    uri.authority.or(own).filter(|_| !rewrite_host).or_else(|| host.parse().ok());
-                uri.scheme = Some(scheme);
-                uri.path_and_query.get_or_insert(PathAndQuery::from_static("/"));
-                head.uri = Uri::from_parts(uri).map_err(|_| UNFIT)?;
+                set_scheme_and_authority(head, scheme, host, rewrite_host)?;
             }
             Self::H1(_) | Self::H2 { .. } => {}
         }
         Ok(())
     }
+}
+
+#[inline]
+fn set_scheme_and_authority(
+    head: &mut request::Parts,
+    scheme: Scheme,
+    host: &str,
+    rewrite_host: bool,
+) -> Result<(), HeadError> {
+    let host_field = head.headers.remove(HOST);
+    let mut uri = std::mem::take(&mut head.uri).into_parts();
+    if rewrite_host {
+        uri.authority = None;
+    } else if uri.authority.is_none() {
+        uri.authority = host_field.and_then(|field| Authority::try_from(field.as_bytes()).ok());
+    }
+    if uri.authority.is_none() {
+        uri.authority = host.parse().ok();
+    }
+    uri.scheme = Some(scheme);
+    uri.path_and_query.get_or_insert(PathAndQuery::from_static("/"));
+    head.uri = Uri::from_parts(uri).map_err(|_| UNTRANSLATABLE)?;
+    Ok(())
 }
 
 impl Response {
@@ -77,37 +91,32 @@ impl Response {
     pub fn into_fields(self) -> Result<(response::Parts, bool), HeadError> {
         match self {
             Self::Fields { head, has_body } => Ok((head, has_body)),
-            Self::H1(head) => Ok((response_fields(&head)?, head.framing != Framing::Length(0))),
+            Self::H1(head) => Ok((response_to_http2(&head)?, head.framing != Framing::Length(0))),
         }
     }
 }
 
-/// An answer's head for an HTTP/1 client, and how its body is to be framed.
-pub(crate) fn response_bytes(
+/// Encodes a response head for an HTTP/1 client, and says how its body is to be framed.
+pub(crate) fn encode_http1_response(
     head: &response::Parts,
     has_body: bool,
-    response_options: ResponseOptions,
+    options: ResponseOptions,
 ) -> (Vec<u8>, Framing) {
-    let ResponseOptions { is_head, takes_chunks, persists } = response_options;
+    let ResponseOptions { is_head, takes_chunks, persists } = options;
     let (status, fields) = (head.status, &head.headers);
-    let mut bytes = format!(
-        "HTTP/1.1 {} {}\r\n",
-        status.as_str(),
-        status.canonical_reason().unwrap_or_default()
-    )
-    .into_bytes();
-    let length = content_length(fields)
-        .filter(|_| !(has_body && takes_chunks && fields.contains_key(TRAILER)));
+    let reason = status.canonical_reason().unwrap_or_default();
+    let mut bytes = format!("HTTP/1.1 {} {reason}\r\n", status.as_str()).into_bytes();
+    // Only a chunked body has a place for trailers.
+    let sends_trailers = has_body && takes_chunks && fields.contains_key(TRAILER);
+    let length = if sends_trailers { None } else { content_length(fields) };
     for (name, value) in fields.iter().filter(|(name, _)| *name != CONTENT_LENGTH) {
         write_field(&mut bytes, name.as_ref(), value.as_bytes());
     }
     let has_no_framing = status.is_informational() || status == StatusCode::NO_CONTENT;
+    let omits_body = is_head || status == StatusCode::NOT_MODIFIED;
     let framing = match length {
-        _ if has_no_framing
-            || ((is_head || status == StatusCode::NOT_MODIFIED) && length.is_none()) =>
-        {
-            Framing::Length(0)
-        }
+        _ if has_no_framing => Framing::Length(0),
+        None if omits_body => Framing::Length(0),
         None if has_body && takes_chunks => write_framing(&mut bytes, None),
         None if has_body => Framing::UntilClose,
         length => write_framing(&mut bytes, length.or(Some(0))),
@@ -120,26 +129,24 @@ pub(crate) fn response_bytes(
     (bytes, framing)
 }
 
-/// The fields that mean something beyond one HTTP/1 connection.
-pub(crate) fn end_to_end<'a>(
+/// Collects HTTP/1 fields into a map, without the hop-by-hop ones.
+pub(crate) fn end_to_end_fields<'a>(
     fields: impl Iterator<Item = (&'a [u8], &'a [u8])>,
 ) -> Result<HeaderMap, HeadError> {
     let mut map = HeaderMap::new();
     for (name, value) in fields {
-        let (name, value) = (
-            HeaderName::from_bytes(name).map_err(|_| UNFIT)?,
-            HeaderValue::from_bytes(value).map_err(|_| UNFIT)?,
-        );
+        let name = HeaderName::from_bytes(name).map_err(|_| UNTRANSLATABLE)?;
+        let value = HeaderValue::from_bytes(value).map_err(|_| UNTRANSLATABLE)?;
         map.try_append(name, value).map_err(|_| HeadError::TooLarge)?;
     }
-    let items = |name| map.get_all(name).into_iter().flat_map(|value| list(value.as_bytes()));
+    let items = |name| map.get_all(name).into_iter().flat_map(|value| list_items(value.as_bytes()));
     if items(TRANSFER_ENCODING).any(|coding| !coding.eq_ignore_ascii_case(b"chunked")) {
         return Err(HeadError::UnknownCoding);
     }
     let wants_trailers = items(TE).any(|item| item.eq_ignore_ascii_case(b"trailers"));
-    let named: Vec<HeaderName> =
+    let connection_fields: Vec<HeaderName> =
         items(CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok()).collect();
-    for name in named.iter().map(HeaderName::as_str).chain(HOP_BY_HOP) {
+    for name in connection_fields.iter().map(HeaderName::as_str).chain(HOP_BY_HOP) {
         map.remove(name);
     }
     if wants_trailers {
@@ -148,45 +155,46 @@ pub(crate) fn end_to_end<'a>(
     Ok(map)
 }
 
-fn request_fields(head: &RequestHead) -> Result<request::Parts, HeadError> {
+fn request_to_http2(head: &RequestHead) -> Result<request::Parts, HeadError> {
     if head.is("CONNECT") {
-        return Err(HeadError::NoCounterpart);
+        return Err(HeadError::UnsupportedConnect);
     }
     let (mut fields, ()) = http::Request::new(()).into_parts();
-    fields.method = head.method().parse().map_err(|_| UNFIT)?;
-    fields.uri = Uri::try_from(head.target()).map_err(|_| UNFIT)?;
-    fields.headers = end_to_end(head.fields())?;
+    fields.method = head.method().parse().map_err(|_| UNTRANSLATABLE)?;
+    fields.uri = Uri::try_from(head.target()).map_err(|_| UNTRANSLATABLE)?;
+    fields.headers = end_to_end_fields(head.fields())?;
     Ok(fields)
 }
 
-fn response_fields(head: &ResponseHead) -> Result<response::Parts, HeadError> {
+fn response_to_http2(head: &ResponseHead) -> Result<response::Parts, HeadError> {
     let (mut fields, ()) = http::Response::new(()).into_parts();
-    fields.status = StatusCode::from_u16(head.status).map_err(|_| UNFIT)?;
-    fields.headers = end_to_end(head.fields())?;
+    fields.status = StatusCode::from_u16(head.status).map_err(|_| UNTRANSLATABLE)?;
+    fields.headers = end_to_end_fields(head.fields())?;
     Ok(fields)
 }
 
-/// What is written is parsed again, so it passes the same checks as any HTTP/1.1 request.
-fn request_bytes(
+/// Encodes an HTTP/2 request head as HTTP/1.1. The result is parsed again, so that it passes the
+/// same checks as any other request.
+fn request_to_http1(
     head: &request::Parts,
     has_body: bool,
     fallback_host: &str,
 ) -> Result<RequestHead, HeadError> {
     if head.method == Method::CONNECT {
-        return Err(HeadError::NoCounterpart);
+        return Err(HeadError::UnsupportedConnect);
     }
-    let (fields, target) =
-        (&head.headers, head.uri.path_and_query().map_or("/", PathAndQuery::as_str));
+    let fields = &head.headers;
+    let target = head.uri.path_and_query().map_or("/", PathAndQuery::as_str);
     let mut bytes = [head.method.as_str(), " ", target, " HTTP/1.1\r\n"].concat().into_bytes();
-    let host = head
-        .uri
-        .authority()
-        .map(|host| host.as_str().as_bytes())
-        .or(fields.get(HOST).map(HeaderValue::as_bytes));
-    write_field(&mut bytes, b"host", host.unwrap_or(fallback_host.as_bytes()));
-    for (name, value) in
-        fields.iter().filter(|(name, _)| ![HOST, COOKIE, CONTENT_LENGTH].contains(name))
-    {
+    let host = match head.uri.authority() {
+        Some(authority) => authority.as_str().as_bytes(),
+        None => fields.get(HOST).map_or(fallback_host.as_bytes(), HeaderValue::as_bytes),
+    };
+    write_field(&mut bytes, b"host", host);
+    for (name, value) in fields {
+        if [HOST, COOKIE, CONTENT_LENGTH].contains(name) {
+            continue;
+        }
         write_field(&mut bytes, name.as_ref(), value.as_bytes());
     }
     if fields.contains_key(COOKIE) {
@@ -202,7 +210,7 @@ fn request_bytes(
         write_framing(&mut bytes, Some(0));
     }
     bytes.extend(b"\r\n");
-    RequestHead::parse(&bytes)?.map(|(head, _)| head).ok_or(UNFIT)
+    RequestHead::parse(&bytes)?.map(|(head, _)| head).ok_or(UNTRANSLATABLE)
 }
 
 fn write_framing(head: &mut Vec<u8>, length: Option<u64>) -> Framing {

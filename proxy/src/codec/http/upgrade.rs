@@ -1,9 +1,9 @@
-//! Offers to go on with HTTP in another form, which are withheld from the upstream.
+//! Removes a request's offers to upgrade to another form of HTTP, such as h2c.
 //!
-//! After a 101 a connection passes as bytes, so its later requests would escape every fault and
-//! count. A server is free to ignore such an offer, so every client that makes one can do without.
+//! After a 101 a connection passes as bytes, so its later requests would be neither faulted nor
+//! counted. A server may ignore such an offer, so every client that makes one works without it.
 
-use super::fields::{lines, list, split, write_field};
+use super::fields::{head_lines, list_items, split_field, write_field};
 
 /// Whether a protocol in `Upgrade` would go on carrying HTTP requests.
 pub(super) fn carries_http(protocol: &[u8]) -> bool {
@@ -14,26 +14,26 @@ pub(super) fn carries_http(protocol: &[u8]) -> bool {
 
 /// The protocols in a head's `Upgrade` fields.
 pub(super) fn protocols(head: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let fields = lines(head).skip(1).map(split);
+    let fields = head_lines(head).skip(1).map(split_field);
     let upgrades = fields.filter(|(name, _)| name.eq_ignore_ascii_case(b"upgrade"));
-    upgrades.flat_map(|(_, value)| list(value)).filter(|protocol| !protocol.is_empty())
+    upgrades.flat_map(|(_, value)| list_items(value)).filter(|protocol| !protocol.is_empty())
 }
 
 /// A request's head without the offers that carry HTTP, and without the fields that served them.
 pub(super) fn without_http_offers(head: &[u8]) -> Vec<u8> {
-    let offers_another = protocols(head).any(|protocol| !carries_http(protocol));
-    let is_spent_option = |option: &[u8]| {
+    let has_other_offer = protocols(head).any(|protocol| !carries_http(protocol));
+    let is_unneeded_option = |option: &[u8]| {
         option.eq_ignore_ascii_case(b"http2-settings")
-            || (option.eq_ignore_ascii_case(b"upgrade") && !offers_another)
+            || (option.eq_ignore_ascii_case(b"upgrade") && !has_other_offer)
     };
     let mut kept = Vec::with_capacity(head.len());
-    for (index, line) in lines(head).enumerate() {
-        let (name, value) = split(line);
+    for (index, line) in head_lines(head).enumerate() {
+        let (name, value) = split_field(line);
         let is = |known: &str| index > 0 && name.eq_ignore_ascii_case(known.as_bytes());
         if is("upgrade") {
             write_list_without(&mut kept, name, value, carries_http);
         } else if is("connection") {
-            write_list_without(&mut kept, name, value, is_spent_option);
+            write_list_without(&mut kept, name, value, is_unneeded_option);
         } else if !is("http2-settings") {
             kept.extend_from_slice(line);
             kept.extend_from_slice(b"\r\n");
@@ -43,14 +43,15 @@ pub(super) fn without_http_offers(head: &[u8]) -> Vec<u8> {
     kept
 }
 
-/// Writes nothing if no item is left.
+/// Writes a list field without its unwanted items. If no item is left, it writes nothing.
 fn write_list_without(
     head: &mut Vec<u8>,
     name: &[u8],
     value: &[u8],
     is_unwanted: impl Fn(&[u8]) -> bool,
 ) {
-    let items: Vec<_> = list(value).filter(|item| !item.is_empty() && !is_unwanted(item)).collect();
+    let items: Vec<_> =
+        list_items(value).filter(|item| !item.is_empty() && !is_unwanted(item)).collect();
     if !items.is_empty() {
         write_field(head, name, &items.join(&b", "[..]));
     }

@@ -1,4 +1,4 @@
-//! The little that we read of HTTP/2 frames ourselves. The `h2` crate does the rest.
+//! The few things that we do with HTTP/2 frames ourselves. The `h2` crate does the rest.
 
 pub(crate) mod splitter;
 pub(crate) mod validator;

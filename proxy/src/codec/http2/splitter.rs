@@ -1,7 +1,7 @@
-//! Cuts a client's DATA frames into small ones while the memory budget is full.
+//! Splits a client's DATA frames into small ones while the memory budget is full.
 //!
-//! `h2` gathers a frame whole before its stream sees any of it, and keeps the buffer that this
-//! took. With small frames, reading can stop after a few KiB and leave the rest in the kernel.
+//! `h2` buffers a whole frame before its stream sees any of it, and then keeps that buffer. With
+//! small frames, reading can stop after a few KiB and leave the rest in the kernel.
 
 use h2::Reason;
 
@@ -13,20 +13,22 @@ const PADDED: u8 = 8;
 
 #[derive(Default)]
 pub(crate) struct DataFrameSplitter {
-    /// The header of the frame that is being cut, and how much of its payload is still to come.
+    /// The header of the frame that is being split, and how much of its payload is still to come.
     frame: Option<([u8; HEADER_BYTES], usize)>,
     /// What `h2` is to read next.
     pub output: Buffer,
 }
 
 impl DataFrameSplitter {
-    /// Whether input has to go on passing through here, whatever the budget.
+    /// Whether a frame is partly split, so that input must pass through here even if memory is free
+    /// again.
     #[inline]
     pub fn is_busy(&self) -> bool {
         self.frame.is_some() || !self.output.is_empty()
     }
 
-    /// Takes bytes from the front of `input`, never past a frame's end, and says how many.
+    /// Moves bytes from the front of `input` to `output`, never past a frame's end. Returns how
+    /// many it took.
     pub fn take(&mut self, validator: &mut FrameValidator, input: &[u8]) -> Result<usize, Reason> {
         if let Some((mut header, left)) = self.frame {
             let count = validator.admit(input, left.min(PIECE_BYTES))?;
@@ -40,16 +42,17 @@ impl DataFrameSplitter {
             }
             return Ok(count);
         }
-        let ahead = validator.checked_bytes();
-        let count = validator.admit(input, if ahead == 0 { HEADER_BYTES } else { ahead })?;
+        let rest_of_frame = validator.checked_bytes();
+        let is_frame_start = rest_of_frame == 0;
+        let count =
+            validator.admit(input, if is_frame_start { HEADER_BYTES } else { rest_of_frame })?;
         let length = validator.checked_bytes();
+        let is_large = (PIECE_BYTES..=MAX_FRAME_BYTES as usize).contains(&length);
         match input[..count].first_chunk::<HEADER_BYTES>() {
             Some(header @ &[_, _, _, DATA, flags, ..])
-                if ahead == 0
-                    && flags & PADDED == 0
-                    && (PIECE_BYTES..=MAX_FRAME_BYTES as usize).contains(&length) =>
+                if is_frame_start && is_large && flags & PADDED == 0 =>
             {
-                self.frame = Some((*header, length))
+                self.frame = Some((*header, length));
             }
             _ => self.output.extend(&input[..count]),
         }
@@ -67,7 +70,7 @@ mod tests {
     }
 
     #[test]
-    fn only_plain_data_is_cut_and_no_byte_changes_however_it_arrives() {
+    fn only_unpadded_data_is_split_and_no_byte_changes_however_it_arrives() {
         let body = Vec::from_iter((0..10_000).map(|index| (index % 251) as u8));
         let before = [frame(1, 4, 1, &body), frame(DATA, PADDED, 1, &body)].concat();
         let after = frame(6, 0, 0, &[0; 8]);

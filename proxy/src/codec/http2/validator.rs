@@ -1,13 +1,15 @@
-//! Checks on a client's frames that `h2` makes too, but late, or as PROTOCOL_ERROR where RFC 9113
-//! names a more exact code and conformance suites ask for it.
+//! Checks a client's frames before `h2` reads them. `h2` makes the same checks, but late, or with
+//! PROTOCOL_ERROR where RFC 9113 and conformance suites ask for a more exact code.
 //!
-//! Passing every frame, it also learns which questions need not be put to `h2`.
+//! Since it sees every frame, it also notes whether any reset or interim response has come. Until
+//! one has, we save the cost of asking `h2` about them.
 
 use h2::Reason;
 
 /// The largest frame that we accept, which is also the protocol's default.
 pub(crate) const MAX_FRAME_BYTES: u32 = 16 << 10;
 const PREFACE_BYTES: usize = 24;
+const SETTING_BYTES: usize = 6;
 pub(crate) const HEADER_BYTES: usize = 9;
 /// Frames on a stream that closed longer ago are left to `h2`.
 const REMEMBERED_STREAMS: usize = 16;
@@ -22,25 +24,25 @@ const PING: u8 = 6;
 const WINDOW_UPDATE: u8 = 8;
 const CONTINUATION: u8 = 9;
 const END_HEADERS: u8 = 4;
-/// END_STREAM on a stream's frame, ACK on the connection's.
-const FLAG: u8 = 1;
+/// This bit means END_STREAM on a stream's frame, and ACK on a SETTINGS or PING frame.
+const END_STREAM_OR_ACK: u8 = 1;
 const INITIAL_WINDOW_SIZE: [u8; 2] = [0, 4];
-/// `:status` in the static table of HPACK, which has no interim one.
+/// The `:status` entries of HPACK's static table. None of them is an interim status.
 const FINAL_STATUS_FIELDS: std::ops::RangeInclusive<u8> = 0x88..=0x8e;
 
 pub(crate) struct FrameValidator {
-    /// Bytes ahead that belong to frames already checked.
+    /// How many of the coming bytes belong to frames that are already checked.
     checked: usize,
-    /// The streams on which the client has most recently said its last.
-    closed: [u32; REMEMBERED_STREAMS],
+    /// The streams that the client has most recently ended or reset, as a ring.
+    closed_streams: [u32; REMEMBERED_STREAMS],
     next_slot: usize,
-    /// Only CONTINUATION may come next, so anything else is rightly a PROTOCOL_ERROR.
-    is_in_head: bool,
+    /// A header block is open. `h2` rightly treats anything but CONTINUATION as a PROTOCOL_ERROR.
+    is_in_header_block: bool,
     pub is_from_client: bool,
     /// A client has reset a stream, or an upstream has sent a head that may be an interim one.
-    pub has_seen_irregular: bool,
+    pub has_seen_reset_or_interim: bool,
     /// How many of our SETTINGS frames the peer has acknowledged.
-    pub acknowledged: u32,
+    pub acknowledged_settings: u32,
 }
 
 impl FrameValidator {
@@ -48,24 +50,27 @@ impl FrameValidator {
         Self {
             checked: if is_from_client { PREFACE_BYTES } else { 0 },
             is_from_client,
-            has_seen_irregular: false,
-            acknowledged: 0,
-            closed: [0; REMEMBERED_STREAMS],
+            has_seen_reset_or_interim: false,
+            acknowledged_settings: 0,
+            closed_streams: [0; REMEMBERED_STREAMS],
             next_slot: 0,
-            is_in_head: false,
+            is_in_header_block: false,
         }
     }
 
-    /// The bytes ahead that belong to frames already checked. It is 0 between frames.
+    /// How many of the coming bytes belong to frames that are already checked. It is 0 between
+    /// frames.
     pub fn checked_bytes(&self) -> usize {
         self.checked
     }
 
-    /// How many bytes at the front of `input`, at most `room`, go to `h2` now. They must then be
-    /// consumed. A bad frame is reported once all that came before it has gone.
+    /// Returns how many bytes at the front of `input`, at most `room`, may go to `h2` now. They
+    /// must then be consumed. A bad frame is reported only after all the bytes before it have gone.
     #[inline]
     pub fn admit(&mut self, input: &[u8], room: usize) -> Result<usize, Reason> {
-        while let Some(rest) = input.get(self.checked..).filter(|_| self.checked < room) {
+        while self.checked < room
+            && let Some(rest) = input.get(self.checked..)
+        {
             match self.check(rest) {
                 Ok(Some(length)) => self.checked += length,
                 Err(reason) if self.checked == 0 => return Err(reason),
@@ -80,67 +85,105 @@ impl FrameValidator {
     /// The size of the frame that `input` starts with, or `None` if more of it is needed.
     #[inline]
     fn check(&mut self, input: &[u8]) -> Result<Option<usize>, Reason> {
-        let Some((&[a, b, c, kind, flags, id @ ..], payload)) =
-            input.split_first_chunk::<HEADER_BYTES>()
-        else {
+        let Some((header, payload)) = input.split_first_chunk::<HEADER_BYTES>() else {
             return Ok(None);
         };
-        let (length, id) =
-            (u32::from_be_bytes([0, a, b, c]) as usize, u32::from_be_bytes(id) & (u32::MAX >> 1));
-        if kind == SETTINGS && flags & FLAG != 0 {
-            self.acknowledged = self.acknowledged.saturating_add(1);
+        let header = FrameHeader::parse(*header);
+        if header.kind == SETTINGS && header.flags & END_STREAM_OR_ACK != 0 {
+            self.acknowledged_settings = self.acknowledged_settings.saturating_add(1);
         }
-        if !self.is_from_client {
-            if kind == HEADERS && flags & FLAG == 0 {
-                let first = if length == 0 { Some(&0) } else { payload.first() };
-                let Some(first) = first else { return Ok(None) };
-                self.has_seen_irregular |=
-                    flags != END_HEADERS || !FINAL_STATUS_FIELDS.contains(first);
-            }
+        if self.is_from_client {
+            self.check_client_frame(header, payload)
+        } else {
+            Ok(self.inspect_upstream_frame(header, payload))
+        }
+    }
+
+    /// Notes a head that may be an interim response. Returns the frame's size, as `check` does.
+    #[inline]
+    fn inspect_upstream_frame(&mut self, header: FrameHeader, payload: &[u8]) -> Option<usize> {
+        let FrameHeader { length, kind, flags, .. } = header;
+        if kind == HEADERS && flags & END_STREAM_OR_ACK == 0 {
+            let first_byte = if length == 0 { 0 } else { *payload.first()? };
+            let is_surely_final = flags == END_HEADERS && FINAL_STATUS_FIELDS.contains(&first_byte);
+            self.has_seen_reset_or_interim |= !is_surely_final;
+        }
+        Some(HEADER_BYTES + length)
+    }
+
+    #[inline]
+    fn check_client_frame(
+        &mut self,
+        header: FrameHeader,
+        payload: &[u8],
+    ) -> Result<Option<usize>, Reason> {
+        let FrameHeader { length, kind, flags, stream_id } = header;
+        let leaves_block_open = matches!(kind, HEADERS | CONTINUATION) && flags & END_HEADERS == 0;
+        if self.is_in_header_block {
+            self.is_in_header_block = leaves_block_open;
             return Ok(Some(HEADER_BYTES + length));
         }
-        let leaves_head_open = matches!(kind, HEADERS | CONTINUATION) && flags & END_HEADERS == 0;
-        if self.is_in_head {
-            self.is_in_head = leaves_head_open;
-            return Ok(Some(HEADER_BYTES + length));
-        }
-        // `h2` would first wait for the rest of its head, which may never come.
+        // `h2` would first wait for the rest of the promised head, which may never come.
         if kind == PUSH_PROMISE {
             return Err(Reason::PROTOCOL_ERROR);
         }
-        let is_flagged = flags & FLAG != 0;
-        let has_its_size = match kind {
-            PRIORITY => length == 5,
-            RST_STREAM | WINDOW_UPDATE => length == 4,
-            PING => length == 8,
-            SETTINGS => {
-                length % 6 == 0 && length <= if is_flagged { 0 } else { MAX_FRAME_BYTES as usize }
-            }
-            _ => true,
-        };
-        if !has_its_size {
+        if !header.has_valid_length() {
             return Err(Reason::FRAME_SIZE_ERROR);
         }
         if kind == SETTINGS {
             let Some(settings) = payload.get(..length) else { return Ok(None) };
-            if settings
-                .chunks(6)
-                .any(|setting| setting[..2] == INITIAL_WINDOW_SIZE && setting[2] >= 0x80)
-            {
+            if settings.chunks(SETTING_BYTES).any(is_oversized_window) {
                 return Err(Reason::FLOW_CONTROL_ERROR);
             }
         }
         let is_content = matches!(kind, DATA | HEADERS);
-        if is_content && id != 0 && self.closed.contains(&id) {
+        if is_content && stream_id != 0 && self.closed_streams.contains(&stream_id) {
             return Err(Reason::STREAM_CLOSED);
         }
-        self.has_seen_irregular |= kind == RST_STREAM;
-        if kind == RST_STREAM || (is_content && is_flagged) {
-            self.closed[self.next_slot] = id;
+        self.has_seen_reset_or_interim |= kind == RST_STREAM;
+        if kind == RST_STREAM || (is_content && flags & END_STREAM_OR_ACK != 0) {
+            self.closed_streams[self.next_slot] = stream_id;
             self.next_slot = (self.next_slot + 1) % REMEMBERED_STREAMS;
         }
-        self.is_in_head = leaves_head_open;
+        self.is_in_header_block = leaves_block_open;
         Ok(Some(HEADER_BYTES + length))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct FrameHeader {
+    /// The length of the payload.
+    length: usize,
+    kind: u8,
+    flags: u8,
+    stream_id: u32,
+}
+
+/// Whether one setting asks for an initial window over the protocol's limit of 2^31 - 1.
+#[inline]
+fn is_oversized_window(setting: &[u8]) -> bool {
+    setting[..2] == INITIAL_WINDOW_SIZE && setting[2] >= 0x80
+}
+
+impl FrameHeader {
+    #[inline]
+    fn parse([high, middle, low, kind, flags, id @ ..]: [u8; HEADER_BYTES]) -> Self {
+        let length = u32::from_be_bytes([0, high, middle, low]) as usize;
+        Self { length, kind, flags, stream_id: u32::from_be_bytes(id) & (u32::MAX >> 1) }
+    }
+
+    #[inline]
+    fn has_valid_length(self) -> bool {
+        match self.kind {
+            PRIORITY => self.length == 5,
+            RST_STREAM | WINDOW_UPDATE => self.length == 4,
+            PING => self.length == 8,
+            SETTINGS if self.flags & END_STREAM_OR_ACK != 0 => self.length == 0,
+            SETTINGS => {
+                self.length.is_multiple_of(SETTING_BYTES) && self.length <= MAX_FRAME_BYTES as usize
+            }
+            _ => true,
+        }
     }
 }
 
@@ -157,22 +200,22 @@ mod tests {
     }
 
     #[test]
-    fn an_upstream_is_regular_only_while_every_head_is_surely_final() {
-        let is_irregular = |flags, block: &[u8]| {
-            let http1 = [frame(HEADERS, END_HEADERS, 1, &[0x88]), frame(HEADERS, flags, 3, block)];
-            let (mut validator, http1, mut passed) =
-                (FrameValidator::new(false), http1.concat(), 0);
-            for arrived in 0..=http1.len() {
-                passed += validator.admit(&http1[passed..arrived], usize::MAX).unwrap();
+    fn any_head_that_is_not_surely_final_may_be_an_interim_response() {
+        let may_be_interim = |flags, block: &[u8]| {
+            let frames =
+                [frame(HEADERS, END_HEADERS, 1, &[0x88]), frame(HEADERS, flags, 3, block)].concat();
+            let (mut validator, mut passed) = (FrameValidator::new(false), 0);
+            for arrived in 0..=frames.len() {
+                passed += validator.admit(&frames[passed..arrived], usize::MAX).unwrap();
             }
-            assert_eq!(passed, http1.len());
-            validator.has_seen_irregular
+            assert_eq!(passed, frames.len());
+            validator.has_seen_reset_or_interim
         };
-        assert!(!is_irregular(END_HEADERS, &[0x8d]));
-        assert!(!is_irregular(END_HEADERS | FLAG, b"trailers"));
-        assert!(is_irregular(END_HEADERS, b"\x08\x03103"));
-        assert!(is_irregular(END_HEADERS | 8, &[0x88]), "that byte is the length of the padding");
-        assert!(is_irregular(0, &[]));
+        assert!(!may_be_interim(END_HEADERS, &[0x8d]));
+        assert!(!may_be_interim(END_HEADERS | END_STREAM_OR_ACK, b"trailers"));
+        assert!(may_be_interim(END_HEADERS, b"\x08\x03103"));
+        assert!(may_be_interim(END_HEADERS | 8, &[0x88]), "that byte is the length of the padding");
+        assert!(may_be_interim(0, &[]));
     }
 
     #[test]
@@ -190,13 +233,13 @@ mod tests {
 
         #[test]
         fn exactly_the_frames_before_a_bad_one_pass_however_they_are_split(step in 1..60usize, room in 1..60usize) {
-            let good = [vec![0; PREFACE_BYTES], frame(SETTINGS, 0, 0, &[0, 4, 0x7f, 0, 0, 0]), frame(HEADERS, END_HEADERS, 1, &[6; 30]), frame(DATA, FLAG, 1, b"")].concat();
-            let http1 = [good.clone(), frame(DATA, 0, 1, b"late")].concat();
+            let good = [vec![0; PREFACE_BYTES], frame(SETTINGS, 0, 0, &[0, 4, 0x7f, 0, 0, 0]), frame(HEADERS, END_HEADERS, 1, &[6; 30]), frame(DATA, END_STREAM_OR_ACK, 1, b"")].concat();
+            let frames = [good.clone(), frame(DATA, 0, 1, b"late")].concat();
             let (mut validator, mut passed, mut arrived) = (FrameValidator::new(true), 0, 0);
             let reason = loop {
-                match validator.admit(&http1[passed..arrived], room) {
-                    Ok(0) if arrived == http1.len() => break None,
-                    Ok(0) => arrived = http1.len().min(arrived + step),
+                match validator.admit(&frames[passed..arrived], room) {
+                    Ok(0) if arrived == frames.len() => break None,
+                    Ok(0) => arrived = frames.len().min(arrived + step),
                     Ok(count) => passed += count,
                     Err(reason) => break Some(reason),
                 }

@@ -1,150 +1,179 @@
-//! Reading what a PostgreSQL server sends, and telling whose answer it is.
+//! Decodes what a PostgreSQL server sends, and matches each message with its request.
 
-use super::frontend::ENCRYPTED;
-use super::{ExpectedResponse, NOT_POSTGRES, Postgres, RequestKind, ResponseRewrite, header};
+use super::message::{ENCRYPTED, NOT_POSTGRES, parse_header};
+use super::state::{ExpectedResponse, RequestKind, ResponseRewrite, SessionState};
 use crate::codec::framed::{ResponseFrame, ResponseRole};
 
-/// An error's code is among its first fields, so a longer one need not be read whole.
-const HEAD_BYTES: usize = 1024;
+/// We wait for this much of a message that we look into. An error's code is among its first fields.
+const INSPECTED_BYTES: usize = 1024;
+const MESSAGE_TYPES: &[u8] = b"123ACDEGHIKNRSTVZcdnstv";
 
-impl Postgres {
+#[derive(Default)]
+pub(super) struct BackendDecoder {
+    /// An extended-query message has failed, so the server ignores everything until a Sync.
+    is_skipping_to_sync: bool,
+    /// How many bytes of the current message are still to come, and what they belong to.
+    remainder: Option<(usize, Remainder)>,
+}
+
+/// What the rest of a partly read message belongs to.
+#[derive(Clone, Copy)]
+enum Remainder {
+    Unsolicited,
+    Response { is_omitted: bool, ends_response: bool },
+}
+
+impl BackendDecoder {
+    pub fn is_between_messages(&self) -> bool {
+        self.remainder.is_none()
+    }
+
     #[inline]
-    pub(super) fn read_backend<'a>(
+    pub fn decode<'a>(
         &mut self,
+        state: &mut SessionState,
         input: &'a [u8],
-        next: Option<&mut ExpectedResponse>,
+        expected: Option<&mut ExpectedResponse>,
     ) -> ResponseFrame<'a> {
-        if let Some((left, rest)) = self.response_tail {
-            let length = left.min(input.len());
-            self.response_tail = (length < left).then_some((left - length, rest));
-            return rest.map_or(ResponseFrame::Unsolicited { length }, |(is_omitted, ends)| {
-                ResponseFrame::Part {
-                    length,
-                    role: if is_omitted { ResponseRole::Omit } else { ResponseRole::Bulk },
-                    is_last: ends && length == left,
-                }
-            });
+        if let Some((remaining, remainder)) = self.remainder {
+            return self.continue_message(input, remaining, remainder);
         }
-        match (next.as_ref().map(|next| (next.kind, next.sent_at)), input[0]) {
+        let request = expected.as_ref().map(|expected| (expected.kind, expected.sequence));
+        match (request, input[0]) {
             (Some((RequestKind::Encryption, _)), b'N') => {
-                return ResponseFrame::Part { length: 1, role: ResponseRole::Plain, is_last: true };
+                ResponseFrame::Part { length: 1, role: ResponseRole::Plain, is_last: true }
             }
             (Some((RequestKind::Encryption, _)), b'S' | b'G') => {
-                return ResponseFrame::Undecodable(ENCRYPTED);
+                ResponseFrame::Undecodable(ENCRYPTED)
             }
-            (Some((RequestKind::Sync, sent_at)), _) if self.void_syncs.contains(&sent_at) => {
-                return ResponseFrame::Skip;
+            (Some((RequestKind::Sync, sequence)), _) if state.ignored_syncs.contains(&sequence) => {
+                ResponseFrame::Skip
             }
-            (Some((RequestKind::Query | RequestKind::Execute, _)), _) if self.is_skipping => {
-                return ResponseFrame::Skip;
+            (Some((RequestKind::Query | RequestKind::Execute, _)), _)
+                if self.is_skipping_to_sync =>
+            {
+                ResponseFrame::Skip
             }
-            (_, b'W') => return ResponseFrame::Undecodable("it streams replication"),
-            (_, kind) if !b"123ACDEGHIKNRSTVZcdnstv".contains(&kind) => {
-                return ResponseFrame::Undecodable(NOT_POSTGRES);
-            }
-            _ => {}
+            (_, b'W') => ResponseFrame::Undecodable("it streams replication"),
+            (_, kind) if !MESSAGE_TYPES.contains(&kind) => ResponseFrame::Undecodable(NOT_POSTGRES),
+            _ => self.start_message(state, input, expected),
         }
-        let Some((kind, whole)) = header(input) else { return ResponseFrame::Incomplete };
-        let Some(whole) = whole else { return ResponseFrame::Undecodable(NOT_POSTGRES) };
-        let length = whole.min(input.len());
-        if matches!(kind, b'C' | b'E' | b'Z') && length < whole.min(HEAD_BYTES) {
+    }
+
+    #[inline]
+    fn start_message<'a>(
+        &mut self,
+        state: &mut SessionState,
+        input: &'a [u8],
+        expected: Option<&mut ExpectedResponse>,
+    ) -> ResponseFrame<'a> {
+        let Some((kind, full_length)) = parse_header(input) else {
+            return ResponseFrame::Incomplete;
+        };
+        let Some(full_length) = full_length else {
+            return ResponseFrame::Undecodable(NOT_POSTGRES);
+        };
+        let length = full_length.min(input.len());
+        if matches!(kind, b'C' | b'E' | b'Z') && length < full_length.min(INSPECTED_BYTES) {
             return ResponseFrame::Incomplete;
         }
-        let is_refusal = kind == b'E'
-            && next.as_ref().is_some_and(|next| {
-                matches!(next.kind, RequestKind::Encryption | RequestKind::Startup)
-            });
-        let part = self.attribute(kind, &input[5..length], next);
-        if length < whole {
-            self.response_tail = Some((
-                whole - length,
-                part.map(|(role, ends)| {
-                    (matches!(role, ResponseRole::Omit | ResponseRole::Replace), ends)
-                }),
-            ));
+        let request = expected.as_ref().map(|expected| expected.kind);
+        match kind {
+            b'E' => {
+                self.is_skipping_to_sync |= request != Some(RequestKind::Query);
+                state.abort_copy();
+            }
+            b'Z' => self.is_skipping_to_sync = false,
+            _ => {}
         }
+        let part = expected
+            .and_then(|expected| role_in_response(state, kind, &input[5..length], expected));
+        let is_whole = length == full_length;
+        if !is_whole {
+            let remainder = match part {
+                Some((role, ends_response)) => {
+                    let is_omitted = matches!(role, ResponseRole::Omit | ResponseRole::Replace);
+                    Remainder::Response { is_omitted, ends_response }
+                }
+                None => Remainder::Unsolicited,
+            };
+            self.remainder = Some((full_length - length, remainder));
+        }
+        let is_logging_in = matches!(request, Some(RequestKind::Encryption | RequestKind::Startup));
         match part {
-            Some((ResponseRole::Plain, _)) if length < whole => {
+            Some((ResponseRole::Plain, _)) if !is_whole => {
                 ResponseFrame::Part { length, role: ResponseRole::Bulk, is_last: false }
             }
-            Some((role, ends)) => {
-                ResponseFrame::Part { length, role, is_last: ends && length == whole }
+            Some((role, ends_response)) => {
+                ResponseFrame::Part { length, role, is_last: ends_response && is_whole }
             }
-            None if is_refusal => ResponseFrame::Refused { length },
+            None if kind == b'E' && is_logging_in => ResponseFrame::Refused { length },
             None => ResponseFrame::Unsolicited { length },
         }
     }
 
-    /// The message's role in the next answer, and whether it ends that. `None` for an aside.
     #[inline]
-    fn attribute<'a>(
+    fn continue_message<'a>(
         &mut self,
-        kind: u8,
-        body: &'a [u8],
-        next: Option<&mut ExpectedResponse>,
-    ) -> Option<(ResponseRole<'a>, bool)> {
-        let asked = next.as_ref().map(|next| next.kind);
-        match kind {
-            b'E' => {
-                self.is_skipping |= asked != Some(RequestKind::Query);
-                self.void_syncs.end = self.void_syncs.end.min(self.clock + 1);
-            }
-            b'Z' => self.is_skipping = false,
-            _ => {}
-        }
-        let next = next?;
-        let (role, ends) = match (next.kind, kind) {
-            // A Query says something before it is ready, so a bare one is a Sync's that we took for void.
-            (RequestKind::Query, b'Z') if !next.has_begun => return None,
-            (RequestKind::Startup | RequestKind::Sync | RequestKind::Query, b'Z') => {
-                // With nothing sent since, the server's word on the transaction beats our reading.
-                if next.sent_at == self.clock {
-                    self.is_in_transaction = body != b"I";
-                    self.has_failed_begin &= self.is_in_transaction;
-                }
-                (
-                    if next.response == ResponseRewrite::Omitted {
-                        ResponseRole::Omit
-                    } else {
-                        ResponseRole::Plain
-                    },
-                    true,
-                )
-            }
-            // A deferred constraint fails here.
-            (RequestKind::Sync, b'E') => (ResponseRole::Error(sqlstate(body)), false),
-            (RequestKind::Encryption | RequestKind::Startup | RequestKind::Sync, _) => return None,
-            (_, b'E' | b'C' | b'N') if next.response == ResponseRewrite::Omitted => {
-                (ResponseRole::Omit, false)
-            }
-            (_, b'E') if next.response != ResponseRewrite::Passed => {
-                (ResponseRole::Replace, next.kind == RequestKind::Execute)
-            }
-            (_, b'C') if next.response == ResponseRewrite::TagSwapped => {
-                (ResponseRole::Replace, false)
-            }
-            (_, b'C' | b'Z' | b'N') if next.response != ResponseRewrite::Passed => {
-                (ResponseRole::Omit, false)
-            }
-            (_, b'E') => (ResponseRole::Error(sqlstate(body)), next.kind == RequestKind::Execute),
-            (_, b'C' | b'I' | b's') => (ResponseRole::Plain, next.kind == RequestKind::Execute),
-            (_, b'G') => {
-                self.void_syncs = next.sent_at..if self.copy_ended_at > next.sent_at {
-                    self.copy_ended_at
-                } else {
-                    u64::MAX
-                };
-                (ResponseRole::ReadyForData, false)
-            }
-            (_, b'D') => (ResponseRole::Plain, false),
-            (_, b'H' | b'd' | b'c') | (RequestKind::Query, b'T' | b'V') => {
-                (ResponseRole::Bulk, false)
-            }
-            _ => return None,
+        input: &[u8],
+        remaining: usize,
+        remainder: Remainder,
+    ) -> ResponseFrame<'a> {
+        let length = remaining.min(input.len());
+        self.remainder = (length < remaining).then_some((remaining - length, remainder));
+        let Remainder::Response { is_omitted, ends_response } = remainder else {
+            return ResponseFrame::Unsolicited { length };
         };
-        next.has_begun = true;
-        Some((role, ends))
+        let role = if is_omitted { ResponseRole::Omit } else { ResponseRole::Bulk };
+        ResponseFrame::Part { length, role, is_last: ends_response && length == remaining }
     }
+}
+
+/// Returns a message's role in the expected response, and whether it ends that response.
+/// Returns `None` if the message is not part of it.
+#[inline]
+fn role_in_response<'a>(
+    state: &mut SessionState,
+    kind: u8,
+    body: &'a [u8],
+    expected: &mut ExpectedResponse,
+) -> Option<(ResponseRole<'a>, bool)> {
+    let rewrite = expected.rewrite;
+    // The response to a Query goes on until ReadyForQuery. The response to an Execute does not.
+    let is_execute = expected.kind == RequestKind::Execute;
+    let part = match (expected.kind, kind) {
+        // A Query always gets some message before ReadyForQuery. So this one belongs to a Sync
+        // that we thought the server would ignore.
+        (RequestKind::Query, b'Z') if !expected.has_begun => return None,
+        (RequestKind::Startup | RequestKind::Sync | RequestKind::Query, b'Z') => {
+            // If nothing was sent since, the server's status is surer than our reading of the SQL.
+            if expected.sequence == state.last_sequence {
+                state.set_in_transaction(body != b"I");
+            }
+            let is_omitted = rewrite == ResponseRewrite::Omit;
+            (if is_omitted { ResponseRole::Omit } else { ResponseRole::Plain }, true)
+        }
+        // A deferred constraint fails at the Sync.
+        (RequestKind::Sync, b'E') => (ResponseRole::Error(sqlstate(body)), false),
+        (RequestKind::Encryption | RequestKind::Startup | RequestKind::Sync, _) => return None,
+        (_, b'E' | b'C' | b'N') if rewrite == ResponseRewrite::Omit => (ResponseRole::Omit, false),
+        (_, b'E') if rewrite != ResponseRewrite::Unchanged => (ResponseRole::Replace, is_execute),
+        (_, b'C') if rewrite == ResponseRewrite::ReplaceTag => (ResponseRole::Replace, false),
+        (_, b'C' | b'Z' | b'N') if rewrite != ResponseRewrite::Unchanged => {
+            (ResponseRole::Omit, false)
+        }
+        (_, b'E') => (ResponseRole::Error(sqlstate(body)), is_execute),
+        (_, b'C' | b'I' | b's') => (ResponseRole::Plain, is_execute),
+        (_, b'G') => {
+            state.start_copy(expected.sequence);
+            (ResponseRole::ReadyForData, false)
+        }
+        (_, b'D') => (ResponseRole::Plain, false),
+        (_, b'H' | b'd' | b'c') | (RequestKind::Query, b'T' | b'V') => (ResponseRole::Bulk, false),
+        _ => return None,
+    };
+    expected.has_begun = true;
+    Some(part)
 }
 
 fn sqlstate(fields: &[u8]) -> &[u8] {

@@ -1,106 +1,140 @@
-//! Reading what a PostgreSQL client sends.
+//! Decodes what a PostgreSQL client sends, and tracks its statements and transaction.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
-use super::prepared::PreparedStatement;
+use super::message::{ENCRYPTED, NOT_POSTGRES, parse_header, split_c_string};
+use super::prepared::{PreparedStatement, StatementCache};
 use super::sql::{SqlSummary, TransactionBoundary, summarize};
-use super::{
-    ExpectedResponse, NOT_POSTGRES, Postgres, ROLL_BACK, RequestKind, ResponseRewrite, header,
-    string,
-};
+use super::state::{ExpectedResponse, RequestKind, ResponseRewrite, SessionState};
 use crate::codec::framed::{Command, CommandName, MAX_BUFFERED_COMMAND_BYTES, RequestFrame};
 
 const CANCEL_REQUEST: u32 = 80_877_102;
 const SSL_REQUEST: u32 = 80_877_103;
 const GSS_REQUEST: u32 = 80_877_104;
 const MAX_STARTUP_BYTES: usize = 10_000;
-pub(super) const ENCRYPTED: &str =
-    "it is encrypted end to end; give the proxy a certificate with `tls`";
+const TLS_HANDSHAKE_RECORD: u8 = 0x16;
+const MESSAGE_TYPES: &[u8] = b"QPBEDCHSFXdcfp";
+pub(super) const ROLL_BACK: &[u8] = b"Q\0\0\0\x0dROLLBACK\0";
 
-/// A connection can outlive a run and its key, so its login is hashed with the process's.
+/// A connection can outlive a run and that run's hash key, so logins are hashed with a key of the
+/// process.
 static LOGIN_KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
-impl Postgres {
+#[derive(Default)]
+pub(super) struct FrontendDecoder {
+    /// The startup message has been read. Until then, the client's messages have no type byte.
+    has_started: bool,
+    /// A hash of the user and the database, which are part of every command's identity.
+    pub login_hash: u64,
+    /// How many bytes of the current message are still to come.
+    remaining_bytes: usize,
+    is_reading_command: bool,
+    statements: StatementCache,
+    portals: StatementCache,
+    /// The portal that the last Execute runs.
+    pub executed_portal: PreparedStatement,
+    /// A transaction was open before the last command.
+    pub was_in_transaction: bool,
+    /// What the last command's SQL holds.
+    pub last_summary: SqlSummary,
+    /// The client has sent extended-query messages since its last Sync.
+    pub is_unsynced: bool,
+}
+
+impl FrontendDecoder {
     #[inline]
-    pub(super) fn read_frontend(
+    pub fn decode(
         &mut self,
+        state: &mut SessionState,
         input: &[u8],
         is_capturing: bool,
     ) -> RequestFrame<ExpectedResponse> {
-        if let (left @ 1.., is_command) = self.request_tail {
-            let length = left.min(input.len());
-            self.request_tail.0 -= length;
-            return if is_command {
-                RequestFrame::Continuation { length, is_last: length == left }
-            } else {
-                RequestFrame::Passthrough { length, expected: None }
-            };
+        if self.remaining_bytes > 0 {
+            return self.continue_message(input);
         }
         if !self.has_started {
-            return self.read_startup(input);
+            return self.read_startup(state, input);
         }
-        let Some((kind, whole)) = header(input) else { return RequestFrame::Incomplete };
-        let Some(whole) = whole.filter(|_| b"QPBEDCHSFXdcfp".contains(&kind)) else {
+        let Some((kind, full_length)) = parse_header(input) else {
+            return RequestFrame::Incomplete;
+        };
+        let Some(full_length) = full_length.filter(|_| MESSAGE_TYPES.contains(&kind)) else {
             return RequestFrame::Undecodable(NOT_POSTGRES);
         };
-        let length = whole.min(input.len());
-        if kind != b'd' && length < whole.min(MAX_BUFFERED_COMMAND_BYTES) {
+        let length = full_length.min(input.len());
+        if kind != b'd' && length < full_length.min(MAX_BUFFERED_COMMAND_BYTES) {
             return RequestFrame::Incomplete;
         }
-        let (body, is_last) = (&input[5..length], length == whole);
-        if self.has_failed_begin && !self.is_unsynced && self.begins_transaction(kind, body) {
-            // The client takes its last BEGIN for undone, so the aborted transaction has to go.
-            (self.has_failed_begin, self.is_in_transaction) = (false, false);
-            let expected = ExpectedResponse {
-                response: ResponseRewrite::Omitted,
-                ..self.expected(RequestKind::Query)
-            };
+        let (body, is_last) = (&input[5..length], length == full_length);
+        if state.has_failed_begin && !self.is_unsynced && self.begins_transaction(kind, body) {
+            // The client believes that its last BEGIN did nothing, so we roll back the aborted
+            // transaction that it left.
+            state.set_in_transaction(false);
+            let mut expected = state.expect_response(RequestKind::Query);
+            expected.rewrite = ResponseRewrite::Omit;
             return RequestFrame::Insert { bytes: ROLL_BACK, expected };
         }
-        self.request_tail = (whole - length, matches!(kind, b'Q' | b'E' | b'F'));
+        self.remaining_bytes = full_length - length;
+        self.is_reading_command = matches!(kind, b'Q' | b'E' | b'F');
         self.is_unsynced |= matches!(kind, b'P' | b'B' | b'E' | b'D' | b'C');
         let (summary, kind) = match kind {
-            b'Q' => (summarize(string(body).0), RequestKind::Query),
+            b'Q' => (summarize(split_c_string(body).0), RequestKind::Query),
             b'E' => {
-                self.executed = self.portals.get(string(body).0);
-                (self.executed.summary, RequestKind::Execute)
+                self.executed_portal = self.portals.get(split_c_string(body).0);
+                (self.executed_portal.summary, RequestKind::Execute)
             }
-            // A function call is answered as a query is.
+            // A function call gets the same kind of response as a query.
             b'F' => (SqlSummary::default(), RequestKind::Query),
             b'S' if is_last => {
                 self.is_unsynced = false;
-                return RequestFrame::Sync { length, expected: self.expected(RequestKind::Sync) };
+                return RequestFrame::Sync {
+                    length,
+                    expected: state.expect_response(RequestKind::Sync),
+                };
             }
             b'S' => return RequestFrame::Undecodable(NOT_POSTGRES),
             _ => {
-                self.note(&input[..length], is_last, is_capturing);
+                self.track_message(state, &input[..length], is_last, is_capturing);
                 return RequestFrame::Passthrough { length, expected: None };
             }
         };
-        let command = self.command(summary, kind);
-        RequestFrame::Command { length, is_last, command, expected: self.expected(kind) }
+        let command = self.describe_command(state, summary, kind);
+        RequestFrame::Command { length, is_last, command, expected: state.expect_response(kind) }
     }
 
-    /// Whether this message is the first that a BEGIN needs.
+    #[inline]
+    fn continue_message(&mut self, input: &[u8]) -> RequestFrame<ExpectedResponse> {
+        let length = self.remaining_bytes.min(input.len());
+        self.remaining_bytes -= length;
+        if self.is_reading_command {
+            RequestFrame::Continuation { length, is_last: self.remaining_bytes == 0 }
+        } else {
+            RequestFrame::Passthrough { length, expected: None }
+        }
+    }
+
+    /// Whether this is a Query, Parse or Bind for SQL that starts with BEGIN.
     fn begins_transaction(&mut self, kind: u8, body: &[u8]) -> bool {
-        let (first, rest) = string(body);
+        let (first, rest) = split_c_string(body);
         let summary = match kind {
             b'Q' => summarize(first),
-            b'P' => summarize(string(rest).0),
-            b'B' => self.statements.get(string(rest).0).summary,
+            b'P' => summarize(split_c_string(rest).0),
+            b'B' => self.statements.get(split_c_string(rest).0).summary,
             _ => return false,
         };
         summary.starts_with_begin
     }
 
-    fn read_startup(&mut self, input: &[u8]) -> RequestFrame<ExpectedResponse> {
-        if input[0] != 0 {
-            return RequestFrame::Undecodable(if input[0] == 0x16 {
-                ENCRYPTED
-            } else {
-                NOT_POSTGRES
-            });
+    fn read_startup(
+        &mut self,
+        state: &mut SessionState,
+        input: &[u8],
+    ) -> RequestFrame<ExpectedResponse> {
+        match input[0] {
+            0 => {}
+            TLS_HANDSHAKE_RECORD => return RequestFrame::Undecodable(ENCRYPTED),
+            _ => return RequestFrame::Undecodable(NOT_POSTGRES),
         }
         let Some([a, b, c, d, code @ ..]) = input.first_chunk::<8>().copied() else {
             return RequestFrame::Incomplete;
@@ -123,46 +157,54 @@ impl Postgres {
         let value =
             |key: &[u8]| words.chunks_exact(2).find(|pair| pair[0] == key).map(|pair| pair[1]);
         self.login_hash = LOGIN_KEY.hash_one((value(b"user"), value(b"database")));
-        RequestFrame::Passthrough { length, expected: kind.map(|kind| self.expected(kind)) }
+        RequestFrame::Passthrough { length, expected: kind.map(|kind| state.expect_response(kind)) }
     }
 
-    /// Follows a message that gets no answer of its own worth waiting for.
+    /// Tracks the effect of a message whose response we do not wait for, such as Parse or Bind.
     #[inline]
-    fn note(&mut self, message: &[u8], is_whole: bool, is_capturing: bool) {
+    fn track_message(
+        &mut self,
+        state: &mut SessionState,
+        message: &[u8],
+        is_whole: bool,
+        is_capturing: bool,
+    ) {
         let [kind, _, _, _, _, body @ ..] = message else { return };
         match (kind, body) {
             (b'P', _) => {
-                let (name, rest) = string(body);
-                // A named statement may be used in a run that has yet to begin.
+                let (name, rest) = split_c_string(body);
+                // A named statement may be executed during a later run, so its Parse is always
+                // kept.
                 let parse =
                     (is_whole && (is_capturing || !name.is_empty())).then(|| message.into());
-                let summary = summarize(string(rest).0);
+                let summary = summarize(split_c_string(rest).0);
                 self.statements.insert(name, PreparedStatement { summary, parse, bind: None });
             }
             (b'B', _) => {
-                let (portal, rest) = string(body);
-                let statement = self.statements.get(string(rest).0);
+                let (portal, rest) = split_c_string(body);
+                let statement = self.statements.get(split_c_string(rest).0);
                 let bind = (is_whole && is_capturing).then(|| message.into());
                 self.portals.insert(portal, PreparedStatement { bind, ..statement });
             }
-            (b'C', [b'S', name @ ..]) => self.statements.remove(string(name).0),
-            (b'C', [_, name @ ..]) => self.portals.remove(string(name).0),
-            (b'c' | b'f', _) => {
-                self.clock += 1;
-                self.copy_ended_at = self.clock;
-                self.void_syncs.end = self.void_syncs.end.min(self.clock);
-            }
+            (b'C', [b'S', name @ ..]) => self.statements.remove(split_c_string(name).0),
+            (b'C', [_, name @ ..]) => self.portals.remove(split_c_string(name).0),
+            (b'c' | b'f', _) => state.end_copy(),
             _ => {}
         }
     }
 
     #[inline]
-    fn command(&mut self, summary: SqlSummary, kind: RequestKind) -> Command {
-        let was_in_transaction = self.is_in_transaction;
-        self.last = (was_in_transaction, summary);
+    fn describe_command(
+        &mut self,
+        state: &mut SessionState,
+        summary: SqlSummary,
+        kind: RequestKind,
+    ) -> Command {
+        let was_in_transaction = state.is_in_transaction;
+        self.was_in_transaction = was_in_transaction;
+        self.last_summary = summary;
         if let Some(boundary) = summary.boundary {
-            self.is_in_transaction = boundary == TransactionBoundary::Begin;
-            self.has_failed_begin &= self.is_in_transaction;
+            state.set_in_transaction(boundary == TransactionBoundary::Begin);
         }
         Command {
             name: CommandName::new(summary.name.unwrap_or_default().as_bytes()),
@@ -176,17 +218,6 @@ impl Postgres {
             is_response_needed: true,
             is_timed: true,
             is_setup: false,
-        }
-    }
-
-    #[inline]
-    fn expected(&mut self, kind: RequestKind) -> ExpectedResponse {
-        self.clock += 1;
-        ExpectedResponse {
-            kind,
-            sent_at: self.clock,
-            response: ResponseRewrite::Passed,
-            has_begun: false,
         }
     }
 }

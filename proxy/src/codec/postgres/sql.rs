@@ -1,13 +1,13 @@
-//! The little that a shard has to know about a text of SQL: which statements it holds, and whether
-//! it begins or ends a transaction. It is read word by word.
+//! Scans SQL word by word for the statements that it holds, and for the start or end of a
+//! transaction.
 
 use brownout_policy::command::{STATEMENTS, statement_alias};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct SqlSummary {
-    /// COMMIT if a statement is one, and else the first statement's word.
+    /// It is COMMIT if any statement commits, and otherwise the first statement's keyword.
     pub name: Option<&'static str>,
-    /// A bit for the place of each statement's word in [`STATEMENTS`].
+    /// Each statement sets the bit of its keyword's index in [`STATEMENTS`].
     pub statements: u64,
     /// The last statement that begins or ends a transaction.
     pub boundary: Option<TransactionBoundary>,
@@ -30,20 +30,16 @@ enum Token<'a> {
 #[inline]
 pub(super) fn summarize(text: &[u8]) -> SqlSummary {
     let (mut summary, mut tokens) = (SqlSummary::default(), Tokens(text));
-    while let Some(first) =
-        tokens.find_map(|token| if let Token::Word(word) = token { Some(word) } else { None })
-    {
+    while let Some(first) = tokens.find_map(Token::word) {
         let first = statement_alias(first).map_or(first, str::as_bytes);
-        let place =
+        let index =
             STATEMENTS.iter().position(|known| known.as_bytes().eq_ignore_ascii_case(first));
-        let name = place.map(|place| STATEMENTS[place]);
-        summary.statements |= place.map_or(0, |place| 1 << place);
+        let name = index.map(|index| STATEMENTS[index]);
+        summary.statements |= index.map_or(0, |index| 1 << index);
         summary.starts_with_begin |= summary.name.is_none() && name == Some("BEGIN");
         summary.name = summary.name.or(name);
-        // Most texts are one SELECT, whose words do not matter.
-        if name == Some("SELECT")
-            && !tokens.0.trim_ascii_end().split_last().is_some_and(|(_, rest)| rest.contains(&b';'))
-        {
+        // Most queries are a single SELECT, whose other words do not matter.
+        if name == Some("SELECT") && !tokens.may_hold_another_statement() {
             break;
         }
         let mut rest =
@@ -60,17 +56,28 @@ pub(super) fn summarize(text: &[u8]) -> SqlSummary {
         }
         rest.for_each(drop);
     }
-    SqlSummary { name: if summary.commits { Some("COMMIT") } else { summary.name }, ..summary }
+    if summary.commits {
+        summary.name = Some("COMMIT");
+    }
+    summary
 }
 
-impl Token<'_> {
+impl<'a> Token<'a> {
+    #[inline]
+    fn word(self) -> Option<&'a [u8]> {
+        match self {
+            Self::Word(word) => Some(word),
+            Self::Symbol(_) => None,
+        }
+    }
+
     #[inline]
     fn is(self, keyword: &str) -> bool {
         matches!(self, Self::Word(word) if word.eq_ignore_ascii_case(keyword.as_bytes()))
     }
 }
 
-/// Leaves out spaces, comments, strings and quoted names.
+/// Splits SQL into tokens, skipping spaces, comments, strings and quoted names.
 struct Tokens<'a>(&'a [u8]);
 
 impl<'a> Iterator for Tokens<'a> {
@@ -87,25 +94,14 @@ impl<'a> Iterator for Tokens<'a> {
                 [b'\'', ..] => self.skip_past(1, b"'"),
                 [b'E' | b'e', b'\'', ..] => self.skip_escaped_string(),
                 [b'"', ..] => self.skip_past(1, b"\""),
-                [b'$', rest @ ..] => {
-                    let tag =
-                        rest.iter().take_while(|byte| is_in_word(**byte) && **byte != b'$').count();
-                    match self
-                        .0
-                        .get(..tag + 2)
-                        .filter(|quote| quote.ends_with(b"$") && !quote[1].is_ascii_digit())
-                    {
-                        Some(quote) => self.skip_past(quote.len(), quote),
-                        None => self.0 = &rest[tag..],
-                    }
-                }
-                [first, rest @ ..] if !is_in_word(*first) => {
+                [b'$', ..] => self.skip_dollar_token(),
+                [first, rest @ ..] if !is_word_byte(*first) => {
                     self.0 = rest;
                     return Some(Token::Symbol(*first));
                 }
                 text => {
                     let (word, rest) =
-                        text.split_at(text.iter().take_while(|byte| is_in_word(**byte)).count());
+                        text.split_at(text.iter().take_while(|byte| is_word_byte(**byte)).count());
                     self.0 = rest;
                     return Some(Token::Word(word));
                 }
@@ -114,8 +110,28 @@ impl<'a> Iterator for Tokens<'a> {
     }
 }
 
-impl<'a> Tokens<'a> {
-    /// Moves past an opening of this length and the next `closing`.
+impl Tokens<'_> {
+    /// Whether a semicolon is left anywhere but at the very end.
+    #[inline]
+    fn may_hold_another_statement(&self) -> bool {
+        matches!(self.0.trim_ascii_end(), [rest @ .., _] if rest.contains(&b';'))
+    }
+
+    /// Skips a dollar-quoted string such as `$tag$text$tag$`, or a parameter such as `$1`.
+    #[inline]
+    fn skip_dollar_token(&mut self) {
+        let rest = &self.0[1..];
+        let tag_length =
+            rest.iter().take_while(|byte| is_word_byte(**byte) && **byte != b'$').count();
+        match self.0.get(..tag_length + 2) {
+            Some(quote) if quote.ends_with(b"$") && !quote[1].is_ascii_digit() => {
+                self.skip_past(quote.len(), quote)
+            }
+            _ => self.0 = &rest[tag_length..],
+        }
+    }
+
+    /// Skips an opening delimiter of this length, and everything up to and including `closing`.
     fn skip_past(&mut self, opening: usize, closing: &[u8]) {
         let text = &self.0[opening..];
         let end = memchr::memmem::find(text, closing).unwrap_or(text.len());
@@ -151,7 +167,7 @@ impl<'a> Tokens<'a> {
 }
 
 #[inline]
-fn is_in_word(byte: u8) -> bool {
+fn is_word_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$' | 0x80..)
 }
 

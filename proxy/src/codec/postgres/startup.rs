@@ -1,4 +1,4 @@
-//! The messages that open a PostgreSQL connection, as bytes.
+//! Parses and builds the messages that open a PostgreSQL connection.
 
 pub(crate) const SSL_REQUEST: &[u8] = b"\0\0\0\x08\x04\xd2\x16\x2f";
 pub(crate) const GSS_REQUEST: &[u8] = b"\0\0\0\x08\x04\xd2\x16\x30";
@@ -6,12 +6,12 @@ const CANCEL_CODE: u32 = 80_877_102;
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 /// The server's own limit.
 const MAX_STARTUP_BYTES: usize = 10_000;
-/// A longer message of the login is not waited for.
+/// We do not wait for a longer message during a login.
 const MAX_MESSAGE_BYTES: usize = 64 << 10;
 const AUTHENTICATION_SASL: [u8; 4] = 10_u32.to_be_bytes();
 const SCRAM: &[u8] = b"SCRAM-SHA-256";
 
-/// Clients on `sslmode=prefer` answer this SQLSTATE by connecting again without TLS.
+/// A client on `sslmode=prefer` reacts to this SQLSTATE by connecting again without TLS.
 pub(crate) const INVALID_AUTHORIZATION: &str = "28000";
 pub(crate) const CONNECTION_FAILURE: &str = "08006";
 
@@ -29,9 +29,9 @@ pub(crate) enum ClientOpening {
     Other,
 }
 
-/// A whole message with a type.
+/// A complete message with a type byte, sent during a login.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct StartupMessage {
+pub(crate) struct LoginMessage {
     pub kind: u8,
     pub body: Vec<u8>,
 }
@@ -66,7 +66,7 @@ impl ClientOpening {
     }
 }
 
-impl StartupMessage {
+impl LoginMessage {
     /// `None` until enough has arrived, and `Some(None)` if the length is beyond our limit or impossible.
     pub fn parse(input: &[u8]) -> Option<Option<Self>> {
         let [kind, length @ ..] = *input.first_chunk::<5>()?;
@@ -130,8 +130,8 @@ impl StartupMessage {
         Some(Self { kind: b'R', body })
     }
 
-    /// Whether this SASLInitialResponse says that the client could have bound its login, and was offered no way to.
-    /// The flag is covered by the password's proof, so it cannot be changed on the way.
+    /// Whether this SASLInitialResponse says that the client supports channel binding and was not
+    /// offered it. The password's proof covers that flag, so a proxy cannot change it.
     pub fn expected_channel_binding(&self) -> bool {
         // The mechanism's name, a zero byte and a length of four bytes come before the flag.
         let flag = memchr::memchr(0, &self.body).and_then(|end| self.body.get(end + 5));
@@ -161,8 +161,8 @@ mod tests {
 
     use super::*;
 
-    fn message(kind: u8, body: &[u8]) -> StartupMessage {
-        StartupMessage { kind, body: body.into() }
+    fn message(kind: u8, body: &[u8]) -> LoginMessage {
+        LoginMessage { kind, body: body.into() }
     }
 
     #[test]
@@ -182,7 +182,7 @@ mod tests {
     }
 
     #[test]
-    fn only_the_bound_mechanisms_leave_an_offer() {
+    fn only_channel_binding_mechanisms_are_removed_from_an_offer() {
         let offer = message(b'R', b"\0\0\0\x0aSCRAM-SHA-256-PLUS\0SCRAM-SHA-256\0\0");
         let unbound = offer.without_channel_binding().unwrap();
         assert_eq!(unbound.to_bytes(), b"R\0\0\0\x17\0\0\0\x0aSCRAM-SHA-256\0\0");
@@ -200,10 +200,10 @@ mod tests {
     proptest! {
         #[test]
         fn any_message_is_read_back_whole_and_no_sooner(kind: u8, body: Vec<u8>) {
-            let sent = StartupMessage { kind, body };
+            let sent = LoginMessage { kind, body };
             let bytes = sent.to_bytes();
-            prop_assert_eq!(StartupMessage::parse(&bytes[..sent.length() - 1]), None);
-            prop_assert_eq!(StartupMessage::parse(&bytes), Some(Some(sent)));
+            prop_assert_eq!(LoginMessage::parse(&bytes[..sent.length() - 1]), None);
+            prop_assert_eq!(LoginMessage::parse(&bytes), Some(Some(sent)));
         }
     }
 }

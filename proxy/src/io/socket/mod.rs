@@ -1,4 +1,4 @@
-//! A TCP connection with a queue in each direction: opening it, and ending it.
+//! A TCP connection with a queue in each direction. This file opens and closes it.
 
 mod pause;
 mod read;
@@ -11,7 +11,7 @@ use std::os::fd::OwnedFd;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use pause::Pause;
+use pause::SplicePause;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, Shutdown, SocketFlags, SocketType, sockopt};
@@ -23,39 +23,42 @@ use super::source::Source;
 use super::{now, sleep_until};
 use crate::memory::buffer::Buffer;
 
-/// Probes find a peer that vanished, without ending a connection that is merely quiet.
+/// Keepalive probes detect a peer that has vanished, without ending a connection that is merely
+/// idle.
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(60);
 
-/// Both queues are bounded by their user: fill only when more input is wanted, and flush before
-/// writing more.
+/// The queues have no limit of their own. To bound them, fill only when more input is wanted, and
+/// flush before writing more.
 pub struct Socket {
     source: Source,
     input: Buffer,
     filled: u64,
-    pause: Option<Box<Pause>>,
+    pause: Option<Box<SplicePause>>,
     /// Spliced bytes on their way out. They go before `output`.
     pipe: Option<Pipe>,
     output: Buffer,
     unsent_limit: UnsentLimit,
     sends_directly: bool,
+    /// How many reads in a row were small.
     small_reads: u8,
     reads_this_turn: u8,
 }
 
-/// Options for every connection. Accepted ones inherit them from the listener.
-pub(super) fn tune(fd: impl std::os::fd::AsFd) -> Result<(), Errno> {
+/// Sets the options of every connection. Accepted connections inherit them from the listener.
+pub(super) fn set_tcp_options(fd: impl std::os::fd::AsFd) -> Result<(), Errno> {
     sockopt::set_tcp_nodelay(&fd, true)?;
     unsent::set_limit(&fd, MAX_UNSENT_BYTES);
     sockopt::set_socket_keepalive(&fd, true)?;
     sockopt::set_tcp_keepidle(&fd, KEEPALIVE_AFTER)
 }
 
-/// For states that raise no event.
-async fn watch_for(timeout: Duration, holds: impl Fn() -> bool) {
-    let (give_up, mut pause) = (now() + timeout, Duration::from_micros(250));
-    while !holds() && now() < give_up {
-        sleep_until(give_up.min(now() + pause)).await;
-        pause *= 2;
+/// Waits for a condition that raises no event, by checking it at growing intervals.
+async fn wait_for_condition(timeout: Duration, is_met: impl Fn() -> bool) {
+    let deadline = now() + timeout;
+    let mut interval = Duration::from_micros(250);
+    while !is_met() && now() < deadline {
+        sleep_until(deadline.min(now() + interval)).await;
+        interval *= 2;
     }
 }
 
@@ -84,7 +87,7 @@ impl Socket {
             SocketFlags::NONBLOCK | SocketFlags::CLOEXEC,
             None,
         )?;
-        tune(&fd)?;
+        set_tcp_options(&fd)?;
         let socket = Self::new(fd);
         match net::connect(&socket.source, &address) {
             Ok(()) | Err(Errno::INPROGRESS) => {
@@ -100,7 +103,8 @@ impl Socket {
         Ok(socket)
     }
 
-    /// A server may accept, speak and reset before we look. That is a connection, with bytes to read.
+    /// A server may accept, send and reset before we check. That counts as connected, with bytes to
+    /// read.
     fn poll_connected(&self, cx: &Context<'_>) -> Poll<Result<(), Errno>> {
         if net::getpeername(&self.source).is_ok() {
             return Poll::Ready(Ok(()));
@@ -130,8 +134,8 @@ impl Socket {
         let _ = sockopt::set_socket_linger(&self.source, Some(Duration::ZERO));
     }
 
-    /// Ready once the connection is reset or times out. For a peer that has closed its side,
-    /// where reading would tell nothing more.
+    /// Ready once the connection is reset or times out. Use it after the peer has closed its side,
+    /// when reading can tell nothing more.
     pub fn poll_broken(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if self.source.state().is_broken() {
             return Poll::Ready(());
@@ -139,10 +143,10 @@ impl Socket {
         self.source.wait::<()>(cx, Operation::WatchWrite).map(drop)
     }
 
-    /// For a peer that closed its side first, after our own FIN: whether it acknowledged what was
-    /// written. One that had really gone answers with a reset instead.
+    /// Whether a peer that closed its side first has acknowledged what we wrote. A peer that is
+    /// really gone sends a reset instead. Call this after sending our FIN.
     pub async fn was_delivered(&self, timeout: Duration) -> bool {
-        watch_for(timeout, || net::getpeername(&self.source).is_err()).await;
+        wait_for_condition(timeout, || net::getpeername(&self.source).is_err()).await;
         sockopt::socket_error(&self.source) == Ok(Ok(()))
     }
 
@@ -154,7 +158,7 @@ impl Socket {
             poll(&mut [PollFd::new(&self.source, PollFlags::OUT)], Some(&Default::default()))
                 != Ok(0)
         };
-        watch_for(timeout, is_drained).await;
+        wait_for_condition(timeout, is_drained).await;
     }
 
     /// Whether a write found the connection reset. The kernel reports that once, so a later read

@@ -1,4 +1,5 @@
-//! Lets a long body gather in the kernel, since a wake-up for each segment costs more than its splice.
+//! Pauses between splices of a long body, so that its bytes collect in the kernel. A wake-up for
+//! each segment would cost more than the splice.
 
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -7,31 +8,33 @@ use brownout_policy::Moment;
 
 use crate::io::{Timer, now};
 
-const LENGTH: Duration = Duration::from_micros(200);
-/// A splice this large needs no help.
-const GATHERED_BYTES: usize = 512 << 10;
-/// At 10 Gbit/s this much takes a pause to arrive, so the last byte is no later for one.
+const PAUSE_DURATION: Duration = Duration::from_micros(200);
+/// After a splice this large, no pause is needed.
+const LARGE_SPLICE_BYTES: usize = 512 << 10;
+/// At 10 Gbit/s this much takes as long to arrive as a pause lasts. So with this much still to
+/// come, a pause does not delay the last byte.
 const FAR_FROM_END_BYTES: u64 = 256 << 10;
 
-pub(super) struct Pause {
-    ends: Moment,
+pub(super) struct SplicePause {
+    ends_at: Moment,
     timer: Timer,
 }
 
-impl Pause {
-    /// `limit` is what was known to be coming before the splice, or `u64::MAX`.
+impl SplicePause {
+    /// The pause to make after splicing `count` bytes, if any. `limit` is how many bytes were known
+    /// to be coming before the splice, or `u64::MAX`.
     pub fn after_splice(count: usize, limit: u64) -> Option<Box<Self>> {
-        is_harmless(count, limit)
-            .then(|| Box::new(Self { ends: now() + LENGTH, timer: Timer::default() }))
+        should_pause(count, limit)
+            .then(|| Box::new(Self { ends_at: now() + PAUSE_DURATION, timer: Timer::default() }))
     }
 
     pub fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.timer.poll_until(cx, self.ends)
+        self.timer.poll_until(cx, self.ends_at)
     }
 }
 
-fn is_harmless(count: usize, limit: u64) -> bool {
-    count < GATHERED_BYTES
+fn should_pause(count: usize, limit: u64) -> bool {
+    count < LARGE_SPLICE_BYTES
         && limit != u64::MAX
         && limit.saturating_sub(count as u64) >= FAR_FROM_END_BYTES
 }
@@ -43,9 +46,9 @@ mod tests {
     #[test]
     fn only_a_body_that_is_known_to_be_far_from_its_end_pauses() {
         const SEGMENT: usize = 64 << 10;
-        assert!(is_harmless(SEGMENT, 1 << 20));
-        assert!(!is_harmless(SEGMENT, 300 << 10), "its end is near");
-        assert!(!is_harmless(SEGMENT, u64::MAX), "any byte may be its last");
-        assert!(!is_harmless(1 << 20, 1 << 30), "its bytes come faster than they leave");
+        assert!(should_pause(SEGMENT, 1 << 20));
+        assert!(!should_pause(SEGMENT, 300 << 10), "its end is near");
+        assert!(!should_pause(SEGMENT, u64::MAX), "any byte may be its last");
+        assert!(!should_pause(1 << 20, 1 << 30), "its bytes come faster than they leave");
     }
 }

@@ -1,4 +1,4 @@
-//! Receiving: through the ring, directly, or by splicing.
+//! Receives from a socket: through io_uring, directly, or by splicing.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -9,7 +9,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags};
 
-use super::{Pause, Socket};
+use super::{Socket, SplicePause};
 use crate::io::event::Operation;
 use crate::io::pipe::Pipe;
 use crate::io::reactor;
@@ -18,7 +18,7 @@ use crate::memory::budget;
 /// The least room offered to a direct read. One that fills it marks the flow as bulk.
 const READ_BYTES: usize = 16 << 10;
 /// After this many small reads in a row, a flow is no longer treated as bulk.
-const SMALL_READS: u8 = 16;
+const MAX_SMALL_READS: u8 = 16;
 /// After this many direct reads without a wait, other tasks get a turn.
 const READS_PER_TURN: u8 = 4;
 
@@ -40,10 +40,11 @@ impl Socket {
         self.filled
     }
 
-    /// Adds to the input and says how much: 0 once the peer has closed its side.
+    /// Adds to the input, and returns how many bytes it added. That is 0 once the peer has closed
+    /// its side.
     #[inline]
     pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        // Its timer would wake the task that spliced, which a pooled socket may have left.
+        // The pause's timer would wake the task that spliced, which may no longer own this socket.
         self.pause = None;
         let mut state = self.source.state();
         if !state.arrived.is_empty() {
@@ -55,12 +56,12 @@ impl Socket {
         if let Some(ended) = state.ended {
             return Poll::Ready(ended.map(|()| 0).map_err(Into::into));
         }
-        let by_ring = state.is_running(Operation::Receive)
-            || (!state.bulky && reactor::with(|reactor| reactor.can_receive()));
-        // A poll may be left from when the flow was bulky, or memory was short.
+        let uses_ring = state.is_running(Operation::Receive)
+            || (!state.is_bulk && reactor::with(|reactor| reactor.can_receive()));
+        // A poll may still be running from when the flow was bulk, or memory was short.
         let is_watched = state.is_running(Operation::WatchRead);
         drop(state);
-        if by_ring {
+        if uses_ring {
             if is_watched {
                 self.source.stop(Operation::WatchRead);
             }
@@ -70,15 +71,15 @@ impl Socket {
         }
     }
 
-    /// Says that much is about to arrive, so that splicing can start without waiting for proof.
+    /// Marks the flow as bulk, so that splicing can start without waiting for a large read.
     pub fn expect_bulk(&mut self) {
         self.small_reads = 0;
-        self.source.state().bulky = true;
+        self.source.state().is_bulk = true;
         self.source.stop(Operation::Receive);
     }
 
-    /// As `poll_fill`, but bulk goes straight into `to`'s output, at most `limit` bytes of it.
-    /// Returns how many went that way, or `None` if `poll_fill` should be used this time.
+    /// Like `poll_fill`, but moves up to `limit` bytes of a bulk flow straight into `to`'s output.
+    /// Returns how many it moved, or `None` if `poll_fill` should be used this time.
     #[inline]
     pub fn poll_splice(
         &mut self,
@@ -87,27 +88,27 @@ impl Socket {
         limit: u64,
     ) -> Poll<io::Result<Option<usize>>> {
         let state = self.source.state();
-        let in_the_way = !state.arrived.is_empty()
+        let must_read_first = !state.arrived.is_empty()
             || state.ended.is_some()
             || state.is_running(Operation::Receive);
-        if !state.bulky || in_the_way || !self.input.is_empty() || !to.is_flushed() {
+        if !state.is_bulk || must_read_first || !self.input.is_empty() || !to.is_flushed() {
             return Poll::Ready(Ok(None));
         }
-        let irregular = state.irregular;
+        let has_hangup_or_urgent_data = state.has_hangup_or_urgent_data;
         drop(state);
         if let Some(pause) = &mut self.pause {
             ready!(pause.poll_end(cx));
         }
-        ready!(self.poll_turn(cx))?;
+        ready!(self.poll_read_turn(cx))?;
         let Some(mut pipe) = Pipe::borrow() else { return Poll::Ready(Ok(None)) };
         match pipe.fill(&self.source, limit) {
             // Splicing stops at urgent data and can mistake it for the end. A plain read does not.
             Ok(0) => Poll::Ready(Ok(None)),
-            Err(Errno::AGAIN) if irregular => Poll::Ready(Ok(None)),
+            Err(Errno::AGAIN) if has_hangup_or_urgent_data => Poll::Ready(Ok(None)),
             Ok(count) => {
                 to.unsent_limit.update(&to.source);
                 to.pipe = Some(pipe);
-                self.pause = Pause::after_splice(count, limit);
+                self.pause = SplicePause::after_splice(count, limit);
                 self.note_read(count);
                 Poll::Ready(Ok(Some(count)))
             }
@@ -128,16 +129,16 @@ impl Socket {
     }
 
     fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        ready!(self.poll_turn(cx))?;
+        ready!(self.poll_read_turn(cx))?;
         let received = match budget::read_limit() {
-            Some(allowance) => self.receive_at_most(allowance),
+            Some(limit) => self.receive_at_most(limit),
             None => self.receive(),
         };
         match received {
             Ok((count, room)) => {
                 let mut state = self.source.state();
-                state.readable = count == room || state.irregular;
-                state.bulky |= count == room;
+                state.readable = count == room || state.has_hangup_or_urgent_data;
+                state.is_bulk |= count == room;
                 state.ended = (count == 0).then_some(Ok(()));
                 drop(state);
                 self.filled += count as u64;
@@ -167,8 +168,8 @@ impl Socket {
         Ok((bytes.len(), room))
     }
 
-    /// Ready when a direct read may find something and this socket has not had its share.
-    fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Errno>> {
+    /// Ready when a direct read may find bytes, and this socket has reads left in its turn.
+    fn poll_read_turn(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Errno>> {
         if !self.source.state().readable {
             self.reads_this_turn = 0;
             return self.source.wait(cx, Operation::WatchRead);
@@ -184,9 +185,9 @@ impl Socket {
 
     fn note_read(&mut self, count: usize) {
         self.small_reads = if count < READ_BYTES { self.small_reads + 1 } else { 0 };
-        if self.small_reads == SMALL_READS {
+        if self.small_reads == MAX_SMALL_READS {
             self.small_reads = 0;
-            self.source.state().bulky = false;
+            self.source.state().is_bulk = false;
         }
     }
 

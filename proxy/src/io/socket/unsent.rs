@@ -1,7 +1,7 @@
-//! How much the kernel may hold for a peer that is not reading.
+//! Limits the unsent bytes that the kernel holds for a peer that is not reading.
 //!
-//! Left alone it would queue 4 MiB for each. A few hundred of those take the whole machine's TCP
-//! into memory pressure, where it drops the packets of every other connection.
+//! By default the kernel queues 4 MiB for each such peer. A few hundred of them put the whole
+//! machine's TCP under memory pressure, and it then drops the packets of every other connection.
 
 use std::cell::Cell;
 use std::os::fd::AsFd;
@@ -9,14 +9,14 @@ use std::os::fd::AsFd;
 /// Every socket starts with this.
 pub(super) const MAX_UNSENT_BYTES: u32 = 1 << 20;
 const MIN_UNSENT_BYTES: u32 = 16 << 10;
-/// Shared out among a thread's sockets that carry bulk.
+/// This total is divided among a thread's sockets that carry bulk data.
 const SHARED_UNSENT_BYTES: u32 = 128 << 20;
 
 thread_local! {
     static BULK_SOCKETS: Cell<u32> = const { Cell::new(0) };
 }
 
-/// One socket's limit as a power of two, or 0 until it has carried bulk.
+/// The base-2 logarithm of one socket's limit, or 0 until it has carried bulk data.
 #[derive(Default)]
 pub(super) struct UnsentLimit(u8);
 
@@ -28,7 +28,7 @@ impl UnsentLimit {
             BULK_SOCKETS.set(BULK_SOCKETS.get() + 1);
             self.0 = MAX_UNSENT_BYTES.ilog2() as u8;
         }
-        let share = share_of(BULK_SOCKETS.get());
+        let share = limit_per_socket(BULK_SOCKETS.get());
         if share != 1 << self.0 {
             self.0 = share.ilog2() as u8;
             set_limit(socket, share);
@@ -44,14 +44,14 @@ impl Drop for UnsentLimit {
     }
 }
 
-/// Only a saving, so a kernel without it will do.
+/// The limit only saves memory, so a kernel that lacks the option is no error.
 pub(super) fn set_limit(socket: impl AsFd, bytes: u32) {
     let _ = socket2::SockRef::from(&socket).set_tcp_notsent_lowat(bytes);
 }
 
-/// A power of two, so that it seldom changes.
+/// Each socket's share. It is a power of two, so that it seldom changes.
 #[inline]
-fn share_of(sockets: u32) -> u32 {
+fn limit_per_socket(sockets: u32) -> u32 {
     (SHARED_UNSENT_BYTES / sockets.next_power_of_two()).clamp(MIN_UNSENT_BYTES, MAX_UNSENT_BYTES)
 }
 

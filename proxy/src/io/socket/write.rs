@@ -1,4 +1,4 @@
-//! Sending: in the ring's batches, directly, or out of a pipe.
+//! Sends to a socket: in io_uring's batches, directly, or out of a pipe.
 
 use std::io::{self, IoSlice};
 use std::task::{Context, Poll};
@@ -10,12 +10,13 @@ use crate::io::event::Operation;
 
 /// Writes this large skip the copy into the queue. Smaller ones go through the ring in batches.
 const DIRECT_WRITE_BYTES: usize = 4 << 10;
-/// Even with the memory budget full, bulk comes in pieces larger than this.
+/// A write this large counts as bulk. Even with the memory budget full, bulk data comes in larger
+/// pieces.
 const BULK_BYTES: usize = 1 << 10;
 
 impl Socket {
-    /// For a user that gathers its own writes, and for whom the wake-up after each of the ring's
-    /// sends would cost more than the system call.
+    /// Stops sending through io_uring. This suits an owner that batches its own writes, for which
+    /// the wake-up after each io_uring send would cost more than the system call.
     pub fn send_directly(&mut self) {
         self.sends_directly = true;
     }
@@ -30,11 +31,8 @@ impl Socket {
         if self.output.len() + bytes.len() >= BULK_BYTES {
             self.unsent_limit.update(&self.source);
         }
-        if bytes.len() >= DIRECT_WRITE_BYTES
-            && self.pipe.is_none()
-            && state.writable
-            && !state.owes_bytes()
-        {
+        let is_large = bytes.len() >= DIRECT_WRITE_BYTES;
+        if is_large && self.pipe.is_none() && state.writable && !state.has_unsent_ring_bytes() {
             let slices = [IoSlice::new(&self.output), IoSlice::new(bytes)];
             match net::sendmsg(&self.source, &slices, &mut Default::default(), SendFlags::NOSIGNAL)
             {
@@ -91,7 +89,9 @@ impl Socket {
 
     #[inline]
     pub fn is_flushed(&self) -> bool {
-        self.output.is_empty() && self.pipe.is_none() && !self.source.state().owes_bytes()
+        self.output.is_empty()
+            && self.pipe.is_none()
+            && !self.source.state().has_unsent_ring_bytes()
     }
 
     /// Whether the peer has stopped taking bytes.

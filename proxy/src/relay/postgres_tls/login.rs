@@ -1,10 +1,10 @@
-//! The startup message, and the choice of a SCRAM mechanism.
+//! Forwards a client's startup message, and settles which SCRAM mechanism its login uses.
 //!
 //! A server on TLS offers SCRAM-SHA-256-PLUS, which binds the login to its certificate. That works
 //! through a proxy only if the proxy shows the same certificate, so otherwise the offer is removed.
-//! What follows depends on the flag with which the client then answers:
+//! What follows depends on the flag with which the client then responds:
 //!
-//! | Client's leg | Flag | Server's leg |
+//! | Client's connection | Flag | Upstream connection |
 //! | --- | --- | --- |
 //! | plain, or TLS with no support for binding | `n` | either |
 //! | TLS | `y` | plain only, since a server on TLS takes `y` for a downgrade |
@@ -13,162 +13,174 @@ use std::future::poll_fn;
 
 use brownout_policy::measure::Failure;
 
-use super::{Negotiated, Negotiation, NoSession, UpstreamTls, poll_parse};
-use crate::codec::postgres::startup::{INVALID_AUTHORIZATION, StartupMessage, is_readiness_probe};
+use super::negotiation::{Negotiated, Negotiation, NoSession, UpstreamTls, poll_parse};
+use crate::codec::postgres::startup::{INVALID_AUTHORIZATION, LoginMessage, is_readiness_probe};
 use crate::io::{now, until};
 
-const CANNOT_BIND: &str = "a SCRAM login cannot be bound to the server's certificate through this proxy; \
+const CHANNEL_BINDING_FAILED: &str = "a SCRAM login cannot be bound to the server's certificate through this proxy; \
      connect with channel_binding=disable, or give the proxy the server's own certificate in `tls`";
-const LEFT_AT_OFFER: &str = "a caller left when asked for its password; if it has channel_binding=require, \
+const LEFT_AT_PASSWORD_PROMPT: &str = "a caller left when asked for its password; if it has channel_binding=require, \
      give the proxy the server's own certificate in `tls`";
 
-impl Negotiation<'_> {
-    /// The client's input starts with a startup message of this length.
-    pub(super) async fn log_in(&mut self, length: usize) -> Result<Negotiated, NoSession> {
-        // A client without TLS may be one that we turned away from it, and the server may insist on TLS.
-        let prefers_tls = self.client.is_tls() || self.tls.refusals.has_happened();
-        self.secure_upstream(prefers_tls).await?;
-        if !prefers_tls && !self.upstream.is_tls() {
-            return Ok(Negotiated { startup: None });
+/// The client's input starts with a startup message of this length.
+pub(super) async fn log_in(
+    negotiation: &mut Negotiation<'_>,
+    length: usize,
+) -> Result<Negotiated, NoSession> {
+    // A client without TLS may be retrying after we refused its TLS login, and the server may
+    // require TLS.
+    let prefers_tls =
+        negotiation.client.is_tls() || negotiation.tls.login_history.has_had_refusal();
+    negotiation.secure_upstream(prefers_tls).await?;
+    if !prefers_tls && !negotiation.upstream.is_tls() {
+        return Ok(Negotiated { startup: None });
+    }
+    let startup = negotiation.client.input()[..length].to_vec();
+    negotiation.client.consume(length);
+    let (mut preamble, mut reply) = send_startup(negotiation, &startup).await?;
+    if reply.as_ref().is_some_and(LoginMessage::denies_access) && may_retry_without_tls(negotiation)
+    {
+        // The server may have only a `hostnossl` line for this login.
+        let denial = reply;
+        negotiation.reconnect_upstream().await?;
+        (preamble, reply) = send_startup(negotiation, &startup).await?;
+        if let Some(denial) = denial
+            && reply.as_ref().is_some_and(LoginMessage::is_error)
+        {
+            negotiation.proxy.meters.count_upstream_refusal(Failure::Status, now());
+            return Err(NoSession::Refuse(denial));
         }
-        let startup = self.client.input()[..length].to_vec();
-        self.client.consume(length);
-        let (mut preamble, mut reply) = self.send_startup(&startup).await?;
-        if reply.as_ref().is_some_and(StartupMessage::denies_access) && self.may_retry_in_plain() {
-            // The server may have only a `hostnossl` line for this login.
-            let denial = reply;
-            self.redial().await?;
-            (preamble, reply) = self.send_startup(&startup).await?;
-            if let (Some(denial), Some(true)) =
-                (denial, reply.as_ref().map(StartupMessage::is_error))
-            {
-                self.proxy.meters.count_upstream_refusal(Failure::Status, now());
-                return Err(NoSession::Refuse(denial));
+    }
+    negotiation.send_to_client(&preamble).await?;
+    if let Some(reply) = reply {
+        report_certificate_demand(negotiation, &reply);
+        // A client on `sslmode=prefer` now tries without TLS, so this is not yet a failure.
+        if reply.denies_access() && negotiation.client.is_tls() && !negotiation.has_tls_settings() {
+            return Err(NoSession::Refuse(reply));
+        }
+        forward_first_reply(negotiation, &reply, &startup).await?;
+    }
+    warn_if_upstream_is_plain(negotiation);
+    Ok(Negotiated { startup: Some(startup) })
+}
+
+/// Returns the notices before the first reply, and that reply, which stays in the upstream's input.
+async fn send_startup(
+    negotiation: &mut Negotiation<'_>,
+    startup: &[u8],
+) -> Result<(Vec<u8>, Option<LoginMessage>), NoSession> {
+    const MAX_PREAMBLE_BYTES: usize = 64 << 10;
+    negotiation.upstream.write(startup);
+    let mut preamble = Vec::new();
+    loop {
+        match negotiation.read_upstream(LoginMessage::parse).await? {
+            Some(message) if message.is_preamble() && preamble.len() < MAX_PREAMBLE_BYTES => {
+                negotiation.upstream.consume(message.length());
+                preamble.extend(message.to_bytes());
             }
-        }
-        self.tell_client(&preamble).await?;
-        if let Some(reply) = reply {
-            self.note_demand_for_certificate(&reply);
-            // A client on `sslmode=prefer` now tries without TLS, so this is not yet a failure.
-            if reply.denies_access() && self.client.is_tls() && !self.has_keys() {
-                return Err(NoSession::Refuse(reply));
-            }
-            self.pass_first_reply(&reply, &startup).await?;
-        }
-        self.note_plain_leg();
-        Ok(Negotiated { startup: Some(startup) })
-    }
-
-    /// Returns the notices before the first reply, and that reply, which stays in the upstream's input.
-    async fn send_startup(
-        &mut self,
-        startup: &[u8],
-    ) -> Result<(Vec<u8>, Option<StartupMessage>), NoSession> {
-        const MAX_PREAMBLE_BYTES: usize = 64 << 10;
-        self.upstream.write(startup);
-        let mut preamble = Vec::new();
-        loop {
-            match self.read_upstream(StartupMessage::parse).await? {
-                Some(message) if message.is_preamble() && preamble.len() < MAX_PREAMBLE_BYTES => {
-                    self.upstream.consume(message.length());
-                    preamble.extend(message.to_bytes());
-                }
-                reply => return Ok((preamble, reply)),
-            }
+            reply => return Ok((preamble, reply)),
         }
     }
+}
 
-    fn note_demand_for_certificate(&self, reply: &StartupMessage) {
-        if reply.demands_certificate() {
-            self.tls.refusals.note_refusal(now());
-            self.proxy.meters.report_problem(
-                &"the upstream asks for a client certificate; give `cert` and `key` in `upstream_tls`, \
-                  or set tls_passthrough = true",
-            );
-        }
+fn report_certificate_demand(negotiation: &Negotiation<'_>, reply: &LoginMessage) {
+    if reply.demands_certificate() {
+        negotiation.tls.login_history.note_refusal(now());
+        negotiation.proxy.meters.report_problem(
+            &"the upstream asks for a client certificate; give `cert` and `key` in `upstream_tls`, \
+              or set tls_passthrough = true",
+        );
     }
+}
 
-    async fn pass_first_reply(
-        &mut self,
-        reply: &StartupMessage,
-        startup: &[u8],
-    ) -> Result<(), NoSession> {
-        if !reply.is_error() && !self.client.is_tls() {
-            self.tls.refusals.note_fallback();
-        }
-        let Some(offer) = reply.without_channel_binding() else { return Ok(()) };
-        if self.shows_the_upstreams_certificate() {
-            return Ok(());
-        }
-        self.upstream.consume(reply.length());
-        self.tell_client(&offer.to_bytes()).await?;
-        if !self.client.is_tls() {
-            return Ok(());
-        }
-        let deadline = now() + self.proxy.policy().limits.head_timeout;
-        let response = poll_fn(|cx| poll_parse(cx, self.client, StartupMessage::parse));
-        let Some(response) = until(deadline, response).await.flatten().flatten() else {
-            if !is_readiness_probe(startup) {
-                self.tls.refusals.note_abandoned_offer();
-                self.proxy.meters.report_problem(&LEFT_AT_OFFER);
-            }
-            return Err(NoSession::Close);
-        };
-        self.tls.refusals.note_accepted_offer();
-        if response.expected_channel_binding() && !self.resume_in_plain(startup).await? {
-            return Err(self.turn_away());
-        }
-        Ok(())
+async fn forward_first_reply(
+    negotiation: &mut Negotiation<'_>,
+    reply: &LoginMessage,
+    startup: &[u8],
+) -> Result<(), NoSession> {
+    if !reply.is_error() && !negotiation.client.is_tls() {
+        negotiation.tls.login_history.note_fallback();
     }
-
-    /// Brings a plain connection to the upstream as far as the encrypted one had come, if that is allowed and works.
-    async fn resume_in_plain(&mut self, startup: &[u8]) -> Result<bool, NoSession> {
-        let policy = self.proxy.policy();
-        // `tls` without `upstream_tls` is the owner's word that the upstream needs no TLS.
-        let is_allowed = policy.upstream_tls.is_none()
-            && (policy.upstream.is_loopback() || policy.tls.is_some());
-        if !is_allowed {
-            return Ok(false);
+    let Some(offer) = reply.without_channel_binding() else { return Ok(()) };
+    if uses_upstream_certificate(negotiation) {
+        return Ok(());
+    }
+    negotiation.upstream.consume(reply.length());
+    negotiation.send_to_client(&offer.to_bytes()).await?;
+    if !negotiation.client.is_tls() {
+        return Ok(());
+    }
+    let deadline = now() + negotiation.proxy.policy().limits.head_timeout;
+    let response = poll_fn(|cx| poll_parse(cx, negotiation.client, LoginMessage::parse));
+    let Some(response) = until(deadline, response).await.flatten().flatten() else {
+        if !is_readiness_probe(startup) {
+            negotiation.tls.login_history.note_abandoned_offer();
+            negotiation.proxy.meters.report_problem(&LEFT_AT_PASSWORD_PROMPT);
         }
-        self.redial().await?;
-        let (_, reply) = self.send_startup(startup).await?;
-        let Some(offer) = reply.filter(StartupMessage::offers_scram) else { return Ok(false) };
-        self.upstream.consume(offer.length());
-        Ok(true)
+        return Err(NoSession::Close);
+    };
+    negotiation.tls.login_history.note_accepted_offer();
+    if response.expected_channel_binding()
+        && !restart_login_without_tls(negotiation, startup).await?
+    {
+        return Err(refuse_channel_binding(negotiation));
     }
+    Ok(())
+}
 
-    /// A client on `sslmode=prefer` comes straight back without TLS, and its user never sees this error.
-    fn turn_away(&self) -> NoSession {
-        self.tls.refusals.note_refusal(now());
-        if !self.proxy.policy().listen.ip().is_loopback() {
-            self.proxy.meters.report_problem(&format_args!(
-                "callers on sslmode=prefer go on without TLS, because {CANNOT_BIND}"
-            ));
-        } else if self.has_keys() {
-            self.proxy.meters.report_problem(&CANNOT_BIND);
-        }
-        NoSession::Refuse(StartupMessage::fatal(INVALID_AUTHORIZATION, CANNOT_BIND))
+/// Repeats the startup on a new connection without TLS, up to the server's SCRAM offer. Returns
+/// whether that was allowed and worked.
+async fn restart_login_without_tls(
+    negotiation: &mut Negotiation<'_>,
+    startup: &[u8],
+) -> Result<bool, NoSession> {
+    let policy = negotiation.proxy.policy();
+    // A policy with `tls` but no `upstream_tls` says that the upstream needs no TLS.
+    let is_allowed =
+        policy.upstream_tls.is_none() && (policy.upstream.is_loopback() || policy.tls.is_some());
+    if !is_allowed {
+        return Ok(false);
     }
+    negotiation.reconnect_upstream().await?;
+    let (_, reply) = send_startup(negotiation, startup).await?;
+    let Some(offer) = reply.filter(LoginMessage::offers_scram) else { return Ok(false) };
+    negotiation.upstream.consume(offer.length());
+    Ok(true)
+}
 
-    /// Whether TLS towards the upstream was only our own idea.
-    fn may_retry_in_plain(&self) -> bool {
-        let policy = self.proxy.policy();
-        self.upstream_tls == UpstreamTls::On
-            && policy.upstream_tls.is_none()
-            && (!self.client.is_tls() || policy.tls.is_some())
+/// Refuses a login that needs channel binding. A client on `sslmode=prefer` reconnects at once
+/// without TLS, so its user never sees this error.
+fn refuse_channel_binding(negotiation: &Negotiation<'_>) -> NoSession {
+    negotiation.tls.login_history.note_refusal(now());
+    if !negotiation.proxy.policy().listen.ip().is_loopback() {
+        negotiation.proxy.meters.report_problem(&format_args!(
+            "callers on sslmode=prefer go on without TLS, because {CHANNEL_BINDING_FAILED}"
+        ));
+    } else if negotiation.has_tls_settings() {
+        negotiation.proxy.meters.report_problem(&CHANNEL_BINDING_FAILED);
     }
+    NoSession::Refuse(LoginMessage::fatal(INVALID_AUTHORIZATION, CHANNEL_BINDING_FAILED))
+}
 
-    fn shows_the_upstreams_certificate(&self) -> bool {
-        let Some(acceptor) = &self.proxy.config.acceptor else { return false };
-        self.client.is_tls() && self.upstream.peer_certificate() == Some(acceptor.certificate())
-    }
+/// Whether the upstream connection uses TLS although neither the client nor the policy needs it to.
+fn may_retry_without_tls(negotiation: &Negotiation<'_>) -> bool {
+    let policy = negotiation.proxy.policy();
+    negotiation.upstream_tls == UpstreamTls::On
+        && policy.upstream_tls.is_none()
+        && (!negotiation.client.is_tls() || policy.tls.is_some())
+}
 
-    fn note_plain_leg(&self) {
-        let leaves_the_machine = !self.proxy.policy().upstream.is_loopback();
-        if self.client.is_tls() && !self.upstream.is_tls() && leaves_the_machine {
-            self.proxy.meters.report_problem(
-                &"what a caller encrypted goes on to the upstream without TLS; `upstream_tls` forbids that",
-            );
-        }
+fn uses_upstream_certificate(negotiation: &Negotiation<'_>) -> bool {
+    let Some(acceptor) = &negotiation.proxy.config.acceptor else { return false };
+    negotiation.client.is_tls()
+        && negotiation.upstream.peer_certificate() == Some(acceptor.certificate())
+}
+
+fn warn_if_upstream_is_plain(negotiation: &Negotiation<'_>) {
+    let leaves_the_machine = !negotiation.proxy.policy().upstream.is_loopback();
+    if negotiation.client.is_tls() && !negotiation.upstream.is_tls() && leaves_the_machine {
+        negotiation.proxy.meters.report_problem(
+            &"what a caller encrypted goes on to the upstream without TLS; `upstream_tls` forbids that",
+        );
     }
 }

@@ -1,4 +1,4 @@
-//! A transport behind the I/O traits that `h2` wants.
+//! Adapts a transport to the I/O traits of `h2`, and limits how much `h2` reads at a time.
 
 use std::io;
 use std::pin::Pin;
@@ -15,54 +15,56 @@ use crate::memory::budget;
 use crate::memory::budget::Pressure;
 use crate::memory::reserve::{Reservation, Reserve};
 
-/// After this much, the streams' tasks get to take what has been read.
+/// After reading this much, the connection yields so that its streams can take the bytes.
 const READ_BYTES_PER_TURN: usize = 128 << 10;
+
 pub(crate) struct IoAdapter {
-    shared: Rc<Http2Connection>,
+    connection: Rc<Http2Connection>,
     validator: FrameValidator,
     splitter: DataFrameSplitter,
-    /// Held for a first window that was read while the memory budget was full.
+    /// It is held while a client's initial window is read into a full memory budget.
     reservation: Reservation,
 }
 
 impl IoAdapter {
-    pub fn to_client(shared: Rc<Http2Connection>) -> Self {
-        Self::new(shared, FrameValidator::new(true))
+    pub fn to_client(connection: Rc<Http2Connection>) -> Self {
+        Self::new(connection, FrameValidator::new(true))
     }
 
-    pub fn to_upstream(shared: Rc<Http2Connection>) -> Self {
-        Self::new(shared, FrameValidator::new(false))
+    pub fn to_upstream(connection: Rc<Http2Connection>) -> Self {
+        Self::new(connection, FrameValidator::new(false))
     }
 
-    fn new(shared: Rc<Http2Connection>, validator: FrameValidator) -> Self {
-        let reservation = Reservation::of(Reserve::FirstWindows);
-        Self { shared, validator, splitter: DataFrameSplitter::default(), reservation }
+    fn new(connection: Rc<Http2Connection>, validator: FrameValidator) -> Self {
+        let reservation = Reservation::of(Reserve::InitialWindows);
+        Self { connection, validator, splitter: DataFrameSplitter::default(), reservation }
     }
 
     /// Whether the client could still send a large window's worth into a full budget.
     #[inline]
-    fn may_overrun(&self) -> bool {
+    fn may_overrun_budget(&self) -> bool {
         budget::pressure() == Pressure::Full
             && self.validator.is_from_client
-            && self.shared.received_counts.has_wide_streams.get()
+            && self.connection.receive_counters.has_large_stream_window.get()
     }
 
-    /// How much may be read in this turn. Pending while a client's first window has to wait.
+    /// How much may be read in this turn. It is pending while reading a client's initial window has
+    /// to wait for memory.
     #[inline]
     fn poll_turn_bytes(&mut self, cx: &Context<'_>) -> Poll<usize> {
-        let shared = &*self.shared;
-        if shared.received_counts.unread.get() < PAUSE_BYTES {
+        let connection = &*self.connection;
+        if connection.receive_counters.unread.get() < PAUSE_BYTES {
             self.reservation.give_back();
         }
-        if !self.may_overrun() {
+        if !self.may_overrun_budget() {
             return Poll::Ready(READ_BYTES_PER_TURN);
         }
         // A client that has left is read to its end, since that is what frees its streams.
-        if shared.must_pause()
+        if connection.must_pause()
             && self.reservation.poll_take(cx, MIN_HEADROOM as u32).is_pending()
-            && !shared.transport.borrow().socket().has_hung_up()
+            && !connection.transport.borrow().socket().has_hung_up()
         {
-            shared.is_paused.set(true);
+            connection.is_paused.set(true);
             return Poll::Pending;
         }
         Poll::Ready(PAUSE_BYTES)
@@ -76,26 +78,26 @@ impl AsyncRead for IoAdapter {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if self.shared.is_dry_this_turn.get() {
+        if self.connection.is_drained_this_turn.get() {
             return Poll::Pending;
         }
         let turn_bytes = ready!(self.poll_turn_bytes(cx));
-        if self.shared.read_this_turn.get() >= turn_bytes {
+        if self.connection.read_this_turn.get() >= turn_bytes {
             wake_later(cx);
             return Poll::Pending;
         }
-        let splits = self.may_overrun() || self.splitter.is_busy();
-        let Self { shared, validator, splitter, .. } = self.get_mut();
-        let (mut transport, room) = (shared.transport.borrow_mut(), buffer.remaining());
+        let is_splitting = self.may_overrun_budget() || self.splitter.is_busy();
+        let Self { connection, validator, splitter, .. } = self.get_mut();
+        let (mut transport, room) = (connection.transport.borrow_mut(), buffer.remaining());
         while buffer.remaining() == room && room > 0 {
-            if splits && !splitter.output.is_empty() {
+            if is_splitting && !splitter.output.is_empty() {
                 let count = splitter.output.len().min(room);
                 buffer.put_slice(&splitter.output[..count]);
                 splitter.output.consume(count);
                 break;
             }
             let input = transport.input();
-            let taken = if splits {
+            let taken = if is_splitting {
                 splitter.take(validator, input)
             } else {
                 validator.admit(input, room).inspect(|count| buffer.put_slice(&input[..*count]))
@@ -105,20 +107,20 @@ impl AsyncRead for IoAdapter {
                     Poll::Ready(0) => break,
                     Poll::Ready(_) => {}
                     Poll::Pending => {
-                        shared.is_dry_this_turn.set(true);
+                        connection.is_drained_this_turn.set(true);
                         return Poll::Pending;
                     }
                 },
                 Ok(count) => transport.consume(count),
                 Err(reason) => {
-                    shared.violation.set(Some(reason));
+                    connection.violation.set(Some(reason));
                     return Poll::Pending;
                 }
             }
         }
-        shared.is_irregular.set(validator.has_seen_irregular);
-        shared.received_counts.acknowledged.set(validator.acknowledged);
-        shared.read_this_turn.update(|read| read + room - buffer.remaining());
+        connection.has_seen_reset_or_interim.set(validator.has_seen_reset_or_interim);
+        connection.receive_counters.acknowledged_settings.set(validator.acknowledged_settings);
+        connection.read_this_turn.update(|read| read + room - buffer.remaining());
         Poll::Ready(Ok(()))
     }
 }
@@ -130,7 +132,7 @@ impl AsyncWrite for IoAdapter {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let mut transport = self.shared.transport.borrow_mut();
+        let mut transport = self.connection.transport.borrow_mut();
         ready!(transport.poll_room(cx))?;
         transport.write(bytes);
         Poll::Ready(Ok(bytes.len()))
@@ -143,6 +145,6 @@ impl AsyncWrite for IoAdapter {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.shared.transport.borrow_mut().poll_shutdown(cx)
+        self.connection.transport.borrow_mut().poll_shutdown(cx)
     }
 }

@@ -79,7 +79,7 @@ impl ClientConnection {
         now.since(since)
     }
 
-    /// Takes note of the server's latest SETTINGS or GOAWAY.
+    /// Applies the limit from the server's latest SETTINGS or GOAWAY.
     #[inline]
     pub fn update_max_streams(&self) {
         let mut sender = self.sender.borrow_mut();

@@ -6,6 +6,8 @@
 pub(crate) mod adapter;
 pub(crate) mod client;
 pub(crate) mod connection;
+mod incoming;
+mod outgoing;
 pub(crate) mod permit;
 pub(crate) mod stream;
 pub(crate) mod window;
@@ -16,20 +18,21 @@ use window::ReceiveWindows;
 
 use crate::codec::http2::validator::MAX_FRAME_BYTES;
 
-/// On one connection, towards clients and towards the upstream.
+/// The most streams on one connection, to a client or to the upstream.
 pub(crate) const MAX_STREAMS: u32 = 1024;
 const HEADER_TABLE_BYTES: u32 = 4 << 10;
 const SEND_BUFFER_BYTES: usize = 64 << 10;
 /// Streams that we reset are remembered, so that frames already on their way are no error.
 const REMEMBERED_RESETS: usize = 8192;
 const REMEMBER_RESETS_FOR: Duration = Duration::from_secs(5);
-/// Streams opened and reset within one read, before we have even seen them.
+/// The most streams that a peer may open and reset within one read, before we have seen them.
 const MAX_UNSEEN_RESETS: usize = MAX_STREAMS as usize;
-/// Malformed streams over a connection's whole life.
+/// The most malformed streams over a connection's whole life.
 const MAX_STREAM_ERRORS: usize = 16_384;
-/// `h2` charges small frames to this, and never refunds those on a stream that was reset, so any
-/// finite budget would in time end a healthy connection. Small frames cannot pile up: each turn
-/// reads a bounded amount, and [`Http2Stream`] moves them into one buffer even while it is held.
+/// `h2` charges small frames to this budget, and never refunds those on a stream that was reset, so
+/// any finite budget would in time end a healthy connection. Small frames still cannot pile up:
+/// each turn reads a bounded amount, and a stream moves them into one buffer even while a fault
+/// holds it.
 const SMALL_FRAME_BUDGET: usize = usize::MAX / 2;
 
 /// The two builders have the same methods and no common trait.

@@ -1,6 +1,6 @@
-//! Whether there is memory for one more of a client's streams.
+//! Decides whether there is memory for one more of a client's streams.
 //!
-//! Flow control covers only bodies. A stream's head and state arrive unasked, and the one way to
+//! Flow control covers only bodies, so nothing limits the heads that a client sends. The one way to
 //! push back on them is REFUSED_STREAM, which tells the client that it may safely try again.
 
 use std::cell::Cell;
@@ -18,9 +18,10 @@ const STREAM_BYTES: usize = 4 << 10;
 const FIELD_BYTES: usize = 128;
 /// No stream is refused while the streams themselves take less than this, however full bodies have
 /// made the budget.
-const ASSURED_BYTES: usize = 96 << 20;
-/// Nor on a connection with fewer than this, so that crowded connections cannot shut out the rest.
-const ASSURED_STREAMS: usize = 8;
+const GUARANTEED_BYTES: usize = 96 << 20;
+/// No stream is refused on a connection with fewer than this, so that busy connections cannot block
+/// the rest.
+const GUARANTEED_STREAMS: usize = 8;
 
 thread_local! {
     static ADMITTED_BYTES: Cell<usize> = const { Cell::new(0) };
@@ -33,6 +34,7 @@ pub(crate) struct StreamPermit {
 }
 
 impl StreamPermit {
+    /// Returns `None` if the stream has to be refused.
     #[inline]
     pub fn ask(head: &request::Parts, connection: &Rc<Http2Connection>) -> Option<Self> {
         if !has_room(connection.admitted_streams.get(), ADMITTED_BYTES.get()) {
@@ -51,9 +53,9 @@ impl StreamPermit {
 
 #[inline]
 fn has_room(streams_on_connection: usize, admitted_bytes: usize) -> bool {
-    admitted_bytes < ASSURED_BYTES
+    admitted_bytes < GUARANTEED_BYTES
         || budget::pressure() != Pressure::Full
-        || streams_on_connection < ASSURED_STREAMS
+        || streams_on_connection < GUARANTEED_STREAMS
 }
 
 impl Drop for StreamPermit {
@@ -70,10 +72,10 @@ mod tests {
 
     #[test]
     fn only_a_crowded_connection_is_refused_and_only_if_streams_filled_the_budget() {
-        assert!(has_room(1_000, ASSURED_BYTES));
+        assert!(has_room(1_000, GUARANTEED_BYTES));
         let _full = Pressure::Full.apply();
-        assert!(!has_room(1_000, ASSURED_BYTES));
+        assert!(!has_room(1_000, GUARANTEED_BYTES));
         assert!(has_room(1_000, 10_000 * STREAM_BYTES));
-        assert!(has_room(ASSURED_STREAMS - 1, ASSURED_BYTES));
+        assert!(has_room(GUARANTEED_STREAMS - 1, GUARANTEED_BYTES));
     }
 }

@@ -1,9 +1,9 @@
 //! The receive windows of one connection, which keep its peer within the shard's memory budget.
 //!
-//! A window that has been granted cannot be taken back, so the connection's is kept small: it
-//! covers what the streams hold, plus some headroom for bytes on their way. Stalled streams thus
-//! never use up their neighbours' room. What they may hold is set by the streams' own window, which
-//! SETTINGS can shrink at any time.
+//! A window that has been granted cannot be taken back, so we keep the connection's window small.
+//! It covers what the streams hold, plus some headroom for bytes in flight, so a stalled stream
+//! never blocks the others. The stream window limits what each stream may hold, and SETTINGS can
+//! shrink it at any time.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use brownout_policy::Moment;
 use bytes::Bytes;
 
 use super::adapter::IoAdapter;
-use super::connection::{Http2Connection, MIN_HEADROOM, ReceiveCounters, STEP_BYTES};
+use super::connection::{Http2Connection, MIN_HEADROOM, ReceiveCounters, WINDOW_STEP_BYTES};
 use crate::io::now;
 use crate::memory::budget;
 use crate::memory::budget::{MemoryCharge, Pressure};
@@ -20,11 +20,12 @@ use crate::memory::budget::{MemoryCharge, Pressure};
 /// The most that a stream may have unread, without pressure.
 const STREAM_WINDOW: u32 = 128 << 10;
 const MAX_HEADROOM: usize = 8 << 20;
-/// Headroom beyond the least, for all of a thread's connections together.
+/// The headroom above the minimum that all of a thread's connections may have together.
 const SHARED_HEADROOM: usize = 32 << 20;
 /// Headroom doubles if it is used up within this time, and otherwise halves.
 const BUSY_WITHIN: Duration = Duration::from_millis(500);
-/// Peers take frequent SETTINGS for a flood.
+/// The stream window grows again only after this long, since peers treat frequent SETTINGS as a
+/// flood.
 const WIDEN_AFTER: Duration = Duration::from_secs(1);
 /// About what `h2` keeps for a connection, in its two buffers and its tables.
 const CONNECTION_BYTES: usize = 32 << 10;
@@ -42,21 +43,22 @@ pub(crate) struct ReceiveWindows {
     settings_sent: u32,
     connection_window: usize,
     headroom: usize,
-    /// The bytes that had been received when the headroom was last judged, and when that was.
-    judged: (u64, Moment),
+    /// How many bytes had been received when the headroom was last resized.
+    received_at_resize: u64,
+    resized_at: Moment,
     _charge: MemoryCharge,
 }
 
 /// What `h2`'s two kinds of connection have in common.
 pub(crate) trait WindowControl {
     fn set_connection_window(&mut self, bytes: u32);
-    /// Says whether it was done. It is not while earlier SETTINGS are unacknowledged.
+    /// Returns false, and does nothing, while an earlier SETTINGS frame is unacknowledged.
     fn set_stream_window(&mut self, bytes: u32) -> bool;
 }
 
 /// The streams' window under the present pressure.
 fn wanted_stream_window() -> u32 {
-    budget::read_limit().map_or(STREAM_WINDOW, |allowance| allowance as u32)
+    budget::read_limit().map_or(STREAM_WINDOW, |limit| limit as u32)
 }
 
 impl ReceiveWindows {
@@ -72,7 +74,8 @@ impl ReceiveWindows {
             settings_sent: 1,
             connection_window: MIN_HEADROOM,
             headroom: MIN_HEADROOM,
-            judged: (0, now),
+            received_at_resize: 0,
+            resized_at: now,
             _charge: MemoryCharge::new(CONNECTION_BYTES),
         }
     }
@@ -81,64 +84,83 @@ impl ReceiveWindows {
         self.stream_window
     }
 
-    /// Call this before and after each poll of the connection. Says whether it needs another.
+    /// Call this before and after each poll of the connection. Returns whether the connection needs
+    /// another poll.
     #[inline]
     pub fn adjust(
         &mut self,
         connection: &mut impl WindowControl,
         shared: &Http2Connection,
     ) -> bool {
-        self.adjust_to(connection, &shared.received_counts, now)
+        self.adjust_to(connection, &shared.receive_counters, now)
     }
 
     #[inline]
     fn adjust_to(
         &mut self,
         connection: &mut impl WindowControl,
-        received_counts: &ReceiveCounters,
+        receive_counters: &ReceiveCounters,
         now: impl Fn() -> Moment,
     ) -> bool {
-        if received_counts.acknowledged.get() == self.settings_sent {
-            self.accepted_window = self.stream_window;
-        }
         let wanted = wanted_stream_window();
-        let is_due = wanted < self.stream_window
-            || (wanted > self.stream_window && now().since(self.changed_at) >= WIDEN_AFTER);
-        let sends_settings = is_due && connection.set_stream_window(wanted);
-        if sends_settings {
-            (self.stream_window, self.changed_at) = (wanted, now());
-            self.settings_sent += 1;
-        }
-        let received = received_counts.received.get();
-        if received - self.judged.0 >= self.headroom as u64 {
-            self.judge_headroom(received, now());
+        let sends_settings = self.adjust_stream_window(connection, receive_counters, wanted, &now);
+        let received = receive_counters.received.get();
+        if received - self.received_at_resize >= self.headroom as u64 {
+            self.resize_headroom(received, now());
         }
 
         // A peer that has yet to accept smaller windows could fill the old ones for every stream.
-        let peers_window = self.accepted_window.max(self.stream_window);
-        let is_behind = peers_window > wanted;
-        received_counts.has_wide_streams.set(peers_window >= MIN_HEADROOM as u32);
-        received_counts.covered.set(received_counts.held.get());
-        let target = received_counts.held.get() + self.headroom;
-        let grows = target >= self.connection_window + STEP_BYTES && !is_behind;
-        if grows || target + STEP_BYTES <= self.connection_window {
+        let peer_window = self.accepted_window.max(self.stream_window);
+        let is_peer_window_too_large = peer_window > wanted;
+        receive_counters.has_large_stream_window.set(peer_window >= MIN_HEADROOM as u32);
+        receive_counters.held_at_last_adjustment.set(receive_counters.held.get());
+        let target = receive_counters.held.get() + self.headroom;
+        let grows =
+            target >= self.connection_window + WINDOW_STEP_BYTES && !is_peer_window_too_large;
+        if grows || target + WINDOW_STEP_BYTES <= self.connection_window {
             self.connection_window = target;
             connection.set_connection_window(target as u32);
         }
         sends_settings || grows
     }
 
-    fn judge_headroom(&mut self, received: u64, now: Moment) {
-        let is_busy = now.since(self.judged.1) < BUSY_WITHIN;
+    /// Moves the stream window to `wanted` if that is due. Returns whether SETTINGS are to be sent.
+    #[inline]
+    fn adjust_stream_window(
+        &mut self,
+        connection: &mut impl WindowControl,
+        receive_counters: &ReceiveCounters,
+        wanted: u32,
+        now: impl Fn() -> Moment,
+    ) -> bool {
+        if receive_counters.acknowledged_settings.get() == self.settings_sent {
+            self.accepted_window = self.stream_window;
+        }
+        let is_due = wanted < self.stream_window
+            || (wanted > self.stream_window && now().since(self.changed_at) >= WIDEN_AFTER);
+        if !is_due || !connection.set_stream_window(wanted) {
+            return false;
+        }
+        self.stream_window = wanted;
+        self.changed_at = now();
+        self.settings_sent += 1;
+        true
+    }
+
+    fn resize_headroom(&mut self, received: u64, now: Moment) {
+        let is_busy = now.since(self.resized_at) < BUSY_WITHIN;
         let spare = SPARE_HEADROOM.get();
         let headroom = if is_busy && budget::pressure() == Pressure::None {
-            // No connection takes so much that the next finds none.
+            // Each connection takes only a fraction of what is spare, so that some is left for the
+            // next.
             (self.headroom + self.headroom.min(spare / 16)).min(MAX_HEADROOM)
         } else {
             (self.headroom / 2).max(MIN_HEADROOM)
         };
         SPARE_HEADROOM.set(spare + self.headroom - headroom);
-        (self.headroom, self.judged) = (headroom, (received, now));
+        self.headroom = headroom;
+        self.received_at_resize = received;
+        self.resized_at = now;
     }
 }
 
@@ -148,7 +170,7 @@ impl Drop for ReceiveWindows {
     }
 }
 
-macro_rules! impl_connection {
+macro_rules! impl_window_control {
     ($connection:ty) => {
         impl WindowControl for $connection {
             fn set_connection_window(&mut self, bytes: u32) {
@@ -162,8 +184,8 @@ macro_rules! impl_connection {
     };
 }
 
-impl_connection!(h2::server::Connection<IoAdapter, Bytes>);
-impl_connection!(h2::client::Connection<IoAdapter, Bytes>);
+impl_window_control!(h2::server::Connection<IoAdapter, Bytes>);
+impl_window_control!(h2::client::Connection<IoAdapter, Bytes>);
 
 #[cfg(test)]
 mod tests {
@@ -171,12 +193,12 @@ mod tests {
 
     /// The windows that the peer has been given.
     #[derive(Default)]
-    struct Granted {
+    struct GrantedWindows {
         connection: usize,
         stream: Option<u32>,
     }
 
-    impl WindowControl for Granted {
+    impl WindowControl for GrantedWindows {
         fn set_connection_window(&mut self, bytes: u32) {
             self.connection = bytes as usize;
         }
@@ -191,46 +213,46 @@ mod tests {
         move || Moment::ZERO + Duration::from_millis(millis)
     }
 
-    fn open() -> (ReceiveWindows, Granted, ReceiveCounters) {
-        let received_counts =
-            ReceiveCounters { acknowledged: Cell::new(1), ..ReceiveCounters::default() };
-        (ReceiveWindows::at(Moment::ZERO), Granted::default(), received_counts)
+    fn open() -> (ReceiveWindows, GrantedWindows, ReceiveCounters) {
+        let receive_counters =
+            ReceiveCounters { acknowledged_settings: Cell::new(1), ..ReceiveCounters::default() };
+        (ReceiveWindows::at(Moment::ZERO), GrantedWindows::default(), receive_counters)
     }
 
     #[test]
     fn the_connection_keeps_its_headroom_whatever_stalled_streams_hold() {
-        let (mut windows, mut granted, received_counts) = open();
+        let (mut windows, mut granted, receive_counters) = open();
         for held in [1 << 20, 50 << 20, 0] {
-            received_counts.held.set(held);
-            windows.adjust_to(&mut granted, &received_counts, at(0));
+            receive_counters.held.set(held);
+            windows.adjust_to(&mut granted, &receive_counters, at(0));
             assert_eq!(granted.connection, held + MIN_HEADROOM);
         }
     }
 
     #[test]
     fn under_pressure_a_peer_gets_no_more_until_it_accepts_smaller_streams() {
-        let (mut windows, mut granted, received_counts) = open();
+        let (mut windows, mut granted, receive_counters) = open();
         let pressure = Pressure::High.apply();
-        received_counts.held.set(1 << 20);
-        windows.adjust_to(&mut granted, &received_counts, at(0));
+        receive_counters.held.set(1 << 20);
+        windows.adjust_to(&mut granted, &receive_counters, at(0));
         assert_eq!((granted.stream, granted.connection), (Some(4 << 10), 0));
-        received_counts.acknowledged.set(2);
-        windows.adjust_to(&mut granted, &received_counts, at(1));
+        receive_counters.acknowledged_settings.set(2);
+        windows.adjust_to(&mut granted, &receive_counters, at(1));
         assert_eq!(granted.connection, (1 << 20) + MIN_HEADROOM);
 
         drop(pressure);
-        assert!(!windows.adjust_to(&mut granted, &received_counts, at(999)));
-        assert!(windows.adjust_to(&mut granted, &received_counts, at(1_000)));
+        assert!(!windows.adjust_to(&mut granted, &receive_counters, at(999)));
+        assert!(windows.adjust_to(&mut granted, &receive_counters, at(1_000)));
         assert_eq!(granted.stream, Some(STREAM_WINDOW));
     }
 
     #[test]
     fn busy_connections_share_a_bounded_headroom_and_give_it_back() {
         let mut all = Vec::from_iter((0..200).map(|_| open()));
-        for (windows, granted, received_counts) in &mut all {
+        for (windows, granted, receive_counters) in &mut all {
             for _ in 0..20 {
-                received_counts.received.update(|received| received + MAX_HEADROOM as u64);
-                windows.adjust_to(granted, received_counts, at(0));
+                receive_counters.received.update(|received| received + MAX_HEADROOM as u64);
+                windows.adjust_to(granted, receive_counters, at(0));
             }
         }
         let extra = all.iter().map(|(windows, ..)| windows.headroom - MIN_HEADROOM);

@@ -12,7 +12,7 @@ use brownout_policy::address::Endpoint;
 use brownout_policy::policy_file::Protocol;
 use brownout_policy::tls::{ClientTls, ServerTls};
 use error::TlsError;
-use files::provider;
+use files::crypto_provider;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, ClientConnection, ServerConfig, ServerConnection};
@@ -21,14 +21,14 @@ use session::TlsSession;
 /// PostgreSQL's name in ALPN, which a direct TLS connection must agree on.
 const POSTGRES_ALPN: &[u8] = b"postgresql";
 
-/// Starts sessions with clients.
+/// Starts TLS sessions with clients.
 #[derive(Clone)]
 pub(crate) struct TlsAcceptor {
     config: Arc<ServerConfig>,
     certificate: CertificateDer<'static>,
 }
 
-/// Starts sessions with one server.
+/// Starts TLS sessions with one server.
 #[derive(Clone)]
 pub(crate) struct TlsConnector {
     config: Arc<ClientConfig>,
@@ -37,15 +37,16 @@ pub(crate) struct TlsConnector {
 
 impl TlsAcceptor {
     pub fn new(tls: &ServerTls, protocol: Protocol) -> Result<Self, TlsError> {
-        let builder = ServerConfig::builder_with_provider(provider())
+        let builder = ServerConfig::builder_with_provider(crypto_provider())
             .with_safe_default_protocol_versions()?;
         let builder = match &tls.client_ca {
             Some(path) => {
-                let roots = files::roots(path, files::certificates(path)?)?;
+                let roots = files::root_store(path, files::read_certificates(path)?)?;
                 let verifier =
-                    WebPkiClientVerifier::builder_with_provider(roots, provider()).build();
-                builder
-                    .with_client_cert_verifier(verifier.map_err(|error| files::bad(path, error))?)
+                    WebPkiClientVerifier::builder_with_provider(roots, crypto_provider()).build();
+                builder.with_client_cert_verifier(
+                    verifier.map_err(|error| files::file_error(path, error))?,
+                )
             }
             None => builder.with_no_client_auth(),
         };
@@ -55,16 +56,16 @@ impl TlsAcceptor {
         })
     }
 
-    /// With a new key that never leaves the process, and a certificate that nobody has reason to trust.
+    /// An acceptor with a new self-signed certificate, whose key never leaves the process.
     pub fn self_signed(protocol: Protocol) -> Result<Self, TlsError> {
-        let made = rcgen::generate_simple_self_signed(["brownout.invalid".to_owned()])
+        let generated = rcgen::generate_simple_self_signed(["brownout.invalid".to_owned()])
             .map_err(|error| TlsError(format!("cannot make a certificate: {error}")))?;
-        let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
-        let config = ServerConfig::builder_with_provider(provider())
+        let key = PrivatePkcs8KeyDer::from(generated.signing_key.serialize_der());
+        let config = ServerConfig::builder_with_provider(crypto_provider())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
-            .with_single_cert(vec![made.cert.der().clone()], key.into())?;
-        Ok(Self::with_config(config, made.cert.into(), protocol))
+            .with_single_cert(vec![generated.cert.der().clone()], key.into())?;
+        Ok(Self::with_config(config, generated.cert.into(), protocol))
     }
 
     fn with_config(
@@ -80,7 +81,7 @@ impl TlsAcceptor {
         Self { config: Arc::new(config), certificate }
     }
 
-    /// The first of its chain.
+    /// The certificate that clients are shown, which is the first of the chain.
     pub fn certificate(&self) -> &[u8] {
         &self.certificate
     }
@@ -95,10 +96,10 @@ impl TlsConnector {
         let name = tls.server_name.as_ref().unwrap_or(&endpoint.host);
         let name = ServerName::try_from(name.clone())
             .map_err(|_| TlsError(format!("{name:?} cannot be a TLS server name")))?;
-        let builder = ClientConfig::builder_with_provider(provider())
+        let builder = ClientConfig::builder_with_provider(crypto_provider())
             .with_safe_default_protocol_versions()?
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verify::Verifier::new(tls)?));
+            .with_custom_certificate_verifier(Arc::new(verify::CertificateVerifier::new(tls)?));
         let mut config = match &tls.identity {
             Some(identity) => files::with_identity(identity, |chain, key| {
                 builder.with_client_auth_cert(chain, key)
@@ -116,7 +117,7 @@ impl TlsConnector {
         Ok(Self { config: Arc::new(config), name })
     }
 
-    /// Accepts any certificate.
+    /// A connector that accepts any certificate.
     pub fn unverified(endpoint: &Endpoint, protocol: Protocol) -> Result<Self, TlsError> {
         let mut tls = ClientTls::default();
         tls.skip_verification = true;
@@ -132,9 +133,10 @@ impl TlsConnector {
     }
 }
 
-/// For an HTTP/1.1 client outside the data plane, which is to trust what a proxy would.
+/// TLS settings for an HTTP/1.1 client outside the data plane, which then trusts what a proxy
+/// would.
 pub fn client_config(tls: &ClientTls, endpoint: &Endpoint) -> Result<ClientConfig, String> {
-    TlsConnector::new(tls, endpoint, Protocol::Http)
-        .map(|connector| (*connector.config).clone())
-        .map_err(|error| error.to_string())
+    let connector =
+        TlsConnector::new(tls, endpoint, Protocol::Http).map_err(|error| error.to_string())?;
+    Ok((*connector.config).clone())
 }

@@ -12,33 +12,36 @@ use super::error::TlsError;
 use super::{TlsAcceptor, TlsConnector};
 
 /// How long a client that falls back to plain text may take to come back.
-const FALLBACK_WITHIN: Duration = Duration::from_secs(1);
-/// psql leaves once to ask its user for the password, so a single departure means nothing.
+const FALLBACK_TIMEOUT: Duration = Duration::from_secs(1);
+/// psql disconnects once to ask its user for the password, so one abandoned offer proves nothing.
 const MAX_ABANDONED_OFFERS: u8 = 3;
 
-/// All shards share it, and only a login touches it.
+/// The TLS settings of one `postgres` proxy. All shards share them, and use them only during a
+/// login.
 pub(crate) struct PostgresTls {
     pub connector: TlsConnector,
     /// Shown to clients when the policy has no `tls`.
     pub self_signed: TlsAcceptor,
-    pub refusals: Refusals,
+    pub login_history: TlsLoginHistory,
 }
 
-/// Remembers clients that could not log in through our TLS. One that comes back without TLS is
-/// followed that way. If none does, they need the server's own TLS, which from then on passes through.
+/// Remembers clients that could not log in through our TLS. If such a client comes back without
+/// TLS, we go on terminating TLS. If none does, the clients need the server's own TLS, so from then
+/// on TLS passes through.
 #[derive(Default)]
-pub(crate) struct Refusals(Mutex<State>);
+pub(crate) struct TlsLoginHistory(Mutex<HistoryState>);
 
 #[derive(Default)]
-struct State {
-    has_happened: bool,
-    /// The first refusal that no login without TLS has followed.
-    unanswered_since: Option<Moment>,
-    /// In a row.
+struct HistoryState {
+    has_had_refusal: bool,
+    /// When the first refusal happened that no login without TLS has followed.
+    awaiting_fallback_since: Option<Moment>,
+    /// How many SCRAM offers in a row clients have abandoned.
     abandoned_offers: u8,
     passes_through: bool,
 }
 
+/// What to do with a new client's TLS.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum TlsHandling {
     Terminate,
@@ -55,23 +58,23 @@ impl PostgresTls {
             None => TlsConnector::unverified(upstream, Protocol::Postgres)?,
         };
         let self_signed = TlsAcceptor::self_signed(Protocol::Postgres)?;
-        Ok(Self { connector, self_signed, refusals: Refusals::default() })
+        Ok(Self { connector, self_signed, login_history: TlsLoginHistory::default() })
     }
 }
 
-impl Refusals {
+impl TlsLoginHistory {
     pub fn note_refusal(&self, now: Moment) {
         let mut state = self.state();
-        state.has_happened = true;
-        state.unanswered_since.get_or_insert(now);
+        state.has_had_refusal = true;
+        state.awaiting_fallback_since.get_or_insert(now);
     }
 
-    /// The server has taken up a login that came without TLS.
+    /// Records that the server has accepted the start of a login that came without TLS.
     pub fn note_fallback(&self) {
-        self.state().unanswered_since = None;
+        self.state().awaiting_fallback_since = None;
     }
 
-    /// A client left when it was offered SCRAM without channel binding.
+    /// Records that a client left when it was offered SCRAM without channel binding.
     pub fn note_abandoned_offer(&self) {
         let mut state = self.state();
         state.abandoned_offers = state.abandoned_offers.saturating_add(1);
@@ -82,16 +85,16 @@ impl Refusals {
         self.state().abandoned_offers = 0;
     }
 
-    pub fn has_happened(&self) -> bool {
-        self.state().has_happened
+    pub fn has_had_refusal(&self) -> bool {
+        self.state().has_had_refusal
     }
 
     pub fn handling(&self, now: Moment) -> TlsHandling {
         let mut state = self.state();
-        match state.unanswered_since {
+        match state.awaiting_fallback_since {
             _ if state.passes_through => TlsHandling::PassThrough,
             None => TlsHandling::Terminate,
-            Some(since) if now < since + FALLBACK_WITHIN => TlsHandling::Undecided,
+            Some(since) if now < since + FALLBACK_TIMEOUT => TlsHandling::Undecided,
             Some(_) => {
                 state.passes_through = true;
                 TlsHandling::PassThrough
@@ -99,7 +102,7 @@ impl Refusals {
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, HistoryState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -110,27 +113,27 @@ mod tests {
 
     #[test]
     fn tls_passes_through_only_after_a_refused_client_stays_away() {
-        let (refusals, start) = (Refusals::default(), Moment::ZERO);
-        refusals.note_refusal(start);
-        assert_eq!(refusals.handling(start + FALLBACK_WITHIN / 2), TlsHandling::Undecided);
-        refusals.note_fallback();
-        assert_eq!(refusals.handling(start + FALLBACK_WITHIN), TlsHandling::Terminate);
+        let (login_history, start) = (TlsLoginHistory::default(), Moment::ZERO);
+        login_history.note_refusal(start);
+        assert_eq!(login_history.handling(start + FALLBACK_TIMEOUT / 2), TlsHandling::Undecided);
+        login_history.note_fallback();
+        assert_eq!(login_history.handling(start + FALLBACK_TIMEOUT), TlsHandling::Terminate);
 
-        refusals.note_refusal(start + FALLBACK_WITHIN);
-        assert_eq!(refusals.handling(start + 2 * FALLBACK_WITHIN), TlsHandling::PassThrough);
-        refusals.note_fallback();
-        assert_eq!(refusals.handling(start + 3 * FALLBACK_WITHIN), TlsHandling::PassThrough);
+        login_history.note_refusal(start + FALLBACK_TIMEOUT);
+        assert_eq!(login_history.handling(start + 2 * FALLBACK_TIMEOUT), TlsHandling::PassThrough);
+        login_history.note_fallback();
+        assert_eq!(login_history.handling(start + 3 * FALLBACK_TIMEOUT), TlsHandling::PassThrough);
     }
 
     #[test]
     fn a_password_prompt_is_no_refusal() {
-        let refusals = Refusals::default();
+        let login_history = TlsLoginHistory::default();
         for _ in 0..10 {
-            refusals.note_abandoned_offer();
-            refusals.note_accepted_offer();
+            login_history.note_abandoned_offer();
+            login_history.note_accepted_offer();
         }
-        assert_eq!(refusals.handling(Moment::ZERO), TlsHandling::Terminate);
-        (0..MAX_ABANDONED_OFFERS).for_each(|_| refusals.note_abandoned_offer());
-        assert_eq!(refusals.handling(Moment::ZERO), TlsHandling::PassThrough);
+        assert_eq!(login_history.handling(Moment::ZERO), TlsHandling::Terminate);
+        (0..MAX_ABANDONED_OFFERS).for_each(|_| login_history.note_abandoned_offer());
+        assert_eq!(login_history.handling(Moment::ZERO), TlsHandling::PassThrough);
     }
 }

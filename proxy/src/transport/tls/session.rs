@@ -1,4 +1,4 @@
-//! One TLS connection: records on the socket, plain bytes here.
+//! One TLS session, which encrypts what is written to a socket and decrypts what is read from it.
 
 use std::io::{self, BufRead, Write};
 use std::task::{Context, Poll, ready};
@@ -13,43 +13,45 @@ use crate::memory::reserve::{Reservation, Reserve};
 const RECORD_BYTES: usize = 16 << 10;
 /// About what rustls keeps for a connection whose records are small.
 const SESSION_BYTES: usize = 8 << 10;
-/// While the memory budget is full, a record needs the reserve to grow past this.
-const USUAL_RECORD_BYTES: usize = 4 << 10;
+/// While the memory budget is full, a record needs a reservation to grow past this.
+const UNRESERVED_RECORD_BYTES: usize = 4 << 10;
 
 pub(crate) struct TlsSession {
     connection: rustls::Connection,
     pub input: Buffer,
     pub filled: u64,
-    unsealed: Buffer,
+    unencrypted: Buffer,
     /// The peer sent close_notify, rather than only closing its socket.
-    pub closed_properly: bool,
-    /// No close_notify is to be sent: it has been, or the stream must not look whole.
-    pub says_no_goodbye: bool,
+    pub has_received_close_notify: bool,
+    /// No close_notify is to be sent, because one already was, or because the stream must look
+    /// truncated.
+    pub omits_close_notify: bool,
     error: Option<rustls::Error>,
-    /// Bytes received since a record was last opened.
+    /// How many bytes have arrived since a record was last decrypted.
     partial_bytes: usize,
     charge: MemoryCharge,
     reservation: Reservation,
 }
 
-struct Records<'a>(&'a mut Socket);
+/// Lets rustls write its records to a socket's queue.
+struct RecordWriter<'a>(&'a mut Socket);
 
 impl TlsSession {
     pub(super) fn new(mut connection: rustls::Connection) -> Self {
-        // Records go straight on to the socket, whose user bounds what is queued.
+        // Records go straight to the socket, whose owner bounds what is queued.
         connection.set_buffer_limit(None);
-        let (input, unsealed) = Default::default();
+        let (input, unencrypted) = Default::default();
         Self {
             connection,
             input,
             filled: 0,
-            unsealed,
-            closed_properly: false,
-            says_no_goodbye: false,
+            unencrypted,
+            has_received_close_notify: false,
+            omits_close_notify: false,
             error: None,
             partial_bytes: 0,
             charge: MemoryCharge::new(SESSION_BYTES),
-            reservation: Reservation::of(Reserve::Records),
+            reservation: Reservation::of(Reserve::TlsRecords),
         }
     }
 
@@ -68,20 +70,21 @@ impl TlsSession {
     ) -> Poll<io::Result<()>> {
         loop {
             // The flush comes first, so that the peer gets the alert that explains a failure.
-            let opened = self.open_records(socket);
+            let decrypted = self.decrypt_records(socket);
             ready!(self.poll_flush(cx, socket))?;
-            opened?;
+            decrypted?;
             if !self.connection.is_handshaking() {
                 return Poll::Ready(Ok(()));
             }
-            if self.closed_properly || ready!(socket.poll_fill(cx))? == 0 {
+            if self.has_received_close_notify || ready!(socket.poll_fill(cx))? == 0 {
                 return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
             }
         }
     }
 
-    /// As [`Socket::poll_fill`]. A socket that closes without close_notify is an end too: framing
-    /// says whether that cut anything, and `closed_properly` lets it be passed on as it came.
+    /// Like [`Socket::poll_fill`]. A close without close_notify also counts as the end. The
+    /// protocol's framing shows whether anything was lost, and `has_received_close_notify` lets a relay close
+    /// the other side in the same way.
     #[inline]
     pub fn poll_fill(
         &mut self,
@@ -90,18 +93,19 @@ impl TlsSession {
     ) -> Poll<io::Result<usize>> {
         loop {
             let before = self.filled;
-            let opened = self.open_records(socket);
+            let decrypted = self.decrypt_records(socket);
             if self.filled > before {
                 // rustls keeps the buffer that a large record took.
-                let is_large = std::mem::take(&mut self.partial_bytes) > USUAL_RECORD_BYTES;
+                let is_large = std::mem::take(&mut self.partial_bytes) > UNRESERVED_RECORD_BYTES;
                 self.charge.set(SESSION_BYTES + if is_large { RECORD_BYTES } else { 0 });
                 return Poll::Ready(Ok((self.filled - before) as usize));
             }
-            opened?;
-            if self.closed_properly {
+            decrypted?;
+            if self.has_received_close_notify {
                 return Poll::Ready(Ok(0));
             }
-            if self.partial_bytes >= USUAL_RECORD_BYTES && budget::pressure() == Pressure::Full {
+            if self.partial_bytes >= UNRESERVED_RECORD_BYTES && budget::pressure() == Pressure::Full
+            {
                 ready!(self.reservation.poll_take(cx, 2 * RECORD_BYTES as u32));
             } else {
                 self.reservation.give_back();
@@ -115,14 +119,14 @@ impl TlsSession {
 
     #[inline]
     pub fn write(&mut self, bytes: &[u8], socket: &mut Socket) {
-        self.unsealed.extend(bytes);
-        if self.unsealed.len() >= RECORD_BYTES {
-            self.seal(socket);
+        self.unencrypted.extend(bytes);
+        if self.unencrypted.len() >= RECORD_BYTES {
+            self.encrypt_pending(socket);
         }
     }
 
-    pub fn unsealed_bytes(&self) -> usize {
-        self.unsealed.len()
+    pub fn unencrypted_bytes(&self) -> usize {
+        self.unencrypted.len()
     }
 
     #[inline]
@@ -131,39 +135,40 @@ impl TlsSession {
         cx: &mut Context<'_>,
         socket: &mut Socket,
     ) -> Poll<io::Result<()>> {
-        self.seal(socket);
+        self.encrypt_pending(socket);
         socket.poll_flush(cx)
     }
 
     /// Queues close_notify behind what was written.
-    pub fn say_goodbye(&mut self, socket: &mut Socket) {
-        self.seal(socket);
-        if !std::mem::replace(&mut self.says_no_goodbye, true) {
+    pub fn send_close_notify(&mut self, socket: &mut Socket) {
+        self.encrypt_pending(socket);
+        if !std::mem::replace(&mut self.omits_close_notify, true) {
             self.connection.send_close_notify();
-            self.seal(socket);
+            self.encrypt_pending(socket);
         }
     }
 
     #[inline]
-    fn seal(&mut self, socket: &mut Socket) {
-        if !self.unsealed.is_empty() {
+    fn encrypt_pending(&mut self, socket: &mut Socket) {
+        if !self.unencrypted.is_empty() {
             // With no buffer limit this takes everything.
-            let _ = self.connection.writer().write(&self.unsealed);
-            self.unsealed.clear();
+            let _ = self.connection.writer().write(&self.unencrypted);
+            self.unencrypted.clear();
         }
         while self.connection.wants_write()
-            && self.connection.write_tls(&mut Records(socket)).is_ok()
+            && self.connection.write_tls(&mut RecordWriter(socket)).is_ok()
         {}
     }
 
     /// Decrypts all that the socket holds into `input`.
     #[inline]
-    fn open_records(&mut self, socket: &mut Socket) -> io::Result<()> {
-        while !socket.input().is_empty() && !self.closed_properly && self.error.is_none() {
+    fn decrypt_records(&mut self, socket: &mut Socket) -> io::Result<()> {
+        while !socket.input().is_empty() && !self.has_received_close_notify && self.error.is_none()
+        {
             let taken = self.connection.read_tls(&mut socket.input())?;
             socket.consume(taken);
             match self.connection.process_new_packets() {
-                Ok(state) => self.closed_properly = state.peer_has_closed() || taken == 0,
+                Ok(state) => self.has_received_close_notify = state.peer_has_closed() || taken == 0,
                 Err(error) => self.error = Some(error),
             }
             let mut reader = self.connection.reader();
@@ -180,7 +185,7 @@ impl TlsSession {
     }
 }
 
-impl Write for Records<'_> {
+impl Write for RecordWriter<'_> {
     #[inline]
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0.write(bytes);

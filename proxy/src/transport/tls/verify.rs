@@ -1,4 +1,4 @@
-//! Deciding whether to trust a server's certificate.
+//! Decides whether to trust a server's certificate.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -13,30 +13,35 @@ use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, Sign
 
 use super::error::TlsError;
 use super::files;
-use super::files::provider;
+use super::files::crypto_provider;
 
-/// The usual checks, and one addition: a certificate that is itself in the `ca` file is trusted.
-/// That is what `openssl req -x509` makes, and the usual checks refuse it for being a CA.
+/// Makes the usual checks, but also trusts a certificate that is itself in the `ca` file. `openssl
+/// req -x509` makes such certificates, and the usual checks refuse them for being a CA.
 #[derive(Debug)]
-pub(super) struct Verifier {
+pub(super) struct CertificateVerifier {
     /// `None` with `verify = false`.
     roots: Option<Arc<RootCertStore>>,
-    listed: Vec<CertificateDer<'static>>,
+    ca_certificates: Vec<CertificateDer<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl Verifier {
+impl CertificateVerifier {
     pub fn new(tls: &ClientTls) -> Result<Self, TlsError> {
-        let listed = tls.ca.as_deref().map(files::certificates).transpose()?.unwrap_or_default();
+        let ca_certificates =
+            tls.ca.as_deref().map(files::read_certificates).transpose()?.unwrap_or_default();
         let roots = match &tls.ca {
             _ if tls.skip_verification => None,
-            Some(path) => Some(files::roots(path, listed.clone())?),
-            None => Some(files::roots(
+            Some(path) => Some(files::root_store(path, ca_certificates.clone())?),
+            None => Some(files::root_store(
                 Path::new("the system's store"),
                 rustls_native_certs::load_native_certs().certs,
             )?),
         };
-        Ok(Self { roots, listed, algorithms: provider().signature_verification_algorithms })
+        Ok(Self {
+            roots,
+            ca_certificates,
+            algorithms: crypto_provider().signature_verification_algorithms,
+        })
     }
 
     /// rustls cannot take the key from an X.509 v1 certificate, which `openssl x509 -req` long made by
@@ -46,7 +51,7 @@ impl Verifier {
     }
 }
 
-impl ServerCertVerifier for Verifier {
+impl ServerCertVerifier for CertificateVerifier {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,
@@ -57,7 +62,7 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, Error> {
         let Some(roots) = &self.roots else { return Ok(ServerCertVerified::assertion()) };
         let parsed = ParsedCertificate::try_from(certificate)?;
-        if self.listed.iter().any(|listed| listed == certificate) {
+        if self.ca_certificates.iter().any(|trusted| trusted == certificate) {
             let valid = files::validity(certificate).ok_or(CertificateError::BadEncoding)?;
             if now.as_secs() > valid.not_after.to_unix_duration().as_secs() {
                 return Err(CertificateError::Expired.into());
