@@ -6,13 +6,15 @@ use brownout_policy::findings::{Connection, Protocol};
 
 use super::capture::CaptureBuffer;
 
-/// A command up to this size is read whole. A larger one is streamed, and only its start is captured.
+/// A command up to this size is read whole. A larger one is streamed, and only its start is
+/// captured.
 pub(crate) const MAX_BUFFERED_COMMAND_BYTES: usize = 256 << 10;
 pub(crate) const DEFAULT_ERROR_MESSAGE: &str = "brownout: injected error";
 
 /// The protocol state of one connection.
 ///
-/// Both `decode` methods are given input that is not empty, and that starts where their last frame ended.
+/// Both `decode` methods are given input that is not empty, and that starts where their last frame
+/// ended.
 pub(crate) trait Codec: Default {
     /// What the codec keeps about a request in order to read its response.
     type Expected;
@@ -26,7 +28,8 @@ pub(crate) trait Codec: Default {
     /// Reads the next frame from the client. With `is_capturing`, `capture_request` may follow.
     fn decode_request(&mut self, input: &[u8], is_capturing: bool) -> RequestFrame<Self::Expected>;
 
-    /// Reads the next frame from the upstream. `expected` belongs to the request that it answers, if any.
+    /// Reads the next frame from the upstream. `expected` belongs to the request that it responds
+    /// to, if any.
     fn decode_response<'a>(
         &mut self,
         input: &'a [u8],
@@ -68,7 +71,8 @@ pub(crate) trait Codec: Default {
         capture.add(frame);
     }
 
-    /// Identifies the user and the database, since one command means different things under two logins.
+    /// Identifies the user and the database, since one command means different things under two
+    /// logins.
     fn login_hash(&self) -> u64 {
         0
     }
@@ -77,7 +81,7 @@ pub(crate) trait Codec: Default {
 /// How a response is matched with its request.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Pairing {
-    /// A response belongs to the oldest unanswered request.
+    /// A response belongs to the oldest request that is still waiting for one.
     InOrder,
     /// Responses come in any order, and each carries its request's id.
     #[cfg_attr(not(test), allow(dead_code, reason = "only the tests' protocol has ids so far"))]
@@ -123,7 +127,7 @@ pub(crate) enum ResponseFrame<'a> {
     Incomplete,
     /// The rest of the connection has to pass as bytes. The reason holds nothing of the traffic.
     Undecodable(&'static str),
-    /// A message that answers no request, such as a notice or a published message.
+    /// A message that responds to no request, such as a notice or a published message.
     Unsolicited {
         length: usize,
     },

@@ -38,7 +38,11 @@ pub fn bind(address: SocketAddr, count: usize) -> io::Result<Vec<TcpListener>> {
     let first = first?;
     let address = first.local_addr()?;
     net::sockopt::set_socket_reuseport(&first, count > 1)?;
-    std::iter::once(Ok(first)).chain((1..count).map(|_| listen(address, true))).collect()
+    let mut listeners = vec![first];
+    for _ in 1..count {
+        listeners.push(listen(address, true)?);
+    }
+    Ok(listeners)
 }
 
 fn listen(address: SocketAddr, reuses_port: bool) -> io::Result<TcpListener> {

@@ -42,8 +42,8 @@ pub(super) struct Ring {
     sending: Slab<(Token, Buffer)>,
 }
 
-/// Builds a ring with `COOP_TASKRUN`, or without it on a kernel that rejects it.
-/// `DEFER_TASKRUN` is not used, because a ring that is awaited through its descriptor misses wake-ups under it.
+/// Builds a ring with `COOP_TASKRUN`, or without it on a kernel that rejects it. `DEFER_TASKRUN` is
+/// not used, because a ring that is awaited through its descriptor misses wake-ups under it.
 pub(super) fn build_cooperative<T>(
     build: impl Fn(io_uring::Builder) -> io::Result<T>,
 ) -> io::Result<T> {

@@ -102,7 +102,8 @@ pub fn start_thread<T: Send + 'static, F: Future<Output = ()>>(
     Ok((mailbox, thread))
 }
 
-/// Raises the soft limit on open descriptors, often 1,024, to the hard limit, and makes room for them.
+/// Raises the soft limit on open descriptors, often 1,024, to the hard limit, and makes room for
+/// them.
 pub fn raise_descriptor_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     // If this is refused, accepting backs off at the old limit.

@@ -64,7 +64,8 @@ impl Timer {
 
     fn cancel(&mut self) {
         if let Some(key) = self.0.take() {
-            // The waker is dropped after the borrow, since it may hold the last reference to a task.
+            // The waker is dropped after the borrow, since it may hold the last reference to a
+            // task.
             let _ = DEADLINES
                 .try_with(|deadlines| deadlines.borrow_mut().as_mut()?.waiting.remove(&key));
         }

@@ -51,7 +51,8 @@ pub(crate) fn pressure() -> Pressure {
     PRESSURE.get()
 }
 
-/// The most that a flow should take in before it has passed on what it has. `None` without pressure.
+/// The most that a flow should take in before it has passed on what it has. `None` without
+/// pressure.
 #[inline]
 pub(crate) fn read_limit() -> Option<usize> {
     pressure().read_limit()

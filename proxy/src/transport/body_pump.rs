@@ -247,7 +247,8 @@ impl SlowPath {
 
     fn copy_chunk(&mut self, chunk: &BodyChunk) {
         let Some((copy, limit)) = &mut self.copy else { return };
-        // A copy is freed only at the body's end, so waiting for memory could deadlock. It is given up instead.
+        // A copy is freed only at the body's end, so waiting for memory could deadlock. It is given
+        // up instead.
         if !chunk.data.is_empty() && copy.len() + chunk.data.len() > budget::copy_limit(*limit) {
             self.copy = None;
             return;
@@ -256,7 +257,8 @@ impl SlowPath {
         self.copied_trailers.clone_from(&chunk.trailers);
     }
 
-    /// How many of the `available` bytes after the first `passed` the faults allow and `to` has room for.
+    /// How many of the `available` bytes after the first `passed` the faults allow and `to` has
+    /// room for.
     fn poll_room(
         &mut self,
         cx: &mut Context<'_>,

@@ -219,7 +219,8 @@ impl<'a> Fetched<'a> {
         }
     }
 
-    /// Reads to where latency ends: the last byte of a body of known length, or a stream's first.
+    /// Reads as much of the body as latency covers: all of a body of known length, or the first
+    /// byte of a stream.
     pub async fn arrive(&mut self) -> Result<(), FetchError> {
         self.skip_body(self.is_stream).await
     }

@@ -92,7 +92,8 @@ impl RequestSlot {
         }
     }
 
-    /// As [`Self::send`], but an HTTP/2 head is moved out rather than copied, and is empty afterwards.
+    /// As [`Self::send`], but an HTTP/2 head is moved out rather than copied, and is empty
+    /// afterwards.
     #[inline]
     pub fn send_last(self, request: &mut Request) -> Result<HttpPeer, ReadError> {
         match (self, request) {

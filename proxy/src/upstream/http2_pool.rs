@@ -113,7 +113,8 @@ impl Http2Pool {
             }
         };
         let client = ClientConnection::new(sender, task.connection.clone(), self.waiters.clone());
-        // The task must keep neither the pool nor the sender alive, or the connection would never close.
+        // The task must keep neither the pool nor the sender alive, or the connection would never
+        // close.
         let weak_client = Rc::downgrade(&client);
         self.connections.borrow_mut().push(client);
         drop(self);

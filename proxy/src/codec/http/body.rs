@@ -167,8 +167,8 @@ pub(crate) fn has_empty_line(input: &[u8], searched: usize) -> bool {
 #[inline]
 fn are_valid_extensions(extensions: &[u8]) -> bool {
     let has_control = extensions.iter().any(|byte| byte.is_ascii_control() && *byte != b'\t');
-    let starts_well = matches!(extensions.trim_ascii_start(), [] | [b';', ..]);
-    !has_control && starts_well && !ends_in_quotes(extensions)
+    let has_valid_start = matches!(extensions.trim_ascii_start(), [] | [b';', ..]);
+    !has_control && has_valid_start && !ends_in_quotes(extensions)
 }
 
 /// Some parsers let a quoted extension run past the line end, and would split the body elsewhere.

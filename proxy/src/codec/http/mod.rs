@@ -1,5 +1,5 @@
-//! HTTP messages, and their form in HTTP/1.1. `httparse` checks the syntax of heads, and the framing
-//! rules are ours.
+//! HTTP messages, and their form in HTTP/1.1. `httparse` checks the syntax of heads, and the
+//! framing rules are ours.
 
 pub(crate) mod body;
 pub(crate) mod error;

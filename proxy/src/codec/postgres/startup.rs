@@ -36,13 +36,14 @@ pub(crate) struct LoginMessage {
     pub body: Vec<u8>,
 }
 
-/// Whether this startup message is from `pg_isready`, which leaves as soon as it is asked for a password.
+/// Whether this startup message is from `pg_isready`, which leaves as soon as it is asked for a
+/// password.
 pub(crate) fn is_readiness_probe(startup: &[u8]) -> bool {
     memchr::memmem::find(startup, b"application_name\0pg_isready\0").is_some()
 }
 
 impl ClientOpening {
-    /// `None` until enough has arrived.
+    /// Returns `None` until enough has arrived.
     pub fn parse(input: &[u8]) -> Option<Self> {
         match *input.first()? {
             0 => {}
@@ -67,7 +68,8 @@ impl ClientOpening {
 }
 
 impl LoginMessage {
-    /// `None` until enough has arrived, and `Some(None)` if the length is beyond our limit or impossible.
+    /// `None` until enough has arrived, and `Some(None)` if the length is beyond our limit or
+    /// impossible.
     pub fn parse(input: &[u8]) -> Option<Option<Self>> {
         let [kind, length @ ..] = *input.first_chunk::<5>()?;
         let length = u32::from_be_bytes(length) as usize;
@@ -91,7 +93,8 @@ impl LoginMessage {
         [&[self.kind][..], &length, &self.body].concat()
     }
 
-    /// A notice, or the protocol version that the server settles on. Both may precede its first real reply.
+    /// A notice, or the protocol version that the server settles on. Both may precede its first
+    /// real reply.
     pub fn is_preamble(&self) -> bool {
         matches!(self.kind, b'N' | b'v')
     }
@@ -114,7 +117,8 @@ impl LoginMessage {
         self.mechanisms().contains(&SCRAM)
     }
 
-    /// The same offer without the mechanisms that bind a login to the server's certificate. `None` if it has none.
+    /// The same offer without the mechanisms that bind a login to the server's certificate. `None`
+    /// if it has none.
     pub fn without_channel_binding(&self) -> Option<Self> {
         let (bound, unbound): (Vec<_>, Vec<_>) =
             self.mechanisms().into_iter().partition(|name| name.ends_with(b"-PLUS"));

@@ -22,7 +22,8 @@ const CHANNEL_BINDING_FAILED: &str = "a SCRAM login cannot be bound to the serve
 const LEFT_AT_PASSWORD_PROMPT: &str = "a caller left when asked for its password; if it has channel_binding=require, \
      give the proxy the server's own certificate in `tls`";
 
-/// The client's input starts with a startup message of this length.
+/// Sends the client's startup message upstream, and handles the first reply. The message is the
+/// first `length` bytes of the client's input.
 pub(super) async fn log_in(
     negotiation: &mut Negotiation<'_>,
     length: usize,

@@ -21,7 +21,8 @@ use crate::transport::tls::postgres::PostgresTls;
 
 const LINGER: Duration = Duration::from_secs(1);
 
-/// Returns `None` once a connection that gets no session is over. It may replace `upstream` with a new connection.
+/// Returns `None` once a connection that gets no session is over. It may replace `upstream` with a
+/// new connection.
 pub(super) async fn negotiate(
     proxy: &Proxy,
     tls: &PostgresTls,

@@ -49,7 +49,8 @@ pub(super) struct Negotiation<'a> {
 }
 
 impl Negotiation<'_> {
-    /// Starts TLS with the upstream if the policy demands it, or if it `is_preferred` and the upstream has it.
+    /// Starts TLS with the upstream if the policy demands it, or if it `is_preferred` and the
+    /// upstream has it.
     pub async fn secure_upstream(&mut self, is_preferred: bool) -> Result<(), NoSession> {
         let is_required = self.proxy.policy().upstream_tls.is_some();
         if self.upstream_tls != UpstreamTls::NotRequested || !(is_required || is_preferred) {

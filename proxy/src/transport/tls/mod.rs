@@ -111,7 +111,8 @@ impl TlsConnector {
                 vec![if protocol.is_http_2() { b"h2".into() } else { b"http/1.1".into() }];
         } else if protocol == Protocol::Postgres {
             config.alpn_protocols = vec![POSTGRES_ALPN.into()];
-            // A resumed session shows the certificate of an earlier one, which channel binding cannot use.
+            // A resumed session shows the certificate of an earlier one, which channel binding
+            // cannot use.
             config.resumption = rustls::client::Resumption::disabled();
         }
         Ok(Self { config: Arc::new(config), name })
@@ -121,7 +122,8 @@ impl TlsConnector {
     pub fn unverified(endpoint: &Endpoint, protocol: Protocol) -> Result<Self, TlsError> {
         let mut tls = ClientTls::default();
         tls.skip_verification = true;
-        // A host that resolves need not be a valid name in TLS. An address makes rustls send no name.
+        // A host that resolves need not be a valid name in TLS. An address makes rustls send no
+        // name.
         if ServerName::try_from(endpoint.host.as_str()).is_err() {
             tls.server_name = Some(std::net::Ipv4Addr::LOCALHOST.to_string());
         }

@@ -51,7 +51,8 @@ pub(crate) enum TlsHandling {
 }
 
 impl PostgresTls {
-    /// Without `upstream_tls` the server's certificate is not checked, as under `sslmode=prefer` and `require`.
+    /// Without `upstream_tls` the server's certificate is not checked, as under `sslmode=prefer`
+    /// and `require`.
     pub fn new(upstream_tls: Option<&ClientTls>, upstream: &Endpoint) -> Result<Self, TlsError> {
         let connector = match upstream_tls {
             Some(tls) => TlsConnector::new(tls, upstream, Protocol::Postgres)?,

@@ -83,8 +83,8 @@ impl TlsSession {
     }
 
     /// Like [`Socket::poll_fill`]. A close without close_notify also counts as the end. The
-    /// protocol's framing shows whether anything was lost, and `has_received_close_notify` lets a relay close
-    /// the other side in the same way.
+    /// protocol's framing shows whether anything was lost, and `has_received_close_notify` lets a
+    /// relay close the other side in the same way.
     #[inline]
     pub fn poll_fill(
         &mut self,
@@ -179,9 +179,10 @@ impl TlsSession {
                 reader.consume(count);
             }
         }
-        self.error
-            .clone()
-            .map_or(Ok(()), |error| Err(io::Error::new(io::ErrorKind::InvalidData, error)))
+        match &self.error {
+            Some(error) => Err(io::Error::new(io::ErrorKind::InvalidData, error.clone())),
+            None => Ok(()),
+        }
     }
 }
 

@@ -44,8 +44,8 @@ impl CertificateVerifier {
         })
     }
 
-    /// rustls cannot take the key from an X.509 v1 certificate, which `openssl x509 -req` long made by
-    /// default. Where any certificate is accepted, a signature by its key proves nothing anyway.
+    /// rustls cannot take the key from an X.509 v1 certificate, which `openssl x509 -req` long made
+    /// by default. Where any certificate is accepted, a signature by its key proves nothing anyway.
     fn skips_signature(&self, certificate: &CertificateDer<'_>) -> bool {
         self.roots.is_none() && ParsedCertificate::try_from(certificate).is_err()
     }
