@@ -79,7 +79,10 @@ mod tests {
     use std::net::TcpStream;
 
     use super::*;
-    use crate::io::{Driver, Listener, Socket, bind, block_on};
+    // In unit tests `crate::io` exports the simulated sockets, and this test needs the real ones.
+    use crate::io::listener::{Listener, bind};
+    use crate::io::socket::Socket;
+    use crate::io::{Driver, block_on};
 
     #[test]
     fn a_panic_ends_one_connection_and_stopping_the_runtime_ends_the_rest() {
