@@ -1,4 +1,4 @@
-//! The messages that open a PostgreSQL connection, as bytes.
+//! Parses and builds the messages that open a PostgreSQL connection.
 
 pub(crate) const SSL_REQUEST: &[u8] = b"\0\0\0\x08\x04\xd2\x16\x2f";
 pub(crate) const GSS_REQUEST: &[u8] = b"\0\0\0\x08\x04\xd2\x16\x30";
@@ -6,12 +6,12 @@ const CANCEL_CODE: u32 = 80_877_102;
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 /// The server's own limit.
 const MAX_STARTUP_BYTES: usize = 10_000;
-/// A longer message of the login is not waited for.
+/// We do not wait for a longer message during a login.
 const MAX_MESSAGE_BYTES: usize = 64 << 10;
 const AUTHENTICATION_SASL: [u8; 4] = 10_u32.to_be_bytes();
 const SCRAM: &[u8] = b"SCRAM-SHA-256";
 
-/// Clients on `sslmode=prefer` answer this SQLSTATE by connecting again without TLS.
+/// A client on `sslmode=prefer` reacts to this SQLSTATE by connecting again without TLS.
 pub(crate) const INVALID_AUTHORIZATION: &str = "28000";
 pub(crate) const CONNECTION_FAILURE: &str = "08006";
 
@@ -29,20 +29,21 @@ pub(crate) enum ClientOpening {
     Other,
 }
 
-/// A whole message with a type.
+/// A complete message with a type byte, sent during a login.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct StartupMessage {
+pub(crate) struct LoginMessage {
     pub kind: u8,
     pub body: Vec<u8>,
 }
 
-/// Whether this startup message is from `pg_isready`, which leaves as soon as it is asked for a password.
+/// Whether this startup message is from `pg_isready`, which leaves as soon as it is asked for a
+/// password.
 pub(crate) fn is_readiness_probe(startup: &[u8]) -> bool {
     memchr::memmem::find(startup, b"application_name\0pg_isready\0").is_some()
 }
 
 impl ClientOpening {
-    /// `None` until enough has arrived.
+    /// Returns `None` until enough has arrived.
     pub fn parse(input: &[u8]) -> Option<Self> {
         match *input.first()? {
             0 => {}
@@ -66,8 +67,9 @@ impl ClientOpening {
     }
 }
 
-impl StartupMessage {
-    /// `None` until enough has arrived, and `Some(None)` if the length is beyond our limit or impossible.
+impl LoginMessage {
+    /// `None` until enough has arrived, and `Some(None)` if the length is beyond our limit or
+    /// impossible.
     pub fn parse(input: &[u8]) -> Option<Option<Self>> {
         let [kind, length @ ..] = *input.first_chunk::<5>()?;
         let length = u32::from_be_bytes(length) as usize;
@@ -91,7 +93,8 @@ impl StartupMessage {
         [&[self.kind][..], &length, &self.body].concat()
     }
 
-    /// A notice, or the protocol version that the server settles on. Both may precede its first real reply.
+    /// A notice, or the protocol version that the server settles on. Both may precede its first
+    /// real reply.
     pub fn is_preamble(&self) -> bool {
         matches!(self.kind, b'N' | b'v')
     }
@@ -114,7 +117,8 @@ impl StartupMessage {
         self.mechanisms().contains(&SCRAM)
     }
 
-    /// The same offer without the mechanisms that bind a login to the server's certificate. `None` if it has none.
+    /// The same offer without the mechanisms that bind a login to the server's certificate. `None`
+    /// if it has none.
     pub fn without_channel_binding(&self) -> Option<Self> {
         let (bound, unbound): (Vec<_>, Vec<_>) =
             self.mechanisms().into_iter().partition(|name| name.ends_with(b"-PLUS"));
@@ -130,8 +134,8 @@ impl StartupMessage {
         Some(Self { kind: b'R', body })
     }
 
-    /// Whether this SASLInitialResponse says that the client could have bound its login, and was offered no way to.
-    /// The flag is covered by the password's proof, so it cannot be changed on the way.
+    /// Whether this SASLInitialResponse says that the client supports channel binding and was not
+    /// offered it. The password's proof covers that flag, so a proxy cannot change it.
     pub fn expected_channel_binding(&self) -> bool {
         // The mechanism's name, a zero byte and a length of four bytes come before the flag.
         let flag = memchr::memchr(0, &self.body).and_then(|end| self.body.get(end + 5));
@@ -161,8 +165,8 @@ mod tests {
 
     use super::*;
 
-    fn message(kind: u8, body: &[u8]) -> StartupMessage {
-        StartupMessage { kind, body: body.into() }
+    fn message(kind: u8, body: &[u8]) -> LoginMessage {
+        LoginMessage { kind, body: body.into() }
     }
 
     #[test]
@@ -182,7 +186,7 @@ mod tests {
     }
 
     #[test]
-    fn only_the_bound_mechanisms_leave_an_offer() {
+    fn only_channel_binding_mechanisms_are_removed_from_an_offer() {
         let offer = message(b'R', b"\0\0\0\x0aSCRAM-SHA-256-PLUS\0SCRAM-SHA-256\0\0");
         let unbound = offer.without_channel_binding().unwrap();
         assert_eq!(unbound.to_bytes(), b"R\0\0\0\x17\0\0\0\x0aSCRAM-SHA-256\0\0");
@@ -200,10 +204,10 @@ mod tests {
     proptest! {
         #[test]
         fn any_message_is_read_back_whole_and_no_sooner(kind: u8, body: Vec<u8>) {
-            let sent = StartupMessage { kind, body };
+            let sent = LoginMessage { kind, body };
             let bytes = sent.to_bytes();
-            prop_assert_eq!(StartupMessage::parse(&bytes[..sent.length() - 1]), None);
-            prop_assert_eq!(StartupMessage::parse(&bytes), Some(Some(sent)));
+            prop_assert_eq!(LoginMessage::parse(&bytes[..sent.length() - 1]), None);
+            prop_assert_eq!(LoginMessage::parse(&bytes), Some(Some(sent)));
         }
     }
 }
