@@ -1,4 +1,4 @@
-//! The steps that every request, or every tick, pays for.
+//! Benchmarks the steps that every request or every tick pays for.
 
 use std::hint::black_box;
 use std::time::Duration;
@@ -13,12 +13,12 @@ use criterion::{Criterion, criterion_group, criterion_main};
 const REQUEST: &[u8] =
     b"GET /price?item=1042 HTTP/1.1\r\nHost: engine.internal\r\nUser-Agent: shop/2.4\r\n\
     Accept: application/json\r\nX-Request-Id: 0f8fad5b-d9cb-469f-a165-70867728950e\r\n\r\n";
-const ANSWER: &[u8] = b"HTTP/1.1 200 OK\r\nDate: Fri, 25 Dec 2026 00:00:00 GMT\r\n\
+const RESPONSE: &[u8] = b"HTTP/1.1 200 OK\r\nDate: Fri, 25 Dec 2026 00:00:00 GMT\r\n\
     Content-Type: application/json\r\nContent-Length: 100\r\n\r\n";
 
-struct Live(Fault);
+struct LiveFault(Fault);
 
-impl Candidate for Live {
+impl Candidate for LiveFault {
     type Claim = ();
 
     fn fault(&self) -> &Fault {
@@ -49,11 +49,11 @@ fn decision(criterion: &mut Criterion) {
             format!("[[fault]]\nproxy = 'p'\nttl = '1s'\nshare = 0.2\nmatch.{matching}\n{kind}\n")
         };
         let text = fault("kind = 'error'") + &fault("kind = 'latency'\ndelay = '1s'");
-        let faults: Vec<Live> = Scenario::from_toml(text.as_bytes(), "")
+        let faults: Vec<LiveFault> = Scenario::from_toml(text.as_bytes(), "")
             .unwrap()
             .faults
             .into_iter()
-            .map(Live)
+            .map(LiveFault)
             .collect();
         criterion.bench_function(&format!("decide/{name}"), |bencher| {
             bencher.iter(|| decide(&faults, black_box(&request), &mut random))
@@ -65,7 +65,7 @@ fn heads(criterion: &mut Criterion) {
     criterion.bench_function("parse/request", |bencher| bencher.iter(request));
     let request = request();
     criterion.bench_function("parse/answer", |bencher| {
-        bencher.iter(|| AnswerHead::parse(black_box(ANSWER), &request))
+        bencher.iter(|| AnswerHead::parse(black_box(RESPONSE), &request))
     });
 }
 

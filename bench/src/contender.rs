@@ -1,4 +1,4 @@
-//! A proxy under test: its process, pinned to one core, and what the kernel says it has used.
+//! Starts a proxy under test on its own core, and reads its use of CPU and memory from the kernel.
 
 use std::fs;
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -8,16 +8,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
-use crate::Bench;
+use crate::config::BenchConfig;
 
-/// How the proxy is to treat the traffic. Each peer gets its best settings for each.
+/// The kind of traffic. Each proxy is given its best settings for that kind.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
     Tcp,
     TcpBulk,
     Http,
     HttpBulk,
-    /// TLS from the client, and none to the origin.
+    /// The client uses TLS, and the origin does not.
     Https,
     Http2,
     Grpc,
@@ -29,49 +29,50 @@ pub enum Mode {
     Postgres,
 }
 
-/// How much of Brownout there is.
+/// The size of the Brownout agent under test, and of its traffic.
 #[derive(Clone, Copy)]
-pub struct Layout {
-    /// One or two.
+pub struct Deployment {
+    /// This is one or two.
     pub shards: usize,
     pub proxies: usize,
     /// The usual number of connections is multiplied by this.
-    pub crowds: usize,
+    pub connection_multiplier: usize,
 }
 
-impl Layout {
-    pub const PLAIN: Self = Self { shards: 1, proxies: 1, crowds: 1 };
+impl Deployment {
+    pub const PLAIN: Self = Self { shards: 1, proxies: 1, connection_multiplier: 1 };
 }
 
+/// A running proxy that is being measured: Brownout, HAProxy or nginx.
 pub struct Contender {
     pub name: &'static str,
     pub address: SocketAddr,
-    pub crowds: usize,
-    /// Of all its proxies.
+    pub connection_multiplier: usize,
+    /// The addresses of all its proxies.
     addresses: Vec<SocketAddr>,
     process: Child,
     _folder: TempDir,
 }
 
 impl Contender {
-    /// With a `fault`, returns once that is live.
+    /// If there is a `fault`, this returns once the fault is live.
     pub fn brownout(
-        bench: &Bench,
+        bench: &BenchConfig,
         mode: Mode,
         origin: SocketAddr,
         fault: Option<&str>,
     ) -> Result<Self> {
-        Self::brownout_in(Layout::PLAIN, bench, mode, origin, fault)
+        Self::brownout_in(Deployment::PLAIN, bench, mode, origin, fault)
     }
 
     pub fn brownout_in(
-        layout: Layout,
-        bench: &Bench,
+        deployment: Deployment,
+        bench: &BenchConfig,
         mode: Mode,
         origin: SocketAddr,
         fault: Option<&str>,
     ) -> Result<Self> {
-        let (addresses, driver) = (free_addresses(layout.proxies)?, &bench.driver);
+        let (addresses, driver) = (free_addresses(deployment.proxies)?, &bench.driver);
         let settings = match mode {
             Mode::Tcp | Mode::TcpBulk => "protocol = 'tcp'",
             Mode::Http | Mode::HttpBulk | Mode::HttpWrites | Mode::HttpFresh => "protocol = 'http'",
@@ -86,40 +87,41 @@ impl Contender {
         });
         let policy = format!(
             "agent = {{ driver = '{driver}', workers = {}, api = '127.0.0.1:0', metrics = '127.0.0.1:0' }}\nwork.faults = true\n{}",
-            layout.shards,
+            deployment.shards,
             String::from_iter(proxies)
         );
         let scenario =
             format!("[[fault]]\nproxy = 'p0'\nttl = '10m'\n{}", fault.unwrap_or_default());
         let program = std::env::current_exe()?.with_file_name("brownout");
-        let mut words = vec![program.to_str().context("the path to brownout is not UTF-8")?];
+        let mut arguments = vec![program.to_str().context("the path to brownout is not UTF-8")?];
         // `cat` keeps the run going until its input closes.
-        words.extend(if fault.is_some() {
+        arguments.extend(if fault.is_some() {
             &["run", "scenario", "--policy", "policy", "--", "cat"][..]
         } else {
             &["agent", "--policy", "policy"]
         });
         let name = if fault.is_some() { "Brownout with the fault" } else { "Brownout" };
         let mut contender = Self::start(
-            (bench, layout.shards),
+            (bench, deployment.shards),
             name,
             addresses[0],
             &[("policy", policy), ("scenario", scenario)],
-            &words,
+            &arguments,
             fault.map(|_| "live for"),
         )?;
-        (contender.addresses, contender.crowds) = (addresses, layout.crowds);
+        contender.addresses = addresses;
+        contender.connection_multiplier = deployment.connection_multiplier;
         Ok(contender)
     }
 
-    pub fn haproxy(bench: &Bench, mode: Mode, origin: SocketAddr) -> Result<Self> {
+    pub fn haproxy(bench: &BenchConfig, mode: Mode, origin: SocketAddr) -> Result<Self> {
         Self::haproxy_with("", bench, mode, origin)
     }
 
-    /// `rules` are more lines for its `listen` section.
+    /// `rules` holds extra lines for HAProxy's `listen` section.
     pub fn haproxy_with(
         rules: &str,
-        bench: &Bench,
+        bench: &BenchConfig,
         mode: Mode,
         origin: SocketAddr,
     ) -> Result<Self> {
@@ -156,7 +158,7 @@ impl Contender {
         )
     }
 
-    pub fn nginx(bench: &Bench, mode: Mode, origin: SocketAddr) -> Result<Self> {
+    pub fn nginx(bench: &BenchConfig, mode: Mode, origin: SocketAddr) -> Result<Self> {
         let listen = free_addresses(1)?[0];
         let tuning = match mode {
             Mode::Tcp | Mode::Http | Mode::HttpFresh => "",
@@ -177,8 +179,8 @@ impl Contender {
             ),
         };
         let config = include_str!("../peers/nginx.conf").replace("{service}", &service);
-        let words = ["nginx", "-p", ".", "-e", "stderr", "-c", "config"];
-        Self::start((bench, 1), "nginx", listen, &[("config", config)], &words, None)
+        let arguments = ["nginx", "-p", ".", "-e", "stderr", "-c", "config"];
+        Self::start((bench, 1), "nginx", listen, &[("config", config)], &arguments, None)
     }
 
     pub fn named(mut self, name: &'static str) -> Self {
@@ -190,7 +192,7 @@ impl Contender {
         self.addresses[fastrand::usize(..self.addresses.len())]
     }
 
-    /// User and kernel time of all its threads.
+    /// The user and kernel time of all its threads.
     pub fn cpu(&self) -> Result<Duration> {
         let mut nanos = 0;
         for thread in fs::read_dir(format!("/proc/{}/task", self.process.id()))? {
@@ -215,31 +217,38 @@ impl Contender {
     }
 
     fn start(
-        (bench, shards): (&Bench, usize),
+        (bench, shards): (&BenchConfig, usize),
         name: &'static str,
         address: SocketAddr,
         files: &[(&str, String)],
-        words: &[&str],
+        arguments: &[&str],
         ready_line: Option<&str>,
     ) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         files.iter().try_for_each(|(name, text)| fs::write(folder.path().join(name), text))?;
-        fs::write(folder.path().join("identity"), &bench.identity)?;
+        fs::write(folder.path().join("identity"), &bench.certificate_pem)?;
         let log = folder.path().join("log");
         let cores = [bench.proxy_core, bench.second_core].map(|core| core.to_string());
         let process =
-            (Command::new("taskset").args(["-c", &cores[..shards].join(",")]).args(words))
+            (Command::new("taskset").args(["-c", &cores[..shards].join(",")]).args(arguments))
                 .current_dir(&folder)
                 .env("BROWNOUT_STATE", folder.path().join("state"))
                 .stdin(Stdio::piped())
                 .stdout(Stdio::null())
                 .stderr(fs::File::create(&log)?)
                 .spawn()?;
-        let mut contender =
-            Self { name, address, crowds: 1, addresses: vec![address], process, _folder: folder };
+        let mut contender = Self {
+            name,
+            address,
+            connection_multiplier: 1,
+            addresses: vec![address],
+            process,
+            _folder: folder,
+        };
         let started = Instant::now();
-        let has_said = |words: &str| fs::read_to_string(&log).is_ok_and(|log| log.contains(words));
-        while !ready_line.map_or_else(|| TcpStream::connect(address).is_ok(), has_said) {
+        let log_contains =
+            |arguments: &str| fs::read_to_string(&log).is_ok_and(|log| log.contains(arguments));
+        while !ready_line.map_or_else(|| TcpStream::connect(address).is_ok(), log_contains) {
             if contender.process.try_wait()?.is_some() {
                 bail!("{name} did not start: {}", fs::read_to_string(&log)?);
             }

@@ -1,4 +1,5 @@
-//! The load generator beside `wrk`: requests for each second of CPU, and keeping to a timetable.
+//! Measures the load generator: its requests per CPU second against `wrk`, and how well it keeps to
+//! its schedule.
 
 use std::net::SocketAddr;
 use std::process::{Command, Stdio};
@@ -8,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use brownout_proxy::io::{now, sleep_until};
 use serde_json::Value;
 
-use crate::Bench;
+use crate::config::BenchConfig;
 use crate::stats::{median, paired_ratio};
 use crate::traffic::origin;
 
@@ -16,23 +17,17 @@ const SECONDS: u32 = 3;
 const STEADY_RATE: f64 = 50_000.0;
 const STEADY_SECONDS: u32 = 20;
 
-/// Both go flat out over 64 connections: Brownout is offered half as much again as `wrk` has just reached.
-pub async fn against_wrk(bench: &Bench) -> Result<(String, String)> {
+/// Both run at full speed over 64 connections. Brownout is asked for 1.5 times the rate that `wrk`
+/// has just reached.
+pub async fn against_wrk(bench: &BenchConfig) -> Result<(String, String)> {
     let (origin, mut ours, mut theirs) = (origin(100)?, Vec::new(), Vec::new());
     for _ in 0..bench.rounds.div_ceil(2) {
-        let (said, cpu) = pinned(
-            bench,
-            &["wrk", "-t1", "-c64", &format!("-d{SECONDS}s"), &format!("http://{origin}/")],
-        )
-        .await?;
-        let sent = said
-            .lines()
-            .find_map(|line| line.split_once(" requests in "))
-            .context("wrk gave no count")?
-            .0
-            .trim()
-            .parse::<f64>()?;
-        ensure!(!said.contains("errors") && !said.contains("Non-2xx"), "wrk: {said}");
+        let (duration, url) = (format!("-d{SECONDS}s"), format!("http://{origin}/"));
+        let (output, cpu) = run_pinned(bench, &["wrk", "-t1", "-c64", &duration, &url]).await?;
+        let count_line = output.lines().find_map(|line| line.split_once(" requests in "));
+        let (count, _) = count_line.context("wrk gave no count")?;
+        let sent: f64 = count.trim().parse()?;
+        ensure!(!output.contains("errors") && !output.contains("Non-2xx"), "wrk: {output}");
         let rate = (sent / f64::from(SECONDS)).round();
         let (result, our_cpu) = load(bench, origin, (1.5 * rate).round(), SECONDS, 64).await?;
 
@@ -47,10 +42,10 @@ pub async fn against_wrk(bench: &Bench) -> Result<(String, String)> {
     Ok((paired_ratio(&ours, &theirs), details))
 }
 
-pub async fn steadiness(bench: &Bench) -> Result<(String, String)> {
+pub async fn schedule_accuracy(bench: &BenchConfig) -> Result<(String, String)> {
     let (result, cpu) = load(bench, origin(100)?, STEADY_RATE, STEADY_SECONDS, 2_000).await?;
-    let (planned, load, measured) =
-        (STEADY_RATE * f64::from(STEADY_SECONDS), &result["load"], &result["measured"]["load"]);
+    let planned = STEADY_RATE * f64::from(STEADY_SECONDS);
+    let (load, measured) = (&result["load"], &result["measured"]["load"]);
     let off = planned - number(&measured["requests"])? + number(&load["late"])?;
     let details = format!(
         "of {planned} requests {} were unsent and {} late; from due to answered, p50 {} ms and p99 {} ms; {:.0}% busy",
@@ -64,7 +59,7 @@ pub async fn steadiness(bench: &Bench) -> Result<(String, String)> {
 }
 
 async fn load(
-    bench: &Bench,
+    bench: &BenchConfig,
     origin: SocketAddr,
     rate: f64,
     seconds: u32,
@@ -75,19 +70,19 @@ async fn load(
         "load http://{origin}/ --rate {rate} --duration {seconds}s --max-in-flight {max_in_flight} --driver {} --json",
         bench.driver
     );
-    let words: Vec<_> = program.to_str().into_iter().chain(flags.split(' ')).collect();
-    let (said, cpu) = pinned(bench, &words).await?;
-    let result = serde_json::from_str::<Value>(&said)?["result"].take();
-    ensure!(result["measured"]["load"]["failures"] == 0, "requests failed: {said}");
+    let arguments: Vec<_> = program.to_str().into_iter().chain(flags.split(' ')).collect();
+    let (output, cpu) = run_pinned(bench, &arguments).await?;
+    let result = serde_json::from_str::<Value>(&output)?["result"].take();
+    ensure!(result["measured"]["load"]["failures"] == 0, "requests failed: {output}");
     Ok((result, cpu))
 }
 
-/// Its output, and the seconds of CPU that the whole process took.
-async fn pinned(bench: &Bench, words: &[&str]) -> Result<(String, f64)> {
+/// Runs a command on the proxy's core. Returns its output, and the seconds of CPU that it took.
+async fn run_pinned(bench: &BenchConfig, arguments: &[&str]) -> Result<(String, f64)> {
     let (before, output) = (children_cpu()?, tempfile::NamedTempFile::new()?);
     let mut child = Command::new("taskset")
         .args(["-c", &bench.proxy_core.to_string()])
-        .args(words)
+        .args(arguments)
         .stdout(output.reopen()?)
         .stderr(Stdio::null())
         .spawn()?;

@@ -3,17 +3,18 @@
 //! The proxy has one core; the client and origin share another. Machines drift, so contenders
 //! take turns in short rounds, and the result is the median of the ratios within each round.
 
+mod config;
 mod contender;
-mod frames;
+mod fixed_exchange;
 mod generator;
+mod http2;
 mod latency;
+mod rounds;
 mod rows;
 mod scale;
-mod script;
 mod stalled;
 mod stats;
 mod traffic;
-mod turns;
 
 use std::time::Duration;
 
@@ -21,6 +22,7 @@ use anyhow::{Context, Result, ensure};
 use brownout_policy::policy_file::DriverChoice;
 use brownout_proxy::io::{Driver, block_on, raise_descriptor_limit, spawn, yield_now};
 use clap::Parser;
+use config::{BenchConfig, self_signed_certificate};
 
 #[derive(Parser)]
 pub struct Options {
@@ -37,45 +39,24 @@ pub struct Options {
     driver: String,
 }
 
-pub struct Bench {
-    rounds: usize,
-    turn: Duration,
-    driver: String,
-    proxy_core: usize,
-    /// For a second shard. With no third core it is `proxy_core`, since the client's is never idle.
-    second_core: usize,
-    /// A certificate and its key, in PEM.
-    identity: Vec<u8>,
-}
-
-fn identity() -> Result<Vec<u8>> {
-    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=bench -addext subjectAltName=DNS:bench -keyout - -out -";
-    let made = std::process::Command::new("openssl")
-        .args(request.split(' '))
-        .output()
-        .context("cannot run openssl")?;
-    ensure!(made.status.success(), "openssl: {}", String::from_utf8_lossy(&made.stderr));
-    Ok(made.stdout)
-}
-
 fn main() -> Result<()> {
     let options = Options::parse();
     let cores = core_affinity::get_core_ids().context("cannot list the cores")?;
     ensure!(cores.len() >= 2, "the bench needs two cores");
     core_affinity::set_for_current(cores[1]);
     raise_descriptor_limit();
-    let turn = Duration::from_millis(options.millis);
-    let bench = Bench {
+    let round_length = Duration::from_millis(options.millis);
+    let bench = BenchConfig {
         rounds: options.rounds as usize,
-        turn,
+        round_length,
         driver: options.driver,
         proxy_core: cores[0].id,
         second_core: cores.get(2).unwrap_or(&cores[0]).id,
-        identity: identity()?,
+        certificate_pem: self_signed_certificate()?,
     };
-    let is_wanted =
+    let is_selected =
         |name: &str| options.rows.is_empty() || options.rows.iter().any(|word| name.contains(word));
-    let rows: Vec<_> = rows::ALL.iter().filter(|row| is_wanted(row.name)).collect();
+    let rows: Vec<_> = rows::ALL.iter().filter(|row| is_selected(row.name)).collect();
     ensure!(
         !rows.is_empty(),
         "no such row; there are: {}",
@@ -84,7 +65,8 @@ fn main() -> Result<()> {
 
     println!("| row | result | target | details |\n| --- | --- | --- | --- |");
     block_on(Driver::choose(DriverChoice::Auto)?.0, async {
-        // This core never sleeps, so no contender pays for waking it, and no timing includes that.
+        // This task keeps the core awake, so that no contender pays for waking it and no timing
+        // includes that.
         spawn(async {
             loop {
                 yield_now().await;

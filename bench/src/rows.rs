@@ -1,4 +1,4 @@
-//! What is measured, and how.
+//! The rows of the benchmark table, and how each one is measured.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -6,17 +6,18 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use brownout_proxy::io::{now, sleep_until, until};
 
-use crate::contender::{Contender, Layout, Mode};
-use crate::script::Script;
+use crate::config::BenchConfig;
+use crate::contender::{Contender, Deployment, Mode};
+use crate::fixed_exchange::FixedExchange;
+use crate::rounds::{MANY_SMALL, MULTIPLEXED, SMALL, WARM_UP, Workload, compare};
 use crate::stats::{median, quantile};
 use crate::traffic::{Client, origin};
-use crate::turns::{MANY_SMALL, MULTIPLEXED, SMALL, WARM_UP, Work, compare};
-use crate::{Bench, frames, generator, latency, scale, stalled};
+use crate::{generator, http2, latency, scale, stalled};
 
 const IDLE_CONNECTIONS: usize = 5_000;
 const DELAY: Duration = Duration::from_millis(10);
 const TIMED_REQUESTS: usize = 300;
-const ROW_PATIENCE: Duration = Duration::from_secs(60);
+const ROW_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Row {
     pub name: &'static str,
@@ -26,27 +27,27 @@ pub struct Row {
 }
 
 enum Method {
-    /// CPU against the cheaper peer.
-    Cpu(Work),
-    /// CPU with a live fault that matches nothing, against none.
-    IdleFault,
-    /// CPU with findings sought, against the same run without. Until a fault hits, only a sample
-    /// of the calls is read.
+    /// Compares CPU use with the cheaper of the other proxies.
+    Cpu(Workload),
+    /// Compares CPU use with and without a live fault that matches nothing.
+    UnmatchedFault,
+    /// Compares CPU use with and without findings. Until a fault hits, only a sample of the calls
+    /// is read.
     Findings {
         is_hit: bool,
     },
     IdleMemory,
-    /// Peak memory while thousands of bodies cannot be passed on.
+    /// Measures peak memory while thousands of bodies cannot be passed on.
     StalledMemory,
     Overshoot,
     AddedLatency,
     LoadedOvershoot,
     GeneratorCpu,
     GeneratorSteadiness,
-    /// CPU in this layout, against the plain one.
-    Scale(Layout),
-    /// CPU late in a long run, against a new one.
-    Age,
+    /// Compares CPU use in this deployment with the plain one.
+    Scale(Deployment),
+    /// Compares CPU use late in a long run with that in a new run.
+    LongRun,
 }
 
 pub const ALL: [Row; 28] = [
@@ -64,13 +65,13 @@ pub const ALL: [Row; 28] = [
         name: "tcp-bulk",
         target: "0.90",
         mode: Mode::TcpBulk,
-        method: Method::Cpu(Work { connections: 4, body_bytes: 64 << 20 }),
+        method: Method::Cpu(Workload { connections: 4, body_bytes: 64 << 20 }),
     },
     Row {
         name: "http-bulk",
         target: "0.90",
         mode: Mode::HttpBulk,
-        method: Method::Cpu(Work { connections: 4, body_bytes: 1 << 20 }),
+        method: Method::Cpu(Workload { connections: 4, body_bytes: 1 << 20 }),
     },
     Row { name: "redis-small", target: "1.00", mode: Mode::Redis, method: Method::Cpu(MANY_SMALL) },
     Row {
@@ -103,7 +104,12 @@ pub const ALL: [Row; 28] = [
         mode: Mode::Redis,
         method: Method::Findings { is_hit: true },
     },
-    Row { name: "unmatched-fault", target: "1.03", mode: Mode::Http, method: Method::IdleFault },
+    Row {
+        name: "unmatched-fault",
+        target: "1.03",
+        mode: Mode::Http,
+        method: Method::UnmatchedFault,
+    },
     Row { name: "tcp-idle", target: "1 KiB", mode: Mode::Tcp, method: Method::IdleMemory },
     Row { name: "http-idle", target: "3 KiB", mode: Mode::Http, method: Method::IdleMemory },
     Row {
@@ -138,32 +144,32 @@ pub const ALL: [Row; 28] = [
         name: "two-shards",
         target: "1.10",
         mode: Mode::Http,
-        method: Method::Scale(Layout { shards: 2, ..Layout::PLAIN }),
+        method: Method::Scale(Deployment { shards: 2, ..Deployment::PLAIN }),
     },
     Row {
         name: "tenfold-connections",
         target: "1.00",
         mode: Mode::Http,
-        method: Method::Scale(Layout { crowds: 10, ..Layout::PLAIN }),
+        method: Method::Scale(Deployment { connection_multiplier: 10, ..Deployment::PLAIN }),
     },
     Row {
         name: "tenfold-proxies",
         target: "1.00",
         mode: Mode::Http,
-        method: Method::Scale(Layout { proxies: 10, ..Layout::PLAIN }),
+        method: Method::Scale(Deployment { proxies: 10, ..Deployment::PLAIN }),
     },
-    Row { name: "tenfold-run", target: "1.00", mode: Mode::HttpWrites, method: Method::Age },
+    Row { name: "tenfold-run", target: "1.00", mode: Mode::HttpWrites, method: Method::LongRun },
 ];
 
 impl Row {
-    /// A line of a Markdown table.
-    pub async fn measure(&self, bench: &Bench) -> Result<String> {
+    /// Returns a line of a Markdown table.
+    pub async fn measure(&self, bench: &BenchConfig) -> Result<String> {
         let (result, details) = match self.method {
-            Method::Cpu(work) => {
-                let contenders = self.everyone(bench, self.origin(work)?)?;
-                compare(bench, &contenders, self.mode, work, bench.rounds).await?
+            Method::Cpu(workload) => {
+                let contenders = self.all_contenders(bench, self.origin(workload)?)?;
+                compare(bench, &contenders, self.mode, workload, bench.rounds).await?
             }
-            Method::IdleFault => {
+            Method::UnmatchedFault => {
                 let (origin, fault) = (origin(SMALL)?, self.unmatched_fault(false));
                 let [with, without] = [Some(&*fault), None]
                     .map(|fault| Contender::brownout(bench, self.mode, origin, fault));
@@ -185,32 +191,32 @@ impl Row {
                 let both = [start("with findings", true)?, start("without", false)?];
                 compare(bench, &both, self.mode, MANY_SMALL, bench.rounds * 2).await?
             }
-            Method::Scale(layout) => scale::against_plain(bench, layout).await?,
-            Method::Age => {
+            Method::Scale(deployment) => scale::against_plain(bench, deployment).await?,
+            Method::LongRun => {
                 let (origin, fault) = (self.origin(MANY_SMALL)?, self.unmatched_fault(true));
-                scale::against_new(bench, self.mode, origin, &fault).await?
+                scale::against_new_run(bench, self.mode, origin, &fault).await?
             }
             Method::GeneratorCpu => generator::against_wrk(bench).await?,
-            Method::GeneratorSteadiness => generator::steadiness(bench).await?,
+            Method::GeneratorSteadiness => generator::schedule_accuracy(bench).await?,
             Method::AddedLatency => {
                 let origin = origin(SMALL)?;
-                latency::added(bench, &self.everyone(bench, origin)?, origin).await?
+                latency::added(bench, &self.all_contenders(bench, origin)?, origin).await?
             }
             Method::LoadedOvershoot => latency::overshoot(bench).await?,
             Method::IdleMemory => self.idle_memory(bench).await?,
             Method::StalledMemory => stalled::peak_memory(bench).await?,
-            Method::Overshoot => until(now() + ROW_PATIENCE, self.overshoot(bench))
+            Method::Overshoot => until(now() + ROW_TIMEOUT, self.overshoot(bench))
                 .await
                 .context("a request hung")??,
         };
         Ok(format!("| {} | {result} | {} | {details} |", self.name, self.target))
     }
 
-    fn origin(&self, work: Work) -> Result<SocketAddr> {
-        match (Script::of(self.mode), self.mode) {
-            (Some(script), _) => script.origin(),
-            (None, Mode::Http2 | Mode::Grpc) => frames::origin(self.mode == Mode::Grpc),
-            (None, _) => origin(work.body_bytes),
+    fn origin(&self, workload: Workload) -> Result<SocketAddr> {
+        match (FixedExchange::of(self.mode), self.mode) {
+            (Some(exchange), _) => exchange.origin(),
+            (None, Mode::Http2 | Mode::Grpc) => http2::origin(self.mode == Mode::Grpc),
+            (None, _) => origin(workload.body_bytes),
         }
     }
 
@@ -222,7 +228,7 @@ impl Row {
         )
     }
 
-    fn everyone(&self, bench: &Bench, origin: SocketAddr) -> Result<Vec<Contender>> {
+    fn all_contenders(&self, bench: &BenchConfig, origin: SocketAddr) -> Result<Vec<Contender>> {
         let mut all = vec![
             Contender::brownout(bench, self.mode, origin, None)?,
             Contender::haproxy(bench, self.mode, origin)?,
@@ -236,11 +242,12 @@ impl Row {
         Ok(all)
     }
 
-    /// The growth in resident memory for each connection that has made one request.
-    async fn idle_memory(&self, bench: &Bench) -> Result<(String, String)> {
+    /// Measures the growth in resident memory for each connection that has made one request.
+    async fn idle_memory(&self, bench: &BenchConfig) -> Result<(String, String)> {
         let mut sizes = Vec::new();
-        for contender in self.everyone(bench, origin(SMALL)?)? {
-            // Buffers that all connections share are first touched here, and are no connection's cost.
+        for contender in self.all_contenders(bench, origin(SMALL)?)? {
+            // This touches the buffers that all connections share, so that they are not counted
+            // below.
             round_trips(contender.address).await?;
             let (before, mut clients) = (contender.resident_kib()?, Vec::new());
             let open = async {
@@ -251,7 +258,7 @@ impl Row {
                 }
                 anyhow::Ok(())
             };
-            until(now() + ROW_PATIENCE, open).await.context("a request hung")??;
+            until(now() + ROW_TIMEOUT, open).await.context("a request hung")??;
             sizes.push((
                 contender.name,
                 (contender.resident_kib()? - before) / IDLE_CONNECTIONS as f64,
@@ -265,10 +272,10 @@ impl Row {
         Ok((format!("{:.2} KiB", sizes[0].1), peers.join(", ")))
     }
 
-    /// A round trip under a delay, less the delay and less a round trip with no fault.
-    async fn overshoot(&self, bench: &Bench) -> Result<(String, String)> {
-        let (origin, fault) =
-            (origin(SMALL)?, format!("kind = 'latency'\ndelay = '{}ms'", DELAY.as_millis()));
+    /// Measures how much longer a delayed round trip takes than the delay plus a normal round trip.
+    async fn overshoot(&self, bench: &BenchConfig) -> Result<(String, String)> {
+        let origin = origin(SMALL)?;
+        let fault = format!("kind = 'latency'\ndelay = '{}ms'", DELAY.as_millis());
         let direct = median(&round_trips(origin).await?);
         let plain = median(
             &round_trips(Contender::brownout(bench, self.mode, origin, None)?.address).await?,
@@ -285,14 +292,14 @@ impl Row {
     }
 }
 
-/// It hits often enough that every call is read, and too rarely to slow the traffic.
+/// A fault that hits often enough for every call to be read, but too rarely to slow the traffic.
 fn rare_delay(seeks_findings: bool) -> String {
     format!(
         "kind = 'latency'\ndelay = '1ms'\nshare = 0.001\n[findings]\nenabled = {seeks_findings}"
     )
 }
 
-/// In microseconds, one request at a time.
+/// Times requests one at a time, in microseconds.
 async fn round_trips(address: SocketAddr) -> Result<Vec<f64>> {
     let (mut client, mut times) = (Client::connect(address).await?, Vec::new());
     for _ in 0..TIMED_REQUESTS {

@@ -1,4 +1,4 @@
-//! Medians, and their spread.
+//! Medians, and the spread around them.
 
 pub fn quantile(values: &[f64], quantile: f64) -> f64 {
     let mut sorted = values.to_vec();
@@ -10,7 +10,7 @@ pub fn median(values: &[f64]) -> f64 {
     quantile(values, 0.5)
 }
 
-/// The median of round-by-round ratios, and in brackets their middle half.
+/// Formats the median of the round-by-round ratios, with their interquartile range in brackets.
 pub fn paired_ratio(ours: &[f64], theirs: &[f64]) -> String {
     let ratios: Vec<f64> = ours.iter().zip(theirs).map(|(ours, theirs)| ours / theirs).collect();
     format!(

@@ -14,17 +14,18 @@ use brownout_proxy::upstream::{self, Prepared, Route, system_resolver};
 
 const REQUEST: &[u8] =
     b"GET /price?item=1042 HTTP/1.1\r\nHost: bench\r\nUser-Agent: bench/1\r\nAccept: */*\r\n\r\n";
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 static FILLER: [u8; 256 << 10] = [b'x'; 256 << 10];
 
-/// Answers every request with a body of this size, until the bench ends.
+/// Starts an origin that responds to every request with a body of this size, until the benchmark
+/// ends.
 pub fn origin(body_bytes: usize) -> Result<SocketAddr> {
     let head: Rc<str> = format!(
         "HTTP/1.1 200 OK\r\nServer: bench\r\nDate: Fri, 25 Dec 2026 00:00:00 GMT\r\n\
          Content-Type: text/plain\r\nContent-Length: {body_bytes}\r\n\r\n"
     )
     .into();
-    listen(move |socket| answer(socket, head.clone(), body_bytes))
+    listen(move |socket| respond(socket, head.clone(), body_bytes))
 }
 
 /// Serves each connection in a task, which ends when the proxy closes it.
@@ -48,7 +49,7 @@ pub fn serve_on<F: Future<Output = Result<()>> + 'static>(
     Ok(address)
 }
 
-async fn answer(mut socket: Socket, head: Rc<str>, body_bytes: usize) -> Result<()> {
+async fn respond(mut socket: Socket, head: Rc<str>, body_bytes: usize) -> Result<()> {
     loop {
         while !socket.input().ends_with(b"\r\n\r\n") {
             fill(&mut socket).await?;
@@ -70,7 +71,8 @@ impl Client {
         Ok(Self(Socket::connect(address).await?))
     }
 
-    /// One request and its whole answer, which must be a 200. `on_body` is told each part's size.
+    /// Sends one request and reads its whole response, which must be a 200. `on_body` gets the size
+    /// of each part.
     pub async fn fetch(&mut self, mut on_body: impl FnMut(usize)) -> Result<()> {
         let socket = &mut self.0;
         socket.write(REQUEST);
@@ -81,14 +83,11 @@ impl Client {
             let mut head = httparse::Response::new(&mut fields);
             if let httparse::Status::Complete(length) = head.parse(socket.input())? {
                 ensure!(head.code == Some(200), "the answer had status {:?}", head.code);
-                let field = head
-                    .headers
-                    .iter()
-                    .find(|field| field.name.eq_ignore_ascii_case("content-length"));
-                break (
-                    length,
-                    str::from_utf8(field.context("no Content-Length")?.value)?.parse::<usize>()?,
-                );
+                let is_length = |field: &&httparse::Header<'_>| {
+                    field.name.eq_ignore_ascii_case("content-length")
+                };
+                let field = head.headers.iter().find(is_length).context("no Content-Length")?;
+                break (length, str::from_utf8(field.value)?.parse::<usize>()?);
             }
         };
         socket.consume(head_bytes);
@@ -105,59 +104,60 @@ impl Client {
     }
 }
 
-/// Connections that each send a request as soon as their last is answered.
+/// A group of connections, each of which sends a request as soon as it has its last response.
 #[derive(Default)]
-pub struct Crowd {
+pub struct ClientGroup {
     pub requests: Cell<u64>,
     pub body_bytes: Cell<u64>,
-    /// TLS connections that have yet to get their first answer.
-    pub shaking_hands: Cell<usize>,
+    /// The TLS connections that have yet to get their first response.
+    pub pending_handshakes: Cell<usize>,
     running: Cell<usize>,
     stopping: Cell<bool>,
     error: RefCell<Option<Error>>,
 }
 
-impl Crowd {
-    /// `visit` is one connection's whole life, and goes on while the crowd `is_wanted`.
+impl ClientGroup {
+    /// `run_client` is one connection's whole life, and should loop while `should_continue` is
+    /// true.
     pub fn start<F: Future<Output = Result<()>> + 'static>(
         connections: usize,
-        visit: impl Fn(Rc<Self>) -> F,
+        run_client: impl Fn(Rc<Self>) -> F,
     ) -> Rc<Self> {
-        let crowd = Rc::new(Self { running: connections.into(), ..Self::default() });
+        let clients = Rc::new(Self { running: connections.into(), ..Self::default() });
         for _ in 0..connections {
-            let (crowd, visit) = (crowd.clone(), visit(crowd.clone()));
+            let (clients, run_client) = (clients.clone(), run_client(clients.clone()));
             spawn(async move {
-                if let Err(error) = visit.await {
-                    crowd.error.replace(Some(error));
+                if let Err(error) = run_client.await {
+                    clients.error.replace(Some(error));
                 }
-                crowd.running.update(|running| running - 1);
+                clients.running.update(|running| running - 1);
             });
         }
-        crowd
+        clients
     }
 
     pub async fn fetch_from(self: Rc<Self>, address: SocketAddr) -> Result<()> {
         let mut client = Client::connect(address).await?;
-        while self.is_wanted() {
+        while self.should_continue() {
             client.fetch(|part| self.body_bytes.update(|bytes| bytes + part as u64)).await?;
             self.requests.update(|requests| requests + 1);
         }
         Ok(())
     }
 
-    pub async fn fetch_afresh(self: Rc<Self>, address: SocketAddr) -> Result<()> {
-        while self.is_wanted() {
+    pub async fn fetch_on_new_connections(self: Rc<Self>, address: SocketAddr) -> Result<()> {
+        while self.should_continue() {
             let mut client = Client::connect(address).await?;
             client.fetch(drop).await?;
-            // A reset leaves no TIME_WAIT behind, of which there would soon be more than there are ports.
+            // A reset avoids TIME_WAIT, which would soon use up all the ports.
             client.0.reset();
             self.requests.update(|requests| requests + 1);
         }
         Ok(())
     }
 
-    /// As `fetch_from`, over TLS, through the load generator's client.
-    pub async fn fetch_securely(self: Rc<Self>, address: SocketAddr) -> Result<()> {
+    /// Like `fetch_from`, but over TLS and through the load generator's client.
+    pub async fn fetch_over_tls(self: Rc<Self>, address: SocketAddr) -> Result<()> {
         let mut tls = ClientTls::default();
         tls.skip_verification = true;
         let route = Route::new(
@@ -165,7 +165,7 @@ impl Crowd {
             Protocol::Http,
             Some(&tls),
             &system_resolver(),
-            (PATIENCE, 4096),
+            (TIMEOUT, 4096),
         )?;
         let request = Prepared::new(
             &route,
@@ -175,11 +175,11 @@ impl Crowd {
             None,
         )?;
         let client = upstream::Client::new(route);
-        self.shaking_hands.update(|count| count + 1);
+        self.pending_handshakes.update(|count| count + 1);
         let first = async { client.send(&request).await?.finish().await }.await;
-        self.shaking_hands.update(|count| count - 1);
+        self.pending_handshakes.update(|count| count - 1);
         first?;
-        while self.is_wanted() {
+        while self.should_continue() {
             let (status, _) = client.send(&request).await?.finish().await?;
             ensure!(status == 200, "the answer had status {status}");
             self.requests.update(|requests| requests + 1);
@@ -187,11 +187,11 @@ impl Crowd {
         Ok(())
     }
 
-    pub fn is_wanted(&self) -> bool {
+    pub fn should_continue(&self) -> bool {
         !self.stopping.get()
     }
 
-    /// Fails if any request did.
+    /// Stops the clients, and fails if any request failed.
     pub async fn stop(&self) -> Result<()> {
         self.stopping.set(true);
         let all_gone = async {
@@ -199,11 +199,11 @@ impl Crowd {
                 sleep_until(now() + Duration::from_millis(1)).await;
             }
         };
-        until(now() + PATIENCE, all_gone).await.context("a request hung")?;
+        until(now() + TIMEOUT, all_gone).await.context("a request hung")?;
         self.check()
     }
 
-    /// Fails if any request has so far.
+    /// Fails if any request has failed so far.
     pub fn check(&self) -> Result<()> {
         self.error.take().map_or(Ok(()), Err)
     }

@@ -1,16 +1,17 @@
-//! The readers of the findings, on a request whose answer is lost and on its exact repeat.
+//! Fuzzes the findings' readers with a request whose response is lost, followed by its exact
+//! repeat.
 
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use brownout_findings::{Detector, Load, LoadTick, ProxyTick, Setting, Tick};
+use brownout_findings::{Detector, DetectorConfig, LoadTarget, LoadTick, ProxyTick, TrafficTick};
 use brownout_policy::Moment;
 use brownout_policy::findings::{
     Attempt, Attempts, Captured, ClientOutcome, Connection, Course, FindingsSettings, Protocol,
     Touch, UpstreamProgress,
 };
 
-/// Stands between the request and the answer.
+/// This byte separates the request from the response in the input.
 const SEPARATOR: u8 = b'~';
 
 pub(crate) fn check(input: &[u8]) -> bool {
@@ -41,15 +42,15 @@ pub(crate) fn check(input: &[u8]) -> bool {
         attempt(5, ClientOutcome::Settled, Touch::Untouched),
     ];
     let attempts = Attempts { batches: vec![Arc::new(batch)], ..Attempts::default() };
-    let mut detector = Detector::new(Setting {
+    let mut detector = Detector::new(DetectorConfig {
         findings_settings: FindingsSettings::default(),
         proxies: vec!["up".into()],
-        load: Load::None,
-        origin: Moment::ZERO,
+        load: LoadTarget::None,
+        run_start: Moment::ZERO,
         wall_clock: UNIX_EPOCH,
-        secret: [7; 16],
+        hash_key: [7; 16],
     });
     let proxies = vec![ProxyTick { attempts, was_faulted: true, skipped: 0 }];
-    detector.tick(&Tick { ended: at(100), proxies, load: LoadTick::default() });
+    detector.tick(&TrafficTick { ended: at(100), proxies, load: LoadTick::default() });
     detector.conclude().1.retried > 0
 }

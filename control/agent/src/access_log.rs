@@ -13,21 +13,23 @@ use crossbeam_channel::{Receiver, Sender};
 use rustix::fs::{OFlags, fcntl_setfl};
 use serde_json::json;
 
-use crate::{Monitor, lock};
+use crate::metrics::AgentMonitor;
+use crate::sync::lock;
 
-/// Past this many pages waiting, entries are dropped and counted.
-const BACKLOG: usize = 512;
-const LAST_WRITES: Duration = Duration::from_secs(2);
+/// When this many pages wait for the writer, further entries are dropped and counted.
+const MAX_QUEUED_PAGES: usize = 512;
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// One thread for the agent's life, so that one that is stuck on a file is never joined by others.
+/// The handle of the writer thread. One thread serves for the agent's whole life, so that a file
+/// which blocks cannot make threads pile up.
 pub(crate) struct AccessLog {
     pub pages: Sender<Page>,
     next_file: Arc<Mutex<Option<File>>>,
-    ended: Receiver<()>,
+    writer_exited: Receiver<()>,
 }
 
 pub(crate) fn open(path: &Path) -> io::Result<File> {
-    // Without waiting, or a pipe that nobody reads would hold up the control thread.
+    // The open must not block, or a pipe that nobody reads would hold up the control thread.
     let opened = File::options()
         .append(true)
         .create(true)
@@ -45,40 +47,49 @@ pub(crate) fn open(path: &Path) -> io::Result<File> {
 }
 
 impl AccessLog {
-    pub fn start(mut file: File, monitor: Monitor) -> io::Result<Self> {
-        let ((pages, queue), (writing, ended)) =
-            (crossbeam_channel::bounded::<Page>(BACKLOG), crossbeam_channel::bounded(0));
-        let log = Self { pages, next_file: Arc::default(), ended };
+    pub fn start(mut file: File, monitor: AgentMonitor) -> io::Result<Self> {
+        let (pages, queue) = crossbeam_channel::bounded::<Page>(MAX_QUEUED_PAGES);
+        let (writer_alive, writer_exited) = crossbeam_channel::bounded(0);
+        let log = Self { pages, next_file: Arc::default(), writer_exited };
         let next_file = log.next_file.clone();
         std::thread::Builder::new().name("access-log".into()).spawn(move || {
-            for Page { proxy, entries } in queue {
-                let (wall, monotonic, next) = (SystemTime::now(), now(), lock(&next_file).take());
-                let lines: String = entries
-                    .iter()
-                    .map(|entry| line(&proxy, entry, wall - monotonic.since(entry.began)))
-                    .collect();
-                file = next.unwrap_or(file);
-                if file.write_all(lines.as_bytes()).is_err() {
-                    monitor.edit(|metrics| metrics.unlogged += entries.len() as u64);
+            for page in queue {
+                if let Some(next) = lock(&next_file).take() {
+                    file = next;
+                }
+                if file.write_all(json_lines(&page).as_bytes()).is_err() {
+                    let dropped = page.entries.len() as u64;
+                    monitor.update(|metrics| metrics.dropped_log_entries += dropped);
                 }
             }
-            drop(writing);
+            drop(writer_alive);
         })?;
         Ok(log)
     }
 
-    pub fn go_on_in(&self, file: File) {
+    /// Writes the following pages to `file`.
+    pub fn switch_to(&self, file: File) {
         *lock(&self.next_file) = Some(file);
     }
 
-    /// The shards must have let go of it.
+    /// Waits briefly for the queued pages to be written. The shards must have dropped their
+    /// senders.
     pub fn finish(self) {
         drop(self.pages);
-        let _ = self.ended.recv_timeout(LAST_WRITES);
+        let _ = self.writer_exited.recv_timeout(FLUSH_TIMEOUT);
     }
 }
 
-fn line(proxy: &str, entry: &Entry, began: SystemTime) -> String {
+fn json_lines(page: &Page) -> String {
+    let (wall_clock, monotonic) = (SystemTime::now(), now());
+    let mut lines = String::new();
+    for entry in &page.entries {
+        lines += &json_line(&page.proxy, entry, wall_clock - monotonic.since(entry.began));
+    }
+    lines
+}
+
+fn json_line(proxy: &str, entry: &Entry, began: SystemTime) -> String {
     let mut fields = json!({
         "time": humantime::format_rfc3339_millis(began).to_string(),
         "proxy": proxy,
@@ -90,9 +101,8 @@ fn line(proxy: &str, entry: &Entry, began: SystemTime) -> String {
         "failed_by": entry.failure,
         "faulted": entry.is_faulted,
     });
-    fields
-        .as_object_mut()
-        .into_iter()
-        .for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    if let Some(fields) = fields.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
     format!("{fields}\n")
 }

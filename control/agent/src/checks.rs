@@ -1,52 +1,57 @@
-//! From a scenario's checks to a thread that has carried out those that come before the run.
+//! Starts the thread for a scenario's checks, and runs those that come before the run.
 
 use brownout_loadgen::{CheckPlan, Checked, OnDemandRequests};
 use brownout_policy::scenario::{Check, Headers, Scenario, When};
 
-use crate::Site;
-use crate::route::route;
+use crate::route::route_to;
+use crate::served_policy::ServedPolicy;
 
-pub(crate) struct Checking {
+pub(crate) struct StartedChecks {
     pub checker: OnDemandRequests<CheckPlan>,
-    /// By position in the scenario. They end at the first that failed.
-    pub first: Vec<(usize, Checked)>,
+    /// The results of the checks that come before the run, up to the first failure. Each has the
+    /// check's position in the scenario.
+    pub initial_results: Vec<(usize, Checked)>,
 }
 
-pub(crate) fn start_checks(scenario: &Scenario, site: &Site) -> Result<Option<Checking>, String> {
+pub(crate) fn start_checks(
+    scenario: &Scenario,
+    served: &ServedPolicy,
+) -> Result<Option<StartedChecks>, String> {
     if scenario.checks.is_empty() {
         return Ok(None);
     }
-    let plans = scenario
-        .checks
-        .iter()
-        .map(|check| plan(check, site).map(Some).map_err(|why| format!("check `{check}`: {why}")));
-    let checker = OnDemandRequests::start(plans.collect::<Result<_, _>>()?, site.driver)
+    let mut plans = Vec::new();
+    for check in &scenario.checks {
+        let plan = plan_check(check, served).map_err(|why| format!("check `{check}`: {why}"))?;
+        plans.push(Some(plan));
+    }
+    let checker = OnDemandRequests::start(plans, served.driver)
         .map_err(|error| format!("cannot start the checks: {error}"))?;
-    let mut first: Vec<(usize, Checked)> = Vec::new();
-    // A run of checks alone has nothing to hold back, and waiting here would stall the run beside it.
-    for (index, check) in scenario
-        .checks
-        .iter()
-        .enumerate()
-        .filter(|(_, check)| check.when == When::Before && scenario.is_exclusive())
-    {
-        if first.iter().all(|(_, checked)| checked.failure.is_none()) {
-            checker.send(index);
-            let checked = checker.outcomes().recv_timeout(check.timeout + brownout_proxy::LEASE);
-            first.push(checked.map_err(|_| "the checks' thread has stopped answering")?);
+    // A run of checks alone has no fault to hold back, and waiting here would stall any other run.
+    if !scenario.is_exclusive() {
+        return Ok(Some(StartedChecks { checker, initial_results: Vec::new() }));
+    }
+    let mut initial_results = Vec::new();
+    for (index, check) in scenario.checks.iter().enumerate() {
+        if check.when != When::Before {
+            continue;
+        }
+        checker.send(index);
+        let received = checker.outcomes().recv_timeout(check.timeout + brownout_proxy::LEASE);
+        let (index, result) = received.map_err(|_| "the checks' thread has stopped answering")?;
+        let has_failed = result.failure.is_some();
+        initial_results.push((index, result));
+        if has_failed {
+            break;
         }
     }
-    Ok(Some(Checking { checker, first }))
+    Ok(Some(StartedChecks { checker, initial_results }))
 }
 
-fn plan(check: &Check, site: &Site) -> Result<CheckPlan, String> {
-    let protocol = check.protocol(&site.policy);
-    // The check's own timeout is the one to speak.
-    let (route, url) = route(&check.destination, Some(protocol), 2 * check.timeout, site)?;
-    CheckPlan::new(
-        check.clone(),
-        route,
-        protocol,
-        &check.request.draft(&url.target, &Headers::default(), &*site.secrets)?,
-    )
+fn plan_check(check: &Check, served: &ServedPolicy) -> Result<CheckPlan, String> {
+    let protocol = check.protocol(&served.policy);
+    // The route's timeout is longer, so that the check's own timeout is the one reported.
+    let (route, url) = route_to(&check.destination, Some(protocol), 2 * check.timeout, served)?;
+    let request = check.request.draft(&url.target, &Headers::default(), &*served.secrets)?;
+    CheckPlan::new(check.clone(), route, protocol, &request)
 }

@@ -1,4 +1,4 @@
-//! From a scenario's `[load]` to a generator that is ready to begin.
+//! Starts the load generator for a scenario's `[load]`.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,55 +10,47 @@ use brownout_policy::measure::SuccessCriteria;
 use brownout_policy::recording::Recording;
 use brownout_policy::scenario::{Load, Pace, Request, Scenario};
 
-use crate::Site;
-use crate::route::route;
+use crate::route::route_to;
+use crate::served_policy::ServedPolicy;
 
-pub(crate) struct Loading {
+pub(crate) struct RunningLoad {
     pub generator: Generator,
     pub url: HttpUrl,
     recording: Option<Arc<Recording>>,
     poisson_seed: Option<u64>,
 }
 
-impl Loading {
+impl RunningLoad {
     pub fn start(
         load: &Load,
         scenario: &Scenario,
         success_criteria: &SuccessCriteria,
         seed: u64,
-        site: &Site,
+        served: &ServedPolicy,
     ) -> Result<Self, String> {
         let cannot_start = |why| format!("cannot start the load: {why}");
-        let (route, url) = route(&load.destination, load.destination.protocol, load.timeout, site)
+        let destination = &load.destination;
+        let (route, url) = route_to(destination, destination.protocol, load.timeout, served)
             .map_err(cannot_start)?;
-        let lent = |replay: &brownout_policy::scenario::Replay| {
-            site.recording.get().filter(|recording| replay.is_of(recording)).cloned()
-        };
-        let absent = "nothing of a recording is stored, so it is replayed only from its file, by the command that reads it";
-        let recording =
-            load.replay.as_ref().map(|replay| lent(replay).ok_or(absent)).transpose()?;
+        let recording = recording_to_replay(load, served)?;
         let draft =
-            |request: &Request, path| request.draft(path, &load.request.headers, &*site.secrets);
+            |request: &Request, path| request.draft(path, &load.request.headers, &*served.secrets);
         let requests = match &recording {
             Some(recording) => {
                 Requests::recorded(route, recording.clone(), draft(&load.request, "/")?)
             }
             None => {
-                let drafts = load
-                    .requests()
-                    .map(|(weight, path, request)| Ok((weight, draft(request, path)?)));
-                Requests::mix(
-                    route,
-                    drafts.collect::<Result<_, String>>()?,
-                    seed,
-                    load.max_in_flight,
-                )
-                .map_err(cannot_start)?
+                let mut weighted = Vec::new();
+                for (weight, path, request) in load.requests() {
+                    weighted.push((weight, draft(request, path)?));
+                }
+                Requests::mix(route, weighted, seed, load.max_in_flight).map_err(cannot_start)?
             }
         };
-        let peak_rate = scenario.capacity.as_ref().map_or(load.peak_rate(), |capacity| {
-            capacity.max_rate.unwrap_or(site.policy.work.max_rate)
-        });
+        let peak_rate = match &scenario.capacity {
+            Some(capacity) => capacity.max_rate.unwrap_or(served.policy.work.max_rate),
+            None => load.peak_rate(),
+        };
         let plan = Plan {
             requests,
             peak_rate,
@@ -66,20 +58,33 @@ impl Loading {
             max_in_flight: load.max_in_flight,
             success_criteria: success_criteria.clone(),
         };
-        let generator =
-            Generator::start(plan, site.driver).map_err(|error| cannot_start(error.to_string()))?;
+        let generator = Generator::start(plan, served.driver)
+            .map_err(|error| cannot_start(error.to_string()))?;
         Ok(Self { generator, url, recording, poisson_seed: load.is_poisson.then_some(seed) })
     }
 
-    /// A recording keeps its own pace.
+    /// Sends requests at `pace` during `span`. A recording is replayed at its own pace instead.
     pub fn offer(&mut self, pace: Pace, span: Range<Moment>) {
         let arrivals = match (&self.recording, self.poisson_seed) {
             (Some(recording), _) => Arrivals::Recorded(recording.clone()),
             (None, Some(seed)) => Arrivals::Poisson { pace, seed },
             (None, None) => Arrivals::Even(pace),
         };
-        // Three trials of a rate are three different draws.
+        // The seed changes so that each trial of a rate gets different arrival times.
         self.poisson_seed = self.poisson_seed.map(|seed| seed.wrapping_add(1));
         self.generator.begin(&arrivals, span);
+    }
+}
+
+fn recording_to_replay(
+    load: &Load,
+    served: &ServedPolicy,
+) -> Result<Option<Arc<Recording>>, &'static str> {
+    let Some(replay) = &load.replay else { return Ok(None) };
+    match served.recording.get() {
+        Some(recording) if replay.is_of(recording) => Ok(Some(recording.clone())),
+        _ => Err(
+            "nothing of a recording is stored, so it is replayed only from its file, by the command that reads it",
+        ),
     }
 }

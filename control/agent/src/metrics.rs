@@ -1,283 +1,267 @@
-//! Running totals since the agent started, in Prometheus's text format.
+//! The agent's health, and its running totals since it started.
 
 use std::collections::BTreeMap;
-use std::fmt::{Display, Write};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use brownout_policy::Moment;
 use brownout_policy::measure::{Failure, Tally};
+use brownout_proxy::ProxyTally;
 use brownout_proxy::io::now;
 
-use crate::lock;
+use crate::prometheus::{Exposition, labels};
+use crate::sync::lock;
 
-/// Upper bounds, in microseconds.
-const BUCKETS: [u64; 16] = [
+/// The upper bounds of the latency histogram's buckets.
+const BUCKET_BOUNDS_MICROS: [u64; 16] = [
     100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000,
     1_000_000, 2_500_000, 5_000_000, 10_000_000,
 ];
-/// Longer than the control thread ever waits for the checks and probes that start a run.
-const MAX_SILENCE: Duration = Duration::from_secs(60);
+/// This is longer than the control thread ever waits for the checks and probes that start a run.
+const MAX_HEARTBEAT_AGE: Duration = Duration::from_secs(60);
 
-/// The control thread writes it, and no shard touches it.
+/// A proxy's name and a fault's kind.
+pub(crate) type FaultLabels = (String, &'static str);
+
+/// A shared handle to the agent's metrics. The control thread updates them, and no shard does.
 #[derive(Clone, Default)]
-pub struct Monitor(Arc<Mutex<Metrics>>);
+pub struct AgentMonitor(Arc<Mutex<Metrics>>);
 
 #[derive(Clone, Default)]
 pub(crate) struct Metrics {
-    /// By name.
-    pub proxies: BTreeMap<String, Traffic>,
-    /// These two are by proxy and kind.
-    pub live_faults: BTreeMap<(String, &'static str), u64>,
-    pub hits: BTreeMap<(String, &'static str), u64>,
-    /// By status.
+    /// The keys are the proxies' names.
+    pub proxies: BTreeMap<String, ProxyMetrics>,
+    pub live_faults: BTreeMap<FaultLabels, u64>,
+    pub fault_hits: BTreeMap<FaultLabels, u64>,
+    /// The keys are the runs' statuses.
     pub finished_runs: BTreeMap<&'static str, u64>,
     pub shard_connections: Vec<usize>,
     pub running: usize,
-    pub tokens: u64,
-    pub capacity: u64,
-    pub unlogged: u64,
+    pub budget_tokens: u64,
+    pub budget_capacity: u64,
+    pub dropped_log_entries: u64,
     pub is_linked: bool,
-    pub beat: Moment,
+    /// When the control loop last went round.
+    pub last_heartbeat: Moment,
     is_stopping: bool,
-    is_policy_stale: bool,
+    has_reload_failed: bool,
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Traffic {
+pub(crate) struct ProxyMetrics {
     pub connections: usize,
-    pub resends: u64,
-    pub bytes: [u64; 2],
-    pub proxy: Place,
-    pub upstream: Place,
+    resends: u64,
+    /// The bytes from clients, and the bytes from the upstream.
+    tcp_bytes: [u64; 2],
+    at_proxy: RequestMetrics,
+    at_upstream: RequestMetrics,
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Place {
+struct RequestMetrics {
     requests: u64,
     failures: BTreeMap<Failure, u64>,
-    /// Each on its own. The last is for what is over every bound.
-    buckets: [u64; BUCKETS.len() + 1],
+    /// These counts are not cumulative. The last bucket is for latencies above every bound.
+    buckets: [u64; BUCKET_BOUNDS_MICROS.len() + 1],
     total_micros: u128,
 }
 
-struct Page(String);
-
-impl Place {
-    pub fn add(&mut self, tally: &Tally) {
-        self.requests += tally.counts.requests;
-        tally
-            .failures
-            .iter()
-            .for_each(|(cause, count)| *self.failures.entry(*cause).or_default() += count);
-        for (micros, count) in tally.latencies.steps() {
-            self.buckets[BUCKETS.partition_point(|bound| *bound < micros)] += count;
-            self.total_micros += u128::from(micros) * u128::from(count);
-        }
-    }
-}
-
-impl Monitor {
+impl AgentMonitor {
     pub fn is_healthy(&self) -> bool {
-        now().since(lock(&self.0).beat) < MAX_SILENCE
+        now().since(lock(&self.0).last_heartbeat) < MAX_HEARTBEAT_AGE
     }
 
-    /// A lost link does not count, since traffic flows without it.
+    /// An agent that has lost its link to the platform is still ready, because traffic still flows.
     pub fn is_ready(&self) -> bool {
         self.is_healthy() && !lock(&self.0).is_stopping
     }
 
-    /// What the policy's bucket holds.
+    /// The tokens that are available in the policy's fault budget.
     pub fn tokens(&self) -> u64 {
-        lock(&self.0).tokens
+        lock(&self.0).budget_tokens
     }
 
-    /// The callers' and the upstream's, on the proxy's TCP connections that have ended.
+    /// The bytes that clients and the upstream sent on the proxy's closed TCP connections.
     pub fn tcp_bytes(&self, proxy: &str) -> [u64; 2] {
-        lock(&self.0).proxies.get(proxy).map(|traffic| traffic.bytes).unwrap_or_default()
+        lock(&self.0).proxies.get(proxy).map(|proxy| proxy.tcp_bytes).unwrap_or_default()
     }
 
     pub fn note_stopping(&self) {
         lock(&self.0).is_stopping = true;
     }
 
-    pub fn note_reload(&self, has_worked: bool) {
-        lock(&self.0).is_policy_stale = !has_worked;
+    pub fn note_reload(&self, has_succeeded: bool) {
+        lock(&self.0).has_reload_failed = !has_succeeded;
     }
 
     pub fn prometheus(&self) -> String {
-        // A copy, so that the control thread does not wait for the writing.
-        let (metrics, mut page) = (lock(&self.0).clone(), Page(String::new()));
-        metrics.write_traffic(&mut page);
-        let by_fault =
-            |counts: &BTreeMap<(String, &str), u64>| {
-                Vec::from_iter(counts.iter().map(|((proxy, kind), count)| {
-                    (labels([("proxy", proxy), ("kind", kind)]), *count)
-                }))
-            };
-        page.family(
-            "faults_live",
-            "gauge",
-            "Faults that are live.",
-            by_fault(&metrics.live_faults),
-        );
-        page.family(
-            "fault_hits_total",
-            "counter",
-            "Requests or connections that faults have hit.",
-            by_fault(&metrics.hits),
-        );
-        let runs = metrics
-            .finished_runs
-            .iter()
-            .map(|(status, count)| (labels([("status", status)]), count));
-        page.family("runs_finished_total", "counter", "Runs that this agent has ended.", runs);
-        for (name, kind, help, value) in [
-            ("runs_running", "gauge", "Runs under way.", metrics.running as u64),
-            (
-                "budget_tokens",
-                "gauge",
-                "Tokens that the policy's budget has available.",
-                metrics.tokens,
-            ),
-            (
-                "budget_capacity_tokens",
-                "gauge",
-                "The most that the policy's budget holds.",
-                metrics.capacity,
-            ),
-            (
-                "platform_linked",
-                "gauge",
-                "Whether the link to the platform is up.",
-                metrics.is_linked.into(),
-            ),
-            (
-                "policy_reload_failed",
-                "gauge",
-                "Whether the last reload was refused.",
-                metrics.is_policy_stale.into(),
-            ),
-            (
-                "access_log_dropped_total",
-                "counter",
-                "Entries that the access log could not take.",
-                metrics.unlogged,
-            ),
-        ] {
-            page.family(name, kind, help, [(String::new(), value)]);
-        }
-        page.0
+        // Formatting a copy keeps the control thread from waiting for the lock.
+        let metrics = lock(&self.0).clone();
+        let mut text = Exposition::default();
+        metrics.write_connections(&mut text);
+        metrics.write_requests(&mut text);
+        metrics.write_faults_and_runs(&mut text);
+        metrics.write_agent_state(&mut text);
+        text.0
     }
 
-    pub(crate) fn edit(&self, edit: impl FnOnce(&mut Metrics)) {
-        edit(&mut lock(&self.0));
+    pub(crate) fn update(&self, change: impl FnOnce(&mut Metrics)) {
+        change(&mut lock(&self.0));
     }
 }
 
 impl Metrics {
-    fn write_traffic(&self, page: &mut Page) {
-        let proxies =
-            || self.proxies.iter().map(|(name, traffic)| (labels([("proxy", name)]), traffic));
-        page.family(
-            "connections",
-            "gauge",
-            "Callers that are connected.",
-            proxies().map(|(proxy, traffic)| (proxy, traffic.connections)),
-        );
-        page.family(
-            "shard_connections",
-            "gauge",
-            "Callers that each shard serves.",
-            (self.shard_connections.iter().enumerate())
-                .map(|(shard, callers)| (labels([("shard", &shard.to_string())]), callers)),
-        );
-        page.family(
-            "resends_total",
-            "counter",
-            "Requests that Brownout sent again.",
-            proxies().map(|(proxy, traffic)| (proxy, traffic.resends)),
-        );
-        let places = || {
-            proxies().flat_map(|(proxy, traffic)| {
-                [("proxy", &traffic.proxy), ("upstream", &traffic.upstream)]
-                    .map(|(measure, place)| (format!("{proxy},measure=\"{measure}\""), place))
-            })
-        };
-        page.family(
-            "requests_total",
-            "counter",
-            "Requests, commands or TCP connections.",
-            places().map(|(at, place)| (at, place.requests)),
-        );
-        // Every cause is there from the start, or a rate would miss its first failures.
-        let failures = places().flat_map(|(at, place)| {
-            Failure::ALL.map(|cause| {
-                (
-                    format!("{at},cause={}", serde_json::json!(cause)),
-                    place.failures.get(&cause).copied().unwrap_or(0),
-                )
-            })
-        });
-        page.family("failures_total", "counter", "Those that failed, by who ended them.", failures);
-        page.family::<u64>(
+    pub fn add_tally(&mut self, proxy_name: &str, tally: &ProxyTally) {
+        let proxy = self.proxies.entry(proxy_name.into()).or_default();
+        proxy.at_proxy.add(&tally.proxy);
+        proxy.at_upstream.add(&tally.upstream);
+        proxy.resends += tally.resends;
+        for (total, bytes) in proxy.tcp_bytes.iter_mut().zip(tally.bytes) {
+            *total += bytes;
+        }
+        self.dropped_log_entries += tally.unlogged;
+    }
+
+    pub fn forget_proxy(&mut self, name: &str) {
+        self.proxies.remove(name);
+        self.fault_hits.retain(|(proxy, _), _| proxy != name);
+        self.live_faults.retain(|(proxy, _), _| proxy != name);
+    }
+
+    fn labelled_proxies(&self) -> impl Iterator<Item = (String, &ProxyMetrics)> {
+        self.proxies.iter().map(|(name, proxy)| (labels([("proxy", name)]), proxy))
+    }
+
+    fn write_connections(&self, text: &mut Exposition) {
+        let by_proxy = self.labelled_proxies().map(|(labels, proxy)| (labels, proxy.connections));
+        text.family("connections", "gauge", "Callers that are connected.", by_proxy);
+
+        text.header("shard_connections", "gauge", "Callers that each shard serves.");
+        for (shard, connections) in self.shard_connections.iter().enumerate() {
+            text.sample("shard_connections", &labels([("shard", &shard.to_string())]), connections);
+        }
+
+        let resends = self.labelled_proxies().map(|(labels, proxy)| (labels, proxy.resends));
+        text.family("resends_total", "counter", "Requests that Brownout sent again.", resends);
+    }
+
+    fn write_requests(&self, text: &mut Exposition) {
+        let mut series = Vec::new();
+        for (labels, proxy) in self.labelled_proxies() {
+            for (measure, metrics) in [("proxy", &proxy.at_proxy), ("upstream", &proxy.at_upstream)]
+            {
+                series.push((format!("{labels},measure=\"{measure}\""), metrics));
+            }
+        }
+
+        text.header("requests_total", "counter", "Requests, commands or TCP connections.");
+        for (labels, metrics) in &series {
+            text.sample("requests_total", labels, metrics.requests);
+        }
+
+        text.header("failures_total", "counter", "Those that failed, by who ended them.");
+        for (labels, metrics) in &series {
+            // Every cause is listed from the start, or Prometheus's `rate` would miss its first failures.
+            for cause in Failure::ALL {
+                let labels = format!("{labels},cause={}", serde_json::json!(cause));
+                text.sample("failures_total", &labels, metrics.failures.get(&cause).unwrap_or(&0));
+            }
+        }
+
+        text.header(
             "request_duration_seconds",
             "histogram",
             "How long requests and commands took.",
-            [],
         );
-        for (at, place) in places() {
-            let (bounds, mut count) = (
-                BUCKETS
-                    .iter()
-                    .map(|micros| (*micros as f64 / 1e6).to_string())
-                    .chain(["+Inf".into()]),
-                0,
-            );
-            for (bound, within) in bounds.zip(place.buckets) {
-                count += within;
-                page.sample(
-                    "request_duration_seconds_bucket",
-                    &format!("{at},le=\"{bound}\""),
-                    count,
-                );
-            }
-            page.sample("request_duration_seconds_sum", &at, place.total_micros as f64 / 1e6);
-            page.sample("request_duration_seconds_count", &at, count);
+        for (labels, metrics) in &series {
+            metrics.write_histogram(labels, text);
         }
     }
-}
 
-impl Page {
-    fn family<T: Display>(
-        &mut self,
-        name: &str,
-        kind: &str,
-        help: &str,
-        samples: impl IntoIterator<Item = (String, T)>,
-    ) {
-        let _ = writeln!(self.0, "# HELP brownout_{name} {help}\n# TYPE brownout_{name} {kind}");
-        samples.into_iter().for_each(|(labels, value)| self.sample(name, &labels, value));
-    }
-
-    fn sample(&mut self, name: &str, labels: &str, value: impl Display) {
-        let _ = if labels.is_empty() {
-            writeln!(self.0, "brownout_{name} {value}")
-        } else {
-            writeln!(self.0, "brownout_{name}{{{labels}}} {value}")
+    fn write_faults_and_runs(&self, text: &mut Exposition) {
+        let labelled = |((proxy, kind), count): (&FaultLabels, &u64)| {
+            (labels([("proxy", proxy), ("kind", kind)]), *count)
         };
+        text.family(
+            "faults_live",
+            "gauge",
+            "Faults that are live.",
+            self.live_faults.iter().map(labelled),
+        );
+        text.family(
+            "fault_hits_total",
+            "counter",
+            "Requests or connections that faults have hit.",
+            self.fault_hits.iter().map(labelled),
+        );
+        text.header("runs_finished_total", "counter", "Runs that this agent has ended.");
+        for (status, count) in &self.finished_runs {
+            text.sample("runs_finished_total", &labels([("status", status)]), count);
+        }
+        text.single("runs_running", "gauge", "Runs under way.", self.running as u64);
+    }
+
+    fn write_agent_state(&self, text: &mut Exposition) {
+        text.single(
+            "budget_tokens",
+            "gauge",
+            "Tokens that the policy's budget has available.",
+            self.budget_tokens,
+        );
+        text.single(
+            "budget_capacity_tokens",
+            "gauge",
+            "The most that the policy's budget holds.",
+            self.budget_capacity,
+        );
+        text.single(
+            "platform_linked",
+            "gauge",
+            "Whether the link to the platform is up.",
+            self.is_linked.into(),
+        );
+        text.single(
+            "policy_reload_failed",
+            "gauge",
+            "Whether the last reload was refused.",
+            self.has_reload_failed.into(),
+        );
+        text.single(
+            "access_log_dropped_total",
+            "counter",
+            "Entries that the access log could not take.",
+            self.dropped_log_entries,
+        );
     }
 }
 
-/// A name has no line break, so only these two need escaping.
-/// Escaped for Prometheus.
-pub fn labels<const N: usize>(pairs: [(&str, &str); N]) -> String {
-    pairs
-        .map(|(name, value)| {
-            format!(
-                "{name}=\"{}\"",
-                value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
-            )
-        })
-        .join(",")
+impl RequestMetrics {
+    fn add(&mut self, tally: &Tally) {
+        self.requests += tally.counts.requests;
+        for (cause, count) in &tally.failures {
+            *self.failures.entry(*cause).or_default() += count;
+        }
+        for (micros, count) in tally.latencies.steps() {
+            self.buckets[BUCKET_BOUNDS_MICROS.partition_point(|bound| *bound < micros)] += count;
+            self.total_micros += u128::from(micros) * u128::from(count);
+        }
+    }
+
+    fn write_histogram(&self, labels: &str, text: &mut Exposition) {
+        let mut cumulative = 0;
+        for (index, count) in self.buckets.iter().enumerate() {
+            cumulative += count;
+            let bound = match BUCKET_BOUNDS_MICROS.get(index) {
+                Some(micros) => (*micros as f64 / 1e6).to_string(),
+                None => "+Inf".into(),
+            };
+            text.sample(
+                "request_duration_seconds_bucket",
+                &format!("{labels},le=\"{bound}\""),
+                cumulative,
+            );
+        }
+        text.sample("request_duration_seconds_sum", labels, self.total_micros as f64 / 1e6);
+        text.sample("request_duration_seconds_count", labels, cumulative);
+    }
 }

@@ -1,4 +1,4 @@
-//! From a scenario's probes to a prober that has had a first look at each.
+//! Starts the thread for a scenario's probes, and reads each probe once.
 
 use brownout_loadgen::{OnDemandRequests, ProbePlan, Reading};
 use brownout_policy::address::HttpUrl;
@@ -7,50 +7,57 @@ use brownout_policy::scenario::{Probe, Scenario};
 use brownout_policy::tls::ClientTls;
 use brownout_proxy::upstream::{Prepared, Route, system_resolver};
 
-use crate::Site;
+use crate::served_policy::ServedPolicy;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 
-/// Probes are named by their position in [`Scenario::conditions`].
-pub(crate) struct Probing {
+/// Each probe is identified by its position in [`Scenario::conditions`].
+pub(crate) struct StartedProbes {
     pub prober: OnDemandRequests<ProbePlan>,
-    pub first: Vec<(usize, Reading)>,
+    pub initial_readings: Vec<(usize, Reading)>,
 }
 
-/// Waits for the first readings, so that no fault starts behind a guard that was never looked at.
-pub(crate) fn start_probes(scenario: &Scenario, site: &Site) -> Result<Option<Probing>, String> {
-    let plans = scenario
-        .conditions()
-        .map(|condition| condition.probe().map(|probe| plan(probe, site)).transpose());
-    let plans: Vec<_> =
-        plans.collect::<Result<_, _>>().map_err(|why| format!("cannot start a probe: {why}"))?;
-    let probes: Vec<usize> = (0..plans.len()).filter(|index| plans[*index].is_some()).collect();
-    if probes.is_empty() {
+/// Waits for the first readings, so that no fault starts before its abort conditions have been
+/// read.
+pub(crate) fn start_probes(
+    scenario: &Scenario,
+    served: &ServedPolicy,
+) -> Result<Option<StartedProbes>, String> {
+    let (mut plans, mut probe_indices) = (Vec::new(), Vec::new());
+    let mut longest_timeout = std::time::Duration::ZERO;
+    for (index, condition) in scenario.conditions().enumerate() {
+        let Some(probe) = condition.probe() else {
+            plans.push(None);
+            continue;
+        };
+        let plan =
+            plan_probe(probe, served).map_err(|why| format!("cannot start a probe: {why}"))?;
+        plans.push(Some(plan));
+        probe_indices.push(index);
+        longest_timeout = longest_timeout.max(probe.timeout);
+    }
+    if probe_indices.is_empty() {
         return Ok(None);
     }
-    let prober = OnDemandRequests::start(plans, site.driver)
+    let prober = OnDemandRequests::start(plans, served.driver)
         .map_err(|error| format!("cannot start the probes: {error}"))?;
-    // Such a run has no fault to guard, and waiting here would stall the run that it shares the agent with.
+    // A run of checks alone has no fault to guard, and waiting here would stall any other run.
     if !scenario.is_exclusive() {
-        return Ok(Some(Probing { prober, first: Vec::new() }));
+        return Ok(Some(StartedProbes { prober, initial_readings: Vec::new() }));
     }
-    let patience = scenario
-        .conditions()
-        .filter_map(|condition| Some(condition.probe()?.timeout))
-        .max()
-        .unwrap_or_default()
-        + brownout_proxy::LEASE;
-    probes.iter().for_each(|index| prober.send(*index));
-    let first =
-        probes.iter().map(|_| prober.outcomes().recv_timeout(patience)).collect::<Result<_, _>>();
-    Ok(Some(Probing {
-        first: first.map_err(|_| "the probes' thread has stopped answering")?,
-        prober,
-    }))
+    for index in &probe_indices {
+        prober.send(*index);
+    }
+    let mut initial_readings = Vec::new();
+    for _ in &probe_indices {
+        let received = prober.outcomes().recv_timeout(longest_timeout + brownout_proxy::LEASE);
+        initial_readings.push(received.map_err(|_| "the probes' thread has stopped answering")?);
+    }
+    Ok(Some(StartedProbes { prober, initial_readings }))
 }
 
-fn plan(probe: &Probe, site: &Site) -> Result<ProbePlan, String> {
-    let headers = probe.headers.resolve(&*site.secrets)?;
+fn plan_probe(probe: &Probe, served: &ServedPolicy) -> Result<ProbePlan, String> {
+    let headers = probe.headers.resolve(&*served.secrets)?;
     let request = |url: &HttpUrl| {
         let tls = url.is_https.then(ClientTls::default);
         let route = Route::new(

@@ -1,4 +1,4 @@
-//! From where a scenario aims to how that is reached from this agent.
+//! Works out how this agent reaches the destination of a load or a check.
 
 use std::time::Duration;
 
@@ -7,35 +7,34 @@ use brownout_policy::policy_file::Protocol;
 use brownout_policy::scenario::{Destination, Target};
 use brownout_proxy::upstream::{Route, system_resolver};
 
-use crate::Site;
+use crate::served_policy::ServedPolicy;
 
 const MAX_HEAD_BYTES: usize = 1 << 20;
 
-/// For TCP, only the URL's host and port mean anything.
-pub(crate) fn route(
+/// Returns the route and the URL that it leads to. For TCP, only the URL's host and port matter.
+pub(crate) fn route_to(
     destination: &Destination,
     protocol: Option<Protocol>,
     timeout: Duration,
-    site: &Site,
+    served: &ServedPolicy,
 ) -> Result<(Route, HttpUrl), String> {
-    let (endpoint, implied, tls) = match &destination.target {
-        Target::Url(url) => (
-            url.endpoint.clone(),
-            None,
-            url.is_https.then(|| destination.tls.clone().unwrap_or_default()),
-        ),
+    let (endpoint, proxy_protocol, tls) = match &destination.target {
+        Target::Url(url) => {
+            let tls = url.is_https.then(|| destination.tls.clone().unwrap_or_default());
+            (url.endpoint.clone(), None, tls)
+        }
         Target::Tcp(endpoint) => (endpoint.clone(), None, None),
         Target::Proxy { name, .. } => {
-            let proxy =
-                &site.proxies[site.policy.proxy_index(name).ok_or("there is no such proxy")?];
+            let index = served.policy.proxy_index(name).ok_or("there is no such proxy")?;
+            let proxy = &served.proxies[index];
             let mut tls = destination.tls.clone();
             if proxy.policy.tls.is_some() {
-                // The listener is our own, so there is nobody to mistake it for.
+                // The listener is our own, so its certificate is verified only if a CA was given.
                 let tls = tls.get_or_insert_default();
                 tls.skip_verification |= tls.ca.is_none();
             }
             match protocol {
-                // The proxy itself takes every connection, which would show nothing.
+                // The proxy accepts every connection, so a TCP check must go to the upstream.
                 Some(Protocol::Tcp) => (proxy.policy.upstream.clone(), None, None),
                 _ => (
                     proxy.local_address().into(),
@@ -47,13 +46,11 @@ pub(crate) fn route(
     };
     let route = Route::new(
         &endpoint,
-        protocol.or(implied).unwrap_or(Protocol::Http),
+        protocol.or(proxy_protocol).unwrap_or(Protocol::Http),
         tls.as_ref(),
         &system_resolver(),
         (timeout, MAX_HEAD_BYTES),
     );
-    Ok((
-        route.map_err(|error| error.to_string())?,
-        HttpUrl { is_https: tls.is_some(), endpoint, target: destination.path().into() },
-    ))
+    let url = HttpUrl { is_https: tls.is_some(), endpoint, target: destination.path().into() };
+    Ok((route.map_err(|error| error.to_string())?, url))
 }

@@ -1,10 +1,12 @@
-//! The agent as the other end of its link sees it, over several jobs.
+//! Tests the agent over several jobs, from the platform's end of its link.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use brownout_agent::Agent;
-use brownout_model::{EndedBy, Frame, FromAgent, Job, Run, StartedBy, Starter, Status, ToAgent};
+use brownout_model::{
+    EndedBy, Frame, FromAgent, Job, Run, StartedBy, StarterKind, Status, ToAgent,
+};
 use brownout_policy::policy_file::Policy;
 use brownout_policy::scenario::Scenario;
 use serde_json::json;
@@ -24,7 +26,7 @@ fn start(agent: &Agent, run: &str, ttl: &str) {
         &json!({ "fault": { "proxy": "p", "kind": "drop", "count": 1, "ttl": ttl } }),
     )
     .unwrap();
-    let started_by = StartedBy { kind: Starter::Token, name: None, change: None };
+    let started_by = StartedBy { kind: StarterKind::Token, name: None, change: None };
     let message = ToAgent::Start(Box::new(Job {
         seed: None,
         one_of: None,
@@ -38,11 +40,11 @@ fn start(agent: &Agent, run: &str, ttl: &str) {
     agent.send(serde_json::from_value(json!(message)).unwrap());
 }
 
-/// Answers the agent until a run finishes.
-fn follow(agent: &Agent, refusal: Option<&str>, on_fault: impl Fn(String)) -> Run {
+/// Replies to the agent's messages until a run finishes.
+fn await_finished_run(agent: &Agent, refusal: Option<&str>, on_fault: impl Fn(String)) -> Run {
     loop {
-        let news = agent.news().recv_timeout(Duration::from_secs(30)).unwrap();
-        match serde_json::from_value(json!(news)).unwrap() {
+        let message = agent.news().recv_timeout(Duration::from_secs(30)).unwrap();
+        match serde_json::from_value(json!(message)).unwrap() {
             FromAgent::BudgetWanted { run, .. } => {
                 agent.send(ToAgent::BudgetGranted { run, refusal: refusal.map(Into::into) })
             }
@@ -62,18 +64,18 @@ fn follow(agent: &Agent, refusal: Option<&str>, on_fault: impl Fn(String)) -> Ru
 fn the_budget_carries_over_and_a_refusal_says_when_there_will_be_enough() {
     let agent = agent();
     start(&agent, "denied", "10m");
-    let run = follow(&agent, Some("the account is empty"), drop);
+    let run = await_finished_run(&agent, Some("the account is empty"), drop);
     assert_eq!(
         (run.status, run.reason.as_deref()),
         (Status::Refused, Some("the account is empty"))
     );
 
     start(&agent, "cancelled", "10m");
-    let run = follow(&agent, None, |run| agent.send(ToAgent::Cancel { run }));
+    let run = await_finished_run(&agent, None, |run| agent.send(ToAgent::Cancel { run }));
     assert_eq!((run.status, run.result.unwrap().faults[0].tokens), (Status::Cancelled, 2));
 
     start(&agent, "too dear", "10m");
-    let reason = follow(&agent, None, drop).reason.unwrap();
+    let reason = await_finished_run(&agent, None, drop).reason.unwrap();
     assert!(
         reason.starts_with(
             "the faults cost 20 tokens and the budget has 18; there will be enough in"
@@ -86,9 +88,9 @@ fn the_budget_carries_over_and_a_refusal_says_when_there_will_be_enough() {
 fn a_second_job_is_refused_and_silence_ends_the_first() {
     let agent = agent();
     start(&agent, "first", "1m");
-    let second = follow(&agent, None, |_| start(&agent, "second", "1m"));
+    let second = await_finished_run(&agent, None, |_| start(&agent, "second", "1m"));
     assert_eq!((second.id.as_str(), second.status), ("second", Status::Refused));
-    let first = follow(&agent, None, drop);
+    let first = await_finished_run(&agent, None, drop);
     assert_eq!(
         (first.status, first.result.unwrap().faults[0].ended_by),
         (Status::Error, Some(EndedBy::LinkLost))

@@ -1,85 +1,88 @@
-//! One attempt at an operation, once its bytes have been read and forgotten.
+//! One attempt at an operation, reduced to hashes so that its bytes can be dropped.
 
 use brownout_policy::Moment;
 use brownout_policy::findings::{ClientOutcome, Course, Touch, UpstreamProgress};
 
-use crate::sketch::Sketch;
+use crate::fingerprint::Fingerprint;
 
 #[derive(Debug, Default)]
 pub(crate) struct Call {
     pub course: Course,
-    pub effect: Effect,
-    /// The statements or commands of a transaction that change something. Other calls have none.
-    pub writes: Box<[Write]>,
-    pub request: Sketch,
-    /// Without the text that only repeats the request.
-    pub answer: Sketch,
-    /// Only a service can honour an idempotency key. To a database it is data like any other.
-    pub is_to_service: bool,
-    /// The HTTP status, or 0.
+    pub effect: RepeatEffect,
+    /// The statements or commands that change something, if this call commits a transaction.
+    pub writes: Box<[TransactionWrite]>,
+    pub request: Fingerprint,
+    /// This leaves out text that only echoes the request.
+    pub response: Fingerprint,
+    /// Only an HTTP service can honour an idempotency key. To a database, a key is ordinary data.
+    pub is_http: bool,
+    /// The HTTP status, or 0 if there is none.
     pub status: u16,
-    /// The answer says that the upstream had seen this operation before.
+    /// The response says that the upstream had seen this operation before.
     pub is_replay: bool,
-    /// Whether the answer says that something was made, as a 201 does.
+    /// Whether the response says that something was created, as a 201 does.
     pub has_created: Option<bool>,
-    /// A hash of what the answer says in words about how it went.
-    pub remark: u64,
-    /// The answer shows the thing as the request described it.
-    pub is_mirrored: bool,
-    /// When its connection last overwrote or deleted the key that it adds to.
-    pub key_reset: Moment,
+    /// A hash of the status and of the words in which the response reports its outcome.
+    pub outcome_hash: u64,
+    /// The response shows the resource with the values that the request set.
+    pub response_mirrors_request: bool,
+    /// When this connection last overwrote or deleted the Redis key that the call adds to.
+    pub key_reset_at: Moment,
     /// Some of the request was not copied.
     pub is_partial: bool,
 }
 
-/// What doing a call a second time does, from the least harmful to the most.
+/// What a call does if it is repeated, ordered from the least harmful to the most.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Effect {
+pub(crate) enum RepeatEffect {
     #[default]
     Read,
     /// A write that takes effect only when its transaction commits.
     Uncommitted,
     Idempotent,
-    /// It creates or replaces what its id names, so it is idempotent while that id stays the same.
+    /// It creates or replaces the resource with its id, so it is idempotent while the id stays the
+    /// same.
     Upsert,
-    /// A script, a function, or a method whose name says nothing.
+    /// A script, a function, or a procedure whose name does not reveal its effect.
     Unknown,
-    /// It changes something that exists, and may as well set a value as add to it.
+    /// It changes an existing resource, and may either set a value or add to it.
     Update,
+    /// It adds something each time, such as a row, a message or an amount.
     Additive,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Write {
+pub(crate) struct TransactionWrite {
     /// A hash of the statement without its values.
     pub shape: u64,
-    pub effect: Effect,
+    pub effect: RepeatEffect,
 }
 
 impl Call {
     /// Whether the upstream may have kept what this call did.
     pub fn may_have_written(&self) -> bool {
-        self.effect >= Effect::Idempotent && self.course.reach != UpstreamProgress::Nothing
+        self.effect >= RepeatEffect::Idempotent && self.course.reach != UpstreamProgress::Nothing
     }
 
+    /// Whether the upstream may have written, although a fault kept the client from learning so.
     pub fn is_lost_write(&self) -> bool {
         self.course.was_harmed() && self.may_have_written()
     }
 
-    /// Whether its caller had no reason to send it again.
-    pub fn ended_well(&self) -> bool {
+    /// Whether the client had no reason to send the call again.
+    pub fn succeeded(&self) -> bool {
         self.course.client_outcome == ClientOutcome::Settled && self.course.touch != Touch::Broken
     }
 
-    /// The effect of doing both calls. Two transactions add up only in the writes that they share.
-    pub fn effect_with(&self, other: &Self) -> Effect {
+    /// The effect of making both calls. Two transactions repeat only the writes that they share.
+    pub fn effect_with(&self, other: &Self) -> RepeatEffect {
         if self.writes.is_empty() || other.writes.is_empty() {
             return self.effect.min(other.effect);
         }
         self.shared_writes(other).max().unwrap_or_default()
     }
 
-    pub fn shared_writes<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = Effect> + 'a {
+    pub fn shared_writes<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = RepeatEffect> + 'a {
         self.writes.iter().filter_map(|ours| {
             let theirs = other.writes.iter().find(|theirs| theirs.shape == ours.shape)?;
             Some(ours.effect.min(theirs.effect))
@@ -90,6 +93,6 @@ impl Call {
         size_of::<Self>()
             + size_of_val(&*self.writes)
             + size_of_val(self.request.fields())
-            + size_of_val(self.answer.fields())
+            + size_of_val(self.response.fields())
     }
 }

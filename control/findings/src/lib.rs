@@ -1,26 +1,32 @@
-//! From copies of traffic to findings. It has no clock and does no I/O.
+//! Turns copies of traffic into findings. It has no clock and does no I/O.
 //!
 //! ```text
-//! attempts ─▶ read ─▶ calls ─▶ link ─▶ retries ─▶ outcome ─▶ evidence ─▶ rules ─▶ findings
+//! attempts ─▶ read ─▶ calls ─▶ linkage ─▶ retries ─▶ outcome ─▶ evidence ─▶ rules ─▶ findings
 //! ```
 //!
-//! `read` turns each request and answer into a sketch of hashed fields. `link` pairs a call that
-//! failed with its retry, and tests the pair against calls that ended well. `answers` compares the
-//! two answers, and `outcome` says what follows from that. `docs/findings.md` gives the method.
+//! `read` turns each request and response into a `fingerprint` of hashed fields. `linkage` pairs a
+//! call that failed with its retry, and tests the pair against the calls that succeeded. `responses`
+//! compares the two responses, and `outcome` says whether the work was done twice.
+//! `docs/findings.md` describes the method.
 
-mod answers;
 mod call;
+mod client_timeouts;
 mod detector;
 mod endpoints;
 mod evidence;
-mod link;
+mod fingerprint;
+mod input;
+mod linkage;
+mod occurrences;
 mod outcome;
 mod profile;
+mod proxy_analysis;
 mod rate;
 mod read;
+mod responses;
 mod rules;
-mod sketch;
 mod window;
 mod writes;
 
-pub use detector::{Detector, Load, LoadTick, ProxyTick, STACK_BYTES, Setting, Summary, Tick};
+pub use detector::{Detector, RetrySummary, STACK_BYTES};
+pub use input::{DetectorConfig, LoadTarget, LoadTick, ProxyTick, TrafficTick};

@@ -1,4 +1,4 @@
-//! How fast calls came to one endpoint, before the faults and under them.
+//! Measures the rate of calls to one endpoint, before the faults and under them.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -6,29 +6,29 @@ use std::time::Duration;
 use brownout_policy::Moment;
 
 /// The baseline's rate is that of its busiest stretch of this length.
-const PEAK_OVER: Duration = Duration::from_secs(1);
-/// A rate is not compared with a baseline of fewer attempts.
-const LEAST_BASELINE: u64 = 10;
+const PEAK_WINDOW: Duration = Duration::from_secs(1);
+/// A baseline with fewer calls is too small to compare a rate with.
+const MIN_BASELINE_CALLS: u64 = 10;
 
 #[derive(Default)]
-pub(crate) struct Rate {
+pub(crate) struct CallRate {
     this_tick: u64,
-    /// The baseline's ticks within `PEAK_OVER`.
+    /// The baseline's ticks within the last `PEAK_WINDOW`, each with its number of calls.
     recent: VecDeque<(Moment, u64)>,
     baseline_peak: u64,
-    /// How long the baseline lasted, up to `PEAK_OVER`.
-    peak_over: Duration,
+    /// How long the baseline lasted, up to `PEAK_WINDOW`.
+    peak_window: Duration,
     pub in_baseline: u64,
     pub under_fault: u64,
 }
 
-impl Rate {
+impl CallRate {
     pub fn count(&mut self) {
         self.this_tick += 1;
     }
 
-    /// `baseline` is how long that has lasted, while it still does. If only a sample of the tick's
-    /// calls was counted, each stands for `weight` of them.
+    /// During the baseline, `baseline` is its length so far. If only a sample of the tick's calls
+    /// was counted, each stands for `weight` calls.
     pub fn end_tick(
         &mut self,
         baseline: Option<Duration>,
@@ -37,20 +37,22 @@ impl Rate {
         now: Moment,
     ) {
         let count = (std::mem::take(&mut self.this_tick) as f64 * weight).round() as u64;
-        self.under_fault += if was_faulted { count } else { 0 };
+        if was_faulted {
+            self.under_fault += count;
+        }
         let Some(baseline) = baseline else { return };
         self.in_baseline += count;
-        self.peak_over = baseline.min(PEAK_OVER);
+        self.peak_window = baseline.min(PEAK_WINDOW);
         self.recent.push_back((now, count));
-        while self.recent.pop_front_if(|(ended, _)| now.since(*ended) >= PEAK_OVER).is_some() {}
+        while self.recent.pop_front_if(|(ended, _)| now.since(*ended) >= PEAK_WINDOW).is_some() {}
         self.baseline_peak =
             self.baseline_peak.max(self.recent.iter().map(|(_, count)| count).sum());
     }
 
-    /// The most calls that the baseline's pace would bring in this time.
+    /// The most calls that the baseline's rate would bring in this span.
     pub fn expected_in(&self, span: Duration) -> Option<f64> {
-        let is_known = self.baseline_peak >= LEAST_BASELINE && !self.peak_over.is_zero();
-        // One more for the request that straddles the baseline's edge.
-        is_known.then(|| (self.baseline_peak + 1) as f64 * span.div_duration_f64(self.peak_over))
+        let is_known = self.baseline_peak >= MIN_BASELINE_CALLS && !self.peak_window.is_zero();
+        // One call is added for the request that straddles the edge of the window.
+        is_known.then(|| (self.baseline_peak + 1) as f64 * span.div_duration_f64(self.peak_window))
     }
 }

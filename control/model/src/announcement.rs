@@ -1,4 +1,5 @@
-//! What an agent tells a platform about itself: its policy's bounds, and none of its secrets.
+//! What an agent tells the platform about itself. This includes its policy's bounds, but no
+//! secrets.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use utoipa::ToSchema;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Announcement {
-    /// The policy's, if it has one.
+    /// The agent's name, if its policy gives one.
     pub name: Option<String>,
     pub version: String,
     pub driver: String,
@@ -33,11 +34,12 @@ pub struct Announcement {
 pub struct ProxyBounds {
     pub name: String,
     pub protocol: String,
-    /// As `host:port`.
+    /// The upstream's address, as `host:port`.
     #[serde(default)]
     pub upstream: String,
-    /// Where a caller on the agent's machine connects, and the variable that tells a command so.
+    /// The address to which a client on the agent's machine connects.
     pub url: String,
+    /// The environment variable that passes `url` to a command.
     pub variable: String,
     pub max_latency_ms: f64,
     pub max_error_share: f64,
@@ -46,7 +48,8 @@ pub struct ProxyBounds {
 }
 
 impl ProxyBounds {
-    /// Its variable and value, for a command. An agent elsewhere must not be able to set any other variable.
+    /// The environment variable and its value, for a command. Other names than Brownout's own are
+    /// refused, so that a remote agent cannot set an arbitrary variable.
     pub fn setting(&self) -> Option<(&str, &str)> {
         let is_own = self.variable.starts_with("BROWNOUT_PROXY_") && !self.variable.contains('=');
         is_own.then_some((&self.variable, &self.url))
@@ -54,7 +57,7 @@ impl ProxyBounds {
 }
 
 impl Announcement {
-    /// `urls` are the proxies', in the policy's order.
+    /// `urls` holds each proxy's URL, in the policy's order.
     pub fn new(policy: &Policy, driver: &str, urls: impl Iterator<Item = String>) -> Self {
         let bounds = |(proxy, url): (&ProxyPolicy, String)| ProxyBounds {
             name: proxy.name.clone(),
@@ -67,6 +70,9 @@ impl Announcement {
             max_fault_ttl_ms: proxy.bounds.max_fault_ttl.as_nanos() as f64 / 1e6,
             allow_restart: proxy.bounds.allow_restart,
         };
+        let urls_allowed = policy.work.targets.iter().map(|url| url.without_query());
+        let tcp_allowed =
+            policy.work.tcp_targets.iter().map(|endpoint| format!("tcp://{endpoint}"));
         Self {
             name: policy.agent.name.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
@@ -76,13 +82,7 @@ impl Announcement {
             labels: policy.agent.labels.clone(),
             faults: policy.work.faults,
             load: policy.work.load,
-            targets: policy
-                .work
-                .targets
-                .iter()
-                .map(|url| url.without_query())
-                .chain(policy.work.tcp_targets.iter().map(|endpoint| format!("tcp://{endpoint}")))
-                .collect(),
+            targets: urls_allowed.chain(tcp_allowed).collect(),
             max_rate: policy.work.max_rate,
             max_concurrent_jobs: policy.work.max_concurrent_jobs as u32,
             budget_capacity: policy.budget.capacity,
@@ -91,8 +91,9 @@ impl Announcement {
         }
     }
 
-    /// A policy with the same bounds on faults, so that nobody is asked to confirm what the agent
-    /// would refuse. `None` if a later version of the agent announces what this one cannot read.
+    /// Builds a policy with the same bounds on faults, so that nobody is asked to confirm what the
+    /// agent would refuse. Returns `None` if a newer agent announces values that this version
+    /// cannot read.
     pub fn fault_bounds(&self) -> Option<Policy> {
         let span = |ms: f64| show_duration(Duration::from_nanos((ms * 1e6).round() as u64));
         let proxy = |proxy: &ProxyBounds| {
@@ -115,7 +116,7 @@ impl Announcement {
         .ok()
     }
 
-    /// In any letter case.
+    /// Whether the agent has all of the wanted labels, ignoring letter case.
     pub fn has_labels(&self, wanted: &BTreeMap<String, String>) -> bool {
         let is_same = |ours: &String, theirs: &String| ours.eq_ignore_ascii_case(theirs.trim());
         wanted.iter().all(|(key, value)| {

@@ -1,4 +1,4 @@
-//! A bug that was seen on the wire. It holds a method and a path template, and nothing else of it.
+//! A bug that was seen in the traffic. Of that traffic, it holds only a method and a path template.
 
 use brownout_policy::findings::{Endpoint, FindingKind};
 use brownout_policy::sha256_hex;
@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 pub struct Finding {
     pub id: String,
     pub kind: FindingKind,
-    /// A hash of the kind, the proxy, the method and the path, so the same in every run.
+    /// A hash of the kind, the proxy, the method and the path, which is the same in every run.
     pub signature: String,
     pub sureness: Sureness,
     pub proxy: String,
@@ -22,13 +22,13 @@ pub struct Finding {
     pub last_ms: u64,
     /// What was seen.
     pub summary: String,
-    /// Why it is as sure as it is.
+    /// The evidence on which `sureness` rests.
     pub basis: String,
     pub fix: String,
-    /// It is sure, and its kind is in `fail_on`.
+    /// Whether the finding is sure and its kind is in `fail_on`.
     pub fails_run: bool,
     #[serde(skip_serializing_if = "Option::is_none", default)]
-    pub storm: Option<Storm>,
+    pub storm: Option<StormDetails>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
@@ -39,26 +39,26 @@ pub enum Sureness {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Storm {
+#[schema(as = Storm)]
+pub struct StormDetails {
     /// The upstream's load under the fault, as a multiple of its load without.
     pub factor: f64,
-    /// These two are `None` where requests are identical, and only their rate could be seen.
+    /// This and `backed_off` are `None` if the requests are identical, so that only their rate
+    /// could be seen.
     pub most_attempts: Option<u64>,
     pub backed_off: Option<bool>,
 }
 
 impl Finding {
-    /// Seen once, at the run's start, until the caller says more.
+    /// Makes a finding that was seen once, at the run's start, and has no summary yet.
     pub fn new(
         kind: FindingKind,
         proxy: &str,
         endpoint: Option<&Endpoint>,
         sureness: Sureness,
     ) -> Self {
-        let (method, path) = (
-            endpoint.map(|endpoint| endpoint.method.clone()),
-            endpoint.and_then(|endpoint| endpoint.path.clone()),
-        );
+        let method = endpoint.map(|endpoint| endpoint.method.clone());
+        let path = endpoint.and_then(|endpoint| endpoint.path.clone());
         let parts = [
             kind.name(),
             &proxy.to_lowercase(),
@@ -72,7 +72,7 @@ impl Finding {
             signature,
             sureness,
             proxy: proxy.into(),
-            fix: fix(kind, method.is_some() && path.is_none()).into(),
+            fix: suggested_fix(kind, method.is_some() && path.is_none()).into(),
             method,
             path,
             count: 1,
@@ -85,7 +85,7 @@ impl Finding {
         }
     }
 
-    /// Such as "POST /orders/{id} at `engine`".
+    /// Says where it was found, as in "POST /orders/{id} at `engine`".
     pub fn place(&self) -> String {
         let words: Vec<_> =
             self.method.iter().chain(&self.path).map(|word| format!("{word} ")).collect();
@@ -102,7 +102,7 @@ impl Sureness {
     }
 }
 
-fn fix(kind: FindingKind, is_command: bool) -> &'static str {
+fn suggested_fix(kind: FindingKind, is_command: bool) -> &'static str {
     match kind {
         FindingKind::DoubleWrite if is_command => {
             "Store a unique token with the write, so that a retry finds it and changes nothing."

@@ -1,4 +1,5 @@
-//! A run as it happens. No frame holds a body, a header's value or a query.
+//! The events that a run streams while it lasts. No frame holds a body, a header's value or a
+//! query.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -17,27 +18,27 @@ pub enum Frame {
         at_ms: u64,
         phase: Phase,
     },
-    Load(Second),
-    /// One try at one rate, in a search for the knee.
+    Load(SecondFigures),
+    /// One trial of one rate, in a search for the knee.
     Trial(Trial),
-    /// A fault is live on every shard, or has ended.
+    /// A fault has become live on every shard, or has ended.
     Timeline {
         at_ms: u64,
         index: usize,
         fault: FaultResult,
     },
-    /// The objective has broken, for the first time in this run.
+    /// The objective has been breached for the first time in this run.
     Breach {
         at_ms: u64,
     },
-    /// A check's result, or an invariant's.
+    /// The result of a check or an invariant.
     Check {
         check: ConditionResult,
     },
     Finding {
         finding: Box<Finding>,
     },
-    /// Always the last frame, and the only one of a refused run.
+    /// This is always the last frame, and the only frame of a refused run.
     Finished {
         run: Box<Run>,
     },
@@ -50,22 +51,23 @@ pub enum Phase {
     /// The baseline is over, and the timeline has faults that are live or still to come.
     Faults,
     Recovery,
-    /// Nothing is left but load, or a command, that has yet to end.
+    /// Only the load or the command is still running.
     Steady,
-    /// Everything has been told to stop, and the last answers are awaited.
+    /// Everything has been told to stop, and the last responses are awaited.
     Finishing,
 }
 
-/// The last second, where the objective is measured.
+/// The figures of the last second, where the objective is measured.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Second {
+#[schema(as = Second)]
+pub struct SecondFigures {
     pub at_ms: u64,
     #[serde(flatten)]
     pub figures: Figures,
 }
 
 impl Frame {
-    /// Its `event`.
+    /// The value of the frame's `event` field in JSON.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Started { .. } => "started",
@@ -83,7 +85,7 @@ impl Frame {
     pub fn at_ms(&self) -> Option<u64> {
         match self {
             Self::Phase { at_ms, .. }
-            | Self::Load(Second { at_ms, .. })
+            | Self::Load(SecondFigures { at_ms, .. })
             | Self::Breach { at_ms }
             | Self::Timeline { at_ms, .. } => Some(*at_ms),
             _ => None,

@@ -1,4 +1,4 @@
-//! A load's latencies as an HdrHistogram interval log, in nanoseconds.
+//! Writes a load's latencies as an HdrHistogram interval log, in nanoseconds.
 
 use std::time::Duration;
 
@@ -17,26 +17,20 @@ pub fn header(started_at: Timestamp) -> String {
     )
 }
 
-/// The line for a span of the run, in milliseconds from its start.
+/// Returns the line for one interval of the run. The times count from the run's start.
 pub fn line(from_ms: u64, to_ms: u64, latencies: Latencies) -> Option<String> {
-    let (mut nanos, mut line, mut serializer) =
-        (Histogram::<u64>::new(3).ok()?, Vec::new(), V2DeflateSerializer::new());
-    Vec::from(latencies)
-        .into_iter()
-        .try_for_each(|(micros, count)| nanos.record_n(micros * 1_000, count))
-        .ok()?;
+    let mut nanos = Histogram::<u64>::new(3).ok()?;
+    for (micros, count) in Vec::from(latencies) {
+        nanos.record_n(micros * 1_000, count).ok()?;
+    }
+    let (mut line, mut serializer) = (Vec::new(), V2DeflateSerializer::new());
     let mut writer = IntervalLogWriterBuilder::new()
         .with_max_value_divisor(1e6)
         .begin_log_with(&mut line, &mut serializer)
         .ok()?;
-    writer
-        .write_histogram(
-            &nanos,
-            Duration::from_millis(from_ms),
-            Duration::from_millis(to_ms.checked_sub(from_ms)?),
-            None,
-        )
-        .ok()?;
+    let start = Duration::from_millis(from_ms);
+    let length = Duration::from_millis(to_ms.checked_sub(from_ms)?);
+    writer.write_histogram(&nanos, start, length, None).ok()?;
     // Each writer begins with a comment, which the log needs only once.
     String::from_utf8(line).ok()?.lines().last().map(|line| format!("{line}\n"))
 }

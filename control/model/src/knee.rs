@@ -5,31 +5,34 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::Figures;
+use crate::figures::Figures;
 
+/// The search narrows the bracket until its ends are this close, as a fraction of the rate.
 const RESOLUTION: f64 = 0.05;
-/// The search goes down to the starting rate over this.
-const DEPTH: f64 = 16.0;
+/// The lowest rate that is tried is the starting rate divided by this.
+const FLOOR_DIVISOR: f64 = 16.0;
 
-/// Rates are requests per second.
+/// The result of a search for the knee. Rates are in requests per second.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Knee {
-    /// The objective holds here. `None` if it held at no rate.
+    /// The objective holds at this rate. It is `None` if the objective held at no rate.
     pub low: Option<f64>,
-    /// It does not hold here. `None` where the knee is only known to be at least `low`.
+    /// The objective fails at this rate. It is `None` if the knee is only known to be at least
+    /// `low`.
     pub high: Option<f64>,
-    /// What kept the search from a confirmed bracket.
-    pub limited_by: Option<Limit>,
-    /// In the order in which they were tried.
+    /// What kept the search from confirming both ends of the bracket.
+    pub limited_by: Option<SearchLimit>,
+    /// The trials, in the order in which they were run.
     pub points: Vec<Trial>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Limit {
+#[schema(as = Limit)]
+pub enum SearchLimit {
     MaxRate,
     Generator,
-    /// It ran out of time, or was stopped.
+    /// The search ran out of time, or was stopped.
     Unfinished,
 }
 
@@ -46,134 +49,147 @@ pub struct Trial {
 pub enum TrialOutcome {
     Held,
     Failed,
-    /// The generator could not offer the rate, which says nothing of the service.
+    /// The generator could not offer the rate, which says nothing about the service.
     GaveOut,
 }
 
-pub struct Search {
-    floor: f64,
+/// Chooses the rates to try. It brackets the knee by bisection, and then confirms both ends.
+pub struct KneeSearch {
+    min_rate: f64,
     max_rate: f64,
-    step: Step,
+    step: SearchStep,
     rate: f64,
-    votes: Vec<TrialOutcome>,
-    /// The lowest rate that did not hold, whoever's doing that was.
-    ceiling: Option<f64>,
+    outcomes_at_rate: Vec<TrialOutcome>,
+    /// The lowest rate that did not hold, whether because of the service or of the generator.
+    lowest_failed_rate: Option<f64>,
     knee: Knee,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Step {
+enum SearchStep {
     Narrow,
-    /// Each with how far the end moves if it is not confirmed.
+    /// Both confirming steps hold the fraction by which their end moves if it is not confirmed.
     ConfirmLow(f64),
     ConfirmHigh(f64),
     Done,
 }
 
-impl Search {
+impl KneeSearch {
     pub fn new(start: f64, max_rate: f64) -> Self {
-        let knee = Knee { limited_by: Some(Limit::Unfinished), ..Knee::default() };
+        let knee = Knee { limited_by: Some(SearchLimit::Unfinished), ..Knee::default() };
         Self {
-            floor: start / DEPTH,
+            min_rate: start / FLOOR_DIVISOR,
             max_rate,
-            step: Step::Narrow,
+            step: SearchStep::Narrow,
             rate: start,
-            votes: Vec::new(),
-            ceiling: None,
+            outcomes_at_rate: Vec::new(),
+            lowest_failed_rate: None,
             knee,
         }
     }
 
-    /// What to try next. `None` once the search is over.
-    pub fn rate(&self) -> Option<f64> {
-        (self.step != Step::Done).then_some(self.rate)
+    /// Returns `None` once the search is over.
+    pub fn next_rate(&self) -> Option<f64> {
+        (self.step != SearchStep::Done).then_some(self.rate)
     }
 
     pub fn knee(&self) -> &Knee {
         &self.knee
     }
 
-    /// Each rate is decided by the best of three.
-    pub fn note(&mut self, outcome: TrialOutcome, figures: Figures) {
+    /// Each rate is decided by the majority of up to three trials.
+    pub fn record_trial(&mut self, outcome: TrialOutcome, figures: Figures) {
         self.knee.points.push(Trial { rate: self.rate, outcome, figures });
-        let is_second = self.votes.contains(&outcome);
-        self.votes.push(outcome);
-        if is_second || self.votes.len() == 3 {
-            self.votes.clear();
-            self.decide(if is_second { outcome } else { TrialOutcome::GaveOut });
+        let has_majority = self.outcomes_at_rate.contains(&outcome);
+        self.outcomes_at_rate.push(outcome);
+        if has_majority || self.outcomes_at_rate.len() == 3 {
+            self.outcomes_at_rate.clear();
+            self.decide(if has_majority { outcome } else { TrialOutcome::GaveOut });
         }
     }
 
     fn decide(&mut self, outcome: TrialOutcome) {
         let rate = self.rate;
         match (self.step, outcome) {
-            (Step::Narrow, TrialOutcome::Held) => {
+            (SearchStep::Narrow, TrialOutcome::Held) => {
                 self.knee.low = Some(rate);
                 self.narrow();
             }
-            (Step::Narrow, _) => {
-                self.ceiling = Some(rate);
-                self.knee.high =
-                    (outcome == TrialOutcome::Failed).then_some(rate).or(self.knee.high);
+            (SearchStep::Narrow, _) => {
+                self.lowest_failed_rate = Some(rate);
+                if outcome == TrialOutcome::Failed {
+                    self.knee.high = Some(rate);
+                }
                 self.narrow();
             }
-            (Step::ConfirmLow(_), TrialOutcome::Held) => match self.knee.high.and(self.ceiling) {
-                Some(ceiling) => (self.step, self.rate) = (Step::ConfirmHigh(RESOLUTION), ceiling),
-                None => self.end(),
-            },
-            (Step::ConfirmLow(widening), _) => {
-                self.ceiling.get_or_insert(rate);
-                self.knee.high =
-                    self.knee.high.or((outcome == TrialOutcome::Failed).then_some(rate));
+            (SearchStep::ConfirmLow(_), TrialOutcome::Held) => {
+                match self.knee.high.and(self.lowest_failed_rate) {
+                    Some(lowest_failed_rate) => {
+                        (self.step, self.rate) =
+                            (SearchStep::ConfirmHigh(RESOLUTION), lowest_failed_rate)
+                    }
+                    None => self.end(),
+                }
+            }
+            (SearchStep::ConfirmLow(widening), _) => {
+                self.lowest_failed_rate.get_or_insert(rate);
+                if outcome == TrialOutcome::Failed {
+                    self.knee.high.get_or_insert(rate);
+                }
                 (self.step, self.rate) =
-                    (Step::ConfirmLow(2.0 * widening), tidy(rate / (1.0 + widening)));
-                self.knee.low = Some(self.rate).filter(|rate| *rate >= self.floor);
+                    (SearchStep::ConfirmLow(2.0 * widening), round_rate(rate / (1.0 + widening)));
+                self.knee.low = Some(self.rate).filter(|rate| *rate >= self.min_rate);
                 if self.knee.low.is_none() {
                     self.end();
                 }
             }
-            (Step::ConfirmHigh(_), TrialOutcome::Failed) => {
+            (SearchStep::ConfirmHigh(_), TrialOutcome::Failed) => {
                 self.knee.high = Some(rate);
                 self.end();
             }
-            (Step::ConfirmHigh(_), _)
+            (SearchStep::ConfirmHigh(_), _)
                 if rate >= self.max_rate
                     || (outcome == TrialOutcome::GaveOut && Some(rate) >= self.knee.high) =>
             {
-                (self.knee.high, self.ceiling) =
-                    (None, (outcome == TrialOutcome::GaveOut).then_some(rate));
+                self.knee.high = None;
+                self.lowest_failed_rate = (outcome == TrialOutcome::GaveOut).then_some(rate);
                 self.end();
             }
-            (Step::ConfirmHigh(widening), _) => {
-                (self.step, self.rate) = (
-                    Step::ConfirmHigh(2.0 * widening),
-                    tidy(rate * (1.0 + widening)).min(self.max_rate),
-                );
+            (SearchStep::ConfirmHigh(widening), _) => {
+                self.step = SearchStep::ConfirmHigh(2.0 * widening);
+                self.rate = round_rate(rate * (1.0 + widening)).min(self.max_rate);
             }
-            (Step::Done, _) => {}
+            (SearchStep::Done, _) => {}
         }
     }
 
     fn narrow(&mut self) {
-        match (self.knee.low, self.ceiling) {
+        match (self.knee.low, self.lowest_failed_rate) {
             (Some(low), None) if low < self.max_rate => self.rate = (2.0 * low).min(self.max_rate),
-            (Some(low), Some(ceiling)) if ceiling > low * (1.0 + RESOLUTION) => {
-                self.rate = tidy((low * ceiling).sqrt())
+            (Some(low), Some(lowest_failed_rate))
+                if lowest_failed_rate > low * (1.0 + RESOLUTION) =>
+            {
+                self.rate = round_rate((low * lowest_failed_rate).sqrt())
             }
-            (Some(low), _) => (self.step, self.rate) = (Step::ConfirmLow(RESOLUTION), low),
-            (None, _) if self.rate / 2.0 >= self.floor => self.rate /= 2.0,
+            (Some(low), _) => (self.step, self.rate) = (SearchStep::ConfirmLow(RESOLUTION), low),
+            (None, _) if self.rate / 2.0 >= self.min_rate => self.rate /= 2.0,
             (None, _) => self.end(),
         }
     }
 
     fn end(&mut self) {
-        let limit = if self.ceiling.is_some() { Limit::Generator } else { Limit::MaxRate };
-        (self.step, self.knee.limited_by) = (Step::Done, self.knee.high.is_none().then_some(limit));
+        let limit = if self.lowest_failed_rate.is_some() {
+            SearchLimit::Generator
+        } else {
+            SearchLimit::MaxRate
+        };
+        self.step = SearchStep::Done;
+        self.knee.limited_by = self.knee.high.is_none().then_some(limit);
     }
 }
 
-/// To three figures, which is far finer than the search.
-fn tidy(rate: f64) -> f64 {
+/// Rounds to three significant digits, which is far finer than the search's resolution.
+fn round_rate(rate: f64) -> f64 {
     format!("{rate:.2e}").parse().unwrap_or(rate)
 }
 
@@ -187,9 +203,9 @@ impl fmt::Display for Knee {
         }?;
         f.write_str(match self.limited_by {
             None => "",
-            Some(Limit::MaxRate) => " (the search reached max_rate)",
-            Some(Limit::Generator) => " (the generator gave out first)",
-            Some(Limit::Unfinished) => " (not confirmed: the search was cut short)",
+            Some(SearchLimit::MaxRate) => " (the search reached max_rate)",
+            Some(SearchLimit::Generator) => " (the generator gave out first)",
+            Some(SearchLimit::Unfinished) => " (not confirmed: the search was cut short)",
         })
     }
 }
@@ -201,10 +217,10 @@ mod tests {
     use super::*;
 
     fn search(start: f64, max_rate: f64, mut service: impl FnMut(f64) -> TrialOutcome) -> Knee {
-        let mut search = Search::new(start, max_rate);
-        while let Some(rate) = search.rate() {
+        let mut search = KneeSearch::new(start, max_rate);
+        while let Some(rate) = search.next_rate() {
             assert!(rate <= max_rate && search.knee.points.len() < 200);
-            search.note(service(rate), Figures::default());
+            search.record_trial(service(rate), Figures::default());
         }
         search.knee
     }
@@ -237,7 +253,7 @@ mod tests {
         let knee = search(100.0, 5e4, |rate| if rate > 1_000.0 { GaveOut } else { Held });
         assert!(
             knee.low > Some(950.0)
-                && (knee.high, knee.limited_by) == (None, Some(Limit::Generator)),
+                && (knee.high, knee.limited_by) == (None, Some(SearchLimit::Generator)),
             "{knee}"
         );
         assert_eq!(search(160.0, 5e4, |_| Failed).to_string(), "below 10 requests a second");
@@ -245,9 +261,9 @@ mod tests {
 
     #[test]
     fn the_bracket_widens_to_hold_the_knee_through_flukes_and_noise() {
-        let mut draws = fastrand::Rng::with_seed(6);
+        let mut rng = fastrand::Rng::with_seed(6);
         let mut service =
-            |rate: f64| holds(draws.f64() > 0.05 && rate <= 1_000.0 * (0.96 + 0.08 * draws.f64()));
+            |rate: f64| holds(rng.f64() > 0.05 && rate <= 1_000.0 * (0.96 + 0.08 * rng.f64()));
         let knees: Vec<_> = (0..1_000).map(|_| search(100.0, 5e4, &mut service)).collect();
         let found =
             knees.iter().filter(|knee| knee.low < Some(1_040.0) && knee.high > Some(960.0)).count();

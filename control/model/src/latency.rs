@@ -1,7 +1,8 @@
-//! A run's latency, with intervals that allow for one second resembling the next.
+//! Estimates a run's latency, with intervals that allow for each second resembling the next.
 //!
-//! Requests are not independent, and intervals that treat them so are far too narrow. These rest on
-//! five batches of seconds instead, and the median within each keeps a stall from moving them.
+//! Requests are not independent, and intervals that assume so are far too narrow. These intervals
+//! come from five batches of seconds instead. Each batch contributes its median, so that one stall
+//! does not move the estimate.
 
 use brownout_policy::measure::Latencies;
 use serde::{Deserialize, Serialize};
@@ -12,23 +13,24 @@ pub(crate) const BATCHES: usize = 5;
 const WARM_UP_DIVISOR: usize = 12;
 const MAX_BLOCKS: usize = 24;
 const RESAMPLES: usize = 400;
-/// From a median absolute deviation to a deviation, times what a median loses against a mean.
-const SCATTER_OF_A_MEDIAN: f64 = 1.4826 * 1.2533;
-/// Student's t for 95 %, by degrees of freedom from 1.
-const STUDENT: [f64; 19] = [
+/// Turns a median absolute deviation into a standard deviation, and allows for a median being less
+/// precise than a mean.
+const MAD_TO_MEDIAN_ERROR: f64 = 1.4826 * 1.2533;
+/// Student's t for 95 % confidence, starting at one degree of freedom.
+const STUDENT_T_95: [f64; 19] = [
     12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228, 2.201, 2.179, 2.160,
     2.145, 2.131, 2.120, 2.110, 2.101, 2.093,
 ];
 
-/// In milliseconds, where the run's timeline is measured.
+/// The latency in milliseconds, measured at the same place as the run's timeline.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Latency {
-    /// How many seconds after warm-up the next two rest on.
+    /// How many seconds after the warm-up `p50` and `p99` are based on.
     pub seconds: u64,
-    /// Those of a typical second.
+    /// `p50` and `p99` are those of a typical second.
     pub p50: Interval,
     pub p99: Interval,
-    /// Of every request together, so rare pauses show in it.
+    /// The p99 of all requests together, in which rare pauses show.
     pub whole_p99: Interval,
 }
 
@@ -40,29 +42,29 @@ pub struct Interval {
     pub high: f64,
 }
 
-/// Takes in a run second by second.
+/// Collects a run's latencies second by second, in bounded blocks.
 #[derive(Default)]
-pub struct Seconds {
-    /// The p50 and p99 of each, if anything was answered in it.
+pub struct LatencyRecorder {
+    /// The p50 and p99 of each second, or `None` for a second without a response.
     quantiles: Vec<Option<[f64; 2]>>,
-    /// Spans of `1 << doublings` seconds.
+    /// Each block covers `1 << doublings` seconds.
     blocks: Vec<Latencies>,
     doublings: u32,
 }
 
 impl Interval {
-    /// Of the mean of at least two independent values.
+    /// The interval for the mean of at least two independent values.
     pub(crate) fn of_mean(values: &[f64]) -> Self {
         let count = values.len() as f64;
         let value = values.iter().sum::<f64>() / count;
         let variance =
             values.iter().map(|each| (each - value).powi(2)).sum::<f64>() / (count - 1.0);
-        let reach = STUDENT[values.len().saturating_sub(2).min(STUDENT.len() - 1)]
+        let margin = STUDENT_T_95[values.len().saturating_sub(2).min(STUDENT_T_95.len() - 1)]
             * (variance / count).sqrt();
-        Self { value, low: value - reach, high: value + reach }
+        Self { value, low: value - margin, high: value + margin }
     }
 
-    /// The same, on a scale of ratios.
+    /// Like `of_mean`, but on a logarithmic scale.
     pub(crate) fn of_geometric_mean(values: impl Iterator<Item = f64>) -> Self {
         Self::of_mean(&Vec::from_iter(values.map(log))).exp()
     }
@@ -74,63 +76,66 @@ impl Interval {
     }
 }
 
-impl Seconds {
-    /// One that is not `whole`, as while a run finishes, counts only towards `whole_p99`.
+impl LatencyRecorder {
+    /// A second that is not whole, as when a run finishes, counts only towards `whole_p99`.
     pub fn push(&mut self, second: &Latencies, is_whole: bool) {
         if self.quantiles.len() >> self.doublings >= MAX_BLOCKS {
             self.doublings += 1;
             let merged = |pair: &[Latencies]| {
                 let mut merged = Latencies::default();
-                pair.iter().for_each(|half| merged.merge(half));
+                for half in pair {
+                    merged.merge(half);
+                }
                 merged
             };
             self.blocks = self.blocks.chunks(2).map(merged).collect();
         }
-        let counted = self.quantiles.len().saturating_sub(usize::from(!is_whole));
-        self.blocks.resize_with(
-            self.blocks.len().max((counted >> self.doublings) + 1),
-            Latencies::default,
-        );
-        self.blocks.last_mut().into_iter().for_each(|block| block.merge(second));
+        // A partial second joins the block of the second before it.
+        let position = self.quantiles.len().saturating_sub(usize::from(!is_whole));
+        let blocks = self.blocks.len().max((position >> self.doublings) + 1);
+        self.blocks.resize_with(blocks, Latencies::default);
+        self.blocks[blocks - 1].merge(second);
         if is_whole {
-            self.quantiles
-                .push(second.quantile_ms(0.5).zip(second.quantile_ms(0.99)).map(Into::into));
+            let p50_and_p99 = second.quantile_ms(0.5).zip(second.quantile_ms(0.99));
+            self.quantiles.push(p50_and_p99.map(Into::into));
         }
     }
 
-    /// `None` if fewer than five seconds after warm-up had an answer.
-    pub fn latency(&self, baseline_seconds: usize) -> Option<Latency> {
-        let (seconds, [p50, p99]) = typical(&self.quantiles, baseline_seconds)?;
+    /// Returns `None` if fewer than five seconds after the warm-up had a response.
+    pub fn estimate(&self, baseline_seconds: usize) -> Option<Latency> {
+        let (seconds, [p50, p99]) = typical_second(&self.quantiles, baseline_seconds)?;
         Some(Latency { seconds, p50, p99, whole_p99: self.whole_p99()? })
     }
 
-    /// By resampling whole blocks, which keeps each pause in one piece.
+    /// A bootstrap interval. It resamples whole blocks, which keeps each pause in one piece.
     fn whole_p99(&self) -> Option<Interval> {
-        let steps: Vec<Vec<(u64, u64)>> =
-            self.blocks.iter().map(|block| block.steps().collect()).collect();
-        let sizes: Vec<u64> =
-            steps.iter().map(|steps| steps.iter().map(|(_, count)| count).sum()).collect();
-        let mut slowest: Vec<_> = steps
-            .iter()
-            .enumerate()
-            .flat_map(|(block, steps)| {
-                steps.iter().map(move |(micros, count)| (*micros, *count, block))
-            })
-            .collect();
-        slowest.sort_unstable_by(|one, other| other.cmp(one));
+        let mut sizes = vec![0; self.blocks.len()];
+        let mut slowest_first = Vec::new();
+        for (block, latencies) in self.blocks.iter().enumerate() {
+            for (micros, count) in latencies.steps() {
+                sizes[block] += count;
+                slowest_first.push((micros, count, block));
+            }
+        }
+        slowest_first.sort_unstable_by(|one, other| other.cmp(one));
+        // `copies` says how many times each block is in the sample.
         let p99 = |copies: &[u64]| {
-            let (total, mut above) =
-                (sizes.iter().zip(copies).map(|(size, copies)| size * copies).sum::<u64>(), 0);
-            let (micros, ..) = slowest.iter().find(|(_, count, block)| {
-                above += count * copies[*block];
-                above * 100 > total
-            })?;
-            Some(*micros as f64 / 1e3)
+            let total: u64 = sizes.iter().zip(copies).map(|(size, copies)| size * copies).sum();
+            let mut slower = 0;
+            for (micros, count, block) in &slowest_first {
+                slower += count * copies[*block];
+                if slower * 100 > total {
+                    return Some(*micros as f64 / 1e3);
+                }
+            }
+            None
         };
-        let mut draws = fastrand::Rng::with_seed(0);
+        let mut rng = fastrand::Rng::with_seed(0);
         let resample = |_| {
             let mut copies = vec![0; sizes.len()];
-            sizes.iter().for_each(|_| copies[draws.usize(..sizes.len())] += 1);
+            for _ in 0..sizes.len() {
+                copies[rng.usize(..sizes.len())] += 1;
+            }
             p99(&copies)
         };
         let mut resampled: Vec<f64> = (0..RESAMPLES).filter_map(resample).collect();
@@ -144,12 +149,12 @@ impl Seconds {
     }
 }
 
-/// Five batches can agree by luck. This is the reach that the seconds' own scatter calls for, with
-/// each two counting as one.
-fn least_reach(logs: &[f64]) -> f64 {
+/// Five batches can agree by luck, so the margin is at least what the scatter of the seconds calls
+/// for. Two seconds count as one independent sample.
+fn min_margin(logs: &[f64]) -> f64 {
     let middle = median(logs);
     let scatter = median(&Vec::from_iter(logs.iter().map(|log| (log - middle).abs())));
-    STUDENT[BATCHES - 2] * SCATTER_OF_A_MEDIAN * scatter / (logs.len() as f64 / 2.0).sqrt()
+    STUDENT_T_95[BATCHES - 2] * MAD_TO_MEDIAN_ERROR * scatter / (logs.len() as f64 / 2.0).sqrt()
 }
 
 fn log(millis: f64) -> f64 {
@@ -162,24 +167,24 @@ fn median(values: &[f64]) -> f64 {
     (sorted[(sorted.len() - 1) / 2] + sorted[sorted.len() / 2]) / 2.0
 }
 
-/// How many seconds were used, and their p50 and p99.
-pub(crate) fn typical(
+/// Returns how many seconds were used, and the p50 and p99 of a typical one.
+pub(crate) fn typical_second(
     quantiles: &[Option<[f64; 2]>],
     baseline_seconds: usize,
 ) -> Option<(u64, [Interval; 2])> {
-    let warm: Vec<_> = quantiles
-        .iter()
-        .skip(baseline_seconds.max(quantiles.len() / WARM_UP_DIVISOR))
-        .flatten()
-        .collect();
-    let batch = Some(warm.len() / BATCHES).filter(|seconds| *seconds > 0)?;
+    let warm_up = baseline_seconds.max(quantiles.len() / WARM_UP_DIVISOR);
+    let warm: Vec<_> = quantiles.iter().skip(warm_up).flatten().collect();
+    let batch = warm.len() / BATCHES;
+    if batch == 0 {
+        return None;
+    }
     let interval = |which: usize| {
         let logs: Vec<f64> =
             warm[warm.len() - batch * BATCHES..].iter().map(|second| log(second[which])).collect();
         let Interval { value, high, .. } =
             Interval::of_mean(&Vec::from_iter(logs.chunks(batch).map(median)));
-        let reach = (high - value).max(least_reach(&logs));
-        Interval { value, low: value - reach, high: value + reach }.exp()
+        let margin = (high - value).max(min_margin(&logs));
+        Interval { value, low: value - margin, high: value + margin }.exp()
     };
     Some(((batch * BATCHES) as u64, [0, 1].map(interval)))
 }
@@ -189,9 +194,11 @@ mod tests {
     use super::*;
 
     fn latency(micros: impl Fn(u64) -> u64) -> Latency {
-        let mut seconds = Seconds::default();
-        (0..60).for_each(|second| seconds.push(&vec![(micros(second), 100)].into(), true));
-        seconds.latency(0).unwrap()
+        let mut seconds = LatencyRecorder::default();
+        for second in 0..60 {
+            seconds.push(&vec![(micros(second), 100)].into(), true);
+        }
+        seconds.estimate(0).unwrap()
     }
 
     #[test]

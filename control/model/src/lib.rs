@@ -2,6 +2,7 @@
 
 mod announcement;
 pub mod compare;
+mod figures;
 mod finding;
 mod fleet;
 mod frame;
@@ -9,29 +10,40 @@ pub mod hdr_log;
 mod knee;
 mod latency;
 mod link;
+mod partial_result;
 mod result;
 mod run;
-mod salvage;
-mod score;
+mod scorecard;
 mod source_tally;
 pub mod text;
 mod timestamp;
 
 pub use announcement::{Announcement, ProxyBounds};
-pub use finding::{Finding, Storm, Sureness};
-pub use fleet::{Fleet, Part, Sequel};
-pub use frame::{Frame, Phase, Second};
-pub use knee::{Knee, Limit, Search, Trial, TrialOutcome};
-pub use latency::{Interval, Latency, Seconds};
+pub use figures::{Figures, Measured, ProxyResult};
+pub use finding::{Finding, StormDetails, Sureness};
+pub use fleet::{FleetAggregator, FleetUpdate};
+pub use frame::{Frame, Phase, SecondFigures};
+pub use knee::{Knee, KneeSearch, SearchLimit, Trial, TrialOutcome};
+pub use latency::{Interval, Latency, LatencyRecorder};
 pub use link::{
-    Addition, CommandExit, Confirmed, FromAgent, HEARTBEAT_EVERY, Job, MAX_MESSAGE_BYTES,
+    AddFaultOutcome, FromAgent, HEARTBEAT_EVERY, Job, JobConfirmation, MAX_MESSAGE_BYTES,
     MAX_SILENCE, ToAgent,
 };
 pub use result::{
-    Breach, EndedBy, FaultResult, Figures, LoadResult, Measured, ObjectiveSummary, Point,
-    ProxyResult, RunResult, Timeline,
+    Breach, CommandExit, EndedBy, FaultResult, LoadResult, ObjectiveSummary, RunResult, Timeline,
+    TimelinePoint,
 };
-pub use run::{Confirmation, Kind, Replayed, Run, ScenarioRef, StartedBy, Starter, Status, Units};
-pub use score::{CheckResult, ConditionResult, Mark, Scorecard, State};
+pub use run::{
+    Confirmation, ReplaySource, Run, RunKind, RunPart, ScenarioRef, StartedBy, StarterKind, Status,
+    Units,
+};
+pub use scorecard::{CheckResult, ConditionResult, ConditionState, Scorecard, ScorecardItem};
 pub use source_tally::SourceTally;
 pub use timestamp::Timestamp;
+
+// Former names, which other crates still import.
+pub use {
+    AddFaultOutcome as Addition, ConditionState as State, FleetAggregator as Fleet,
+    FleetUpdate as Sequel, JobConfirmation as Confirmed, ReplaySource as Replayed, RunKind as Kind,
+    RunPart as Part, StarterKind as Starter,
+};

@@ -1,25 +1,26 @@
-//! What passes between an agent and whoever gives it work.
+//! The messages that pass between an agent and the platform.
 
 use std::time::Duration;
 
 use brownout_policy::scenario::Scenario;
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 
-use crate::{Announcement, Frame, SourceTally, StartedBy};
+use crate::{Announcement, CommandExit, Frame, SourceTally, StartedBy};
 
 pub const HEARTBEAT_EVERY: Duration = Duration::from_millis(500);
-/// Either end takes the link for lost after this. It leaves time to end every fault within three seconds.
+/// After this much silence, either end treats the link as lost. That leaves time to end every fault
+/// within three seconds.
 pub const MAX_SILENCE: Duration = Duration::from_millis(2_500);
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum ToAgent {
-    /// One of these two answers `Hello`. A platform knows the agent by this name.
+    /// Accepts a `Hello`, and gives the name by which the platform knows the agent.
     Welcome {
         name: String,
     },
+    /// Refuses a `Hello`.
     Rejected {
         why: String,
     },
@@ -35,16 +36,17 @@ pub enum ToAgent {
         run: String,
         index: usize,
     },
-    /// The run's last frame is kept, and need not be sent again.
+    /// The platform has stored the run's last frame, so the agent need not send it again.
     Stored {
         run: String,
     },
-    /// From the agent's own end of the link.
+    /// The agent's own end of the link sends this when the connection is lost.
     LinkLost,
     Cancel {
         run: String,
     },
-    /// Ends the faults of one part of a run, for what was seen on all agents or on another.
+    /// Ends the faults of one part of a run, because of what was seen on another agent or on all
+    /// together.
     Breach {
         run: String,
         why: String,
@@ -53,46 +55,45 @@ pub enum ToAgent {
         run: String,
         exit: CommandExit,
     },
-    /// Answers `BudgetWanted`. With a `refusal`, nothing was granted.
+    /// The reply to `BudgetWanted`. If it has a `refusal`, nothing was granted.
     BudgetGranted {
         run: String,
         refusal: Option<String>,
     },
-
     Heartbeat,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum FromAgent {
-    /// First on a link, and again after each reload of the policy.
+    /// The first message on a link. It is sent again after each reload of the policy.
     Hello(Box<Announcement>),
     Heartbeat,
-    /// What its own budget holds, whenever that changes.
+    /// The tokens in the agent's own budget. This is sent whenever they change.
     Bucket {
         tokens: u64,
     },
     FaultAdded {
         run: String,
         order: i64,
-        addition: Addition,
+        addition: AddFaultOutcome,
     },
     Frame {
         run: String,
         frame: Frame,
     },
-    /// One second of a run, in a form that merges with other agents'.
+    /// One second of a run, in a form that can be merged with those of other agents.
     Tallies {
         run: String,
         at_ms: u64,
         tallies: Vec<SourceTally>,
     },
-    /// Something went wrong with one of a proxy's peers, during a run or not.
+    /// Something went wrong with a proxy's client or upstream, whether or not a run was active.
     Trouble {
         proxy: String,
         what: String,
     },
-    /// The agent's own bucket has room; the run starts once the account's has too.
+    /// The agent's own budget covers the run, which starts once the account's budget does too.
     BudgetWanted {
         run: String,
         tokens: u64,
@@ -101,8 +102,8 @@ pub enum FromAgent {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Addition {
-    /// With the run's scenario as it now stands.
+pub enum AddFaultOutcome {
+    /// The fault is live. This holds the run's scenario with the fault added.
     Live(Box<Scenario>),
     Refused(String),
     /// The run has yet to begin, or is ending.
@@ -118,33 +119,26 @@ pub struct Job {
     pub with_command: bool,
     /// Faults may be added while it runs.
     pub is_open: bool,
-    /// It is a part of a run on this many agents, whose objective the platform judges.
+    /// If this is set, the job is a part of a run on that many agents, and the platform judges the
+    /// objective.
     #[serde(default)]
     pub one_of: Option<u64>,
-    pub confirmed: Option<Confirmed>,
-    /// A replayed run's.
+    pub confirmed: Option<JobConfirmation>,
+    /// The seed of the run that this job replays.
     pub seed: Option<u64>,
 }
 
-/// A person's word for one run, on one agent, of one version of a scenario.
+/// A person's approval of one run, on one agent, of one version of a scenario.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Confirmed {
+pub struct JobConfirmation {
     pub run: String,
     pub agent: String,
     pub version: String,
     pub by: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum CommandExit {
-    Code(i32),
-    Signal(i32),
-    NotStarted(String),
-}
-
 impl FromAgent {
-    /// The run that it is about.
+    /// The id of the run that the message is about.
     pub fn run(&self) -> Option<&str> {
         match self {
             Self::Frame { run, .. }

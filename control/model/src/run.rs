@@ -1,16 +1,16 @@
-//! A run's record.
+//! The record that the platform keeps of a run.
 
 use brownout_policy::measure::Verdict;
 use brownout_policy::scenario::Scenario;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{ObjectiveSummary, Part, RunResult, Timestamp};
+use crate::{ObjectiveSummary, RunResult, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Run {
     pub id: String,
-    pub kind: Kind,
+    pub kind: RunKind,
     pub status: Status,
     /// Why the run did not pass.
     pub reason: Option<String>,
@@ -18,27 +18,38 @@ pub struct Run {
     pub environment: String,
     pub executor: String,
     pub started_by: StartedBy,
-    /// `None` if the run never started.
+    /// This is `None` if the run never started.
     pub result: Option<RunResult>,
     pub findings: Vec<String>,
     pub units: Units,
-    /// These three are by the platform's clock.
+    /// The three times are by the platform's clock.
     pub created_at: Option<Timestamp>,
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
-    /// `None` unless the run needs a person.
+    /// This is `None` unless the run needs a person's confirmation.
     pub confirmation: Option<Confirmation>,
-    pub replay_of: Option<Replayed>,
-    /// On several agents, each one's own run. Those hold the units.
+    pub replay_of: Option<ReplaySource>,
+    /// For a run on several agents, each agent's own run. The units are charged to those.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub parts: Vec<Part>,
+    pub parts: Vec<RunPart>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub part_of: Option<String>,
 }
 
+/// One agent's share of a run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[schema(as = Part)]
+pub struct RunPart {
+    pub agent: String,
+    pub run: String,
+    pub status: Status,
+    pub reason: Option<String>,
+}
+
 /// The earlier run that a run repeats.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Replayed {
+#[schema(as = Replayed)]
+pub struct ReplaySource {
     pub run: String,
     pub seed: u64,
 }
@@ -59,15 +70,16 @@ pub struct Confirmation {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
-    /// Only checks and probes.
+#[schema(as = Kind)]
+pub enum RunKind {
+    /// The run has only checks and probes.
     Checks,
     Faults,
     Load,
     Capacity,
-    /// Of an earlier run, or of a recording.
+    /// The run replays an earlier run or a recording.
     Replay,
-    /// Has checks or invariants beside load or faults, or only judges what passes.
+    /// The run has checks or invariants beside its load or faults, or only judges passing traffic.
     Scenario,
 }
 
@@ -91,8 +103,8 @@ pub struct ScenarioRef {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct StartedBy {
-    pub kind: Starter,
-    /// The person, token or schedule.
+    pub kind: StarterKind,
+    /// The name of the person, token or schedule.
     pub name: Option<String>,
     /// The change under test, such as a pull request.
     pub change: Option<String>,
@@ -100,7 +112,8 @@ pub struct StartedBy {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Starter {
+#[schema(as = Starter)]
+pub enum StarterKind {
     Person,
     Token,
     Schedule,
@@ -124,7 +137,7 @@ impl Run {
     ) -> Self {
         Self {
             id,
-            kind: Kind::of(scenario),
+            kind: RunKind::of(scenario),
             status: Status::Queued,
             reason: None,
             scenario: scenario.into(),
@@ -168,7 +181,7 @@ impl Status {
     }
 }
 
-impl Kind {
+impl RunKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Checks => "checks",

@@ -1,5 +1,5 @@
-//! What was measured at one place, as it crosses a link. It takes no more memory than its text, where
-//! a histogram could take a thousand times that.
+//! A tally in the form in which it crosses the link. This takes no more memory than its JSON,
+//! whereas a histogram could take a thousand times that.
 
 use std::collections::BTreeMap;
 
@@ -8,27 +8,28 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Figures, Measured, ProxyResult};
 
-/// No honest count comes near it, and no sum of them overflows.
+/// Counts from a peer are clamped to this. No real count comes near it, and sums of it cannot
+/// overflow.
 const MAX_COUNT: u64 = 1 << 38;
-/// More than a histogram has steps.
+/// This is more steps than a real histogram has.
 const MAX_STEPS: usize = 1 << 15;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SourceTally {
     pub measure: Measure,
-    /// `None` for load.
+    /// This is `None` for the load.
     pub proxy: Option<String>,
     counts: Counts,
     failures: BTreeMap<Failure, u64>,
     #[serde(default)]
     statuses: Statuses,
     open_connections: u64,
-    /// Microseconds, and how many took that long.
+    /// Each pair is a latency in microseconds, and how many requests took that long.
     latencies: Vec<(u64, u64)>,
 }
 
 impl SourceTally {
-    /// In one run: the load, and two places at each proxy.
+    /// The most sources that one run can have: the load, and two for each proxy.
     pub const MOST: usize = 513;
 
     pub fn new(measure: Measure, proxy: Option<String>, tally: Tally) -> Self {
@@ -44,20 +45,20 @@ impl SourceTally {
     }
 
     pub fn tally(&self) -> Tally {
-        let (mut tally, sane) = (Tally::default(), |count: u64| count.min(MAX_COUNT));
+        let clamp = |count: u64| count.min(MAX_COUNT);
+        let mut tally = Tally::default();
         tally.counts = Counts {
-            requests: sane(self.counts.requests),
-            failures: sane(self.counts.failures),
-            slow: sane(self.counts.slow),
+            requests: clamp(self.counts.requests),
+            failures: clamp(self.counts.failures),
+            slow: clamp(self.counts.slow),
         };
         tally.failures =
-            self.failures.iter().map(|(cause, count)| (*cause, sane(*count))).collect();
+            self.failures.iter().map(|(cause, count)| (*cause, clamp(*count))).collect();
         tally.statuses = self.statuses.capped(MAX_COUNT);
-        tally.open_connections = sane(self.open_connections);
-        tally.latencies = Vec::from_iter(
-            self.latencies.iter().take(MAX_STEPS).map(|(micros, count)| (*micros, sane(*count))),
-        )
-        .into();
+        tally.open_connections = clamp(self.open_connections);
+        let steps = self.latencies.iter().take(MAX_STEPS);
+        tally.latencies =
+            Vec::from_iter(steps.map(|(micros, count)| (*micros, clamp(*count)))).into();
         tally
     }
 
@@ -74,46 +75,47 @@ impl SourceTally {
 
     fn add(totals: &mut Vec<Self>, more: Vec<Self>, add: fn(&mut Tally, &Tally)) {
         for next in more {
-            let earlier = totals
-                .iter()
-                .position(|total| (total.measure, &total.proxy) == (next.measure, &next.proxy));
-            let mut sum =
-                earlier.map(|index| totals.swap_remove(index).tally()).unwrap_or_default();
+            let is_same_source =
+                |total: &Self| total.measure == next.measure && total.proxy == next.proxy;
+            let mut sum = match totals.iter().position(is_same_source) {
+                Some(index) => totals.swap_remove(index).tally(),
+                None => Tally::default(),
+            };
             add(&mut sum, &next.tally());
             totals.push(Self::new(next.measure, next.proxy, sum));
         }
     }
 
-    /// Of all those at `measure` together.
+    /// The figures of all sources at `measure` together.
     pub(crate) fn figures(all: &[Self], measure: Measure) -> Option<Figures> {
         let mut merged: Option<Tally> = None;
-        all.iter()
-            .filter(|one| one.measure == measure)
-            .for_each(|one| merged.get_or_insert_default().merge(&one.tally()));
+        for source in all.iter().filter(|source| source.measure == measure) {
+            merged.get_or_insert_default().merge(&source.tally());
+        }
         merged.as_ref().map(Figures::from)
     }
 
-    /// A result's `measured` and `proxies`.
-    pub(crate) fn places(totals: &[Self]) -> (Measured, BTreeMap<String, ProxyResult>) {
+    pub(crate) fn measured(totals: &[Self]) -> Measured {
+        let at = |measure| Self::figures(totals, measure);
+        Measured {
+            load: at(Measure::Load),
+            proxy: at(Measure::Proxy),
+            upstream: at(Measure::Upstream),
+        }
+    }
+
+    pub(crate) fn by_proxy(totals: &[Self]) -> BTreeMap<String, ProxyResult> {
         let mut proxies = BTreeMap::<String, ProxyResult>::new();
         for total in totals {
-            if let Some(proxy) = total.proxy.clone().map(|name| proxies.entry(name).or_default()) {
-                *(if total.measure == Measure::Proxy {
-                    &mut proxy.proxy
-                } else {
-                    &mut proxy.upstream
-                }) = (&total.tally()).into();
+            let Some(name) = &total.proxy else { continue };
+            let proxy = proxies.entry(name.clone()).or_default();
+            let figures = Figures::from(&total.tally());
+            match total.measure {
+                Measure::Proxy => proxy.proxy = figures,
+                _ => proxy.upstream = figures,
             }
         }
-        let at = |measure| Self::figures(totals, measure);
-        (
-            Measured {
-                load: at(Measure::Load),
-                proxy: at(Measure::Proxy),
-                upstream: at(Measure::Upstream),
-            },
-            proxies,
-        )
+        proxies
     }
 }
 

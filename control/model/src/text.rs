@@ -1,8 +1,8 @@
-//! Keeping users' text plain on a terminal and in Markdown.
+//! Formats untrusted text so that it stays plain on a terminal and in Markdown.
 
 use std::collections::BTreeMap;
 
-/// Such as "200: 95, 404: 5".
+/// Formats counts by status, as in "200: 95, 404: 5".
 pub fn status_counts(statuses: &BTreeMap<String, u64>) -> String {
     if statuses.is_empty() {
         return "-".into();
@@ -10,20 +10,18 @@ pub fn status_counts(statuses: &BTreeMap<String, u64>) -> String {
     Vec::from_iter(statuses.iter().map(|(status, count)| format!("{status}: {count}"))).join(", ")
 }
 
-/// Text that came over a link, without the characters that would steer a terminal.
+/// Replaces the control characters with which text could steer a terminal.
 pub fn printable(text: &str) -> String {
     text.replace(|letter: char| letter.is_control() && letter != '\n', "\u{fffd}")
 }
 
-/// A name must not become markup, a link, or a mention of a person or an issue.
+/// Escapes text so that it cannot become Markdown, a link, or a mention of a person or an issue.
 pub fn escape(text: &str) -> String {
+    // U+2060 is an invisible joiner, which keeps links and mentions from being recognised.
+    let one_line = printable(text).replace('\n', " ");
+    let unlinked = one_line.replace("://", ":\u{2060}//").replace("www.", "www\u{2060}.");
     let mut escaped = String::new();
-    for letter in printable(text)
-        .replace('\n', " ")
-        .replace("://", ":\u{2060}//")
-        .replace("www.", "www\u{2060}.")
-        .chars()
-    {
+    for letter in unlinked.chars() {
         match letter {
             '@' | '#' => escaped.extend([letter, '\u{2060}']),
             '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '~' | '&' | '$' => {
@@ -35,7 +33,7 @@ pub fn escape(text: &str) -> String {
     escaped
 }
 
-/// Every cell is escaped.
+/// Formats a table, and escapes every cell.
 pub fn markdown_table<R: AsRef<[String]>>(heading: &[impl AsRef<str>], rows: &[R]) -> String {
     let line = |cells: Vec<String>| format!("| {} |", cells.join(" | "));
     let mut lines = vec![

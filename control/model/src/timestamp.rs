@@ -1,4 +1,4 @@
-//! A time on the wall, for records that people read.
+//! Wall-clock time, for records that people read.
 
 use std::fmt;
 use std::ops::{Add, Sub};
@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 /// RFC 3339 cannot write a time past the year 9999.
 const LATEST_MS: i64 = 253_402_300_799_999;
 
-/// RFC 3339, in UTC.
+/// A time in UTC, written as in RFC 3339.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(into = "String", try_from = "String")]
 #[schema(value_type = String, format = DateTime)]
@@ -61,7 +61,7 @@ impl fmt::Display for Timestamp {
     }
 }
 
-/// A date alone stands for its start.
+/// A date without a time means the start of that day.
 impl FromStr for Timestamp {
     type Err = &'static str;
 

@@ -1,4 +1,4 @@
-// A run's charts. A report holds this file inline, so it imports nothing.
+// Draws a run's charts. A report holds this file inline, so it imports nothing.
 
 /** @import { Run, Story, Trial } from "../../platform/console/types" */
 /** @typedef {{ label: string, colour: string, values: (number | null)[] }} Line */
@@ -101,11 +101,11 @@ function overTime(story) {
 }
 
 /**
- * Each rate stands once, by its worst trial.
+ * Draws the trials of a capacity search. Each rate is shown once, with its worst trial.
  * @param {Story} story
  * @returns {Figure}
  */
-function sweep(story) {
+function byOfferedRate(story) {
   /** @param {Trial} trial */
   const badness = (trial) => (trial.outcome === "failed" ? 1e9 : 0) + (trial.p99_ms ?? 0);
   const sorted = [...story.trials].sort((a, b) => a.rate - b.rate || badness(b) - badness(a));
@@ -212,7 +212,8 @@ function drawFigure(place, title, figure) {
 }
 
 /**
- * Fills `place`, and keeps up with its width and the colour scheme until the result is called.
+ * Draws the charts in `place`, and redraws them when its width or the colour scheme changes.
+ * Returns a function that removes them.
  * @param {HTMLElement} place
  * @param {Story} story
  * @returns {() => void}
@@ -227,7 +228,7 @@ export function drawStory(place, story) {
     place.style.minHeight = `${place.offsetHeight}px`;
     clear();
     place.replaceChildren();
-    plots = story.trials.length ? drawFigure(place, "The sweep, by offered rate", sweep(story)) : [];
+    plots = story.trials.length ? drawFigure(place, "The sweep, by offered rate", byOfferedRate(story)) : [];
     if (story.steps.some((step) => step.requests))
       plots.push(...drawFigure(place, "Over time", overTime(story)));
     [width, place.style.minHeight] = [place.clientWidth, ""];

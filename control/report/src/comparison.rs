@@ -1,12 +1,12 @@
-//! A comparison, for a terminal or a pull request.
+//! Formats a comparison for a terminal or a pull request.
 
-use brownout_model::compare::{Change, Comparison, Line};
+use brownout_model::compare::{Change, Comparison, ComparisonLine};
+use brownout_model::text::escape;
 use brownout_policy::counted;
 use console::Style;
 
-use crate::table;
+use crate::text::table;
 use crate::words::printable;
-use brownout_model::text::escape;
 
 pub fn text(comparison: &Comparison, colour: bool) -> String {
     let style = if comparison.verdict == Change::Regressed {
@@ -14,7 +14,7 @@ pub fn text(comparison: &Comparison, colour: bool) -> String {
     } else {
         Style::new().green()
     };
-    let row = |line: &Line| {
+    let row = |line: &ComparisonLine| {
         [
             line.change.name().into(),
             line.title(),
@@ -22,18 +22,15 @@ pub fn text(comparison: &Comparison, colour: bool) -> String {
             line.note.clone(),
         ]
     };
-    let mut sections = vec![table(&Vec::from_iter(comparison.lines.iter().map(row)))];
-    sections.push(
-        comparison.warnings.iter().map(|warning| format!("  warning: {warning}\n")).collect(),
-    );
-    sections.push(format!("  {}\n", provenance(comparison)));
+    let rows: Vec<_> = comparison.lines.iter().map(row).collect();
+    let warnings = comparison.warnings.iter().map(|warning| format!("  warning: {warning}\n"));
+    let mut sections =
+        vec![table(&rows), warnings.collect(), format!("  {}\n", provenance(comparison))];
     sections.retain(|section| !section.is_empty());
     let verdict =
         style.bold().force_styling(colour).apply_to(comparison.verdict.name().to_uppercase());
-    format!(
-        "{verdict}  {}",
-        printable(&format!("{}\n\n{}", comparison.scenario.id, sections.join("\n")))
-    )
+    let body = format!("{}\n\n{}", comparison.scenario.id, sections.join("\n"));
+    format!("{verdict}  {}", printable(&body))
 }
 
 pub fn markdown(comparison: &Comparison) -> String {
@@ -50,21 +47,19 @@ pub fn markdown(comparison: &Comparison) -> String {
             } else {
                 format!("**{}**", line.change.name())
             };
-            page += &format!(
-                "| {change} | {} |\n",
-                [&line.title(), &line.before, &line.after, &line.note]
-                    .map(|cell| escape(cell))
-                    .join(" | ")
-            );
+            let cells =
+                [&line.title(), &line.before, &line.after, &line.note].map(|cell| escape(cell));
+            page += &format!("| {change} | {} |\n", cells.join(" | "));
         }
         page += "\n";
     }
-    page.extend(
-        comparison.warnings.iter().map(|warning| format!("> Warning: {}\n\n", escape(warning))),
-    );
+    for warning in &comparison.warnings {
+        page += &format!("> Warning: {}\n\n", escape(warning));
+    }
     page + &format!("<sub>{}</sub>\n", escape(&provenance(comparison)))
 }
 
+/// The footer, which says which runs were compared.
 fn provenance(Comparison { before, after, environment, scenario, .. }: &Comparison) -> String {
     let side = |ids: &[String]| {
         if let [only] = ids { only.clone() } else { counted(ids.len() as u64, "run") }

@@ -1,4 +1,4 @@
-//! The report as one HTML file. Its tables need no script, and it loads nothing.
+//! Writes the report as one HTML file, which loads nothing and whose tables need no script.
 
 use askama::Template;
 use brownout_model::Run;
@@ -10,7 +10,7 @@ const PLOT_STYLE: &str = include_str!("../assets/vendor/uPlot.min.css");
 const CHARTS: &str = include_str!("../assets/charts.js");
 const THEME: &str = include_str!("../assets/theme.css");
 
-/// By file name, for a page that draws the same charts.
+/// The charts' scripts and styles by file name, for another page that draws the same charts.
 pub const ASSETS: &[(&str, &str)] = &[
     ("uPlot.js", PLOT_SCRIPT),
     ("uPlot.css", PLOT_STYLE),
@@ -20,12 +20,12 @@ pub const ASSETS: &[(&str, &str)] = &[
 
 #[derive(Template)]
 #[template(path = "report.html")]
-struct Page<'a> {
+struct HtmlReport<'a> {
     run: &'a Run,
     outline: Outline,
     json: String,
 }
 
 pub fn html(run: &Run) -> String {
-    Page { run, outline: outline(run), json: serde_json::json!(run).to_string() }.to_string()
+    HtmlReport { run, outline: outline(run), json: serde_json::json!(run).to_string() }.to_string()
 }

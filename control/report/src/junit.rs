@@ -1,74 +1,78 @@
-//! The report as JUnit XML: one test for the verdict, and one for each thing that it rests on.
+//! Writes the report as JUnit XML, with one test case for the verdict and one for each check,
+//! invariant and failing finding.
 
 use askama::Template;
-use brownout_model::{ConditionResult, Run, RunResult, State, Status};
+use brownout_model::{ConditionResult, ConditionState, Run, RunResult, Status};
 
-use crate::judgement::{details, sighting};
+use crate::outcomes::{details, summary_with_time};
 use crate::words::printable;
 
 #[derive(Template)]
 #[template(path = "junit.xml")]
-struct Suite<'a> {
+struct TestSuite<'a> {
     run: &'a Run,
-    cases: Vec<Case>,
+    cases: Vec<TestCase>,
     text: String,
 }
 
-struct Case {
+struct TestCase {
     name: String,
-    /// The element that says how it went, unless it passed.
-    trouble: Option<&'static str>,
+    /// The XML element that reports the outcome: `failure`, `error` or `skipped`. A pass has none.
+    element: Option<&'static str>,
     message: String,
     seconds: f64,
 }
 
 pub fn junit(run: &Run) -> String {
-    let trouble = match run.status {
+    let element = match run.status {
         Status::Passed => None,
         Status::Failed => Some("failure"),
         Status::Error | Status::Cancelled | Status::Refused => Some("error"),
         Status::Queued | Status::Running => Some("skipped"),
     };
-    let mut cases = vec![Case {
+    let mut cases = vec![TestCase {
         name: "verdict".into(),
-        trouble,
+        element,
         message: run.reason.clone().unwrap_or(run.status.name().into()),
         seconds: run.result.as_ref().map_or(0.0, |result| result.duration_ms as f64 / 1e3),
     }];
-    cases.extend(run.result.iter().flat_map(grounds));
+    cases.extend(run.result.iter().flat_map(supporting_cases));
     // XML has no way to write control characters or the two noncharacters.
-    let page = Suite { run, cases, text: crate::text(run, false) }.to_string();
+    let page = TestSuite { run, cases, text: crate::text(run, false) }.to_string();
     printable(&page).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}") + "\n"
 }
 
-fn grounds(result: &RunResult) -> Vec<Case> {
-    let case = |what: &str, condition: &ConditionResult, message: String| Case {
+fn supporting_cases(result: &RunResult) -> Vec<TestCase> {
+    let case = |what: &str, condition: &ConditionResult, message: String| TestCase {
         name: format!("{what}: {}", condition.name),
-        trouble: match condition.state {
-            State::Held => None,
-            State::Broken => Some("failure"),
-            State::Unknown => Some("skipped"),
+        element: match condition.state {
+            ConditionState::Held => None,
+            ConditionState::Broken => Some("failure"),
+            ConditionState::Unknown => Some("skipped"),
         },
         message,
         seconds: 0.0,
     };
-    let checks = result
-        .checks
-        .iter()
-        .map(|check| case("check", &check.into(), check.reason.clone().unwrap_or_default()));
-    let invariants =
-        result.invariants.iter().map(|invariant| case("invariant", invariant, details(invariant)));
-    let findings = result.findings.iter().filter(|finding| finding.fails_run).map(|finding| Case {
-        name: format!("{}: {}", finding.kind.name(), finding.place()),
-        trouble: Some("failure"),
-        message: format!("{}. {}", sighting(finding), finding.fix),
-        seconds: 0.0,
-    });
-    checks.chain(invariants).chain(findings).collect()
+    let mut cases = Vec::new();
+    for check in &result.checks {
+        cases.push(case("check", &check.into(), check.reason.clone().unwrap_or_default()));
+    }
+    for invariant in &result.invariants {
+        cases.push(case("invariant", invariant, details(invariant)));
+    }
+    for finding in result.findings.iter().filter(|finding| finding.fails_run) {
+        cases.push(TestCase {
+            name: format!("{}: {}", finding.kind.name(), finding.place()),
+            element: Some("failure"),
+            message: format!("{}. {}", summary_with_time(finding), finding.fix),
+            seconds: 0.0,
+        });
+    }
+    cases
 }
 
-impl Suite<'_> {
-    fn count(&self, trouble: &str) -> usize {
-        self.cases.iter().filter(|case| case.trouble == Some(trouble)).count()
+impl TestSuite<'_> {
+    fn count(&self, element: &str) -> usize {
+        self.cases.iter().filter(|case| case.element == Some(element)).count()
     }
 }

@@ -1,11 +1,11 @@
-//! A run or a comparison, written out for people.
+//! Formats a run or a comparison for people: as text, Markdown, HTML or JUnit XML.
 
 mod chart;
 pub mod comparison;
 mod html;
-mod judgement;
 mod junit;
 mod markdown;
+mod outcomes;
 mod outline;
 mod rows;
 mod text;

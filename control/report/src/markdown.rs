@@ -1,4 +1,4 @@
-//! The report for a pull request.
+//! Writes the report as Markdown, for a pull request.
 
 use brownout_model::Run;
 use brownout_model::text::{escape, markdown_table};
@@ -12,7 +12,7 @@ pub fn markdown(run: &Run) -> String {
         vec![format!("### Brownout: {} **{}**", escape(&outline.name), outline.headline)];
     // A label comes first, since a reason at the start of a line could read as a list.
     blocks.extend(outline.reason.iter().map(|reason| format!("Why: {}", escape(reason))));
-    // The chart holds nothing that a user wrote.
+    // The chart holds nothing that a user wrote, so it needs no escaping.
     let chart = run.result.as_ref().map(chart::rows).filter(|rows| !rows.is_empty());
     blocks.extend(chart.map(|rows| format!("```text\n{}```", crate::table(&rows))));
     blocks.extend(outline.sections.iter().map(section));

@@ -1,10 +1,10 @@
-//! A run as titled tables, which the Markdown and HTML reports and the console all show.
+//! Arranges a run as titled tables, which the Markdown and HTML reports and the console all show.
 
 use brownout_model::{Finding, Run, RunResult};
 use serde::Serialize;
 
 use crate::words::{headline, printable};
-use crate::{judgement, rows};
+use crate::{outcomes, rows};
 
 #[derive(Serialize)]
 pub struct Outline {
@@ -19,7 +19,7 @@ pub struct Outline {
 pub(crate) struct Section {
     pub title: String,
     pub is_alarm: bool,
-    /// With none, each row starts with its label.
+    /// If there is no heading, each row starts with its label.
     pub heading: Vec<String>,
     pub rows: Vec<Vec<String>>,
 }
@@ -42,13 +42,13 @@ fn sections(run: &Run, result: &RunResult) -> Vec<Section> {
     let warnings =
         Vec::from_iter(result.warnings.iter().map(|words| ["warning".into(), words.clone()]));
     let mut sections = vec![
-        Section::labelled("Checks", &judgement::checks(result)),
-        Section::labelled("Invariants", &judgement::conditions(result)),
+        Section::labelled("Checks", &outcomes::checks(result)),
+        Section::labelled("Invariants", &outcomes::conditions(result)),
     ];
     sections.extend(result.findings.iter().map(finding));
     sections.extend([
         Section::labelled("Summary", &[rows::summary(run, result), warnings].concat()),
-        Section::labelled("Scorecard", &judgement::scorecard(result)),
+        Section::labelled("Scorecard", &outcomes::scorecard(result)),
         Section::headed("Trials", &rows::trials(result)),
         Section::headed("Faults", &rows::faults(result)),
         Section::headed("Measured", &rows::measured(result)),
@@ -59,7 +59,7 @@ fn sections(run: &Run, result: &RunResult) -> Vec<Section> {
 fn finding(finding: &Finding) -> Section {
     let weight = if finding.fails_run { ", which fails the run" } else { "" };
     let rows = [
-        ["seen".into(), judgement::sighting(finding)],
+        ["seen".into(), outcomes::summary_with_time(finding)],
         [finding.sureness.name().into(), finding.basis.clone()],
         ["fix".into(), finding.fix.clone()],
         ["finding".into(), format!("{}{weight}", finding.id)],
@@ -75,7 +75,7 @@ impl Section {
         Self { title: printable(title), is_alarm: false, heading: Vec::new(), rows }
     }
 
-    /// The first row is the heading.
+    /// Uses the first row as the heading.
     fn headed<const N: usize>(title: &str, rows: &[[String; N]]) -> Self {
         let heading = rows.first().map(|row| row.to_vec()).unwrap_or_default();
         Self { heading, ..Self::labelled(title, rows.get(1..).unwrap_or_default()) }

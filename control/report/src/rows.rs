@@ -1,11 +1,11 @@
-//! What a run did and measured, as rows that every format lays out in its own way.
+//! Turns what a run did and measured into rows, which each format lays out in its own way.
 
 use brownout_model::text::status_counts;
-use brownout_model::{EndedBy, FaultResult, Figures, ObjectiveSummary, Run, RunResult};
+use brownout_model::{EndedBy, FaultResult, Figures, LoadResult, ObjectiveSummary, Run, RunResult};
 use brownout_policy::counted;
 
-use crate::judgement::UNTOLD;
-use crate::words::{ended_by, failure, latency, percent, span, trial_outcome};
+use crate::outcomes::UNDETERMINED;
+use crate::words::{ended_by, failure, format_duration, latency, percent, trial_outcome};
 
 /// The line under the verdict.
 pub(crate) fn reason(run: &Run) -> Option<String> {
@@ -13,19 +13,17 @@ pub(crate) fn reason(run: &Run) -> Option<String> {
     run.reason.clone().or(knee.map(|knee| format!("the knee is {knee}")))
 }
 
+/// The footer, which says which run this is and where it ran.
 pub(crate) fn provenance(run: &Run) -> String {
-    let (seed, driver) = run
-        .result
-        .as_ref()
-        .map(|result| (format!(" seed {},", result.seed), format!(", {}", result.driver)))
-        .unwrap_or_default();
+    let (seed, driver) = match &run.result {
+        Some(result) => (format!(" seed {},", result.seed), format!(", {}", result.driver)),
+        None => Default::default(),
+    };
     format!("{},{seed} {} in {}{driver}", run.id, run.executor, run.environment)
 }
 
-/// With a heading, for a run on several agents.
+/// The parts of a run on several agents, under a heading.
 pub(crate) fn parts(run: &Run) -> Vec<[String; 4]> {
-    let heading =
-        (!run.parts.is_empty()).then(|| ["agent", "part", "status", "reason"].map(String::from));
     let rows = run.parts.iter().map(|part| {
         [
             part.agent.clone(),
@@ -34,37 +32,42 @@ pub(crate) fn parts(run: &Run) -> Vec<[String; 4]> {
             part.reason.clone().unwrap_or_default(),
         ]
     });
-    heading.into_iter().chain(rows).collect()
+    with_heading(["agent", "part", "status", "reason"], rows.collect())
 }
 
-/// What a person is asked to allow, or did allow.
+/// Describes what a person is asked to confirm, or who confirmed it.
 pub(crate) fn confirmation(run: &Run) -> Vec<[String; 2]> {
-    let Some(asked) = &run.confirmation else { return Vec::new() };
-    if let Some((by, at)) = asked.confirmed_by.as_ref().zip(asked.confirmed_at) {
+    let Some(confirmation) = &run.confirmation else { return Vec::new() };
+    if let Some((by, at)) = confirmation.confirmed_by.as_ref().zip(confirmation.confirmed_at) {
         return vec![["confirmed".into(), format!("by {by} at {at}")]];
     }
-    let rows = [
-        ("asked by", run.started_by.name.clone()),
-        ("version", Some(run.scenario.version.clone())),
-        ("load", asked.load.clone()),
-    ]
-    .into_iter()
-    .chain(asked.checks.iter().map(|check| ("check", Some(check.clone()))))
-    .chain(asked.faults.iter().map(|fault| ("fault", Some(fault.clone()))))
-    .chain([
-        ("objective", asked.objective.as_ref().map(describe)),
-        ("price", Some(counted(asked.tokens, "token"))),
-        (
-            "needs",
-            run.awaits_confirmation().then(|| {
-                format!("an owner's or an admin's confirmation before {}", asked.lapses_at)
-            }),
-        ),
-    ]);
-    rows.filter_map(|(label, value)| Some([label.into(), value?])).collect()
+    let mut rows = Vec::new();
+    if let Some(name) = &run.started_by.name {
+        rows.push(labelled("asked by", name));
+    }
+    rows.push(labelled("version", &run.scenario.version));
+    if let Some(load) = &confirmation.load {
+        rows.push(labelled("load", load));
+    }
+    rows.extend(confirmation.checks.iter().map(|check| labelled("check", check)));
+    rows.extend(confirmation.faults.iter().map(|fault| labelled("fault", fault)));
+    if let Some(objective) = &confirmation.objective {
+        rows.push(labelled("objective", describe_objective(objective)));
+    }
+    rows.push(labelled("price", counted(confirmation.tokens, "token")));
+    if run.awaits_confirmation() {
+        let needs =
+            format!("an owner's or an admin's confirmation before {}", confirmation.lapses_at);
+        rows.push(labelled("needs", needs));
+    }
+    rows
 }
 
-fn describe(objective: &ObjectiveSummary) -> String {
+fn labelled(label: &str, value: impl Into<String>) -> [String; 2] {
+    [label.into(), value.into()]
+}
+
+fn describe_objective(objective: &ObjectiveSummary) -> String {
     let success =
         objective.success_rate.map(|rate| format!("success ≥ {}%", (rate * 1e6).round() / 1e4));
     let bounds: Vec<_> =
@@ -72,111 +75,123 @@ fn describe(objective: &ObjectiveSummary) -> String {
     format!(
         "{} in any {}, at {}",
         bounds.join(" and "),
-        span(objective.window_ms),
+        format_duration(objective.window_ms),
         objective.measure.name()
     )
 }
 
 pub(crate) fn summary(run: &Run, result: &RunResult) -> Vec<[String; 2]> {
     let mut rows = Vec::new();
-    let mut row = |label: &str, value: String| rows.push([label.to_owned(), value]);
-    run.replay_of.iter().for_each(|earlier| row("replay of", earlier.run.clone()));
-    result.hypothesis.iter().for_each(|hypothesis| row("hypothesis", hypothesis.clone()));
-    match &result.objective {
-        Some(objective) => {
-            row("objective", describe(objective));
-            if result.faults.iter().any(|fault| fault.hits > 0) {
-                row("time to breach", time_to_breach(result));
-                row("time to recover", time_to_recover(result));
-            }
-        }
-        None if result.measured == Default::default() => {}
-        // A condition on a figure may well fail the run for its failed requests.
-        None if result.invariants.len() + result.abort_if.len() > 0 => {
-            row("objective", "none".into())
-        }
-        None => row("objective", "none, so failed requests do not fail the run".into()),
+    if let Some(earlier) = &run.replay_of {
+        rows.push(labelled("replay of", &earlier.run));
     }
+    if let Some(hypothesis) = &result.hypothesis {
+        rows.push(labelled("hypothesis", hypothesis));
+    }
+    rows.extend(objective_rows(result));
     let was_left_out = |fault: &&FaultResult| {
         fault.started_ms.is_none() && fault.ended_by == Some(EndedBy::RunEnd)
     };
     let untried = result.faults.iter().filter(was_left_out).count() as u64;
     if untried > 0 && result.command.is_some() {
-        row("not tried", format!("{}, since the command exited first", counted(untried, "fault")));
+        let faults = counted(untried, "fault");
+        rows.push(labelled("not tried", format!("{faults}, since the command exited first")));
     }
-    if let Some(load) = &result.load {
-        let (rate, url, due) = (load.rate, &load.url, load.due);
-        row(
-            "load",
-            format!(
-                "{}{rate}/s to {url}: {due} due, {} not sent, {} late",
-                if result.knee.is_some() { "up to " } else { "" },
-                load.unsent,
-                load.late
-            ),
-        );
-        load.trouble.iter().for_each(|trouble| row("first trouble", trouble.clone()));
+    rows.extend(load_rows(result));
+    rows.extend(proxy_problem_rows(result));
+    rows
+}
+
+fn objective_rows(result: &RunResult) -> Vec<[String; 2]> {
+    let Some(objective) = &result.objective else {
+        if result.measured == Default::default() {
+            return Vec::new();
+        }
+        // A condition on a figure can still fail the run for its failed requests.
+        let has_conditions = !result.invariants.is_empty() || !result.abort_if.is_empty();
+        let text =
+            if has_conditions { "none" } else { "none, so failed requests do not fail the run" };
+        return vec![labelled("objective", text)];
+    };
+    let mut rows = vec![labelled("objective", describe_objective(objective))];
+    if result.faults.iter().any(|fault| fault.hits > 0) {
+        rows.push(labelled("time to breach", time_to_breach(result)));
+        rows.push(labelled("time to recover", time_to_recover(result)));
     }
-    for (name, trouble) in
-        result.proxies.iter().filter_map(|(name, proxy)| Some((name, proxy.trouble.as_ref()?)))
-    {
-        row("first trouble", format!("on {name}, {trouble}"));
+    rows
+}
+
+fn load_rows(result: &RunResult) -> Vec<[String; 2]> {
+    let Some(LoadResult { url, rate, due, late, unsent, trouble }) = &result.load else {
+        return Vec::new();
+    };
+    let up_to = if result.knee.is_some() { "up to " } else { "" };
+    let load = format!("{up_to}{rate}/s to {url}: {due} due, {unsent} not sent, {late} late");
+    let mut rows = vec![labelled("load", load)];
+    if let Some(trouble) = trouble {
+        rows.push(labelled("first trouble", trouble));
     }
-    for (name, proxy) in result.proxies.iter().filter(|(_, proxy)| proxy.unfollowed > 0) {
-        row(
-            "unfollowed",
-            format!(
-                "{} to {name}, neither measured nor faulted",
-                counted(proxy.unfollowed, "connection")
-            ),
-        );
+    rows
+}
+
+fn proxy_problem_rows(result: &RunResult) -> Vec<[String; 2]> {
+    let mut rows = Vec::new();
+    for (name, proxy) in &result.proxies {
+        if let Some(trouble) = &proxy.trouble {
+            rows.push(labelled("first trouble", format!("on {name}, {trouble}")));
+        }
+    }
+    for (name, proxy) in &result.proxies {
+        if proxy.unfollowed > 0 {
+            let connections = counted(proxy.unfollowed, "connection");
+            rows.push(labelled(
+                "unfollowed",
+                format!("{connections} to {name}, neither measured nor faulted"),
+            ));
+        }
     }
     rows
 }
 
 fn time_to_breach(result: &RunResult) -> String {
     match (result.time_to_breach_ms, &result.objective_untested) {
-        (Some(millis), _) => span(millis),
+        (Some(millis), _) => format_duration(millis),
         (None, Some(why)) => format!("not tested, since {why}"),
         (None, None) => "no breach".into(),
     }
 }
 
 fn time_to_recover(result: &RunResult) -> String {
-    let is_untold =
+    let is_undetermined =
         result.scorecard.as_ref().is_some_and(|card| card.recovered_in_time.met.is_none());
     match result.time_to_recover_ms {
-        Some(millis) => span(millis),
-        None if is_untold && result.command.is_some() => "not waited for, with a command".into(),
-        None if is_untold => UNTOLD.into(),
+        Some(millis) => format_duration(millis),
+        None if is_undetermined && result.command.is_some() => {
+            "not waited for, with a command".into()
+        }
+        None if is_undetermined => UNDETERMINED.into(),
         None => "no recovery seen".into(),
     }
 }
 
 pub(crate) fn faults(result: &RunResult) -> Vec<[String; 5]> {
     let rows = result.faults.iter().map(|fault| {
-        let lived = fault
-            .started_ms
-            .zip(fault.ended_ms)
-            .map(|(started, ended)| span(ended.saturating_sub(started)));
+        let lived = match (fault.started_ms, fault.ended_ms) {
+            (Some(started), Some(ended)) => format_duration(ended.saturating_sub(started)),
+            _ => "never".into(),
+        };
         let hits = if fault.skipped == 0 {
             fault.hits.to_string()
         } else {
             format!("{} ({} skipped)", fault.hits, fault.skipped)
         };
         let ended = fault.ended_by.map_or("", ended_by).into();
-        [
-            fault.description.clone(),
-            fault.proxy.clone(),
-            lived.unwrap_or("never".into()),
-            hits,
-            ended,
-        ]
+        [fault.description.clone(), fault.proxy.clone(), lived, hits, ended]
     });
     with_heading(["fault", "on", "live for", "hits", "ended by"], rows.collect())
 }
 
-/// One row for each rate, with the figures of its worst trial.
+/// Each rate has one row, with the worst figures among its trials.
 pub(crate) fn trials(result: &RunResult) -> Vec<[String; 5]> {
     let mut points: Vec<_> = result.knee.iter().flat_map(|knee| &knee.points).collect();
     points.sort_by(|one, other| one.rate.total_cmp(&other.rate));

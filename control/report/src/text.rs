@@ -1,11 +1,11 @@
-//! The report for a terminal: the verdict first, then what it rests on.
+//! Writes the report for a terminal: the verdict first, and then the evidence for it.
 
 use brownout_model::{Run, Status};
 use console::{Alignment, Style, measure_text_width, pad_str};
 
 use crate::rows::{confirmation, faults, measured, parts, provenance, reason, summary, trials};
 use crate::words::{headline, printable};
-use crate::{chart, judgement};
+use crate::{chart, outcomes};
 
 pub fn text(run: &Run, colour: bool) -> String {
     let style = match run.status {
@@ -24,25 +24,29 @@ pub fn text(run: &Run, colour: bool) -> String {
     sections.extend([table(&confirmation(run)), table(&parts(run))]);
     if let Some(result) = &run.result {
         sections.extend([
-            judgement::findings(result),
-            table(&judgement::checks(result)),
-            table(&judgement::conditions(result)),
+            outcomes::findings(result),
+            table(&outcomes::checks(result)),
+            table(&outcomes::conditions(result)),
             table(&trials(result)),
-            table(&judgement::scorecard(result)),
+            table(&outcomes::scorecard(result)),
             table(&summary(run, result)),
             table(&faults(result)),
             table(&measured(result)),
         ]);
-        sections
-            .extend((result.measured != Default::default()).then(|| table(&chart::rows(result))));
+        if result.measured != Default::default() {
+            sections.push(table(&chart::rows(result)));
+        }
     }
     sections.push(format!("  {}\n", provenance(run)));
-    sections[1..].iter_mut().for_each(|section| *section = printable(section));
+    // The first section holds our own colour codes, and its text was made printable above.
+    for section in &mut sections[1..] {
+        *section = printable(section);
+    }
     sections.retain(|section| !section.is_empty());
     sections.join("\n")
 }
 
-/// Aligned columns.
+/// Formats rows as aligned columns.
 pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
     let widths: [usize; N] = std::array::from_fn(|column| {
         rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0)

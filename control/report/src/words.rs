@@ -1,4 +1,4 @@
-//! Figures and names as every report spells them.
+//! Formats figures and names, so that every report spells them alike.
 
 pub use brownout_model::text::printable;
 use brownout_model::{EndedBy, Run, Status, TrialOutcome};
@@ -27,7 +27,10 @@ pub fn latency(millis: Option<f64>) -> String {
     }
 }
 
-pub fn span(millis: u64) -> String {
+// A former name, which other crates still import.
+pub use format_duration as span;
+
+pub fn format_duration(millis: u64) -> String {
     if millis < 1_000 { format!("{millis} ms") } else { format!("{:.1} s", millis as f64 / 1e3) }
 }
 

@@ -8,8 +8,8 @@
     </properties>
     {%- for case in cases %}
     <testcase classname="{{ run.scenario.id }}" name="{{ case.name }}" time="{{ case.seconds }}">
-      {%- if let Some(trouble) = case.trouble %}
-      <{{ trouble }} message="{{ case.message }}">{{ case.message }}</{{ trouble }}>
+      {%- if let Some(element) = case.element %}
+      <{{ element }} message="{{ case.message }}">{{ case.message }}</{{ element }}>
       {%- endif %}
     </testcase>
     {%- endfor %}

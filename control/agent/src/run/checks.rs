@@ -1,4 +1,4 @@
-//! Checks during a run: whose turn it is, and what each showed.
+//! Decides when each of a run's checks is sent, and keeps the results.
 
 use brownout_loadgen::Checked;
 use brownout_model::{CheckResult, Frame};
@@ -6,26 +6,26 @@ use brownout_policy::Moment;
 use brownout_policy::measure::Verdict;
 use brownout_policy::scenario::{Scenario, When};
 
-use super::Effect;
+use super::action::RunAction;
 
-pub(super) struct Checks {
-    /// In the scenario's order.
-    entries: Vec<Entry>,
-    /// Why nothing may start.
-    pub obstacle: Option<String>,
+pub(super) struct CheckSchedule {
+    /// The checks are in the scenario's order.
+    checks: Vec<ScheduledCheck>,
+    /// Describes the failed check that keeps the faults and the load from starting.
+    pub blocking_failure: Option<String>,
 }
 
-struct Entry {
+struct ScheduledCheck {
     when: When,
-    /// `NEVER` unless it has a time of its own.
+    /// This is `Moment::NEVER` for a check that comes before or after the traffic.
     due: Moment,
     is_sent: bool,
     result: CheckResult,
 }
 
-impl Checks {
+impl CheckSchedule {
     pub fn new(scenario: &Scenario, baseline_end: Moment) -> Self {
-        let entries = scenario.checks.iter().map(|check| Entry {
+        let checks = scenario.checks.iter().map(|check| ScheduledCheck {
             when: check.when,
             due: if let When::At(at) = check.when { baseline_end + at } else { Moment::NEVER },
             is_sent: false,
@@ -37,78 +37,75 @@ impl Checks {
                 took_ms: None,
             },
         });
-        Self { entries: entries.collect(), obstacle: None }
+        Self { checks: checks.collect(), blocking_failure: None }
     }
 
-    pub fn note(&mut self, checked: &[(usize, Checked)], effects: &mut Vec<Effect>) {
-        for (index, Checked { status, took_ms, failure }) in checked.iter().cloned() {
-            let Entry { is_sent, result, .. } = &mut self.entries[index];
-            (*is_sent, result.verdict) =
-                (true, if failure.is_some() { Verdict::Fail } else { Verdict::Pass });
-            (result.status, result.took_ms, result.reason) = (status, Some(took_ms), failure);
-            effects.push(Effect::Frame(Frame::Check { check: (&*result).into() }));
+    pub fn record(&mut self, outcomes: &[(usize, Checked)], actions: &mut Vec<RunAction>) {
+        for (index, Checked { status, took_ms, failure }) in outcomes.iter().cloned() {
+            let ScheduledCheck { is_sent, result, .. } = &mut self.checks[index];
+            *is_sent = true;
+            result.verdict = if failure.is_some() { Verdict::Fail } else { Verdict::Pass };
+            result.status = status;
+            result.took_ms = Some(took_ms);
+            result.reason = failure;
+            actions.push(RunAction::SendFrame(Frame::Check { check: (&*result).into() }));
         }
     }
 
-    /// Sends the checks that come before the run, if they were not waited for already. Says whether all passed.
-    pub fn open(&mut self, effects: &mut Vec<Effect>) -> bool {
-        let is_in_the_way = |(_, entry): &(usize, &mut Entry)| {
-            entry.when == When::Before && entry.result.verdict != Verdict::Pass
+    /// Sends the checks that come before the run, one at a time, unless they have run already.
+    /// Returns whether all of them have passed.
+    pub fn run_initial_checks(&mut self, actions: &mut Vec<RunAction>) -> bool {
+        let has_yet_to_pass = |check: &ScheduledCheck| {
+            check.when == When::Before && check.result.verdict != Verdict::Pass
         };
-        let Some((index, entry)) = self.entries.iter_mut().enumerate().find(is_in_the_way) else {
-            return true;
-        };
-        if !std::mem::replace(&mut entry.is_sent, true) {
-            effects.push(Effect::Check { index });
-        }
-        self.obstacle = self.first(Verdict::Fail);
+        let Some(index) = self.checks.iter().position(has_yet_to_pass) else { return true };
+        self.send_once(index, actions);
+        self.blocking_failure = self.describe_first(Verdict::Fail);
         false
     }
 
-    pub fn send_due(&mut self, tick: Moment, effects: &mut Vec<Effect>) {
-        for (index, entry) in self
-            .entries
-            .iter_mut()
-            .enumerate()
-            .filter(|(_, entry)| !entry.is_sent && entry.due <= tick)
-        {
-            entry.is_sent = true;
-            effects.push(Effect::Check { index });
+    pub fn run_due_checks(&mut self, tick: Moment, actions: &mut Vec<RunAction>) {
+        for index in 0..self.checks.len() {
+            if self.checks[index].due <= tick {
+                self.send_once(index, actions);
+            }
         }
     }
 
-    pub fn awaits_a_time(&self) -> bool {
-        self.entries.iter().any(|entry| !entry.is_sent && entry.due != Moment::NEVER)
+    pub fn has_timed_check_left(&self) -> bool {
+        self.checks.iter().any(|check| !check.is_sent && check.due != Moment::NEVER)
     }
 
-    /// The traffic has ended. Sends those that come after it, one by one, and says whether all are done.
-    pub fn close(&mut self, effects: &mut Vec<Effect>) -> bool {
-        if self
-            .entries
-            .iter()
-            .any(|entry| entry.is_sent && entry.result.verdict == Verdict::Inconclusive)
-        {
+    /// Sends the checks that come after the traffic, one at a time. Returns whether all are done.
+    pub fn run_final_checks(&mut self, actions: &mut Vec<RunAction>) -> bool {
+        let is_in_flight =
+            |check: &ScheduledCheck| check.is_sent && check.result.verdict == Verdict::Inconclusive;
+        if self.checks.iter().any(is_in_flight) {
             return false;
         }
-        let is_waiting =
-            |(_, entry): &(usize, &mut Entry)| !entry.is_sent && entry.when == When::After;
-        let Some((index, next)) = self.entries.iter_mut().enumerate().find(is_waiting) else {
-            return true;
-        };
-        next.is_sent = true;
-        effects.push(Effect::Check { index });
+        let is_waiting = |check: &ScheduledCheck| !check.is_sent && check.when == When::After;
+        let Some(index) = self.checks.iter().position(is_waiting) else { return true };
+        self.send_once(index, actions);
         false
     }
 
-    /// The first with this verdict, in words.
-    pub fn first(&self, verdict: Verdict) -> Option<String> {
-        let CheckResult { name, reason, .. } =
-            &self.entries.iter().find(|entry| entry.result.verdict == verdict)?.result;
+    /// Describes the first check that has this verdict.
+    pub fn describe_first(&self, verdict: Verdict) -> Option<String> {
+        let check = self.checks.iter().find(|check| check.result.verdict == verdict)?;
+        let CheckResult { name, reason, .. } = &check.result;
         let what = if verdict == Verdict::Fail { "failed" } else { "has no verdict" };
         Some(format!("check `{name}` {what}: {}", reason.as_deref().unwrap_or_default()))
     }
 
     pub fn results(&self) -> Vec<CheckResult> {
-        self.entries.iter().map(|entry| entry.result.clone()).collect()
+        self.checks.iter().map(|check| check.result.clone()).collect()
+    }
+
+    fn send_once(&mut self, index: usize, actions: &mut Vec<RunAction>) {
+        let check = &mut self.checks[index];
+        if !check.is_sent {
+            check.is_sent = true;
+            actions.push(RunAction::RunCheck { index });
+        }
     }
 }

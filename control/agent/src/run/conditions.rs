@@ -1,307 +1,362 @@
-//! Invariants and abort conditions during a run: when each is looked at, and what it showed.
+//! Evaluates a run's invariants and abort conditions, from probes or from measured figures.
 
 use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::Duration;
 
 use brownout_loadgen::Reading;
-use brownout_model::{ConditionResult, State};
+use brownout_model::{ConditionResult, ConditionState};
 use brownout_policy::Moment;
 use brownout_policy::measure::{Successes, TICK, Tally};
 use brownout_policy::policy_file::Policy;
 use brownout_policy::scenario::{Condition, FigureTest, Observation, Scenario, Subject};
 
-use super::ledger::Source;
-use super::{Effect, Sample, millis};
+use super::action::RunAction;
+use super::environment::RunEnvironment;
+use super::sample::TickSample;
+use super::source::MeasurementSource;
+use super::time::millis;
 
-/// A guard that cannot be read this many times in a row guards nothing, so the faults end.
-const BLIND_LOOKS: u32 = 3;
-/// A figure's window moves in this many steps, which bounds its memory and its work.
+/// An abort condition that cannot be read this many times in a row protects nothing, so the faults end.
+const MAX_FAILED_READS: u32 = 3;
+/// A figure's window slides in this many steps, which bounds its memory and its work.
 const WINDOW_STEPS: u32 = 10;
 
-pub(super) struct Conditions {
-    entries: Vec<Entry>,
-    origin: Moment,
-    baseline_end: Moment,
-    /// When the traffic had ended, and the last looks began.
-    closing_since: Option<Moment>,
+pub(super) struct ConditionMonitor {
+    /// The invariants come first, and then the abort conditions.
+    conditions: Vec<TrackedCondition>,
+    baseline: Range<Moment>,
+    /// When the traffic ended and the final probes began.
+    final_probes_start: Option<Moment>,
 }
 
-/// Why the faults must end.
-pub(super) enum Abort {
+/// Why an abort condition ends the faults.
+pub(super) enum AbortReason {
     CameTrue(String),
     Unreadable(String),
 }
 
-struct Entry {
+struct TrackedCondition {
     condition: Condition,
     is_abort: bool,
-    sources: Vec<Source>,
-    /// Tallies by when they start: one for the whole run, or the steps of a window.
-    steps: VecDeque<(Moment, Tally)>,
-    /// When the look that is under way began.
-    looking_since: Option<Moment>,
-    next_look: Moment,
-    blind_looks: u32,
-    was_broken_before: bool,
-    /// What the last look showed: whether it held, or why that is not known.
+    /// Whether it held when it was last evaluated, or why that is unknown. An abort condition holds
+    /// while it is false.
     held: Result<bool, String>,
     value: Option<f64>,
-    /// What a probe read when it was last seen to be broken.
-    compared: Option<String>,
-    /// Whether a figure that no request stands behind is unknown. One of several agents may see no
-    /// traffic, and an abort condition may be about just that.
+    broken_at: Option<Moment>,
+    /// Whether the result is settled, so that later readings are ignored.
+    is_final: bool,
+
+    /// When the probe that is in flight was sent.
+    probe_sent_at: Option<Moment>,
+    next_probe_at: Moment,
+    failed_reads: u32,
+    was_broken_before_run: bool,
+    /// Describes the values that the probe read, while it is broken.
+    probe_values: Option<String>,
+
+    sources: Vec<MeasurementSource>,
+    /// The steps of a figure's window, each with its start. A figure for the whole run has one step.
+    steps: VecDeque<(Moment, Tally)>,
+    /// Whether a figure counts as unknown while no request supports it. That is not so for one of
+    /// several agents, which may see no traffic, or for an abort condition, which may test for that.
     needs_evidence: bool,
-    /// Whether any request that a figure looks at was served, baseline included.
+    /// Whether any request that the figure covers was served, including during the baseline.
     has_served: bool,
     successes: Successes,
-    /// Nothing that comes later changes the result.
-    is_final: bool,
-    broken_at: Option<Moment>,
 }
 
-impl Conditions {
+impl ConditionMonitor {
     pub fn new(
         scenario: &Scenario,
-        policy: &Policy,
-        first: &[(usize, Reading)],
-        (origin, baseline_end): (Moment, Moment),
-        is_one_of_several: bool,
+        environment: &RunEnvironment<'_>,
+        baseline: Range<Moment>,
+        is_fleet_part: bool,
     ) -> Self {
-        let entry = |(index, condition): (usize, &Condition)| Entry {
-            condition: condition.clone(),
-            is_abort: index >= scenario.invariants.len(),
-            sources: match &condition.subject {
-                Subject::Figure(test) => sources(test, scenario, policy),
-                Subject::Probe(_) => Vec::new(),
-            },
-            steps: VecDeque::new(),
-            looking_since: None,
-            next_look: condition.probe().map_or(Moment::NEVER, |probe| origin + probe.every),
-            blind_looks: 0,
-            was_broken_before: false,
-            held: Err("nothing was measured that gives it a value".into()),
-            value: None,
-            compared: None,
-            needs_evidence: index < scenario.invariants.len() && !is_one_of_several,
-            has_served: false,
-            successes: scenario.successes(),
-            is_final: false,
-            broken_at: None,
-        };
-        let mut entries: Vec<Entry> = scenario.conditions().enumerate().map(entry).collect();
-        for (index, reading) in first {
-            let entry = &mut entries[*index];
-            entry.blind_looks = BLIND_LOOKS - 1;
-            entry.note_reading(reading, origin);
-            entry.was_broken_before = entry.held == Ok(false);
-            if !entry.condition.always {
-                entry.held = Err("the run ended before it was looked at".into());
-                (entry.value, entry.compared) = (None, None);
-            }
+        let mut conditions = Vec::new();
+        for (index, condition) in scenario.conditions().enumerate() {
+            let is_abort = index >= scenario.invariants.len();
+            let (sources, next_probe_at) = match &condition.subject {
+                Subject::Figure(test) => {
+                    (figure_sources(test, scenario, environment.policy), Moment::NEVER)
+                }
+                Subject::Probe(probe) => (Vec::new(), baseline.start + probe.every),
+            };
+            conditions.push(TrackedCondition {
+                condition: condition.clone(),
+                is_abort,
+                held: Err("nothing was measured that gives it a value".into()),
+                value: None,
+                broken_at: None,
+                is_final: false,
+                probe_sent_at: None,
+                next_probe_at,
+                failed_reads: 0,
+                was_broken_before_run: false,
+                probe_values: None,
+                sources,
+                steps: VecDeque::new(),
+                needs_evidence: !is_abort && !is_fleet_part,
+                has_served: false,
+                successes: scenario.successes(),
+            });
         }
-        Self { entries, origin, baseline_end, closing_since: None }
+        for (index, reading) in &environment.initial_readings {
+            conditions[*index].record_initial_reading(reading, baseline.start);
+        }
+        Self { conditions, baseline, final_probes_start: None }
     }
 
-    /// While the run finishes, windows stand still, as the objective's does.
+    /// While the run finishes, the windows stop sliding, as the objective's window does.
     pub fn tick(
         &mut self,
-        sample: &Sample,
+        sample: &TickSample,
         tick: Moment,
         is_finishing: bool,
-        effects: &mut Vec<Effect>,
+        actions: &mut Vec<RunAction>,
     ) {
         for (index, reading) in &sample.readings {
-            let entry = &mut self.entries[*index];
-            let began = entry.looking_since.take().unwrap_or(tick);
-            entry.note_reading(reading, tick);
-            if let (Some(closing), Some(probe)) =
-                (self.closing_since.filter(|since| began >= *since), entry.condition.probe())
+            let tracked = &mut self.conditions[*index];
+            let sent_at = tracked.probe_sent_at.take().unwrap_or(tick);
+            tracked.record_reading(reading, tick);
+            if let (Some(start), Some(probe)) = (self.final_probes_start, tracked.condition.probe())
+                && sent_at >= start
             {
-                entry.is_final |= entry.held == Ok(true) || began >= closing + probe.settle;
+                tracked.is_final |= tracked.held == Ok(true) || sent_at >= start + probe.settle;
             }
         }
-        for (index, entry) in
-            self.entries.iter_mut().enumerate().filter(|(_, entry)| !entry.is_final)
-        {
-            match entry.condition.probe().map(|probe| probe.every) {
-                Some(every)
-                    if entry.condition.always && !is_finishing && tick >= entry.next_look =>
-                {
-                    entry.next_look = tick + every;
-                    entry.look(index, tick, effects);
-                }
-                Some(_) => {}
-                None => entry.measure(sample, (self.origin, self.baseline_end), tick, is_finishing),
+        for (index, tracked) in self.conditions.iter_mut().enumerate() {
+            if tracked.is_final {
+                continue;
+            }
+            let Some(probe) = tracked.condition.probe() else {
+                tracked.measure_figure(sample, &self.baseline, tick, is_finishing);
+                continue;
+            };
+            if tracked.condition.always && !is_finishing && tick >= tracked.next_probe_at {
+                tracked.next_probe_at = tick + probe.every;
+                tracked.send_probe(index, tick, actions);
             }
         }
     }
 
-    /// The traffic has ended. Looks at each invariant's probe until it holds or has had its time to
-    /// settle, and says whether all have.
-    pub fn close(&mut self, tick: Moment, effects: &mut Vec<Effect>) -> bool {
-        self.closing_since.get_or_insert(tick);
-        let is_open = |(_, entry): &(usize, &mut Entry)| {
-            !entry.is_abort && !entry.is_final && entry.condition.probe().is_some()
-        };
-        self.entries
-            .iter_mut()
-            .enumerate()
-            .filter(is_open)
-            .map(|(index, entry)| entry.look(index, tick, effects))
-            .count()
-            == 0
+    /// After the traffic has ended, reads each invariant's probe until it holds or its time to
+    /// settle is up. Returns whether every probe is done.
+    pub fn read_final_probes(&mut self, tick: Moment, actions: &mut Vec<RunAction>) -> bool {
+        self.final_probes_start.get_or_insert(tick);
+        let mut are_all_done = true;
+        for (index, tracked) in self.conditions.iter_mut().enumerate() {
+            if !tracked.is_abort && !tracked.is_final && tracked.condition.probe().is_some() {
+                tracked.send_probe(index, tick, actions);
+                are_all_done = false;
+            }
+        }
+        are_all_done
     }
 
-    pub fn abort(&self) -> Option<Abort> {
-        let aborts = || self.entries.iter().filter(|entry| entry.is_abort && entry.is_final);
-        let came_true =
-            aborts().filter(|entry| entry.held.is_ok()).min_by_key(|entry| entry.broken_at);
-        came_true
-            .map(|entry| {
-                Abort::CameTrue(format!(
-                    "abort condition `{}` came true{}",
-                    entry.condition,
-                    entry.figure()
-                ))
-            })
-            .or_else(|| aborts().find_map(Entry::unknown).map(Abort::Unreadable))
+    pub fn abort_reason(&self) -> Option<AbortReason> {
+        let triggered = || self.abort_conditions().filter(|tracked| tracked.is_final);
+        let came_true = triggered().filter(|tracked| tracked.held.is_ok());
+        if let Some(first) = came_true.min_by_key(|tracked| tracked.broken_at) {
+            let reason =
+                format!("abort condition `{}` came true{}", first.condition, first.values_suffix());
+            return Some(AbortReason::CameTrue(reason));
+        }
+        triggered().find_map(TrackedCondition::describe_unknown).map(AbortReason::Unreadable)
     }
 
     pub fn broken_invariant(&self) -> Option<String> {
-        let broken =
-            self.entries.iter().find(|entry| !entry.is_abort && entry.held == Ok(false))?;
-        let before = if broken.was_broken_before { ", as it was before the run" } else { "" };
-        Some(format!("invariant `{}` is broken{before}{}", broken.condition, broken.figure()))
+        let broken = self.invariants().find(|tracked| tracked.is_broken())?;
+        let before = if broken.was_broken_before_run { ", as it was before the run" } else { "" };
+        Some(format!(
+            "invariant `{}` is broken{before}{}",
+            broken.condition,
+            broken.values_suffix()
+        ))
     }
 
     pub fn unknown_invariant(&self) -> Option<String> {
-        self.entries.iter().filter(|entry| !entry.is_abort).find_map(Entry::unknown)
+        self.invariants().find_map(TrackedCondition::describe_unknown)
     }
 
-    pub fn results(&self, are_aborts: bool) -> Vec<ConditionResult> {
-        let result = |entry: &Entry| ConditionResult {
-            name: entry.condition.to_string(),
-            state: match entry.held {
-                Ok(true) => State::Held,
-                Ok(false) => State::Broken,
-                Err(_) => State::Unknown,
-            },
-            at_ms: entry.broken_at.map(|at| millis(at.since(self.origin))),
-            value: entry.value,
-            compared: entry.compared(),
-            note: entry.held.clone().err().or((entry.was_broken_before && entry.held == Ok(false))
-                .then(|| "it was already so before the run".into())),
-        };
-        self.entries.iter().filter(|entry| entry.is_abort == are_aborts).map(result).collect()
+    pub fn invariant_results(&self) -> Vec<ConditionResult> {
+        self.invariants().map(|tracked| tracked.result(self.baseline.start)).collect()
+    }
+
+    pub fn abort_results(&self) -> Vec<ConditionResult> {
+        self.abort_conditions().map(|tracked| tracked.result(self.baseline.start)).collect()
+    }
+
+    fn invariants(&self) -> impl Iterator<Item = &TrackedCondition> {
+        self.conditions.iter().filter(|tracked| !tracked.is_abort)
+    }
+
+    fn abort_conditions(&self) -> impl Iterator<Item = &TrackedCondition> {
+        self.conditions.iter().filter(|tracked| tracked.is_abort)
     }
 }
 
-impl Entry {
-    fn look(&mut self, index: usize, tick: Moment, effects: &mut Vec<Effect>) {
-        if self.looking_since.is_none() {
-            self.looking_since = Some(tick);
-            effects.push(Effect::Look { condition: index });
+impl TrackedCondition {
+    fn is_broken(&self) -> bool {
+        self.held == Ok(false)
+    }
+
+    fn send_probe(&mut self, index: usize, tick: Moment, actions: &mut Vec<RunAction>) {
+        if self.probe_sent_at.is_none() {
+            self.probe_sent_at = Some(tick);
+            actions.push(RunAction::ReadProbe { condition: index });
         }
     }
 
-    fn note_reading(&mut self, reading: &Reading, at: Moment) {
+    fn record_initial_reading(&mut self, reading: &Reading, run_start: Moment) {
+        // An abort condition that cannot be read at the start gets no second chance.
+        self.failed_reads = MAX_FAILED_READS - 1;
+        self.record_reading(reading, run_start);
+        self.was_broken_before_run = self.is_broken();
+        if !self.condition.always {
+            self.held = Err("the run ended before it was looked at".into());
+            self.value = None;
+            self.probe_values = None;
+        }
+    }
+
+    fn record_reading(&mut self, reading: &Reading, at: Moment) {
         if self.is_final {
             return;
         }
-        self.note(reading.clone().map(|seen| seen.is_true), at);
-        (self.value, self.compared) = match reading {
-            Ok(Observation { value, compared, .. }) if self.held == Ok(false) => {
+        self.record_outcome(reading.clone().map(|observation| observation.is_true), at);
+        (self.value, self.probe_values) = match reading {
+            Ok(Observation { value, compared, .. }) if self.is_broken() => {
                 (*value, Some(compared.clone()))
             }
             _ => (None, None),
         };
     }
 
-    fn note(&mut self, is_true: Result<bool, String>, at: Moment) {
+    fn record_outcome(&mut self, is_true: Result<bool, String>, at: Moment) {
         self.held = is_true.map(|is_true| is_true != self.is_abort);
-        self.blind_looks = if self.held.is_ok() { 0 } else { self.blind_looks + 1 };
-        self.broken_at = (self.held == Ok(false)).then(|| self.broken_at.unwrap_or(at));
-        self.is_final = (self.condition.always && self.broken_at.is_some())
-            || (self.is_abort && self.blind_looks >= BLIND_LOOKS);
+        self.failed_reads = if self.held.is_ok() { 0 } else { self.failed_reads + 1 };
+        self.broken_at = if self.is_broken() { self.broken_at.or(Some(at)) } else { None };
+        let is_unreadable = self.is_abort && self.failed_reads >= MAX_FAILED_READS;
+        self.is_final = (self.condition.always && self.is_broken()) || is_unreadable;
     }
 
-    fn measure(
+    fn measure_figure(
         &mut self,
-        sample: &Sample,
-        (origin, baseline_end): (Moment, Moment),
+        sample: &TickSample,
+        baseline: &Range<Moment>,
         tick: Moment,
         is_finishing: bool,
     ) {
+        let mut this_tick = Tally::default();
+        for tally in self.sources.iter().filter_map(|source| source.tally_in(sample)) {
+            this_tick.merge(tally);
+        }
+        self.has_served |= this_tick.has_served(&self.successes);
+        let is_ignored = if self.condition.always { is_finishing } else { tick <= baseline.end };
+        if !is_ignored {
+            let total = self.slide_window(&this_tick, tick);
+            self.judge_figure(&total, baseline, tick);
+        }
+    }
+
+    /// Adds a tick to the window, and returns the window's total.
+    fn slide_window(&mut self, this_tick: &Tally, tick: Moment) -> Tally {
+        let Condition { always, window, .. } = self.condition;
+        let step = if always { (window / WINDOW_STEPS).max(TICK) } else { Duration::MAX };
+        if self.steps.back().is_none_or(|(start, _)| tick.since(*start) >= step) {
+            self.steps.push_back((tick, Tally::default()));
+        }
+        if always {
+            self.steps.retain(|(start, _)| tick.since(*start) < window);
+        }
+        if let Some((_, latest)) = self.steps.back_mut() {
+            latest.accumulate(this_tick);
+        }
+        let mut total = Tally::default();
+        for (_, tally) in &self.steps {
+            total.accumulate(tally);
+        }
+        total
+    }
+
+    fn judge_figure(&mut self, total: &Tally, baseline: &Range<Moment>, tick: Moment) {
         let Condition { subject: Subject::Figure(test), always, window, .. } = &self.condition
         else {
             return;
         };
-        let mut this_tick = Tally::default();
-        for tally in self.sources.iter().filter_map(|source| source.pick(sample)) {
-            this_tick.merge(tally);
-        }
-        self.has_served |= this_tick.has_served(&self.successes);
-        if if *always { is_finishing } else { tick <= baseline_end } {
+        let is_window_short = test.needs_whole_window() && tick.since(baseline.start) < *window;
+        if *always && (tick < baseline.end || is_window_short) {
             return;
         }
-        let step =
-            if *always { (*window / WINDOW_STEPS).max(TICK) } else { std::time::Duration::MAX };
-        if self.steps.back().is_none_or(|(start, _)| tick.since(*start) >= step) {
-            self.steps.push_back((tick, Tally::default()));
-        }
-        while self
-            .steps
-            .pop_front_if(|(start, _)| *always && tick.since(*start) >= *window)
-            .is_some()
-        {}
-        let mut total = Tally::default();
-        self.steps.back_mut().into_iter().for_each(|(_, tally)| tally.accumulate(&this_tick));
-        self.steps.iter().for_each(|(_, tally)| total.accumulate(tally));
-        let is_early = *always
-            && (tick < baseline_end || (test.needs_whole_window() && tick.since(origin) < *window));
-        if let Some((value, is_true)) = test.judge(&total).filter(|_| !is_early) {
-            if is_true
-                && self.needs_evidence
-                && let Some(why) = test.lacks_evidence(&total, self.has_served)
-            {
-                // An empty window takes nothing away from those that were judged before it.
-                if !*always || self.held.is_err() {
-                    self.value = None;
-                    self.note(Err(why.into()), tick);
-                }
-                return;
+        let Some((value, is_true)) = test.judge(total) else { return };
+        if is_true
+            && self.needs_evidence
+            && let Some(reason) = test.lacks_evidence(total, self.has_served)
+        {
+            // An empty window does not undo the result of the windows before it.
+            if !*always || self.held.is_err() {
+                self.value = None;
+                self.record_outcome(Err(reason.into()), tick);
             }
-            // What shows the margin is the window that broke it, or else the one that came nearest.
-            let nearer = self.value.filter(|earlier| {
-                *always && is_true != self.is_abort && test.margin(*earlier) < test.margin(value)
-            });
-            self.value = nearer.or(Some(value));
-            self.note(Ok(is_true), tick);
+            return;
+        }
+        // The value shown is from the window that broke the condition, or else came closest to it.
+        let holds = is_true != self.is_abort;
+        let was_closer =
+            self.value.is_some_and(|earlier| test.margin(earlier) < test.margin(value));
+        if !(*always && holds && was_closer) {
+            self.value = Some(value);
+        }
+        self.record_outcome(Ok(is_true), tick);
+    }
+
+    fn result(&self, run_start: Moment) -> ConditionResult {
+        let (state, note) = match &self.held {
+            Ok(true) => (ConditionState::Held, None),
+            Ok(false) if self.was_broken_before_run => {
+                (ConditionState::Broken, Some("it was already so before the run".into()))
+            }
+            Ok(false) => (ConditionState::Broken, None),
+            Err(reason) => (ConditionState::Unknown, Some(reason.clone())),
+        };
+        ConditionResult {
+            name: self.condition.to_string(),
+            state,
+            at_ms: self.broken_at.map(|at| millis(at.since(run_start))),
+            value: self.value,
+            compared: self.breaking_values(),
+            note,
         }
     }
 
-    fn figure(&self) -> String {
-        self.compared().map(|values| format!(": {values}")).unwrap_or_default()
+    fn values_suffix(&self) -> String {
+        self.breaking_values().map(|values| format!(": {values}")).unwrap_or_default()
     }
 
-    /// The values that broke it.
-    fn compared(&self) -> Option<String> {
+    /// Describes the values that broke the condition.
+    fn breaking_values(&self) -> Option<String> {
         match &self.condition.subject {
-            Subject::Figure(test) if self.held == Ok(false) => Some(test.describe(self.value?)),
-            _ => self.compared.clone(),
+            Subject::Figure(test) if self.is_broken() => Some(test.describe(self.value?)),
+            _ => self.probe_values.clone(),
         }
     }
 
-    fn unknown(&self) -> Option<String> {
+    fn describe_unknown(&self) -> Option<String> {
+        let Err(why) = &self.held else { return None };
         let what = if self.is_abort { "abort condition" } else { "invariant" };
-        self.held
-            .as_ref()
-            .err()
-            .map(|why| format!("{what} `{}` could not be judged: {why}", self.condition))
+        Some(format!("{what} `{}` could not be judged: {why}", self.condition))
     }
 }
 
-fn sources(test: &FigureTest, scenario: &Scenario, policy: &Policy) -> Vec<Source> {
-    let named = test.proxy.as_ref().and_then(|name| policy.proxy_index(name));
-    let proxies = named.map_or_else(|| scenario.measured_proxies(policy), |index| vec![index]);
-    Source::all(test.measure.unwrap_or(scenario.main_measure()), &proxies, policy)
+fn figure_sources(
+    test: &FigureTest,
+    scenario: &Scenario,
+    policy: &Policy,
+) -> Vec<MeasurementSource> {
+    let proxies = match test.proxy.as_ref().and_then(|name| policy.proxy_index(name)) {
+        Some(index) => vec![index],
+        None => scenario.measured_proxies(policy),
+    };
+    MeasurementSource::all(test.measure.unwrap_or(scenario.main_measure()), &proxies, policy)
 }

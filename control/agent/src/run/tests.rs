@@ -1,25 +1,32 @@
-//! Whole runs against a simulated service, on a clock that jumps to whatever is due next.
+//! Tests whole runs against a simulated service, on a clock that jumps to whatever is due next.
 
-use brownout_model::{RunResult, StartedBy, Starter};
+use std::time::Duration;
+
+use brownout_model::{EndedBy, Job, RunResult, StartedBy, StarterKind, Status};
+use brownout_policy::Moment;
 use brownout_policy::measure::{Failure, Meter, Verdict};
+use brownout_policy::policy_file::Policy;
+use brownout_policy::scenario::Scenario;
+use brownout_proxy::{FaultCounts, ProxyTally};
 
+use super::verdict::inconclusive;
 use super::*;
 
 const POLICY: &str = "[work]\nfaults=true\n[[proxy]]\nname='p'\nupstream='http://127.0.0.1:1'";
-const ORIGIN: Moment = Moment::from_nanos(7_000_000_000);
+const RUN_START: Moment = Moment::from_nanos(7_000_000_000);
 
-struct Story {
+struct SimulatedRun {
     status: Status,
     reason: String,
     result: RunResult,
     refunds: Vec<u64>,
 }
 
-/// Sends a request through the proxy every 5 ms. `fails` is told the time in ms, and whether a
-/// fault is live; every request hits every live fault.
-fn simulate(scenario: &str, fails: impl Fn(u64, bool) -> bool) -> Story {
+/// Sends a request through the proxy every 5 ms, which hits every live fault. `fails` is given the
+/// time in milliseconds, and whether a fault is live.
+fn simulate(scenario: &str, fails: impl Fn(u64, bool) -> bool) -> SimulatedRun {
     let scenario = Scenario::from_toml(scenario.as_bytes(), "test").unwrap();
-    let started_by = StartedBy { kind: Starter::Person, name: None, change: None };
+    let started_by = StartedBy { kind: StarterKind::Person, name: None, change: None };
     let job = Job {
         run: "run".into(),
         scenario,
@@ -33,25 +40,25 @@ fn simulate(scenario: &str, fails: impl Fn(u64, bool) -> bool) -> Story {
     let policy = Policy::from_toml(POLICY.as_bytes()).unwrap();
     let mut run = RunState::new(
         &job,
-        &Setting {
+        &RunEnvironment {
             wall_clock: std::time::UNIX_EPOCH,
-            secret: [0; 16],
+            hash_key: [0; 16],
             policy: &policy,
             driver: "none",
             seed: 1,
             load_url: None,
             load_proxy: None,
-            readings: Vec::new(),
-            checked: Vec::new(),
+            initial_readings: Vec::new(),
+            initial_check_results: Vec::new(),
         },
-        ORIGIN,
+        RUN_START,
     );
     let (mut meter, mut live, mut refunds) = (Meter::default(), Vec::new(), Vec::new());
-    let (mut sample, mut next_request, mut now) = (Sample::default(), 1, ORIGIN);
+    let (mut sample, mut next_request, mut now) = (TickSample::default(), 1, RUN_START);
     while !run.is_over() {
         now = run.next_wake().max(now);
-        while ORIGIN + Duration::from_millis(next_request) < now {
-            let began = ORIGIN + Duration::from_millis(next_request);
+        while RUN_START + Duration::from_millis(next_request) < now {
+            let began = RUN_START + Duration::from_millis(next_request);
             let ticket = meter.begin(began);
             meter.finish(
                 ticket,
@@ -67,11 +74,11 @@ fn simulate(scenario: &str, fails: impl Fn(u64, bool) -> bool) -> Story {
             sample.proxies = vec![ProxyTally { proxy: meter.collect(now), ..Default::default() }];
             run.tick(&std::mem::take(&mut sample), now);
         }
-        run.follow_timeline(now);
-        for effect in run.take_effects() {
+        run.advance_timeline(now);
+        for effect in run.take_actions() {
             match effect {
-                Effect::StartFault { index, .. } => live.push(index),
-                Effect::EndFault { index, refund } => {
+                RunAction::StartFault { index, .. } => live.push(index),
+                RunAction::EndFault { index, refund } => {
                     live.retain(|other| *other != index);
                     refunds.push(refund);
                 }
@@ -79,8 +86,8 @@ fn simulate(scenario: &str, fails: impl Fn(u64, bool) -> bool) -> Story {
             }
         }
     }
-    let (status, reason, result, _) = run.conclude(0, now);
-    Story { status, reason: reason.unwrap_or_default(), result, refunds }
+    let RunConclusion { status, reason, result, .. } = run.conclude(0, now);
+    SimulatedRun { status, reason: reason.unwrap_or_default(), result, refunds }
 }
 
 fn scenario(top: &str, fault: &str, objective: &str) -> String {
@@ -91,58 +98,52 @@ fn scenario(top: &str, fault: &str, objective: &str) -> String {
 
 #[test]
 fn a_breach_ends_the_fault_and_refunds_its_unused_minutes() {
-    let story = simulate(&scenario("", "at='30s'\nttl='10m'", ""), |_, is_live| is_live);
-    // A minute holds 12,000 requests, so the 121st failure breaches: in the seventh tick.
-    assert_eq!((story.status, story.result.time_to_breach_ms), (Status::Failed, Some(700)));
-    assert_eq!(story.result.time_to_recover_ms, Some(0));
-    assert_eq!((story.result.faults[0].ended_by, story.refunds), (Some(EndedBy::Breach), vec![18]));
-    assert_eq!(story.result.duration_ms, 60_000 + 30_700 + 10_200);
+    let run = simulate(&scenario("", "at='30s'\nttl='10m'", ""), |_, is_live| is_live);
+    // A minute holds 12,000 requests, so the 121st failure breaches. It comes in the seventh tick.
+    assert_eq!((run.status, run.result.time_to_breach_ms), (Status::Failed, Some(700)));
+    assert_eq!(run.result.time_to_recover_ms, Some(0));
+    assert_eq!((run.result.faults[0].ended_by, run.refunds), (Some(EndedBy::Breach), vec![18]));
+    assert_eq!(run.result.duration_ms, 60_000 + 30_700 + 10_200);
 }
 
 #[test]
 fn without_stop_on_breach_the_fault_lives_out_its_ttl_and_the_run_still_fails() {
     let text = scenario("baseline='250ms'", "ttl='2s'", "window='1s'\nstop_on_breach=false");
-    let story = simulate(&text, |at, _| (250..3_250).contains(&at));
-    assert_eq!((story.result.verdict, story.result.time_to_breach_ms), (Verdict::Fail, Some(100)));
+    let run = simulate(&text, |at, _| (250..3_250).contains(&at));
+    assert_eq!((run.result.verdict, run.result.time_to_breach_ms), (Verdict::Fail, Some(100)));
     assert_eq!(
-        (story.result.faults[0].ended_ms, story.result.faults[0].ended_by),
+        (run.result.faults[0].ended_ms, run.result.faults[0].ended_by),
         (Some(2_250), Some(EndedBy::Ttl))
     );
-    assert_eq!(story.result.time_to_recover_ms, Some(980));
+    assert_eq!(run.result.time_to_recover_ms, Some(980));
 }
 
 #[test]
 fn a_service_that_never_recovers_is_waited_for_only_so_long() {
-    let story = simulate(&scenario("recovery='1h'", "ttl='2s'", "window='1s'"), |at, _| at > 1_000);
-    assert_eq!(
-        (story.result.time_to_recover_ms, story.result.duration_ms),
-        (None, 1_100 + 3_600_100)
-    );
-    assert!(story.result.timeline.points.len() <= 60);
+    let run = simulate(&scenario("recovery='1h'", "ttl='2s'", "window='1s'"), |at, _| at > 1_000);
+    assert_eq!((run.result.time_to_recover_ms, run.result.duration_ms), (None, 1_100 + 3_600_100));
+    assert!(run.result.timeline.points.len() <= 60);
 }
 
 #[test]
 fn a_breach_before_the_first_fault_injects_nothing() {
     for (fault, broken_from) in [("ttl='2s'", 0), ("at='5s'\nttl='2s'", 3_000)] {
-        let story = simulate(&scenario("", fault, "window='1s'"), |at, _| at >= broken_from);
-        assert_eq!((story.status, story.result.verdict), (Status::Error, Verdict::Inconclusive));
-        assert!(story.reason.contains("before any fault"), "{}", story.reason);
-        assert_eq!(
-            (story.result.faults[0].started_ms, story.result.time_to_breach_ms),
-            (None, None)
-        );
+        let run = simulate(&scenario("", fault, "window='1s'"), |at, _| at >= broken_from);
+        assert_eq!((run.status, run.result.verdict), (Status::Error, Verdict::Inconclusive));
+        assert!(run.reason.contains("before any fault"), "{}", run.reason);
+        assert_eq!((run.result.faults[0].started_ms, run.result.time_to_breach_ms), (None, None));
     }
 }
 
 #[test]
 fn trouble_early_in_a_long_baseline_is_not_judged() {
-    let story = simulate(&scenario("baseline='5s'", "ttl='2s'", "window='1s'"), |at, _| at < 4_000);
-    assert_eq!((story.status, story.result.time_to_recover_ms), (Status::Passed, Some(0)));
+    let run = simulate(&scenario("baseline='5s'", "ttl='2s'", "window='1s'"), |at, _| at < 4_000);
+    assert_eq!((run.status, run.result.time_to_recover_ms), (Status::Passed, Some(0)));
 }
 
 #[test]
 fn a_missed_recovery_target_fails_a_run_that_never_breached() {
-    // Too few failures for a minute's window, and too many for the ten seconds of a span.
+    // These failures are too few to breach a minute's window, but enough to delay recovery.
     let run = |target: &str| {
         let text = scenario(&format!("recovery_target='{target}'"), "ttl='2s'", "");
         simulate(&text, |at, _| (65_000..65_300).contains(&at))
@@ -156,18 +157,20 @@ fn a_missed_recovery_target_fails_a_run_that_never_breached() {
 #[test]
 fn a_fault_that_a_breach_called_off_leaves_the_run_failed() {
     let second = "ttl='2s'\n[[fault]]\nproxy='p'\nkind='drop'\nshare=0.1\nat='1m'\nttl='1s'";
-    let story = simulate(&scenario("", second, "window='1s'"), |_, is_live| is_live);
-    assert_eq!((story.status, story.result.faults[1].started_ms), (Status::Failed, None));
-    assert_eq!(doubts::unstarted_fault(&story.result.faults), None);
+    let run = simulate(&scenario("", second, "window='1s'"), |_, is_live| is_live);
+    assert_eq!((run.status, run.result.faults[1].started_ms), (Status::Failed, None));
+    assert_eq!(inconclusive::unstarted_fault(&run.result.faults), None);
 
-    let mut faults = story.result.faults;
+    let mut faults = run.result.faults;
     faults[1].ended_by = Some(EndedBy::RunEnd);
-    assert!(doubts::unstarted_fault(&faults).unwrap().starts_with("fault 2 (drop on `p`) never"));
+    assert!(
+        inconclusive::unstarted_fault(&faults).unwrap().starts_with("fault 2 (drop on `p`) never")
+    );
 }
 
 #[test]
 fn a_fault_too_brief_for_the_window_is_no_pass_if_it_did_harm() {
-    // Its 40 hits are a third of what a minute's window allows.
+    // The fault's 40 hits are a third of what a minute's window allows.
     let text = scenario("", "ttl='200ms'", "");
     let harmful = simulate(&text, |_, is_live| is_live);
     assert_eq!(harmful.result.verdict, Verdict::Inconclusive);

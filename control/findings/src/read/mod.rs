@@ -1,94 +1,75 @@
-//! From a shard's copy of an attempt to calls, by the attempt's protocol and format.
+//! Turns a shard's copy of an attempt into calls, according to its protocol.
+//!
+//! To add a protocol, give it a folder here with a type that implements `ConnectionReader`, and an
+//! arm in the match in `AttemptReader::read`.
 
-mod body;
-mod compression;
+mod context;
+mod format;
 mod http;
-mod intent;
-mod multipart;
 mod postgres;
-mod protobuf;
+mod protocol;
 mod redis;
 mod route;
-mod xml;
+mod verbs;
 
-use brownout_policy::Moment;
-use brownout_policy::findings::{Attempt, FindingsSettings, Protocol};
-pub(crate) use route::Route;
+use std::mem::{Discriminant, discriminant};
 
-use crate::call::{Call, Effect};
-use crate::sketch::{Key, Sketcher};
+use brownout_policy::findings::{Attempt, Protocol};
+pub(crate) use context::ReadContext;
+pub(crate) use protocol::RoutedCall;
+use protocol::{ConnectionReader, Unreadable};
 
-/// Open transactions are followed on this many connections of a proxy. Others count as unseen.
-const MAX_CONNECTIONS: usize = 4_096;
+use crate::call::RepeatEffect;
 
-/// One proxy's. It remembers the open transactions.
+/// Reads one proxy's attempts.
 #[derive(Default)]
-pub(crate) struct Reader {
-    redis: redis::Reader,
-    postgres: postgres::Reader,
+pub(crate) struct AttemptReader {
+    /// Each protocol's reader is made when its first attempt comes.
+    readers: Vec<(Discriminant<Protocol>, Box<dyn ConnectionReader>)>,
 }
 
-/// What stays the same throughout a run.
-pub(crate) struct Context {
-    pub findings_settings: FindingsSettings,
-    pub key: Key,
-    pub origin: Moment,
-    /// Seconds since 1970 at `origin`.
-    pub origin_seconds: f64,
-}
-
-/// A call, and where it belongs.
-pub(crate) struct Sighting<'a> {
-    pub route: Route<'a>,
-    /// A hash of the procedure's name, where one endpoint serves many.
-    pub procedure: Option<u64>,
-    pub call: Call,
-}
-
-/// Too little of an attempt was copied to say what it was.
-pub(crate) struct Unreadable;
-
-impl Reader {
-    /// An attempt makes one call, except that a transaction's call comes with its end.
+impl AttemptReader {
+    /// An attempt usually makes one call, but a transaction's call is emitted only at its end.
     pub fn read(
         &mut self,
         attempt: &Attempt,
-        context: &Context,
-        mut emit: impl FnMut(Sighting<'_>),
+        context: &ReadContext,
+        mut emit: impl FnMut(RoutedCall<'_>),
     ) -> Result<(), Unreadable> {
-        let mut emit = |mut sighting: Sighting<'_>| {
-            if context
-                .findings_settings
-                .is_safe_to_repeat(sighting.route.method, sighting.route.path)
-            {
-                sighting.call.effect = Effect::Read;
-                sighting.call.writes = Box::default();
+        let mut emit = |mut routed: RoutedCall<'_>| {
+            let (method, path) = (routed.route.method, routed.route.path);
+            if context.findings_settings.is_safe_to_repeat(method, path) {
+                routed.call.effect = RepeatEffect::Read;
+                routed.call.writes = Box::default();
             }
-            emit(sighting);
+            emit(routed);
         };
-        match attempt.protocol {
-            Protocol::Http => http::read(attempt, context, &mut emit),
-            Protocol::Redis(connection) => self.redis.read(attempt, connection, context, &mut emit),
+        let (reader, connection) = match attempt.protocol {
+            Protocol::Http => return http::read(attempt, context, &mut emit),
+            Protocol::Redis(connection) => (self.reader::<redis::RedisReader>(attempt), connection),
             Protocol::Postgres(connection) => {
-                self.postgres.read(attempt, connection, context, &mut emit)
+                (self.reader::<postgres::PostgresReader>(attempt), connection)
             }
-            Protocol::Closed(connection) => {
-                self.redis.close(connection);
-                self.postgres.close(connection, context, &mut emit);
-                Ok(())
+            Protocol::Closed(connection_id) => {
+                for (_, reader) in &mut self.readers {
+                    reader.close(connection_id, context, &mut emit);
+                }
+                return Ok(());
             }
-        }
+        };
+        reader.read(attempt, connection, context, &mut emit)
     }
-}
 
-impl Context {
-    fn sketcher(&self, at: Moment) -> Sketcher {
-        Sketcher::new(self.key, self.origin_seconds + at.since(self.origin).as_secs_f64())
-    }
-}
-
-impl<'a> Sighting<'a> {
-    fn of_command(name: &'a str, call: Call) -> Self {
-        Self { route: Route { method: name, path: None, is_grpc: false }, procedure: None, call }
+    fn reader<R: ConnectionReader + Default + 'static>(
+        &mut self,
+        attempt: &Attempt,
+    ) -> &mut dyn ConnectionReader {
+        let protocol = discriminant(&attempt.protocol);
+        let index =
+            self.readers.iter().position(|(known, _)| *known == protocol).unwrap_or_else(|| {
+                self.readers.push((protocol, Box::new(R::default())));
+                self.readers.len() - 1
+            });
+        &mut *self.readers[index].1
     }
 }

@@ -1,11 +1,11 @@
-//! Which endpoint a call belongs to, and what of its path may be shown.
+//! Works out which endpoint a call belongs to, and how much of its path may be shown.
 
 use brownout_policy::findings::{Endpoint, Segment, grpc_template, segments};
 
-use super::Context;
-use crate::sketch::mix;
+use super::context::ReadContext;
+use crate::fingerprint::mix_hashes;
 
-/// It borrows from the copy of a request, and so cannot outlive it.
+/// A call's method and path. It borrows from the copy of the request, so the path is never stored.
 #[derive(Clone, Copy)]
 pub(crate) struct Route<'a> {
     pub method: &'a str,
@@ -15,30 +15,31 @@ pub(crate) struct Route<'a> {
 
 #[derive(Clone, Copy)]
 pub(crate) struct RouteHash {
-    /// Of the method and the template. Paths that differ in values or unknown words share it.
+    /// A hash of the method and the path's template. Paths that differ only in values or unknown
+    /// words share it.
     pub endpoint: u64,
-    /// Of the unknown words. They may be shown only while this never varies.
+    /// A hash of the unknown words in the path. They may be shown only while it never varies.
     pub unknown_words: u64,
 }
 
 impl Route<'_> {
-    pub fn hash(&self, context: &Context) -> RouteHash {
+    pub fn hash(&self, context: &ReadContext) -> RouteHash {
         let mut hash = RouteHash { endpoint: context.key.hash(self.method), unknown_words: 0 };
         let Some(path) = self.path else { return hash };
         if let Some(template) = self.given_template(context) {
-            hash.endpoint = mix(hash.endpoint, context.key.hash(template));
+            hash.endpoint = mix_hashes(hash.endpoint, context.key.hash(template));
             return hash;
         }
         for segment in segments(path) {
-            hash.endpoint = mix(hash.endpoint, context.key.hash(segment.shown(false)));
+            hash.endpoint = mix_hashes(hash.endpoint, context.key.hash(segment.shown(false)));
             if let Segment::Unknown(word) = segment {
-                hash.unknown_words = mix(hash.unknown_words, context.key.hash(word));
+                hash.unknown_words = mix_hashes(hash.unknown_words, context.key.hash(word));
             }
         }
         hash
     }
 
-    pub fn endpoint(&self, context: &Context, shows_unknown_words: bool) -> Endpoint {
+    pub fn endpoint(&self, context: &ReadContext, shows_unknown_words: bool) -> Endpoint {
         let learned = |path| {
             let shown: Vec<_> =
                 segments(path).map(|part| part.shown(shows_unknown_words)).collect();
@@ -49,12 +50,10 @@ impl Route<'_> {
         Endpoint { method: self.method.into(), path }
     }
 
-    /// The user's template, or the protocol's.
-    fn given_template<'a>(&'a self, context: &'a Context) -> Option<&'a str> {
+    /// Returns the template that the user configured, or the one that gRPC implies.
+    fn given_template<'a>(&'a self, context: &'a ReadContext) -> Option<&'a str> {
         let path = self.path?;
-        context
-            .findings_settings
-            .template_for(path)
-            .or_else(|| grpc_template(path).filter(|_| self.is_grpc))
+        let configured = context.findings_settings.template_for(path);
+        if configured.is_none() && self.is_grpc { grpc_template(path) } else { configured }
     }
 }

@@ -1,7 +1,8 @@
-//! The detector on made-up traffic, as a shard would have copied it.
+//! Tests the detector on made-up traffic, in the form in which a shard would have copied it.
 
-mod answers;
-mod hostile;
+mod malformed;
+mod responses;
 mod rules;
 mod simulation;
+mod size;
 mod traffic;

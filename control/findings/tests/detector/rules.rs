@@ -1,23 +1,24 @@
-//! Each rule on the smallest traffic that shows it.
+//! Tests each rule on the smallest traffic that shows it.
 
-use brownout_findings::{Load, Summary};
-use brownout_model::{Finding, Storm, Sureness};
+use brownout_findings::{LoadTarget, RetrySummary};
+use brownout_model::{Finding, StormDetails, Sureness};
 use brownout_policy::findings::FindingKind::{self, *};
 use brownout_policy::findings::{Attempt, ClientOutcome, Protocol, Touch, UpstreamProgress};
 
-use crate::traffic::{attempt, detect, lose, ms};
+use crate::size::is_full_size;
+use crate::traffic::{attempt, detect, lose_response, ms};
 
-fn post(path: &str, headers: &str, body: &str, answer: &str, at: u64) -> Attempt {
+fn post(path: &str, headers: &str, body: &str, response: &str, at: u64) -> Attempt {
     let request = format!("POST {path} HTTP/1.1\r\n{headers}\r\n{body}");
-    attempt(Protocol::Http, request, format!("HTTP/1.1 200 OK\r\n\r\n{answer}"), at)
+    attempt(Protocol::Http, request, format!("HTTP/1.1 200 OK\r\n\r\n{response}"), at)
 }
 
-fn keyed(key: u64, order: u64, answer: &str, at: u64) -> Attempt {
+fn keyed(key: u64, order: u64, response: &str, at: u64) -> Attempt {
     post(
         "/pay",
         &format!("Idempotency-Key: {key}\r\n"),
         &format!(r#"{{"order":{order}}}"#),
-        answer,
+        response,
         at,
     )
 }
@@ -27,16 +28,16 @@ fn ok(order: u64, at: u64) -> Attempt {
 }
 
 fn lost(order: u64, at: u64) -> Attempt {
-    lose(ok(order, at))
+    lose_response(ok(order, at))
 }
 
-fn reaching(reach: UpstreamProgress, mut attempt: Attempt) -> Attempt {
+fn with_progress(reach: UpstreamProgress, mut attempt: Attempt) -> Attempt {
     attempt.course.reach = reach;
     attempt
 }
 
 fn refused(order: u64, at: u64) -> Attempt {
-    reaching(UpstreamProgress::Nothing, lost(order, at))
+    with_progress(UpstreamProgress::Nothing, lost(order, at))
 }
 
 fn told_to_wait(mut attempt: Attempt) -> Attempt {
@@ -44,8 +45,8 @@ fn told_to_wait(mut attempt: Attempt) -> Attempt {
     attempt
 }
 
-fn conclude(attempts: impl IntoIterator<Item = Attempt>) -> (Vec<Finding>, Summary) {
-    detect(attempts.into_iter().collect(), Load::None, &[], 0).conclude()
+fn conclude(attempts: impl IntoIterator<Item = Attempt>) -> (Vec<Finding>, RetrySummary) {
+    detect(attempts.into_iter().collect(), LoadTarget::None, &[], 0).conclude()
 }
 
 fn kinds(findings: &[Finding]) -> Vec<(FindingKind, Sureness)> {
@@ -57,12 +58,13 @@ fn found(attempts: impl IntoIterator<Item = Attempt>) -> Vec<(FindingKind, Suren
 }
 
 #[track_caller]
-fn assert_cleared(attempts: impl IntoIterator<Item = Attempt>) {
+fn assert_no_findings(attempts: impl IntoIterator<Item = Attempt>) {
     let (findings, summary) = conclude(attempts);
-    assert_eq!((findings, summary.doubt), (Vec::new(), None));
+    assert_eq!((findings, summary.undetermined_reason), (Vec::new(), None));
 }
 
-/// 200 operations a second for six seconds, drawn from a pool, with a fault in the middle two.
+/// Makes 200 operations a second for six seconds, drawn from a pool, with a fault in the middle
+/// two.
 fn traffic(
     seed: u64,
     pool: u64,
@@ -90,11 +92,11 @@ fn traffic(
 fn one_lost_write_and_its_retry_are_enough() {
     assert_eq!(found([lost(1, 0), ok(1, 5)]), [(DoubleWrite, Sureness::Sure)]);
     assert_eq!(
-        found([lose(keyed(1, 1, "", 0)), keyed(2, 1, "", 5)]),
+        found([lose_response(keyed(1, 1, "", 0)), keyed(2, 1, "", 5)]),
         [(DoubleWrite, Sureness::Sure)]
     );
     assert_eq!(
-        found([reaching(UpstreamProgress::Unknown, lost(1, 0)), ok(1, 5)]),
+        found([with_progress(UpstreamProgress::Unknown, lost(1, 0)), ok(1, 5)]),
         [(DoubleWrite, Sureness::Likely)]
     );
 }
@@ -110,30 +112,36 @@ fn with_little_to_compare_with_only_a_prompt_repeat_is_sure() {
 
 #[test]
 fn a_retry_that_does_no_harm_is_no_double_write() {
-    assert_cleared([refused(1, 0), ok(1, 5)]);
-    assert_cleared([lost(1, 0), reaching(UpstreamProgress::Nothing, ok(1, 5))]);
-    assert_cleared([lost(1, 0), ok(2, 5)]);
+    assert_no_findings([refused(1, 0), ok(1, 5)]);
+    assert_no_findings([lost(1, 0), with_progress(UpstreamProgress::Nothing, ok(1, 5))]);
+    assert_no_findings([lost(1, 0), ok(2, 5)]);
     let put = |at| {
         attempt(Protocol::Http, "PUT /orders/1 HTTP/1.1\r\n\r\n", "HTTP/1.1 200 OK\r\n\r\n", at)
     };
-    assert_cleared([lose(put(0)), put(5)]);
+    assert_no_findings([lose_response(put(0)), put(5)]);
 }
 
 #[test]
 fn the_answers_say_whether_a_key_was_honoured() {
-    let pair = |first, second| [lose(keyed(1, 1, first, 0)), keyed(1, 1, second, 5)];
-    assert_cleared(pair(r#"{"id":7,"request_id":"a1"}"#, r#"{"id":7,"request_id":"a2"}"#));
-    assert_cleared(pair(r#"{"charge_id":7}"#, r#"{"charge_id":7}"#));
-    for mute in ["", "ok", r#"{"status":"accepted"}"#] {
-        let (findings, summary) = conclude(pair(mute, mute));
-        assert!(findings.is_empty() && summary.doubt.unwrap().contains("trust_idempotency_keys"));
+    let pair = |first, second| [lose_response(keyed(1, 1, first, 0)), keyed(1, 1, second, 5)];
+    assert_no_findings(pair(r#"{"id":7,"request_id":"a1"}"#, r#"{"id":7,"request_id":"a2"}"#));
+    assert_no_findings(pair(r#"{"charge_id":7}"#, r#"{"charge_id":7}"#));
+    for empty in ["", "ok", r#"{"status":"accepted"}"#] {
+        let (findings, summary) = conclude(pair(empty, empty));
+        assert!(
+            findings.is_empty()
+                && summary.undetermined_reason.unwrap().contains("trust_idempotency_keys")
+        );
     }
-    assert_cleared(pair(r#"{"total":7}"#, r#"{"total":8,"duplicate":true}"#));
+    assert_no_findings(pair(r#"{"total":7}"#, r#"{"total":8,"duplicate":true}"#));
     let (findings, _) =
         conclude(pair(r#"{"id":7,"customer_id":3}"#, r#"{"id":9,"customer_id":3}"#));
     assert!(findings[0].summary.contains("the idempotency key was the same"), "{findings:?}");
     let (findings, summary) = conclude(pair(r#"{"balance":90}"#, r#"{"balance":80}"#));
-    assert!(findings.is_empty() && summary.doubt.unwrap().contains("Have the answer name"));
+    assert!(
+        findings.is_empty()
+            && summary.undetermined_reason.unwrap().contains("Have the answer name")
+    );
 }
 
 #[test]
@@ -141,9 +149,9 @@ fn a_compensation_is_no_retry() {
     let event = |order: u64, kind, at| {
         post("/events", "", &format!(r#"{{"order":"ord-{order}","kind":"{kind}"}}"#), "", at)
     };
-    let given_up =
-        (0..20).flat_map(|n| [lose(event(n, "paid", n * 10)), event(n, "cancelled", n * 10 + 2)]);
-    assert_cleared(given_up.chain((100..200).map(|n| event(n, "paid", n * 10))));
+    let given_up = (0..20)
+        .flat_map(|n| [lose_response(event(n, "paid", n * 10)), event(n, "cancelled", n * 10 + 2)]);
+    assert_no_findings(given_up.chain((100..200).map(|n| event(n, "paid", n * 10))));
 }
 
 #[test]
@@ -151,8 +159,8 @@ fn traffic_teaches_that_a_plain_number_changes_with_each_attempt() {
     let send = |order: u64, turn: u64, at| {
         post("/pay", "", &format!(r#"{{"order":"ord-{order}","n":{turn}}}"#), "", at)
     };
-    let retried =
-        (0..3).flat_map(|n| [lose(send(n, 2 * n, n * 10)), send(n, 2 * n + 1, n * 10 + 2)]);
+    let retried = (0..3)
+        .flat_map(|n| [lose_response(send(n, 2 * n, n * 10)), send(n, 2 * n + 1, n * 10 + 2)]);
     let others = (10..40).map(|n| send(n, n, n * 10));
     assert_eq!(found(retried.chain(others)), [(DoubleWrite, Sureness::Sure)]);
 }
@@ -192,28 +200,33 @@ fn a_stream_of_identical_requests_is_never_blamed_wherever_the_fault_falls() {
 
 #[test]
 fn identical_writes_are_settled_by_the_load_or_cannot_be_told() {
-    let front: Vec<_> = (0..40).map(|n| ms(n * 50 + 9)).collect();
+    let load_times: Vec<_> = (0..40).map(|n| ms(n * 50 + 9)).collect();
     let verdict = |is_retried: bool, load| {
         let orders = (0..40).map(|n| if n == 20 { lost } else { ok }(1, n * 50));
         let attempts = orders.chain(is_retried.then(|| ok(1, 1_005))).collect();
-        let (findings, summary) = detect(attempts, load, &front, 0).conclude();
-        (kinds(&findings), summary.doubt.is_some())
+        let (findings, summary) = detect(attempts, load, &load_times, 0).conclude();
+        (kinds(&findings), summary.undetermined_reason.is_some())
     };
-    assert_eq!(verdict(true, Load::AtService), (vec![(DoubleWrite, Sureness::Sure)], false));
-    assert_eq!(verdict(false, Load::AtService), (vec![], false));
-    assert_eq!(verdict(false, Load::Through(0)), (vec![], false));
-    assert_eq!(verdict(true, Load::None), (vec![], true));
+    assert_eq!(verdict(true, LoadTarget::Service), (vec![(DoubleWrite, Sureness::Sure)], false));
+    assert_eq!(verdict(false, LoadTarget::Service), (vec![], false));
+    assert_eq!(verdict(false, LoadTarget::Proxy(0)), (vec![], false));
+    assert_eq!(verdict(true, LoadTarget::None), (vec![], true));
 }
 
 #[test]
 fn a_retry_that_shares_nothing_with_the_first_attempt_shows_in_the_counts() {
-    let front: Vec<_> = (0..40).map(|n| ms(n * 50 + 9)).collect();
+    let load_times: Vec<_> = (0..40).map(|n| ms(n * 50 + 9)).collect();
     let found = |failures| {
         let orders = (0..40).map(|n| if n == 20 { lost } else { ok }(n, n * 50));
         kinds(
-            &detect(orders.chain([ok(99, 1_005)]).collect(), Load::AtService, &front, failures)
-                .conclude()
-                .0,
+            &detect(
+                orders.chain([ok(99, 1_005)]).collect(),
+                LoadTarget::Service,
+                &load_times,
+                failures,
+            )
+            .conclude()
+            .0,
         )
     };
     assert_eq!(found(0), [(DoubleWrite, Sureness::Sure)]);
@@ -230,7 +243,7 @@ fn callers_that_do_right_are_never_blamed_however_often_their_requests_coincide(
                 };
                 let keeps_its_key = |number, is_hit, order, at| {
                     let attempt = keyed(number, order, "", at);
-                    if is_hit { lose(attempt) } else { attempt }
+                    if is_hit { lose_response(attempt) } else { attempt }
                 };
                 for all in [
                     traffic(seed, pool, share, 1, never_retries),
@@ -260,7 +273,8 @@ fn a_storm_has_its_factor_and_says_whether_it_backed_off() {
     for (starts, backed_off) in [([0, 3, 6, 9, 12], false), ([0, 10, 30, 70, 150], true)] {
         let (findings, _) =
             conclude((0..20).flat_map(|n| starts.map(|at| refused(n, n * 200 + at))));
-        let storm = Storm { factor: 5.0, most_attempts: Some(5), backed_off: Some(backed_off) };
+        let storm =
+            StormDetails { factor: 5.0, most_attempts: Some(5), backed_off: Some(backed_off) };
         assert_eq!((findings.len(), findings[0].count, &findings[0].storm), (1, 20, &Some(storm)));
         assert_eq!(findings[0].sureness, Sureness::Sure);
     }
@@ -271,7 +285,7 @@ fn a_storm_of_identical_requests_shows_in_their_rate_under_steady_load_alone() {
     let storm = || {
         traffic(1, 1, 1.0, 6, |_, is_hit, order, at| if is_hit { refused } else { ok }(order, at))
     };
-    let (findings, _) = detect(storm(), Load::AtService, &[], 0).conclude();
+    let (findings, _) = detect(storm(), LoadTarget::Service, &[], 0).conclude();
     assert!((5.5..6.1).contains(&findings[0].storm.as_ref().unwrap().factor), "{findings:?}");
     assert_eq!(found(storm()), []);
 }
@@ -287,9 +301,16 @@ fn only_a_retry_before_the_time_asked_is_hasty() {
 
 #[test]
 fn memory_stays_bounded_and_a_late_retry_is_still_found() {
-    let crowd = (0..300_000).map(|n| ok(n + 10, n / 30));
-    let detector = detect(crowd.chain([lost(1, 300), ok(1, 9_000)]).collect(), Load::None, &[], 0);
-    assert!(detector.memory_bytes() <= 24 << 20);
+    const LIMIT_BYTES: usize = 24 << 20;
+    let calls_per_ms = if is_full_size() { 30 } else { 16 };
+    let bytes_per_call = detect(vec![ok(10, 0)], LoadTarget::None, &[], 0).memory_bytes();
+    let bytes_before_retry = 9_000 * calls_per_ms as usize * bytes_per_call;
+    assert!(bytes_before_retry > LIMIT_BYTES, "{bytes_before_retry} bytes would evict nothing");
+
+    let busy_traffic = (0..10_000 * calls_per_ms).map(|n| ok(n + 10, n / calls_per_ms));
+    let attempts = busy_traffic.chain([lost(1, 300), ok(1, 9_000)]).collect();
+    let detector = detect(attempts, LoadTarget::None, &[], 0);
+    assert!(detector.memory_bytes() <= LIMIT_BYTES);
     assert_eq!(kinds(&detector.conclude().0), [(DoubleWrite, Sureness::Sure)]);
 }
 
@@ -297,14 +318,17 @@ fn memory_stays_bounded_and_a_late_retry_is_still_found() {
 fn a_retry_that_was_not_copied_whole_cannot_be_told() {
     let mut retry = post("/pay", "", "{\"ord", "", 5);
     retry.request.is_whole = false;
-    assert!(conclude([lost(1, 0), retry]).1.doubt.unwrap().contains("not copied whole"));
+    assert!(
+        conclude([lost(1, 0), retry]).1.undetermined_reason.unwrap().contains("not copied whole")
+    );
 }
 
 #[test]
 fn a_word_that_routes_are_not_known_to_use_is_shown_only_if_it_never_varies() {
     let path = |others: &[&str]| {
         let others = others.iter().map(|path| post(path, "", "", "", 9));
-        let pair = [lose(post("/frobnicate", "", "", "", 0)), post("/frobnicate", "", "", "", 5)];
+        let pair =
+            [lose_response(post("/frobnicate", "", "", "", 0)), post("/frobnicate", "", "", "", 5)];
         conclude(pair.into_iter().chain(others)).0[0].path.clone().unwrap()
     };
     assert_eq!((path(&["/orders"]), path(&["/marta"])), ("/frobnicate".into(), "/{id}".into()));
@@ -312,11 +336,11 @@ fn a_word_that_routes_are_not_known_to_use_is_shown_only_if_it_never_varies() {
 
 #[test]
 fn a_write_that_was_turned_away_is_lost_only_if_nobody_retries_or_hears_of_it() {
-    let front: Vec<_> = (0..600).map(|order| ms(order * 10 + 2)).collect();
+    let load_times: Vec<_> = (0..600).map(|order| ms(order * 10 + 2)).collect();
     let found = |turned_away: u64, more: &[Attempt], failures| {
         let attempt = |order| if order == turned_away { refused } else { ok }(order, order * 10);
         let all = (0..600).map(attempt).chain(more.iter().cloned()).collect();
-        kinds(&detect(all, Load::AtService, &front, failures).conclude().0)
+        kinds(&detect(all, LoadTarget::Service, &load_times, failures).conclude().0)
     };
     assert_eq!(found(250, &[], 0), [(LostWrite, Sureness::Sure)]);
     assert_eq!(found(250, &[ok(700, 10), ok(701, 20)], 0), [(LostWrite, Sureness::Likely)]);

@@ -1,9 +1,9 @@
-//! Attempts, and a detector that is fed them tick by tick.
+//! Builds attempts, and feeds them to a detector tick by tick.
 
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use brownout_findings::{Detector, Load, LoadTick, ProxyTick, Setting, Tick};
+use brownout_findings::{Detector, DetectorConfig, LoadTarget, LoadTick, ProxyTick, TrafficTick};
 use brownout_policy::Moment;
 use brownout_policy::findings::{
     Attempt, Attempts, Captured, ClientOutcome, Course, FindingsSettings, Protocol, Touch,
@@ -11,17 +11,17 @@ use brownout_policy::findings::{
 };
 
 /// Seconds since 1970 at the start of every run.
-pub const START: u64 = 1_801_386_007;
+pub const START_UNIX_SECONDS: u64 = 1_801_386_007;
 
 pub fn ms(millis: u64) -> Moment {
     Moment::ZERO + Duration::from_millis(millis)
 }
 
-/// It ends well after a millisecond.
+/// Builds an attempt that succeeds after a millisecond.
 pub fn attempt(
     protocol: Protocol,
     request: impl Into<Vec<u8>>,
-    answer: impl Into<Vec<u8>>,
+    response: impl Into<Vec<u8>>,
     at: u64,
 ) -> Attempt {
     Attempt {
@@ -33,34 +33,34 @@ pub fn attempt(
             ..Course::default()
         },
         request: Captured { bytes: request.into(), is_whole: true },
-        answer: Captured { bytes: answer.into(), is_whole: true },
+        answer: Captured { bytes: response.into(), is_whole: true },
     }
 }
 
-pub fn lose(mut attempt: Attempt) -> Attempt {
+pub fn lose_response(mut attempt: Attempt) -> Attempt {
     (attempt.course.client_outcome, attempt.course.touch) = (ClientOutcome::Failed, Touch::Broken);
     attempt
 }
 
-/// `front` has the time at which each request of the load was answered, if there is load.
-pub fn detect(mut attempts: Vec<Attempt>, load: Load, front: &[Moment], failures: u64) -> Detector {
-    let mut detector = Detector::new(Setting {
+/// `load_times` holds the time at which each request of the load completed, if there is load.
+pub fn detect(
+    mut attempts: Vec<Attempt>,
+    load: LoadTarget,
+    load_times: &[Moment],
+    failures: u64,
+) -> Detector {
+    let mut detector = Detector::new(DetectorConfig {
         findings_settings: FindingsSettings::default(),
         proxies: vec!["up".into()],
         load,
-        origin: Moment::ZERO,
-        wall_clock: UNIX_EPOCH + Duration::from_secs(START),
-        secret: [7; 16],
+        run_start: Moment::ZERO,
+        wall_clock: UNIX_EPOCH + Duration::from_secs(START_UNIX_SECONDS),
+        hash_key: [7; 16],
     });
     attempts.sort_by_key(|attempt| attempt.course.ended);
-    let touched = || {
-        attempts
-            .iter()
-            .map(|attempt| attempt.course)
-            .filter(|course| course.touch != Touch::Untouched)
-    };
-    let (first, last) =
-        (touched().map(|course| course.began).min(), touched().map(|course| course.began).max());
+    let touched = attempts.iter().filter(|attempt| attempt.course.touch != Touch::Untouched);
+    let fault_times: Vec<_> = touched.map(|attempt| attempt.course.began).collect();
+    let (first, last) = (fault_times.iter().min().copied(), fault_times.iter().max().copied());
     let mut attempts = attempts.into_iter().peekable();
     let mut failures = Some(failures);
     for end in (100..).step_by(100) {
@@ -73,12 +73,12 @@ pub fn detect(mut attempts: Vec<Attempt>, load: Load, front: &[Moment], failures
             skipped: 0,
         };
         let load = LoadTick {
-            requests: front.iter().filter(|at| span.contains(at)).count() as u64,
+            requests: load_times.iter().filter(|at| span.contains(at)).count() as u64,
             failures: failures.take().unwrap_or(0),
             ..LoadTick::default()
         };
-        detector.tick(&Tick { ended: span.end, proxies: vec![proxy], load });
-        if attempts.peek().is_none() && front.iter().all(|at| *at < span.end) {
+        detector.tick(&TrafficTick { ended: span.end, proxies: vec![proxy], load });
+        if attempts.peek().is_none() && load_times.iter().all(|at| *at < span.end) {
             break;
         }
     }

@@ -1,92 +1,97 @@
-//! Differences in figures. One counts only where the intervals are apart and the ratio is beyond 1.10.
+//! Compares success rates, latencies and knees.
 
-use brownout_policy::measure::Measure;
-
-use super::{Change, Line, Sides, Subject, statuses};
+use super::line::{Change, ComparisonLine, ComparisonSubject};
+use super::results::{ResultsBySide, main_figures};
+use super::significance::{MIN_RATIO, NO_DIFFERENCE, change_between, share_interval};
+use super::statuses;
 use crate::latency::BATCHES;
 use crate::{Figures, Interval, Knee, Latency, RunResult};
 
-const LEAST_RATIO: f64 = 1.10;
-pub(super) const NO_DIFFERENCE: &str = "no measurable difference";
-/// Failures come in bursts, so their interval is one of 99 %.
-const FAILURE_SIGMAS: f64 = 2.576;
-/// Below this, neighbouring batches resemble each other, and the intervals are too narrow.
+/// In a shorter run, neighbouring batches resemble each other, and the intervals are too narrow.
 const TRUSTED_SECONDS: u64 = 25;
-/// Where chance is hard to bound, a latency counts only if it changes by this factor and this much.
+/// Without a trustworthy interval, a latency counts as changed only by this factor and this amount.
 const GROSS_RATIO: f64 = 2.0;
 const GROSS_MILLIS: f64 = 20.0;
 /// Fewer requests than this do not show even a gross change.
-const LEAST_REQUESTS: u64 = 10;
+const MIN_REQUESTS: u64 = 10;
 
-pub(super) fn lines(sides: &Sides<'_>, warnings: &mut Vec<String>) -> Vec<Line> {
-    // A search overloads the service on purpose, so its other figures say nothing.
+pub(super) fn lines(sides: &ResultsBySide<'_>, warnings: &mut Vec<String>) -> Vec<ComparisonLine> {
+    // A capacity search overloads the service on purpose, so its other figures mean nothing.
     if sides[0][0].knee.is_some() {
-        return Vec::from_iter(both(sides, knee).map(knee_line));
+        return Vec::from_iter(interval_of_each_side(sides, knee_interval).map(knee_line));
     }
-    let mut lines =
-        Vec::from_iter(both(sides, failure_share).map(|pair| success_line(pair, sides, warnings)));
-    if sides
-        .iter()
-        .flatten()
-        .all(|result| main_figures(result).is_none_or(|figures| figures.p50_ms.is_none()))
-    {
-        return lines;
+    let mut lines = Vec::new();
+    if let Some(failure_shares) = interval_of_each_side(sides, failure_share) {
+        lines.push(success_line(failure_shares, sides, warnings));
     }
-    let p50 =
-        both(sides, |results| quantile(results, |latency| latency.p50, |figures| figures.p50_ms));
-    let p99 =
-        both(sides, |results| quantile(results, |latency| latency.p99, |figures| figures.p99_ms));
-    lines.extend(
-        [(Subject::P50, p50), (Subject::P99, p99)]
-            .into_iter()
-            .filter_map(|(subject, pair)| Some(latency_line(subject, pair?))),
-    );
-    let is_short = |results: &Vec<&RunResult>| matches!(&results[..], [only] if only.latency.as_ref().is_some_and(|latency| latency.seconds < TRUSTED_SECONDS));
+    let has_latency =
+        |result: &&RunResult| main_figures(result).is_some_and(|figures| figures.p50_ms.is_some());
+    if sides.iter().flatten().any(has_latency) {
+        lines.extend(latency_lines(sides, warnings));
+    }
+    lines
+}
+
+fn latency_lines(sides: &ResultsBySide<'_>, warnings: &mut Vec<String>) -> Vec<ComparisonLine> {
+    let p50 = interval_of_each_side(sides, typical_p50);
+    let p99 = interval_of_each_side(sides, typical_p99);
+    let mut lines = Vec::new();
+    lines.extend(p50.map(|pair| latency_line(ComparisonSubject::P50, pair)));
+    lines.extend(p99.map(|pair| latency_line(ComparisonSubject::P99, pair)));
     if p50.is_none() {
-        let side = if quantile(&sides[0], |latency| latency.p50, |figures| figures.p50_ms).is_none()
-        {
-            "before"
-        } else {
-            "after"
-        };
+        let side = if typical_p50(&sides[0]).is_none() { "before" } else { "after" };
         lines.extend(gross_change(sides));
         warnings.push(format!("latency is not compared closely: the run {side} needs {BATCHES} seconds of answers after warm-up, or repeats"));
-    } else if sides.iter().any(is_short) {
+    } else if sides.iter().any(|results| is_one_short_run(results)) {
         warnings.push(
             "runs this short can show a difference in latency by chance; use 60 s, or repeats"
                 .into(),
         );
     }
-    let whole = both(sides, |results| {
-        quantile(results, |latency| latency.whole_p99, |figures| figures.p99_ms)
-    });
-    let is_unexplained = p99.is_some_and(|pair| judge(pair) != Change::Regressed);
-    if let Some([before, after]) = whole.filter(|[before, after]| {
-        is_unexplained && after.value > before.high.max(before.value * LEAST_RATIO)
-    }) {
-        // One pause leaves the interval reaching down to the usual level. Pauses that recur do not.
-        if is_grossly_above(after.low, before.high) {
-            let name = Some("of the whole run".into());
-            lines.push(Line { name, ..latency_line(Subject::P99, [before, after]) });
-        } else {
-            warnings.push(format!(
-                "the whole run's p99 rose from {} to {}, which may be rare pauses",
-                millis(before),
-                millis(after)
-            ));
-        }
+    if p99.is_some_and(|pair| change_between(pair) != Change::Regressed) {
+        lines.extend(whole_run_p99_line(sides, warnings));
     }
     lines
 }
 
-/// For runs too short to have intervals: most requests on one side took far longer than nearly
-/// all on the other.
-fn gross_change(sides: &Sides<'_>) -> Option<Line> {
-    let [before, after] = both(sides, |results| {
+fn is_one_short_run(results: &[&RunResult]) -> bool {
+    let [only] = results else { return false };
+    only.latency.as_ref().is_some_and(|latency| latency.seconds < TRUSTED_SECONDS)
+}
+
+/// Pauses that miss most seconds show only in the p99 of the whole run.
+fn whole_run_p99_line(
+    sides: &ResultsBySide<'_>,
+    warnings: &mut Vec<String>,
+) -> Option<ComparisonLine> {
+    let [before, after] = interval_of_each_side(sides, whole_run_p99)?;
+    if after.value <= before.high.max(before.value * MIN_RATIO) {
+        return None;
+    }
+    // After a single pause, the interval still reaches down to the usual level. If pauses recur, it does not.
+    if is_grossly_above(after.low, before.high) {
+        let name = Some("of the whole run".into());
+        return Some(ComparisonLine {
+            name,
+            ..latency_line(ComparisonSubject::P99, [before, after])
+        });
+    }
+    warnings.push(format!(
+        "the whole run's p99 rose from {} to {}, which may be rare pauses",
+        format_millis(before),
+        format_millis(after)
+    ));
+    None
+}
+
+/// Finds a change in runs that are too short to have intervals. It counts if most requests on one
+/// side took far longer than nearly all on the other.
+fn gross_change(sides: &ResultsBySide<'_>) -> Option<ComparisonLine> {
+    let [before, after] = interval_of_each_side(sides, |results| {
         let mut span = Interval { value: 0.0, low: f64::INFINITY, high: 0.0 };
         for result in results {
             let figures =
-                main_figures(result).filter(|figures| figures.requests >= LEAST_REQUESTS)?;
+                main_figures(result).filter(|figures| figures.requests >= MIN_REQUESTS)?;
             span.value += figures.p50_ms? / results.len() as f64;
             span.low = span.low.min(figures.p50_ms?);
             span.high = span.high.max(figures.p99_ms?);
@@ -102,27 +107,30 @@ fn gross_change(sides: &Sides<'_>) -> Option<Line> {
     };
     let words = [before, after].map(|span| format!("{:.1} ms", span.value));
     let note = format!("{:+.0}%", (after.value / before.value.max(0.001) - 1.0) * 100.0);
-    Some(Line::new(Subject::P50, change, words, note))
+    Some(ComparisonLine::new(ComparisonSubject::P50, change, words, note))
 }
 
 fn is_grossly_above(one_ms: f64, other_ms: f64) -> bool {
     one_ms > other_ms * GROSS_RATIO && one_ms > other_ms + GROSS_MILLIS
 }
 
-/// Refusals and failures are often quick, so a service that does less work looks faster.
-pub(super) fn discount_speed(lines: &mut [Line], sides: &Sides<'_>) {
+/// Failures and 4xx responses are often quick, so a service that does less work looks faster. Such
+/// changes in latency are marked as unchanged.
+pub(super) fn discount_misleading_latency(lines: &mut [ComparisonLine], sides: &ResultsBySide<'_>) {
     let serves_less = lines.iter().any(|line| {
         line.change == Change::Regressed
-            && matches!(line.subject, Subject::Statuses | Subject::SuccessRate)
+            && matches!(line.subject, ComparisonSubject::Statuses | ComparisonSubject::SuccessRate)
     });
     let mostly_unserved = |results: &[&RunResult]| {
         results.iter().all(|result| main_figures(result).is_some_and(statuses::is_mostly_unserved))
     };
     let was_down = mostly_unserved(&sides[0]) && !mostly_unserved(&sides[1]);
     for line in lines {
-        let is_latency = matches!(line.subject, Subject::P50 | Subject::P99);
+        let is_latency = matches!(line.subject, ComparisonSubject::P50 | ComparisonSubject::P99);
         let why = match line.change {
-            Change::Improved if serves_less && (is_latency || line.subject == Subject::Knee) => {
+            Change::Improved
+                if serves_less && (is_latency || line.subject == ComparisonSubject::Knee) =>
+            {
                 "fewer requests were served"
             }
             Change::Regressed if was_down && is_latency => "most requests before were not served",
@@ -133,52 +141,43 @@ pub(super) fn discount_speed(lines: &mut [Line], sides: &Sides<'_>) {
     }
 }
 
-/// For a figure that is better when lower.
-pub(super) fn judge([before, after]: [Interval; 2]) -> Change {
-    let is_above = |one: Interval, other: Interval| {
-        one.low > other.high && one.value > other.value * LEAST_RATIO
-    };
-    if is_above(after, before) {
-        Change::Regressed
-    } else if is_above(before, after) {
-        Change::Improved
-    } else {
-        Change::Unchanged
-    }
-}
-
-fn both(
-    sides: &Sides<'_>,
+fn interval_of_each_side(
+    sides: &ResultsBySide<'_>,
     interval: impl Fn(&[&RunResult]) -> Option<Interval>,
 ) -> Option<[Interval; 2]> {
     Some([interval(&sides[0])?, interval(&sides[1])?])
 }
 
-fn main_figures(result: &RunResult) -> Option<&Figures> {
-    figures_at(result, result.timeline.measure)
+fn typical_p50(results: &[&RunResult]) -> Option<Interval> {
+    quantile_interval(results, |latency| latency.p50, |figures| figures.p50_ms)
 }
 
-pub(super) fn figures_at(result: &RunResult, measure: Measure) -> Option<&Figures> {
-    match measure {
-        Measure::Load => result.measured.load.as_ref(),
-        Measure::Proxy => result.measured.proxy.as_ref(),
-        Measure::Upstream => result.measured.upstream.as_ref(),
-    }
+fn typical_p99(results: &[&RunResult]) -> Option<Interval> {
+    quantile_interval(results, |latency| latency.p99, |figures| figures.p99_ms)
 }
 
-/// Repeats are the batches. If any is too short to have its own figure, all give their plain quantile.
-fn quantile(
+fn whole_run_p99(results: &[&RunResult]) -> Option<Interval> {
+    quantile_interval(results, |latency| latency.whole_p99, |figures| figures.p99_ms)
+}
+
+/// A single run has an interval of its own. For repeats, the interval comes from the spread of their
+/// estimates, or of their plain quantiles if any repeat is too short to have an estimate.
+fn quantile_interval(
     results: &[&RunResult],
-    own: impl Fn(&Latency) -> Interval,
-    plain: impl Fn(&Figures) -> Option<f64>,
+    estimate: impl Fn(&Latency) -> Interval,
+    plain_quantile: impl Fn(&Figures) -> Option<f64>,
 ) -> Option<Interval> {
-    let intervals: Option<Vec<_>> =
-        results.iter().map(|result| result.latency.as_ref().map(&own)).collect();
-    let values: Vec<f64> = match intervals {
-        intervals if results.len() == 1 => return intervals?.pop(),
-        Some(intervals) => intervals.iter().map(|interval| interval.value).collect(),
-        None => results.iter().map(|result| plain(main_figures(result)?)).collect::<Option<_>>()?,
-    };
+    if let [only] = results {
+        return only.latency.as_ref().map(estimate);
+    }
+    let have_all_estimates = results.iter().all(|result| result.latency.is_some());
+    let mut values = Vec::new();
+    for result in results {
+        values.push(match &result.latency {
+            Some(latency) if have_all_estimates => estimate(latency).value,
+            _ => plain_quantile(main_figures(result)?)?,
+        });
+    }
     Some(Interval::of_geometric_mean(values.into_iter()))
 }
 
@@ -188,37 +187,11 @@ fn failure_share(results: &[&RunResult]) -> Option<Interval> {
         let figures = main_figures(result).filter(|figures| figures.requests > 0)?;
         counts.push((figures.failures.min(figures.requests) as f64, figures.requests as f64));
     }
-    Some(share(&counts))
+    Some(share_interval(&counts))
 }
 
-/// From each repeat's part and whole: Wilson's interval, widened to the spread between the repeats,
-/// as far as any of them reaches.
-pub(super) fn share(counts: &[(f64, f64)]) -> Interval {
-    let (failures, requests) =
-        counts.iter().fold((0.0, 0.0), |sum, count| (sum.0 + count.0, sum.1 + count.1));
-    let Interval { value, mut low, mut high } = wilson(failures, requests);
-    if counts.len() > 1 {
-        let spread = Interval::of_mean(&Vec::from_iter(
-            counts.iter().map(|(failures, requests)| failures / requests),
-        ));
-        // Runs that are all bad must not read as fine because they differ in how bad.
-        let each = || counts.iter().map(|(failures, requests)| wilson(*failures, *requests));
-        low = low.min(spread.low.max(each().map(|run| run.low).fold(1.0, f64::min)));
-        high = high.max(spread.high.min(each().map(|run| run.high).fold(0.0, f64::max)));
-    }
-    Interval { value, low, high }
-}
-
-fn wilson(failures: f64, requests: f64) -> Interval {
-    let (value, squared) = (failures / requests, FAILURE_SIGMAS.powi(2));
-    let reach = FAILURE_SIGMAS * (failures * (1.0 - value) + squared / 4.0).sqrt();
-    let [low, high] =
-        [-reach, reach].map(|reach| (failures + squared / 2.0 + reach) / (requests + squared));
-    Interval { value, low: low.clamp(0.0, value), high: high.clamp(value, 1.0) }
-}
-
-/// The span of every repeat's bracket.
-fn knee(results: &[&RunResult]) -> Option<Interval> {
+/// The smallest interval that holds the bracket of every repeat.
+fn knee_interval(results: &[&RunResult]) -> Option<Interval> {
     let knees: Vec<&Knee> =
         results.iter().map(|result| result.knee.as_ref()).collect::<Option<_>>()?;
     let low = knees.iter().map(|knee| knee.low.unwrap_or(0.0)).fold(f64::INFINITY, f64::min);
@@ -233,34 +206,34 @@ fn knee(results: &[&RunResult]) -> Option<Interval> {
     Some(Interval { value, low, high })
 }
 
-fn latency_line(subject: Subject, pair: [Interval; 2]) -> Line {
-    ratio_line(subject, judge(pair), pair, pair.map(millis))
+fn latency_line(subject: ComparisonSubject, pair: [Interval; 2]) -> ComparisonLine {
+    ratio_line(subject, change_between(pair), pair, pair.map(format_millis))
 }
 
-fn knee_line(pair @ [before, after]: [Interval; 2]) -> Line {
+fn knee_line(pair @ [before, after]: [Interval; 2]) -> ComparisonLine {
     let words = |Interval { low, high, .. }| match (low > 0.0, high.is_finite()) {
         (_, false) => format!("at least {low}/s"),
         (false, true) => format!("below {high}/s"),
         (true, true) => format!("{low} to {high}/s"),
     };
-    ratio_line(Subject::Knee, judge([after, before]), pair, pair.map(words))
+    ratio_line(ComparisonSubject::Knee, change_between([after, before]), pair, pair.map(words))
 }
 
 fn ratio_line(
-    subject: Subject,
+    subject: ComparisonSubject,
     change: Change,
     [before, after]: [Interval; 2],
     words: [String; 2],
-) -> Line {
+) -> ComparisonLine {
     let closed = |interval: Interval| {
         Some(interval).filter(|interval| interval.low > 0.0 && interval.high.is_finite())
     };
     let (before_interval, after_interval) = (closed(before), closed(after));
-    let apart = (before.high / before.value * after.value / after.low).max(LEAST_RATIO);
-    let smallest_change = before_interval
-        .and(after_interval)
-        .map(|_| (apart * 1e3).round() / 1e3 - 1.0)
-        .map(|change| (change * 1e3).round() / 1e3);
+    let detectable_ratio = (before.high / before.value * after.value / after.low).max(MIN_RATIO);
+    let smallest_change = (before_interval.is_some() && after_interval.is_some()).then(|| {
+        let round = |value: f64| (value * 1e3).round() / 1e3;
+        round(round(detectable_ratio) - 1.0)
+    });
     let note = match (change, smallest_change) {
         (Change::Unchanged, Some(smallest)) => {
             format!("{NO_DIFFERENCE}; these runs could have shown {:.0}%", smallest * 100.0)
@@ -268,28 +241,29 @@ fn ratio_line(
         (Change::Unchanged, None) => NO_DIFFERENCE.into(),
         _ => format!("{:+.0}%", (after.value / before.value - 1.0) * 100.0),
     };
-    Line {
+    ComparisonLine {
         before_interval,
         after_interval,
         smallest_change,
-        ..Line::new(subject, change, words, note)
+        ..ComparisonLine::new(subject, change, words, note)
     }
 }
 
 fn success_line(
     failing @ [before, after]: [Interval; 2],
-    sides: &Sides<'_>,
+    sides: &ResultsBySide<'_>,
     warnings: &mut Vec<String>,
-) -> Line {
-    // Failures that come in some repeats only widen the interval until it hides them.
+) -> ComparisonLine {
+    // Failures in only some repeats widen the joint interval until it hides them, so each repeat
+    // is also compared by itself.
     let [earlier, later] = sides.each_ref().map(|results| {
         Vec::from_iter(results.iter().filter_map(|result| failure_share(&[result])))
     });
-    let worse = later
-        .iter()
-        .filter(|run| earlier.iter().all(|old| judge([*old, **run]) == Change::Regressed))
-        .count();
-    let change = if worse >= 2 { Change::Regressed } else { judge(failing) };
+    let is_worse_than_all = |run: &&Interval| {
+        earlier.iter().all(|old| change_between([*old, **run]) == Change::Regressed)
+    };
+    let worse = later.iter().filter(is_worse_than_all).count();
+    let change = if worse >= 2 { Change::Regressed } else { change_between(failing) };
     if worse == 1 && change != Change::Regressed {
         warnings.push(format!(
             "1 of the {} runs after had more failures than any run before",
@@ -306,17 +280,17 @@ fn success_line(
         low: 1.0 - share.high,
         high: 1.0 - share.low,
     });
-    // Rounded down, so that a run with a failure never reads as 100%.
+    // The rate is rounded down, so that a run with a failure never reads as 100%.
     let words =
         [before, after].map(|share| format!("{}%", (share.value * 1e4 + 1e-6).floor() / 100.0));
-    Line {
+    ComparisonLine {
         before_interval: Some(before),
         after_interval: Some(after),
-        ..Line::new(Subject::SuccessRate, change, words, note)
+        ..ComparisonLine::new(ComparisonSubject::SuccessRate, change, words, note)
     }
 }
 
-fn millis(Interval { value, low, high }: Interval) -> String {
+fn format_millis(Interval { value, low, high }: Interval) -> String {
     let digits = [100.0, 10.0, 1.0].iter().filter(|bound| value < **bound).count();
     format!("{value:.digits$} ms ({low:.digits$} to {high:.digits$})")
 }

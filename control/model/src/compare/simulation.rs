@@ -1,60 +1,61 @@
-//! How often a comparison of two 60 s runs is wrong, under seeded noise.
+//! Measures how often a comparison of two 60 s runs is wrong, under seeded noise.
 //! `cargo test -p brownout-model simulation -- --nocapture` prints the rates.
 
 use fastrand::Rng;
 
 use super::Change;
-use super::figures::judge;
+use super::significance::change_between;
 use crate::Interval;
-use crate::latency::typical;
+use crate::latency::typical_second;
 
 const PAIRS: usize = 2_000;
 const RATE: usize = 200;
 
-/// The deviation of a second's level, and of its tail beside that, as logarithms.
+/// The standard deviations of a second's overall level and of its tail, on a logarithmic scale.
 struct Noise(f64, f64);
 
-struct Lab {
-    draws: Rng,
-    /// The p50 and p99 of seconds of log-normal requests, to draw from.
+struct RunSimulator {
+    rng: Rng,
+    /// A pool of seconds to draw from, each with the p50 and p99 of log-normal requests.
     seconds: Vec<[f64; 2]>,
 }
 
-fn normal(draws: &mut Rng) -> f64 {
-    (-2.0 * (1.0 - draws.f64()).ln()).sqrt() * (std::f64::consts::TAU * draws.f64()).cos()
+fn normal(rng: &mut Rng) -> f64 {
+    (-2.0 * (1.0 - rng.f64()).ln()).sqrt() * (std::f64::consts::TAU * rng.f64()).cos()
 }
 
-impl Lab {
+impl RunSimulator {
     fn new() -> Self {
-        let mut draws = Rng::with_seed(6);
+        let mut rng = Rng::with_seed(6);
         let second = |_| {
             let mut requests: Vec<f64> =
-                (0..RATE).map(|_| 10.0 * (0.4 * normal(&mut draws)).exp()).collect();
+                (0..RATE).map(|_| 10.0 * (0.4 * normal(&mut rng)).exp()).collect();
             requests.sort_by(f64::total_cmp);
             [requests[RATE / 2 - 1], requests[RATE * 99 / 100 - 1]]
         };
-        Self { seconds: (0..2_000).map(second).collect(), draws }
+        Self { seconds: (0..2_000).map(second).collect(), rng }
     }
 
-    /// Each second keeps 0.8 of the last one's noise, one in thirty stalls, and the first three are cold.
+    /// Each second keeps 0.8 of the previous second's noise. One in thirty stalls, and the first
+    /// three are slow.
     fn run(&mut self, noise: &Noise, [p50, p99]: [f64; 2]) -> [Interval; 2] {
-        let (draws, mut drift) = (&mut self.draws, [0.0; 2]);
+        let (rng, mut drift) = (&mut self.rng, [0.0; 2]);
         let second = |second| {
-            drift = drift.map(|last| {
-                if second == 0 { normal(draws) } else { 0.8 * last + 0.6 * normal(draws) }
-            });
+            drift = drift
+                .map(|last| if second == 0 { normal(rng) } else { 0.8 * last + 0.6 * normal(rng) });
             let level = (noise.0 * drift[0]).exp() * if second < 3 { 2.0 } else { 1.0 };
-            let stall_ms = if draws.u8(..30) == 0 { 50.0 + 950.0 * draws.f64() } else { 0.0 };
-            let plain = self.seconds[draws.usize(..self.seconds.len())];
+            let stall_ms = if rng.u8(..30) == 0 { 50.0 + 950.0 * rng.f64() } else { 0.0 };
+            let plain = self.seconds[rng.usize(..self.seconds.len())];
             Some([
                 plain[0] * level * p50 + (stall_ms - 500.0).max(0.0),
                 plain[1] * level * (noise.1 * drift[1]).exp() * p99 + stall_ms,
             ])
         };
-        typical(&Vec::from_iter((0..60).map(second)), 0).unwrap().1
+        typical_second(&Vec::from_iter((0..60).map(second)), 0).unwrap().1
     }
 
-    /// The second run of a pair is also off by up to 5 % either way.
+    /// The share of pairs for which `counts` is true. The second run of each is off by up to 5 %
+    /// either way.
     fn share(
         &mut self,
         noise: &Noise,
@@ -62,10 +63,10 @@ impl Lab {
         counts: impl Fn([Change; 2]) -> bool,
     ) -> f64 {
         let mut pair = || {
-            let offset = 0.95 + 0.1 * self.draws.f64();
+            let offset = 0.95 + 0.1 * self.rng.f64();
             let (before, after) =
                 (self.run(noise, [1.0; 2]), self.run(noise, shift.map(|shift| shift * offset)));
-            [0, 1].map(|which| judge([before[which], after[which]]))
+            [0, 1].map(|which| change_between([before[which], after[which]]))
         };
         (0..PAIRS).filter(|_| counts(pair())).count() as f64 / PAIRS as f64
     }
@@ -86,12 +87,12 @@ impl Lab {
 
 #[test]
 fn false_verdicts_are_rare_and_real_shifts_are_found() {
-    let [false_verdicts, p50, p99] = Lab::new().rates(Noise(0.05, 0.10));
+    let [false_verdicts, p50, p99] = RunSimulator::new().rates(Noise(0.05, 0.10));
     assert!(false_verdicts <= 0.03 && p50 >= 0.85 && p99 >= 0.90);
 }
 
 #[test]
 fn twice_the_noise_costs_detection_rather_than_trust() {
-    let [false_verdicts, p50, _] = Lab::new().rates(Noise(0.10, 0.20));
+    let [false_verdicts, p50, _] = RunSimulator::new().rates(Noise(0.10, 0.20));
     assert!(false_verdicts <= 0.05 && p50 < 0.85);
 }

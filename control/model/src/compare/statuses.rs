@@ -1,74 +1,82 @@
-//! Shifts in the statuses of the answers. A 404 counts as a success, so no other line shows them.
+//! Compares the statuses of the responses. A 404 counts as a success, so no other line would show
+//! one.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use brownout_policy::measure::Measure;
 
-use super::figures::{NO_DIFFERENCE, figures_at, judge, share};
-use super::{Change, Line, Sides, Subject};
+use super::line::{Change, ComparisonLine, ComparisonSubject};
+use super::results::{ResultsBySide, figures_at};
+use super::significance::{NO_DIFFERENCE, change_between, share_interval};
 use crate::text::status_counts;
 use crate::{Figures, RunResult};
 
-/// How many answers had each status.
-type Statuses = BTreeMap<String, u64>;
+/// How many responses had each status.
+type StatusCounts = BTreeMap<String, u64>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Class {
+enum StatusClass {
     Served,
     Redirected,
     Refused,
     Failed,
 }
 
-/// One line for where the figures are compared, and one for the load if that is another place.
-pub(super) fn lines(sides: &Sides<'_>, warnings: &mut Vec<String>) -> Vec<Line> {
-    let mut places = vec![sides[0][0].timeline.measure, Measure::Load];
-    places.dedup();
-    places.into_iter().filter_map(|place| line(sides, place, warnings)).collect()
+/// Returns one line for where the objective is measured, and one for the load if that is elsewhere.
+pub(super) fn lines(sides: &ResultsBySide<'_>, warnings: &mut Vec<String>) -> Vec<ComparisonLine> {
+    let mut measures = vec![sides[0][0].timeline.measure, Measure::Load];
+    measures.dedup();
+    measures.into_iter().filter_map(|measure| line(sides, measure, warnings)).collect()
 }
 
 pub(super) fn is_mostly_unserved(figures: &Figures) -> bool {
-    let refused = count(&figures.statuses, |status| class(status) == Class::Refused);
+    let refused = count(&figures.statuses, |status| classify(status) == StatusClass::Refused);
     refused.max(figures.failures) > figures.requests / 2
 }
 
-fn line(sides: &Sides<'_>, place: Measure, warnings: &mut Vec<String>) -> Option<Line> {
-    let [before, after] = sides.each_ref().map(|results| answers(results, place));
+fn line(
+    sides: &ResultsBySide<'_>,
+    measure: Measure,
+    warnings: &mut Vec<String>,
+) -> Option<ComparisonLine> {
+    let [before, after] = sides.each_ref().map(|results| statuses_of_each_run(results, measure));
     let totals = [&before, &after].map(|runs| total(runs));
     let (change, note) = match (before.is_empty(), after.is_empty()) {
         (true, true) => return None,
-        (false, false) => match shift(&[before, after], warnings) {
-            // Errors that turned into timeouts leave only good answers, and that is no gain.
-            (Change::Improved, _) if !serves_more(sides, place) => {
+        (false, false) => match compare_statuses(&[before, after], warnings) {
+            // If errors turned into timeouts, only good responses are left, but that is no
+            // improvement.
+            (Change::Improved, _) if !serves_more(sides, measure) => {
                 (Change::Unchanged, "no more of the requests were served".into())
             }
-            shift => shift,
+            outcome => outcome,
         },
-        (true, false) if never_refused(&sides[0], place) && has_new_refusals(sides, &after) => {
+        (true, false) if never_refused(&sides[0], measure) && has_new_refusals(sides, &after) => {
             (Change::Regressed, "requests were refused, and none was before".into())
         }
         _ => (Change::Unchanged, "not compared, since one side has no statuses".into()),
     };
     let words = totals.each_ref().map(status_counts);
     let [before_statuses, after_statuses] = totals.map(Some);
-    Some(Line {
-        name: Some(format!("at {}", place.name())),
+    Some(ComparisonLine {
+        name: Some(format!("at {}", measure.name())),
         before_statuses,
         after_statuses,
-        ..Line::new(Subject::Statuses, change, words, note)
+        ..ComparisonLine::new(ComparisonSubject::Statuses, change, words, note)
     })
 }
 
-/// Those of each repeat that has any.
-fn answers(results: &[&RunResult], place: Measure) -> Vec<Statuses> {
+/// Leaves out the repeats that have no statuses.
+fn statuses_of_each_run(results: &[&RunResult], measure: Measure) -> Vec<StatusCounts> {
     let mut runs = Vec::new();
     for result in results {
-        let Some(figures) = figures_at(result, place) else { continue };
+        let Some(figures) = figures_at(result, measure) else { continue };
         let mut statuses = figures.statuses.clone();
-        // A search overloads the service on purpose, so its failures say nothing.
+        // A capacity search overloads the service on purpose, so its failures mean nothing.
         let is_search = result.knee.is_some();
-        statuses
-            .retain(|status, count| *count > 0 && !(is_search && class(status) == Class::Failed));
+        statuses.retain(|status, count| {
+            *count > 0 && !(is_search && classify(status) == StatusClass::Failed)
+        });
         if !statuses.is_empty() {
             runs.push(statuses);
         }
@@ -76,17 +84,20 @@ fn answers(results: &[&RunResult], place: Measure) -> Vec<Statuses> {
     runs
 }
 
-fn shift(sides: &[Vec<Statuses>; 2], warnings: &mut Vec<String>) -> (Change, String) {
+fn compare_statuses(
+    sides: &[Vec<StatusCounts>; 2],
+    warnings: &mut Vec<String>,
+) -> (Change, String) {
     let all: BTreeSet<&str> =
         sides.iter().flatten().flat_map(|run| run.keys()).map(String::as_str).collect();
     let mut risen = Vec::new();
     for status in all {
-        if change_in(sides, |other| other == status) == Change::Regressed {
+        if change_in_share(sides, |other| other == status) == Change::Regressed {
             risen.push(status);
         }
     }
-    let has_more_refusals = risen.iter().any(|status| class(status) == Class::Refused);
-    let unserved = change_in(sides, |status| class(status) != Class::Served);
+    let has_more_refusals = risen.iter().any(|status| classify(status) == StatusClass::Refused);
+    let unserved = change_in_share(sides, |status| classify(status) != StatusClass::Served);
     let change = if has_more_refusals { Change::Regressed } else { unserved };
     let note = match (change, risen.join(", ")) {
         (Change::Unchanged, risen) if risen.is_empty() => NO_DIFFERENCE.into(),
@@ -100,75 +111,77 @@ fn shift(sides: &[Vec<Statuses>; 2], warnings: &mut Vec<String>) -> (Change, Str
     (change, note)
 }
 
-fn serves_more(sides: &Sides<'_>, place: Measure) -> bool {
+fn serves_more(sides: &ResultsBySide<'_>, measure: Measure) -> bool {
     let unserved_and_all = |figures: &Figures| {
-        let served = count(&figures.statuses, |status| class(status) == Class::Served);
+        let served = count(&figures.statuses, |status| classify(status) == StatusClass::Served);
         (figures.requests.saturating_sub(served) as f64, figures.requests.max(1) as f64)
     };
     let unserved = sides.each_ref().map(|results| {
-        let figures = results.iter().filter_map(|result| figures_at(result, place));
-        share(&Vec::from_iter(figures.map(unserved_and_all)))
+        let figures = results.iter().filter_map(|result| figures_at(result, measure));
+        share_interval(&Vec::from_iter(figures.map(unserved_and_all)))
     });
-    let is_total = unserved[0].value == 1.0 && unserved[1].value == 0.0;
-    is_total || judge(unserved) == Change::Improved
+    let is_complete_swing = unserved[0].value == 1.0 && unserved[1].value == 0.0;
+    is_complete_swing || change_between(unserved) == Change::Improved
 }
 
-/// `Regressed` if the share of these statuses rose, by the rule for the share of failures.
-fn change_in(sides: &[Vec<Statuses>; 2], is_counted: impl Fn(&str) -> bool) -> Change {
+/// Returns `Regressed` if the share of the counted statuses rose, by the same rule as for failures.
+fn change_in_share(sides: &[Vec<StatusCounts>; 2], is_counted: impl Fn(&str) -> bool) -> Change {
     let part_and_whole =
-        |run: &Statuses| (count(run, &is_counted) as f64, count(run, |_| true) as f64);
+        |run: &StatusCounts| (count(run, &is_counted) as f64, count(run, |_| true) as f64);
     let [before, after] =
         sides.each_ref().map(|runs| Vec::from_iter(runs.iter().map(part_and_whole)));
     let is_worse_than_all = |run: &&(f64, f64)| {
-        before.iter().all(|old| judge([share(&[*old]), share(&[**run])]) == Change::Regressed)
+        before.iter().all(|old| {
+            change_between([share_interval(&[*old]), share_interval(&[**run])]) == Change::Regressed
+        })
     };
-    let shares = [share(&before), share(&after)];
-    // From none to all is no matter of chance, however few the requests.
-    let is_total = shares[0].value == 0.0 && shares[1].value == 1.0;
-    if is_total || after.iter().filter(is_worse_than_all).count() >= 2 {
+    let shares = [share_interval(&before), share_interval(&after)];
+    // A change from none to all is not chance, however few the requests are.
+    let is_complete_swing = shares[0].value == 0.0 && shares[1].value == 1.0;
+    if is_complete_swing || after.iter().filter(is_worse_than_all).count() >= 2 {
         Change::Regressed
     } else {
-        judge(shares)
+        change_between(shares)
     }
 }
 
-/// A run that was saved without its statuses still names the first 4xx or 5xx that its load got.
-fn never_refused(results: &[&RunResult], place: Measure) -> bool {
+/// A stored run may lack its statuses, but it still names the first 4xx or 5xx that its load got.
+fn never_refused(results: &[&RunResult], measure: Measure) -> bool {
     let had_no_trouble = |result: &&RunResult| {
         result.load.as_ref().is_some_and(|load| load.trouble.is_none())
-            && figures_at(result, place).is_some_and(|figures| figures.requests > 0)
+            && figures_at(result, measure).is_some_and(|figures| figures.requests > 0)
     };
-    place == Measure::Load && results.iter().all(had_no_trouble)
+    measure == Measure::Load && results.iter().all(had_no_trouble)
 }
 
-fn has_new_refusals(sides: &Sides<'_>, after: &[Statuses]) -> bool {
+fn has_new_refusals(sides: &ResultsBySide<'_>, after: &[StatusCounts]) -> bool {
     let all_served = |result: &&RunResult| {
         let requests = result.measured.load.as_ref()?.requests;
-        Some(Statuses::from([("200".into(), requests)]))
+        Some(StatusCounts::from([("200".into(), requests)]))
     };
     let before = sides[0].iter().filter_map(all_served).collect();
-    change_in(&[before, after.to_vec()], |status| class(status) == Class::Refused)
+    change_in_share(&[before, after.to_vec()], |status| classify(status) == StatusClass::Refused)
         == Change::Regressed
 }
 
-fn class(status: &str) -> Class {
+fn classify(status: &str) -> StatusClass {
     match status.parse::<u16>() {
-        Ok(..300 | 304) => Class::Served,
-        Ok(300..400) => Class::Redirected,
-        Ok(429 | 500..) => Class::Failed,
-        Ok(_) => Class::Refused,
-        Err(_) if status == "ok" => Class::Served,
-        Err(_) => Class::Failed,
+        Ok(..300 | 304) => StatusClass::Served,
+        Ok(300..400) => StatusClass::Redirected,
+        Ok(429 | 500..) => StatusClass::Failed,
+        Ok(_) => StatusClass::Refused,
+        Err(_) if status == "ok" => StatusClass::Served,
+        Err(_) => StatusClass::Failed,
     }
 }
 
-fn count(statuses: &Statuses, is_counted: impl Fn(&str) -> bool) -> u64 {
+fn count(statuses: &StatusCounts, is_counted: impl Fn(&str) -> bool) -> u64 {
     let counted = statuses.iter().filter(|(status, _)| is_counted(status));
     counted.fold(0, |sum, (_, count)| count.saturating_add(sum))
 }
 
-fn total(runs: &[Statuses]) -> Statuses {
-    let mut total = Statuses::new();
+fn total(runs: &[StatusCounts]) -> StatusCounts {
+    let mut total = StatusCounts::new();
     for (status, count) in runs.iter().flatten() {
         let sum = total.entry(status.clone()).or_default();
         *sum = sum.saturating_add(*count);
@@ -185,7 +198,7 @@ mod tests {
             vec![counts.iter().map(|(status, count)| (status.to_string(), *count)).collect()]
         };
         let mut warnings = Vec::new();
-        (shift(&[run(before), run(after)], &mut warnings).0, warnings.len())
+        (compare_statuses(&[run(before), run(after)], &mut warnings).0, warnings.len())
     }
 
     #[test]

@@ -1,140 +1,29 @@
-//! From the parts' reports to the whole run's.
+//! Merges the results of a run's parts.
 
-use brownout_policy::measure::{Evidence, Verdict};
-use brownout_policy::scenario::Scenario;
+use brownout_policy::measure::Verdict;
 
-use super::{Fleet, timeline};
-use crate::{EndedBy, Run, RunResult, Second, SourceTally, State, Status};
+use crate::{
+    ConditionResult, ConditionState, EndedBy, FaultResult, Finding, LoadResult, RunResult,
+};
 
-impl Fleet {
-    /// The status, the reason and the result. `seconds` are those that were judged.
-    pub fn conclude(
-        &self,
-        parts: &[Run],
-        seconds: &[Second],
-        scenario: &Scenario,
-    ) -> (Status, Option<String>, Option<RunResult>) {
-        let mut result = parts.iter().filter_map(|part| part.result.clone()).reduce(add);
-        let named = |part: &Run| {
-            format!(
-                "agent `{}`: {}",
-                part.executor,
-                part.reason.as_deref().unwrap_or(part.status.name())
-            )
-        };
-        let stopper = parts.iter().find(|part| Some(&part.id) == self.stopped_by.as_ref());
-        let has_injected = |at_ms| {
-            scenario.faults.is_empty() || self.first_fault_ms.is_some_and(|first| first < at_ms)
-        };
-        let breach = |injected| {
-            self.breach
-                .as_ref()
-                .filter(|(breach, _)| has_injected(breach.at_ms) == injected)
-                .map(|(_, why)| why.clone())
-        };
-        let evidence = Evidence {
-            stopped_before_faults: breach(false)
-                .map(|why| format!("the objective was breached before any fault: {why}")),
-            breach: breach(true),
-            abort: stopper
-                .into_iter()
-                .chain(parts)
-                .find(|part| part.status == Status::Failed)
-                .map(named),
-            ..Evidence::default()
-        };
-        let mut objective_untested = None;
-        let mut doubt = None;
-        if let Some(result) = &mut result {
-            let unproven_invariant =
-                self.mark_unproven_invariants(&mut result.invariants, scenario);
-            objective_untested = self.too_few_hits(result, seconds, scenario).map(|few| few.why);
-            doubt = self.doubt(result, seconds, scenario).or(unproven_invariant);
+/// Counts are added up. For anything else, the worse of the two values is kept.
+pub(super) fn merge_results(mut all: RunResult, part: RunResult) -> RunResult {
+    all.time_to_recover_ms = slower_recovery(&all, &part);
+    merge_by_position(&mut all.faults, part.faults, merge_fault);
+    merge_by_position(&mut all.checks, part.checks, |kept, other| {
+        let severity = |verdict| (verdict == Verdict::Fail, verdict != Verdict::Pass);
+        if severity(other.verdict) > severity(kept.verdict) {
+            *kept = other;
         }
-        let (status, reason) = match (evidence.verdict(), stopper) {
-            ((Verdict::Pass, _), Some(part)) if part.status != Status::Passed => {
-                (part.status, Some(named(part)))
-            }
-            ((Verdict::Pass, _), _) if doubt.is_some() => (Status::Error, doubt),
-            ((verdict, why), _) => (verdict.into(), why),
-        };
-        if let Some(result) = &mut result {
-            result.verdict = [Verdict::Pass, Verdict::Fail]
-                .into_iter()
-                .find(|verdict| Status::from(*verdict) == status)
-                .unwrap_or(Verdict::Inconclusive);
-            (result.measured, result.proxies) = SourceTally::places(&self.totals);
-            (result.timeline, result.scorecard, result.latency) =
-                (timeline(seconds, self.measure), None, None);
-            result.objective = scenario.objective.as_ref().map(Into::into);
-            result.objective_untested = objective_untested.filter(|_| result.breach.is_none());
-            result.baseline_ms = scenario.baseline(false).as_millis() as u64;
-            if let Some((breach, _)) = &self.breach {
-                result.time_to_breach_ms =
-                    self.first_fault_ms.and_then(|first| breach.at_ms.checked_sub(first));
-                result.breach = Some(breach.clone());
-            }
-        }
-        (status, reason, result)
-    }
-}
-
-/// Counts add up, and of anything else the worse stands.
-fn add(mut all: RunResult, part: RunResult) -> RunResult {
-    let has_hit = |result: &RunResult| result.faults.iter().any(|fault| fault.hits > 0);
-    all.time_to_recover_ms = match (has_hit(&all), has_hit(&part)) {
-        (true, true) => all
-            .time_to_recover_ms
-            .zip(part.time_to_recover_ms)
-            .map(|(ours, theirs)| ours.max(theirs)),
-        (true, false) => all.time_to_recover_ms,
-        (false, _) => part.time_to_recover_ms,
-    };
-    for (ours, theirs) in all.faults.iter_mut().zip(&part.faults) {
-        ours.hits = ours.hits.saturating_add(theirs.hits);
-        ours.skipped = ours.skipped.saturating_add(theirs.skipped);
-        ours.tokens = ours.tokens.saturating_add(theirs.tokens);
-        (ours.started_ms, ours.ended_ms) =
-            (ours.started_ms.or(theirs.started_ms), ours.ended_ms.max(theirs.ended_ms));
-        ours.ended_by = theirs.ended_by.filter(|by| *by == EndedBy::LinkLost).or(ours.ended_by);
-    }
-    all.faults.extend(part.faults.into_iter().skip(all.faults.len()));
-    for theirs in part.findings {
-        match all.findings.iter_mut().find(|ours| ours.id == theirs.id) {
-            Some(ours) => {
-                let count = ours.count.saturating_add(theirs.count);
-                *ours = crate::Finding {
-                    count,
-                    ..if theirs.sureness > ours.sureness { theirs } else { ours.clone() }
-                };
-            }
-            None => all.findings.push(theirs),
-        }
-    }
-    all.findings.sort_by_key(|finding| !finding.fails_run);
-    worst(&mut all.checks, part.checks, |check| {
-        (check.verdict == Verdict::Fail, check.verdict != Verdict::Pass)
     });
-    for (ours, theirs) in
-        [(&mut all.invariants, part.invariants), (&mut all.abort_if, part.abort_if)]
-    {
-        worst(ours, theirs, |condition| {
-            (condition.state == State::Broken, condition.state != State::Held)
-        });
+    merge_by_position(&mut all.invariants, part.invariants, keep_worse_condition);
+    merge_by_position(&mut all.abort_if, part.abort_if, keep_worse_condition);
+    merge_findings(&mut all.findings, part.findings);
+    if let (Some(total), Some(load)) = (&mut all.load, &part.load) {
+        add_load(total, load);
     }
-    if let Some((ours, theirs)) = all.load.as_mut().zip(part.load.as_ref()) {
-        ours.rate += theirs.rate;
-        for (sum, more) in [
-            (&mut ours.due, theirs.due),
-            (&mut ours.late, theirs.late),
-            (&mut ours.unsent, theirs.unsent),
-        ] {
-            *sum = sum.saturating_add(more);
-        }
-    }
-    for (ours, theirs) in [(&mut all.warnings, part.warnings), (&mut all.targets, part.targets)] {
-        ours.extend(Vec::from_iter(theirs.into_iter().filter(|line| !ours.contains(line))));
-    }
+    add_missing(&mut all.warnings, part.warnings);
+    add_missing(&mut all.targets, part.targets);
     RunResult {
         load: all.load.or(part.load),
         time_to_breach_ms: all.time_to_breach_ms.or(part.time_to_breach_ms),
@@ -145,12 +34,66 @@ fn add(mut all: RunResult, part: RunResult) -> RunResult {
     }
 }
 
-fn worst<T, K: Ord>(ours: &mut Vec<T>, theirs: Vec<T>, badness: impl Fn(&T) -> K) {
-    for (index, theirs) in theirs.into_iter().enumerate() {
-        match ours.get_mut(index) {
-            Some(ours) if badness(&theirs) > badness(ours) => *ours = theirs,
-            Some(_) => {}
-            None => ours.push(theirs),
+/// Only the parts in which a fault hit something have a recovery to measure.
+fn slower_recovery(one: &RunResult, other: &RunResult) -> Option<u64> {
+    let has_hit = |result: &RunResult| result.faults.iter().any(|fault| fault.hits > 0);
+    match (has_hit(one), has_hit(other)) {
+        (true, true) => Some(one.time_to_recover_ms?.max(other.time_to_recover_ms?)),
+        (true, false) => one.time_to_recover_ms,
+        (false, _) => other.time_to_recover_ms,
+    }
+}
+
+fn merge_by_position<T>(all: &mut Vec<T>, more: Vec<T>, merge: impl Fn(&mut T, T)) {
+    for (index, item) in more.into_iter().enumerate() {
+        match all.get_mut(index) {
+            Some(kept) => merge(kept, item),
+            None => all.push(item),
         }
     }
+}
+
+fn merge_fault(total: &mut FaultResult, fault: FaultResult) {
+    total.hits = total.hits.saturating_add(fault.hits);
+    total.skipped = total.skipped.saturating_add(fault.skipped);
+    total.tokens = total.tokens.saturating_add(fault.tokens);
+    total.started_ms = total.started_ms.or(fault.started_ms);
+    total.ended_ms = total.ended_ms.max(fault.ended_ms);
+    if fault.ended_by == Some(EndedBy::LinkLost) {
+        total.ended_by = fault.ended_by;
+    }
+}
+
+fn keep_worse_condition(kept: &mut ConditionResult, other: ConditionResult) {
+    let severity = |state| (state == ConditionState::Broken, state != ConditionState::Held);
+    if severity(other.state) > severity(kept.state) {
+        *kept = other;
+    }
+}
+
+fn merge_findings(all: &mut Vec<Finding>, more: Vec<Finding>) {
+    for finding in more {
+        let Some(kept) = all.iter_mut().find(|kept| kept.id == finding.id) else {
+            all.push(finding);
+            continue;
+        };
+        let count = kept.count.saturating_add(finding.count);
+        if finding.sureness > kept.sureness {
+            *kept = finding;
+        }
+        kept.count = count;
+    }
+    all.sort_by_key(|finding| !finding.fails_run);
+}
+
+fn add_load(total: &mut LoadResult, load: &LoadResult) {
+    total.rate += load.rate;
+    total.due = total.due.saturating_add(load.due);
+    total.late = total.late.saturating_add(load.late);
+    total.unsent = total.unsent.saturating_add(load.unsent);
+}
+
+fn add_missing(all: &mut Vec<String>, mut more: Vec<String>) {
+    more.retain(|line| !all.contains(line));
+    all.append(&mut more);
 }

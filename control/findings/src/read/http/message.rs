@@ -1,21 +1,18 @@
-//! A request or an answer, split into its headers and its body.
+//! Splits an HTTP request or response into its headers and its body.
 
 use std::borrow::Cow;
 
 use serde_json::Value as Json;
 
-use crate::read::body::{add_json, add_other, as_text, parse_document};
-use crate::read::compression::expand;
-use crate::read::intent::is_json_rpc;
-use crate::read::protobuf;
-use crate::sketch::{Hint, Name, Sketcher};
+use super::intent::is_json_rpc;
+use crate::fingerprint::{FieldPath, FingerprintBuilder, NameHint};
+use crate::read::format::body::{add_grpc_messages, add_non_document};
+use crate::read::format::compression::decompress;
+use crate::read::format::document::parse_document;
+use crate::read::format::headers::Headers;
+use crate::read::format::text::{add_json, as_text};
 
-pub(in crate::read) const MAX_HEADERS: usize = 256;
-
-#[derive(Clone, Copy)]
-pub(in crate::read) struct Headers<'a>(&'a [httparse::Header<'a>]);
-
-/// Its body is expanded.
+/// An HTTP message whose body has been decompressed.
 pub(super) struct Message<'a> {
     pub headers: Headers<'a>,
     pub content_type: &'a str,
@@ -23,36 +20,11 @@ pub(super) struct Message<'a> {
     pub document: Option<Json>,
 }
 
-impl<'a> Headers<'a> {
-    /// Also returns what follows the headers.
-    pub fn parse(
-        bytes: &'a [u8],
-        room: &'a mut [httparse::Header<'a>],
-    ) -> Option<(Self, &'a [u8])> {
-        match httparse::parse_headers(bytes, room).ok()? {
-            httparse::Status::Complete((length, headers)) => {
-                Some((Self(headers), &bytes[length..]))
-            }
-            httparse::Status::Partial => None,
-        }
-    }
-
-    /// It is empty if the header is missing.
-    pub fn get(self, name: &str) -> &'a str {
-        let found = self.0.iter().find(|header| header.name.eq_ignore_ascii_case(name));
-        found.and_then(|header| str::from_utf8(header.value).ok()).unwrap_or_default()
-    }
-
-    pub fn iter(self) -> impl Iterator<Item = (&'a str, Cow<'a, str>)> {
-        self.0.iter().map(|header| (header.name, String::from_utf8_lossy(header.value)))
-    }
-}
-
 impl<'a> Message<'a> {
-    pub fn parse(bytes: &'a [u8], room: &'a mut [httparse::Header<'a>]) -> Option<Self> {
-        let (headers, body) = Headers::parse(bytes, room)?;
+    pub fn parse(bytes: &'a [u8], header_slots: &'a mut [httparse::Header<'a>]) -> Option<Self> {
+        let (headers, body) = Headers::parse(bytes, header_slots)?;
         let content_type = headers.get("content-type");
-        let body = expand(headers.get("content-encoding"), body);
+        let body = decompress(headers.get("content-encoding"), body);
         let document = parse_document(content_type, &body);
         Some(Self { headers, content_type, body, document })
     }
@@ -61,41 +33,43 @@ impl<'a> Message<'a> {
         self.content_type.starts_with("application/grpc")
     }
 
-    /// The body if it is text and no JSON, or else nothing.
+    /// Returns the body if it is text other than JSON, and an empty string otherwise.
     pub fn text(&self) -> &str {
-        self.document.is_none().then(|| as_text(&self.body)).flatten().unwrap_or_default()
+        if self.document.is_some() {
+            return "";
+        }
+        as_text(&self.body).unwrap_or_default()
     }
 
-    pub fn add_body(&self, sketcher: &mut Sketcher, root: Name) {
+    pub fn add_body(&self, builder: &mut FingerprintBuilder, root: FieldPath) {
         match &self.document {
             Some(Json::Array(batch)) if batch.iter().all(is_json_rpc) => {
                 for (index, message) in batch.iter().enumerate() {
-                    add_json_rpc(sketcher, root.item(index), message);
+                    add_json_rpc(builder, root.item(index), message);
                 }
             }
-            Some(message) if is_json_rpc(message) => add_json_rpc(sketcher, root, message),
-            Some(document) => add_json(sketcher, root, document),
+            Some(message) if is_json_rpc(message) => add_json_rpc(builder, root, message),
+            Some(document) => add_json(builder, root, document),
             None if self.is_grpc() || self.content_type.starts_with("application/connect+") => {
                 let coding = match self.headers.get("grpc-encoding") {
                     "" => self.headers.get("connect-content-encoding"),
                     coding => coding,
                 };
-                protobuf::add_frames(sketcher, root, (self.content_type, coding), &self.body);
+                add_grpc_messages(builder, root, (self.content_type, coding), &self.body);
             }
-            None => add_other(sketcher, root, self.content_type, &self.body),
+            None => add_non_document(builder, root, self.content_type, &self.body),
         }
     }
 }
 
-/// The `id` of a JSON-RPC message only pairs it with its answer.
-fn add_json_rpc(sketcher: &mut Sketcher, name: Name, message: &Json) {
+/// The `id` of a JSON-RPC message only pairs it with its response.
+fn add_json_rpc(builder: &mut FingerprintBuilder, root: FieldPath, message: &Json) {
     for (key, member) in message.as_object().into_iter().flatten() {
-        let child = name.child(key);
-        add_json(
-            sketcher,
-            if key == "id" { child.hinting(Hint::PerAttempt) } else { child },
-            member,
-        );
+        let mut path = root.child(key);
+        if key == "id" {
+            path = path.with_hint(NameHint::PerAttempt);
+        }
+        add_json(builder, path, member);
     }
 }
 
@@ -105,7 +79,7 @@ pub(super) fn split_first_line(bytes: &[u8]) -> Option<(Cow<'_, str>, &[u8])> {
     Some((String::from_utf8_lossy(bytes[..end].trim_ascii_end()), &bytes[end + 1..]))
 }
 
-/// The path and the query, also of a target in absolute form.
+/// Splits a request target into its path and its query. The target may be in absolute form.
 pub(super) fn split_target(target: &str) -> (&str, &str) {
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
     let path = match path.split_once("://") {

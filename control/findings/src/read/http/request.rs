@@ -1,13 +1,17 @@
-//! A request's target, headers and body as fields.
+//! Builds a request's fingerprint from its target, headers and body.
 
 use percent_encoding::percent_decode_str;
 
-use super::message::{Headers, Message};
-use crate::read::Context;
-use crate::read::body::{add_form, add_text, add_words};
-use crate::sketch::{Hint, Name, Place, Role, Sketch, Sketcher, Value, has_digit};
+use super::message::Message;
+use crate::fingerprint::{
+    FieldPath, FieldRole, FieldValue, Fingerprint, FingerprintBuilder, MessagePart, NameHint,
+    has_digit,
+};
+use crate::read::context::ReadContext;
+use crate::read::format::headers::Headers;
+use crate::read::format::text::{add_form, add_text, add_words};
 
-/// They describe the connection, the encoding or the client, and say nothing about the operation.
+/// These headers describe the connection, the encoding or the client, and not the operation.
 #[rustfmt::skip]
 const IGNORED_HEADERS: [&str; 21] = [
     "accept", "accept-encoding", "accept-language", "connection", "content-encoding",
@@ -16,82 +20,83 @@ const IGNORED_HEADERS: [&str; 21] = [
     "upgrade", "user-agent", "via", "x-forwarded-for", "x-forwarded-port",
 ];
 
-pub(super) fn sketch(
+pub(super) fn fingerprint(
     request: &Message<'_>,
     (path, query): (&str, &str),
-    mut sketcher: Sketcher,
-    context: &Context,
-) -> Sketch {
-    add_target(&mut sketcher, path, query);
-    add_headers(&mut sketcher, request.headers, context);
-    request.add_body(&mut sketcher, Name::root(Place::Body));
-    sketcher.finish()
+    mut builder: FingerprintBuilder,
+    context: &ReadContext,
+) -> Fingerprint {
+    add_target(&mut builder, path, query);
+    add_headers(&mut builder, request.headers, context);
+    request.add_body(&mut builder, FieldPath::root(MessagePart::Body));
+    builder.finish()
 }
 
-fn add_target(sketcher: &mut Sketcher, path: &str, query: &str) {
-    let root = Name::root(Place::Body);
+fn add_target(builder: &mut FingerprintBuilder, path: &str, query: &str) {
+    let root = FieldPath::root(MessagePart::Body);
     for (index, segment) in path.split('/').enumerate().skip(1) {
-        let name = root.within(u64::MAX).item(index).hinting(Hint::Id);
+        let field = root.scoped(u64::MAX).item(index).with_hint(NameHint::Id);
         let segment = percent_decode_str(segment).decode_utf8_lossy();
-        let value = Value::from_text(&segment);
-        match sketcher.role_of(name, value) {
-            Role::Identifier if !has_digit(&segment) => {
-                sketcher.add_as(name, value, Role::Plain);
+        let value = FieldValue::from_text(&segment);
+        match builder.role_of(field, value) {
+            FieldRole::Identifier if !has_digit(&segment) => {
+                builder.add_as(field, value, FieldRole::Plain);
             }
-            role => sketcher.add_as(name, value, role),
+            role => builder.add_as(field, value, role),
         }
     }
-    add_form(sketcher, root.within(u64::MAX - 1), query);
+    add_form(builder, root.scoped(u64::MAX - 1), query);
 }
 
-fn add_headers(sketcher: &mut Sketcher, headers: Headers<'_>, context: &Context) {
+fn add_headers(builder: &mut FingerprintBuilder, headers: Headers<'_>, context: &ReadContext) {
     for (header, value) in headers.iter() {
         let is = |known: &str| header.eq_ignore_ascii_case(known);
         if IGNORED_HEADERS.into_iter().any(is) {
             continue;
         }
-        let name = Name::root(Place::Header).child(header);
+        let field = FieldPath::root(MessagePart::Header).child(header);
         if context.findings_settings.idempotency_headers.iter().any(|known| is(known)) {
-            sketcher.add(name.hinting(Hint::IdempotencyKey), Value::from_text(&value));
+            builder.add(field.with_hint(NameHint::IdempotencyKey), FieldValue::from_text(&value));
         } else if is("host") {
-            sketcher.add_as(name, Value::Text(&value), Role::Plain);
+            builder.add_as(field, FieldValue::Text(&value), FieldRole::Plain);
         } else if is("authorization") {
-            add_authorization(sketcher, name, &value);
+            add_authorization(builder, field, &value);
         } else if is("cookie") {
             for (key, value) in value.split(';').filter_map(|cookie| cookie.split_once('=')) {
-                add_text(sketcher, name.child(key.trim()).hinting(Hint::Token), value);
+                add_text(builder, field.child(key.trim()).with_hint(NameHint::Token), value);
             }
             if !value.contains('=') {
-                sketcher.add(name, Value::Text(&value));
+                builder.add(field, FieldValue::Text(&value));
             }
-        } else if name.hint == Hint::Other && is_about_retrying(header) {
-            sketcher.add_as(name, Value::Text(&value), Role::Volatile);
+        } else if field.hint == NameHint::Other && is_about_retrying(header) {
+            builder.add_as(field, FieldValue::Text(&value), FieldRole::Volatile);
         } else if is("traceparent") {
-            // The trace is one for each request at the front, and the span one for each attempt.
+            // The trace id stays the same across attempts, whereas the span id is new for each.
             for (index, part) in value.split('-').enumerate().skip(1).take(2) {
-                sketcher.add(name.item(index), Value::Text(part));
+                builder.add(field.item(index), FieldValue::Text(part));
             }
         } else {
-            add_text(sketcher, name, &value);
+            add_text(builder, field, &value);
         }
     }
 }
 
-fn add_authorization(sketcher: &mut Sketcher, name: Name, value: &str) {
+fn add_authorization(builder: &mut FingerprintBuilder, field: FieldPath, value: &str) {
     let (scheme, credentials) = value.split_once(' ').unwrap_or(("Bearer", value));
     let is = |known: &str| scheme.eq_ignore_ascii_case(known);
     if is("basic") {
-        sketcher.add_as(name, Value::Text(credentials), Role::Plain);
+        builder.add_as(field, FieldValue::Text(credentials), FieldRole::Plain);
     } else if is("bearer") || is("token") || is("apikey") {
-        add_text(sketcher, name, credentials);
+        add_text(builder, field, credentials);
     } else {
         // The other schemes sign each request, and name the signer beside the signature.
         let credentials = credentials.replace(':', " ");
-        add_words(sketcher, name.hinting(Hint::Other), &credentials);
+        add_words(builder, field.with_hint(NameHint::Other), &credentials);
     }
 }
 
-/// Such as `X-Retry-Reason`, which belongs to the attempt whatever it holds.
+/// Recognises a header such as `X-Retry-Reason`, which belongs to the attempt whatever its value
+/// is.
 fn is_about_retrying(header: &str) -> bool {
     let is_word = |word: &str| {
         ["retry", "retried", "redelivery"].iter().any(|known| word.eq_ignore_ascii_case(known))

@@ -1,4 +1,4 @@
-//! What a statement does when it is run a second time, as far as its text shows.
+//! Works out from a statement's text what it does when it is run a second time.
 
 use sqlparser::ast::{
     Assignment, AssignmentTarget, BinaryOperator, Expr, FunctionArg, FunctionArgExpr,
@@ -10,17 +10,18 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, Tokenizer};
 
-use super::statement::words;
-use crate::call::Effect;
-use crate::read::intent::effect_of_name;
-use crate::sketch::Key;
+use super::tokens::words;
+use crate::call::RepeatEffect;
+use crate::fingerprint::HashKey;
+use crate::read::verbs::effect_of_name;
 
 /// A longer statement is judged by its first word.
 const MAX_PARSED_TOKENS: usize = 4_096;
-/// So is one with more operators and keywords, since each may deepen the tree that is walked.
+/// A statement with more operators and keywords is not parsed either, because each may deepen the
+/// tree that is walked.
 const MAX_OPERATORS: usize = 400;
 
-/// Built-in functions that write nothing, beyond those that are keywords.
+/// The prefixes of built-in functions that write nothing, apart from those that are keywords.
 #[rustfmt::skip]
 const READING_PREFIXES: [&str; 34] = [
     "pg_", "json", "array", "string_", "date_", "to_", "st_", "ts_", "regexp_", "generate_", "gen_",
@@ -37,59 +38,60 @@ const IDEMPOTENT_FUNCTIONS: [&str; 11] = [
 const ADDITIVE_FUNCTIONS: [&str; 5] =
     ["array_append", "array_prepend", "array_cat", "concat", "jsonb_insert"];
 
-pub(super) struct Analysis {
-    /// If it changes rows both times.
-    pub effect: Effect,
-    /// The same, if its `||` joins JSON objects and so merges them.
-    pub effect_on_json: Effect,
+pub(super) struct StatementAnalysis {
+    /// The effect if the statement changes rows both times.
+    pub effect: RepeatEffect,
+    /// The effect if its `||` operates on JSON objects, which merges them instead of appending.
+    pub effect_on_json: RepeatEffect,
     /// A hash of the table that it writes to, or first reads from.
     pub table: u64,
-    /// Its rows hold values that are new in each attempt, such as a serial id.
+    /// Whether its rows hold values that are new in each attempt, such as a serial id.
     pub generates_values: bool,
-    /// A count of no rows in its tag means that it changed nothing.
+    /// Whether a row count of zero in its tag means that it changed nothing.
     pub counts_rows: bool,
 }
 
-/// Judges the writes of one statement.
+/// Classifies the writes in one statement's syntax tree.
 #[derive(Clone, Copy)]
-struct Judge {
-    concatenation: Effect,
-    /// It chooses its rows by their order, so each run finds new ones.
-    takes_next: bool,
+struct WriteClassifier {
+    /// The effect of the `||` operator.
+    concatenation: RepeatEffect,
+    /// Whether the statement chooses its rows by their order, so that each run finds new ones.
+    selects_by_order: bool,
     is_nested: bool,
 }
 
-impl Analysis {
-    pub fn of(verb: &str, tokens: &[Token], key: Key) -> Self {
+impl StatementAnalysis {
+    pub fn of(verb: &str, tokens: &[Token], key: HashKey) -> Self {
         let has = |wanted: &str| words(tokens).any(|word| word.eq_ignore_ascii_case(wanted));
         let writes = has("insert") || has("delete") || (has("update") && has("set"));
-        let tree = (matches!(verb, "INSERT" | "UPDATE" | "DELETE" | "MERGE" | "WITH") && writes)
-            .then(|| parse(tokens))
-            .flatten();
-        let takes_next = has("select") && ["limit", "fetch", "min", "max"].into_iter().any(has);
-        let judge = |concatenation| match (&tree, verb) {
+        let is_parsed = writes && matches!(verb, "INSERT" | "UPDATE" | "DELETE" | "MERGE" | "WITH");
+        let tree = if is_parsed { parse(tokens) } else { None };
+        let selects_by_order =
+            has("select") && ["limit", "fetch", "min", "max"].into_iter().any(has);
+        let classify = |concatenation| match (&tree, verb) {
             (Some(tree), _) => {
-                Judge { concatenation, takes_next, is_nested: false }.statement(tree)
+                WriteClassifier { concatenation, selects_by_order, is_nested: false }
+                    .statement(tree)
             }
-            (None, "INSERT") if !has("conflict") || has("nothing") => Effect::Additive,
-            (None, "INSERT" | "UPDATE" | "MERGE" | "CALL" | "DO" | "EXECUTE") => Effect::Unknown,
-            (None, "WITH") if writes => Effect::Unknown,
-            (None, "COPY") if has("from") && !has("stdout") => Effect::Unknown,
-            (None, "SELECT" | "WITH") if calls_unknown_function(tokens) => Effect::Unknown,
-            (None, "NOTIFY") => Effect::Additive,
-            (None, "DELETE" | "TRUNCATE") => Effect::Idempotent,
-            (None, _) => Effect::Read,
+            (None, "INSERT") if !has("conflict") || has("nothing") => RepeatEffect::Additive,
+            (None, "INSERT" | "UPDATE" | "MERGE" | "CALL" | "DO" | "EXECUTE") => {
+                RepeatEffect::Unknown
+            }
+            (None, "WITH") if writes => RepeatEffect::Unknown,
+            (None, "COPY") if has("from") && !has("stdout") => RepeatEffect::Unknown,
+            (None, "SELECT" | "WITH") if calls_unknown_function(tokens) => RepeatEffect::Unknown,
+            (None, "NOTIFY") => RepeatEffect::Additive,
+            (None, "DELETE" | "TRUNCATE") => RepeatEffect::Idempotent,
+            (None, _) => RepeatEffect::Read,
         };
-        let effect_on_json = judge(Effect::Idempotent);
+        let effect_on_json = classify(RepeatEffect::Idempotent);
         let is_json = words(tokens).any(|word| word.to_ascii_lowercase().starts_with("jsonb"));
         Self {
-            effect: if is_json { effect_on_json } else { judge(Effect::Additive) },
+            effect: if is_json { effect_on_json } else { classify(RepeatEffect::Additive) },
             effect_on_json,
             table: key.hash(table(tokens).to_ascii_lowercase()),
-            generates_values: has("returning")
-                || has("nextval")
-                || has("currval")
-                || has("lastval"),
+            generates_values: ["returning", "nextval", "currval", "lastval"].into_iter().any(has),
             counts_rows: !matches!(verb, "SELECT" | "WITH") || has("returning"),
         }
     }
@@ -111,7 +113,10 @@ fn parse(tokens: &[Token]) -> Option<Statement> {
 
 /// The name after the first `INTO`, `UPDATE`, `FROM` or `TRUNCATE`, without its schema.
 fn table(tokens: &[Token]) -> &str {
-    let is_one_of = |token: &Token, keywords: &[Keyword]| matches!(token, Token::Word(word) if keywords.contains(&word.keyword));
+    let is_one_of = |token: &Token, keywords: &[Keyword]| match token {
+        Token::Word(word) => keywords.contains(&word.keyword),
+        _ => false,
+    };
     let leads = [Keyword::INTO, Keyword::UPDATE, Keyword::FROM, Keyword::TRUNCATE];
     let mut rest = tokens.iter().skip_while(|token| !is_one_of(token, &leads)).skip(1);
     let first = rest.find(|token| !is_one_of(token, &[Keyword::ONLY, Keyword::TABLE]));
@@ -137,28 +142,31 @@ fn calls_unknown_function(tokens: &[Token]) -> bool {
         let is_built_in = function.keyword != Keyword::NoKeyword
             || (READING_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
                 && name != "pg_notify");
-        let reads = effect_of_name(&name).map_or(is_built_in, |effect| match effect {
-            Effect::Additive => false,
-            other => other == Effect::Read || is_built_in,
-        });
+        let reads = match effect_of_name(&name) {
+            Some(RepeatEffect::Read) => true,
+            Some(RepeatEffect::Additive) => false,
+            _ => is_built_in,
+        };
         !is_alias && !reads
     })
 }
 
-impl Judge {
-    fn statement(self, statement: &Statement) -> Effect {
-        let at_least = if self.takes_next { Effect::Unknown } else { Effect::Idempotent };
+impl WriteClassifier {
+    fn statement(self, statement: &Statement) -> RepeatEffect {
+        let at_least =
+            if self.selects_by_order { RepeatEffect::Unknown } else { RepeatEffect::Idempotent };
         match statement {
             Statement::Insert(insert) => match &insert.on {
                 Some(OnInsert::OnConflict(conflict)) => match &conflict.action {
-                    // The row count says whether it inserted, unless it is another statement's.
-                    OnConflictAction::DoNothing if self.is_nested => Effect::Upsert,
-                    OnConflictAction::DoNothing => Effect::Additive,
+                    // The row count shows whether it inserted, except in a nested statement, which
+                    // has no count.
+                    OnConflictAction::DoNothing if self.is_nested => RepeatEffect::Upsert,
+                    OnConflictAction::DoNothing => RepeatEffect::Additive,
                     OnConflictAction::DoUpdate(update) => {
-                        self.assignments(&update.assignments).max(Effect::Upsert)
+                        self.assignments(&update.assignments).max(RepeatEffect::Upsert)
                     }
                 },
-                _ => Effect::Additive,
+                _ => RepeatEffect::Additive,
             },
             Statement::Update(update) => self.assignments(&update.assignments).max(at_least),
             Statement::Delete(_) => at_least,
@@ -166,31 +174,31 @@ impl Judge {
                 let effects = merge.clauses.iter().map(|clause| match &clause.action {
                     MergeAction::Update(update) => match &update.kind {
                         MergeUpdateKind::Set(assignments) => self.assignments(assignments),
-                        _ => Effect::Upsert,
+                        _ => RepeatEffect::Upsert,
                     },
-                    _ => Effect::Upsert,
+                    _ => RepeatEffect::Upsert,
                 });
-                effects.fold(Effect::Upsert, Effect::max)
+                effects.fold(RepeatEffect::Upsert, RepeatEffect::max)
             }
             Statement::Query(query) => self.query(query),
-            _ => Effect::Unknown,
+            _ => RepeatEffect::Unknown,
         }
     }
 
-    fn query(self, query: &Query) -> Effect {
+    fn query(self, query: &Query) -> RepeatEffect {
         let outer = match &*query.body {
             SetExpr::Insert(write)
             | SetExpr::Update(write)
             | SetExpr::Delete(write)
             | SetExpr::Merge(write) => self.statement(write),
-            _ => Effect::Read,
+            _ => RepeatEffect::Read,
         };
         let nested = Self { is_nested: true, ..self };
         let tables = query.with.iter().flat_map(|with| &with.cte_tables);
-        tables.map(|table| nested.query(&table.query)).fold(outer, Effect::max)
+        tables.map(|table| nested.query(&table.query)).fold(outer, RepeatEffect::max)
     }
 
-    fn assignments(self, assignments: &[Assignment]) -> Effect {
+    fn assignments(self, assignments: &[Assignment]) -> RepeatEffect {
         let names = assignments.iter().flat_map(|assignment| match &assignment.target {
             AssignmentTarget::ColumnName(name) => std::slice::from_ref(name),
             AssignmentTarget::Tuple(names) => names,
@@ -198,39 +206,41 @@ impl Judge {
         let columns: Vec<&str> =
             names.filter_map(|name| Some(&*name.0.last()?.as_ident()?.value)).collect();
         let effects = assignments.iter().map(|each| self.expression(&each.value, &columns));
-        effects.fold(Effect::Idempotent, Effect::max)
+        effects.fold(RepeatEffect::Idempotent, RepeatEffect::max)
     }
 
     /// `columns` are those that the statement assigns to.
-    fn expression(self, expression: &Expr, columns: &[&str]) -> Effect {
+    fn expression(self, expression: &Expr, columns: &[&str]) -> RepeatEffect {
         if !mentions(expression, columns) {
-            return Effect::Idempotent;
+            return RepeatEffect::Idempotent;
         }
         let of = |inner: &Expr| self.expression(inner, columns);
         match expression {
-            Expr::Identifier(_) | Expr::CompoundIdentifier(_) => Effect::Idempotent,
+            Expr::Identifier(_) | Expr::CompoundIdentifier(_) => RepeatEffect::Idempotent,
             Expr::Nested(inner) | Expr::Cast { expr: inner, .. } => of(inner),
-            Expr::UnaryOp { .. } => Effect::Additive,
+            Expr::UnaryOp { .. } => RepeatEffect::Additive,
             Expr::BinaryOp { left, op, right } => {
                 use BinaryOperator::*;
                 let own = match op {
-                    And | Or | BitwiseAnd | BitwiseOr => Effect::Idempotent,
+                    And | Or | BitwiseAnd | BitwiseOr => RepeatEffect::Idempotent,
                     StringConcat => self.concatenation,
-                    Minus if self.concatenation == Effect::Idempotent => Effect::Unknown,
+                    Minus if self.concatenation == RepeatEffect::Idempotent => {
+                        RepeatEffect::Unknown
+                    }
                     Plus | Minus | Multiply | Divide | PGBitwiseXor | PGExp
-                    | PGBitwiseShiftLeft | PGBitwiseShiftRight => Effect::Additive,
-                    _ => Effect::Unknown,
+                    | PGBitwiseShiftLeft | PGBitwiseShiftRight => RepeatEffect::Additive,
+                    _ => RepeatEffect::Unknown,
                 };
                 own.max(of(left)).max(of(right))
             }
             Expr::Function(function) => {
                 let name = function.name.to_string().to_ascii_lowercase();
                 let own = match &*name {
-                    name if IDEMPOTENT_FUNCTIONS.contains(&name) => Effect::Idempotent,
-                    name if ADDITIVE_FUNCTIONS.contains(&name) => Effect::Additive,
-                    _ => Effect::Unknown,
+                    name if IDEMPOTENT_FUNCTIONS.contains(&name) => RepeatEffect::Idempotent,
+                    name if ADDITIVE_FUNCTIONS.contains(&name) => RepeatEffect::Additive,
+                    _ => RepeatEffect::Unknown,
                 };
-                arguments(&function.args).map(of).fold(own, Effect::max)
+                arguments(&function.args).map(of).fold(own, RepeatEffect::max)
             }
             Expr::Case { conditions, else_result, .. } => {
                 let otherwise = else_result.as_deref();
@@ -242,15 +252,15 @@ impl Judge {
                 };
                 let tested = || conditions.iter().filter(|when| mentions(&when.condition, columns));
                 let own = match tested().count() {
-                    0 => Effect::Idempotent,
-                    1 if otherwise.is_some_and(is_column) => Effect::Idempotent,
-                    1 if tested().all(|when| is_toggle(&when.condition)) => Effect::Additive,
-                    _ => Effect::Unknown,
+                    0 => RepeatEffect::Idempotent,
+                    1 if otherwise.is_some_and(is_column) => RepeatEffect::Idempotent,
+                    1 if tested().all(|when| is_toggle(&when.condition)) => RepeatEffect::Additive,
+                    _ => RepeatEffect::Unknown,
                 };
                 let results = conditions.iter().map(|when| &when.result).chain(otherwise);
-                results.map(of).fold(own, Effect::max)
+                results.map(of).fold(own, RepeatEffect::max)
             }
-            _ => Effect::Unknown,
+            _ => RepeatEffect::Unknown,
         }
     }
 }
@@ -267,7 +277,8 @@ fn arguments(arguments: &FunctionArguments) -> impl Iterator<Item = &Expr> {
     })
 }
 
-/// Whether it reads the stored value of one of these columns. `excluded.n` is the new value.
+/// Whether the expression reads the stored value of one of these columns. `excluded.n` is the new
+/// value, so it does not count.
 fn mentions(expression: &Expr, columns: &[&str]) -> bool {
     let text = format!("  {expression}");
     let tokens = Tokenizer::new(&PostgreSqlDialect {}, &text).tokenize().unwrap_or_default();
@@ -284,7 +295,7 @@ fn mentions(expression: &Expr, columns: &[&str]) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::super::statement::Cache;
+    use super::super::statement::StatementCache;
     use super::*;
 
     #[test]
@@ -324,14 +335,15 @@ mod tests {
             "WITH x(a) AS (SELECT 1) SELECT * FROM x, unnest($1) AS u(b)",
         ];
         for (texts, effect) in [
-            (&additive[..], Effect::Additive),
-            (&unknown, Effect::Unknown),
-            (&idempotent, Effect::Idempotent),
-            (&upserts, Effect::Upsert),
-            (&reads, Effect::Read),
+            (&additive[..], RepeatEffect::Additive),
+            (&unknown, RepeatEffect::Unknown),
+            (&idempotent, RepeatEffect::Idempotent),
+            (&upserts, RepeatEffect::Upsert),
+            (&reads, RepeatEffect::Read),
         ] {
             for text in texts {
-                let statements = Cache::default().split(text.as_bytes(), Key::new(&[7; 16]));
+                let statements =
+                    StatementCache::default().split(text.as_bytes(), HashKey::new(&[7; 16]));
                 assert_eq!(statements[0].analysis.effect, effect, "{text}");
             }
         }

@@ -1,8 +1,9 @@
-//! PostgreSQL commands as calls. A write counts when the server commits it, so the call that can be
-//! repeated is the COMMIT, or the end of a transaction that had no BEGIN.
+//! Turns PostgreSQL commands into calls. A write counts only when the server commits it, so the
+//! call that can be repeated is the COMMIT, or the end of a transaction that had no BEGIN.
 
 mod effect;
 mod statement;
+mod tokens;
 mod transaction;
 mod value;
 mod wire;
@@ -10,17 +11,18 @@ mod wire;
 use std::collections::HashMap;
 
 use brownout_policy::findings::{Attempt, ClientOutcome, Connection, Course, UpstreamProgress};
-use statement::{Cache, Control, Statement};
+use statement::{Statement, StatementCache, TransactionControl};
 use transaction::Transaction;
-use wire::{Answer, Parameter, Request};
+use wire::{Parameter, Request, Response};
 
-use super::{Context, MAX_CONNECTIONS, Sighting, Unreadable};
+use super::context::ReadContext;
+use super::protocol::{ConnectionReader, MAX_CONNECTIONS, RoutedCall, Unreadable};
 use crate::call::Call;
 
 #[derive(Default)]
-pub(super) struct Reader {
-    cache: Cache,
-    /// Only those with a transaction in progress.
+pub(super) struct PostgresReader {
+    cache: StatementCache,
+    /// Only connections with a transaction in progress are kept.
     sessions: HashMap<u64, Session>,
 }
 
@@ -28,27 +30,29 @@ pub(super) struct Reader {
 struct Session {
     login: u64,
     transaction: Transaction,
-    /// The joint course of the commands that the next Sync will commit.
+    /// The combined timing and outcome of the commands that the next Sync will commit.
     unsynced: Option<Course>,
 }
 
-impl Reader {
-    pub fn read(
+impl ConnectionReader for PostgresReader {
+    fn read(
         &mut self,
         attempt: &Attempt,
         connection: Connection,
-        context: &Context,
-        emit: &mut dyn FnMut(Sighting<'_>),
+        context: &ReadContext,
+        emit: &mut dyn FnMut(RoutedCall<'_>),
     ) -> Result<(), Unreadable> {
         let mut session = self.sessions.remove(&connection.id).unwrap_or_default();
         session.login = connection.login;
         if connection.is_in_transaction && !session.transaction.is_explicit {
-            (session.transaction.is_explicit, session.transaction.is_partial) = (true, true);
+            // The transaction began before we saw this connection.
+            session.transaction.is_explicit = true;
+            session.transaction.is_partial = true;
         }
         let request = Request::parse(&attempt.request.bytes);
         session.transaction.is_partial |= !attempt.request.is_whole;
-        let answer = Answer::parse(&attempt.answer.bytes);
-        let mut exchange = Exchange { session, course: attempt.course, answer, context, emit };
+        let response = Response::parse(&attempt.answer.bytes);
+        let mut exchange = Exchange { session, course: attempt.course, response, context, emit };
         match &request {
             Some(Request::Query(text)) => {
                 exchange.run(&self.cache.split(text, context.key), &[]);
@@ -58,8 +62,8 @@ impl Reader {
                 exchange.run(&self.cache.prepared(text, context.key), parameters);
             }
             Some(Request::Sync) => exchange.sync(),
-            // A statement that was prepared before the proxy followed it.
-            None => exchange.run_unseen(),
+            // The statement was prepared before the proxy began to follow this connection.
+            None => exchange.run_unknown_statement(),
         }
         let session = exchange.session;
         let is_open = session.transaction.is_explicit || session.unsynced.is_some();
@@ -72,11 +76,11 @@ impl Reader {
     }
 
     /// The server rolls back what no Sync has committed.
-    pub fn close(
+    fn close(
         &mut self,
         connection: u64,
-        context: &Context,
-        emit: &mut dyn FnMut(Sighting<'_>),
+        context: &ReadContext,
+        emit: &mut dyn FnMut(RoutedCall<'_>),
     ) {
         let Some(Session { login, transaction, unsynced }) = self.sessions.remove(&connection)
         else {
@@ -84,51 +88,57 @@ impl Reader {
         };
         if let (Some(course), Some(verb)) = (unsynced, transaction.verb()) {
             let course = Course { reach: UpstreamProgress::Nothing, ..course };
-            emit(Sighting::of_command(verb, transaction.into_call(course, login, context)));
+            emit(RoutedCall::of_command(verb, transaction.into_call(course, login, context)));
         }
     }
 }
 
-/// One message of the caller's, with its answer.
+/// One message from the client, with its response.
 struct Exchange<'a> {
     session: Session,
     course: Course,
-    answer: Answer<'a>,
-    context: &'a Context,
-    emit: &'a mut dyn FnMut(Sighting<'_>),
+    response: Response<'a>,
+    context: &'a ReadContext,
+    emit: &'a mut dyn FnMut(RoutedCall<'_>),
 }
 
 impl Exchange<'_> {
     fn run(&mut self, statements: &[Statement], parameters: &[Parameter<'_>]) {
-        // A message of several statements counts as one attempt at the last that matters.
-        let mut named: Option<(&str, Call)> = None;
-        let completions = std::mem::take(&mut self.answer.completions);
+        // A message with several statements counts as one attempt, named after the last that
+        // matters.
+        let mut last_call: Option<(&str, Call)> = None;
+        let completions = std::mem::take(&mut self.response.completions);
         for (index, statement) in statements.iter().enumerate() {
             let completion = completions.get(index);
             let has_failed = completion.is_none()
-                && (self.answer.has_error || self.course.reach == UpstreamProgress::Nothing);
+                && (self.response.has_error || self.course.reach == UpstreamProgress::Nothing);
             let transaction = &mut self.session.transaction;
             transaction.has_failed |= has_failed;
             match statement.control {
-                Some(Control::Commit) => {
-                    transaction.has_failed |= completion.is_some_and(|done| done.tag != "COMMIT");
+                Some(TransactionControl::Commit) => {
+                    transaction.has_failed |=
+                        completion.is_some_and(|completed| completed.tag != "COMMIT");
                     let reach = if completion.is_some() {
-                        self.reach_if_done()
+                        self.completed_progress()
                     } else {
                         UpstreamProgress::Unknown
                     };
                     self.end_transaction("COMMIT", Course { reach, ..self.course });
-                    named = None;
+                    last_call = None;
                 }
                 Some(control) => {
                     match control {
-                        Control::Begin => transaction.is_explicit = true,
-                        Control::Savepoint(name) => transaction.save(name),
-                        Control::RollbackTo(name) if !has_failed => transaction.roll_back_to(name),
-                        Control::Rollback => self.session = self.session.next(),
-                        Control::RollbackTo(_) | Control::Commit => {}
+                        TransactionControl::Begin => transaction.is_explicit = true,
+                        TransactionControl::Savepoint(name) => transaction.save(name),
+                        TransactionControl::RollbackTo(name) if !has_failed => {
+                            transaction.roll_back_to(name)
+                        }
+                        TransactionControl::Rollback => {
+                            self.session = self.session.without_transaction()
+                        }
+                        TransactionControl::RollbackTo(_) | TransactionControl::Commit => {}
                     }
-                    named = named.or(Some((statement.verb, Call::default())));
+                    last_call = last_call.or(Some((statement.verb, Call::default())));
                 }
                 None => {
                     let call = transaction.add(
@@ -138,9 +148,9 @@ impl Exchange<'_> {
                         self.context,
                     );
                     if transaction.is_explicit {
-                        named = Some((statement.verb, call));
+                        last_call = Some((statement.verb, call));
                     } else {
-                        self.join_unsynced();
+                        self.extend_unsynced();
                     }
                 }
             }
@@ -148,17 +158,17 @@ impl Exchange<'_> {
                 break;
             }
         }
-        if let Some((verb, call)) = named {
-            (self.emit)(Sighting::of_command(verb, Call { course: self.course, ..call }));
+        if let Some((verb, call)) = last_call {
+            (self.emit)(RoutedCall::of_command(verb, Call { course: self.course, ..call }));
         }
     }
 
-    fn run_unseen(&mut self) {
+    fn run_unknown_statement(&mut self) {
         let transaction = &mut self.session.transaction;
         transaction.is_partial = true;
-        transaction.has_failed |= self.answer.has_error;
+        transaction.has_failed |= self.response.has_error;
         if !transaction.is_explicit {
-            self.join_unsynced();
+            self.extend_unsynced();
         }
     }
 
@@ -166,19 +176,19 @@ impl Exchange<'_> {
     fn sync(&mut self) {
         let transaction = &mut self.session.transaction;
         if !transaction.is_explicit && self.session.unsynced.is_some() {
-            transaction.has_failed |= self.answer.has_error;
+            transaction.has_failed |= self.response.has_error;
             let verb = transaction.verb().unwrap_or("OTHER");
-            let reach = match (self.answer.is_in_transaction, self.course.reach) {
-                (Some(_), _) => self.reach_if_done(),
+            let reach = match (self.response.is_in_transaction, self.course.reach) {
+                (Some(_), _) => self.completed_progress(),
                 (None, UpstreamProgress::Nothing) => UpstreamProgress::Nothing,
                 (None, _) => UpstreamProgress::Unknown,
             };
-            let course = self.join_unsynced();
+            let course = self.extend_unsynced();
             self.end_transaction(verb, Course { reach, ..course });
         }
-        // The server's word beats our reading.
-        match self.answer.is_in_transaction {
-            Some(false) => self.session = self.session.next(),
+        // The server's transaction status overrides what we inferred.
+        match self.response.is_in_transaction {
+            Some(false) => self.session = self.session.without_transaction(),
             Some(true) if !self.session.transaction.is_explicit => {
                 self.session.transaction.is_explicit = true;
                 self.session.transaction.is_partial = true;
@@ -187,7 +197,7 @@ impl Exchange<'_> {
         }
     }
 
-    fn reach_if_done(&self) -> UpstreamProgress {
+    fn completed_progress(&self) -> UpstreamProgress {
         if self.course.reach == UpstreamProgress::DoneTooLate {
             UpstreamProgress::DoneTooLate
         } else {
@@ -195,31 +205,32 @@ impl Exchange<'_> {
         }
     }
 
-    fn join_unsynced(&mut self) -> Course {
-        let ours = self.course;
-        let joint = self.session.unsynced.map_or(ours, |earlier| Course {
-            began: earlier.began,
-            ended: earlier.ended.max(ours.ended),
-            client_outcome: if earlier.client_outcome == ClientOutcome::Settled {
-                ours.client_outcome
-            } else {
-                earlier.client_outcome
-            },
-            touch: earlier.touch.max(ours.touch),
-            ..ours
-        });
+    fn extend_unsynced(&mut self) -> Course {
+        let current = self.course;
+        let mut joint = current;
+        if let Some(earlier) = self.session.unsynced {
+            joint.began = earlier.began;
+            joint.ended = earlier.ended.max(current.ended);
+            joint.touch = earlier.touch.max(current.touch);
+            if earlier.client_outcome != ClientOutcome::Settled {
+                joint.client_outcome = earlier.client_outcome;
+            }
+        }
         *self.session.unsynced.insert(joint)
     }
 
     fn end_transaction(&mut self, verb: &str, course: Course) {
-        let next = self.session.next();
+        let next = self.session.without_transaction();
         let Session { login, transaction, .. } = std::mem::replace(&mut self.session, next);
-        (self.emit)(Sighting::of_command(verb, transaction.into_call(course, login, self.context)));
+        (self.emit)(RoutedCall::of_command(
+            verb,
+            transaction.into_call(course, login, self.context),
+        ));
     }
 }
 
 impl Session {
-    fn next(&self) -> Self {
+    fn without_transaction(&self) -> Self {
         Self { login: self.login, ..Self::default() }
     }
 }

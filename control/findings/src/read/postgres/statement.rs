@@ -1,4 +1,4 @@
-//! A text of SQL as statements, each with its values set apart from its shape.
+//! Splits SQL text into statements, and separates each statement's values from its shape.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,62 +8,63 @@ use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, Tokenizer};
 
-use super::effect::Analysis;
-use crate::sketch::{Key, mix};
+use super::effect::StatementAnalysis;
+use super::tokens::words;
+use crate::fingerprint::{HashKey, mix_hashes};
 
 /// Each cache is emptied when it has this many entries.
 const MAX_CACHED: usize = 1_024;
-/// A longer text is read anew each time.
+/// A longer text is parsed again each time.
 const MAX_CACHED_TEXT_BYTES: usize = 4 << 10;
 
 pub(super) struct Statement {
-    /// Its first word, as a fault would match it.
+    /// The first word, in the form that a fault's `match` uses.
     pub verb: &'static str,
-    /// A hash of all but its values.
+    /// A hash of everything except the values.
     pub shape: u64,
-    pub values: Vec<Slot>,
-    pub control: Option<Control>,
-    pub analysis: Arc<Analysis>,
+    pub values: Vec<StatementValue>,
+    pub control: Option<TransactionControl>,
+    pub analysis: Arc<StatementAnalysis>,
 }
 
-pub(super) struct Slot {
-    pub source: Source,
-    /// It stands in the SET clause of an UPDATE.
+pub(super) struct StatementValue {
+    pub source: ValueSource,
+    /// Whether the value is in the SET clause of an UPDATE.
     pub is_assigned: bool,
 }
 
-pub(super) enum Source {
+pub(super) enum ValueSource {
     Literal(String),
-    /// Counted from 0.
+    /// The parameter's position, counted from 0.
     Parameter(usize),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Control {
+pub(super) enum TransactionControl {
     Begin,
     Commit,
     Rollback,
-    /// With a hash of the savepoint's name.
+    /// This and `RollbackTo` hold a hash of the savepoint's name.
     Savepoint(u64),
     RollbackTo(u64),
 }
 
 #[derive(Default)]
-pub(super) struct Cache {
-    /// Only the texts of prepared statements, whose values come apart from them.
+pub(super) struct StatementCache {
+    /// This holds only prepared statements, whose values are sent separately from their text.
     by_text: HashMap<u64, Arc<[Statement]>>,
-    by_shape: HashMap<u64, Arc<Analysis>>,
+    by_shape: HashMap<u64, Arc<StatementAnalysis>>,
 }
 
-impl Cache {
-    pub fn prepared(&mut self, text: &[u8], key: Key) -> Arc<[Statement]> {
+impl StatementCache {
+    pub fn prepared(&mut self, text: &[u8], key: HashKey) -> Arc<[Statement]> {
         let hash = key.hash(text);
         if let Some(known) = self.by_text.get(&hash) {
             return known.clone();
         }
         let statements: Arc<[Statement]> = self.split(text, key).into();
-        let is_literal = |slot: &Slot| matches!(slot.source, Source::Literal(_));
-        // A literal is a value of passing traffic, which is not kept.
+        let is_literal = |slot: &StatementValue| matches!(slot.source, ValueSource::Literal(_));
+        // A literal is a value from passing traffic, which must never be kept.
         let has_literals = statements.iter().flat_map(|each| &each.values).any(is_literal);
         if text.len() <= MAX_CACHED_TEXT_BYTES && !has_literals {
             insert_bounded(&mut self.by_text, hash, statements.clone());
@@ -71,9 +72,9 @@ impl Cache {
         statements
     }
 
-    pub fn split(&mut self, text: &[u8], key: Key) -> Vec<Statement> {
+    pub fn split(&mut self, text: &[u8], key: HashKey) -> Vec<Statement> {
         let (text, mut spanned) = (String::from_utf8_lossy(text), Vec::new());
-        // A copy that was cut short may end within a string. The tokens before that still serve.
+        // A truncated copy may end inside a string, but the tokens before that are still useful.
         let _ = Tokenizer::new(&PostgreSqlDialect {}, &text)
             .tokenize_with_location_into_buf(&mut spanned);
         let tokens = spanned.into_iter().map(|spanned| spanned.token);
@@ -86,12 +87,12 @@ impl Cache {
             .collect()
     }
 
-    fn read(&mut self, tokens: &[Token], key: Key) -> Statement {
+    fn read(&mut self, tokens: &[Token], key: HashKey) -> Statement {
         let (mut shape, mut values, mut is_assigned) = (0, Vec::new(), false);
         for token in tokens {
             let part = match (token, source(token)) {
                 (_, Some(source)) => {
-                    values.push(Slot { source, is_assigned });
+                    values.push(StatementValue { source, is_assigned });
                     0
                 }
                 (Token::Word(word), _) => {
@@ -104,11 +105,11 @@ impl Cache {
                 }
                 _ => key.hash(token.to_string()),
             };
-            shape = mix(shape, part);
+            shape = mix_hashes(shape, part);
         }
         let verb = verb(tokens);
         let analysis = self.by_shape.get(&shape).cloned().unwrap_or_else(|| {
-            let analysis = Arc::new(Analysis::of(verb, tokens, key));
+            let analysis = Arc::new(StatementAnalysis::of(verb, tokens, key));
             insert_bounded(&mut self.by_shape, shape, analysis.clone());
             analysis
         });
@@ -123,27 +124,23 @@ fn insert_bounded<T>(cache: &mut HashMap<u64, T>, hash: u64, entry: T) {
     cache.insert(hash, entry);
 }
 
-fn source(token: &Token) -> Option<Source> {
+fn source(token: &Token) -> Option<ValueSource> {
     match token {
         Token::Number(text, _)
         | Token::SingleQuotedString(text)
         | Token::EscapedStringLiteral(text)
         | Token::UnicodeStringLiteral(text)
         | Token::NationalStringLiteral(text)
-        | Token::HexStringLiteral(text) => Some(Source::Literal(text.clone())),
-        Token::DollarQuotedString(text) => Some(Source::Literal(text.value.clone())),
-        Token::Placeholder(text) => {
-            text.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1).map(Source::Parameter)
-        }
+        | Token::HexStringLiteral(text) => Some(ValueSource::Literal(text.clone())),
+        Token::DollarQuotedString(text) => Some(ValueSource::Literal(text.value.clone())),
+        Token::Placeholder(text) => text
+            .strip_prefix('$')?
+            .parse::<usize>()
+            .ok()?
+            .checked_sub(1)
+            .map(ValueSource::Parameter),
         _ => None,
     }
-}
-
-pub(super) fn words(tokens: &[Token]) -> impl DoubleEndedIterator<Item = &str> {
-    tokens.iter().filter_map(|token| match token {
-        Token::Word(word) => Some(&*word.value),
-        _ => None,
-    })
 }
 
 fn verb(tokens: &[Token]) -> &'static str {
@@ -152,18 +149,20 @@ fn verb(tokens: &[Token]) -> &'static str {
     STATEMENTS.iter().copied().find(|known| known.eq_ignore_ascii_case(first)).unwrap_or("OTHER")
 }
 
-fn control(verb: &str, tokens: &[Token], key: Key) -> Option<Control> {
+fn control(verb: &str, tokens: &[Token], key: HashKey) -> Option<TransactionControl> {
     let is = |index, wanted| {
         words(tokens).nth(index).is_some_and(|word| word.eq_ignore_ascii_case(wanted))
     };
     let savepoint = || key.hash(words(tokens).next_back().unwrap_or_default().to_ascii_lowercase());
     match verb {
-        "BEGIN" => Some(Control::Begin),
+        "BEGIN" => Some(TransactionControl::Begin),
         "COMMIT" | "ROLLBACK" if is(1, "PREPARED") => None,
-        "COMMIT" => Some(Control::Commit),
-        "ROLLBACK" if is(1, "TO") || is(2, "TO") => Some(Control::RollbackTo(savepoint())),
-        "ROLLBACK" => Some(Control::Rollback),
-        _ if is(0, "SAVEPOINT") => Some(Control::Savepoint(savepoint())),
+        "COMMIT" => Some(TransactionControl::Commit),
+        "ROLLBACK" if is(1, "TO") || is(2, "TO") => {
+            Some(TransactionControl::RollbackTo(savepoint()))
+        }
+        "ROLLBACK" => Some(TransactionControl::Rollback),
+        _ if is(0, "SAVEPOINT") => Some(TransactionControl::Savepoint(savepoint())),
         _ => None,
     }
 }

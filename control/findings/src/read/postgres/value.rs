@@ -1,13 +1,13 @@
-//! One form for a value, whether a driver sent it as text or in binary. A driver may change from
-//! one to the other between two attempts.
+//! Converts a value to one form, whether a driver sent it as text or in binary. A driver may switch
+//! between the two from one attempt to the next.
 
 use std::borrow::Cow;
 
 use chrono::DateTime;
 
 use super::wire::Parameter;
-use crate::read::body::as_text;
-use crate::sketch::parse_time;
+use crate::fingerprint::parse_time;
+use crate::read::format::text::as_text;
 
 const BOOL: u32 = 16;
 const BYTEA: u32 = 17;
@@ -39,8 +39,8 @@ pub(super) fn canonical(parameter: Parameter<'_>) -> Option<Cow<'_, str>> {
     })
 }
 
-/// A row does not say which format it is in, so this gives both readings.
-pub(super) fn readings(column: &[u8]) -> [Cow<'_, str>; 2] {
+/// A row does not say which format it is in, so this reads a column in both.
+pub(super) fn text_and_binary_readings(column: &[u8]) -> [Cow<'_, str>; 2] {
     [as_text(column).map(from_text).unwrap_or_default(), from_binary(column, 0)]
 }
 
@@ -95,7 +95,8 @@ fn from_micros(micros: i64) -> Cow<'static, str> {
     DateTime::from_timestamp_micros(micros).unwrap_or_default().naive_utc().to_string().into()
 }
 
-/// A count of digits, a weight, a sign and a scale, and then digits to the base 10,000.
+/// A binary NUMERIC is a count of digits, a weight, a sign and a scale, followed by digits in base
+/// 10,000.
 fn from_numeric(bytes: &[u8]) -> Option<String> {
     let words: Vec<i16> =
         bytes.as_chunks().0.iter().map(|pair| i16::from_be_bytes(*pair)).collect();
@@ -111,7 +112,7 @@ fn from_numeric(bytes: &[u8]) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sketch::Value;
+    use crate::fingerprint::FieldValue;
 
     #[test]
     fn a_value_is_the_same_in_binary_and_in_text() {
@@ -126,7 +127,7 @@ mod tests {
         ];
         for (type_oid, binary, text) in pairs {
             let (binary, text) = (from_binary(binary, type_oid), from_text(text));
-            assert_eq!(Value::from_text(&binary), Value::from_text(&text));
+            assert_eq!(FieldValue::from_text(&binary), FieldValue::from_text(&text));
         }
     }
 }

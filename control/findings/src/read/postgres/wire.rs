@@ -1,4 +1,4 @@
-//! The messages in a shard's copy of a PostgreSQL command and of its answer.
+//! Parses the messages in a shard's copy of a PostgreSQL command and its response.
 
 #[derive(Debug)]
 pub(super) enum Request<'a> {
@@ -9,27 +9,27 @@ pub(super) enum Request<'a> {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Parameter<'a> {
-    /// `None` for NULL.
+    /// This is `None` for NULL.
     pub bytes: Option<&'a [u8]>,
     pub is_binary: bool,
-    /// 0 if the client left it to the server.
+    /// This is 0 if the client left the type to the server.
     pub type_oid: u32,
 }
 
 #[derive(Default)]
-pub(super) struct Answer<'a> {
-    /// One for each statement that the server finished.
+pub(super) struct Response<'a> {
+    /// There is one for each statement that the server finished.
     pub completions: Vec<Completion<'a>>,
     pub has_error: bool,
-    /// From ReadyForQuery.
+    /// The transaction status from ReadyForQuery, if that was received.
     pub is_in_transaction: Option<bool>,
 }
 
 #[derive(Default)]
 pub(super) struct Completion<'a> {
-    /// Such as `INSERT 0 1`.
+    /// The command tag, such as `INSERT 0 1`.
     pub tag: &'a str,
-    /// The columns of its first rows.
+    /// The columns of the statement's first rows.
     pub values: Vec<&'a [u8]>,
 }
 
@@ -66,9 +66,9 @@ fn parameters<'a>(mut bind: Cursor<'a>, types: &[u32]) -> Option<Vec<Parameter<'
     Some(values.map(parameter).collect())
 }
 
-impl<'a> Answer<'a> {
+impl<'a> Response<'a> {
     pub fn parse(bytes: &'a [u8]) -> Self {
-        let (mut answer, mut next, mut messages) =
+        let (mut response, mut next, mut messages) =
             (Self::default(), Completion::default(), Cursor(bytes));
         while let Some((kind, mut body)) = messages.message() {
             match kind {
@@ -77,14 +77,14 @@ impl<'a> Answer<'a> {
                 }
                 b'C' | b's' => {
                     next.tag = str::from_utf8(body.string()).unwrap_or_default();
-                    answer.completions.push(std::mem::take(&mut next));
+                    response.completions.push(std::mem::take(&mut next));
                 }
-                b'E' => answer.has_error = true,
-                b'Z' => answer.is_in_transaction = Some(body.0 != b"I"),
+                b'E' => response.has_error = true,
+                b'Z' => response.is_in_transaction = Some(body.0 != b"I"),
                 _ => {}
             }
         }
-        answer
+        response
     }
 }
 
@@ -95,7 +95,7 @@ impl Completion<'_> {
 }
 
 impl<'a> Cursor<'a> {
-    /// Its type and its body, up to where the copy ends.
+    /// Returns the next message's type and body. The body may be cut short where the copy ends.
     fn message(&mut self) -> Option<(u8, Self)> {
         let kind = *self.0.split_off_first()?;
         let length = (self.u32()? as usize).checked_sub(4)?;

@@ -1,33 +1,34 @@
-//! What was lately done to keys, which changes what a repeated command does to them.
+//! Remembers what was recently done to keys, because that changes what a repeated command does to
+//! them.
 
 use brownout_policy::Moment;
 
 use super::command::Command;
 use super::resp::Reply;
-use crate::sketch::Key;
+use crate::fingerprint::HashKey;
 
-/// A key takes the place of any other with the same slot, which keeps this small and quick.
+/// A key evicts any other key with the same slot, which keeps the table small and fast.
 const SLOTS: usize = 4_096;
 
 #[derive(Default)]
-pub(super) struct RecentKeys(Vec<Entry>);
+pub(super) struct RecentKeys(Vec<KeyHistory>);
 
 #[derive(Clone, Copy, Default)]
-struct Entry {
+struct KeyHistory {
     hash: u64,
-    /// Its value was read, and has not been overwritten since.
+    /// Whether the value was read, and has not been overwritten since.
     was_read: bool,
     /// The connection that last overwrote or deleted it, and when.
     reset: Option<(u64, Moment)>,
 }
 
 impl RecentKeys {
-    pub fn note(
+    pub fn record(
         &mut self,
         command: &Command<'_>,
         reply: Option<&Reply<'_>>,
         by: (u64, Moment),
-        key: Key,
+        key: HashKey,
     ) {
         let Some(first) = command.arguments.first() else { return };
         match (command.name, reply) {
@@ -35,7 +36,7 @@ impl RecentKeys {
             | ("WATCH", _) => self.entry(key.hash(first)).was_read = true,
             ("DEL" | "UNLINK" | "SET" | "SETEX" | "PSETEX", _) => {
                 for hash in command.resets(key) {
-                    *self.entry(hash) = Entry { hash, was_read: false, reset: Some(by) };
+                    *self.entry(hash) = KeyHistory { hash, was_read: false, reset: Some(by) };
                 }
             }
             _ => {}
@@ -43,27 +44,28 @@ impl RecentKeys {
     }
 
     /// Whether the command stores a value in a key that was read before, as in `GET n`, `SET n 5`.
-    pub fn follows_read(&self, command: &Command<'_>, key: Key) -> bool {
+    pub fn follows_read(&self, command: &Command<'_>, key: HashKey) -> bool {
         matches!(command.name, "SET" | "SETEX" | "PSETEX" | "HSET" | "HMSET")
             && self.find(command, key).is_some_and(|entry| entry.was_read)
     }
 
-    /// When `connection` itself last emptied the command's key, as a pipeline that rebuilds it does.
-    pub fn reset_by(&self, connection: u64, command: &Command<'_>, key: Key) -> Option<Moment> {
+    /// When `connection` itself last reset the command's key, as a pipeline that rebuilds the key
+    /// does.
+    pub fn reset_by(&self, connection: u64, command: &Command<'_>, key: HashKey) -> Option<Moment> {
         let (by, at) = self.find(command, key)?.reset?;
         (by == connection).then_some(at)
     }
 
-    fn find(&self, command: &Command<'_>, key: Key) -> Option<&Entry> {
+    fn find(&self, command: &Command<'_>, key: HashKey) -> Option<&KeyHistory> {
         let hash = key.hash(command.arguments.first()?);
         self.0.get(hash as usize % SLOTS).filter(|entry| entry.hash == hash)
     }
 
-    fn entry(&mut self, hash: u64) -> &mut Entry {
-        self.0.resize(SLOTS, Entry::default());
+    fn entry(&mut self, hash: u64) -> &mut KeyHistory {
+        self.0.resize(SLOTS, KeyHistory::default());
         let entry = &mut self.0[hash as usize % SLOTS];
         if entry.hash != hash {
-            *entry = Entry { hash, ..Entry::default() };
+            *entry = KeyHistory { hash, ..KeyHistory::default() };
         }
         entry
     }

@@ -1,4 +1,5 @@
-//! A Redis command as a call. `EXEC` stands for all that was queued before it.
+//! Turns a Redis command into a call. `EXEC` stands for all the commands that were queued before
+//! it.
 
 mod command;
 mod keys;
@@ -11,48 +12,51 @@ use command::{Command, command_name};
 use keys::RecentKeys;
 use resp::Reply;
 
-use super::body::add_bytes;
-use super::{Context, MAX_CONNECTIONS, Sighting, Unreadable};
-use crate::call::{Call, Effect, Write};
-use crate::sketch::{Hint, Name, Place, Role, Sketcher, Value, mix};
+use super::context::ReadContext;
+use super::format::body::add_bytes;
+use super::protocol::{ConnectionReader, MAX_CONNECTIONS, RoutedCall, Unreadable};
+use crate::call::{Call, RepeatEffect, TransactionWrite};
+use crate::fingerprint::{
+    FieldPath, FieldRole, FieldValue, FingerprintBuilder, MessagePart, NameHint, mix_hashes,
+};
 
-/// The commands of a longer transaction still count for its effect, whatever their replies say.
+/// Further commands of a transaction count only for their effect, whatever their replies say.
 const MAX_QUEUED: usize = 64;
 
 #[derive(Default)]
-pub(super) struct Reader {
+pub(super) struct RedisReader {
     transactions: HashMap<u64, Transaction>,
     keys: RecentKeys,
 }
 
 struct Transaction {
-    sketcher: Sketcher,
-    queued: Vec<Queued>,
+    builder: FingerprintBuilder,
+    queued: Vec<QueuedCommand>,
     count: usize,
-    /// Of the commands past `MAX_QUEUED`.
-    overflow: Effect,
+    /// The most harmful effect among the commands beyond `MAX_QUEUED`.
+    overflow_effect: RepeatEffect,
     /// The keys, and the fields of hashes, that it overwrites or deletes.
     resets: Vec<u64>,
 }
 
-struct Queued {
-    write: Write,
-    /// Its key, and that key's field.
+struct QueuedCommand {
+    write: TransactionWrite,
+    /// The hashes of the command's key, and of that key's field.
     targets: [u64; 2],
     is_stream_entry: bool,
 }
 
-impl Reader {
-    pub fn read(
+impl ConnectionReader for RedisReader {
+    fn read(
         &mut self,
         attempt: &Attempt,
         connection: Connection,
-        context: &Context,
-        emit: &mut dyn FnMut(Sighting<'_>),
+        context: &ReadContext,
+        emit: &mut dyn FnMut(RoutedCall<'_>),
     ) -> Result<(), Unreadable> {
         let words = resp::command(&attempt.request.bytes);
         let Some((name, arguments)) = words.split_first() else {
-            self.close(connection.id);
+            self.transactions.remove(&connection.id);
             return Err(Unreadable);
         };
         let name = command_name(name);
@@ -63,131 +67,155 @@ impl Reader {
             is_partial: !attempt.request.is_whole,
             ..Call::default()
         };
-        let mut sketcher = context.sketcher(attempt.course.began);
-        let mut answer = context.sketcher(attempt.course.ended);
-        let root = Name::root(Place::Body);
+        let mut builder = context.fingerprint_builder(attempt.course.began);
+        let mut response = context.fingerprint_builder(attempt.course.ended);
+        let root = FieldPath::root(MessagePart::Body);
         let follows_read = self.keys.follows_read(&command, context.key);
         match command.name {
             "MULTI" if self.transactions.len() < MAX_CONNECTIONS => {
-                let transaction = Transaction::new(context.sketcher(attempt.course.began));
+                let transaction =
+                    Transaction::new(context.fingerprint_builder(attempt.course.began));
                 self.transactions.insert(connection.id, transaction);
             }
-            "DISCARD" | "RESET" => self.close(connection.id),
+            "DISCARD" | "RESET" => _ = self.transactions.remove(&connection.id),
             "EXEC" => match self.transactions.remove(&connection.id) {
-                Some(transaction) => sketcher = transaction.execute(reply, &mut call, &mut answer),
-                None => (call.effect, call.is_partial) = (Effect::Unknown, true),
+                Some(transaction) => builder = transaction.execute(reply, &mut call, &mut response),
+                None => (call.effect, call.is_partial) = (RepeatEffect::Unknown, true),
             },
             _ if connection.is_in_transaction => {
-                command.add_arguments(&mut sketcher, root);
-                call.effect = command.effect(context).min(Effect::Uncommitted);
+                command.add_arguments(&mut builder, root);
+                call.effect = command.effect(context).min(RepeatEffect::Uncommitted);
                 if let Some(transaction) = self.transactions.get_mut(&connection.id) {
                     transaction.queue(&command, follows_read, context);
                 }
             }
             _ => {
-                command.add_arguments(&mut sketcher, root);
+                command.add_arguments(&mut builder, root);
                 if follows_read {
-                    sketcher.set_computed_since(0);
+                    builder.mark_computed_from(0);
                 }
                 call.effect = command.effect(context);
-                if call.effect == Effect::Additive {
-                    call.key_reset = self
-                        .keys
-                        .reset_by(connection.id, &command, context.key)
-                        .unwrap_or_default();
+                if call.effect == RepeatEffect::Additive {
+                    let reset_at = self.keys.reset_by(connection.id, &command, context.key);
+                    call.key_reset_at = reset_at.unwrap_or_default();
                 }
                 let by = (connection.id, attempt.course.began);
-                self.keys.note(&command, reply.as_ref(), by, context.key);
+                self.keys.record(&command, reply.as_ref(), by, context.key);
                 if let Some(reply) = &reply {
                     add_reply(
-                        &mut answer,
-                        Name::root(Place::Answer),
+                        &mut response,
+                        FieldPath::root(MessagePart::Response),
                         reply,
                         command.name == "XADD",
                     );
                 }
             }
         }
-        sketcher.add_as(root, Value::Integer(connection.login.cast_signed()), Role::Plain);
-        call.request = sketcher.finish();
-        call.answer = answer.finish_answer(&call.request);
-        emit(Sighting::of_command(&name, call));
+        builder.add_as(root, FieldValue::Integer(connection.login.cast_signed()), FieldRole::Plain);
+        call.request = builder.finish();
+        call.response = response.finish_response(&call.request);
+        emit(RoutedCall::of_command(&name, call));
         Ok(())
     }
 
-    pub fn close(&mut self, connection: u64) {
-        self.transactions.remove(&connection);
+    fn close(&mut self, connection_id: u64, _: &ReadContext, _: &mut dyn FnMut(RoutedCall<'_>)) {
+        self.transactions.remove(&connection_id);
     }
 }
 
 impl Transaction {
-    fn new(sketcher: Sketcher) -> Self {
-        Self { sketcher, queued: Vec::new(), count: 0, overflow: Effect::Read, resets: Vec::new() }
+    fn new(builder: FingerprintBuilder) -> Self {
+        Self {
+            builder,
+            queued: Vec::new(),
+            count: 0,
+            overflow_effect: RepeatEffect::Read,
+            resets: Vec::new(),
+        }
     }
 
-    fn queue(&mut self, command: &Command<'_>, follows_read: bool, context: &Context) {
+    fn queue(&mut self, command: &Command<'_>, follows_read: bool, context: &ReadContext) {
         let (key, effect) = (context.key, command.effect(context));
-        let shape = mix(key.hash(command.name), self.count as u64);
-        let name = Name::root(Place::Body).within(shape);
-        self.sketcher.add_as(name, Value::Text(command.name), Role::Plain);
-        let mark = self.sketcher.mark();
-        command.add_arguments(&mut self.sketcher, name);
+        let shape = mix_hashes(key.hash(command.name), self.count as u64);
+        let name = FieldPath::root(MessagePart::Body).scoped(shape);
+        self.builder.add_as(name, FieldValue::Text(command.name), FieldRole::Plain);
+        let first_argument = self.builder.field_count();
+        command.add_arguments(&mut self.builder, name);
         if follows_read {
-            self.sketcher.set_computed_since(mark);
+            self.builder.mark_computed_from(first_argument);
         }
         self.count += 1;
         if self.queued.len() == MAX_QUEUED {
-            self.overflow = self.overflow.max(effect);
+            self.overflow_effect = self.overflow_effect.max(effect);
             return;
         }
         self.resets.extend(command.resets(key).into_iter().take(MAX_QUEUED));
-        self.queued.push(Queued {
-            write: Write { shape, effect },
+        self.queued.push(QueuedCommand {
+            write: TransactionWrite { shape, effect },
             targets: command.targets(key),
             is_stream_entry: command.name == "XADD",
         });
     }
 
-    /// Fills in the call's writes and the answer, and returns the request's fields.
-    fn execute(self, reply: Option<Reply<'_>>, call: &mut Call, answer: &mut Sketcher) -> Sketcher {
+    /// Fills in the call's writes and the response, and returns the request's fields.
+    fn execute(
+        self,
+        reply: Option<Reply<'_>>,
+        call: &mut Call,
+        response: &mut FingerprintBuilder,
+    ) -> FingerprintBuilder {
         let replies = if let Some(Reply::List(replies)) = reply { replies } else { Vec::new() };
-        let mut writes = vec![Write { shape: 0, effect: self.overflow }];
+        let mut writes = vec![TransactionWrite { shape: 0, effect: self.overflow_effect }];
         for (index, queued) in self.queued.iter().enumerate() {
             let reply = replies.get(index);
             let did_nothing = matches!(reply, Some(Reply::Error | Reply::Null));
             let is_reset = queued.targets.iter().any(|target| self.resets.contains(target));
             let mut write = queued.write;
-            if write.effect == Effect::Additive && (did_nothing || is_reset) {
-                write.effect = Effect::Idempotent;
+            if write.effect == RepeatEffect::Additive && (did_nothing || is_reset) {
+                write.effect = RepeatEffect::Idempotent;
             }
             writes.push(write);
             if let Some(reply) = reply.filter(|_| queued.is_stream_entry && !is_reset) {
-                add_reply(answer, Name::root(Place::Answer).item(index), reply, true);
+                add_reply(
+                    response,
+                    FieldPath::root(MessagePart::Response).item(index),
+                    reply,
+                    true,
+                );
             }
         }
-        let adds_to_others = |(queued, write): (&Queued, &Write)| {
-            !queued.is_stream_entry && write.effect > Effect::Idempotent
+        let adds_to_others = |(queued, write): (&QueuedCommand, &TransactionWrite)| {
+            !queued.is_stream_entry && write.effect > RepeatEffect::Idempotent
         };
-        // A stream that repeats an entry's id says nothing about the other writes.
+        // A stream that returns the same entry id again says nothing about the other writes.
         if self.queued.iter().zip(&writes[1..]).any(adds_to_others) {
-            answer.clear();
+            response.clear();
         }
-        writes.retain(|write| write.effect != Effect::Read);
+        writes.retain(|write| write.effect != RepeatEffect::Read);
         call.effect = writes.iter().map(|write| write.effect).max().unwrap_or_default();
         call.writes = writes.into();
-        self.sketcher
+        self.builder
     }
 }
 
-fn add_reply(sketcher: &mut Sketcher, name: Name, reply: &Reply<'_>, is_entry_id: bool) {
+fn add_reply(
+    builder: &mut FingerprintBuilder,
+    name: FieldPath,
+    reply: &Reply<'_>,
+    is_entry_id: bool,
+) {
     match reply {
         Reply::Scalar(id) if is_entry_id => {
-            sketcher.add_as(name.hinting(Hint::OwnId), Value::Bytes(id), Role::Identifier);
+            builder.add_as(
+                name.with_hint(NameHint::OwnId),
+                FieldValue::Bytes(id),
+                FieldRole::Identifier,
+            );
         }
-        Reply::Scalar(bytes) => add_bytes(sketcher, name, bytes),
+        Reply::Scalar(bytes) => add_bytes(builder, name, bytes),
         Reply::List(items) => {
             for (index, item) in items.iter().enumerate() {
-                add_reply(sketcher, name.item(index), item, false);
+                add_reply(builder, name.item(index), item, false);
             }
         }
         Reply::Null | Reply::Error => {}

@@ -1,6 +1,6 @@
-//! Redis's wire format, as far as a copy of one command or reply needs it.
+//! Parses as much of Redis's wire format as the copy of one command or reply needs.
 
-/// What lies deeper in a reply is not read.
+/// Anything that is nested deeper in a reply is ignored.
 const MAX_DEPTH: usize = 8;
 
 #[derive(Debug, PartialEq)]
@@ -12,7 +12,7 @@ pub(super) enum Reply<'a> {
     Error,
 }
 
-/// The name and arguments, up to where the copy ends.
+/// Returns the command's name and arguments, as far as the copy goes.
 pub(super) fn command(bytes: &[u8]) -> Vec<&[u8]> {
     if !bytes.starts_with(b"*") {
         return bytes.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).collect();

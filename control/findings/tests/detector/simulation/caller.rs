@@ -1,4 +1,4 @@
-//! What a caller puts in each attempt, and when it tries again.
+//! A simulated client: what it puts in each attempt, and when it retries.
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -6,13 +6,13 @@ use chrono::DateTime;
 use fastrand::Rng;
 
 use super::encoding::Format;
-use crate::traffic::START;
+use crate::traffic::START_UNIX_SECONDS;
 
 #[derive(Debug)]
 pub struct Caller {
     pub format: Format,
     pub identity: Identity,
-    pub stamps: Vec<Stamp>,
+    pub stamps: Vec<PerAttemptField>,
     pub key: Key,
     pub key_place: KeyPlace,
     /// The share of operations that it does a second time on purpose.
@@ -22,7 +22,7 @@ pub struct Caller {
     pub backoff_ms: u64,
 }
 
-/// What tells one operation from another.
+/// What distinguishes one operation from another.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Identity {
     Reference,
@@ -36,12 +36,12 @@ pub enum Identity {
     Nothing,
 }
 
-/// What is new in each attempt.
+/// A field that is new in each attempt.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Stamp {
+pub enum PerAttemptField {
     IsoTime,
     EpochMillis,
-    /// Under a name that says nothing.
+    /// A random value under a name that reveals nothing.
     Nonce,
     Signature,
     WebToken,
@@ -92,7 +92,7 @@ pub fn uuid(random: &mut Rng) -> String {
 impl Caller {
     pub fn draw(random: &mut Rng) -> Self {
         use Identity::*;
-        use Stamp::*;
+        use PerAttemptField::*;
         let format = pick(random, &Format::ALL);
         let in_body = [IsoTime, EpochMillis, Nonce, AttemptNumber, RowId];
         let in_headers = if format.is_http() { &[Signature, WebToken, TraceSpan][..] } else { &[] };
@@ -165,19 +165,23 @@ impl Caller {
     ) -> Request {
         let mut request =
             Request { headers: Vec::new(), fields: operation.fields.clone(), key: None };
-        let millis = START * 1_000 + at_ms;
+        let millis = START_UNIX_SECONDS * 1_000 + at_ms;
         for stamp in &self.stamps {
             match stamp {
-                Stamp::IsoTime => {
+                PerAttemptField::IsoTime => {
                     let time = DateTime::from_timestamp_millis(millis as i64).unwrap();
                     request.fields.push(("when", time.to_rfc3339()));
                 }
-                Stamp::EpochMillis => request.fields.push(("stamp", millis.to_string())),
-                Stamp::Nonce => request.fields.push(("extra", hex(random, 16))),
-                Stamp::AttemptNumber => request.fields.push(("attempt", (attempt + 1).to_string())),
-                Stamp::RowId => request.fields.push(("line_id", uuid(random))),
-                Stamp::Signature => request.headers.push(("x-hub-proof", hex(random, 64))),
-                Stamp::WebToken => {
+                PerAttemptField::EpochMillis => request.fields.push(("stamp", millis.to_string())),
+                PerAttemptField::Nonce => request.fields.push(("extra", hex(random, 16))),
+                PerAttemptField::AttemptNumber => {
+                    request.fields.push(("attempt", (attempt + 1).to_string()))
+                }
+                PerAttemptField::RowId => request.fields.push(("line_id", uuid(random))),
+                PerAttemptField::Signature => {
+                    request.headers.push(("x-hub-proof", hex(random, 64)))
+                }
+                PerAttemptField::WebToken => {
                     let claims = format!(
                         r#"{{"sub":"shop","iat":{},"jti":"{}"}}"#,
                         millis / 1_000,
@@ -190,7 +194,7 @@ impl Caller {
                         format!("Bearer {header}.{claims}.{}", hex(random, 43)),
                     ));
                 }
-                Stamp::TraceSpan => {
+                PerAttemptField::TraceSpan => {
                     request.headers.push((
                         "traceparent",
                         format!("00-{}-{}-01", operation.trace, hex(random, 16)),

@@ -1,4 +1,4 @@
-//! A request and its answer as bytes on the wire.
+//! Encodes a request and its response as bytes on the wire.
 
 use std::io::Write;
 
@@ -10,7 +10,7 @@ use prost::encoding::{string, uint64};
 use serde_json::{Value, json};
 
 use super::caller::{Request, hex};
-use super::upstream::Answer;
+use super::upstream::Response;
 use crate::traffic::attempt;
 
 type Fields = [(&'static str, String)];
@@ -45,7 +45,13 @@ impl Format {
         !matches!(self, Self::Redis | Self::Postgres)
     }
 
-    pub fn encode(self, request: &Request, answer: &Answer, at: u64, random: &mut Rng) -> Attempt {
+    pub fn encode(
+        self,
+        request: &Request,
+        response: &Response,
+        at: u64,
+        random: &mut Rng,
+    ) -> Attempt {
         let connection = Connection { id: random.u64(..), ..Connection::default() };
         match self {
             Self::Redis => {
@@ -57,14 +63,14 @@ impl Format {
             Self::Postgres => {
                 let values = join(&request.fields, ", ", |_, value| format!("'{value}'"));
                 let text = format!("INSERT INTO orders VALUES ({values}) ON CONFLICT DO NOTHING");
-                let tag = format!("INSERT 0 {}", u8::from(answer.did_work));
-                let answer = [message(b'C', &tag), b"Z\0\0\0\x05I".to_vec()].concat();
-                attempt(Protocol::Postgres(connection), message(b'Q', &text), answer, at)
+                let tag = format!("INSERT 0 {}", u8::from(response.did_work));
+                let response = [message(b'C', &tag), b"Z\0\0\0\x05I".to_vec()].concat();
+                attempt(Protocol::Postgres(connection), message(b'Q', &text), response, at)
             }
             _ => attempt(
                 Protocol::Http,
                 self.http_request(request, random),
-                self.http_answer(answer, random),
+                self.http_response(response, random),
                 at,
             ),
         }
@@ -126,14 +132,18 @@ impl Format {
         [head.into_bytes(), body].concat()
     }
 
-    fn http_answer(self, Answer { location, fields, .. }: &Answer, random: &mut Rng) -> Vec<u8> {
+    fn http_response(
+        self,
+        Response { location, fields, .. }: &Response,
+        random: &mut Rng,
+    ) -> Vec<u8> {
         let (content_type, body) = match self {
             Self::Xml => ("text/xml", xml(fields)),
             Self::Grpc => ("application/grpc", grpc(fields)),
             Self::JsonRpc => {
-                let answer =
+                let response =
                     json!({ "jsonrpc": "2.0", "id": random.u16(..), "result": object(fields) });
-                ("application/json", answer.to_string().into())
+                ("application/json", response.to_string().into())
             }
             _ => ("application/json", object(fields).to_string().into()),
         };

@@ -1,4 +1,5 @@
-//! An upstream that may honour keys, and that keeps its own record of the work done.
+//! A simulated upstream, which may honour idempotency keys and keeps its own record of the work
+//! done.
 
 use std::collections::HashMap;
 
@@ -12,26 +13,26 @@ pub struct Upstream {
     pub naming: Naming,
 }
 
-/// How an answer names what was made.
+/// How a response names what was created.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Naming {
     Uuid,
     Serial,
     Receipt,
     Location,
-    /// The number made so far, which a replay gives afresh.
+    /// The number of things created so far, which a replay reports anew.
     Total,
     Nothing,
 }
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct WorkLog {
     /// The operation behind each piece of work.
     pub work: Vec<u64>,
     by_key: HashMap<String, String>,
 }
 
-pub struct Answer {
+pub struct Response {
     pub did_work: bool,
     pub location: Option<String>,
     pub fields: Vec<(&'static str, String)>,
@@ -46,34 +47,34 @@ impl Upstream {
         }
     }
 
-    pub fn answer(
+    pub fn respond(
         &self,
-        ledger: &mut Ledger,
+        work_log: &mut WorkLog,
         operation: u64,
         key: Option<&String>,
         random: &mut Rng,
-    ) -> Answer {
+    ) -> Response {
         let key = key.filter(|_| self.honours_keys);
-        let known = key.and_then(|key| ledger.by_key.get(key)).cloned();
+        let known = key.and_then(|key| work_log.by_key.get(key)).cloned();
         let did_work = known.is_none();
         let name = known.unwrap_or_else(|| {
-            ledger.work.push(operation);
+            work_log.work.push(operation);
             match self.naming {
                 Naming::Uuid => uuid(random),
                 Naming::Receipt => format!("rc_{}", hex(random, 24)),
-                _ => (5_000 + ledger.work.len()).to_string(),
+                _ => (5_000 + work_log.work.len()).to_string(),
             }
         });
-        ledger.by_key.extend(key.map(|key| (key.clone(), name.clone())));
-        let mut answer =
-            Answer { did_work, location: None, fields: vec![("status", "accepted".into())] };
+        work_log.by_key.extend(key.map(|key| (key.clone(), name.clone())));
+        let mut response =
+            Response { did_work, location: None, fields: vec![("status", "accepted".into())] };
         match self.naming {
-            Naming::Uuid | Naming::Serial => answer.fields.push(("id", name)),
-            Naming::Receipt => answer.fields.push(("receipt", name)),
-            Naming::Location => answer.location = Some(format!("/orders/{name}")),
-            Naming::Total => answer.fields.push(("stored", ledger.work.len().to_string())),
+            Naming::Uuid | Naming::Serial => response.fields.push(("id", name)),
+            Naming::Receipt => response.fields.push(("receipt", name)),
+            Naming::Location => response.location = Some(format!("/orders/{name}")),
+            Naming::Total => response.fields.push(("stored", work_log.work.len().to_string())),
             Naming::Nothing => {}
         }
-        answer
+        response
     }
 }

@@ -1,0 +1,112 @@
+//! Lets the contenders take turns at the same workload, and compares their CPU use round by round.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use brownout_proxy::io::{now, sleep_until};
+
+use crate::config::BenchConfig;
+use crate::contender::{Contender, Mode};
+use crate::fixed_exchange::FixedExchange;
+use crate::http2;
+use crate::stats::{median, paired_ratio};
+use crate::traffic::ClientGroup;
+
+pub const SMALL: usize = 100;
+pub const WARM_UP: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy)]
+pub struct Workload {
+    pub connections: usize,
+    pub body_bytes: usize,
+}
+
+pub const MULTIPLEXED: Workload = Workload { connections: 8, body_bytes: SMALL };
+pub const MANY_SMALL: Workload = Workload { connections: 64, body_bytes: SMALL };
+
+/// One contender's rounds.
+#[derive(Default)]
+struct Rounds {
+    /// Each cost is in microseconds per request, or for large bodies in milliseconds per GiB.
+    costs: Vec<f64>,
+    busy: Vec<f64>,
+}
+
+/// Compares the first contender's cost with that of the cheapest other one.
+pub async fn compare(
+    bench: &BenchConfig,
+    contenders: &[Contender],
+    mode: Mode,
+    workload: Workload,
+    rounds: usize,
+) -> Result<(String, String)> {
+    let mut all: Vec<Rounds> = contenders.iter().map(|_| Rounds::default()).collect();
+    for round in 0..rounds {
+        for index in (0..contenders.len()).map(|offset| (offset + round) % contenders.len()) {
+            let (cost, busy) =
+                measure_round(&contenders[index], mode, workload, bench.round_length)
+                    .await
+                    .context(contenders[index].name)?;
+            all[index].costs.push(cost);
+            all[index].busy.push(busy);
+        }
+    }
+    let cheapest = all[1..]
+        .iter()
+        .min_by(|a, b| median(&a.costs).total_cmp(&median(&b.costs)))
+        .context("no peer")?;
+    let describe = |(contender, rounds): (&Contender, &Rounds)| {
+        let (name, cost, busy) =
+            (contender.name, median(&rounds.costs), median(&rounds.busy) * 100.0);
+        if workload.body_bytes == SMALL {
+            format!("{name} {cost:.2} µs ({busy:.0}% busy)")
+        } else {
+            format!("{name} {cost:.0} ms/GiB ({busy:.0}% busy)")
+        }
+    };
+    let details: Vec<String> = contenders.iter().zip(&all).map(describe).collect();
+    Ok((paired_ratio(&all[0].costs, &cheapest.costs), details.join(", ")))
+}
+
+/// Returns the cost, and the share of its core that the contender used.
+pub async fn measure_round(
+    contender: &Contender,
+    mode: Mode,
+    workload: Workload,
+    length: Duration,
+) -> Result<(f64, f64)> {
+    let (connections, address) =
+        (workload.connections * contender.connection_multiplier, contender.address);
+    let clients = match mode {
+        _ if let Some(exchange) = FixedExchange::of(mode) => {
+            ClientGroup::start(connections, |clients| exchange.clone().call(clients, address))
+        }
+        Mode::Http2 | Mode::Grpc => ClientGroup::start(connections, |clients| {
+            http2::call(clients, address, mode == Mode::Grpc)
+        }),
+        Mode::HttpFresh => {
+            ClientGroup::start(connections, |clients| clients.fetch_on_new_connections(address))
+        }
+        Mode::Https => ClientGroup::start(connections, |clients| clients.fetch_over_tls(address)),
+        _ => ClientGroup::start(connections, |clients| clients.fetch_from(contender.any_address())),
+    };
+    sleep_until(now() + WARM_UP).await;
+    // Handshakes can outlast the warm-up, and are not part of a request's cost.
+    let deadline = now() + 100 * WARM_UP;
+    while clients.pending_handshakes.get() > 0 && now() < deadline {
+        sleep_until(now() + WARM_UP).await;
+    }
+    let (cpu_before, started) = (contender.cpu()?, now());
+    clients.requests.set(0);
+    clients.body_bytes.set(0);
+    sleep_until(started + length).await;
+    let cpu = (contender.cpu()? - cpu_before).as_secs_f64();
+    let elapsed = now().since(started).as_secs_f64();
+    let units = match workload.body_bytes {
+        SMALL => clients.requests.get() as f64 / 1e6,
+        _ => clients.body_bytes.get() as f64 / f64::from(1 << 30) / 1e3,
+    };
+    clients.stop().await?;
+    ensure!(units > 0.0, "nothing was answered");
+    Ok((cpu / units, cpu / elapsed))
+}

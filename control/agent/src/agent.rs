@@ -1,0 +1,141 @@
+//! The handle through which other threads start the control thread and talk to it.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread::JoinHandle;
+
+use brownout_model::{FromAgent, ToAgent};
+use brownout_policy::policy_file::{Policy, ProxyPolicy};
+use brownout_policy::recording::Recording;
+use brownout_proxy::Plane;
+use brownout_proxy::io::{Driver, raise_descriptor_limit};
+use brownout_proxy::upstream::system_resolver;
+use crossbeam_channel::{Receiver, Sender};
+
+use crate::control_loop::{ConfigChange, ControlLoop, ControlMessage};
+use crate::error::StartError;
+use crate::metrics::AgentMonitor;
+use crate::proxy_set::ProxySet;
+use crate::run_resources::RunResources;
+use crate::served_policy::{SecretLookup, ServedPolicy};
+use crate::sync::lock;
+
+/// A running agent. Dropping it ends every run, and waits for the proxies to drain.
+pub struct Agent {
+    /// This is `None` only while the agent is being dropped.
+    inbox: Option<Sender<ControlMessage>>,
+    outbox: Receiver<FromAgent>,
+    control_thread: Option<JoinHandle<()>>,
+    served: Arc<Mutex<Arc<ServedPolicy>>>,
+    monitor: AgentMonitor,
+}
+
+impl Agent {
+    /// Returns once every proxy is listening.
+    pub fn start(policy: Policy, secrets: SecretLookup) -> Result<Self, StartError> {
+        raise_descriptor_limit();
+        let (driver, fallback) = Driver::choose(policy.agent.driver)?;
+        let needs_shards = !policy.proxies.is_empty() || policy.toxiproxy.is_some();
+        let workers = if needs_shards { policy.agent.workers } else { Some(0) };
+        let plane = Plane::start(driver, workers, system_resolver())?;
+        let not_yet_listening = ServedPolicy {
+            policy: policy.clone(),
+            proxies: Vec::new(),
+            shards: plane.shards(),
+            fallback,
+            driver,
+            secrets,
+            recording: OnceLock::new(),
+        };
+        let monitor = AgentMonitor::default();
+        let proxies = ProxySet::new(not_yet_listening, plane, monitor.clone());
+        let served = proxies.published();
+
+        // The channels are unbounded so that the control thread never waits. A run sends only a few
+        // messages a second.
+        let (inbox, inbox_receiver) = crossbeam_channel::unbounded();
+        let (outbox_sender, outbox) = crossbeam_channel::unbounded();
+        let resources = RunResources::new(proxies, outbox_sender, monitor.clone());
+        let mut control_loop = ControlLoop::new(resources);
+        control_loop.apply_policy(policy)?;
+        let control_thread = std::thread::Builder::new()
+            .name("control".into())
+            .spawn(move || control_loop.serve(&inbox_receiver))?;
+        Ok(Self {
+            inbox: Some(inbox),
+            outbox,
+            control_thread: Some(control_thread),
+            served,
+            monitor,
+        })
+    }
+
+    /// The policy that is being served now, with the addresses of its proxies.
+    pub fn site(&self) -> Arc<ServedPolicy> {
+        lock(&self.served).clone()
+    }
+
+    pub fn monitor(&self) -> &AgentMonitor {
+        &self.monitor
+    }
+
+    /// Switches to another policy without dropping a connection. After an error, the old policy is
+    /// still in force, unchanged.
+    pub fn reload(&self, policy: Policy) -> Result<(), String> {
+        self.change_config(ConfigChange::Reload(policy.into()))
+    }
+
+    /// Serves a proxy that is not in the policy file, and returns its address. The proxy survives
+    /// reloads, and adding it ends no run.
+    pub fn add_guest(&self, proxy: ProxyPolicy) -> Result<SocketAddr, String> {
+        let name = proxy.name.clone();
+        self.change_config(ConfigChange::AddProxy(proxy.into()))?;
+        let served = self.site();
+        let added = served.proxies.iter().find(|proxy| proxy.policy.name == name);
+        Ok(added.ok_or("it was removed at once")?.address)
+    }
+
+    /// Removes a proxy that `add_guest` made, and resets its connections.
+    pub fn remove_guest(&self, name: String) -> Result<(), String> {
+        self.change_config(ConfigChange::RemoveProxy(name))
+    }
+
+    /// Sets the one recording that this agent's runs may replay. It is passed directly so that
+    /// recorded traffic is never stored.
+    pub fn lend(&self, recording: &Arc<Recording>) {
+        self.site().recording.get_or_init(|| recording.clone());
+    }
+
+    /// Delivers a message from the platform to the control thread.
+    pub fn send(&self, message: ToAgent) {
+        self.post(ControlMessage::FromPlatform(message));
+    }
+
+    /// The agent's messages for the platform. The channel closes if the control thread dies.
+    pub fn news(&self) -> &Receiver<FromAgent> {
+        &self.outbox
+    }
+
+    fn change_config(&self, change: ConfigChange) -> Result<(), String> {
+        let (reply, outcome) = crossbeam_channel::bounded(1);
+        self.post(ControlMessage::ChangeConfig(change, reply));
+        outcome.recv().map_err(|_| "the agent has stopped")?
+    }
+
+    fn post(&self, message: ControlMessage) {
+        if let Some(inbox) = &self.inbox {
+            let _ = inbox.send(message);
+        }
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        // Closing the inbox tells the control thread to stop.
+        self.inbox = None;
+        if let Some(thread) = self.control_thread.take() {
+            // If the thread panicked, its message has been printed already.
+            let _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! The input of a run's state machine.
+
+use brownout_loadgen::{Checked, LoadTally, Reading};
+use brownout_policy::Moment;
+use brownout_proxy::{FaultCounts, ProxyTally};
+
+/// What was measured during one tick. Faults, checks and conditions are identified by their
+/// position in the scenario.
+#[derive(Default)]
+pub(crate) struct TickSample {
+    /// The tallies are in the order of the policy's proxies.
+    pub proxies: Vec<ProxyTally>,
+    pub load: Option<LoadTally>,
+    pub faults: Vec<(usize, FaultCounts)>,
+    /// The faults that have used up their `count`, and when they did.
+    pub exhausted_faults: Vec<(usize, Moment)>,
+    /// Whether the shards ended the faults, because the control thread did not renew their lease.
+    pub lease_lapsed: bool,
+    pub readings: Vec<(usize, Reading)>,
+    pub check_results: Vec<(usize, Checked)>,
+}

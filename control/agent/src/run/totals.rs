@@ -1,0 +1,206 @@
+//! Keeps running totals for every source at which a run is measured.
+
+use std::collections::BTreeMap;
+
+use brownout_model::{
+    Figures, Frame, LatencyRecorder, LoadResult, Measured, ProxyResult, SecondFigures, SourceTally,
+};
+use brownout_policy::Moment;
+use brownout_policy::measure::{Latencies, Measure, Tally};
+use brownout_policy::policy_file::Policy;
+use brownout_policy::scenario::Scenario;
+
+use super::action::RunAction;
+use super::environment::RunEnvironment;
+use super::sample::TickSample;
+use super::source::MeasurementSource;
+use super::time::millis;
+use super::time_series::TimeSeries;
+
+pub(super) struct RunTotals {
+    by_source: Vec<SourceTotals>,
+    pub load: Option<LoadResult>,
+    pub load_after_baseline: Tally,
+    pub series: TimeSeries,
+    pub latency: LatencyRecorder,
+    run_start: Moment,
+    baseline_end: Moment,
+    seconds_sent: u64,
+}
+
+struct SourceTotals {
+    source: MeasurementSource,
+    total: Tally,
+    this_second: Tally,
+    resends: u64,
+    /// The database connections that were passed through without being parsed.
+    unparsed_connections: u64,
+    first_error: Option<String>,
+}
+
+impl RunTotals {
+    pub fn new(
+        scenario: &Scenario,
+        environment: &RunEnvironment<'_>,
+        run_start: Moment,
+        baseline_end: Moment,
+    ) -> Self {
+        let mut totals = Self {
+            by_source: Vec::new(),
+            load: None,
+            load_after_baseline: Tally::default(),
+            series: TimeSeries::new(scenario.main_measure()),
+            latency: LatencyRecorder::default(),
+            run_start,
+            baseline_end,
+            seconds_sent: 0,
+        };
+        if let Some(load) = &scenario.load {
+            totals.by_source.push(SourceTotals::new(MeasurementSource::LOAD));
+            totals.load = environment.load_url.as_ref().map(|url| LoadResult {
+                url: url.without_query(),
+                rate: load.peak_rate(),
+                ..Default::default()
+            });
+        }
+        for index in scenario.measured_proxies(environment.policy) {
+            totals.measure_proxy(index, environment.policy);
+        }
+        totals
+    }
+
+    /// Starts to measure a proxy and its upstream, unless they are measured already.
+    pub fn measure_proxy(&mut self, index: usize, policy: &Policy) {
+        if self.by_source.iter().any(|totals| totals.source.is_proxy(index)) {
+            return;
+        }
+        for measure in [Measure::Proxy, Measure::Upstream] {
+            let sources = MeasurementSource::all(measure, &[index], policy);
+            self.by_source.extend(sources.into_iter().map(SourceTotals::new));
+        }
+    }
+
+    pub fn sources(&self, measure: Measure) -> impl Iterator<Item = &MeasurementSource> {
+        self.measured_at(measure).map(|totals| &totals.source)
+    }
+
+    pub fn add(
+        &mut self,
+        sample: &TickSample,
+        tick: Moment,
+        is_finishing: bool,
+        actions: &mut Vec<RunAction>,
+    ) {
+        let elapsed = tick.since(self.run_start);
+        for totals in &mut self.by_source {
+            let Some(tally) = totals.source.tally_in(sample) else { continue };
+            totals.add(tally, sample);
+            if totals.source.measure == self.series.measure {
+                self.series.add(elapsed, tally);
+            }
+        }
+        if let (Some(total), Some(load)) = (&mut self.load, &sample.load) {
+            if tick > self.baseline_end {
+                self.load_after_baseline.accumulate(&load.tally);
+            }
+            total.due += load.due;
+            total.late += load.late;
+            total.unsent += load.unsent;
+            total.trouble = total.trouble.take().or_else(|| load.trouble.clone());
+        }
+        if elapsed.as_secs() > self.seconds_sent {
+            self.seconds_sent = elapsed.as_secs();
+            let at_ms = millis(elapsed);
+            let second = self.merged(self.series.measure, |totals| &totals.this_second);
+            let figures = second.as_ref().map(Figures::from).unwrap_or_default();
+            actions.push(RunAction::SendFrame(Frame::Load(SecondFigures { at_ms, figures })));
+            self.end_second(at_ms, !is_finishing, actions);
+        }
+    }
+
+    /// Records the current second's latencies, sends its tallies, and starts a new second.
+    pub fn end_second(&mut self, at_ms: u64, is_whole: bool, actions: &mut Vec<RunAction>) {
+        let mut latencies = Latencies::default();
+        for totals in self.measured_at(self.series.measure) {
+            latencies.merge(&totals.this_second.latencies);
+        }
+        self.latency.push(&latencies, is_whole);
+        let mut tallies = Vec::new();
+        for SourceTotals { source, this_second, .. } in &mut self.by_source {
+            tallies.push(SourceTally::new(
+                source.measure,
+                source.proxy_name(),
+                std::mem::take(this_second),
+            ));
+        }
+        actions.push(RunAction::SendTallies { at_ms, tallies });
+    }
+
+    /// The total of all sources at `measure`, including the baseline.
+    pub fn total(&self, measure: Measure) -> Option<Tally> {
+        self.merged(measure, |totals| &totals.total)
+    }
+
+    pub fn measured(&self) -> Measured {
+        let at = |measure| self.total(measure).as_ref().map(Figures::from);
+        Measured {
+            load: at(Measure::Load),
+            proxy: at(Measure::Proxy),
+            upstream: at(Measure::Upstream),
+        }
+    }
+
+    pub fn proxies(&self) -> BTreeMap<String, ProxyResult> {
+        let mut proxies: BTreeMap<String, ProxyResult> = BTreeMap::new();
+        for totals in &self.by_source {
+            let Some(name) = totals.source.proxy_name() else { continue };
+            let result = proxies.entry(name).or_default();
+            result.resends = totals.resends;
+            result.unfollowed = totals.unparsed_connections;
+            result.trouble = totals.first_error.clone();
+            let figures = Figures::from(&totals.total);
+            match totals.source.measure {
+                Measure::Proxy => result.proxy = figures,
+                _ => result.upstream = figures,
+            }
+        }
+        proxies
+    }
+
+    fn measured_at(&self, measure: Measure) -> impl Iterator<Item = &SourceTotals> {
+        self.by_source.iter().filter(move |totals| totals.source.measure == measure)
+    }
+
+    fn merged(&self, measure: Measure, tally: impl Fn(&SourceTotals) -> &Tally) -> Option<Tally> {
+        let mut merged: Option<Tally> = None;
+        for totals in self.measured_at(measure) {
+            merged.get_or_insert_default().merge(tally(totals));
+        }
+        merged
+    }
+}
+
+impl SourceTotals {
+    fn new(source: MeasurementSource) -> Self {
+        Self {
+            source,
+            total: Tally::default(),
+            this_second: Tally::default(),
+            resends: 0,
+            unparsed_connections: 0,
+            first_error: None,
+        }
+    }
+
+    fn add(&mut self, tally: &Tally, sample: &TickSample) {
+        self.total.accumulate(tally);
+        self.this_second.accumulate(tally);
+        let Some((index, _)) = self.source.proxy else { return };
+        let proxy = &sample.proxies[index];
+        self.resends += proxy.resends;
+        self.unparsed_connections += proxy.unfollowed;
+        if self.first_error.is_none() {
+            self.first_error = proxy.trouble.clone();
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Reads one proxy's attempts into its endpoints, and counts the attempts that could not be read.
+
+use std::time::Duration;
+
+use brownout_policy::Moment;
+use brownout_policy::findings::Attempts;
+
+use crate::client_timeouts::ClientTimeouts;
+use crate::endpoints::EndpointTable;
+use crate::input::ProxyTick;
+use crate::read::{AttemptReader, ReadContext, RoutedCall};
+use crate::window::WindowContext;
+
+#[derive(Default)]
+pub(crate) struct ProxyAnalysis {
+    pub name: String,
+    pub endpoints: EndpointTable,
+    pub client_timeouts: ClientTimeouts,
+    pub time_under_fault: Duration,
+    /// This counts every attempt, including the unread ones.
+    pub attempts: u64,
+    pub unread_attempts: u64,
+    /// Whether an attempt that a fault may have touched went unread.
+    pub missed_faulted_attempt: bool,
+    /// When attempts last went unread.
+    last_gap: Option<Moment>,
+    reader: AttemptReader,
+}
+
+impl ProxyAnalysis {
+    pub fn new(name: String) -> Self {
+        Self { name, ..Self::default() }
+    }
+
+    /// Returns how many attempts each one that was read stands for.
+    pub fn read(&mut self, tick: &ProxyTick, context: &ReadContext, now: Moment) -> f64 {
+        let (mut read, mut unreadable) = (0, 0);
+        for attempt in tick.attempts.batches.iter().flat_map(|batch| batch.iter()) {
+            let emit = |routed: RoutedCall<'_>| self.endpoints.add(routed, context);
+            if self.reader.read(attempt, context, emit).is_err() {
+                unreadable += 1;
+                self.missed_faulted_attempt |= attempt.course.was_harmed();
+            }
+            read += 1;
+        }
+        let Attempts { sampled_out, missed, .. } = tick.attempts;
+        let left_out = sampled_out + missed + tick.skipped;
+        self.attempts += read + left_out;
+        self.unread_attempts += unreadable + left_out;
+        self.missed_faulted_attempt |= tick.was_faulted && missed > 0;
+        if unreadable + missed + tick.skipped > 0 {
+            self.last_gap = Some(now);
+        }
+        (read + left_out) as f64 / read.max(1) as f64
+    }
+
+    pub fn window_context(&self, context: &ReadContext, now: Moment) -> WindowContext {
+        WindowContext {
+            now,
+            max_attempts: context.findings_settings.max_attempts,
+            key: context.key,
+            last_gap: self.last_gap,
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! What each protocol's reader is given, and what it emits.
+
+use brownout_policy::findings::{Attempt, Connection};
+
+use super::context::ReadContext;
+use super::route::Route;
+use crate::call::Call;
+
+/// A reader follows open transactions on this many connections. Further ones count as unseen.
+pub(super) const MAX_CONNECTIONS: usize = 4_096;
+
+/// Reads a protocol in which a command's meaning depends on earlier commands on its connection.
+pub(super) trait ConnectionReader: Send {
+    fn read(
+        &mut self,
+        attempt: &Attempt,
+        connection: Connection,
+        context: &ReadContext,
+        emit: &mut dyn FnMut(RoutedCall<'_>),
+    ) -> Result<(), Unreadable>;
+
+    /// Forgets a connection that has closed. It may have spoken another protocol.
+    fn close(
+        &mut self,
+        connection_id: u64,
+        context: &ReadContext,
+        emit: &mut dyn FnMut(RoutedCall<'_>),
+    );
+}
+
+/// A call, with the endpoint that it belongs to.
+pub(crate) struct RoutedCall<'a> {
+    pub route: Route<'a>,
+    /// A hash of the procedure's name, where one endpoint serves many.
+    pub procedure: Option<u64>,
+    pub call: Call,
+}
+
+/// Too little of an attempt was copied to say what it was.
+pub(crate) struct Unreadable;
+
+impl<'a> RoutedCall<'a> {
+    pub(super) fn of_command(name: &'a str, call: Call) -> Self {
+        Self { route: Route { method: name, path: None, is_grpc: false }, procedure: None, call }
+    }
+}

@@ -1,0 +1,62 @@
+//! What every rule is given about one endpoint.
+
+use std::time::Duration;
+
+use brownout_model::{Finding, Sureness};
+use brownout_policy::Moment;
+use brownout_policy::findings::{ClientWaits, Endpoint, FindingKind};
+
+use super::wording::describe_control;
+use crate::evidence::EndpointEvidence;
+use crate::occurrences::Occurrences;
+
+pub(crate) struct RuleInput<'a> {
+    pub proxy: &'a str,
+    pub endpoint: &'a Endpoint,
+    pub evidence: &'a EndpointEvidence,
+    pub run_start: Moment,
+    pub max_attempts: usize,
+    pub trusts_keys: bool,
+    /// This is `None` unless our own load drives a service in front of the proxy.
+    pub load: Option<ServiceLoad>,
+    pub front_timeouts: Option<FrontTimeouts<'a>>,
+}
+
+/// The totals of our own load on the service that calls the proxy.
+#[derive(Clone, Copy)]
+pub(crate) struct ServiceLoad {
+    pub requests: u64,
+    pub failures: u64,
+    pub requests_in_baseline: u64,
+    /// How long faults were live on the proxy.
+    pub time_under_fault: Duration,
+    /// Whether every call to the proxy was counted.
+    pub is_count_exact: bool,
+}
+
+/// How long clients waited at a place in front of the proxy, where they timed out under the fault.
+#[derive(Clone, Copy)]
+pub(crate) struct FrontTimeouts<'a> {
+    /// The name of the proxy in front, or `None` for our own load.
+    pub proxy: Option<&'a str>,
+    pub waits: ClientWaits,
+}
+
+impl RuleInput<'_> {
+    /// Starts a finding on this endpoint. The rule adds the summary.
+    pub(super) fn new_finding(
+        &self,
+        kind: FindingKind,
+        sureness: Sureness,
+        seen: Occurrences,
+    ) -> Finding {
+        let at = |moment: Moment| moment.since(self.run_start).as_millis() as u64;
+        Finding {
+            count: seen.count,
+            first_ms: at(seen.first),
+            last_ms: at(seen.last),
+            basis: describe_control(self.evidence.succeeded, self.evidence.repeated_successes),
+            ..Finding::new(kind, self.proxy, Some(self.endpoint), sureness)
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! Turns the evidence about one endpoint into findings. Each kind of finding has its own file.
+
+mod double_write;
+mod input;
+mod lost_write;
+mod retry_after;
+mod retry_storm;
+mod timeout_inversion;
+mod wording;
+
+use brownout_model::Finding;
+pub(crate) use double_write::undetermined_double_write;
+pub(crate) use input::{FrontTimeouts, RuleInput, ServiceLoad};
+pub(crate) use retry_storm::surplus_attempts;
+
+/// The findings that depend on recognising a retry.
+pub(crate) fn findings_from_retries(input: &RuleInput<'_>) -> impl Iterator<Item = Finding> {
+    [double_write::find(input), retry_storm::find(input), retry_after::find(input)]
+        .into_iter()
+        .flatten()
+}
+
+pub(crate) fn findings_without_retries(input: &RuleInput<'_>) -> impl Iterator<Item = Finding> {
+    [timeout_inversion::find(input), lost_write::find(input)].into_iter().flatten()
+}

@@ -1,0 +1,72 @@
+//! Finds clients that retry more often than the scenario allows.
+
+use brownout_model::{Finding, StormDetails, Sureness};
+use brownout_policy::findings::FindingKind;
+
+use super::input::RuleInput;
+use super::wording::count_out_of;
+use crate::evidence::EndpointEvidence;
+
+/// The attempts under the fault, compared with what the baseline's rate would bring.
+pub(crate) struct SurplusAttempts {
+    pub extra: f64,
+    expected: f64,
+}
+
+pub(super) fn find(input: &RuleInput<'_>) -> Option<Finding> {
+    from_linked_retries(input).or_else(|| from_rate(input))
+}
+
+/// Returns `None` unless there are too many extra attempts for chance.
+pub(crate) fn surplus_attempts(input: &RuleInput<'_>) -> Option<SurplusAttempts> {
+    let expected = input.evidence.rate.expected_in(input.load?.time_under_fault)?;
+    let extra = input.evidence.rate.under_fault as f64 - expected;
+    // The extra attempts count only if the fault caused enough failures to explain them.
+    let is_explained = input.evidence.harmed.count as f64 >= extra / 2.0;
+    (extra > 3.0 * expected.sqrt() && is_explained).then_some(SurplusAttempts { extra, expected })
+}
+
+fn from_linked_retries(input: &RuleInput<'_>) -> Option<Finding> {
+    let EndpointEvidence { storms, most_attempts, attempts_when_harmed, storms_backed_off, .. } =
+        input.evidence;
+    let sureness = storms.sureness()?;
+    let factor = round_to_tenth(*attempts_when_harmed as f64 / storms.opportunities as f64);
+    let backed_off = storms_backed_off * 2 > storms.seen.count;
+    Some(Finding {
+        summary: format!(
+            "{} that a fault hit took over {} attempts, and up to {most_attempts}: {factor} times the baseline, {}",
+            count_out_of(storms.seen.count, storms.opportunities, "operation"),
+            input.max_attempts,
+            if backed_off { "with backoff" } else { "with no backoff" }
+        ),
+        storm: Some(StormDetails {
+            factor,
+            most_attempts: Some(*most_attempts),
+            backed_off: Some(backed_off),
+        }),
+        ..input.new_finding(FindingKind::RetryStorm, sureness, storms.seen)
+    })
+}
+
+/// If all requests are identical, retries cannot be linked, but they still raise the rate.
+fn from_rate(input: &RuleInput<'_>) -> Option<Finding> {
+    let SurplusAttempts { extra, expected } = surplus_attempts(input)?;
+    let (bound, attempts) = (expected * input.max_attempts as f64, expected + extra);
+    if attempts <= bound + 3.0 * bound.sqrt() {
+        return None;
+    }
+    let factor = round_to_tenth(attempts / expected);
+    Some(Finding {
+        summary: format!(
+            "under the fault, attempts came at {factor} times the baseline's rate, and the bound is {}",
+            input.max_attempts
+        ),
+        basis: "the load on the service was the same throughout".into(),
+        storm: Some(StormDetails { factor, most_attempts: None, backed_off: None }),
+        ..input.new_finding(FindingKind::RetryStorm, Sureness::Sure, input.evidence.harmed)
+    })
+}
+
+fn round_to_tenth(factor: f64) -> f64 {
+    (factor * 10.0).round() / 10.0
+}
