@@ -12,7 +12,7 @@ use crate::config::BenchConfig;
 
 /// The kind of traffic. Each proxy is given its best settings for that kind.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
+pub enum TrafficKind {
     Tcp,
     TcpBulk,
     Http,
@@ -58,7 +58,7 @@ impl Contender {
     /// If there is a `fault`, this returns once the fault is live.
     pub fn brownout(
         bench: &BenchConfig,
-        mode: Mode,
+        mode: TrafficKind,
         origin: SocketAddr,
         fault: Option<&str>,
     ) -> Result<Self> {
@@ -68,19 +68,24 @@ impl Contender {
     pub fn brownout_in(
         deployment: Deployment,
         bench: &BenchConfig,
-        mode: Mode,
+        mode: TrafficKind,
         origin: SocketAddr,
         fault: Option<&str>,
     ) -> Result<Self> {
         let (addresses, driver) = (free_addresses(deployment.proxies)?, &bench.driver);
         let settings = match mode {
-            Mode::Tcp | Mode::TcpBulk => "protocol = 'tcp'",
-            Mode::Http | Mode::HttpBulk | Mode::HttpWrites | Mode::HttpFresh => "protocol = 'http'",
-            Mode::Redis => "protocol = 'redis'",
-            Mode::Postgres => "protocol = 'postgres'",
-            Mode::Https => "protocol = 'http'\ntls = { cert = 'identity', key = 'identity' }",
-            Mode::Http2 => "protocol = 'http2'",
-            Mode::Grpc => "protocol = 'grpc'",
+            TrafficKind::Tcp | TrafficKind::TcpBulk => "protocol = 'tcp'",
+            TrafficKind::Http
+            | TrafficKind::HttpBulk
+            | TrafficKind::HttpWrites
+            | TrafficKind::HttpFresh => "protocol = 'http'",
+            TrafficKind::Redis => "protocol = 'redis'",
+            TrafficKind::Postgres => "protocol = 'postgres'",
+            TrafficKind::Https => {
+                "protocol = 'http'\ntls = { cert = 'identity', key = 'identity' }"
+            }
+            TrafficKind::Http2 => "protocol = 'http2'",
+            TrafficKind::Grpc => "protocol = 'grpc'",
         };
         let proxies = addresses.iter().enumerate().map(|(index, listen)| {
             format!("[[proxy]]\nname = 'p{index}'\nlisten = '{listen}'\nupstream = '{origin}'\n{settings}\n")
@@ -114,7 +119,7 @@ impl Contender {
         Ok(contender)
     }
 
-    pub fn haproxy(bench: &BenchConfig, mode: Mode, origin: SocketAddr) -> Result<Self> {
+    pub fn haproxy(bench: &BenchConfig, mode: TrafficKind, origin: SocketAddr) -> Result<Self> {
         Self::haproxy_with("", bench, mode, origin)
     }
 
@@ -122,25 +127,25 @@ impl Contender {
     pub fn haproxy_with(
         rules: &str,
         bench: &BenchConfig,
-        mode: Mode,
+        mode: TrafficKind,
         origin: SocketAddr,
     ) -> Result<Self> {
         let options = match mode {
-            Mode::Tcp | Mode::Redis | Mode::Postgres => "mode tcp",
-            Mode::TcpBulk => "mode tcp\noption splice-request\noption splice-response",
-            Mode::Http
-            | Mode::HttpWrites
-            | Mode::HttpFresh
-            | Mode::Https
-            | Mode::Http2
-            | Mode::Grpc => "mode http\nhttp-reuse always",
-            Mode::HttpBulk => {
+            TrafficKind::Tcp | TrafficKind::Redis | TrafficKind::Postgres => "mode tcp",
+            TrafficKind::TcpBulk => "mode tcp\noption splice-request\noption splice-response",
+            TrafficKind::Http
+            | TrafficKind::HttpWrites
+            | TrafficKind::HttpFresh
+            | TrafficKind::Https
+            | TrafficKind::Http2
+            | TrafficKind::Grpc => "mode http\nhttp-reuse always",
+            TrafficKind::HttpBulk => {
                 "mode http\nhttp-reuse always\noption splice-request\noption splice-response"
             }
         };
         let (front, back) = match mode {
-            Mode::Https => ("ssl crt identity", ""),
-            Mode::Http2 | Mode::Grpc => ("proto h2", "proto h2"),
+            TrafficKind::Https => ("ssl crt identity", ""),
+            TrafficKind::Http2 | TrafficKind::Grpc => ("proto h2", "proto h2"),
             _ => ("", ""),
         };
         let listen = free_addresses(1)?[0];
@@ -158,16 +163,18 @@ impl Contender {
         )
     }
 
-    pub fn nginx(bench: &BenchConfig, mode: Mode, origin: SocketAddr) -> Result<Self> {
+    pub fn nginx(bench: &BenchConfig, mode: TrafficKind, origin: SocketAddr) -> Result<Self> {
         let listen = free_addresses(1)?[0];
         let tuning = match mode {
-            Mode::Tcp | Mode::Http | Mode::HttpFresh => "",
-            Mode::TcpBulk => "proxy_buffer_size 256k;",
-            Mode::HttpBulk => "proxy_buffering off; proxy_buffer_size 256k; proxy_buffers 4 256k;",
+            TrafficKind::Tcp | TrafficKind::Http | TrafficKind::HttpFresh => "",
+            TrafficKind::TcpBulk => "proxy_buffer_size 256k;",
+            TrafficKind::HttpBulk => {
+                "proxy_buffering off; proxy_buffer_size 256k; proxy_buffers 4 256k;"
+            }
             _ => bail!("this row is against HAProxy alone"),
         };
         let service = match mode {
-            Mode::Tcp | Mode::TcpBulk => {
+            TrafficKind::Tcp | TrafficKind::TcpBulk => {
                 format!("stream {{ server {{ listen {listen} backlog=4096; {tuning} proxy_pass {origin}; }} }}")
             }
             _ => format!(

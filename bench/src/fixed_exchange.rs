@@ -9,11 +9,11 @@ use std::rc::Rc;
 use anyhow::{Context, Result, ensure};
 use brownout_proxy::io::Socket;
 
-use crate::contender::Mode;
+use crate::contender::TrafficKind;
 use crate::traffic::{ClientGroup, fill, listen};
 
 /// The placeholder for a request's serial number.
-const SERIAL: &str = "############";
+const SERIAL_PLACEHOLDER: &str = "############";
 
 thread_local!(static SENT: Cell<u64> = const { Cell::new(0) });
 
@@ -25,19 +25,19 @@ pub struct FixedExchange {
 }
 
 impl FixedExchange {
-    pub fn of(mode: Mode) -> Option<Rc<Self>> {
+    pub fn of(mode: TrafficKind) -> Option<Rc<Self>> {
         let value = "x".repeat(100);
         let (handshake, request, response) = match mode {
-            Mode::Redis => (
+            TrafficKind::Redis => (
                 Default::default(),
-                format!("*2\r\n$3\r\nGET\r\n$17\r\nitem:{SERIAL}\r\n").into(),
+                format!("*2\r\n$3\r\nGET\r\n$17\r\nitem:{SERIAL_PLACEHOLDER}\r\n").into(),
                 format!("$100\r\n{value}\r\n").into(),
             ),
-            Mode::Postgres => (
+            TrafficKind::Postgres => (
                 (b"\0\0\0\x10\0\x03\0\0user\0a\0\0".into(), postgres_messages(&[('R', "\0\0\0\0"), ('Z', "I")])),
                 postgres_messages(&[
                     ('P', "\0SELECT name FROM items WHERE id = $1\0\0\0"),
-                    ('B', &format!("\0\0\0\0\0\x01\0\0\0\x0c{SERIAL}\0\0")),
+                    ('B', &format!("\0\0\0\0\0\x01\0\0\0\x0c{SERIAL_PLACEHOLDER}\0\0")),
                     ('D', "P\0"),
                     ('E', "\0\0\0\0\0"),
                     ('S', ""),
@@ -51,9 +51,9 @@ impl FixedExchange {
                     ('Z', "I"),
                 ]),
             ),
-            Mode::HttpWrites => (
+            TrafficKind::HttpWrites => (
                 Default::default(),
-                format!("POST /orders/1042/items HTTP/1.1\r\nHost: bench\r\nIdempotency-Key: 1042\r\nContent-Length: 112\r\n\r\n{SERIAL}{value}").into(),
+                format!("POST /orders/1042/items HTTP/1.1\r\nHost: bench\r\nIdempotency-Key: 1042\r\nContent-Length: 112\r\n\r\n{SERIAL_PLACEHOLDER}{value}").into(),
                 format!("HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: 100\r\n\r\n{value}").into(),
             ),
             _ => return None,
@@ -72,7 +72,7 @@ impl FixedExchange {
         expect(&mut socket, &self.handshake.1).await?;
         while clients.should_continue() {
             let mut number = SENT.replace(SENT.get() + 1);
-            for digit in &mut request[serial..serial + SERIAL.len()] {
+            for digit in &mut request[serial..serial + SERIAL_PLACEHOLDER.len()] {
                 (*digit, number) = (b'0' + (number % 10) as u8, number / 10);
             }
             send(&mut socket, &request).await?;

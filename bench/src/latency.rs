@@ -9,24 +9,24 @@ use anyhow::Result;
 use brownout_proxy::io::{now, sleep_until};
 
 use crate::config::BenchConfig;
-use crate::contender::{Contender, Mode};
+use crate::contender::{Contender, TrafficKind};
 use crate::stats::{median, quantile};
 use crate::traffic::{Client, ClientGroup, origin};
 
 /// This is about half of what the slowest contender can carry on one core.
-const HALF_LOAD: f64 = 30_000.0;
-const DELAYED_LOAD: f64 = 20_000.0;
+const MODERATE_RATE: f64 = 30_000.0;
+const DELAYED_RATE: f64 = 20_000.0;
 const DELAY: Duration = Duration::from_millis(10);
 const WARM_UP: Duration = Duration::from_millis(200);
 
-pub async fn added(
+pub async fn added_latency(
     bench: &BenchConfig,
     contenders: &[Contender],
     origin: SocketAddr,
 ) -> Result<(String, String)> {
     let addresses: Vec<_> =
         contenders.iter().map(|contender| contender.address).chain([origin]).collect();
-    let figures = measure_in_rounds(bench, &addresses, HALF_LOAD, 64).await?;
+    let figures = measure_in_rounds(bench, &addresses, MODERATE_RATE, 64).await?;
     let direct = figures[contenders.len()];
     let added =
         |[p50, p99]: [f64; 2]| format!("{:.0} and {:.0} µs", p50 - direct[0], p99 - direct[1]);
@@ -34,21 +34,24 @@ pub async fn added(
     for (peer, figures) in contenders.iter().zip(&figures).skip(1) {
         peers.push(format!("{} {}", peer.name, added(*figures)));
     }
-    Ok((added(figures[0]), format!("p50 and p99 at {HALF_LOAD} a second; {}", peers.join(", "))))
+    Ok((
+        added(figures[0]),
+        format!("p50 and p99 at {MODERATE_RATE} a second; {}", peers.join(", ")),
+    ))
 }
 
 pub async fn overshoot(bench: &BenchConfig) -> Result<(String, String)> {
     let origin = origin(100)?;
     let fault = format!("kind = 'latency'\ndelay = '{}ms'", DELAY.as_millis());
-    let with = Contender::brownout(bench, Mode::Http, origin, Some(&fault))?;
-    let without = Contender::brownout(bench, Mode::Http, origin, None)?;
+    let with = Contender::brownout(bench, TrafficKind::Http, origin, Some(&fault))?;
+    let without = Contender::brownout(bench, TrafficKind::Http, origin, None)?;
     let figures =
-        measure_in_rounds(bench, &[with.address, without.address], DELAYED_LOAD, 400).await?;
+        measure_in_rounds(bench, &[with.address, without.address], DELAYED_RATE, 400).await?;
     let [p50, p99] = figures[0].map(|micros| micros - DELAY.as_micros() as f64 - figures[1][0]);
     Ok((
         format!("{p99:.0} µs"),
         format!(
-            "p99 at {DELAYED_LOAD} a second; p50 {p50:.0} µs; with no fault p99 is {:.0} µs over p50",
+            "p99 at {DELAYED_RATE} a second; p50 {p50:.0} µs; with no fault p99 is {:.0} µs over p50",
             figures[1][1] - figures[1][0]
         ),
     ))

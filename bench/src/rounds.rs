@@ -6,13 +6,13 @@ use anyhow::{Context, Result, ensure};
 use brownout_proxy::io::{now, sleep_until};
 
 use crate::config::BenchConfig;
-use crate::contender::{Contender, Mode};
+use crate::contender::{Contender, TrafficKind};
 use crate::fixed_exchange::FixedExchange;
 use crate::http2;
 use crate::stats::{median, paired_ratio};
 use crate::traffic::ClientGroup;
 
-pub const SMALL: usize = 100;
+pub const SMALL_BODY_BYTES: usize = 100;
 pub const WARM_UP: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
@@ -21,12 +21,13 @@ pub struct Workload {
     pub body_bytes: usize,
 }
 
-pub const MULTIPLEXED: Workload = Workload { connections: 8, body_bytes: SMALL };
-pub const MANY_SMALL: Workload = Workload { connections: 64, body_bytes: SMALL };
+pub const MULTIPLEXED_REQUESTS: Workload =
+    Workload { connections: 8, body_bytes: SMALL_BODY_BYTES };
+pub const SMALL_REQUESTS: Workload = Workload { connections: 64, body_bytes: SMALL_BODY_BYTES };
 
 /// One contender's rounds.
 #[derive(Default)]
-struct Rounds {
+struct RoundResults {
     /// Each cost is in microseconds per request, or for large bodies in milliseconds per GiB.
     costs: Vec<f64>,
     busy: Vec<f64>,
@@ -36,11 +37,11 @@ struct Rounds {
 pub async fn compare(
     bench: &BenchConfig,
     contenders: &[Contender],
-    mode: Mode,
+    mode: TrafficKind,
     workload: Workload,
     rounds: usize,
 ) -> Result<(String, String)> {
-    let mut all: Vec<Rounds> = contenders.iter().map(|_| Rounds::default()).collect();
+    let mut all: Vec<RoundResults> = contenders.iter().map(|_| RoundResults::default()).collect();
     for round in 0..rounds {
         for index in (0..contenders.len()).map(|offset| (offset + round) % contenders.len()) {
             let (cost, busy) =
@@ -55,10 +56,10 @@ pub async fn compare(
         .iter()
         .min_by(|a, b| median(&a.costs).total_cmp(&median(&b.costs)))
         .context("no peer")?;
-    let describe = |(contender, rounds): (&Contender, &Rounds)| {
+    let describe = |(contender, rounds): (&Contender, &RoundResults)| {
         let (name, cost, busy) =
             (contender.name, median(&rounds.costs), median(&rounds.busy) * 100.0);
-        if workload.body_bytes == SMALL {
+        if workload.body_bytes == SMALL_BODY_BYTES {
             format!("{name} {cost:.2} µs ({busy:.0}% busy)")
         } else {
             format!("{name} {cost:.0} ms/GiB ({busy:.0}% busy)")
@@ -71,7 +72,7 @@ pub async fn compare(
 /// Returns the cost, and the share of its core that the contender used.
 pub async fn measure_round(
     contender: &Contender,
-    mode: Mode,
+    mode: TrafficKind,
     workload: Workload,
     length: Duration,
 ) -> Result<(f64, f64)> {
@@ -81,13 +82,15 @@ pub async fn measure_round(
         _ if let Some(exchange) = FixedExchange::of(mode) => {
             ClientGroup::start(connections, |clients| exchange.clone().call(clients, address))
         }
-        Mode::Http2 | Mode::Grpc => ClientGroup::start(connections, |clients| {
-            http2::call(clients, address, mode == Mode::Grpc)
+        TrafficKind::Http2 | TrafficKind::Grpc => ClientGroup::start(connections, |clients| {
+            http2::call(clients, address, mode == TrafficKind::Grpc)
         }),
-        Mode::HttpFresh => {
+        TrafficKind::HttpFresh => {
             ClientGroup::start(connections, |clients| clients.fetch_on_new_connections(address))
         }
-        Mode::Https => ClientGroup::start(connections, |clients| clients.fetch_over_tls(address)),
+        TrafficKind::Https => {
+            ClientGroup::start(connections, |clients| clients.fetch_over_tls(address))
+        }
         _ => ClientGroup::start(connections, |clients| clients.fetch_from(contender.any_address())),
     };
     sleep_until(now() + WARM_UP).await;
@@ -103,7 +106,7 @@ pub async fn measure_round(
     let cpu = (contender.cpu()? - cpu_before).as_secs_f64();
     let elapsed = now().since(started).as_secs_f64();
     let units = match workload.body_bytes {
-        SMALL => clients.requests.get() as f64 / 1e6,
+        SMALL_BODY_BYTES => clients.requests.get() as f64 / 1e6,
         _ => clients.body_bytes.get() as f64 / f64::from(1 << 30) / 1e3,
     };
     clients.stop().await?;

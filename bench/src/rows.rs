@@ -7,9 +7,11 @@ use anyhow::{Context, Result};
 use brownout_proxy::io::{now, sleep_until, until};
 
 use crate::config::BenchConfig;
-use crate::contender::{Contender, Deployment, Mode};
+use crate::contender::{Contender, Deployment, TrafficKind};
 use crate::fixed_exchange::FixedExchange;
-use crate::rounds::{MANY_SMALL, MULTIPLEXED, SMALL, WARM_UP, Workload, compare};
+use crate::rounds::{
+    MULTIPLEXED_REQUESTS, SMALL_BODY_BYTES, SMALL_REQUESTS, WARM_UP, Workload, compare,
+};
 use crate::stats::{median, quantile};
 use crate::traffic::{Client, origin};
 use crate::{generator, http2, latency, scale, stalled};
@@ -22,11 +24,11 @@ const ROW_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Row {
     pub name: &'static str,
     target: &'static str,
-    mode: Mode,
-    method: Method,
+    mode: TrafficKind,
+    measurement: Measurement,
 }
 
-enum Method {
+enum Measurement {
     /// Compares CPU use with the cheaper of the other proxies.
     Cpu(Workload),
     /// Compares CPU use with and without a live fault that matches nothing.
@@ -51,133 +53,197 @@ enum Method {
 }
 
 pub const ALL: [Row; 28] = [
-    Row { name: "http-small", target: "0.55", mode: Mode::Http, method: Method::Cpu(MANY_SMALL) },
-    Row { name: "https-small", target: "0.70", mode: Mode::Https, method: Method::Cpu(MANY_SMALL) },
+    Row {
+        name: "http-small",
+        target: "0.55",
+        mode: TrafficKind::Http,
+        measurement: Measurement::Cpu(SMALL_REQUESTS),
+    },
+    Row {
+        name: "https-small",
+        target: "0.70",
+        mode: TrafficKind::Https,
+        measurement: Measurement::Cpu(SMALL_REQUESTS),
+    },
     Row {
         name: "http2-small",
         target: "0.90",
-        mode: Mode::Http2,
-        method: Method::Cpu(MULTIPLEXED),
+        mode: TrafficKind::Http2,
+        measurement: Measurement::Cpu(MULTIPLEXED_REQUESTS),
     },
-    Row { name: "grpc-small", target: "0.90", mode: Mode::Grpc, method: Method::Cpu(MULTIPLEXED) },
-    Row { name: "tcp-small", target: "0.72", mode: Mode::Tcp, method: Method::Cpu(MANY_SMALL) },
+    Row {
+        name: "grpc-small",
+        target: "0.90",
+        mode: TrafficKind::Grpc,
+        measurement: Measurement::Cpu(MULTIPLEXED_REQUESTS),
+    },
+    Row {
+        name: "tcp-small",
+        target: "0.72",
+        mode: TrafficKind::Tcp,
+        measurement: Measurement::Cpu(SMALL_REQUESTS),
+    },
     Row {
         name: "tcp-bulk",
         target: "0.90",
-        mode: Mode::TcpBulk,
-        method: Method::Cpu(Workload { connections: 4, body_bytes: 64 << 20 }),
+        mode: TrafficKind::TcpBulk,
+        measurement: Measurement::Cpu(Workload { connections: 4, body_bytes: 64 << 20 }),
     },
     Row {
         name: "http-bulk",
         target: "0.90",
-        mode: Mode::HttpBulk,
-        method: Method::Cpu(Workload { connections: 4, body_bytes: 1 << 20 }),
+        mode: TrafficKind::HttpBulk,
+        measurement: Measurement::Cpu(Workload { connections: 4, body_bytes: 1 << 20 }),
     },
-    Row { name: "redis-small", target: "1.00", mode: Mode::Redis, method: Method::Cpu(MANY_SMALL) },
+    Row {
+        name: "redis-small",
+        target: "1.00",
+        mode: TrafficKind::Redis,
+        measurement: Measurement::Cpu(SMALL_REQUESTS),
+    },
     Row {
         name: "postgres-small",
         target: "1.00",
-        mode: Mode::Postgres,
-        method: Method::Cpu(MANY_SMALL),
+        mode: TrafficKind::Postgres,
+        measurement: Measurement::Cpu(SMALL_REQUESTS),
     },
     Row {
         name: "http-findings",
         target: "1.20",
-        mode: Mode::HttpWrites,
-        method: Method::Findings { is_hit: false },
+        mode: TrafficKind::HttpWrites,
+        measurement: Measurement::Findings { is_hit: false },
     },
     Row {
         name: "redis-findings",
         target: "1.20",
-        mode: Mode::Redis,
-        method: Method::Findings { is_hit: false },
+        mode: TrafficKind::Redis,
+        measurement: Measurement::Findings { is_hit: false },
     },
     Row {
         name: "http-findings-hit",
         target: "1.20",
-        mode: Mode::HttpWrites,
-        method: Method::Findings { is_hit: true },
+        mode: TrafficKind::HttpWrites,
+        measurement: Measurement::Findings { is_hit: true },
     },
     Row {
         name: "redis-findings-hit",
         target: "1.20",
-        mode: Mode::Redis,
-        method: Method::Findings { is_hit: true },
+        mode: TrafficKind::Redis,
+        measurement: Measurement::Findings { is_hit: true },
     },
     Row {
         name: "unmatched-fault",
         target: "1.03",
-        mode: Mode::Http,
-        method: Method::UnmatchedFault,
+        mode: TrafficKind::Http,
+        measurement: Measurement::UnmatchedFault,
     },
-    Row { name: "tcp-idle", target: "1 KiB", mode: Mode::Tcp, method: Method::IdleMemory },
-    Row { name: "http-idle", target: "3 KiB", mode: Mode::Http, method: Method::IdleMemory },
+    Row {
+        name: "tcp-idle",
+        target: "1 KiB",
+        mode: TrafficKind::Tcp,
+        measurement: Measurement::IdleMemory,
+    },
+    Row {
+        name: "http-idle",
+        target: "3 KiB",
+        mode: TrafficKind::Http,
+        measurement: Measurement::IdleMemory,
+    },
     Row {
         name: "stalled-memory",
         target: "400 MiB",
-        mode: Mode::Http,
-        method: Method::StalledMemory,
+        mode: TrafficKind::Http,
+        measurement: Measurement::StalledMemory,
     },
-    Row { name: "tcp-delay", target: "200 µs", mode: Mode::Tcp, method: Method::Overshoot },
-    Row { name: "http-delay", target: "200 µs", mode: Mode::Http, method: Method::Overshoot },
+    Row {
+        name: "tcp-delay",
+        target: "200 µs",
+        mode: TrafficKind::Tcp,
+        measurement: Measurement::Overshoot,
+    },
+    Row {
+        name: "http-delay",
+        target: "200 µs",
+        mode: TrafficKind::Http,
+        measurement: Measurement::Overshoot,
+    },
     Row {
         name: "http-connections",
         target: "0.90",
-        mode: Mode::HttpFresh,
-        method: Method::Cpu(MANY_SMALL),
+        mode: TrafficKind::HttpFresh,
+        measurement: Measurement::Cpu(SMALL_REQUESTS),
     },
     Row {
         name: "added-latency",
         target: "below the peers'",
-        mode: Mode::Http,
-        method: Method::AddedLatency,
+        mode: TrafficKind::Http,
+        measurement: Measurement::AddedLatency,
     },
     Row {
         name: "loaded-delay",
         target: "500 µs",
-        mode: Mode::Http,
-        method: Method::LoadedOvershoot,
+        mode: TrafficKind::Http,
+        measurement: Measurement::LoadedOvershoot,
     },
-    Row { name: "load-cpu", target: "over 1.30", mode: Mode::Http, method: Method::GeneratorCpu },
-    Row { name: "load-50k", target: "1%", mode: Mode::Http, method: Method::GeneratorSteadiness },
+    Row {
+        name: "load-cpu",
+        target: "over 1.30",
+        mode: TrafficKind::Http,
+        measurement: Measurement::GeneratorCpu,
+    },
+    Row {
+        name: "load-50k",
+        target: "1%",
+        mode: TrafficKind::Http,
+        measurement: Measurement::GeneratorSteadiness,
+    },
     Row {
         name: "two-shards",
         target: "1.10",
-        mode: Mode::Http,
-        method: Method::Scale(Deployment { shards: 2, ..Deployment::PLAIN }),
+        mode: TrafficKind::Http,
+        measurement: Measurement::Scale(Deployment { shards: 2, ..Deployment::PLAIN }),
     },
     Row {
         name: "tenfold-connections",
         target: "1.00",
-        mode: Mode::Http,
-        method: Method::Scale(Deployment { connection_multiplier: 10, ..Deployment::PLAIN }),
+        mode: TrafficKind::Http,
+        measurement: Measurement::Scale(Deployment {
+            connection_multiplier: 10,
+            ..Deployment::PLAIN
+        }),
     },
     Row {
         name: "tenfold-proxies",
         target: "1.00",
-        mode: Mode::Http,
-        method: Method::Scale(Deployment { proxies: 10, ..Deployment::PLAIN }),
+        mode: TrafficKind::Http,
+        measurement: Measurement::Scale(Deployment { proxies: 10, ..Deployment::PLAIN }),
     },
-    Row { name: "tenfold-run", target: "1.00", mode: Mode::HttpWrites, method: Method::LongRun },
+    Row {
+        name: "tenfold-run",
+        target: "1.00",
+        mode: TrafficKind::HttpWrites,
+        measurement: Measurement::LongRun,
+    },
 ];
 
 impl Row {
     /// Returns a line of a Markdown table.
     pub async fn measure(&self, bench: &BenchConfig) -> Result<String> {
-        let (result, details) = match self.method {
-            Method::Cpu(workload) => {
+        let (result, details) = match self.measurement {
+            Measurement::Cpu(workload) => {
                 let contenders = self.all_contenders(bench, self.origin(workload)?)?;
                 compare(bench, &contenders, self.mode, workload, bench.rounds).await?
             }
-            Method::UnmatchedFault => {
-                let (origin, fault) = (origin(SMALL)?, self.unmatched_fault(false));
+            Measurement::UnmatchedFault => {
+                let (origin, fault) = (origin(SMALL_BODY_BYTES)?, self.unmatched_fault(false));
                 let [with, without] = [Some(&*fault), None]
                     .map(|fault| Contender::brownout(bench, self.mode, origin, fault));
                 // A difference of a few percent needs more rounds to show.
-                compare(bench, &[with?, without?], self.mode, MANY_SMALL, bench.rounds * 2).await?
+                compare(bench, &[with?, without?], self.mode, SMALL_REQUESTS, bench.rounds * 2)
+                    .await?
             }
-            Method::Findings { is_hit } => {
-                let origin = self.origin(MANY_SMALL)?;
+            Measurement::Findings { is_hit } => {
+                let origin = self.origin(SMALL_REQUESTS)?;
                 let start = |name, is_enabled| {
                     let fault = if is_hit {
                         rare_delay(is_enabled)
@@ -189,23 +255,23 @@ impl Row {
                     )
                 };
                 let both = [start("with findings", true)?, start("without", false)?];
-                compare(bench, &both, self.mode, MANY_SMALL, bench.rounds * 2).await?
+                compare(bench, &both, self.mode, SMALL_REQUESTS, bench.rounds * 2).await?
             }
-            Method::Scale(deployment) => scale::against_plain(bench, deployment).await?,
-            Method::LongRun => {
-                let (origin, fault) = (self.origin(MANY_SMALL)?, self.unmatched_fault(true));
+            Measurement::Scale(deployment) => scale::against_plain(bench, deployment).await?,
+            Measurement::LongRun => {
+                let (origin, fault) = (self.origin(SMALL_REQUESTS)?, self.unmatched_fault(true));
                 scale::against_new_run(bench, self.mode, origin, &fault).await?
             }
-            Method::GeneratorCpu => generator::against_wrk(bench).await?,
-            Method::GeneratorSteadiness => generator::schedule_accuracy(bench).await?,
-            Method::AddedLatency => {
-                let origin = origin(SMALL)?;
-                latency::added(bench, &self.all_contenders(bench, origin)?, origin).await?
+            Measurement::GeneratorCpu => generator::against_wrk(bench).await?,
+            Measurement::GeneratorSteadiness => generator::schedule_accuracy(bench).await?,
+            Measurement::AddedLatency => {
+                let origin = origin(SMALL_BODY_BYTES)?;
+                latency::added_latency(bench, &self.all_contenders(bench, origin)?, origin).await?
             }
-            Method::LoadedOvershoot => latency::overshoot(bench).await?,
-            Method::IdleMemory => self.idle_memory(bench).await?,
-            Method::StalledMemory => stalled::peak_memory(bench).await?,
-            Method::Overshoot => until(now() + ROW_TIMEOUT, self.overshoot(bench))
+            Measurement::LoadedOvershoot => latency::overshoot(bench).await?,
+            Measurement::IdleMemory => self.idle_memory(bench).await?,
+            Measurement::StalledMemory => stalled::peak_memory(bench).await?,
+            Measurement::Overshoot => until(now() + ROW_TIMEOUT, self.overshoot(bench))
                 .await
                 .context("a request hung")??,
         };
@@ -215,14 +281,19 @@ impl Row {
     fn origin(&self, workload: Workload) -> Result<SocketAddr> {
         match (FixedExchange::of(self.mode), self.mode) {
             (Some(exchange), _) => exchange.origin(),
-            (None, Mode::Http2 | Mode::Grpc) => http2::origin(self.mode == Mode::Grpc),
+            (None, TrafficKind::Http2 | TrafficKind::Grpc) => {
+                http2::origin(self.mode == TrafficKind::Grpc)
+            }
             (None, _) => origin(workload.body_bytes),
         }
     }
 
     fn unmatched_fault(&self, seeks_findings: bool) -> String {
-        let matcher =
-            if self.mode == Mode::Redis { "command = 'NEVER'" } else { "path_prefix = '/never'" };
+        let matcher = if self.mode == TrafficKind::Redis {
+            "command = 'NEVER'"
+        } else {
+            "path_prefix = '/never'"
+        };
         format!(
             "kind = 'error'\nshare = 0.5\nmatch.{matcher}\n[findings]\nenabled = {seeks_findings}"
         )
@@ -235,7 +306,11 @@ impl Row {
         ];
         if matches!(
             self.mode,
-            Mode::Tcp | Mode::TcpBulk | Mode::Http | Mode::HttpBulk | Mode::HttpFresh
+            TrafficKind::Tcp
+                | TrafficKind::TcpBulk
+                | TrafficKind::Http
+                | TrafficKind::HttpBulk
+                | TrafficKind::HttpFresh
         ) {
             all.push(Contender::nginx(bench, self.mode, origin)?);
         }
@@ -245,7 +320,7 @@ impl Row {
     /// Measures the growth in resident memory for each connection that has made one request.
     async fn idle_memory(&self, bench: &BenchConfig) -> Result<(String, String)> {
         let mut sizes = Vec::new();
-        for contender in self.all_contenders(bench, origin(SMALL)?)? {
+        for contender in self.all_contenders(bench, origin(SMALL_BODY_BYTES)?)? {
             // This touches the buffers that all connections share, so that they are not counted
             // below.
             round_trips(contender.address).await?;
@@ -274,7 +349,7 @@ impl Row {
 
     /// Measures how much longer a delayed round trip takes than the delay plus a normal round trip.
     async fn overshoot(&self, bench: &BenchConfig) -> Result<(String, String)> {
-        let origin = origin(SMALL)?;
+        let origin = origin(SMALL_BODY_BYTES)?;
         let fault = format!("kind = 'latency'\ndelay = '{}ms'", DELAY.as_millis());
         let direct = median(&round_trips(origin).await?);
         let plain = median(

@@ -6,26 +6,28 @@ use std::net::SocketAddr;
 use anyhow::Result;
 
 use crate::config::BenchConfig;
-use crate::contender::{Contender, Deployment, Mode};
-use crate::rounds::{MANY_SMALL, SMALL, compare, measure_round};
+use crate::contender::{Contender, Deployment, TrafficKind};
+use crate::rounds::{SMALL_BODY_BYTES, SMALL_REQUESTS, compare, measure_round};
 use crate::traffic::origin;
 
 pub async fn against_plain(
     bench: &BenchConfig,
     deployment: Deployment,
 ) -> Result<(String, String)> {
-    let origin = origin(SMALL)?;
-    let [larger, plain] = [deployment, Deployment::PLAIN]
-        .map(|deployment| Contender::brownout_in(deployment, bench, Mode::Http, origin, None));
+    let origin = origin(SMALL_BODY_BYTES)?;
+    let [larger, plain] = [deployment, Deployment::PLAIN].map(|deployment| {
+        Contender::brownout_in(deployment, bench, TrafficKind::Http, origin, None)
+    });
     let (ratio, mut details) =
-        measure(bench, Mode::Http, [larger?.named("larger"), plain?.named("plain")]).await?;
+        measure(bench, TrafficKind::Http, [larger?.named("larger"), plain?.named("plain")]).await?;
     // Many sockets outgrow the processor's caches in any proxy, so HAProxy's ratio is shown for
     // scale.
     if deployment.connection_multiplier > 1 {
-        let [larger, plain] = [0, 1].map(|_| Contender::haproxy(bench, Mode::Http, origin));
+        let [larger, plain] = [0, 1].map(|_| Contender::haproxy(bench, TrafficKind::Http, origin));
         let mut both = [larger?, plain?];
         both[0].connection_multiplier = deployment.connection_multiplier;
-        details += &format!("; HAProxy's ratio is {}", measure(bench, Mode::Http, both).await?.0);
+        details +=
+            &format!("; HAProxy's ratio is {}", measure(bench, TrafficKind::Http, both).await?.0);
     }
     Ok((ratio, details))
 }
@@ -34,22 +36,22 @@ pub async fn against_plain(
 /// will.
 pub async fn against_new_run(
     bench: &BenchConfig,
-    mode: Mode,
+    mode: TrafficKind,
     origin: SocketAddr,
     fault: &str,
 ) -> Result<(String, String)> {
     let old = Contender::brownout(bench, mode, origin, Some(fault))?.named("old");
-    measure_round(&old, mode, MANY_SMALL, bench.round_length * bench.rounds as u32 * 9).await?;
+    measure_round(&old, mode, SMALL_REQUESTS, bench.round_length * bench.rounds as u32 * 9).await?;
     let new = Contender::brownout(bench, mode, origin, Some(fault))?.named("new");
     measure(bench, mode, [old, new]).await
 }
 
 async fn measure(
     bench: &BenchConfig,
-    mode: Mode,
+    mode: TrafficKind,
     both: [Contender; 2],
 ) -> Result<(String, String)> {
-    let (ratio, details) = compare(bench, &both, mode, MANY_SMALL, bench.rounds).await?;
+    let (ratio, details) = compare(bench, &both, mode, SMALL_REQUESTS, bench.rounds).await?;
     let [first, second] =
         [both[0].resident_kib()?, both[1].resident_kib()?].map(|kib| kib / 1024.0);
     Ok((ratio, format!("{details}; {first:.0} and {second:.0} MiB resident")))

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use brownout_proxy::io::{Socket, bind, now, sleep_until};
 
 use crate::config::BenchConfig;
-use crate::contender::{Contender, Mode};
+use crate::contender::{Contender, TrafficKind};
 use crate::http2;
 use crate::traffic::{ClientGroup, fill, serve_on};
 
@@ -61,14 +61,15 @@ pub async fn peak_memory(bench: &BenchConfig) -> Result<(String, String)> {
     for input in CASES {
         let fault = format!("kind = 'latency'\ndelay = '{seconds}s'\ndirection = 'request'");
         let fault = input.is_delayed.then_some(&*fault);
-        let ours = stall(Contender::brownout(bench, Mode::Http, origin, fault)?, input).await?;
+        let ours =
+            stall(Contender::brownout(bench, TrafficKind::Http, origin, fault)?, input).await?;
         accepted.take().into_iter().for_each(Socket::reset);
 
         let wait =
             format!("tcp-request inspect-delay {seconds}s\ntcp-request content accept if WAIT_END");
         let rules = if input.is_delayed { &*wait } else { "" };
         let theirs =
-            stall(Contender::haproxy_with(rules, bench, Mode::Http, origin)?, input).await?;
+            stall(Contender::haproxy_with(rules, bench, TrafficKind::Http, origin)?, input).await?;
         accepted.take().into_iter().for_each(Socket::reset);
 
         highest = ours.max(highest);

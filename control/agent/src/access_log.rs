@@ -1,4 +1,4 @@
-//! Writing the access log, as lines of JSON, on a thread of its own.
+//! Writes the access log, as lines of JSON, on a thread of its own.
 
 use std::fs::File;
 use std::io::{self, Write};

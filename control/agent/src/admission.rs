@@ -9,12 +9,12 @@ use brownout_policy::scenario::{Refusal, admit};
 const REMEMBERED_CONFIRMATIONS: usize = 10_000;
 
 #[derive(Default)]
-pub(crate) struct Admission {
+pub(crate) struct JobAdmission {
     /// The ids of the runs whose confirmation has been used, so that none is used twice.
     used_confirmations: VecDeque<String>,
 }
 
-impl Admission {
+impl JobAdmission {
     pub fn admit(
         &mut self,
         job: &Job,
@@ -32,7 +32,7 @@ impl Admission {
         }
         admit(&job.scenario, policy)?;
         let is_full = other_jobs.len() >= policy.work.max_concurrent_jobs;
-        if is_full || other_jobs.iter().any(|other| conflict(job, other)) {
+        if is_full || other_jobs.iter().any(|other| jobs_conflict(job, other)) {
             return Err(Refusal("another run is using this agent".into()));
         }
         check_command(job).map_err(|reason| Refusal(reason.into()))?;
@@ -55,7 +55,7 @@ impl Admission {
     }
 }
 
-fn conflict(one: &Job, other: &Job) -> bool {
+fn jobs_conflict(one: &Job, other: &Job) -> bool {
     one.run == other.run || (one.scenario.is_exclusive() && other.scenario.is_exclusive())
 }
 

@@ -12,7 +12,7 @@ use brownout_proxy::io::now;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use crate::active_run::ActiveRun;
-use crate::admission::Admission;
+use crate::admission::JobAdmission;
 use crate::error::StartError;
 use crate::prepared_run::PreparedRun;
 use crate::run::Interruption;
@@ -35,7 +35,7 @@ pub(crate) enum ConfigChange {
 
 pub(crate) struct ControlLoop {
     resources: RunResources,
-    admission: Admission,
+    admission: JobAdmission,
     awaiting_budget: Vec<PendingRun>,
     running: Vec<ActiveRun>,
 }
@@ -52,7 +52,7 @@ impl ControlLoop {
     pub fn new(resources: RunResources) -> Self {
         Self {
             resources,
-            admission: Admission::default(),
+            admission: JobAdmission::default(),
             awaiting_budget: Vec::new(),
             running: Vec::new(),
         }

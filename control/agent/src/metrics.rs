@@ -9,7 +9,7 @@ use brownout_policy::measure::{Failure, Tally};
 use brownout_proxy::ProxyTally;
 use brownout_proxy::io::now;
 
-use crate::prometheus::{Exposition, labels};
+use crate::prometheus::{PrometheusText, labels};
 use crate::sync::lock;
 
 /// The upper bounds of the latency histogram's buckets.
@@ -97,7 +97,7 @@ impl AgentMonitor {
     pub fn prometheus(&self) -> String {
         // Formatting a copy keeps the control thread from waiting for the lock.
         let metrics = lock(&self.0).clone();
-        let mut text = Exposition::default();
+        let mut text = PrometheusText::default();
         metrics.write_connections(&mut text);
         metrics.write_requests(&mut text);
         metrics.write_faults_and_runs(&mut text);
@@ -132,7 +132,7 @@ impl Metrics {
         self.proxies.iter().map(|(name, proxy)| (labels([("proxy", name)]), proxy))
     }
 
-    fn write_connections(&self, text: &mut Exposition) {
+    fn write_connections(&self, text: &mut PrometheusText) {
         let by_proxy = self.labelled_proxies().map(|(labels, proxy)| (labels, proxy.connections));
         text.family("connections", "gauge", "Callers that are connected.", by_proxy);
 
@@ -145,7 +145,7 @@ impl Metrics {
         text.family("resends_total", "counter", "Requests that Brownout sent again.", resends);
     }
 
-    fn write_requests(&self, text: &mut Exposition) {
+    fn write_requests(&self, text: &mut PrometheusText) {
         let mut series = Vec::new();
         for (labels, proxy) in self.labelled_proxies() {
             for (measure, metrics) in [("proxy", &proxy.at_proxy), ("upstream", &proxy.at_upstream)]
@@ -178,7 +178,7 @@ impl Metrics {
         }
     }
 
-    fn write_faults_and_runs(&self, text: &mut Exposition) {
+    fn write_faults_and_runs(&self, text: &mut PrometheusText) {
         let labelled = |((proxy, kind), count): (&FaultLabels, &u64)| {
             (labels([("proxy", proxy), ("kind", kind)]), *count)
         };
@@ -198,35 +198,35 @@ impl Metrics {
         for (status, count) in &self.finished_runs {
             text.sample("runs_finished_total", &labels([("status", status)]), count);
         }
-        text.single("runs_running", "gauge", "Runs under way.", self.running as u64);
+        text.unlabelled("runs_running", "gauge", "Runs under way.", self.running as u64);
     }
 
-    fn write_agent_state(&self, text: &mut Exposition) {
-        text.single(
+    fn write_agent_state(&self, text: &mut PrometheusText) {
+        text.unlabelled(
             "budget_tokens",
             "gauge",
             "Tokens that the policy's budget has available.",
             self.budget_tokens,
         );
-        text.single(
+        text.unlabelled(
             "budget_capacity_tokens",
             "gauge",
             "The most that the policy's budget holds.",
             self.budget_capacity,
         );
-        text.single(
+        text.unlabelled(
             "platform_linked",
             "gauge",
             "Whether the link to the platform is up.",
             self.is_linked.into(),
         );
-        text.single(
+        text.unlabelled(
             "policy_reload_failed",
             "gauge",
             "Whether the last reload was refused.",
             self.has_reload_failed.into(),
         );
-        text.single(
+        text.unlabelled(
             "access_log_dropped_total",
             "counter",
             "Entries that the access log could not take.",
@@ -247,7 +247,7 @@ impl RequestMetrics {
         }
     }
 
-    fn write_histogram(&self, labels: &str, text: &mut Exposition) {
+    fn write_histogram(&self, labels: &str, text: &mut PrometheusText) {
         let mut cumulative = 0;
         for (index, count) in self.buckets.iter().enumerate() {
             cumulative += count;

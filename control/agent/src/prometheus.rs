@@ -4,9 +4,9 @@ use std::fmt::{Display, Write};
 
 /// A response to a scrape. Every metric's name gets the prefix `brownout_`.
 #[derive(Default)]
-pub(crate) struct Exposition(pub String);
+pub(crate) struct PrometheusText(pub String);
 
-impl Exposition {
+impl PrometheusText {
     /// Writes a metric's header, and a sample for each set of labels.
     pub fn family<T: Display>(
         &mut self,
@@ -22,7 +22,7 @@ impl Exposition {
     }
 
     /// Writes a metric that has no labels.
-    pub fn single(&mut self, name: &str, kind: &str, help: &str, value: u64) {
+    pub fn unlabelled(&mut self, name: &str, kind: &str, help: &str, value: u64) {
         self.header(name, kind, help);
         self.sample(name, "", value);
     }

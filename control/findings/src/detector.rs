@@ -12,7 +12,7 @@ use crate::input::{DetectorConfig, LoadTarget, LoadTick, TrafficTick};
 use crate::outcome::UndeterminedReason;
 use crate::proxy_analysis::ProxyAnalysis;
 use crate::read::ReadContext;
-use crate::rules::{self, FrontTimeouts, RuleInput, ServiceLoad};
+use crate::rules::{self, DownstreamTimeouts, RuleInput, ServiceLoad};
 
 /// The stack that a detector's thread needs. The parsers limit their depth, and this fits the deepest.
 pub const STACK_BYTES: usize = 8 << 20;
@@ -101,7 +101,7 @@ impl Detector {
         while self.memory_bytes() > MAX_MEMORY_BYTES {
             let fullest = self.proxies.iter_mut().max_by_key(|proxy| proxy.endpoints.memory_bytes);
             if let Some(proxy) = fullest {
-                proxy.endpoints.make_room(proxy.window_context(&self.context, tick.ended));
+                proxy.endpoints.free_memory(proxy.window_context(&self.context, tick.ended));
             }
         }
     }
@@ -142,7 +142,7 @@ impl Detector {
     /// Returns one input for each endpoint of the proxy at `index`.
     fn rule_inputs(&self, index: usize) -> impl Iterator<Item = RuleInput<'_>> {
         let proxy = &self.proxies[index];
-        let front_timeouts = self.shortest_timeouts_in_front_of(index);
+        let downstream_timeouts = self.shortest_timeouts_in_front_of(index);
         let load = (self.load_target == LoadTarget::Service).then_some(ServiceLoad {
             requests: self.load_totals.requests,
             failures: self.load_totals.failures,
@@ -158,23 +158,23 @@ impl Detector {
             max_attempts: self.context.findings_settings.max_attempts,
             trusts_keys: self.context.findings_settings.trusts_idempotency_keys,
             load,
-            front_timeouts,
+            downstream_timeouts,
         })
     }
 
     /// Among the other proxies and the load, finds where clients timed out soonest under the fault.
-    fn shortest_timeouts_in_front_of(&self, index: usize) -> Option<FrontTimeouts<'_>> {
+    fn shortest_timeouts_in_front_of(&self, index: usize) -> Option<DownstreamTimeouts<'_>> {
         let mut candidates = Vec::new();
         for (other_index, other) in self.proxies.iter().enumerate() {
             if other_index != index && other.client_timeouts.rose_under_fault() {
-                candidates.push(FrontTimeouts {
+                candidates.push(DownstreamTimeouts {
                     proxy: Some(&other.name),
                     waits: other.client_timeouts.waits,
                 });
             }
         }
         if self.load_target == LoadTarget::Service && self.load_timeouts.rose_under_fault() {
-            candidates.push(FrontTimeouts { proxy: None, waits: self.load_timeouts.waits });
+            candidates.push(DownstreamTimeouts { proxy: None, waits: self.load_timeouts.waits });
         }
         candidates.into_iter().min_by_key(|front| front.waits.longest_wait)
     }

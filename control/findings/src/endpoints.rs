@@ -7,9 +7,9 @@ use crate::evidence::EndpointEvidence;
 use crate::read::{ReadContext, RoutedCall};
 use crate::window::{CallWindow, WindowContext};
 
-/// Further endpoints are judged together, as `OTHER`.
+/// Further endpoints are judged together, as `OVERFLOW_KEY`.
 const MAX_ENDPOINTS: usize = 4_000;
-const OTHER: u64 = 0;
+const OVERFLOW_KEY: u64 = 0;
 /// Further procedures of one endpoint share a window.
 const MAX_PROCEDURES: usize = 64;
 
@@ -43,7 +43,7 @@ impl EndpointTable {
             self.by_hash.entry(hash.endpoint).or_insert_with(new)
         } else {
             let new = || EndpointState::new(Endpoint { method: "OTHER".into(), path: None }, None);
-            self.by_hash.entry(OTHER).or_insert_with(new)
+            self.by_hash.entry(OVERFLOW_KEY).or_insert_with(new)
         };
         // Words that vary may be user data, so from now on the endpoint shows a placeholder for them.
         if entry.unknown_words.is_some_and(|words| words != hash.unknown_words) {
@@ -52,11 +52,15 @@ impl EndpointTable {
         }
         entry.evidence.count(&call);
         entry.evidence.has_procedures |= procedure.is_some();
-        let procedure = procedure.unwrap_or(OTHER);
+        let procedure = procedure.unwrap_or(OVERFLOW_KEY);
         self.memory_bytes += call.memory_bytes();
         let has_room =
             entry.windows.len() < MAX_PROCEDURES || entry.windows.contains_key(&procedure);
-        entry.windows.entry(if has_room { procedure } else { OTHER }).or_default().push(call);
+        entry
+            .windows
+            .entry(if has_room { procedure } else { OVERFLOW_KEY })
+            .or_default()
+            .push(call);
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &EndpointState> {
@@ -69,7 +73,7 @@ impl EndpointTable {
 
     /// Halves the windows that are at least as large as the mean, so a quiet endpoint keeps its
     /// history.
-    pub fn make_room(&mut self, window_context: WindowContext) {
+    pub fn free_memory(&mut self, window_context: WindowContext) {
         let windows: usize = self.entries().map(|entry| entry.windows.len()).sum();
         let mean = self.memory_bytes / windows.max(1);
         self.memory_bytes = 0;

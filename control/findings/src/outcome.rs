@@ -45,74 +45,70 @@ pub(crate) enum IdempotencyKeyUse {
 impl RetryOutcome {
     /// Assumes that both calls reached the upstream, and that `retry` repeats `first`.
     pub fn of(first: &Call, retry: &Call, responses: &ResponseComparer) -> Self {
+        use RepeatEffect::{Additive, Idempotent, Read, Uncommitted, Unknown, Update, Upsert};
+        use ResponseComparison::{Agree, AppliedTwice, Conflict, Differ, Uninformative};
+
+        let key_use = IdempotencyKeyUse::of(first, retry);
+        let has_same_key = key_use == IdempotencyKeyUse::Ignored;
+        let double_write = Self::DoubleWrite(key_use);
         let changes = |role| has_changed_field(first, retry, role);
-        let has_same_key = first.is_http
-            && first
-                .request
-                .shared(&retry.request)
-                .any(|field| field.role == FieldRole::IdempotencyKey);
-        let has_key =
-            retry.request.fields().iter().any(|field| field.role == FieldRole::IdempotencyKey);
-        let double_write = Self::DoubleWrite(match (has_same_key, has_key) {
-            (true, _) => IdempotencyKeyUse::Ignored,
-            (false, true) => IdempotencyKeyUse::Changed,
-            (false, false) => IdempotencyKeyUse::Absent,
-        });
-        let effect = match first.effect_with(retry) {
-            RepeatEffect::Update
-                if first.response_mirrors_request && retry.response_mirrors_request =>
-            {
-                RepeatEffect::Idempotent
-            }
-            RepeatEffect::Additive if retry.key_reset_at > first.course.began => {
-                RepeatEffect::Idempotent
-            }
-            effect => effect,
-        };
         let is_created_once = (first.has_created, retry.has_created) == (Some(true), Some(false));
-        match (effect, responses.compare(first, retry, has_same_key)) {
-            (RepeatEffect::Read | RepeatEffect::Uncommitted, _) => Self::Harmless,
-            (_, ResponseComparison::Differ(meaning)) if meaning.names_result() => double_write,
+        // The arms are ordered from the strongest evidence to the weakest.
+        match (observed_effect(first, retry), responses.compare(first, retry, has_same_key)) {
+            (Read | Uncommitted, _) => Self::Harmless,
+            (_, Differ(meaning)) if meaning.names_result() => double_write,
             _ if retry.is_replay => Self::Harmless,
-            (
-                RepeatEffect::Unknown | RepeatEffect::Update | RepeatEffect::Additive,
-                ResponseComparison::AppliedTwice,
-            ) => double_write,
+            (Unknown | Update | Additive, AppliedTwice) => double_write,
             // An upstream may also respond with 201 and then 200 when it adds to what it created.
-            (RepeatEffect::Update | RepeatEffect::Additive, ResponseComparison::Conflict) => {
+            (Update | Additive, Conflict) => {
                 Self::Undetermined(UndeterminedReason::UnclearResponses)
             }
             _ if is_created_once => Self::Harmless,
-            (RepeatEffect::Idempotent | RepeatEffect::Upsert, _)
-                if changes(FieldRole::Computed) =>
-            {
-                double_write
-            }
-            (RepeatEffect::Upsert, _) if changes(FieldRole::RandomId) => match retry.status {
+            (Idempotent | Upsert, _) if changes(FieldRole::Computed) => double_write,
+            (Upsert, _) if changes(FieldRole::RandomId) => match retry.status {
                 201 => double_write,
                 0 => Self::Undetermined(UndeterminedReason::UnknownEffect),
                 _ => Self::Harmless,
             },
-            (RepeatEffect::Idempotent | RepeatEffect::Upsert, _)
-            | (_, ResponseComparison::Agree) => Self::Harmless,
-            (RepeatEffect::Update | RepeatEffect::Additive, ResponseComparison::Differ(_))
-            | (_, ResponseComparison::Differ(FieldMeaning::Id)) => double_write,
-            (_, ResponseComparison::Uninformative) if has_same_key => {
+            (Idempotent | Upsert, _) | (_, Agree) => Self::Harmless,
+            (Update | Additive, Differ(_)) | (_, Differ(FieldMeaning::Id)) => double_write,
+            (_, Uninformative) if has_same_key => {
                 Self::Undetermined(UndeterminedReason::UntestedKey)
             }
-            (RepeatEffect::Unknown | RepeatEffect::Update, _) => {
-                Self::Undetermined(UndeterminedReason::UnknownEffect)
-            }
-            (_, ResponseComparison::Uninformative) if !responses.may_share_key(first, retry) => {
-                double_write
-            }
+            (Unknown | Update, _) => Self::Undetermined(UndeterminedReason::UnknownEffect),
+            (_, Uninformative) if !responses.may_share_key(first, retry) => double_write,
             _ => Self::Undetermined(UndeterminedReason::UnclearResponses),
         }
     }
 }
 
+impl IdempotencyKeyUse {
+    /// What went wrong with the key, supposing that the work was done twice.
+    fn of(first: &Call, retry: &Call) -> Self {
+        let is_key = |field: &HashedField| field.role == FieldRole::IdempotencyKey;
+        if first.is_http && first.request.shared(&retry.request).any(is_key) {
+            Self::Ignored
+        } else if retry.request.fields().iter().any(is_key) {
+            Self::Changed
+        } else {
+            Self::Absent
+        }
+    }
+}
+
+/// The effect of both calls, lowered where the traffic shows that the repeat added nothing.
+fn observed_effect(first: &Call, retry: &Call) -> RepeatEffect {
+    let only_sets_values = first.response_mirrors_request && retry.response_mirrors_request;
+    let was_reset_between = retry.key_reset_at > first.course.began;
+    match first.effect_with(retry) {
+        RepeatEffect::Update if only_sets_values => RepeatEffect::Idempotent,
+        RepeatEffect::Additive if was_reset_between => RepeatEffect::Idempotent,
+        effect => effect,
+    }
+}
+
 fn has_changed_field(first: &Call, retry: &Call, role: FieldRole) -> bool {
-    first.request.fields().iter().any(|old: &HashedField| {
+    first.request.fields().iter().any(|old| {
         let Some(new) = retry.request.get(old.path_hash) else { return false };
         new.value != old.value && (old.role == role || new.role == role)
     })

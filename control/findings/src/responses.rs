@@ -155,12 +155,12 @@ impl ResponseComparer {
         let may_be_id = first_field.meaning.is_id()
             || matches!(first_field.role, FieldRole::RandomId | FieldRole::Opaque);
         match (is_learned, is_same) {
-            (_, false) if first_field.meaning == FieldMeaning::Instant => {
+            (_, false) if first_field.meaning == FieldMeaning::PreciseTime => {
                 ResponseComparison::Uninformative
             }
             (true, _) if !stats.varies() => ResponseComparison::Uninformative,
             // The time may be when the work was done, or when its container was created.
-            _ if first_field.meaning == FieldMeaning::Instant => ResponseComparison::Unclear,
+            _ if first_field.meaning == FieldMeaning::PreciseTime => ResponseComparison::Unclear,
             (_, true) if may_be_renamed_echo(first, first_field) => ResponseComparison::Unclear,
             (_, true) if first_field.meaning == FieldMeaning::ParentId => {
                 ResponseComparison::Uninformative
@@ -215,7 +215,7 @@ impl ResponseComparer {
         call.is_http
             && number.meaning != FieldMeaning::Length
             && !STATUS_NUMBERS.into_iter().any(matches)
-            && !call.request.holds(number.value)
+            && !call.request.contains_value(number.value)
     }
 }
 

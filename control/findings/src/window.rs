@@ -14,7 +14,7 @@ use crate::outcome::UndeterminedReason;
 use crate::responses::ResponseComparer;
 
 /// A failed call is kept this long for its retry, however many calls pass meanwhile.
-const RETRY_WAIT: Duration = Duration::from_secs(30);
+const FAILED_CALL_RETENTION: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(crate) struct CallWindow {
@@ -76,7 +76,7 @@ impl CallWindow {
         evidence: &mut EndpointEvidence,
         window_context: WindowContext,
     ) {
-        let WindowContext { now, max_attempts, key, last_gap } = window_context;
+        let WindowContext { now, max_attempts, key, .. } = window_context;
         let (calls, links) = (&self.calls, link_retries(&self.calls));
         let mut is_retry = vec![false; calls.len()];
         for link in links.next.iter().flatten() {
@@ -96,7 +96,7 @@ impl CallWindow {
             let last_position = positions[positions.len() - 1];
             let last = &calls[last_position];
             let awaits_retry =
-                last.course.was_harmed() && now.since(last.course.ended) < RETRY_WAIT;
+                last.course.was_harmed() && now.since(last.course.ended) < FAILED_CALL_RETENTION;
             let is_kept = awaits_retry && positions.len() <= room_to_keep;
             for index in &positions {
                 is_retired[*index] = !is_kept;
@@ -105,22 +105,35 @@ impl CallWindow {
                 room_to_keep -= positions.len();
                 continue;
             }
-            let is_cut_short =
-                count < calls.len() && now.since(last.course.ended) < TYPICAL_RETRY_DELAY;
-            let is_before_gap = last_gap.is_some_and(|gap| gap >= last.course.ended);
-            let may_have_partial_retry = last_partial > Some(last_position)
-                || (last.is_partial && last_position + 1 < calls.len());
-            let unseen_reason = if is_cut_short || is_before_gap {
-                Some(UndeterminedReason::TrafficMissed)
-            } else if may_have_partial_retry {
-                Some(UndeterminedReason::PartialCopy)
-            } else {
-                None
-            };
+            let unseen_reason =
+                self.why_retry_may_be_unseen(last_position, count, last_partial, window_context);
             let chain: Vec<(&Call, Option<RetryLink>)> =
                 positions.iter().map(|index| (&calls[*index], links.next[*index])).collect();
             evidence.writes.add(&chain, &responses, unseen_reason);
             evidence.add_retries(&chain, max_attempts, now);
         }
+    }
+
+    /// `retired` is how many calls are being retired, and `last_partial` is the position of the last
+    /// call that was not copied whole.
+    fn why_retry_may_be_unseen(
+        &self,
+        position: usize,
+        retired: usize,
+        last_partial: Option<usize>,
+        context: WindowContext,
+    ) -> Option<UndeterminedReason> {
+        let call = &self.calls[position];
+        let is_retired_early = retired < self.calls.len()
+            && context.now.since(call.course.ended) < TYPICAL_RETRY_DELAY;
+        let is_before_gap = context.last_gap.is_some_and(|gap| gap >= call.course.ended);
+        if is_retired_early || is_before_gap {
+            return Some(UndeterminedReason::TrafficMissed);
+        }
+        let has_later_calls = position + 1 < self.calls.len();
+        if last_partial > Some(position) || (call.is_partial && has_later_calls) {
+            return Some(UndeterminedReason::PartialCopy);
+        }
+        None
     }
 }

@@ -8,9 +8,9 @@ use utoipa::ToSchema;
 use crate::figures::Figures;
 
 /// The search narrows the bracket until its ends are this close, as a fraction of the rate.
-const RESOLUTION: f64 = 0.05;
+const BRACKET_RESOLUTION: f64 = 0.05;
 /// The lowest rate that is tried is the starting rate divided by this.
-const FLOOR_DIVISOR: f64 = 16.0;
+const MIN_RATE_DIVISOR: f64 = 16.0;
 
 /// The result of a search for the knee. Rates are in requests per second.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -78,7 +78,7 @@ impl KneeSearch {
     pub fn new(start: f64, max_rate: f64) -> Self {
         let knee = Knee { limited_by: Some(SearchLimit::Unfinished), ..Knee::default() };
         Self {
-            min_rate: start / FLOOR_DIVISOR,
+            min_rate: start / MIN_RATE_DIVISOR,
             max_rate,
             step: SearchStep::Narrow,
             rate: start,
@@ -109,75 +109,85 @@ impl KneeSearch {
     }
 
     fn decide(&mut self, outcome: TrialOutcome) {
-        let rate = self.rate;
-        match (self.step, outcome) {
-            (SearchStep::Narrow, TrialOutcome::Held) => {
-                self.knee.low = Some(rate);
-                self.narrow();
-            }
-            (SearchStep::Narrow, _) => {
-                self.lowest_failed_rate = Some(rate);
-                if outcome == TrialOutcome::Failed {
-                    self.knee.high = Some(rate);
-                }
-                self.narrow();
-            }
-            (SearchStep::ConfirmLow(_), TrialOutcome::Held) => {
-                match self.knee.high.and(self.lowest_failed_rate) {
-                    Some(lowest_failed_rate) => {
-                        (self.step, self.rate) =
-                            (SearchStep::ConfirmHigh(RESOLUTION), lowest_failed_rate)
-                    }
-                    None => self.end(),
-                }
-            }
-            (SearchStep::ConfirmLow(widening), _) => {
-                self.lowest_failed_rate.get_or_insert(rate);
-                if outcome == TrialOutcome::Failed {
-                    self.knee.high.get_or_insert(rate);
-                }
-                (self.step, self.rate) =
-                    (SearchStep::ConfirmLow(2.0 * widening), round_rate(rate / (1.0 + widening)));
-                self.knee.low = Some(self.rate).filter(|rate| *rate >= self.min_rate);
-                if self.knee.low.is_none() {
-                    self.end();
-                }
-            }
-            (SearchStep::ConfirmHigh(_), TrialOutcome::Failed) => {
-                self.knee.high = Some(rate);
-                self.end();
-            }
-            (SearchStep::ConfirmHigh(_), _)
-                if rate >= self.max_rate
-                    || (outcome == TrialOutcome::GaveOut && Some(rate) >= self.knee.high) =>
-            {
-                self.knee.high = None;
-                self.lowest_failed_rate = (outcome == TrialOutcome::GaveOut).then_some(rate);
-                self.end();
-            }
-            (SearchStep::ConfirmHigh(widening), _) => {
-                self.step = SearchStep::ConfirmHigh(2.0 * widening);
-                self.rate = round_rate(rate * (1.0 + widening)).min(self.max_rate);
-            }
-            (SearchStep::Done, _) => {}
+        match self.step {
+            SearchStep::Narrow => self.move_bracket(outcome),
+            SearchStep::ConfirmLow(widening) => self.confirm_low(outcome, widening),
+            SearchStep::ConfirmHigh(widening) => self.confirm_high(outcome, widening),
+            SearchStep::Done => {}
         }
     }
 
-    fn narrow(&mut self) {
+    fn move_bracket(&mut self, outcome: TrialOutcome) {
+        match outcome {
+            TrialOutcome::Held => self.knee.low = Some(self.rate),
+            TrialOutcome::GaveOut => self.lowest_failed_rate = Some(self.rate),
+            TrialOutcome::Failed => {
+                self.lowest_failed_rate = Some(self.rate);
+                self.knee.high = Some(self.rate);
+            }
+        }
+        self.choose_next_rate();
+    }
+
+    fn confirm_low(&mut self, outcome: TrialOutcome, widening: f64) {
+        if outcome == TrialOutcome::Held {
+            match self.lowest_failed_rate {
+                Some(rate) if self.knee.high.is_some() => {
+                    self.step = SearchStep::ConfirmHigh(BRACKET_RESOLUTION);
+                    self.rate = rate;
+                }
+                _ => self.finish(),
+            }
+            return;
+        }
+        self.lowest_failed_rate.get_or_insert(self.rate);
+        if outcome == TrialOutcome::Failed {
+            self.knee.high.get_or_insert(self.rate);
+        }
+        self.step = SearchStep::ConfirmLow(2.0 * widening);
+        self.rate = round_rate(self.rate / (1.0 + widening));
+        if self.rate >= self.min_rate {
+            self.knee.low = Some(self.rate);
+        } else {
+            self.knee.low = None;
+            self.finish();
+        }
+    }
+
+    fn confirm_high(&mut self, outcome: TrialOutcome, widening: f64) {
+        let rate = self.rate;
+        let gave_out = outcome == TrialOutcome::GaveOut;
+        if outcome == TrialOutcome::Failed {
+            self.knee.high = Some(rate);
+            self.finish();
+        } else if rate >= self.max_rate || (gave_out && Some(rate) >= self.knee.high) {
+            // No higher rate can be tried, so the bracket stays open at the top.
+            self.knee.high = None;
+            self.lowest_failed_rate = gave_out.then_some(rate);
+            self.finish();
+        } else {
+            self.step = SearchStep::ConfirmHigh(2.0 * widening);
+            self.rate = round_rate(rate * (1.0 + widening)).min(self.max_rate);
+        }
+    }
+
+    fn choose_next_rate(&mut self) {
         match (self.knee.low, self.lowest_failed_rate) {
             (Some(low), None) if low < self.max_rate => self.rate = (2.0 * low).min(self.max_rate),
             (Some(low), Some(lowest_failed_rate))
-                if lowest_failed_rate > low * (1.0 + RESOLUTION) =>
+                if lowest_failed_rate > low * (1.0 + BRACKET_RESOLUTION) =>
             {
                 self.rate = round_rate((low * lowest_failed_rate).sqrt())
             }
-            (Some(low), _) => (self.step, self.rate) = (SearchStep::ConfirmLow(RESOLUTION), low),
+            (Some(low), _) => {
+                (self.step, self.rate) = (SearchStep::ConfirmLow(BRACKET_RESOLUTION), low)
+            }
             (None, _) if self.rate / 2.0 >= self.min_rate => self.rate /= 2.0,
-            (None, _) => self.end(),
+            (None, _) => self.finish(),
         }
     }
 
-    fn end(&mut self) {
+    fn finish(&mut self) {
         let limit = if self.lowest_failed_rate.is_some() {
             SearchLimit::Generator
         } else {

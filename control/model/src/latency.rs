@@ -149,8 +149,8 @@ impl LatencyRecorder {
     }
 }
 
-/// Five batches can agree by luck, so the margin is at least what the scatter of the seconds calls
-/// for. Two seconds count as one independent sample.
+/// Five batches can agree by luck, which would nearly double the false verdicts. So the margin is at
+/// least what the scatter of the seconds calls for, with two seconds counting as one sample.
 fn min_margin(logs: &[f64]) -> f64 {
     let middle = median(logs);
     let scatter = median(&Vec::from_iter(logs.iter().map(|log| (log - middle).abs())));

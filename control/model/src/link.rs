@@ -117,7 +117,7 @@ pub struct Job {
     pub started_by: StartedBy,
     /// The run lasts until `CommandExited`. The command itself never reaches the agent.
     pub with_command: bool,
-    /// Faults may be added while it runs.
+    /// Whether this is an open run, which is one to which faults may be added while it lasts.
     pub is_open: bool,
     /// If this is set, the job is a part of a run on that many agents, and the platform judges the
     /// objective.

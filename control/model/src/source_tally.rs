@@ -12,7 +12,7 @@ use crate::{Figures, Measured, ProxyResult};
 /// overflow.
 const MAX_COUNT: u64 = 1 << 38;
 /// This is more steps than a real histogram has.
-const MAX_STEPS: usize = 1 << 15;
+const MAX_HISTOGRAM_STEPS: usize = 1 << 15;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SourceTally {
@@ -56,7 +56,7 @@ impl SourceTally {
             self.failures.iter().map(|(cause, count)| (*cause, clamp(*count))).collect();
         tally.statuses = self.statuses.capped(MAX_COUNT);
         tally.open_connections = clamp(self.open_connections);
-        let steps = self.latencies.iter().take(MAX_STEPS);
+        let steps = self.latencies.iter().take(MAX_HISTOGRAM_STEPS);
         tally.latencies =
             Vec::from_iter(steps.map(|(micros, count)| (*micros, clamp(*count)))).into();
         tally

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use brownout_policy::Moment;
 use brownout_policy::measure::{
-    Counts, Coverage, Measure, Objective, Recovery, Standard, Step, Window,
+    Counts, Coverage, Measure, Objective, Recovery, Standard, Step, Tally, Window,
 };
 
 use super::fault_timeline::FaultTimeline;
@@ -122,24 +122,7 @@ impl ObjectiveMonitor {
         let had_breached = self.breach.is_some();
         for (index, monitored) in self.sources.iter_mut().enumerate() {
             let Some(tally) = monitored.source.tally_in(sample) else { continue };
-            monitored.window.push(self.window_end, tally);
-            monitored.final_window.push(tick, tally);
-            monitored.open_connections = tally.open_connections;
-            if tick > self.baseline_end {
-                monitored.ended_after_baseline += tally.counts.requests;
-            }
-            let hits =
-                timeline.hits(monitored.source.proxy.as_ref().map(|(_, name)| name.as_str()));
-            let new_hits = hits - monitored.hits_so_far;
-            monitored.hits_so_far = hits;
-            monitored.coverage.push(&Step {
-                window_end: self.window_end,
-                counts: tally.counts,
-                open_connections: tally.open_connections,
-                hits: new_hits,
-                is_after_baseline: tick > self.baseline_end,
-                have_faults_begun: first_fault.is_some(),
-            });
+            monitored.record(tally, self.window_end, tick, tick > self.baseline_end, timeline);
             if first_fault.is_some()
                 && !timeline.is_over()
                 && let Some(guard) = &mut monitored.guard
@@ -215,6 +198,32 @@ impl ObjectiveMonitor {
 }
 
 impl MonitoredSource {
+    fn record(
+        &mut self,
+        tally: &Tally,
+        window_end: Moment,
+        tick: Moment,
+        is_after_baseline: bool,
+        timeline: &FaultTimeline,
+    ) {
+        self.window.push(window_end, tally);
+        self.final_window.push(tick, tally);
+        self.open_connections = tally.open_connections;
+        if is_after_baseline {
+            self.ended_after_baseline += tally.counts.requests;
+        }
+        let hits = timeline.hits(self.source.proxy_name().as_deref());
+        self.coverage.push(&Step {
+            window_end,
+            counts: tally.counts,
+            open_connections: tally.open_connections,
+            hits: hits - self.hits_so_far,
+            is_after_baseline,
+            have_faults_begun: timeline.first_start().is_some(),
+        });
+        self.hits_so_far = hits;
+    }
+
     pub fn measured_after_baseline(&self) -> u64 {
         self.ended_after_baseline + self.open_connections
     }

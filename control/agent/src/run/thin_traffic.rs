@@ -6,7 +6,7 @@ use std::time::Duration;
 use brownout_policy::Moment;
 use brownout_policy::measure::{Counts, Standard, Tally, Window};
 
-const WINDOW: Duration = Duration::from_secs(30);
+const RECENT_WINDOW: Duration = Duration::from_secs(30);
 /// One or two bad requests may be chance.
 const MIN_BAD_REQUESTS: u64 = 3;
 /// The objective gets this long to be breached first, because a breach gives a clearer verdict.
@@ -22,7 +22,7 @@ impl ThinTrafficGuard {
     pub fn new(standard: Standard) -> Self {
         Self {
             min_requests: standard.min_requests,
-            recent: Window::new(standard.without_minimum().over(WINDOW)),
+            recent: Window::new(standard.without_minimum().over(RECENT_WINDOW)),
             harmed_since: None,
         }
     }

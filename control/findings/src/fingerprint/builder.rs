@@ -25,8 +25,8 @@ impl FingerprintBuilder {
 
     pub fn add(&mut self, path: FieldPath, value: FieldValue<'_>) {
         match self.role_of(path, value) {
-            FieldRole::Volatile if role::is_instant(path, value, self.now) => {
-                self.add_as(path.with_hint(NameHint::Instant), value, FieldRole::Opaque);
+            FieldRole::Volatile if role::is_precise_recent_time(path, value, self.now) => {
+                self.add_as(path.with_hint(NameHint::PreciseTime), value, FieldRole::Opaque);
             }
             role => self.add_as(path, value, role),
         }
@@ -80,8 +80,9 @@ impl FingerprintBuilder {
     pub fn finish_response(mut self, request: &Fingerprint) -> Fingerprint {
         // A number may equal one in the request by chance. Only the retry's response can show that,
         // so it is kept.
-        let is_echo =
-            |field: &HashedField| field.role != FieldRole::Number && request.holds(field.value);
+        let is_echo = |field: &HashedField| {
+            field.role != FieldRole::Number && request.contains_value(field.value)
+        };
         self.fields.retain(|field| field.role.may_name_result() && !is_echo(field));
         self.finish()
     }

@@ -31,7 +31,7 @@ impl Fingerprint {
         self.0.get(index)
     }
 
-    pub fn holds(&self, value: u64) -> bool {
+    pub fn contains_value(&self, value: u64) -> bool {
         self.0.iter().any(|field| field.value == value)
     }
 

@@ -5,7 +5,7 @@
 pub(crate) enum FieldMeaning {
     Unknown,
     /// A recent time, which is so precise that two responses do not share it by chance.
-    Instant,
+    PreciseTime,
     Amount,
     Length,
     /// The id of something that outlasts the operation. It is the same whether or not the work was

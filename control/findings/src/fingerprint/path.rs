@@ -117,7 +117,7 @@ impl FieldPath {
             NameHint::Id => FieldMeaning::Id,
             NameHint::Principal | NameHint::ParentId => FieldMeaning::ParentId,
             NameHint::Length => FieldMeaning::Length,
-            NameHint::Instant => FieldMeaning::Instant,
+            NameHint::PreciseTime => FieldMeaning::PreciseTime,
             NameHint::Amount => FieldMeaning::Amount,
             _ => FieldMeaning::Unknown,
         }

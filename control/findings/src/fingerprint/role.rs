@@ -85,7 +85,7 @@ pub(super) fn classify(path: FieldPath, value: FieldValue<'_>, now: f64) -> Fiel
     }
     let is_id = path.hint.is_id();
     match value {
-        // A clock may count from the start of its process.
+        // The number may come from a clock that counts from the start of its process.
         FieldValue::Integer(_) | FieldValue::Float(_) if path.hint == NameHint::Time => {
             FieldRole::Opaque
         }
@@ -99,7 +99,7 @@ pub(super) fn classify(path: FieldPath, value: FieldValue<'_>, now: f64) -> Fiel
 
 /// Whether a response gives a recent time in fractions of a second, such as when it created
 /// something.
-pub(super) fn is_instant(path: FieldPath, value: FieldValue<'_>, now: f64) -> bool {
+pub(super) fn is_precise_recent_time(path: FieldPath, value: FieldValue<'_>, now: f64) -> bool {
     let is_exact_and_recent = |time: f64| time.fract() != 0.0 && (time - now).abs() <= CLOCK_SKEW;
     path.part == MessagePart::Response && value.as_time().is_some_and(is_exact_and_recent)
 }
@@ -114,7 +114,8 @@ fn classify_time(path: FieldPath, value: FieldValue<'_>, ahead: f64) -> Option<F
     if is_text && (path.part == MessagePart::Response || path.part == MessagePart::Header) {
         return Some(FieldRole::Volatile);
     }
-    // An appointment falls on a whole minute. An expiry or a local time of sending seldom does.
+    // A time that a person chose, such as an appointment, falls on a whole minute. A generated
+    // timestamp seldom does.
     let is_appointment = value.as_time().is_some_and(|time| time % 60.0 == 0.0);
     let may_be_timestamp = path.hint == NameHint::Time || ahead.abs() <= 32.0 * DAY;
     match (may_be_timestamp && !is_appointment && !is_id, is_text) {

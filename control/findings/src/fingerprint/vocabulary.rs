@@ -32,7 +32,7 @@ pub(crate) enum NameHint {
     /// Any other id.
     Id,
     /// A recent time in a response, precise to fractions of a second.
-    Instant,
+    PreciseTime,
     /// A balance, a total or a quantity.
     Amount,
     /// How many elements a list has.
@@ -65,7 +65,8 @@ pub(super) fn hint_of(name: &str) -> NameHint {
     let ends_with = |endings: &[&str]| endings.iter().any(|ending| joined.ends_with(ending));
     let last_word = &joined[joined.len().saturating_sub(split_last_word(name).1.len())..];
 
-    if joined.contains("idempot") || joined.contains("dedup") || ends_with(KEY_ENDINGS) {
+    if joined.contains("idempot") || joined.contains("dedup") || ends_with(IDEMPOTENCY_KEY_ENDINGS)
+    {
         return NameHint::IdempotencyKey;
     }
     if ends_with(&["requestid", "reqid", "requestuuid"]) {
@@ -74,10 +75,10 @@ pub(super) fn hint_of(name: &str) -> NameHint {
     if ends_with(PER_ATTEMPT_ENDINGS) {
         return NameHint::PerAttempt;
     }
-    if ends_with(OWNER_ENDINGS) {
+    if ends_with(PRINCIPAL_ENDINGS) {
         return NameHint::Principal;
     }
-    if (joined.contains("attempt") || joined.contains("retr")) && ends_with(COUNT_ENDINGS) {
+    if (joined.contains("attempt") || joined.contains("retr")) && ends_with(ATTEMPT_COUNT_ENDINGS) {
         return if joined.contains("max") { NameHint::Other } else { NameHint::AttemptCount };
     }
     let noun = joined.strip_suffix("id").unwrap_or(joined);
@@ -103,9 +104,9 @@ pub(super) fn hint_of(name: &str) -> NameHint {
     }
 }
 
-const KEY_ENDINGS: &[&str] =
+const IDEMPOTENCY_KEY_ENDINGS: &[&str] =
     &["clienttoken", "requesttoken", "repeatabilityrequestid", "paypalrequestid", "webhookid"];
-const COUNT_ENDINGS: &[&str] =
+const ATTEMPT_COUNT_ENDINGS: &[&str] =
     &["attempt", "attempts", "retry", "retries", "count", "number", "num", "no"];
 #[rustfmt::skip]
 const PER_ATTEMPT_ENDINGS: &[&str] = &[
@@ -114,7 +115,7 @@ const PER_ATTEMPT_ENDINGS: &[&str] = &[
     "baggage", "deadline", "timeout", "latency", "telemetry", "logid", "extensions",
 ];
 #[rustfmt::skip]
-const OWNER_ENDINGS: &[&str] = &[
+const PRINCIPAL_ENDINGS: &[&str] = &[
     "apikey", "accesskey", "accesskeyid", "subscriptionkey", "credential", "tenant", "tenantid",
     "account", "accountid", "user", "userid", "customer", "customerid", "clientid", "orgid",
     "organization", "organizationid", "projectid", "merchantid", "deviceid",

@@ -26,7 +26,7 @@ const CHANCE_P_VALUE: f64 = 0.05;
 pub(super) const MIN_CONTROL_CALLS: u64 = 3;
 /// With a small control group, more attempts than this could be a steady stream of identical
 /// requests.
-const PLAUSIBLE_ATTEMPTS: usize = 12;
+const MAX_PLAUSIBLE_ATTEMPTS: usize = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum LinkConfidence {
@@ -37,7 +37,7 @@ pub(crate) enum LinkConfidence {
 }
 
 /// The evidence about a group of pairs that differ in the same fields.
-pub(super) struct PairTest<'a> {
+pub(super) struct RetrySignificanceTest<'a> {
     pub calls: &'a [Call],
     pub profile: &'a FieldProfile,
     pub behaviour: &'a RetryBehaviour,
@@ -47,7 +47,7 @@ pub(super) struct PairTest<'a> {
     pub is_routine: bool,
 }
 
-impl PairTest<'_> {
+impl RetrySignificanceTest<'_> {
     /// Returns `None` if the later call is an operation of its own.
     pub fn confidence(&self, pair: &CandidatePair) -> Option<LinkConfidence> {
         let kind = pair.difference.kind;
@@ -115,7 +115,7 @@ impl PairTest<'_> {
     fn with_small_control(&self, pair: &CandidatePair) -> Option<LinkConfidence> {
         let (earlier, later) = (&self.calls[pair.earlier], &self.calls[pair.later]);
         let is_many = self.behaviour.operations >= MIN_CONTROL_CALLS as usize;
-        let is_stream = !is_many && self.behaviour.most_attempts > PLAUSIBLE_ATTEMPTS;
+        let is_stream = !is_many && self.behaviour.most_attempts > MAX_PLAUSIBLE_ATTEMPTS;
         let is_convincing =
             if is_many { self.behaviour.is_regular } else { is_soon_after(earlier, later) };
         let is_changed_token = |field: &HashedField| {

@@ -8,7 +8,7 @@ use crate::call::Call;
 
 /// Retries come soon, whereas chance repeats come at any time, so each of these distances is tested
 /// separately. They count calls instead of time, because a client's pace changes after a failure.
-const HORIZONS: [usize; 5] = [1, 8, 64, 512, 4_096];
+const REPEAT_DISTANCES: [usize; 5] = [1, 8, 64, 512, 4_096];
 /// A request with this many successful duplicates is routine, and is compared only with other
 /// routine requests.
 const MIN_ROUTINE_DUPLICATES: usize = 4;
@@ -25,8 +25,8 @@ pub(super) struct DuplicateIndex {
 pub(crate) struct RepeatCounts {
     pub calls: u64,
     pub repeated: u64,
-    /// The repeated calls and all calls, for each horizon.
-    within: [(u64, u64); HORIZONS.len()],
+    /// The repeated calls and all calls, for each of `REPEAT_DISTANCES`.
+    by_distance: [(u64, u64); REPEAT_DISTANCES.len()],
 }
 
 impl DuplicateIndex {
@@ -76,10 +76,10 @@ impl RepeatCounts {
     pub(super) fn add(&mut self, distance: Option<usize>, calls_after: usize) {
         self.calls += 1;
         self.repeated += u64::from(distance.is_some());
-        for ((repeated, calls), horizon) in self.within.iter_mut().zip(HORIZONS) {
-            let is_within = distance.is_some_and(|distance| distance <= horizon);
+        for ((repeated, calls), max_distance) in self.by_distance.iter_mut().zip(REPEAT_DISTANCES) {
+            let is_within = distance.is_some_and(|distance| distance <= max_distance);
             *repeated += u64::from(is_within);
-            *calls += u64::from(is_within || calls_after >= horizon);
+            *calls += u64::from(is_within || calls_after >= max_distance);
         }
     }
 
@@ -88,8 +88,11 @@ impl RepeatCounts {
         if control.repeated == 0 {
             return p_value((self.repeated, self.calls), (0, control.calls));
         }
-        let p_values =
-            self.within.iter().zip(control.within).map(|(ours, theirs)| p_value(*ours, theirs));
-        (p_values.fold(1.0, f64::min) * HORIZONS.len() as f64).min(1.0)
+        let p_values = self
+            .by_distance
+            .iter()
+            .zip(control.by_distance)
+            .map(|(ours, theirs)| p_value(*ours, theirs));
+        (p_values.fold(1.0, f64::min) * REPEAT_DISTANCES.len() as f64).min(1.0)
     }
 }

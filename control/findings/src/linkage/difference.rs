@@ -24,13 +24,13 @@ pub(super) enum DifferenceKind {
     Unexpected,
 }
 
-pub(super) struct Difference {
+pub(super) struct RequestDifference {
     pub kind: DifferenceKind,
     /// The sorted path hashes of the fields that differ.
     pub paths: Vec<u32>,
 }
 
-impl Difference {
+impl RequestDifference {
     /// Returns `None` if the calls are clearly different operations. `profile` describes the
     /// successful requests.
     pub fn between(earlier: &Call, later: &Call, profile: &FieldProfile) -> Option<Self> {

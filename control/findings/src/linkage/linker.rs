@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::behaviour::RetryBehaviour;
-use super::confidence::{LinkConfidence, MIN_CONTROL_CALLS, PairTest, may_be_hedged};
+use super::confidence::{LinkConfidence, MIN_CONTROL_CALLS, RetrySignificanceTest, may_be_hedged};
 use super::control_group::{DuplicateIndex, RepeatCounts};
 use super::pairing::{CandidatePair, find_pairs};
 use crate::call::Call;
@@ -31,7 +31,7 @@ pub(crate) struct RetryLinks {
 }
 
 /// One endpoint's calls, and what is known about them before any pair is tested.
-struct Linker<'a> {
+struct RetryLinker<'a> {
     calls: &'a [Call],
     /// Describes the requests that succeeded.
     profile: FieldProfile,
@@ -55,7 +55,7 @@ pub(crate) fn link_retries(calls: &[Call]) -> RetryLinks {
     let profile =
         FieldProfile::learn(calls.iter().filter(|call| call.succeeded()).map(|call| &call.request));
     let pairs = find_pairs(calls, &profile);
-    let linker = Linker::new(calls, profile, &pairs);
+    let linker = RetryLinker::new(calls, profile, &pairs);
     let mut next = vec![None; calls.len()];
     for (rank, (paths, pairs)) in linker.group_by_difference(&pairs).iter().enumerate() {
         if rank < MAX_TESTED_DIFFERENCES {
@@ -71,7 +71,7 @@ pub(crate) fn link_retries(calls: &[Call]) -> RetryLinks {
     RetryLinks { next, control: linker.overall_control() }
 }
 
-impl<'a> Linker<'a> {
+impl<'a> RetryLinker<'a> {
     fn new(calls: &'a [Call], profile: FieldProfile, pairs: &[CandidatePair]) -> Self {
         let mut first_attempts = Vec::from_iter(0..calls.len());
         let mut is_paired = vec![false; calls.len()];
@@ -136,7 +136,7 @@ impl<'a> Linker<'a> {
             // so each operation counts once. Otherwise each call counts, as in the control group.
             let counts_each_call = control.repeated > 0;
             let faulted = self.repeats_after_faults(&pairs, stratum, duplicates, counts_each_call);
-            let test = PairTest {
+            let test = RetrySignificanceTest {
                 calls: self.calls,
                 profile: &self.profile,
                 behaviour: &self.behaviour,

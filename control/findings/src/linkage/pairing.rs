@@ -7,7 +7,7 @@ use brownout_policy::Moment;
 use brownout_policy::findings::{ClientOutcome, Course, Touch};
 use nohash_hasher::IntMap;
 
-use super::difference::{Difference, shared_rare_values, shared_unique_values};
+use super::difference::{RequestDifference, shared_rare_values, shared_unique_values};
 use crate::call::Call;
 use crate::profile::FieldProfile;
 
@@ -20,14 +20,14 @@ const MIN_CLIENT_TIMEOUT: Duration = Duration::from_millis(20);
 const CLOCK_SLACK: Duration = Duration::from_millis(2);
 /// Candidates are drawn from this many of a request's rarest values.
 const RAREST_VALUES: usize = 3;
-const CANDIDATES_FOR_EACH: usize = 4;
+const CANDIDATES_PER_VALUE: usize = 4;
 /// Limits how many calls are scanned past because they are already taken as retries.
-const MAX_SKIPPED: usize = 4_096;
+const MAX_SCANNED_CALLS: usize = 4_096;
 
 pub(super) struct CandidatePair {
     pub earlier: usize,
     pub later: usize,
-    pub difference: Difference,
+    pub difference: RequestDifference,
 }
 
 /// Maps each value of a call that may have been retried to the positions of all calls with that
@@ -51,7 +51,7 @@ pub(super) fn find_pairs(calls: &[Call], profile: &FieldProfile) -> Vec<Candidat
     };
     let closest = |earlier: usize, is_taken: &[bool]| {
         let candidates = by_value.candidates(calls, earlier, is_taken).filter_map(|later| {
-            let difference = Difference::between(&calls[earlier], &calls[later], profile)?;
+            let difference = RequestDifference::between(&calls[earlier], &calls[later], profile)?;
             Some(CandidatePair { earlier, later, difference })
         });
         candidates.min_by_key(|pair| (closeness(pair), pair.later))
@@ -123,12 +123,12 @@ impl ValueIndex {
                 .partition_point(|index| began(index) < span.start || began(index) <= course.began);
             let in_time = positions[first..]
                 .iter()
-                .take(MAX_SKIPPED)
+                .take(MAX_SCANNED_CALLS)
                 .take_while(move |index| began(index) < span.end);
             in_time
                 .map(|index| *index as usize)
                 .filter(|index| !is_taken[*index])
-                .take(CANDIDATES_FOR_EACH)
+                .take(CANDIDATES_PER_VALUE)
         })
     }
 }

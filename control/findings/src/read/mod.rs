@@ -17,7 +17,7 @@ use std::mem::{Discriminant, discriminant};
 use brownout_policy::findings::{Attempt, Protocol};
 pub(crate) use context::ReadContext;
 pub(crate) use protocol::RoutedCall;
-use protocol::{ConnectionReader, Unreadable};
+use protocol::{ConnectionReader, UnreadableAttempt};
 
 use crate::call::RepeatEffect;
 
@@ -35,7 +35,7 @@ impl AttemptReader {
         attempt: &Attempt,
         context: &ReadContext,
         mut emit: impl FnMut(RoutedCall<'_>),
-    ) -> Result<(), Unreadable> {
+    ) -> Result<(), UnreadableAttempt> {
         let mut emit = |mut routed: RoutedCall<'_>| {
             let (method, path) = (routed.route.method, routed.route.path);
             if context.findings_settings.is_safe_to_repeat(method, path) {

@@ -17,7 +17,7 @@ pub(super) trait ConnectionReader: Send {
         connection: Connection,
         context: &ReadContext,
         emit: &mut dyn FnMut(RoutedCall<'_>),
-    ) -> Result<(), Unreadable>;
+    ) -> Result<(), UnreadableAttempt>;
 
     /// Forgets a connection that has closed. It may have spoken another protocol.
     fn close(
@@ -37,7 +37,7 @@ pub(crate) struct RoutedCall<'a> {
 }
 
 /// Too little of an attempt was copied to say what it was.
-pub(crate) struct Unreadable;
+pub(crate) struct UnreadableAttempt;
 
 impl<'a> RoutedCall<'a> {
     pub(super) fn of_command(name: &'a str, call: Call) -> Self {

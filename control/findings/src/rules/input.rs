@@ -19,7 +19,7 @@ pub(crate) struct RuleInput<'a> {
     pub trusts_keys: bool,
     /// This is `None` unless our own load drives a service in front of the proxy.
     pub load: Option<ServiceLoad>,
-    pub front_timeouts: Option<FrontTimeouts<'a>>,
+    pub downstream_timeouts: Option<DownstreamTimeouts<'a>>,
 }
 
 /// The totals of our own load on the service that calls the proxy.
@@ -36,7 +36,7 @@ pub(crate) struct ServiceLoad {
 
 /// How long clients waited at a place in front of the proxy, where they timed out under the fault.
 #[derive(Clone, Copy)]
-pub(crate) struct FrontTimeouts<'a> {
+pub(crate) struct DownstreamTimeouts<'a> {
     /// The name of the proxy in front, or `None` for our own load.
     pub proxy: Option<&'a str>,
     pub waits: ClientWaits,

@@ -10,7 +10,7 @@ mod wording;
 
 use brownout_model::Finding;
 pub(crate) use double_write::undetermined_double_write;
-pub(crate) use input::{FrontTimeouts, RuleInput, ServiceLoad};
+pub(crate) use input::{DownstreamTimeouts, RuleInput, ServiceLoad};
 pub(crate) use retry_storm::surplus_attempts;
 
 /// The findings that depend on recognising a retry.

@@ -31,7 +31,7 @@ fn from_late_writes(input: &RuleInput<'_>) -> Option<Finding> {
 }
 
 fn from_long_waits(input: &RuleInput<'_>) -> Option<Finding> {
-    let front = input.front_timeouts?;
+    let front = input.downstream_timeouts?;
     let ClientWaits { longest_wait, gave_up } = front.waits;
     let waits = &input.evidence.slowed_waits;
     // A wait that is longer than any in front has outlasted whichever request there caused it.

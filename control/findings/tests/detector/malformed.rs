@@ -52,7 +52,7 @@ fn deep_nesting_and_a_compression_bomb_are_cut_off() {
         let head = format!("POST /pay HTTP/1.1\r\ncontent-type: {content_type}\r\n\r\n");
         (Protocol::Http, [head.as_bytes(), &body].concat())
     });
-    // The shorter chains are the longest that are parsed.
+    // The first two chains are the longest that are still parsed, so they use the most stack.
     let chains = ["n+".repeat(397), "n||".repeat(397), "n + ".repeat(50_000)];
     let nests = ["(".repeat(1_000), "f(".repeat(1_000), "(SELECT ".repeat(300), "- ".repeat(300)];
     let sql = chains.into_iter().chain(nests).map(|text| {

@@ -302,7 +302,7 @@ fn only_a_retry_before_the_time_asked_is_hasty() {
 #[test]
 fn memory_stays_bounded_and_a_late_retry_is_still_found() {
     const LIMIT_BYTES: usize = 24 << 20;
-    let calls_per_ms = if is_full_size() { 30 } else { 16 };
+    let calls_per_ms = if is_full_size() { 30 } else { 23 };
     let bytes_per_call = detect(vec![ok(10, 0)], LoadTarget::None, &[], 0).memory_bytes();
     let bytes_before_retry = 9_000 * calls_per_ms as usize * bytes_per_call;
     assert!(bytes_before_retry > LIMIT_BYTES, "{bytes_before_retry} bytes would evict nothing");

@@ -8,10 +8,10 @@ use crate::latency::BATCHES;
 use crate::{Figures, Interval, Knee, Latency, RunResult};
 
 /// In a shorter run, neighbouring batches resemble each other, and the intervals are too narrow.
-const TRUSTED_SECONDS: u64 = 25;
+const MIN_TRUSTED_SECONDS: u64 = 25;
 /// Without a trustworthy interval, a latency counts as changed only by this factor and this amount.
-const GROSS_RATIO: f64 = 2.0;
-const GROSS_MILLIS: f64 = 20.0;
+const LARGE_CHANGE_RATIO: f64 = 2.0;
+const LARGE_CHANGE_MS: f64 = 20.0;
 /// Fewer requests than this do not show even a gross change.
 const MIN_REQUESTS: u64 = 10;
 
@@ -40,7 +40,7 @@ fn latency_lines(sides: &ResultsBySide<'_>, warnings: &mut Vec<String>) -> Vec<C
     lines.extend(p99.map(|pair| latency_line(ComparisonSubject::P99, pair)));
     if p50.is_none() {
         let side = if typical_p50(&sides[0]).is_none() { "before" } else { "after" };
-        lines.extend(gross_change(sides));
+        lines.extend(large_latency_change(sides));
         warnings.push(format!("latency is not compared closely: the run {side} needs {BATCHES} seconds of answers after warm-up, or repeats"));
     } else if sides.iter().any(|results| is_one_short_run(results)) {
         warnings.push(
@@ -56,7 +56,7 @@ fn latency_lines(sides: &ResultsBySide<'_>, warnings: &mut Vec<String>) -> Vec<C
 
 fn is_one_short_run(results: &[&RunResult]) -> bool {
     let [only] = results else { return false };
-    only.latency.as_ref().is_some_and(|latency| latency.seconds < TRUSTED_SECONDS)
+    only.latency.as_ref().is_some_and(|latency| latency.seconds < MIN_TRUSTED_SECONDS)
 }
 
 /// Pauses that miss most seconds show only in the p99 of the whole run.
@@ -69,7 +69,7 @@ fn whole_run_p99_line(
         return None;
     }
     // After a single pause, the interval still reaches down to the usual level. If pauses recur, it does not.
-    if is_grossly_above(after.low, before.high) {
+    if is_far_above(after.low, before.high) {
         let name = Some("of the whole run".into());
         return Some(ComparisonLine {
             name,
@@ -86,7 +86,7 @@ fn whole_run_p99_line(
 
 /// Finds a change in runs that are too short to have intervals. It counts if most requests on one
 /// side took far longer than nearly all on the other.
-fn gross_change(sides: &ResultsBySide<'_>) -> Option<ComparisonLine> {
+fn large_latency_change(sides: &ResultsBySide<'_>) -> Option<ComparisonLine> {
     let [before, after] = interval_of_each_side(sides, |results| {
         let mut span = Interval { value: 0.0, low: f64::INFINITY, high: 0.0 };
         for result in results {
@@ -98,9 +98,9 @@ fn gross_change(sides: &ResultsBySide<'_>) -> Option<ComparisonLine> {
         }
         Some(span)
     })?;
-    let change = if is_grossly_above(after.low, before.high) {
+    let change = if is_far_above(after.low, before.high) {
         Change::Regressed
-    } else if is_grossly_above(before.low, after.high) {
+    } else if is_far_above(before.low, after.high) {
         Change::Improved
     } else {
         return None;
@@ -110,8 +110,8 @@ fn gross_change(sides: &ResultsBySide<'_>) -> Option<ComparisonLine> {
     Some(ComparisonLine::new(ComparisonSubject::P50, change, words, note))
 }
 
-fn is_grossly_above(one_ms: f64, other_ms: f64) -> bool {
-    one_ms > other_ms * GROSS_RATIO && one_ms > other_ms + GROSS_MILLIS
+fn is_far_above(one_ms: f64, other_ms: f64) -> bool {
+    one_ms > other_ms * LARGE_CHANGE_RATIO && one_ms > other_ms + LARGE_CHANGE_MS
 }
 
 /// Failures and 4xx responses are often quick, so a service that does less work looks faster. Such

@@ -26,25 +26,25 @@ pub(in crate::run) fn conclude(
 ) -> RunConclusion {
     let faults = run.timeline.results();
     let (findings, retries) = match analysis {
-        Some((detected, retries)) => (findings::complete(&run, detected), Some(retries)),
+        Some((detected, retries)) => (findings::complete_findings(&run, detected), Some(retries)),
         None => (Vec::new(), None),
     };
     // A service that served nothing was not seen to recover, however well it met the bounds.
-    let served_nothing =
-        inconclusive::unserved_load(&run).is_some() || inconclusive::all_refused(&run).is_some();
+    let served_nothing = inconclusive::unserved_load(&run).is_some()
+        || inconclusive::all_requests_refused(&run).is_some();
     if served_nothing && let Some(objective) = &mut run.objective {
         objective.recovered_after = None;
     }
-    let evidence = evidence::gather(&run, &faults, &findings, retries.as_ref());
-    let (verdict, status, reason) = decide(evidence, run.interruption.as_ref());
-    let scorecard = scorecard::build(&run, &faults, &findings, retries.as_ref());
+    let evidence = evidence::gather_evidence(&run, &faults, &findings, retries.as_ref());
+    let (verdict, status, reason) = decide_status(evidence, run.interruption.as_ref());
+    let scorecard = scorecard::build_scorecard(&run, &faults, &findings, retries.as_ref());
     let spent = started_minutes(run.duration);
     let reserved = run.scenario.longest_minutes(run.with_command).max(spent);
     let result = build_result(run, verdict, faults, findings, scorecard);
     RunConclusion { status, reason, result, units: Units { reserved, spent } }
 }
 
-fn decide(
+fn decide_status(
     evidence: Evidence,
     interruption: Option<&Interruption>,
 ) -> (Verdict, Status, Option<String>) {

@@ -9,7 +9,7 @@ use super::finished_run::FinishedRun;
 use super::{inconclusive, scorecard};
 use crate::run::conditions::AbortReason;
 
-pub(super) fn gather(
+pub(super) fn gather_evidence(
     run: &FinishedRun,
     faults: &[FaultResult],
     findings: &[Finding],

@@ -9,7 +9,7 @@ use crate::run::time::millis;
 
 /// Adds the finding for a service that did not recover. Marks the findings that fail the run, and
 /// puts them first.
-pub(super) fn complete(run: &FinishedRun, mut findings: Vec<Finding>) -> Vec<Finding> {
+pub(super) fn complete_findings(run: &FinishedRun, mut findings: Vec<Finding>) -> Vec<Finding> {
     findings.extend(no_recovery(run));
     let fail_on = &run.scenario.findings_settings.fail_on;
     for finding in &mut findings {

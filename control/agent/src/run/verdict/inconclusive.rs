@@ -36,13 +36,13 @@ pub(super) fn unproven_objective(run: &FinishedRun) -> Option<String> {
             return Some(reason);
         }
     }
-    if let Some(reason) = all_refused(run) {
+    if let Some(reason) = all_requests_refused(run) {
         return Some(reason);
     }
     too_few_hits(run)?.doubt(run.scenario.judges_harm_otherwise(run.with_command))
 }
 
-pub(super) fn all_refused(run: &FinishedRun) -> Option<String> {
+pub(super) fn all_requests_refused(run: &FinishedRun) -> Option<String> {
     let objective = run.scenario.objective.as_ref()?;
     only_refusals(&run.totals.total(objective.measure)?, objective, run.timeline.hits(None))
 }

@@ -12,7 +12,7 @@ use crate::run::conditions::AbortReason;
 use crate::run::time::millis;
 
 /// Returns `None` if no fault hit anything.
-pub(super) fn build(
+pub(super) fn build_scorecard(
     run: &FinishedRun,
     faults: &[FaultResult],
     findings: &[Finding],

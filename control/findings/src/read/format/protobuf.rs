@@ -5,7 +5,7 @@ use prost::encoding::{WireType, decode_key, decode_varint};
 use super::text::{add_text, as_text};
 use crate::fingerprint::{FieldPath, FieldValue, FingerprintBuilder, MAX_DEPTH, NameHint};
 
-/// Real schemas stay below this, and random bytes seldom do.
+/// Real schemas keep their field numbers below this, whereas random bytes seldom do.
 const MAX_FIELD_NUMBER: u32 = 20_000;
 
 type Message<'a> = Vec<(u32, FieldValue<'a>)>;

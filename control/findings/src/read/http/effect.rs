@@ -4,13 +4,13 @@
 use serde_json::Value as Json;
 
 use super::intent::RequestIntent;
-use super::message::Message;
+use super::message::HttpMessage;
 use crate::call::RepeatEffect;
 use crate::read::format::xml;
 use crate::read::verbs::effect_of_name;
 
 pub(super) fn intent(
-    request: &Message<'_>,
+    request: &HttpMessage<'_>,
     method: &str,
     (path, query): (&str, &str),
 ) -> RequestIntent {
@@ -25,7 +25,7 @@ pub(super) fn intent(
     }
 }
 
-fn of_post(request: &Message<'_>, path: &str, query: &str) -> RequestIntent {
+fn of_post(request: &HttpMessage<'_>, path: &str, query: &str) -> RequestIntent {
     if request.is_grpc() {
         return RequestIntent::of_procedure(path, RepeatEffect::Additive);
     }
@@ -52,7 +52,7 @@ fn of_post(request: &Message<'_>, path: &str, query: &str) -> RequestIntent {
 }
 
 /// Finds the procedure's name where Amazon's two protocols, XML-RPC and SOAP put it.
-fn procedure(request: &Message<'_>, query: &str) -> Option<String> {
+fn procedure(request: &HttpMessage<'_>, query: &str) -> Option<String> {
     let text = request.text();
     match request.headers.get("x-amz-target") {
         "" if text.trim_start().starts_with('<') => xml::procedure(text),
@@ -76,7 +76,7 @@ fn of_update_expression(expression: &str, request: &Json) -> RepeatEffect {
     if adds { RepeatEffect::Additive } else { RepeatEffect::Idempotent }
 }
 
-fn of_patch(request: &Message<'_>) -> RepeatEffect {
+fn of_patch(request: &HttpMessage<'_>) -> RepeatEffect {
     if request.content_type.contains("merge-patch") {
         return RepeatEffect::Idempotent;
     }

@@ -13,14 +13,14 @@ use crate::read::format::headers::Headers;
 use crate::read::format::text::{add_json, as_text};
 
 /// An HTTP message whose body has been decompressed.
-pub(super) struct Message<'a> {
+pub(super) struct HttpMessage<'a> {
     pub headers: Headers<'a>,
     pub content_type: &'a str,
     body: Cow<'a, [u8]>,
     pub document: Option<Json>,
 }
 
-impl<'a> Message<'a> {
+impl<'a> HttpMessage<'a> {
     pub fn parse(bytes: &'a [u8], header_slots: &'a mut [httparse::Header<'a>]) -> Option<Self> {
         let (headers, body) = Headers::parse(bytes, header_slots)?;
         let content_type = headers.get("content-type");

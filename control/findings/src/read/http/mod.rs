@@ -7,12 +7,12 @@ mod request;
 mod response;
 
 use brownout_policy::findings::Attempt;
-use message::{Message, split_first_line, split_target};
+use message::{HttpMessage, split_first_line, split_target};
 use response::RequestSummary;
 
 use super::context::ReadContext;
 use super::format::headers::MAX_HEADERS;
-use super::protocol::{RoutedCall, Unreadable};
+use super::protocol::{RoutedCall, UnreadableAttempt};
 use super::route::Route;
 use crate::call::{Call, RepeatEffect};
 
@@ -20,13 +20,13 @@ pub(super) fn read(
     attempt: &Attempt,
     context: &ReadContext,
     emit: &mut dyn FnMut(RoutedCall<'_>),
-) -> Result<(), Unreadable> {
-    let (line, rest) = split_first_line(&attempt.request.bytes).ok_or(Unreadable)?;
+) -> Result<(), UnreadableAttempt> {
+    let (line, rest) = split_first_line(&attempt.request.bytes).ok_or(UnreadableAttempt)?;
     let mut words = line.split(' ');
-    let (method, target) = words.next().zip(words.next()).ok_or(Unreadable)?;
+    let (method, target) = words.next().zip(words.next()).ok_or(UnreadableAttempt)?;
     let target @ (path, _) = split_target(target);
     let mut header_slots = [httparse::EMPTY_HEADER; MAX_HEADERS];
-    let request = Message::parse(rest, &mut header_slots).ok_or(Unreadable)?;
+    let request = HttpMessage::parse(rest, &mut header_slots).ok_or(UnreadableAttempt)?;
     let mut intent = effect::intent(&request, method, target);
     if let Some(name) = &intent.procedure
         && context.findings_settings.is_safe_procedure(path, name)

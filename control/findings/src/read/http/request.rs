@@ -2,7 +2,7 @@
 
 use percent_encoding::percent_decode_str;
 
-use super::message::Message;
+use super::message::HttpMessage;
 use crate::fingerprint::{
     FieldPath, FieldRole, FieldValue, Fingerprint, FingerprintBuilder, MessagePart, NameHint,
     has_digit,
@@ -10,6 +10,10 @@ use crate::fingerprint::{
 use crate::read::context::ReadContext;
 use crate::read::format::headers::Headers;
 use crate::read::format::text::{add_form, add_text, add_words};
+
+/// These keep the fields of the path and the query apart from those of the body.
+const PATH_SCOPE: u64 = u64::MAX;
+const QUERY_SCOPE: u64 = u64::MAX - 1;
 
 /// These headers describe the connection, the encoding or the client, and not the operation.
 #[rustfmt::skip]
@@ -21,7 +25,7 @@ const IGNORED_HEADERS: [&str; 21] = [
 ];
 
 pub(super) fn fingerprint(
-    request: &Message<'_>,
+    request: &HttpMessage<'_>,
     (path, query): (&str, &str),
     mut builder: FingerprintBuilder,
     context: &ReadContext,
@@ -35,7 +39,7 @@ pub(super) fn fingerprint(
 fn add_target(builder: &mut FingerprintBuilder, path: &str, query: &str) {
     let root = FieldPath::root(MessagePart::Body);
     for (index, segment) in path.split('/').enumerate().skip(1) {
-        let field = root.scoped(u64::MAX).item(index).with_hint(NameHint::Id);
+        let field = root.scoped(PATH_SCOPE).item(index).with_hint(NameHint::Id);
         let segment = percent_decode_str(segment).decode_utf8_lossy();
         let value = FieldValue::from_text(&segment);
         match builder.role_of(field, value) {
@@ -45,7 +49,7 @@ fn add_target(builder: &mut FingerprintBuilder, path: &str, query: &str) {
             role => builder.add_as(field, value, role),
         }
     }
-    add_form(builder, root.scoped(u64::MAX - 1), query);
+    add_form(builder, root.scoped(QUERY_SCOPE), query);
 }
 
 fn add_headers(builder: &mut FingerprintBuilder, headers: Headers<'_>, context: &ReadContext) {
@@ -68,7 +72,7 @@ fn add_headers(builder: &mut FingerprintBuilder, headers: Headers<'_>, context: 
             if !value.contains('=') {
                 builder.add(field, FieldValue::Text(&value));
             }
-        } else if field.hint == NameHint::Other && is_about_retrying(header) {
+        } else if field.hint == NameHint::Other && is_retry_header(header) {
             builder.add_as(field, FieldValue::Text(&value), FieldRole::Volatile);
         } else if is("traceparent") {
             // The trace id stays the same across attempts, whereas the span id is new for each.
@@ -97,7 +101,7 @@ fn add_authorization(builder: &mut FingerprintBuilder, field: FieldPath, value: 
 
 /// Recognises a header such as `X-Retry-Reason`, which belongs to the attempt whatever its value
 /// is.
-fn is_about_retrying(header: &str) -> bool {
+fn is_retry_header(header: &str) -> bool {
     let is_word = |word: &str| {
         ["retry", "retried", "redelivery"].iter().any(|known| word.eq_ignore_ascii_case(known))
     };

@@ -6,7 +6,7 @@ use brownout_policy::findings::UpstreamProgress;
 use serde_json::Value as Json;
 
 use super::intent::{RequestIntent, is_refusal};
-use super::message::{Message, split_first_line, split_target};
+use super::message::{HttpMessage, split_first_line, split_target};
 use crate::call::{Call, RepeatEffect};
 use crate::fingerprint::{
     FieldPath, FieldRole, FieldValue, Fingerprint, FingerprintBuilder, HashKey, has_digit,
@@ -46,14 +46,17 @@ pub(super) fn read(
         call.effect = RepeatEffect::Unknown;
     }
     let mut header_slots = [httparse::EMPTY_HEADER; MAX_HEADERS];
-    let Some(response) = Message::parse(rest, &mut header_slots) else { return };
+    let Some(response) = HttpMessage::parse(rest, &mut header_slots) else { return };
     let document = response.document.as_ref();
     if request_summary.intent.procedure.is_some() && document.is_some_and(is_refusal) {
         call.course.reach = UpstreamProgress::Nothing;
     }
     call.is_replay = is_replay(&response);
     call.response_mirrors_request = call.effect == RepeatEffect::Update
-        && request_summary.document.zip(document).is_some_and(|(sent, shown)| mirrors(shown, sent));
+        && request_summary
+            .document
+            .zip(document)
+            .is_some_and(|(sent, shown)| mirrors_request(shown, sent));
     call.outcome_hash = mix_hashes(call.status.into(), outcome_hash(&response, builder.key));
     call.has_created = has_created(call.status, document.unwrap_or(&Json::Null));
     call.response = fingerprint(&response, request_summary.response_root(), builder, &call.request);
@@ -66,14 +69,14 @@ impl RequestSummary<'_> {
         }
         let mut parts = self.path.rsplit('/');
         let subject = parts.find(|part| !part.is_empty() && !has_digit(part)).unwrap_or_default();
-        // The container's id stands between the two, as in `/tickets/7/comments`.
+        // The container's id stands between the container and the subject, as in `/tickets/7/comments`.
         let container = parts.nth(1).filter(|word| word.ends_with('s'));
         FieldPath::response_root(subject, container.unwrap_or_default())
     }
 }
 
 fn fingerprint(
-    response: &Message<'_>,
+    response: &HttpMessage<'_>,
     root: FieldPath,
     mut builder: FingerprintBuilder,
     request: &Fingerprint,
@@ -81,7 +84,7 @@ fn fingerprint(
     for (name, value) in response.headers.iter() {
         if name.eq_ignore_ascii_case("location") {
             add_location(&mut builder, root.child(name), &value);
-        } else if names_a_result(name) {
+        } else if is_result_id_header(name) {
             builder.add(root.child(name), FieldValue::from_text(&value));
         }
     }
@@ -110,7 +113,7 @@ fn add_location(builder: &mut FingerprintBuilder, name: FieldPath, location: &st
 fn has_created(status: u16, document: &Json) -> Option<bool> {
     let said = ["created", "inserted"].iter().find_map(|name| match &document[name] {
         Json::Bool(flag) => Some(*flag),
-        // A large number is the time of creation.
+        // A large number is a time of creation, and not a count.
         Json::Number(count) => {
             count.as_u64().filter(|count| *count < 1 << 20).map(|count| count > 0)
         }
@@ -124,7 +127,7 @@ fn has_created(status: u16, document: &Json) -> Option<bool> {
 }
 
 /// Whether the response says that it replays an earlier one.
-fn is_replay(response: &Message<'_>) -> bool {
+fn is_replay(response: &HttpMessage<'_>) -> bool {
     let is_marker = |name: &str| {
         let name = name.to_ascii_lowercase();
         ["replay", "duplicate", "dedup"].iter().any(|word| name.contains(word))
@@ -144,7 +147,7 @@ fn is_replay(response: &Message<'_>) -> bool {
 }
 
 /// Servers and gateways put many ids of their own in headers, so only these nouns count.
-fn names_a_result(header: &str) -> bool {
+fn is_result_id_header(header: &str) -> bool {
     let Some((noun, id)) = header.rsplit_once('-') else { return false };
     let noun = noun.rsplit('-').next().unwrap_or(noun);
     let nouns = ["order", "payment", "charge", "message", "job", "resource", "entity", "object"];
@@ -153,7 +156,7 @@ fn names_a_result(header: &str) -> bool {
 
 /// Hashes the words in which the response reports its outcome. Text with digits is left out,
 /// because it may hold a time.
-fn outcome_hash(response: &Message<'_>, key: HashKey) -> u64 {
+fn outcome_hash(response: &HttpMessage<'_>, key: HashKey) -> u64 {
     let hash = |text: &str| {
         if text.len() > MAX_OUTCOME_BYTES || has_digit(text) { 0 } else { key.hash(text) }
     };
@@ -168,7 +171,7 @@ fn outcome_hash(response: &Message<'_>, key: HashKey) -> u64 {
 
 /// Whether `shown`, or an object directly inside it, has every member that was sent, with the same
 /// value.
-fn mirrors(shown: &Json, sent: &Json) -> bool {
+fn mirrors_request(shown: &Json, sent: &Json) -> bool {
     let inner = shown.as_object().into_iter().flat_map(|members| members.values());
     inner.chain([shown]).any(|shown| contains(shown, sent))
 }

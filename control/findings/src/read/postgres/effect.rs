@@ -15,7 +15,7 @@ use crate::call::RepeatEffect;
 use crate::fingerprint::HashKey;
 use crate::read::verbs::effect_of_name;
 
-/// A longer statement is judged by its first word.
+/// A longer statement is not parsed, and is judged by its first word instead.
 const MAX_PARSED_TOKENS: usize = 4_096;
 /// A statement with more operators and keywords is not parsed either, because each may deepen the
 /// tree that is walked.
@@ -23,7 +23,7 @@ const MAX_OPERATORS: usize = 400;
 
 /// The prefixes of built-in functions that write nothing, apart from those that are keywords.
 #[rustfmt::skip]
-const READING_PREFIXES: [&str; 34] = [
+const READ_ONLY_FUNCTION_PREFIXES: [&str; 34] = [
     "pg_", "json", "array", "string_", "date_", "to_", "st_", "ts_", "regexp_", "generate_", "gen_",
     "current_", "make_", "row_", "bool_", "uuid_", "quote_", "txid_", "concat", "format", "now",
     "nextval", "currval", "lastval", "set_config", "clock_", "split_part", "greatest", "least",
@@ -140,7 +140,7 @@ fn calls_unknown_function(tokens: &[Token]) -> bool {
         };
         let name = function.value.to_ascii_lowercase();
         let is_built_in = function.keyword != Keyword::NoKeyword
-            || (READING_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+            || (READ_ONLY_FUNCTION_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
                 && name != "pg_notify");
         let reads = match effect_of_name(&name) {
             Some(RepeatEffect::Read) => true,
@@ -211,7 +211,7 @@ impl WriteClassifier {
 
     /// `columns` are those that the statement assigns to.
     fn expression(self, expression: &Expr, columns: &[&str]) -> RepeatEffect {
-        if !mentions(expression, columns) {
+        if !reads_column(expression, columns) {
             return RepeatEffect::Idempotent;
         }
         let of = |inner: &Expr| self.expression(inner, columns);
@@ -250,7 +250,8 @@ impl WriteClassifier {
                     }
                     other => is_column(other),
                 };
-                let tested = || conditions.iter().filter(|when| mentions(&when.condition, columns));
+                let tested =
+                    || conditions.iter().filter(|when| reads_column(&when.condition, columns));
                 let own = match tested().count() {
                     0 => RepeatEffect::Idempotent,
                     1 if otherwise.is_some_and(is_column) => RepeatEffect::Idempotent,
@@ -279,7 +280,7 @@ fn arguments(arguments: &FunctionArguments) -> impl Iterator<Item = &Expr> {
 
 /// Whether the expression reads the stored value of one of these columns. `excluded.n` is the new
 /// value, so it does not count.
-fn mentions(expression: &Expr, columns: &[&str]) -> bool {
+fn reads_column(expression: &Expr, columns: &[&str]) -> bool {
     let text = format!("  {expression}");
     let tokens = Tokenizer::new(&PostgreSqlDialect {}, &text).tokenize().unwrap_or_default();
     tokens.windows(3).any(|window| match window {

@@ -13,10 +13,10 @@ use std::collections::HashMap;
 use brownout_policy::findings::{Attempt, ClientOutcome, Connection, Course, UpstreamProgress};
 use statement::{Statement, StatementCache, TransactionControl};
 use transaction::Transaction;
-use wire::{Parameter, Request, Response};
+use wire::{CommandCompletion, Parameter, Request, Response};
 
 use super::context::ReadContext;
-use super::protocol::{ConnectionReader, MAX_CONNECTIONS, RoutedCall, Unreadable};
+use super::protocol::{ConnectionReader, MAX_CONNECTIONS, RoutedCall, UnreadableAttempt};
 use crate::call::Call;
 
 #[derive(Default)]
@@ -41,7 +41,7 @@ impl ConnectionReader for PostgresReader {
         connection: Connection,
         context: &ReadContext,
         emit: &mut dyn FnMut(RoutedCall<'_>),
-    ) -> Result<(), Unreadable> {
+    ) -> Result<(), UnreadableAttempt> {
         let mut session = self.sessions.remove(&connection.id).unwrap_or_default();
         session.login = connection.login;
         if connection.is_in_transaction && !session.transaction.is_explicit {
@@ -52,7 +52,8 @@ impl ConnectionReader for PostgresReader {
         let request = Request::parse(&attempt.request.bytes);
         session.transaction.is_partial |= !attempt.request.is_whole;
         let response = Response::parse(&attempt.answer.bytes);
-        let mut exchange = Exchange { session, course: attempt.course, response, context, emit };
+        let mut exchange =
+            CommandExchange { session, course: attempt.course, response, context, emit };
         match &request {
             Some(Request::Query(text)) => {
                 exchange.run(&self.cache.split(text, context.key), &[]);
@@ -70,7 +71,7 @@ impl ConnectionReader for PostgresReader {
         if is_open && self.sessions.len() < MAX_CONNECTIONS {
             self.sessions.insert(connection.id, session);
         } else if is_open && !session.transaction.is_explicit {
-            return Err(Unreadable);
+            return Err(UnreadableAttempt);
         }
         Ok(())
     }
@@ -94,7 +95,7 @@ impl ConnectionReader for PostgresReader {
 }
 
 /// One message from the client, with its response.
-struct Exchange<'a> {
+struct CommandExchange<'a> {
     session: Session,
     course: Course,
     response: Response<'a>,
@@ -102,7 +103,7 @@ struct Exchange<'a> {
     emit: &'a mut dyn FnMut(RoutedCall<'_>),
 }
 
-impl Exchange<'_> {
+impl CommandExchange<'_> {
     fn run(&mut self, statements: &[Statement], parameters: &[Parameter<'_>]) {
         // A message with several statements counts as one attempt, named after the last that
         // matters.
@@ -116,29 +117,12 @@ impl Exchange<'_> {
             transaction.has_failed |= has_failed;
             match statement.control {
                 Some(TransactionControl::Commit) => {
-                    transaction.has_failed |=
-                        completion.is_some_and(|completed| completed.tag != "COMMIT");
-                    let reach = if completion.is_some() {
-                        self.completed_progress()
-                    } else {
-                        UpstreamProgress::Unknown
-                    };
-                    self.end_transaction("COMMIT", Course { reach, ..self.course });
+                    self.commit(completion);
                     last_call = None;
                 }
                 Some(control) => {
-                    match control {
-                        TransactionControl::Begin => transaction.is_explicit = true,
-                        TransactionControl::Savepoint(name) => transaction.save(name),
-                        TransactionControl::RollbackTo(name) if !has_failed => {
-                            transaction.roll_back_to(name)
-                        }
-                        TransactionControl::Rollback => {
-                            self.session = self.session.without_transaction()
-                        }
-                        TransactionControl::RollbackTo(_) | TransactionControl::Commit => {}
-                    }
-                    last_call = last_call.or(Some((statement.verb, Call::default())));
+                    self.session.apply_control(control, has_failed);
+                    last_call.get_or_insert((statement.verb, Call::default()));
                 }
                 None => {
                     let call = transaction.add(
@@ -161,6 +145,18 @@ impl Exchange<'_> {
         if let Some((verb, call)) = last_call {
             (self.emit)(RoutedCall::of_command(verb, Call { course: self.course, ..call }));
         }
+    }
+
+    fn commit(&mut self, completion: Option<&CommandCompletion<'_>>) {
+        let reach = match completion {
+            Some(completion) => {
+                // The server responds to the COMMIT of a failed transaction with ROLLBACK.
+                self.session.transaction.has_failed |= completion.tag != "COMMIT";
+                self.completed_progress()
+            }
+            None => UpstreamProgress::Unknown,
+        };
+        self.end_transaction("COMMIT", Course { reach, ..self.course });
     }
 
     fn run_unknown_statement(&mut self) {
@@ -230,6 +226,19 @@ impl Exchange<'_> {
 }
 
 impl Session {
+    /// Applies any statement that controls the transaction, except COMMIT.
+    fn apply_control(&mut self, control: TransactionControl, has_failed: bool) {
+        match control {
+            TransactionControl::Begin => self.transaction.is_explicit = true,
+            TransactionControl::Savepoint(name) => self.transaction.add_savepoint(name),
+            TransactionControl::RollbackTo(name) if !has_failed => {
+                self.transaction.roll_back_to(name)
+            }
+            TransactionControl::Rollback => *self = self.without_transaction(),
+            TransactionControl::RollbackTo(_) | TransactionControl::Commit => {}
+        }
+    }
+
     fn without_transaction(&self) -> Self {
         Self { login: self.login, ..Self::default() }
     }

@@ -13,7 +13,7 @@ use super::tokens::words;
 use crate::fingerprint::{HashKey, mix_hashes};
 
 /// Each cache is emptied when it has this many entries.
-const MAX_CACHED: usize = 1_024;
+const MAX_CACHED_STATEMENTS: usize = 1_024;
 /// A longer text is parsed again each time.
 const MAX_CACHED_TEXT_BYTES: usize = 4 << 10;
 
@@ -118,7 +118,7 @@ impl StatementCache {
 }
 
 fn insert_bounded<T>(cache: &mut HashMap<u64, T>, hash: u64, entry: T) {
-    if cache.len() >= MAX_CACHED {
+    if cache.len() >= MAX_CACHED_STATEMENTS {
         cache.clear();
     }
     cache.insert(hash, entry);

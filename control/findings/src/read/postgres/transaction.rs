@@ -7,7 +7,7 @@ use nohash_hasher::IntSet;
 
 use super::statement::{Statement, ValueSource};
 use super::value;
-use super::wire::{Completion, Parameter};
+use super::wire::{CommandCompletion, Parameter};
 use crate::call::{Call, RepeatEffect, TransactionWrite};
 use crate::fingerprint::{FieldPath, FieldRole, FieldValue, Fingerprint, MessagePart};
 use crate::read::context::ReadContext;
@@ -47,7 +47,7 @@ impl Transaction {
     pub fn add(
         &mut self,
         statement: &Statement,
-        (parameters, completion): (&[Parameter<'_>], Option<&Completion<'_>>),
+        (parameters, completion): (&[Parameter<'_>], Option<&CommandCompletion<'_>>),
         course: &Course,
         context: &ReadContext,
     ) -> Call {
@@ -84,7 +84,7 @@ impl Transaction {
         call
     }
 
-    pub fn save(&mut self, name: u64) {
+    pub fn add_savepoint(&mut self, name: u64) {
         // A driver may set the same savepoint before each statement.
         self.savepoints.retain(|(earlier, _)| *earlier != name);
         if self.savepoints.len() < MAX_STATEMENTS {
@@ -149,7 +149,7 @@ impl Transaction {
         &self,
         statement: &Statement,
         values: &[Option<Cow<'_, str>>],
-        completion: Option<&Completion<'_>>,
+        completion: Option<&CommandCompletion<'_>>,
     ) -> RepeatEffect {
         let analysis = &statement.analysis;
         let has_json = values.iter().flatten().any(|value| value.starts_with("{\""));

@@ -19,31 +19,31 @@ pub(super) struct Parameter<'a> {
 #[derive(Default)]
 pub(super) struct Response<'a> {
     /// There is one for each statement that the server finished.
-    pub completions: Vec<Completion<'a>>,
+    pub completions: Vec<CommandCompletion<'a>>,
     pub has_error: bool,
     /// The transaction status from ReadyForQuery, if that was received.
     pub is_in_transaction: Option<bool>,
 }
 
 #[derive(Default)]
-pub(super) struct Completion<'a> {
+pub(super) struct CommandCompletion<'a> {
     /// The command tag, such as `INSERT 0 1`.
     pub tag: &'a str,
     /// The columns of the statement's first rows.
     pub values: Vec<&'a [u8]>,
 }
 
-struct Cursor<'a>(&'a [u8]);
+struct MessageCursor<'a>(&'a [u8]);
 
 impl<'a> Request<'a> {
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
-        let mut messages = Cursor(bytes);
+        let mut messages = MessageCursor(bytes);
         match messages.message()? {
             (b'Q', mut query) => Some(Self::Query(query.string())),
             (b'S', _) => Some(Self::Sync),
             (b'P', mut parse) => {
                 let (_name, text) = (parse.string(), parse.string());
-                let types = parse.list(Cursor::u32).unwrap_or_default();
+                let types = parse.list(MessageCursor::u32).unwrap_or_default();
                 let bind = messages.message().map(|(_, bind)| bind);
                 let parameters = bind.and_then(|bind| parameters(bind, &types));
                 Some(Self::Execute { text, parameters: parameters.unwrap_or_default() })
@@ -53,10 +53,10 @@ impl<'a> Request<'a> {
     }
 }
 
-fn parameters<'a>(mut bind: Cursor<'a>, types: &[u32]) -> Option<Vec<Parameter<'a>>> {
+fn parameters<'a>(mut bind: MessageCursor<'a>, types: &[u32]) -> Option<Vec<Parameter<'a>>> {
     let (_portal, _statement) = (bind.string(), bind.string());
-    let formats = bind.list(Cursor::u16)?;
-    let values = bind.list(Cursor::value)?.into_iter().enumerate();
+    let formats = bind.list(MessageCursor::u16)?;
+    let values = bind.list(MessageCursor::value)?.into_iter().enumerate();
     let parameter = |(index, bytes)| Parameter {
         bytes,
         // One format code stands for all the parameters.
@@ -69,12 +69,12 @@ fn parameters<'a>(mut bind: Cursor<'a>, types: &[u32]) -> Option<Vec<Parameter<'
 impl<'a> Response<'a> {
     pub fn parse(bytes: &'a [u8]) -> Self {
         let (mut response, mut next, mut messages) =
-            (Self::default(), Completion::default(), Cursor(bytes));
+            (Self::default(), CommandCompletion::default(), MessageCursor(bytes));
         while let Some((kind, mut body)) = messages.message() {
             match kind {
-                b'D' => {
-                    next.values.extend(body.list(Cursor::value).into_iter().flatten().flatten())
-                }
+                b'D' => next
+                    .values
+                    .extend(body.list(MessageCursor::value).into_iter().flatten().flatten()),
                 b'C' | b's' => {
                     next.tag = str::from_utf8(body.string()).unwrap_or_default();
                     response.completions.push(std::mem::take(&mut next));
@@ -88,13 +88,13 @@ impl<'a> Response<'a> {
     }
 }
 
-impl Completion<'_> {
+impl CommandCompletion<'_> {
     pub fn row_count(&self) -> Option<u64> {
         self.tag.rsplit_once(' ')?.1.parse().ok()
     }
 }
 
-impl<'a> Cursor<'a> {
+impl<'a> MessageCursor<'a> {
     /// Returns the next message's type and body. The body may be cut short where the copy ends.
     fn message(&mut self) -> Option<(u8, Self)> {
         let kind = *self.0.split_off_first()?;

@@ -8,7 +8,7 @@ use super::resp::Reply;
 use crate::fingerprint::HashKey;
 
 /// A key evicts any other key with the same slot, which keeps the table small and fast.
-const SLOTS: usize = 4_096;
+const KEY_SLOTS: usize = 4_096;
 
 #[derive(Default)]
 pub(super) struct RecentKeys(Vec<KeyHistory>);
@@ -58,12 +58,12 @@ impl RecentKeys {
 
     fn find(&self, command: &Command<'_>, key: HashKey) -> Option<&KeyHistory> {
         let hash = key.hash(command.arguments.first()?);
-        self.0.get(hash as usize % SLOTS).filter(|entry| entry.hash == hash)
+        self.0.get(hash as usize % KEY_SLOTS).filter(|entry| entry.hash == hash)
     }
 
     fn entry(&mut self, hash: u64) -> &mut KeyHistory {
-        self.0.resize(SLOTS, KeyHistory::default());
-        let entry = &mut self.0[hash as usize % SLOTS];
+        self.0.resize(KEY_SLOTS, KeyHistory::default());
+        let entry = &mut self.0[hash as usize % KEY_SLOTS];
         if entry.hash != hash {
             *entry = KeyHistory { hash, ..KeyHistory::default() };
         }

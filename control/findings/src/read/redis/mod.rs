@@ -14,14 +14,14 @@ use resp::Reply;
 
 use super::context::ReadContext;
 use super::format::body::add_bytes;
-use super::protocol::{ConnectionReader, MAX_CONNECTIONS, RoutedCall, Unreadable};
+use super::protocol::{ConnectionReader, MAX_CONNECTIONS, RoutedCall, UnreadableAttempt};
 use crate::call::{Call, RepeatEffect, TransactionWrite};
 use crate::fingerprint::{
     FieldPath, FieldRole, FieldValue, FingerprintBuilder, MessagePart, NameHint, mix_hashes,
 };
 
 /// Further commands of a transaction count only for their effect, whatever their replies say.
-const MAX_QUEUED: usize = 64;
+const MAX_QUEUED_COMMANDS: usize = 64;
 
 #[derive(Default)]
 pub(super) struct RedisReader {
@@ -33,7 +33,7 @@ struct Transaction {
     builder: FingerprintBuilder,
     queued: Vec<QueuedCommand>,
     count: usize,
-    /// The most harmful effect among the commands beyond `MAX_QUEUED`.
+    /// The most harmful effect among the commands beyond `MAX_QUEUED_COMMANDS`.
     overflow_effect: RepeatEffect,
     /// The keys, and the fields of hashes, that it overwrites or deletes.
     resets: Vec<u64>,
@@ -53,11 +53,11 @@ impl ConnectionReader for RedisReader {
         connection: Connection,
         context: &ReadContext,
         emit: &mut dyn FnMut(RoutedCall<'_>),
-    ) -> Result<(), Unreadable> {
+    ) -> Result<(), UnreadableAttempt> {
         let words = resp::command(&attempt.request.bytes);
         let Some((name, arguments)) = words.split_first() else {
             self.transactions.remove(&connection.id);
-            return Err(Unreadable);
+            return Err(UnreadableAttempt);
         };
         let name = command_name(name);
         let command = Command { name: &name, arguments };
@@ -94,20 +94,16 @@ impl ConnectionReader for RedisReader {
                 if follows_read {
                     builder.mark_computed_from(0);
                 }
-                call.effect = command.effect(context);
-                if call.effect == RepeatEffect::Additive {
-                    let reset_at = self.keys.reset_by(connection.id, &command, context.key);
-                    call.key_reset_at = reset_at.unwrap_or_default();
-                }
-                let by = (connection.id, attempt.course.began);
-                self.keys.record(&command, reply.as_ref(), by, context.key);
+                self.run_outside_transaction(
+                    &command,
+                    reply.as_ref(),
+                    connection.id,
+                    &mut call,
+                    context,
+                );
                 if let Some(reply) = &reply {
-                    add_reply(
-                        &mut response,
-                        FieldPath::root(MessagePart::Response),
-                        reply,
-                        command.name == "XADD",
-                    );
+                    let root = FieldPath::root(MessagePart::Response);
+                    add_reply(&mut response, root, reply, command.name == "XADD");
                 }
             }
         }
@@ -120,6 +116,25 @@ impl ConnectionReader for RedisReader {
 
     fn close(&mut self, connection_id: u64, _: &ReadContext, _: &mut dyn FnMut(RoutedCall<'_>)) {
         self.transactions.remove(&connection_id);
+    }
+}
+
+impl RedisReader {
+    /// Fills in the call's effect, and remembers what the command did to its key.
+    fn run_outside_transaction(
+        &mut self,
+        command: &Command<'_>,
+        reply: Option<&Reply<'_>>,
+        connection_id: u64,
+        call: &mut Call,
+        context: &ReadContext,
+    ) {
+        call.effect = command.effect(context);
+        if call.effect == RepeatEffect::Additive {
+            let reset_at = self.keys.reset_by(connection_id, command, context.key);
+            call.key_reset_at = reset_at.unwrap_or_default();
+        }
+        self.keys.record(command, reply, (connection_id, call.course.began), context.key);
     }
 }
 
@@ -145,11 +160,11 @@ impl Transaction {
             self.builder.mark_computed_from(first_argument);
         }
         self.count += 1;
-        if self.queued.len() == MAX_QUEUED {
+        if self.queued.len() == MAX_QUEUED_COMMANDS {
             self.overflow_effect = self.overflow_effect.max(effect);
             return;
         }
-        self.resets.extend(command.resets(key).into_iter().take(MAX_QUEUED));
+        self.resets.extend(command.resets(key).into_iter().take(MAX_QUEUED_COMMANDS));
         self.queued.push(QueuedCommand {
             write: TransactionWrite { shape, effect },
             targets: command.targets(key),
