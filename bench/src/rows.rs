@@ -1,4 +1,4 @@
-//! What is measured, and how.
+//! The rows of the benchmark table, and how each one is measured.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -6,172 +6,244 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use brownout_proxy::io::{now, sleep_until, until};
 
-use crate::contender::{Contender, Layout, Mode};
-use crate::script::Script;
+use crate::config::BenchConfig;
+use crate::contender::{Contender, Deployment, TrafficKind};
+use crate::fixed_exchange::FixedExchange;
+use crate::rounds::{
+    MULTIPLEXED_REQUESTS, SMALL_BODY_BYTES, SMALL_REQUESTS, WARM_UP, Workload, compare,
+};
 use crate::stats::{median, quantile};
 use crate::traffic::{Client, origin};
-use crate::turns::{MANY_SMALL, MULTIPLEXED, SMALL, WARM_UP, Work, compare};
-use crate::{Bench, frames, generator, latency, scale, stalled};
+use crate::{generator, http2, latency, scale, stalled};
 
 const IDLE_CONNECTIONS: usize = 5_000;
 const DELAY: Duration = Duration::from_millis(10);
 const TIMED_REQUESTS: usize = 300;
-const ROW_PATIENCE: Duration = Duration::from_secs(60);
+const ROW_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Row {
     pub name: &'static str,
     target: &'static str,
-    mode: Mode,
-    method: Method,
+    mode: TrafficKind,
+    measurement: Measurement,
 }
 
-enum Method {
-    /// CPU against the cheaper peer.
-    Cpu(Work),
-    /// CPU with a live fault that matches nothing, against none.
-    IdleFault,
-    /// CPU with findings sought, against the same run without. Until a fault hits, only a sample
-    /// of the calls is read.
+enum Measurement {
+    /// Compares CPU use with the cheaper of the other proxies.
+    Cpu(Workload),
+    /// Compares CPU use with and without a live fault that matches nothing.
+    UnmatchedFault,
+    /// Compares CPU use with and without findings. Until a fault hits, only a sample of the calls
+    /// is read.
     Findings {
         is_hit: bool,
     },
     IdleMemory,
-    /// Peak memory while thousands of bodies cannot be passed on.
+    /// Measures peak memory while thousands of bodies cannot be passed on.
     StalledMemory,
     Overshoot,
     AddedLatency,
     LoadedOvershoot,
     GeneratorCpu,
     GeneratorSteadiness,
-    /// CPU in this layout, against the plain one.
-    Scale(Layout),
-    /// CPU late in a long run, against a new one.
-    Age,
+    /// Compares CPU use in this deployment with the plain one.
+    Scale(Deployment),
+    /// Compares CPU use late in a long run with that in a new run.
+    LongRun,
 }
 
 pub const ALL: [Row; 28] = [
-    Row { name: "http-small", target: "0.55", mode: Mode::Http, method: Method::Cpu(MANY_SMALL) },
-    Row { name: "https-small", target: "0.70", mode: Mode::Https, method: Method::Cpu(MANY_SMALL) },
+    Row {
+        name: "http-small",
+        target: "0.55",
+        mode: TrafficKind::Http,
+        measurement: Measurement::Cpu(SMALL_REQUESTS),
+    },
+    Row {
+        name: "https-small",
+        target: "0.70",
+        mode: TrafficKind::Https,
+        measurement: Measurement::Cpu(SMALL_REQUESTS),
+    },
     Row {
         name: "http2-small",
         target: "0.90",
-        mode: Mode::Http2,
-        method: Method::Cpu(MULTIPLEXED),
+        mode: TrafficKind::Http2,
+        measurement: Measurement::Cpu(MULTIPLEXED_REQUESTS),
     },
-    Row { name: "grpc-small", target: "0.90", mode: Mode::Grpc, method: Method::Cpu(MULTIPLEXED) },
-    Row { name: "tcp-small", target: "0.72", mode: Mode::Tcp, method: Method::Cpu(MANY_SMALL) },
+    Row {
+        name: "grpc-small",
+        target: "0.90",
+        mode: TrafficKind::Grpc,
+        measurement: Measurement::Cpu(MULTIPLEXED_REQUESTS),
+    },
+    Row {
+        name: "tcp-small",
+        target: "0.72",
+        mode: TrafficKind::Tcp,
+        measurement: Measurement::Cpu(SMALL_REQUESTS),
+    },
     Row {
         name: "tcp-bulk",
         target: "0.90",
-        mode: Mode::TcpBulk,
-        method: Method::Cpu(Work { connections: 4, body_bytes: 64 << 20 }),
+        mode: TrafficKind::TcpBulk,
+        measurement: Measurement::Cpu(Workload { connections: 4, body_bytes: 64 << 20 }),
     },
     Row {
         name: "http-bulk",
         target: "0.90",
-        mode: Mode::HttpBulk,
-        method: Method::Cpu(Work { connections: 4, body_bytes: 1 << 20 }),
+        mode: TrafficKind::HttpBulk,
+        measurement: Measurement::Cpu(Workload { connections: 4, body_bytes: 1 << 20 }),
     },
-    Row { name: "redis-small", target: "1.00", mode: Mode::Redis, method: Method::Cpu(MANY_SMALL) },
+    Row {
+        name: "redis-small",
+        target: "1.00",
+        mode: TrafficKind::Redis,
+        measurement: Measurement::Cpu(SMALL_REQUESTS),
+    },
     Row {
         name: "postgres-small",
         target: "1.00",
-        mode: Mode::Postgres,
-        method: Method::Cpu(MANY_SMALL),
+        mode: TrafficKind::Postgres,
+        measurement: Measurement::Cpu(SMALL_REQUESTS),
     },
     Row {
         name: "http-findings",
         target: "1.20",
-        mode: Mode::HttpWrites,
-        method: Method::Findings { is_hit: false },
+        mode: TrafficKind::HttpWrites,
+        measurement: Measurement::Findings { is_hit: false },
     },
     Row {
         name: "redis-findings",
         target: "1.20",
-        mode: Mode::Redis,
-        method: Method::Findings { is_hit: false },
+        mode: TrafficKind::Redis,
+        measurement: Measurement::Findings { is_hit: false },
     },
     Row {
         name: "http-findings-hit",
         target: "1.20",
-        mode: Mode::HttpWrites,
-        method: Method::Findings { is_hit: true },
+        mode: TrafficKind::HttpWrites,
+        measurement: Measurement::Findings { is_hit: true },
     },
     Row {
         name: "redis-findings-hit",
         target: "1.20",
-        mode: Mode::Redis,
-        method: Method::Findings { is_hit: true },
+        mode: TrafficKind::Redis,
+        measurement: Measurement::Findings { is_hit: true },
     },
-    Row { name: "unmatched-fault", target: "1.03", mode: Mode::Http, method: Method::IdleFault },
-    Row { name: "tcp-idle", target: "1 KiB", mode: Mode::Tcp, method: Method::IdleMemory },
-    Row { name: "http-idle", target: "3 KiB", mode: Mode::Http, method: Method::IdleMemory },
+    Row {
+        name: "unmatched-fault",
+        target: "1.03",
+        mode: TrafficKind::Http,
+        measurement: Measurement::UnmatchedFault,
+    },
+    Row {
+        name: "tcp-idle",
+        target: "1 KiB",
+        mode: TrafficKind::Tcp,
+        measurement: Measurement::IdleMemory,
+    },
+    Row {
+        name: "http-idle",
+        target: "3 KiB",
+        mode: TrafficKind::Http,
+        measurement: Measurement::IdleMemory,
+    },
     Row {
         name: "stalled-memory",
         target: "400 MiB",
-        mode: Mode::Http,
-        method: Method::StalledMemory,
+        mode: TrafficKind::Http,
+        measurement: Measurement::StalledMemory,
     },
-    Row { name: "tcp-delay", target: "200 µs", mode: Mode::Tcp, method: Method::Overshoot },
-    Row { name: "http-delay", target: "200 µs", mode: Mode::Http, method: Method::Overshoot },
+    Row {
+        name: "tcp-delay",
+        target: "200 µs",
+        mode: TrafficKind::Tcp,
+        measurement: Measurement::Overshoot,
+    },
+    Row {
+        name: "http-delay",
+        target: "200 µs",
+        mode: TrafficKind::Http,
+        measurement: Measurement::Overshoot,
+    },
     Row {
         name: "http-connections",
         target: "0.90",
-        mode: Mode::HttpFresh,
-        method: Method::Cpu(MANY_SMALL),
+        mode: TrafficKind::HttpFresh,
+        measurement: Measurement::Cpu(SMALL_REQUESTS),
     },
     Row {
         name: "added-latency",
         target: "below the peers'",
-        mode: Mode::Http,
-        method: Method::AddedLatency,
+        mode: TrafficKind::Http,
+        measurement: Measurement::AddedLatency,
     },
     Row {
         name: "loaded-delay",
         target: "500 µs",
-        mode: Mode::Http,
-        method: Method::LoadedOvershoot,
+        mode: TrafficKind::Http,
+        measurement: Measurement::LoadedOvershoot,
     },
-    Row { name: "load-cpu", target: "over 1.30", mode: Mode::Http, method: Method::GeneratorCpu },
-    Row { name: "load-50k", target: "1%", mode: Mode::Http, method: Method::GeneratorSteadiness },
+    Row {
+        name: "load-cpu",
+        target: "over 1.30",
+        mode: TrafficKind::Http,
+        measurement: Measurement::GeneratorCpu,
+    },
+    Row {
+        name: "load-50k",
+        target: "1%",
+        mode: TrafficKind::Http,
+        measurement: Measurement::GeneratorSteadiness,
+    },
     Row {
         name: "two-shards",
         target: "1.10",
-        mode: Mode::Http,
-        method: Method::Scale(Layout { shards: 2, ..Layout::PLAIN }),
+        mode: TrafficKind::Http,
+        measurement: Measurement::Scale(Deployment { shards: 2, ..Deployment::PLAIN }),
     },
     Row {
         name: "tenfold-connections",
         target: "1.00",
-        mode: Mode::Http,
-        method: Method::Scale(Layout { crowds: 10, ..Layout::PLAIN }),
+        mode: TrafficKind::Http,
+        measurement: Measurement::Scale(Deployment {
+            connection_multiplier: 10,
+            ..Deployment::PLAIN
+        }),
     },
     Row {
         name: "tenfold-proxies",
         target: "1.00",
-        mode: Mode::Http,
-        method: Method::Scale(Layout { proxies: 10, ..Layout::PLAIN }),
+        mode: TrafficKind::Http,
+        measurement: Measurement::Scale(Deployment { proxies: 10, ..Deployment::PLAIN }),
     },
-    Row { name: "tenfold-run", target: "1.00", mode: Mode::HttpWrites, method: Method::Age },
+    Row {
+        name: "tenfold-run",
+        target: "1.00",
+        mode: TrafficKind::HttpWrites,
+        measurement: Measurement::LongRun,
+    },
 ];
 
 impl Row {
-    /// A line of a Markdown table.
-    pub async fn measure(&self, bench: &Bench) -> Result<String> {
-        let (result, details) = match self.method {
-            Method::Cpu(work) => {
-                let contenders = self.everyone(bench, self.origin(work)?)?;
-                compare(bench, &contenders, self.mode, work, bench.rounds).await?
+    /// Returns a line of a Markdown table.
+    pub async fn measure(&self, bench: &BenchConfig) -> Result<String> {
+        let (result, details) = match self.measurement {
+            Measurement::Cpu(workload) => {
+                let contenders = self.all_contenders(bench, self.origin(workload)?)?;
+                compare(bench, &contenders, self.mode, workload, bench.rounds).await?
             }
-            Method::IdleFault => {
-                let (origin, fault) = (origin(SMALL)?, self.unmatched_fault(false));
+            Measurement::UnmatchedFault => {
+                let (origin, fault) = (origin(SMALL_BODY_BYTES)?, self.unmatched_fault(false));
                 let [with, without] = [Some(&*fault), None]
                     .map(|fault| Contender::brownout(bench, self.mode, origin, fault));
                 // A difference of a few percent needs more rounds to show.
-                compare(bench, &[with?, without?], self.mode, MANY_SMALL, bench.rounds * 2).await?
+                compare(bench, &[with?, without?], self.mode, SMALL_REQUESTS, bench.rounds * 2)
+                    .await?
             }
-            Method::Findings { is_hit } => {
-                let origin = self.origin(MANY_SMALL)?;
+            Measurement::Findings { is_hit } => {
+                let origin = self.origin(SMALL_REQUESTS)?;
                 let start = |name, is_enabled| {
                     let fault = if is_hit {
                         rare_delay(is_enabled)
@@ -183,64 +255,74 @@ impl Row {
                     )
                 };
                 let both = [start("with findings", true)?, start("without", false)?];
-                compare(bench, &both, self.mode, MANY_SMALL, bench.rounds * 2).await?
+                compare(bench, &both, self.mode, SMALL_REQUESTS, bench.rounds * 2).await?
             }
-            Method::Scale(layout) => scale::against_plain(bench, layout).await?,
-            Method::Age => {
-                let (origin, fault) = (self.origin(MANY_SMALL)?, self.unmatched_fault(true));
-                scale::against_new(bench, self.mode, origin, &fault).await?
+            Measurement::Scale(deployment) => scale::against_plain(bench, deployment).await?,
+            Measurement::LongRun => {
+                let (origin, fault) = (self.origin(SMALL_REQUESTS)?, self.unmatched_fault(true));
+                scale::against_new_run(bench, self.mode, origin, &fault).await?
             }
-            Method::GeneratorCpu => generator::against_wrk(bench).await?,
-            Method::GeneratorSteadiness => generator::steadiness(bench).await?,
-            Method::AddedLatency => {
-                let origin = origin(SMALL)?;
-                latency::added(bench, &self.everyone(bench, origin)?, origin).await?
+            Measurement::GeneratorCpu => generator::against_wrk(bench).await?,
+            Measurement::GeneratorSteadiness => generator::schedule_accuracy(bench).await?,
+            Measurement::AddedLatency => {
+                let origin = origin(SMALL_BODY_BYTES)?;
+                latency::added_latency(bench, &self.all_contenders(bench, origin)?, origin).await?
             }
-            Method::LoadedOvershoot => latency::overshoot(bench).await?,
-            Method::IdleMemory => self.idle_memory(bench).await?,
-            Method::StalledMemory => stalled::peak_memory(bench).await?,
-            Method::Overshoot => until(now() + ROW_PATIENCE, self.overshoot(bench))
+            Measurement::LoadedOvershoot => latency::overshoot(bench).await?,
+            Measurement::IdleMemory => self.idle_memory(bench).await?,
+            Measurement::StalledMemory => stalled::peak_memory(bench).await?,
+            Measurement::Overshoot => until(now() + ROW_TIMEOUT, self.overshoot(bench))
                 .await
                 .context("a request hung")??,
         };
         Ok(format!("| {} | {result} | {} | {details} |", self.name, self.target))
     }
 
-    fn origin(&self, work: Work) -> Result<SocketAddr> {
-        match (Script::of(self.mode), self.mode) {
-            (Some(script), _) => script.origin(),
-            (None, Mode::Http2 | Mode::Grpc) => frames::origin(self.mode == Mode::Grpc),
-            (None, _) => origin(work.body_bytes),
+    fn origin(&self, workload: Workload) -> Result<SocketAddr> {
+        match (FixedExchange::of(self.mode), self.mode) {
+            (Some(exchange), _) => exchange.origin(),
+            (None, TrafficKind::Http2 | TrafficKind::Grpc) => {
+                http2::origin(self.mode == TrafficKind::Grpc)
+            }
+            (None, _) => origin(workload.body_bytes),
         }
     }
 
     fn unmatched_fault(&self, seeks_findings: bool) -> String {
-        let matcher =
-            if self.mode == Mode::Redis { "command = 'NEVER'" } else { "path_prefix = '/never'" };
+        let matcher = if self.mode == TrafficKind::Redis {
+            "command = 'NEVER'"
+        } else {
+            "path_prefix = '/never'"
+        };
         format!(
             "kind = 'error'\nshare = 0.5\nmatch.{matcher}\n[findings]\nenabled = {seeks_findings}"
         )
     }
 
-    fn everyone(&self, bench: &Bench, origin: SocketAddr) -> Result<Vec<Contender>> {
+    fn all_contenders(&self, bench: &BenchConfig, origin: SocketAddr) -> Result<Vec<Contender>> {
         let mut all = vec![
             Contender::brownout(bench, self.mode, origin, None)?,
             Contender::haproxy(bench, self.mode, origin)?,
         ];
         if matches!(
             self.mode,
-            Mode::Tcp | Mode::TcpBulk | Mode::Http | Mode::HttpBulk | Mode::HttpFresh
+            TrafficKind::Tcp
+                | TrafficKind::TcpBulk
+                | TrafficKind::Http
+                | TrafficKind::HttpBulk
+                | TrafficKind::HttpFresh
         ) {
             all.push(Contender::nginx(bench, self.mode, origin)?);
         }
         Ok(all)
     }
 
-    /// The growth in resident memory for each connection that has made one request.
-    async fn idle_memory(&self, bench: &Bench) -> Result<(String, String)> {
+    /// Measures the growth in resident memory for each connection that has made one request.
+    async fn idle_memory(&self, bench: &BenchConfig) -> Result<(String, String)> {
         let mut sizes = Vec::new();
-        for contender in self.everyone(bench, origin(SMALL)?)? {
-            // Buffers that all connections share are first touched here, and are no connection's cost.
+        for contender in self.all_contenders(bench, origin(SMALL_BODY_BYTES)?)? {
+            // This touches the buffers that all connections share, so that they are not counted
+            // below.
             round_trips(contender.address).await?;
             let (before, mut clients) = (contender.resident_kib()?, Vec::new());
             let open = async {
@@ -251,7 +333,7 @@ impl Row {
                 }
                 anyhow::Ok(())
             };
-            until(now() + ROW_PATIENCE, open).await.context("a request hung")??;
+            until(now() + ROW_TIMEOUT, open).await.context("a request hung")??;
             sizes.push((
                 contender.name,
                 (contender.resident_kib()? - before) / IDLE_CONNECTIONS as f64,
@@ -265,10 +347,10 @@ impl Row {
         Ok((format!("{:.2} KiB", sizes[0].1), peers.join(", ")))
     }
 
-    /// A round trip under a delay, less the delay and less a round trip with no fault.
-    async fn overshoot(&self, bench: &Bench) -> Result<(String, String)> {
-        let (origin, fault) =
-            (origin(SMALL)?, format!("kind = 'latency'\ndelay = '{}ms'", DELAY.as_millis()));
+    /// Measures how much longer a delayed round trip takes than the delay plus a normal round trip.
+    async fn overshoot(&self, bench: &BenchConfig) -> Result<(String, String)> {
+        let origin = origin(SMALL_BODY_BYTES)?;
+        let fault = format!("kind = 'latency'\ndelay = '{}ms'", DELAY.as_millis());
         let direct = median(&round_trips(origin).await?);
         let plain = median(
             &round_trips(Contender::brownout(bench, self.mode, origin, None)?.address).await?,
@@ -285,14 +367,14 @@ impl Row {
     }
 }
 
-/// It hits often enough that every call is read, and too rarely to slow the traffic.
+/// A fault that hits often enough for every call to be read, but too rarely to slow the traffic.
 fn rare_delay(seeks_findings: bool) -> String {
     format!(
         "kind = 'latency'\ndelay = '1ms'\nshare = 0.001\n[findings]\nenabled = {seeks_findings}"
     )
 }
 
-/// In microseconds, one request at a time.
+/// Times requests one at a time, in microseconds.
 async fn round_trips(address: SocketAddr) -> Result<Vec<f64>> {
     let (mut client, mut times) = (Client::connect(address).await?, Vec::new());
     for _ in 0..TIMED_REQUESTS {
