@@ -38,7 +38,7 @@ jobs:
               service=$!
               curl --silent --output /dev/null --retry 60 --retry-delay 1 --retry-all-errors "$READY_URL" ||
                 { echo "the service did not start ($side):"; cat "$side.log"; exit 1; }
-              # A run that fails is still worth comparing. One that is refused is not.
+              # A failed run is still worth comparing, but a refused run (exit code 2) is not.
               brownout run after/brownout/bench.toml --policy after/brownout/policy.toml --json >> "$side.json" || [ $? != 2 ]
               kill -- "-$service"
               wait "$service" || true
