@@ -61,7 +61,7 @@ impl CaptureBuffer {
     }
 
     #[inline]
-    pub fn takes_more(&self) -> bool {
+    pub fn is_still_capturing(&self) -> bool {
         !self.is_truncated
     }
 
@@ -114,7 +114,7 @@ mod tests {
         let mut large = CaptureBuffer::new(usize::MAX);
         large.add(&vec![0; MAX_SHARD_BYTES]);
         large.add(b"x");
-        assert_eq!((large.len(), large.takes_more()), (0, false));
+        assert_eq!((large.len(), large.is_still_capturing()), (0, false));
         drop(owner);
         assert_eq!(SHARD_BYTES.get(), 0);
     }

@@ -91,7 +91,7 @@ impl Reservation {
     }
 
     #[inline]
-    pub fn give_back(&mut self) {
+    pub fn release(&mut self) {
         if self.state != ReservationState::Idle {
             self.leave();
         }
@@ -110,7 +110,7 @@ impl Reservation {
 impl Drop for Reservation {
     #[inline]
     fn drop(&mut self) {
-        self.give_back();
+        self.release();
     }
 }
 

@@ -43,7 +43,7 @@ pub(super) async fn cut_connections(
         Cut::ResetBoth => reset_both(&mut client, upstream),
         Cut::ResetClient => {
             // A reset discards what the kernel has not sent, which no fault was drawn to lose.
-            client.socket().let_drain(proxy.faults.max_latency()).await;
+            client.socket().wait_until_sent(proxy.faults.max_latency()).await;
             client.reset_on_close();
             drop(client);
             close_lingering(proxy, upstream, LINGER_AFTER_CUT).await;

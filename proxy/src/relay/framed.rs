@@ -140,7 +140,7 @@ impl<'a, C: Codec> FramedRelay<'a, C> {
                 self.session.upstream_write_failed();
             }
             if self.session.is_client_close_due() {
-                upstream.end_like(client);
+                upstream.mirror_tls_close(client);
                 if upstream.poll_shutdown(cx).is_ready() {
                     self.session.client_close_forwarded();
                 }

@@ -46,7 +46,7 @@ struct SlowPath {
 
 impl BodyPump {
     /// A pump whose whole body is already in memory.
-    pub fn holding(data: Bytes, trailers: Option<HeaderMap>) -> Self {
+    pub fn from_bytes(data: Bytes, trailers: Option<HeaderMap>) -> Self {
         Self::starting_with(BodyChunk { data, is_last: true, trailers })
     }
 
@@ -78,7 +78,7 @@ impl BodyPump {
     }
 
     /// A pump that starts over with the copy, and then reads on from where this one stopped.
-    pub fn rewound(&mut self) -> Option<Self> {
+    pub fn restart_from_copy(&mut self) -> Option<Self> {
         let is_last = self.is_written || self.pending.as_ref().is_some_and(|chunk| chunk.is_last);
         let (data, trailers) = self.slow_path.as_mut()?.take_copy()?;
         let mut pump = Self::starting_with(BodyChunk { data, is_last, trailers });
@@ -229,7 +229,7 @@ impl BodyPump {
 fn mirror_unclean_close(from: &HttpPeer, to: &mut HttpPeer) -> bool {
     match (from, to) {
         (HttpPeer::H1(from), HttpPeer::H1(to)) if from.ended_by_close => {
-            to.transport.end_like(&from.transport);
+            to.transport.mirror_tls_close(&from.transport);
             true
         }
         (HttpPeer::H1(from), HttpPeer::H2(_)) if from.ended_by_close => {

@@ -32,8 +32,8 @@ impl Transport {
     }
 
     /// The protocol that ALPN selected.
-    pub fn agreed_protocol(&self) -> Option<&[u8]> {
-        self.tls.as_ref()?.agreed_protocol()
+    pub fn alpn_protocol(&self) -> Option<&[u8]> {
+        self.tls.as_ref()?.alpn_protocol()
     }
 
     pub fn peer_certificate(&self) -> Option<&[u8]> {
@@ -132,7 +132,7 @@ impl Transport {
 
     /// Call this when `source` has ended. If its TLS ended without close_notify, we send none
     /// either.
-    pub fn end_like(&mut self, source: &Self) {
+    pub fn mirror_tls_close(&mut self, source: &Self) {
         if let Some(tls) = &mut self.tls {
             tls.omits_close_notify |= source.lacks_close_notify();
         }
@@ -162,10 +162,10 @@ impl Transport {
     /// knows. With `ask_kernel`, a system call also checks for events that the reactor has not seen
     /// yet.
     #[inline]
-    pub fn is_quiet(&mut self, cx: &mut Context<'_>, ask_kernel: bool) -> bool {
+    pub fn is_open_and_idle(&mut self, cx: &mut Context<'_>, ask_kernel: bool) -> bool {
         self.input().is_empty()
             && self.poll_fill(cx).is_pending()
-            && !(ask_kernel && self.socket.has_news())
+            && !(ask_kernel && self.socket.has_unseen_events())
     }
 
     /// The socket below any TLS, for asking the kernel about the connection's state.

@@ -102,12 +102,12 @@ impl Http1Connection {
             ready!(to.transport.poll_flush(cx)).map_err(|_| PumpError::Write)?;
             if scanned.map_err(PumpError::Read)? {
                 if self.ended_by_close {
-                    to.transport.end_like(&self.transport);
+                    to.transport.mirror_tls_close(&self.transport);
                 }
                 return Poll::Ready(Ok(()));
             }
             // Bytes that are to be copied cannot be spliced.
-            let is_copying = capture.as_ref().is_some_and(|capture| capture.takes_more());
+            let is_copying = capture.as_ref().is_some_and(|capture| capture.is_still_capturing());
             let ahead = if is_copying { 0 } else { self.body.data_ahead() };
             if ahead >= MIN_SPLICE_BYTES && ahead != u64::MAX {
                 self.transport.expect_bulk();
@@ -180,7 +180,7 @@ impl Http1Connection {
     }
 
     /// Whether the receiver could tell that the body was cut, if the connection merely closed.
-    pub fn shows_a_short_body(&self) -> bool {
+    pub fn can_signal_truncation(&self) -> bool {
         self.outgoing_framing != Framing::UntilClose
     }
 
@@ -235,7 +235,7 @@ impl Http1Connection {
     }
 
     fn poll_more_body(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ReadError>> {
-        match ready!(self.poll_more(cx)) {
+        match ready!(self.poll_more_input(cx)) {
             Err(ReadError::Closed) if self.body.close() => {
                 self.ended_by_close = true;
                 Poll::Ready(Ok(()))
@@ -245,7 +245,7 @@ impl Http1Connection {
     }
 
     #[inline]
-    pub fn poll_more(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ReadError>> {
+    pub fn poll_more_input(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ReadError>> {
         Poll::Ready(match ready!(self.transport.poll_fill(cx)) {
             Ok(0) if !self.transport.was_reset() => Err(ReadError::Closed),
             Ok(0) => Err(ReadError::Reset),
@@ -263,7 +263,7 @@ impl Http1Connection {
     ) -> Poll<Result<H, ReadError>> {
         loop {
             if self.searched_bytes == 0 {
-                self.reservation.give_back();
+                self.reservation.release();
                 // Some senders put a spare line end after a body.
                 let input = self.transport.input();
                 let blank_bytes =
@@ -288,7 +288,7 @@ impl Http1Connection {
             if self.searched_bytes >= unreserved_bytes && budget::pressure() == Pressure::Full {
                 ready!(self.reservation.poll_take(cx, self.max_head_bytes as u32));
             }
-            ready!(self.poll_more(cx))?;
+            ready!(self.poll_more_input(cx))?;
         }
     }
 }

@@ -82,9 +82,9 @@ impl HttpPeer {
 
     /// Keeps a stream that is not being read from piling up small frames.
     #[inline]
-    pub fn absorb(&mut self, cx: &mut Context<'_>) {
+    pub fn buffer_frames(&mut self, cx: &mut Context<'_>) {
         if let Self::H2(stream) = self {
-            stream.absorb(cx);
+            stream.buffer_frames(cx);
         }
     }
 

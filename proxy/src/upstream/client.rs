@@ -132,7 +132,7 @@ impl Client {
         fetch_with_retry(
             &self.0,
             &prepared.request,
-            || BodyPump::holding(prepared.body.clone(), None),
+            || BodyPump::from_bytes(prepared.body.clone(), None),
             may_be_closed,
         )
         .await

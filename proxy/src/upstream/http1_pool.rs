@@ -25,7 +25,7 @@ impl Http1Pool {
         let mut idle = self.0.borrow_mut();
         loop {
             let (mut connection, _) = idle.pop()?;
-            if connection.transport.is_quiet(cx, must_be_open) {
+            if connection.transport.is_open_and_idle(cx, must_be_open) {
                 return Some(connection);
             }
         }
@@ -48,7 +48,8 @@ impl Http1Pool {
     pub fn sweep(&self, now: Moment) {
         let mut cx = Context::from_waker(Waker::noop());
         self.0.borrow_mut().retain_mut(|(connection, since)| {
-            now.since(*since) < IDLE_TIMEOUT && connection.transport.is_quiet(&mut cx, false)
+            now.since(*since) < IDLE_TIMEOUT
+                && connection.transport.is_open_and_idle(&mut cx, false)
         });
     }
 }

@@ -19,7 +19,7 @@ const UNTRANSLATABLE: HeadError =
 #[derive(Clone, Copy, Default)]
 pub(crate) struct ResponseOptions {
     pub is_head: bool,
-    pub takes_chunks: bool,
+    pub accepts_chunked: bool,
     pub persists: bool,
 }
 
@@ -102,12 +102,12 @@ pub(crate) fn encode_http1_response(
     has_body: bool,
     options: ResponseOptions,
 ) -> (Vec<u8>, Framing) {
-    let ResponseOptions { is_head, takes_chunks, persists } = options;
+    let ResponseOptions { is_head, accepts_chunked, persists } = options;
     let (status, fields) = (head.status, &head.headers);
     let reason = status.canonical_reason().unwrap_or_default();
     let mut bytes = format!("HTTP/1.1 {} {reason}\r\n", status.as_str()).into_bytes();
     // Only a chunked body has a place for trailers.
-    let sends_trailers = has_body && takes_chunks && fields.contains_key(TRAILER);
+    let sends_trailers = has_body && accepts_chunked && fields.contains_key(TRAILER);
     let length = if sends_trailers { None } else { content_length(fields) };
     for (name, value) in fields.iter().filter(|(name, _)| *name != CONTENT_LENGTH) {
         write_field(&mut bytes, name.as_ref(), value.as_bytes());
@@ -117,7 +117,7 @@ pub(crate) fn encode_http1_response(
     let framing = match length {
         _ if has_no_framing => Framing::Length(0),
         None if omits_body => Framing::Length(0),
-        None if has_body && takes_chunks => write_framing(&mut bytes, None),
+        None if has_body && accepts_chunked => write_framing(&mut bytes, None),
         None if has_body => Framing::UntilClose,
         length => write_framing(&mut bytes, length.or(Some(0))),
     };

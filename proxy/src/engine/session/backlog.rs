@@ -70,7 +70,7 @@ impl BacklogBudget {
     ) -> Poll<bool> {
         let is_usual = unread_bytes < USUAL_COMMAND_BYTES && pending < USUAL_PENDING;
         if is_usual || budget::pressure() != Pressure::Full {
-            self.reservation.give_back();
+            self.reservation.release();
         } else if !self.reservation.is_held() {
             return self.reservation.poll_take(cx, RESERVED_BYTES).map(|()| true);
         }

@@ -85,7 +85,7 @@ impl Socket {
 
     pub fn send_directly(&mut self) {}
 
-    pub fn has_news(&self) -> bool {
+    pub fn has_unseen_events(&self) -> bool {
         self.endpoint.has_unread_bytes() || self.has_hung_up()
     }
 
@@ -162,7 +162,7 @@ impl Socket {
     }
 
     /// Whatever is flushed has already reached the peer.
-    pub async fn let_drain(&self, _: Duration) {}
+    pub async fn wait_until_sent(&self, _: Duration) {}
 
     pub fn was_reset(&self) -> bool {
         self.write_error == Some(ErrorKind::ConnectionReset)

@@ -151,7 +151,7 @@ impl Socket {
     }
 
     /// Waits for the kernel to send what it holds, which a reset would discard.
-    pub async fn let_drain(&self, timeout: Duration) {
+    pub async fn wait_until_sent(&self, timeout: Duration) {
         // From here on, "writable" means that nothing is left unsent.
         unsent::set_limit(&self.source, 1);
         let is_drained = || {

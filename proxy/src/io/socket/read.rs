@@ -118,7 +118,7 @@ impl Socket {
 
     /// Whether bytes, a FIN or a reset have come that the reactor has yet to see.
     #[inline]
-    pub fn has_news(&self) -> bool {
+    pub fn has_unseen_events(&self) -> bool {
         net::recv(&self.source, &mut [0; 1], RecvFlags::PEEK) != Err(Errno::AGAIN)
     }
 

@@ -70,7 +70,7 @@ impl Flow {
                 Some(_) if !is_caught_up => return Poll::Pending,
                 Some(SenderEnd::Reset) => return Poll::Ready(Err(FlowError::SenderReset)),
                 Some(SenderEnd::Closed) => {
-                    to.end_like(from);
+                    to.mirror_tls_close(from);
                     ready!(to.poll_shutdown(cx)).map_err(|_| FlowError::ReceiverGone)?;
                     self.is_done = true;
                     return Poll::Ready(Ok(()));

@@ -124,7 +124,7 @@ impl HttpClient {
         mut upstream: Option<&mut HttpPeer>,
     ) -> Result<(), ReadError> {
         if let HttpPeer::H2(stream) = &mut self.peer {
-            stream.absorb(cx);
+            stream.buffer_frames(cx);
             if stream.poll_reset(cx).is_ready() {
                 return Err(ReadError::Reset);
             }
@@ -162,7 +162,7 @@ impl HttpClient {
         }
         let (mut last_passed, mut deadline, mut was_cut_short) = (None, Moment::NEVER, false);
         let finished = poll_fn(|cx| {
-            self.peer.absorb(cx);
+            self.peer.buffer_frames(cx);
             let flushed = match self.peer.http1() {
                 Some(connection) if !persists => {
                     connection.transport.poll_shutdown(cx).map_err(drop)
@@ -242,7 +242,7 @@ impl HttpClient {
             } else if unread_bytes >= max_unread_bytes {
                 break;
             }
-            match connection.poll_more(cx) {
+            match connection.poll_more_input(cx) {
                 Poll::Pending => return Ok(()),
                 Poll::Ready(Ok(())) => {
                     self.last_byte_at = now();
@@ -283,7 +283,7 @@ impl HttpClient {
 
 fn has_upstream_left(cx: &mut Context<'_>, upstream: &mut HttpPeer) -> bool {
     match upstream {
-        HttpPeer::H1(connection) => !connection.transport.is_quiet(cx, false),
+        HttpPeer::H1(connection) => !connection.transport.is_open_and_idle(cx, false),
         HttpPeer::H2(stream) => stream.poll_reset(cx).is_ready(),
     }
 }

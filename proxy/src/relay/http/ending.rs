@@ -150,10 +150,10 @@ async fn disconnect(exchange: &mut Exchange<'_>, how: Disconnect, cause: Failure
     match (&mut exchange.client.peer, how) {
         (_, Disconnect::ResetConnection) => return NextStep::Reset,
         _ if cause == Failure::Abandoned && how != Disconnect::Close => return NextStep::Reset,
-        (HttpPeer::H1(connection), Disconnect::Close) if connection.shows_a_short_body() => {}
+        (HttpPeer::H1(connection), Disconnect::Close) if connection.can_signal_truncation() => {}
         (HttpPeer::H1(connection), _) => {
             // A reset discards what the kernel has not sent, which may be an earlier response.
-            connection.transport.socket().let_drain(drain_timeout).await;
+            connection.transport.socket().wait_until_sent(drain_timeout).await;
             return NextStep::Reset;
         }
         (HttpPeer::H2(stream), Disconnect::ResetStream(reason)) => stream.reset(reason).await,

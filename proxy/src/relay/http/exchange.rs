@@ -59,7 +59,7 @@ pub(super) struct RequestInfo {
 
 impl RequestInfo {
     pub fn response_options(&self, persists: bool) -> ResponseOptions {
-        ResponseOptions { is_head: self.is_head, takes_chunks: !self.is_http_10, persists }
+        ResponseOptions { is_head: self.is_head, accepts_chunked: !self.is_http_10, persists }
     }
 }
 
@@ -147,7 +147,7 @@ impl<'a> Exchange<'a> {
     #[inline]
     fn drive_client(&mut self, cx: &mut Context<'_>) -> Result<(), Abort> {
         if let Some(upstream) = &mut self.upstream {
-            upstream.absorb(cx);
+            upstream.buffer_frames(cx);
         }
         match self.client.drive(cx, self.upstream.as_mut()) {
             Ok(()) if self.client.fin == Some(ClientFin::GaveUp) => {

@@ -110,7 +110,7 @@ pub(super) fn after_response(exchange: &mut Exchange<'_>, delivered: Delivered) 
     spawn(async move {
         let (_registration, _open_duplicate) =
             (proxy.lifecycle.register_task().await, open_duplicate);
-        let body = || BodyPump::holding(data.clone(), trailers.clone());
+        let body = || BodyPump::from_bytes(data.clone(), trailers.clone());
         let send = async { fetch(&proxy.upstream, &request, body).await?.finish().await };
         let _ = proxy.lifecycle.unless_interrupted(until(now() + DUPLICATE_TIMEOUT, send)).await;
     });

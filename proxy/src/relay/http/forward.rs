@@ -157,7 +157,7 @@ fn reuse_connection(
     must_be_open: bool,
 ) -> Option<RequestSlot> {
     if let Some(mut pinned) = exchange.client.pinned_upstream.take()
-        && pinned.transport.is_quiet(cx, true)
+        && pinned.transport.is_open_and_idle(cx, true)
     {
         return Some(RequestSlot::H1(pinned));
     }
@@ -181,9 +181,9 @@ fn rewind_body(exchange: &mut Exchange<'_>, is_wanted: bool) -> bool {
         return false;
     }
     let pump = if exchange.request.has_body() {
-        exchange.client.pump.rewound()
+        exchange.client.pump.restart_from_copy()
     } else {
-        Some(BodyPump::holding(Bytes::new(), None))
+        Some(BodyPump::from_bytes(Bytes::new(), None))
     };
     let Some(pump) = pump else { return false };
     exchange.client.start_upload(pump);

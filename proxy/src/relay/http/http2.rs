@@ -152,7 +152,7 @@ impl Http2Server<'_> {
         if !is_well_formed(&head) {
             return respond.send_reset(Reason::PROTOCOL_ERROR);
         }
-        let Some(permit) = StreamPermit::ask(&head, &self.connection) else {
+        let Some(permit) = StreamPermit::try_acquire(&head, &self.connection) else {
             let meters = &self.proxy.meters;
             meters.report_problem(&"the memory budget is full, so streams are being refused");
             meters.count_refusal(Failure::Brownout, now());

@@ -21,7 +21,7 @@ use crate::transport::connection::Transport;
 
 /// Serves one connection until it closes.
 pub(crate) async fn serve_http(proxy: &Rc<Proxy>, transport: Box<Transport>) {
-    let http2_transport = match transport.agreed_protocol() {
+    let http2_transport = match transport.alpn_protocol() {
         Some(b"h2") => Some(transport),
         _ => serve_http1(proxy, transport).await,
     };

@@ -108,7 +108,8 @@ pub(super) async fn capture_abort(exchange: &mut Exchange<'_>, abort: &Abort) {
 /// A response that was held or cut short is compared with its retry's, so what has already arrived
 /// of it is copied. Nothing is waited for.
 async fn capture_arrived_response(exchange: &mut Exchange<'_>) {
-    let wants_more = exchange.download.capture.as_ref().is_some_and(|capture| capture.takes_more());
+    let wants_more =
+        exchange.download.capture.as_ref().is_some_and(|capture| capture.is_still_capturing());
     if let Some(upstream) = &mut exchange.upstream
         && exchange.faults.is_some()
         && wants_more
@@ -119,7 +120,7 @@ async fn capture_arrived_response(exchange: &mut Exchange<'_>) {
 
 async fn capture_unsent_body(client: &mut HttpClient, timeout: Duration) {
     let skip_body = poll_fn(|cx| match &client.pump.capture {
-        Some(capture) if capture.takes_more() => {
+        Some(capture) if capture.is_still_capturing() => {
             client.pump.poll_skip(cx, &mut client.peer).map(drop)
         }
         _ => Poll::Ready(()),

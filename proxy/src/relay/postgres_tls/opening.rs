@@ -80,7 +80,7 @@ async fn read_opening(negotiation: &mut Negotiation<'_>) -> Option<ClientOpening
         if let Poll::Ready(opening) = poll_parse(cx, negotiation.client, ClientOpening::parse) {
             return Poll::Ready(opening);
         }
-        let keeps_waiting = negotiation.upstream.is_quiet(cx, false)
+        let keeps_waiting = negotiation.upstream.is_open_and_idle(cx, false)
             && negotiation.proxy.lifecycle.phase() == Phase::Serving;
         if keeps_waiting { Poll::Pending } else { Poll::Ready(None) }
     });
@@ -195,7 +195,7 @@ fn report_missing_startup(negotiation: &Negotiation<'_>, has_declined_tls: bool)
 }
 
 fn client_has_left(negotiation: &Negotiation<'_>) -> bool {
-    !negotiation.client.lacks_close_notify() || negotiation.client.socket().has_news()
+    !negotiation.client.lacks_close_notify() || negotiation.client.socket().has_unseen_events()
 }
 
 fn note_refused_certificate(negotiation: &Negotiation<'_>) {

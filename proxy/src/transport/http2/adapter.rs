@@ -54,7 +54,7 @@ impl IoAdapter {
     fn poll_turn_bytes(&mut self, cx: &Context<'_>) -> Poll<usize> {
         let connection = &*self.connection;
         if connection.receive_counters.unread.get() < PAUSE_BYTES {
-            self.reservation.give_back();
+            self.reservation.release();
         }
         if !self.may_overrun_budget() {
             return Poll::Ready(READ_BYTES_PER_TURN);

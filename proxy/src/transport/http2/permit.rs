@@ -36,7 +36,7 @@ pub(crate) struct StreamPermit {
 impl StreamPermit {
     /// Returns `None` if the stream has to be refused.
     #[inline]
-    pub fn ask(head: &request::Parts, connection: &Rc<Http2Connection>) -> Option<Self> {
+    pub fn try_acquire(head: &request::Parts, connection: &Rc<Http2Connection>) -> Option<Self> {
         if !has_room(connection.admitted_streams.get(), ADMITTED_BYTES.get()) {
             return None;
         }

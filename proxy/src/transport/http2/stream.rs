@@ -108,7 +108,7 @@ impl Http2Stream {
 
     /// Takes what has arrived out of `h2`, where each small frame costs far more than its bytes.
     #[inline]
-    pub fn absorb(&mut self, cx: &mut Context<'_>) {
+    pub fn buffer_frames(&mut self, cx: &mut Context<'_>) {
         self.incoming.buffer_frames(cx, self.role.connection());
     }
 

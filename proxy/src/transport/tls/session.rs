@@ -55,7 +55,7 @@ impl TlsSession {
         }
     }
 
-    pub fn agreed_protocol(&self) -> Option<&[u8]> {
+    pub fn alpn_protocol(&self) -> Option<&[u8]> {
         self.connection.alpn_protocol()
     }
 
@@ -108,7 +108,7 @@ impl TlsSession {
             {
                 ready!(self.reservation.poll_take(cx, 2 * RECORD_BYTES as u32));
             } else {
-                self.reservation.give_back();
+                self.reservation.release();
             }
             match ready!(socket.poll_fill(cx))? {
                 0 => return Poll::Ready(Ok(0)),
