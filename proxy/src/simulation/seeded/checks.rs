@@ -138,8 +138,11 @@ pub fn check_memory(plan: &Plan, peak_bytes: usize) {
         }
         // Each HTTP/2 connection has its own state, and a first window that cannot be taken back.
         Traffic::Http { .. } => 256 << 10,
-        // A command is read whole, from the reserve, into a buffer that grows by doubling.
-        Traffic::Redis | Traffic::Postgres => 1 << 20,
+        // A command is read whole from the reserve, and held twice in buffers that grow by doubling.
+        Traffic::Redis | Traffic::Postgres => {
+            let largest = plan.exchanges.iter().map(|exchange| exchange.request_bytes).max();
+            (32 << 10) + 5 * largest.unwrap_or(0)
+        }
     };
     if plan.is_memory_full {
         assert!(

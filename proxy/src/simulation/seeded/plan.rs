@@ -57,7 +57,7 @@ pub struct Batch {
 
 #[derive(Debug)]
 pub struct PlannedExchange {
-    request_bytes: usize,
+    pub request_bytes: usize,
     response_bytes: usize,
     /// Its bodies are sent without their length, where the protocol can do that.
     pub is_streamed: bool,
@@ -151,12 +151,13 @@ impl Plan {
 
     fn add_batch(&mut self, not_before: Duration, random: &mut Rng) -> Batch {
         let first = self.exchanges.len();
+        let large_one_in = if self.is_memory_full { 10 } else { 60 };
         let is_pipelined = self.traffic != Traffic::Tcp && random.u8(..3) == 0;
         for _ in 0..if is_pipelined { random.u8(2..=3) } else { 1 } {
             // A large body overflows the kernel's buffers, so that a stall pushes back through the proxy.
             let mut size = || {
-                if random.u8(..40) == 0 {
-                    random.usize(150_000..400_000)
+                if random.u8(..large_one_in) == 0 {
+                    random.usize(140_000..300_000)
                 } else {
                     random.usize(1..120)
                 }
