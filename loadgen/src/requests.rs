@@ -41,7 +41,7 @@ impl Requests {
         let (mut choices, mut sum) = (Vec::new(), 0.0);
         for (weight, draft) in drafts {
             let first = draft.fill(unique(0));
-            let room = MAX_OPEN_BYTES / first.bytes();
+            let room = MAX_OPEN_BYTES / first.size_in_bytes();
             if draft.varies() && max_in_flight > room {
                 return Err(format!(
                     "each open request with a placeholder is a copy, and those take at most {} MiB; lower max_in_flight to {room}",

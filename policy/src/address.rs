@@ -23,7 +23,7 @@ pub struct HttpUrl {
 }
 
 /// The parts of `scheme://host:port/target`, where only the host is required.
-pub struct Parts {
+pub struct UrlParts {
     pub scheme: Option<String>,
     pub endpoint: Endpoint,
     pub target: String,
@@ -37,8 +37,8 @@ impl Endpoint {
 
     /// From `host:port`.
     pub fn parse(text: &str) -> Result<Self, String> {
-        match Parts::parse(text) {
-            Ok(Parts { scheme: None, endpoint, .. }) => Ok(endpoint),
+        match UrlParts::parse(text) {
+            Ok(UrlParts { scheme: None, endpoint, .. }) => Ok(endpoint),
 
             _ => Err("write it as host:port".into()),
         }
@@ -108,7 +108,7 @@ impl HttpUrl {
         if !text.contains("://") {
             return Err("a URL starts with http:// or https://".into());
         }
-        let Parts { scheme, endpoint, target } = Parts::parse(text)?;
+        let UrlParts { scheme, endpoint, target } = UrlParts::parse(text)?;
         match scheme.as_deref() {
             Some(scheme @ ("http" | "https")) => {
                 Ok(Self { is_https: scheme == "https", endpoint, target })
@@ -160,7 +160,7 @@ impl fmt::Display for HttpUrl {
     }
 }
 
-impl Parts {
+impl UrlParts {
     /// Errors never repeat the text, which may hold a password.
     pub fn parse(text: &str) -> Result<Self, String> {
         let uri: Uri = text.parse().map_err(|error| {

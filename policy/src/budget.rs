@@ -2,9 +2,15 @@
 
 use std::time::Duration;
 
-use crate::policy_file::BudgetPolicy;
 use crate::time::nanos;
 use crate::{Moment, show_duration};
+
+/// The size of a bucket, and how fast it fills.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BudgetPolicy {
+    pub capacity: u64,
+    pub refill_every: Duration,
+}
 
 /// Starts full and gains one token each `refill_every`, up to its capacity.
 #[derive(Debug)]

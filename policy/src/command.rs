@@ -1,10 +1,13 @@
 //! The names of database commands and of their errors.
 
-use crate::file::{Node, Problem};
+use schemars::json_schema;
+use serde::Serialize;
+
+use crate::file::{Value, nearest, text_schema, wrapper};
 
 pub const MAX_NAME_BYTES: usize = 32;
 
-/// The words that a PostgreSQL statement can start with, but for the other spellings in
+/// The words that a PostgreSQL statement can start with, apart from the synonyms in
 /// [`statement_alias`]. Nothing else of a statement is ever matched or reported.
 pub const STATEMENTS: [&str; 49] = [
     "SELECT",
@@ -58,12 +61,25 @@ pub const STATEMENTS: [&str; 49] = [
     "VALUES",
 ];
 
-/// The word in [`STATEMENTS`] that this one, in any letter case, stands for.
+wrapper! {
+    /// The first word of a database command, in upper case.
+    #[derive(Serialize)]
+    pub(crate) struct CommandName(String), text_schema(), |value| parse_name(value.text()?)
+}
+
+wrapper! {
+    /// A SQLSTATE, or the word that a Redis error starts with, in upper case.
+    #[derive(Serialize)]
+    pub(crate) struct ErrorCode(String), json_schema!({ "type": ["string", "integer"] }), parse_error_code
+}
+
+/// Returns the word in [`STATEMENTS`] that `word`, in any letter case, is a synonym of.
 pub fn statement_alias(word: &[u8]) -> Option<&'static str> {
-    [("END", "COMMIT"), ("ABORT", "ROLLBACK"), ("START", "BEGIN"), ("ANALYSE", "ANALYZE")]
-        .into_iter()
-        .find(|(alias, _)| word.eq_ignore_ascii_case(alias.as_bytes()))
-        .map(|(_, statement)| statement)
+    const ALIASES: [(&str, &str); 4] =
+        [("END", "COMMIT"), ("ABORT", "ROLLBACK"), ("START", "BEGIN"), ("ANALYSE", "ANALYZE")];
+    let (_, statement) =
+        ALIASES.iter().find(|(alias, _)| word.eq_ignore_ascii_case(alias.as_bytes()))?;
+    Some(statement)
 }
 
 /// Whether this could be the name of a Redis command, a module's included.
@@ -84,17 +100,38 @@ pub(crate) fn parse_name(text: &str) -> Result<String, String> {
     }
 }
 
-/// Reads a SQLSTATE, or the word that a Redis error starts with.
-pub(crate) fn read_error_code(node: &Node) -> Result<String, Problem> {
-    let text = match node.integer::<u32>(10..=99_999) {
-        Ok(number) if node.text().is_err() => number.to_string(),
-        _ => node.text()?.trim_start_matches('-').to_ascii_uppercase(),
+fn parse_error_code(value: &Value) -> Result<String, String> {
+    let code = match value.integer::<u32>(10..=99_999) {
+        // Text is taken as written, since a SQLSTATE may start with a zero.
+        Ok(number) if value.text().is_err() => number.to_string(),
+        _ => value.text()?.trim_start_matches('-').to_ascii_uppercase(),
     };
-    if (1..=MAX_NAME_BYTES).contains(&text.len())
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric())
-    {
-        Ok(text)
-    } else {
-        Err(node.problem("a code is one word, such as \"40001\" or \"LOADING\""))
+    let is_word = code.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    if !is_word || !(1..=MAX_NAME_BYTES).contains(&code.len()) {
+        return Err("a code is one word, such as \"40001\" or \"LOADING\"".into());
     }
+    Ok(code)
+}
+
+/// Refuses a word that is not among [`STATEMENTS`].
+pub(crate) fn check_statement(command: &str) -> Result<(), String> {
+    if let Some(meant) = statement_alias(command.as_bytes()) {
+        return Err(format!("write `{meant}`, which matches `{command}` too"));
+    }
+    if !STATEMENTS.contains(&command) {
+        let known = STATEMENTS.map(str::to_ascii_lowercase);
+        let advice = nearest(command, &known.each_ref().map(String::as_str));
+        return Err(format!("no statement starts with `{command}`; {advice}"));
+    }
+    Ok(())
+}
+
+/// Refuses a code that is not the SQLSTATE of an error. Class 00 means success.
+pub(crate) fn check_sqlstate(code: &str) -> Result<(), String> {
+    if code.len() != 5 || code.starts_with("00") {
+        return Err(format!(
+            "{code} is not the SQLSTATE of an error, which has five characters, as in \"40001\""
+        ));
+    }
+    Ok(())
 }

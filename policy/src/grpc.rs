@@ -1,6 +1,9 @@
 //! gRPC status codes.
 
-use crate::file::{Node, Problem};
+use schemars::json_schema;
+use serde::{Serialize, Serializer};
+
+use crate::file::{Value, choose, impl_file_value};
 
 const NAMES: [&str; 17] = [
     "ok",
@@ -34,10 +37,10 @@ impl GrpcCode {
     /// Reads a `grpc-status` field.
     pub fn from_field(value: &[u8]) -> Self {
         let number = str::from_utf8(value).ok().and_then(|digits| digits.parse().ok());
-        number.filter(|number| usize::from(*number) < NAMES.len()).map_or(Self::UNKNOWN, Self)
+        number.and_then(Self::from_number).unwrap_or(Self::UNKNOWN)
     }
 
-    /// What a client makes of an answer that has no `grpc-status`.
+    /// The code that a client assumes for a response that has no `grpc-status`.
     pub fn from_http_status(status: u16) -> Self {
         match status {
             400 => Self(13),
@@ -61,13 +64,20 @@ impl GrpcCode {
         NAMES[usize::from(self.0)]
     }
 
-    /// By name or by number.
-    pub(crate) fn read(node: &Node) -> Result<Self, Problem> {
-        if node.text().is_ok_and(|text| text.starts_with(char::is_alphabetic)) {
-            let codes: Vec<_> =
-                NAMES.into_iter().zip((0..).map(Self)).chain([("canceled", Self(1))]).collect();
-            return node.choice(&codes);
+    /// Reads a code's name or its number.
+    fn parse(value: &Value) -> Result<Self, String> {
+        if !value.is_word() {
+            return value.integer(0..=NAMES.len() as u64 - 1).map(Self);
         }
-        node.integer(0..=NAMES.len() as u64 - 1).map(Self)
+        let codes = NAMES.into_iter().zip((0..).map(Self));
+        choose(value.text()?, codes.chain([("canceled", Self(1))]))
+    }
+}
+
+impl_file_value!(GrpcCode, json_schema!({ "type": ["string", "integer"] }), GrpcCode::parse);
+
+impl Serialize for GrpcCode {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
     }
 }

@@ -1,12 +1,13 @@
 //! Brownout's rules, with no runtime, socket or clock: time and randomness are arguments.
 //!
-//! - [`owner`]: the policy, which is what a machine's owner allows.
+//! - [`policy_file`]: the policy, which is what a machine's owner allows.
 //! - [`scenario`]: one run, and whether a policy admits it.
-//! - [`recording`]: access logs and HAR files, for replay.
-//! - [`fault`]: the menu, and the decision for one request.
+//! - [`file`](mod@file): how those and other files are read, and how their errors are worded.
+//! - [`fault`]: the kinds of fault, and the decision for one request.
 //! - [`budget`]: the token bucket that pays for faults.
 //! - [`measure`]: tallies, the objective and the verdict.
-//! - [`findings`]: what a run looks for on the wire, and what shards note for it.
+//! - [`findings`]: what a run looks for in traffic, and what shards record for it.
+//! - [`recording`]: recorded requests, for replay.
 
 pub mod address;
 pub mod budget;
@@ -14,11 +15,14 @@ pub mod command;
 pub mod fault;
 pub mod file;
 pub mod findings;
+mod format;
 mod grpc;
 mod hosts;
 pub mod measure;
+mod message;
 mod path_pattern;
 pub mod policy_file;
+mod protocol;
 pub mod recording;
 pub mod scenario;
 pub mod schema;
@@ -26,17 +30,8 @@ mod share;
 mod time;
 pub mod tls;
 
+pub use format::{counted, sha256_hex};
 pub use grpc::GrpcCode;
 pub use hosts::HostPattern;
-use sha2::{Digest, Sha256};
 pub use share::Share;
 pub use time::{Moment, show_duration};
-
-pub fn sha256_hex(bytes: impl AsRef<[u8]>) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-/// Such as "1 write" or "2 writes".
-pub fn counted(count: u64, thing: &str) -> String {
-    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
-}

@@ -4,13 +4,13 @@ use crate::address::parse_target;
 
 /// Whether `pattern` stands for the whole of `path`.
 #[inline]
-pub(crate) fn fits(pattern: &str, path: &str) -> bool {
+pub(crate) fn matches(pattern: &str, path: &str) -> bool {
     rest_after(pattern, path).is_some_and(str::is_empty)
 }
 
 /// Whether `pattern` stands for the start of `path`.
 #[inline]
-pub(crate) fn starts(pattern: &str, path: &str) -> bool {
+pub(crate) fn matches_prefix(pattern: &str, path: &str) -> bool {
     rest_after(pattern, path).is_some()
 }
 
@@ -45,7 +45,7 @@ mod tests {
 
     #[test]
     fn a_placeholder_stands_for_exactly_one_segment() {
-        for (pattern, path, does_fit, does_start) in [
+        for (pattern, path, is_match, is_prefix_match) in [
             ("/orders/{id}", "/orders/17", true, true),
             ("/orders/{id}", "/orders/17/lines", false, true),
             ("/orders/{id}", "/orders/", false, false),
@@ -57,8 +57,8 @@ mod tests {
             ("/ord", "/orders", false, true),
             ("/a{b/{id}/", "/a{b/17/", true, true),
         ] {
-            let found = (fits(pattern, path), starts(pattern, path));
-            assert_eq!(found, (does_fit, does_start), "{pattern} {path}");
+            let found = (matches(pattern, path), matches_prefix(pattern, path));
+            assert_eq!(found, (is_match, is_prefix_match), "{pattern} {path}");
         }
     }
 }

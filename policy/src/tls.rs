@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use crate::file::{Node, Problem, Table};
+use crate::file::{FilePath, KeyError, OptionalWrapper};
 
 /// A certificate chain and its private key, both PEM.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,16 +14,16 @@ pub struct Identity {
     pub key: PathBuf,
 }
 
-/// TLS towards callers.
+/// TLS towards clients.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ServerTls {
     pub identity: Identity,
-    /// If given, callers must show a certificate that it signed.
+    /// If this is set, clients must show a certificate that this CA signed.
     pub client_ca: Option<PathBuf>,
 }
 
-/// TLS towards an upstream, or the load's target.
+/// TLS towards an upstream, or towards the target of the load.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ClientTls {
@@ -35,25 +36,19 @@ pub struct ClientTls {
 }
 
 impl Identity {
-    pub fn read(table: &Table<'_>) -> Result<Self, Problem> {
-        Ok(Self {
-            cert: table.required("cert", Node::path)?,
-            key: table.required("key", Node::path)?,
-        })
+    /// Makes relative paths start at `folder`.
+    pub fn resolve_paths(&mut self, folder: &Path) {
+        self.cert = folder.join(&self.cert);
+        self.key = folder.join(&self.key);
     }
 }
 
 impl ServerTls {
-    pub fn read(node: &Node) -> Result<Self, Problem> {
-        let table = node.table(&["cert", "key", "client_ca"])?;
-        Ok(Self {
-            identity: Identity::read(&table)?,
-            client_ca: table.optional("client_ca", Node::path)?,
-        })
-    }
-
-    pub fn anchor(&mut self, folder: &Path) {
-        anchor(folder, Some(&mut self.identity), &mut self.client_ca);
+    pub(crate) fn resolve_paths(&mut self, folder: &Path) {
+        self.identity.resolve_paths(folder);
+        if let Some(ca) = &mut self.client_ca {
+            *ca = folder.join(&*ca);
+        }
     }
 }
 
@@ -62,43 +57,78 @@ impl ClientTls {
         self.ca.is_some() || self.identity.is_some()
     }
 
-    pub fn read(node: &Node) -> Result<Self, Problem> {
-        let table = node.table(&["ca", "server_name", "cert", "key", "verify"])?;
-        let has_identity = table.get("cert").is_some() || table.get("key").is_some();
-        let tls = Self {
-            ca: table.optional("ca", Node::path)?,
-            server_name: table.optional("server_name", Node::text)?.map(str::to_ascii_lowercase),
-            identity: has_identity.then(|| Identity::read(&table)).transpose()?,
-            skip_verification: table.optional("verify", Node::flag)? == Some(false),
-        };
-        if tls.skip_verification && tls.ca.is_some() {
-            return Err(table.problem(
-                "ca",
-                "with verify = false this would never be used; keep one of the two",
-            ));
+    pub(crate) fn resolve_paths(&mut self, folder: &Path) {
+        if let Some(identity) = &mut self.identity {
+            identity.resolve_paths(folder);
         }
-        Ok(tls)
+        if let Some(ca) = &mut self.ca {
+            *ca = folder.join(&*ca);
+        }
     }
+}
 
-    pub fn anchor(&mut self, folder: &Path) {
-        anchor(folder, self.identity.as_mut(), &mut self.ca);
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct RawServerTls {
+    /// The certificate chain
+    cert: FilePath,
+    /// Its private key
+    key: FilePath,
+    /// Callers must show a certificate that this CA signed
+    client_ca: Option<FilePath>,
+}
+
+impl From<RawServerTls> for ServerTls {
+    fn from(raw: RawServerTls) -> Self {
+        let identity = Identity { cert: raw.cert.0, key: raw.key.0 };
+        Self { identity, client_ca: raw.client_ca.inner() }
     }
+}
 
-    pub fn to_json(&self) -> Value {
-        json!({
-            "ca": self.ca.as_ref().map(|ca| ca.to_string_lossy()),
-            "server_name": self.server_name,
-            "cert": self.identity.as_ref().map(|identity| identity.cert.to_string_lossy()),
-            "key": self.identity.as_ref().map(|identity| identity.key.to_string_lossy()),
-            "verify": self.skip_verification.then_some(false),
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub(crate) struct RawClientTls {
+    /// Trust this CA instead of the system's roots
+    ca: Option<FilePath>,
+    /// The name for SNI and verification
+    server_name: Option<String>,
+    /// A client certificate
+    cert: Option<FilePath>,
+    /// Its private key
+    key: Option<FilePath>,
+    /// false accepts any certificate
+    verify: Option<bool>,
+}
+
+impl RawClientTls {
+    pub fn validate(self) -> Result<ClientTls, KeyError> {
+        let identity = match (self.cert.inner(), self.key.inner()) {
+            (Some(cert), Some(key)) => Some(Identity { cert, key }),
+            (Some(_), None) => return Err(KeyError::missing("key")),
+            (None, Some(_)) => return Err(KeyError::missing("cert")),
+            (None, None) => None,
+        };
+        let skip_verification = self.verify == Some(false);
+        if skip_verification && self.ca.is_some() {
+            let message = "with verify = false this would never be used; keep one of the two";
+            return Err(KeyError::at("ca", message));
+        }
+        Ok(ClientTls {
+            ca: self.ca.inner(),
+            server_name: self.server_name.map(|name| name.to_ascii_lowercase()),
+            identity,
+            skip_verification,
         })
     }
 }
 
-fn anchor(folder: &Path, identity: Option<&mut Identity>, ca: &mut Option<PathBuf>) {
-    for path in
-        identity.into_iter().flat_map(|identity| [&mut identity.cert, &mut identity.key]).chain(ca)
-    {
-        *path = folder.join(&*path);
+impl From<&ClientTls> for RawClientTls {
+    fn from(tls: &ClientTls) -> Self {
+        let identity = tls.identity.as_ref();
+        Self {
+            ca: tls.ca.clone().map(FilePath),
+            server_name: tls.server_name.clone(),
+            cert: identity.map(|identity| FilePath(identity.cert.clone())),
+            key: identity.map(|identity| FilePath(identity.key.clone())),
+            verify: tls.skip_verification.then_some(false),
+        }
     }
 }

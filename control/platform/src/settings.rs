@@ -3,12 +3,16 @@
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+use brownout_policy::address::{Endpoint, HttpUrl};
+use brownout_policy::file::{
+    FilePath, Integer, KeyError, List, ListenAddress, Name, OptionalWrapper, ParsedFile, Problem,
+    Rate, UnderKey, key_names,
+};
+use brownout_policy::tls::Identity;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use brownout_policy::address::{Endpoint, HttpUrl, parse_listen};
-use brownout_policy::file::{Node, Problem, Table};
-use brownout_policy::tls::Identity;
-
+const MAX_URLS: usize = 256;
 const DEFAULT_API: ([u8; 4], u16) = ([127, 0, 0, 1], 7117);
 const MAX_CONSOLE_HOSTS: usize = 32;
 
@@ -30,14 +34,14 @@ pub struct Settings {
 #[non_exhaustive]
 pub struct Mqtt {
     pub broker: Endpoint,
-    /// TLS is used if there is one.
+    /// The connection uses TLS if this is set.
     pub ca: Option<PathBuf>,
     pub topic_prefix: String,
     /// A user name, and the file that holds its password.
     pub login: Option<(String, PathBuf)>,
 }
 
-/// The platform's own agent.
+/// The agent that runs inside the platform, to send load and probes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Executor {
     environment: String,
@@ -61,19 +65,17 @@ impl Default for Settings {
 }
 
 impl Settings {
-    pub const KEYS: &[&str] = &[
-        "listen",
-        "tls",
-        "allow_plain_http",
-        "console_hosts",
-        "webhook_targets",
-        "mqtt",
-        "executor",
-    ];
-
-    /// Its paths start at `folder`.
+    /// Relative paths in the file start at `folder`.
     pub fn from_toml(bytes: &[u8], folder: &Path) -> Result<Self, Problem> {
-        Self::read(&Node::from_toml(bytes)?, folder)
+        Self::from_file(&ParsedFile::from_toml(bytes)?, folder)
+    }
+
+    pub fn from_file(file: &ParsedFile, folder: &Path) -> Result<Self, Problem> {
+        file.read(|raw: RawSettings| raw.validate(folder))
+    }
+
+    pub fn top_level_keys() -> &'static [&'static str] {
+        key_names::<RawSettings>()
     }
 
     /// Tokens and passwords must not cross a network in the clear unless the operator says so.
@@ -90,69 +92,10 @@ impl Settings {
     pub fn allows_webhook(&self, url: &HttpUrl) -> bool {
         self.webhook_targets.iter().any(|target| target.covers(url))
     }
-
-    pub fn read(root: &Node, folder: &Path) -> Result<Self, Problem> {
-        let table = root.table(Self::KEYS)?;
-        let identity = |node: &Node| {
-            let Identity { cert, key } = Identity::read(&node.table(&["cert", "key"])?)?;
-            Ok(Identity { cert: folder.join(cert), key: folder.join(key) })
-        };
-        let settings = Self {
-            listen: table
-                .optional("listen", |node| node.parsed(parse_listen))?
-                .unwrap_or(DEFAULT_API.into()),
-            tls: table.optional("tls", identity)?,
-            allow_plain_http: table.optional("allow_plain_http", Node::flag)?.unwrap_or(false),
-            console_hosts: table
-                .optional("console_hosts", |node| node.list(MAX_CONSOLE_HOSTS, host_name))?
-                .unwrap_or_default(),
-            webhook_targets: urls(&table, "webhook_targets")?,
-            mqtt: table.optional("mqtt", |node| Mqtt::read(node, folder))?,
-            executor: table.optional("executor", Executor::read)?,
-        };
-        settings.check_exposure(settings.listen).map_err(|why| table.problem("listen", why))?;
-        Ok(settings)
-    }
-}
-
-fn host_name(node: &Node) -> Result<String, Problem> {
-    let name = node.name()?.to_ascii_lowercase();
-    if name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte)) {
-        Ok(name)
-    } else {
-        Err(node
-            .problem("write the name alone, as in \"brownout.internal\", with no scheme or port"))
-    }
-}
-
-impl Mqtt {
-    fn read(node: &Node, folder: &Path) -> Result<Self, Problem> {
-        let table = node.table(&["broker", "ca", "topic_prefix", "username", "password_file"])?;
-        let path = |node: &Node| node.path().map(|path| folder.join(path));
-        let topic_prefix = table.optional("topic_prefix", Node::name)?.unwrap_or("brownout".into());
-        if topic_prefix.contains(['+', '#']) {
-            return Err(
-                table.problem("topic_prefix", "a topic that is published to has no `+` or `#`")
-            );
-        }
-        let login = || {
-            Ok((table.required("username", Node::name)?, table.required("password_file", path)?))
-        };
-        Ok(Self {
-            broker: table.required("broker", |node| node.parsed(Endpoint::parse))?,
-            ca: table.optional("ca", path)?,
-            topic_prefix: topic_prefix.trim_end_matches('/').into(),
-            login: table
-                .get("username")
-                .or(table.get("password_file"))
-                .map(|_| login())
-                .transpose()?,
-        })
-    }
 }
 
 impl Executor {
-    /// Its policy, but for the `[platform]`. It has no proxies, no secrets and no faults.
+    /// Returns the executor's policy, without a `[platform]`. It has no proxies, no secrets and no faults.
     pub fn policy(&self) -> Value {
         json!({
             "agent": { "environment": self.environment },
@@ -164,31 +107,133 @@ impl Executor {
             },
         })
     }
+}
 
-    fn read(node: &Node) -> Result<Self, Problem> {
-        let table = node.table(&["targets", "environment", "max_rate", "max_concurrent_jobs"])?;
-        let targets = urls(&table, "targets")?;
-        if targets.is_empty() {
-            return Err(table.problem(
-                "targets",
-                "list the URLs that the executor may send load and probes to",
-            ));
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawSettings {
+    /// Where the API and the console listen.
+    listen: Option<ListenAddress>,
+    /// The certificate that they are served with.
+    tls: Option<RawIdentity>,
+    /// Allows listening beyond loopback without TLS.
+    allow_plain_http: bool,
+    /// The names by which browsers reach the console.
+    console_hosts: List<ConsoleHost, MAX_CONSOLE_HOSTS>,
+    /// The URLs that webhooks may go to.
+    webhook_targets: List<HttpUrl, MAX_URLS>,
+    /// A broker that events are published to.
+    mqtt: Option<RawMqtt>,
+    /// Starts an agent inside the platform.
+    executor: Option<RawExecutor>,
+}
+
+impl RawSettings {
+    fn validate(self, folder: &Path) -> Result<Settings, KeyError> {
+        let identity = |raw: RawIdentity| Identity {
+            cert: folder.join(raw.cert.0),
+            key: folder.join(raw.key.0),
+        };
+        let settings = Settings {
+            listen: self.listen.inner_or(DEFAULT_API.into()),
+            tls: self.tls.map(identity),
+            allow_plain_http: self.allow_plain_http,
+            console_hosts: self.console_hosts.0.into_iter().map(|host| host.0).collect(),
+            webhook_targets: self.webhook_targets.0,
+            mqtt: self.mqtt.map(|mqtt| mqtt.validate(folder)).transpose().under("mqtt")?,
+            executor: self.executor.map(RawExecutor::validate).transpose().under("executor")?,
+        };
+        settings.check_exposure(settings.listen).under("listen")?;
+        Ok(settings)
+    }
+}
+
+#[derive(Deserialize)]
+struct RawIdentity {
+    /// The certificate chain.
+    cert: FilePath,
+    /// Its private key.
+    key: FilePath,
+}
+
+/// A host name in lower case, with no scheme or port.
+#[derive(Deserialize)]
+#[serde(try_from = "Name")]
+struct ConsoleHost(String);
+
+impl TryFrom<Name> for ConsoleHost {
+    type Error = &'static str;
+
+    fn try_from(Name(name): Name) -> Result<Self, Self::Error> {
+        if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte)) {
+            return Err(
+                "write the name alone, as in \"brownout.internal\", with no scheme or port",
+            );
         }
-        Ok(Self {
-            environment: table.optional("environment", Node::name)?.unwrap_or("platform".into()),
-            targets,
-            max_rate: table
-                .optional("max_rate", |node| node.number(brownout_policy::scenario::RATES))?
-                .unwrap_or(1_000.0),
-            max_concurrent_jobs: table
-                .optional("max_concurrent_jobs", |node| node.integer(1..=1024))?
-                .unwrap_or(4),
+        Ok(Self(name.to_ascii_lowercase()))
+    }
+}
+
+#[derive(Deserialize)]
+struct RawMqtt {
+    /// The broker's host and port.
+    broker: Endpoint,
+    /// Turns on TLS, and trusts this CA.
+    ca: Option<FilePath>,
+    /// The start of every topic.
+    topic_prefix: Option<Name>,
+    /// The user to sign in as.
+    username: Option<Name>,
+    /// The file that holds that user's password.
+    password_file: Option<FilePath>,
+}
+
+impl RawMqtt {
+    fn validate(self, folder: &Path) -> Result<Mqtt, KeyError> {
+        let topic_prefix = self.topic_prefix.inner_or("brownout".into());
+        if topic_prefix.contains(['+', '#']) {
+            let message = "a topic that is published to has no `+` or `#`";
+            return Err(KeyError::at("topic_prefix", message));
+        }
+        let login = match (self.username.inner(), self.password_file.inner()) {
+            (Some(username), Some(path)) => Some((username, folder.join(path))),
+            (Some(_), None) => return Err(KeyError::missing("password_file")),
+            (None, Some(_)) => return Err(KeyError::missing("username")),
+            (None, None) => None,
+        };
+        Ok(Mqtt {
+            broker: self.broker,
+            ca: self.ca.map(|ca| folder.join(ca.0)),
+            topic_prefix: topic_prefix.trim_end_matches('/').into(),
+            login,
         })
     }
 }
 
-fn urls(table: &Table<'_>, key: &str) -> Result<Vec<HttpUrl>, Problem> {
-    Ok(table
-        .optional(key, |node| node.list(256, |url| url.parsed(HttpUrl::parse)))?
-        .unwrap_or_default())
+#[derive(Deserialize)]
+struct RawExecutor {
+    /// The URLs that load and probes may go to.
+    #[serde(default)]
+    targets: List<HttpUrl, MAX_URLS>,
+    /// The environment that the executor announces.
+    environment: Option<Name>,
+    /// The most requests a second.
+    max_rate: Option<Rate>,
+    /// The most runs at one time.
+    max_concurrent_jobs: Option<Integer<u64, 1, 1024>>,
+}
+
+impl RawExecutor {
+    fn validate(self) -> Result<Executor, KeyError> {
+        if self.targets.0.is_empty() {
+            let message = "list the URLs that the executor may send load and probes to";
+            return Err(KeyError::at("targets", message));
+        }
+        Ok(Executor {
+            environment: self.environment.inner_or("platform".into()),
+            targets: self.targets.0,
+            max_rate: self.max_rate.inner_or(1_000.0),
+            max_concurrent_jobs: self.max_concurrent_jobs.inner_or(4),
+        })
+    }
 }

@@ -4,18 +4,20 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::{Direction, Effect, Fault, RequestView};
+use super::definition::Direction;
+use super::matcher::RequestView;
+use super::scheduled::Fault;
 use crate::Share;
 
 /// A live fault, as the data plane holds it.
 pub trait Candidate {
-    /// Proof that one of the fault's hits is set aside.
+    /// Proof that one of the fault's hits is reserved.
     type Claim;
 
     fn fault(&self) -> &Fault;
     /// Whether the fault has neither ended nor used up its `count`.
     fn is_open(&self) -> bool;
-    /// Sets a hit aside. `None` if another shard just took the last one.
+    /// Reserves one hit. Returns `None` if another shard just took the last one.
     fn claim(&self) -> Option<Self::Claim>;
 }
 
@@ -25,7 +27,7 @@ pub struct Decision<C> {
     pub delays: SmallVec<[Delay<C>; 1]>,
     /// The throttles and slices that were drawn.
     pub shapers: Vec<C>,
-    /// The one fault priced 2 or 3 that was drawn.
+    /// The fault that was drawn to break the request. There is at most one.
     pub breaker: Option<C>,
 }
 
@@ -50,8 +52,10 @@ impl<C> Default for Decision<C> {
     }
 }
 
-/// One draw chooses among the faults priced 2 or 3, so their shares add exactly. Each delay has
-/// a draw of its own. A request that matches nothing uses no randomness and claims nothing.
+/// One draw chooses among the faults that break a request, so their shares add exactly. Each fault
+/// that slows it has a draw of its own.
+///
+/// A request that matches nothing uses no randomness and claims nothing.
 #[inline]
 pub fn decide<F: Candidate>(
     faults: &[F],
@@ -68,47 +72,46 @@ pub fn decide<F: Candidate>(
         if fault.effect.kind().breaks() {
             breakers.push(candidate);
         } else if let Some(direction) = fault.effect.slows()
-            && roll(random) < fault.share.ppm()
+            && random_ppm(random) < fault.share.ppm()
             && let Some(claim) = candidate.claim()
         {
-            match &fault.effect {
-                Effect::Latency(latency) => {
-                    decision.delays.push(Delay { claim, length: latency.sample(random), direction })
-                }
-                _ => decision.shapers.push(claim),
+            match fault.effect.sample_delay(random) {
+                Some(length) => decision.delays.push(Delay { claim, length, direction }),
+                None => decision.shapers.push(claim),
             }
         }
     }
     if !breakers.is_empty() {
-        decision.breaker = choose(&mut breakers, roll(random));
+        decision.breaker = choose_breaker(&mut breakers, random_ppm(random));
     }
     decision
 }
 
-/// Whether `fault` applies to a connection that has no requests. `lots` is the connection's own
-/// record of the draw among breaking faults: those it has already escaped, and are still live,
-/// have used that many parts per million of it, so shares add exactly here too.
-pub fn draw(fault: &Fault, lots: u32, random: &mut fastrand::Rng) -> bool {
-    let left = if fault.effect.kind().breaks() {
-        Share::MILLION.saturating_sub(lots)
+/// Draws whether `fault` applies to a connection that has no requests.
+///
+/// `escaped_ppm` is the sum of the shares of the live breaking faults that this connection has
+/// already escaped. Leaving that part out of the draw makes the shares add exactly here too.
+pub fn draw(fault: &Fault, escaped_ppm: u32, random: &mut fastrand::Rng) -> bool {
+    let remaining_ppm = if fault.effect.kind().breaks() {
+        Share::MILLION.saturating_sub(escaped_ppm)
     } else {
         Share::MILLION
     };
-    fault.share != Share::NONE && random.u32(0..left.max(1)) < fault.share.ppm()
+    fault.share != Share::NONE && random.u32(0..remaining_ppm.max(1)) < fault.share.ppm()
 }
 
-fn roll(random: &mut fastrand::Rng) -> u32 {
+fn random_ppm(random: &mut fastrand::Rng) -> u32 {
     random.u32(0..Share::MILLION)
 }
 
-fn choose<F: Candidate>(breakers: &mut [&F], roll: u32) -> Option<F::Claim> {
+fn choose_breaker<F: Candidate>(breakers: &mut [&F], drawn_ppm: u32) -> Option<F::Claim> {
     // A small `count` is exempt from the bound, so shares can add to more than the whole.
     // Counted faults go first: they soon step aside, while the others would starve them.
     breakers.sort_by_key(|candidate| candidate.fault().count.is_none());
     let mut start = 0;
     for candidate in breakers {
         let end = start + candidate.fault().share.ppm();
-        if roll >= end {
+        if drawn_ppm >= end {
             start = end;
         } else if let Some(claim) = candidate.claim() {
             return Some(claim);

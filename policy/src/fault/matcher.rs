@@ -2,17 +2,22 @@
 
 use std::fmt;
 
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::pairs_to_json;
 use crate::address::parse_target;
-use crate::file::{Node, Problem};
+use crate::command::CommandName;
+use crate::file::{
+    HeaderTable, HeaderValue, HttpMethod, KeyError, List, OptionalWrapper, Value, sorted_set,
+    text_schema, wrapper,
+};
 use crate::path_pattern;
+use crate::protocol::Protocol;
 
 /// A request as a fault sees it, whatever protocol carried it.
 pub trait RequestView {
     fn method(&self) -> &str;
-    /// Without the query, and not decoded.
+    /// The path as it was sent, without its query.
     fn path(&self) -> &str;
     /// Whether some header has this name, in any letter case, and exactly this value.
     fn has_header(&self, name: &str, value: &str) -> bool;
@@ -22,27 +27,37 @@ pub trait RequestView {
     }
 }
 
-/// Every condition that is given must hold.
+/// A fault's `match`. Every condition that is given must hold.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Matcher {
     method: Option<String>,
     path: Option<String>,
     path_prefix: Option<String>,
     headers: Vec<(String, String)>,
-    /// Any one of these.
+    /// The request must be any one of these.
     commands: Vec<String>,
 }
 
 impl Matcher {
     #[inline]
     pub fn matches(&self, request: &impl RequestView) -> bool {
-        self.method.as_ref().is_none_or(|method| method.eq_ignore_ascii_case(request.method()))
-            && self.path.as_ref().is_none_or(|path| path_pattern::fits(path, request.path()))
-            && self
-                .path_prefix
-                .as_ref()
-                .is_none_or(|prefix| path_pattern::starts(prefix, request.path()))
-            && self.headers.iter().all(|(name, value)| request.has_header(name, value))
+        if let Some(method) = &self.method
+            && !method.eq_ignore_ascii_case(request.method())
+        {
+            return false;
+        }
+        if let Some(path) = &self.path
+            && !path_pattern::matches(path, request.path())
+        {
+            return false;
+        }
+        if let Some(prefix) = &self.path_prefix
+            && !path_pattern::matches_prefix(prefix, request.path())
+        {
+            return false;
+        }
+        let has_headers = self.headers.iter().all(|(name, value)| request.has_header(name, value));
+        has_headers
             && (self.commands.is_empty()
                 || self.commands.iter().any(|name| request.is_command(name)))
     }
@@ -52,51 +67,83 @@ impl Matcher {
         *self == Self::default()
     }
 
-    pub(crate) fn commands(&self) -> &[String] {
-        &self.commands
-    }
-
-    pub(crate) fn looks_at_http(&self) -> bool {
-        *self != Self { commands: self.commands.clone(), ..Self::default() }
-    }
-
-    pub(super) fn read(node: &Node) -> Result<Self, Problem> {
-        let table = node.table(&["method", "path", "path_prefix", "header", "command"])?;
-        if table.get("path").is_some() && table.get("path_prefix").is_some() {
-            return Err(table.problem("path_prefix", "give `path` or `path_prefix`, not both"));
+    /// Refuses conditions that no request of this protocol could meet.
+    pub(crate) fn admit(&self, protocol: Protocol) -> Result<(), String> {
+        let name = protocol.name();
+        if !self.is_empty() && !protocol.has_requests() {
+            return Err(format!("{name} has no requests to `match`"));
         }
-        Ok(Self {
-            method: table.optional("method", Node::method)?,
-            path: table.optional("path", |node| node.parsed(parse_path))?,
-            path_prefix: table.optional("path_prefix", |node| node.parsed(parse_path))?,
-            headers: table
-                .optional("header", |node| node.headers(Node::header_value))?
-                .unwrap_or_default(),
-            commands: table.optional("command", read_commands)?.unwrap_or_default(),
-        })
+        if self.has_http_conditions() && !protocol.is_http() {
+            return Err(format!("on {name}, `match` takes only `command`"));
+        }
+        if !self.commands.is_empty() && !protocol.has_commands() {
+            let databases = Protocol::names_where(Protocol::has_commands);
+            return Err(format!("{name} has no `command` to match; that is for {databases}"));
+        }
+        self.commands.iter().try_for_each(|command| protocol.check_command(command))
     }
 
-    pub(super) fn to_json(&self) -> Value {
-        json!({
-            "method": self.method,
-            "command": self.commands,
-            "path": self.path,
-            "path_prefix": self.path_prefix,
-            "header": pairs_to_json(&self.headers, |value| json!(value)),
+    fn has_http_conditions(&self) -> bool {
+        self.method.is_some()
+            || self.path.is_some()
+            || self.path_prefix.is_some()
+            || !self.headers.is_empty()
+    }
+}
+
+#[derive(Default, Deserialize, Serialize, JsonSchema)]
+pub(super) struct RawMatcher {
+    /// An HTTP method
+    method: Option<HttpMethod>,
+    /// The whole path, without its query
+    path: Option<MatchedPath>,
+    /// The start of the path
+    path_prefix: Option<MatchedPath>,
+    /// Headers with exactly these values
+    header: Option<HeaderTable<HeaderValue>>,
+    /// A database's commands, each by its first word
+    command: Option<List<CommandName, 64>>,
+}
+
+impl RawMatcher {
+    pub fn validate(self) -> Result<Matcher, KeyError> {
+        if self.path.is_some() && self.path_prefix.is_some() {
+            return Err(KeyError::at("path_prefix", "give `path` or `path_prefix`, not both"));
+        }
+        if self.command.as_ref().is_some_and(|commands| commands.0.is_empty()) {
+            let message = "an empty list matches nothing; leave the key out to match all";
+            return Err(KeyError::at("command", message));
+        }
+        Ok(Matcher {
+            method: self.method.inner(),
+            path: self.path.inner(),
+            path_prefix: self.path_prefix.inner(),
+            headers: self.header.inner_or(Vec::new()),
+            commands: sorted_set(self.command.inner_or(Vec::new())),
         })
     }
 }
 
-fn read_commands(node: &Node) -> Result<Vec<String>, Problem> {
-    let commands = node.set(64, |name| name.parsed(crate::command::parse_name))?;
-    if commands.is_empty() {
-        return Err(node.problem("an empty list matches nothing; leave the key out to match all"));
+impl From<&Matcher> for RawMatcher {
+    fn from(matcher: &Matcher) -> Self {
+        Self {
+            method: matcher.method.clone().map(HttpMethod),
+            path: matcher.path.clone().map(MatchedPath),
+            path_prefix: matcher.path_prefix.clone().map(MatchedPath),
+            header: Some(HeaderTable::from_pairs(&matcher.headers)),
+            command: Some(matcher.commands.iter().cloned().map(CommandName).collect()),
+        }
     }
-
-    Ok(commands)
 }
 
-fn parse_path(text: &str) -> Result<String, String> {
+wrapper! {
+    /// A path with no query and no wildcard.
+    #[derive(Serialize)]
+    struct MatchedPath(String), text_schema(), parse_path
+}
+
+fn parse_path(value: &Value) -> Result<String, String> {
+    let text = value.text()?;
     if text.contains('?') {
         return Err(
             "a path is matched without its query; leave out the `?` and what follows".into()
@@ -116,7 +163,9 @@ impl fmt::Display for Matcher {
         let mut parts: Vec<String> = self.method.iter().chain(&self.path).cloned().collect();
         parts.extend(self.path_prefix.iter().map(|prefix| format!("{prefix}*")));
         parts.extend(self.headers.iter().map(|(name, _)| format!("header {name}")));
-        parts.extend((!self.commands.is_empty()).then(|| self.commands.join(" or ")));
+        if !self.commands.is_empty() {
+            parts.push(self.commands.join(" or "));
+        }
         f.write_str(&parts.join(" "))
     }
 }

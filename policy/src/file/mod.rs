@@ -1,49 +1,46 @@
-//! Reading policies and scenarios as people really save them.
+//! Reads users' TOML and JSON files through serde, with lenient spellings and helpful errors.
 //!
-//! TOML and JSON both become one tree of [`Node`]s that know their line. Every typed value is
-//! read from that tree, so there is one set of spellings and one style of error.
+//! Each table of a file is a `Raw…` struct that derives `Deserialize`. A field is a key, its doc
+//! comment is the key's description in the JSON Schema, and its type (such as [`Seconds`] or
+//! [`List`]) checks the value. A `validate` method then checks the keys against each other and
+//! returns the type that the rest of the program uses. [`ParsedFile::read`] runs both steps and
+//! adds the line to any error.
+//!
+//! Keys that several tables share are a struct of their own, in a field that is marked
+//! `#[serde(rename = "(flatten) some name")]`. Serde's own `flatten` cannot be used, because it
+//! hides the names of the keys, which the advice for a misspelt key needs.
 
-mod node;
+mod canonical;
+mod collections;
+mod deserializer;
+mod durations;
+mod error;
+mod headers;
+mod keys;
+mod parsed;
+mod scalars;
+mod spelling;
 mod text;
-mod values;
+mod value;
+mod wrapper;
 
-use std::fmt;
-
-#[cfg(test)]
-pub use node::take_known_keys;
-pub use node::{Node, Table, nearest};
-pub use values::{Unit, header_name, header_value};
-
-/// Larger files are refused.
-pub const MAX_FILE_BYTES: usize = 4 << 20;
-
-/// What is wrong with a file, and where.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub struct Problem {
-    /// Counted from 1. JSON has none.
-    pub line: Option<usize>,
-    /// The dotted key, such as `fault.delay`; empty for the file as a whole.
-    pub key: String,
-    pub message: String,
-}
-
-impl Problem {
-    /// With the file's name and the line before it.
-    pub fn located(&self, file: impl fmt::Display) -> String {
-        format!("{file}{}: {self}", self.line.map(|line| format!(":{line}")).unwrap_or_default())
-    }
-
-    fn in_file(line: Option<usize>, message: impl Into<String>) -> Self {
-        Self { line, key: String::new(), message: message.into() }
-    }
-}
-
-/// Leaves the line to the caller, who knows the file's name to put before it.
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if !self.key.is_empty() {
-            write!(f, "{}: ", self.key.escape_debug())?;
-        }
-        f.write_str(&self.message)
-    }
-}
+pub(crate) use canonical::to_canonical_json;
+pub use collections::{List, Map, TableOr, sorted_set};
+pub use deserializer::deserialize;
+pub(crate) use durations::parse_milliseconds;
+pub use durations::{FractionalMillis, Millis, PositiveMillis, PositiveSeconds, Seconds};
+pub use error::{KeyError, Problem, UnderKey};
+pub use headers::{FramedHeaders, HeaderName, HeaderTable, HeaderValue, header_value};
+pub use keys::{GivenKeys, key_names};
+pub use parsed::ParsedFile;
+pub use scalars::{
+    FilePath, HttpMethod, Integer, ListenAddress, Name, RATES, Rate, RateOrZero, RequestTarget,
+};
+pub(crate) use scalars::{parse_name, parse_share};
+pub(crate) use spelling::choose;
+pub use spelling::nearest;
+pub use text::MAX_FILE_BYTES;
+pub use value::Value;
+pub(crate) use value::ValueVisitor;
+pub use wrapper::{OptionalWrapper, Wrapper};
+pub(crate) use wrapper::{impl_file_value, number_schema, text_schema, wrapper};

@@ -1,28 +1,45 @@
-//! From a file's bytes to clean text.
+//! Turns a file's bytes into text, and explains common slips in TOML's syntax.
 
-use super::{MAX_FILE_BYTES, Problem};
+use super::error::Problem;
+use super::spelling::is_blank;
 
-/// Decodes UTF-8 or marked UTF-16, and makes every line end in LF.
+/// Larger files are refused.
+pub const MAX_FILE_BYTES: usize = 4 << 20;
+
+/// Every line of the result ends in LF, so that a multi-line string is the same on every system.
 pub(super) fn decode(bytes: &[u8]) -> Result<String, Problem> {
     if bytes.len() > MAX_FILE_BYTES {
         let message = format!("the file is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20);
         return Err(Problem::in_file(None, message));
     }
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        _ => utf8(bytes)?,
-    };
-    if text.contains('\0') {
-        return Err(Problem::in_file(None, "the file holds NUL bytes; save it as UTF-8 text"));
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    if is_malformed {
+        let line = text.find(char::REPLACEMENT_CHARACTER).map(|offset| line_at(&text, offset));
+        return Err(Problem::in_file(line, "this line is not UTF-8; save the file as UTF-8"));
     }
-    // Old Windows tools end a file with Ctrl-Z.
-    let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(text)
 }
 
-/// Advice for a line that does not parse, when it shows a usual slip.
-pub(super) fn syntax_advice(line: &str) -> Option<String> {
+/// Returns the line, counted from 1, that holds the byte at `offset`.
+pub(super) fn line_at(text: &str, offset: usize) -> usize {
+    text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
+}
+
+pub(super) fn syntax_problem(text: &str, error: &toml::de::Error) -> Problem {
+    let line = error.span().map(|span| line_at(text, span.start));
+    let line_text = line.and_then(|line| text.lines().nth(line - 1));
+    let mut message = format!("not valid TOML: {}", error.message());
+    if let Some(advice) = line_text.and_then(syntax_advice) {
+        message = format!("{message}; {advice}");
+    }
+    Problem::in_file(line, message)
+}
+
+fn syntax_advice(line: &str) -> Option<String> {
+    if line.contains('\0') {
+        return Some("the file holds NUL bytes; save it as UTF-8 text".into());
+    }
     if line.contains(['“', '”', '‘', '’', '„']) {
         return Some("use straight quotes (\") instead of curly ones".into());
     }
@@ -30,37 +47,22 @@ pub(super) fn syntax_advice(line: &str) -> Option<String> {
         return Some(format!("replace the invisible U+{:04X} with a space", u32::from(blank)));
     }
     let (key, value) = line.split_once('=')?;
-    let (key, value) = (key.trim(), value.split('#').next()?.trim());
+    let value_without_comment = value.split('#').next()?;
+    value_advice(key.trim(), value_without_comment.trim())
+}
+
+fn value_advice(key: &str, value: &str) -> Option<String> {
+    let is_number = |text: &str| text.parse::<f64>().is_ok();
+    if matches!(value, "" | "true" | "false") || is_number(value) {
+        return None;
+    }
     let lower = value.to_ascii_lowercase();
     if lower == "true" || lower == "false" {
-        return (lower != value).then(|| format!("write {key} = {lower}"));
+        return Some(format!("write {key} = {lower}"));
     }
-    let is_number = |text: &str| text.parse::<f64>().is_ok();
-    if !is_number(value) && is_number(&value.replace(',', ".")) {
+    if is_number(&value.replace(',', ".")) {
         return Some("write numbers with a decimal point and no thousands separator".into());
     }
-    let is_bare_word =
-        !value.is_empty() && !value.contains(['"', '\'', '[', '{']) && !is_number(value);
+    let is_bare_word = !value.contains(['"', '\'', '[', '{']);
     is_bare_word.then(|| format!("write {key} = \"{}\"", value.escape_debug()))
-}
-
-/// White space, including the kinds that come along with text pasted from a page.
-pub(super) fn is_blank(c: char) -> bool {
-    c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}')
-}
-
-fn utf8(bytes: &[u8]) -> Result<String, Problem> {
-    str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
-        let line = bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
-        Problem::in_file(Some(line), "this line is not UTF-8; save the file as UTF-8")
-    })
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Problem> {
-    let (pairs, odd) = bytes.as_chunks();
-    char::decode_utf16(pairs.iter().copied().map(unit))
-        .collect::<Result<String, _>>()
-        .ok()
-        .filter(|_| odd.is_empty())
-        .ok_or_else(|| Problem::in_file(None, "the file is broken UTF-16; save it as UTF-8"))
 }

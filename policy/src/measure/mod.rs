@@ -10,25 +10,25 @@ mod meter;
 mod objective;
 mod recovery;
 mod service;
+mod standard;
 mod statuses;
+mod successes;
 mod tally;
 mod trend;
 mod verdict;
 mod window;
 
-use std::time::Duration;
-
 pub use coverage::{Coverage, Step, TooFewHits};
 pub use latencies::Latencies;
 pub use meter::{Meter, Ticket};
-pub use objective::{Measure, Objective, Standard, SuccessCriteria, Successes};
+pub use objective::{Measure, Objective};
+pub(crate) use objective::{RawObjective, check_window};
 pub use recovery::Recovery;
 pub use service::{LoadOutcome, only_refusals};
+pub use standard::Standard;
 pub use statuses::Statuses;
-pub use tally::{Counts, Failure, Tally};
+pub use successes::{SuccessCriteria, Successes};
+pub use tally::{Counts, Failure, TICK, Tally};
 pub use trend::Trend;
 pub use verdict::{Evidence, Verdict};
 pub use window::Window;
-
-/// How often tallies are merged and the objective is judged.
-pub const TICK: Duration = Duration::from_millis(100);

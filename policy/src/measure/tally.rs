@@ -10,6 +10,9 @@ use utoipa::ToSchema;
 use super::{Latencies, Statuses, Successes};
 use crate::Moment;
 
+/// How often tallies are merged and the objective is judged.
+pub const TICK: Duration = Duration::from_millis(100);
+
 /// Requests are grouped by when they began, this finely. It is the resolution of a recovery time.
 pub(super) const COHORT: Duration = Duration::from_millis(10);
 

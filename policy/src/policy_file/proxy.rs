@@ -1,13 +1,23 @@
 //! One `[[proxy]]` of a policy.
 
 use std::net::{IpAddr, SocketAddr};
-use std::time::Duration;
+use std::path::Path;
 
-use super::AllowedCallers;
-use crate::Share;
-use crate::address::{Endpoint, Parts, parse_listen};
-use crate::file::{Node, Problem, Table, Unit};
-use crate::tls::{ClientTls, ServerTls};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::allowed_clients::AllowedClients;
+use super::bounds::{Bounds, Limits, RawBounds, RawLimits};
+use crate::address::{Endpoint, UrlParts};
+use crate::file::{
+    GivenKeys, KeyError, ListenAddress, Name, OptionalWrapper, UnderKey, Value, impl_file_value,
+    text_schema,
+};
+use crate::protocol::Protocol;
+use crate::tls::{ClientTls, RawClientTls, RawServerTls, ServerTls};
+
+pub(super) const MAX_PROXIES: usize = 256;
+const HTTP_ONLY_KEYS: &[&str] = &["rewrite_host", "fault_header", "max_head_bytes", "idle_timeout"];
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -18,82 +28,27 @@ pub struct ProxyPolicy {
     pub upstream: Endpoint,
     pub protocol: Protocol,
     pub rewrite_host: bool,
-    /// Answers name the faults that touched them.
+    /// Whether responses get a header that names the faults which touched them.
     pub fault_header: bool,
     pub tls: Option<ServerTls>,
     pub upstream_tls: Option<ClientTls>,
-    /// `None` where neither the file nor the environment says.
+    /// This is `None` unless the file or a production environment sets it.
     pub(super) tls_passthrough: Option<bool>,
-    /// Set where an API's client chose the upstream, and not the machine's owner.
+    /// This is set when a client of the Toxiproxy API chose the upstream, rather than the policy.
     pub refuses_link_local: bool,
     pub bounds: Bounds,
     pub limits: Limits,
-    pub(super) allow_from: AllowedCallers,
+    pub(super) allow_from: AllowedClients,
 }
-
-/// What the upstream speaks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Protocol {
-    Http,
-    Http2,
-    Grpc,
-    Tcp,
-    Redis,
-    Postgres,
-}
-
-/// What all live faults of a proxy may do together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Bounds {
-    pub max_latency: Duration,
-    pub max_error_share: Share,
-    pub max_fault_ttl: Duration,
-    pub allow_restart: bool,
-}
-
-/// What a proxy puts up with from its peers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Limits {
-    pub max_connections: usize,
-    pub max_head_bytes: usize,
-    pub connect_timeout: Duration,
-    pub head_timeout: Duration,
-    /// Between HTTP requests only. Open exchanges, tunnels and TCP connections may be quiet forever.
-    pub idle_timeout: Duration,
-}
-
-const KEYS: &[&str] = &[
-    "name",
-    "listen",
-    "upstream",
-    "protocol",
-    "rewrite_host",
-    "allow_from",
-    "tls",
-    "upstream_tls",
-    "tls_passthrough",
-    "fault_header",
-    "allow_restart",
-    "max_latency",
-    "max_error_share",
-    "max_fault_ttl",
-    "max_connections",
-    "max_head_bytes",
-    "connect_timeout",
-    "head_timeout",
-    "idle_timeout",
-];
-const HTTP_ONLY: [&str; 4] = ["rewrite_host", "fault_header", "max_head_bytes", "idle_timeout"];
 
 impl ProxyPolicy {
-    /// Whether a caller at this address may connect.
-    pub fn allows(&self, caller: IpAddr) -> bool {
-        self.allow_from.contains(caller)
+    /// Whether a client at this address may connect.
+    pub fn allows(&self, client: IpAddr) -> bool {
+        self.allow_from.contains(client)
     }
 
-    /// Whether a `postgres` proxy with no TLS keys leaves its callers' TLS alone, and so cannot follow them.
+    /// Whether a `postgres` proxy with no TLS keys passes its clients' TLS on. It then cannot see
+    /// their commands.
     pub fn passes_tls_through(&self) -> bool {
         self.tls_passthrough == Some(true)
     }
@@ -104,159 +59,158 @@ impl ProxyPolicy {
         format!("BROWNOUT_PROXY_{}", self.name.chars().map(letter).collect::<String>())
     }
 
-    pub(super) fn read(node: &Node, earlier: &[Self]) -> Result<Self, Problem> {
-        let table = node.table(KEYS)?;
-        let name = table.required("name", Node::name)?;
-        let (upstream, scheme) = table.required("upstream", |node| node.parsed(parse_upstream))?;
-        let implied = if scheme == Scheme::Tcp { Protocol::Tcp } else { Protocol::Http };
-        let upstream_tls = table.optional("upstream_tls", ClientTls::read)?;
-        if upstream_tls.is_some() && scheme == Scheme::Http {
-            return Err(
-                table.problem("upstream_tls", "the upstream is http://; write https:// to use TLS")
-            );
+    pub(super) fn grants_the_same_as(&self, other: &Self) -> bool {
+        self.name == other.name
+            && self.listen == other.listen
+            && self.upstream == other.upstream
+            && self.protocol == other.protocol
+            && self.bounds == other.bounds
+    }
+
+    pub(super) fn resolve_paths(&mut self, folder: &Path) {
+        if let Some(tls) = &mut self.tls {
+            tls.resolve_paths(folder);
         }
-        let protocols = Protocol::ALL.map(|protocol| (protocol.name(), protocol));
-        let protocol =
-            table.optional("protocol", |node| node.choice(&protocols))?.unwrap_or(implied);
-        if let Some(key) =
-            HTTP_ONLY.iter().find(|key| !protocol.is_http() && table.get(key).is_some())
+        if let Some(tls) = &mut self.upstream_tls {
+            tls.resolve_paths(folder);
+        }
+    }
+
+    fn check_conflicts(&self, earlier: &[Self]) -> Result<(), KeyError> {
+        let variable = self.variable();
+        if let Some(other) = earlier.iter().find(|other| other.variable() == variable) {
+            let message = format!("too like proxy `{}`: both would be {variable}", other.name);
+            return Err(KeyError::at("name", message));
+        }
+        if self.listen.port() != 0
+            && let Some(other) = earlier.iter().find(|other| other.listen == self.listen)
         {
-            let message = format!(
-                "this key applies to HTTP, and the proxy's protocol is {}",
-                protocol.name()
-            );
-            return Err(table.problem(key, message));
+            let message = format!("proxy `{}` already listens there", other.name);
+            return Err(KeyError::at("listen", message));
         }
-        if protocol == Protocol::Postgres && scheme == Scheme::Https {
-            let message = format!("write \"{upstream}\" here, and upstream_tls = {{}} for TLS");
-            return Err(table.problem("upstream", message));
+        if self.loops_back(earlier) {
+            let message = "this leads back to the proxy itself, so traffic would loop";
+            return Err(KeyError::at("upstream", message));
         }
-        let tls_passthrough = table.optional("tls_passthrough", Node::flag)?;
-        let has_tls_keys = table.get("tls").is_some() || upstream_tls.is_some();
-        if tls_passthrough == Some(true) && (protocol != Protocol::Postgres || has_tls_keys) {
-            let message = "this applies to a postgres proxy with neither `tls` nor `upstream_tls`";
-            return Err(table.problem("tls_passthrough", message));
+        Ok(())
+    }
+
+    /// The earlier proxies form no loop, so any new loop passes through this one.
+    fn loops_back(&self, earlier: &[Self]) -> bool {
+        let mut next_hop = &self.upstream;
+        for _ in 0..=earlier.len() {
+            if next_hop.reaches(self.listen) {
+                return true;
+            }
+            match earlier.iter().find(|other| next_hop.reaches(other.listen)) {
+                Some(other) => next_hop = &other.upstream,
+                None => break,
+            }
         }
-        let proxy = Self {
-            name,
-            listen: table
-                .optional("listen", |node| node.parsed(parse_listen))?
-                .unwrap_or(([127, 0, 0, 1], 0).into()),
-            upstream,
-            protocol,
-            rewrite_host: table.optional("rewrite_host", Node::flag)?.unwrap_or(false),
-            fault_header: table.optional("fault_header", Node::flag)?.unwrap_or(false),
-            tls: table.optional("tls", ServerTls::read)?,
-            upstream_tls: upstream_tls.or((scheme == Scheme::Https).then(ClientTls::default)),
-            tls_passthrough,
-            refuses_link_local: false,
-            bounds: Bounds::read(&table)?,
-            limits: Limits::read(&table)?,
-            allow_from: AllowedCallers::read(&table)?,
+        false
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct RawProxy {
+    /// How scenarios refer to it
+    name: Name,
+    /// An IP address and port. By default a free port on loopback
+    listen: Option<ListenAddress>,
+    /// http://, https://, tcp:// or host:port
+    upstream: UpstreamUrl,
+    /// What the upstream speaks
+    protocol: Option<Protocol>,
+    /// Sets Host to the upstream's
+    #[serde(default)]
+    rewrite_host: bool,
+    /// Callers' addresses or ranges. By default loopback and the private ranges
+    #[serde(default)]
+    allow_from: AllowedClients,
+    /// TLS from callers
+    tls: Option<RawServerTls>,
+    /// TLS to the upstream
+    upstream_tls: Option<RawClientTls>,
+    /// A postgres proxy passes its callers' TLS on, unfollowed
+    tls_passthrough: Option<bool>,
+    /// Answers name the faults that touched them
+    #[serde(default)]
+    fault_header: bool,
+    /// Whether the restart fault may be used
+    #[serde(default)]
+    allow_restart: bool,
+    #[serde(rename = "(flatten) bounds")]
+    #[schemars(flatten)]
+    bounds: RawBounds,
+    #[serde(rename = "(flatten) limits")]
+    #[schemars(flatten)]
+    limits: RawLimits,
+    #[serde(rename = "(flatten) given")]
+    #[schemars(skip)]
+    given: GivenKeys,
+}
+
+impl RawProxy {
+    pub fn validate(self, earlier: &[ProxyPolicy]) -> Result<ProxyPolicy, KeyError> {
+        let scheme = self.upstream.scheme;
+        let implied = if scheme == Scheme::Tcp { Protocol::Tcp } else { Protocol::Http };
+        let protocol = self.protocol.unwrap_or(implied);
+        if !protocol.is_http()
+            && let Some(key) = self.given.first_of(HTTP_ONLY_KEYS)
+        {
+            let name = protocol.name();
+            let message = format!("this key applies to HTTP, and the proxy's protocol is {name}");
+            return Err(KeyError::at(key, message));
+        }
+        self.check_tls_keys(protocol)?;
+        let upstream_tls = match self.upstream_tls {
+            Some(tls) => Some(tls.validate().under("upstream_tls")?),
+            None if scheme == Scheme::Https => Some(ClientTls::default()),
+            None => None,
         };
-        proxy.check_beside(earlier, &table)?;
+        let proxy = ProxyPolicy {
+            name: self.name.0,
+            listen: self.listen.inner_or(([127, 0, 0, 1], 0).into()),
+            upstream: self.upstream.endpoint,
+            protocol,
+            rewrite_host: self.rewrite_host,
+            fault_header: self.fault_header,
+            tls: self.tls.map(ServerTls::from),
+            upstream_tls,
+            tls_passthrough: self.tls_passthrough,
+            refuses_link_local: false,
+            bounds: Bounds { allow_restart: self.allow_restart, ..self.bounds.into() },
+            limits: self.limits.into(),
+            allow_from: self.allow_from,
+        };
+        proxy.check_conflicts(earlier)?;
         Ok(proxy)
     }
 
-    fn check_beside(&self, earlier: &[Self], table: &Table<'_>) -> Result<(), Problem> {
-        if let Some(twin) = earlier.iter().find(|other| other.variable() == self.variable()) {
+    fn check_tls_keys(&self, protocol: Protocol) -> Result<(), KeyError> {
+        let UpstreamUrl { endpoint, scheme } = &self.upstream;
+        if self.upstream_tls.is_some() && *scheme == Scheme::Http {
+            let message = "the upstream is http://; write https:// to use TLS";
+            return Err(KeyError::at("upstream_tls", message));
+        }
+        if protocol.negotiates_tls() && *scheme == Scheme::Https {
+            let message = format!("write \"{endpoint}\" here, and upstream_tls = {{}} for TLS");
+            return Err(KeyError::at("upstream", message));
+        }
+        let has_tls_keys = self.tls.is_some() || self.upstream_tls.is_some();
+        if self.tls_passthrough == Some(true) && (!protocol.negotiates_tls() || has_tls_keys) {
+            let names = Protocol::names_where(Protocol::negotiates_tls);
             let message =
-                format!("too like proxy `{}`: both would be {}", twin.name, self.variable());
-            return Err(table.problem("name", message));
-        }
-        if let Some(twin) =
-            earlier.iter().find(|other| other.listen == self.listen && self.listen.port() != 0)
-        {
-            return Err(
-                table.problem("listen", format!("proxy `{}` already listens there", twin.name))
-            );
-        }
-        // The earlier proxies hold no loop, so any new one passes through this proxy.
-        let mut hop = Some(&self.upstream);
-        for _ in 0..=earlier.len() {
-            let Some(endpoint) = hop else { break };
-            if endpoint.reaches(self.listen) {
-                return Err(table.problem(
-                    "upstream",
-                    "this leads back to the proxy itself, so traffic would loop",
-                ));
-            }
-            hop = earlier
-                .iter()
-                .find(|other| endpoint.reaches(other.listen))
-                .map(|other| &other.upstream);
+                format!("this applies to a {names} proxy with neither `tls` nor `upstream_tls`");
+            return Err(KeyError::at("tls_passthrough", message));
         }
         Ok(())
     }
 }
 
-impl Protocol {
-    pub const ALL: [Self; 6] =
-        [Self::Http, Self::Http2, Self::Grpc, Self::Tcp, Self::Redis, Self::Postgres];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Http => "http",
-            Self::Http2 => "http2",
-            Self::Grpc => "grpc",
-            Self::Tcp => "tcp",
-            Self::Redis => "redis",
-            Self::Postgres => "postgres",
-        }
-    }
-
-    pub fn is_http(self) -> bool {
-        matches!(self, Self::Http | Self::Http2 | Self::Grpc)
-    }
-
-    /// Whether a request is a database's command.
-    pub fn has_commands(self) -> bool {
-        matches!(self, Self::Redis | Self::Postgres)
-    }
-
-    pub fn is_http_2(self) -> bool {
-        matches!(self, Self::Http2 | Self::Grpc)
-    }
-
-    /// Whether traffic is measured and faulted by the request, rather than by the connection.
-    pub fn has_requests(self) -> bool {
-        self != Self::Tcp
-    }
-}
-
-impl Bounds {
-    pub(super) fn read(table: &Table<'_>) -> Result<Self, Problem> {
-        Ok(Self {
-            max_latency: table
-                .optional("max_latency", |node| node.duration(Unit::Millis))?
-                .unwrap_or(Duration::from_secs(2)),
-            max_error_share: table.optional("max_error_share", Node::share)?.unwrap_or(Share::HALF),
-            max_fault_ttl: seconds(table, "max_fault_ttl", 600)?,
-            allow_restart: table.optional("allow_restart", Node::flag)?.unwrap_or(false),
-        })
-    }
-}
-
-impl Limits {
-    fn read(table: &Table<'_>) -> Result<Self, Problem> {
-        Ok(Self {
-            max_connections: table
-                .optional("max_connections", |node| node.integer(1..=1_000_000))?
-                .unwrap_or(10_000),
-            max_head_bytes: table
-                .optional("max_head_bytes", |node| node.integer(1024..=1 << 20))?
-                .unwrap_or(64 << 10),
-            connect_timeout: seconds(table, "connect_timeout", 5)?,
-            head_timeout: seconds(table, "head_timeout", 30)?,
-            idle_timeout: seconds(table, "idle_timeout", 600)?,
-        })
-    }
-}
-
-fn seconds(table: &Table<'_>, key: &str, default: u64) -> Result<Duration, Problem> {
-    Ok(table
-        .optional(key, |node| node.positive_duration(Unit::Seconds))?
-        .unwrap_or(Duration::from_secs(default)))
+struct UpstreamUrl {
+    endpoint: Endpoint,
+    scheme: Scheme,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -266,22 +220,31 @@ enum Scheme {
     Tcp,
 }
 
-fn parse_upstream(text: &str) -> Result<(Endpoint, Scheme), String> {
-    let Parts { scheme, endpoint, target } = Parts::parse(text)?;
+impl_file_value!(UpstreamUrl, text_schema(), parse_upstream);
+
+fn parse_upstream(value: &Value) -> Result<UpstreamUrl, String> {
+    let UrlParts { scheme, endpoint, target } = UrlParts::parse(value.text()?)?;
     if target != "/" {
         return Err("requests pass unchanged, so an upstream has no path or query".into());
     }
-    match scheme.as_deref() {
-        Some("http") => Ok((endpoint, Scheme::Http)),
-        Some("https") => Ok((endpoint, Scheme::Https)),
-        Some("tcp") | None => Ok((endpoint, Scheme::Tcp)),
-        Some(database @ ("redis" | "postgres" | "postgresql")) => Err(format!(
-            "write \"{endpoint}\" here, and protocol = \"{}\"",
-            database.trim_end_matches("ql")
-        )),
-        Some(other) => Err(format!(
-            "{other}:// is not supported; write http://, https:// or tcp://, and name the protocol in `protocol`"
-        )),
+    let scheme = match scheme.as_deref() {
+        Some("http") => Scheme::Http,
+        Some("https") => Scheme::Https,
+        Some("tcp") | None => Scheme::Tcp,
+        Some(other) => return Err(unsupported_scheme(other, &endpoint)),
+    };
+    Ok(UpstreamUrl { endpoint, scheme })
+}
+
+fn unsupported_scheme(scheme: &str, endpoint: &Endpoint) -> String {
+    match Protocol::from_url_scheme(scheme) {
+        Some(protocol) => {
+            format!("write \"{endpoint}\" here, and protocol = \"{}\"", protocol.name())
+        }
+        None => format!(
+            "{scheme}:// is not supported; write http://, https:// or tcp://, and name the \
+             protocol in `protocol`"
+        ),
     }
 }
 

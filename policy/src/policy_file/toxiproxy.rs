@@ -3,10 +3,17 @@
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 
-use super::{AllowedCallers, Bounds, ProxyPolicy};
+use schemars::{JsonSchema, json_schema};
+use serde::Deserialize;
+
+use super::allowed_clients::AllowedClients;
+use super::bounds::{Bounds, RawBounds};
+use super::proxy::{MAX_PROXIES, ProxyPolicy, RawProxy};
 use crate::HostPattern;
-use crate::address::{Endpoint, is_link_local, parse_listen};
-use crate::file::{Node, Problem};
+use crate::address::{Endpoint, is_link_local};
+use crate::file::{
+    List, ListenAddress, OptionalWrapper, ParsedFile, Value, Wrapper, text_schema, wrapper,
+};
 
 const MAX_ENTRIES: usize = 256;
 
@@ -21,50 +28,24 @@ pub struct Toxiproxy {
     upstreams: Vec<Option<HostPattern>>,
     /// Whether a proxy may listen beyond loopback.
     expose: bool,
-    allow_from: AllowedCallers,
+    allow_from: AllowedClients,
 }
 
 impl Toxiproxy {
-    pub(super) fn read(node: &Node) -> Result<Self, Problem> {
-        let table = node.table(&[
-            "listen",
-            "ports",
-            "upstreams",
-            "expose",
-            "allow_from",
-            "max_latency",
-            "max_error_share",
-            "max_fault_ttl",
-        ])?;
-        let listen = table
-            .optional("listen", |node| node.parsed(parse_listen))?
-            .unwrap_or(([127, 0, 0, 1], 8474).into());
-        let upstream = |text: &str| (text != "*").then(|| HostPattern::parse(text)).transpose();
-        Ok(Self {
-            listen,
-            bounds: Bounds::read(&table)?,
-            ports: table.required("ports", |node| node.list(MAX_ENTRIES, read_ports))?,
-            upstreams: table.required("upstreams", |node| {
-                node.list(MAX_ENTRIES, |entry| entry.parsed(upstream))
-            })?,
-            expose: table.optional("expose", Node::flag)?.unwrap_or(!listen.ip().is_loopback()),
-            allow_from: AllowedCallers::read(&table)?,
-        })
-    }
-
     pub(super) fn is_exposed(&self) -> bool {
         self.expose || !self.listen.ip().is_loopback()
     }
 
-    /// Whether a caller at this address may use the API.
-    pub fn allows(&self, caller: IpAddr) -> bool {
-        // A list that is meant for the proxies' callers must not shut this machine out of an API on loopback.
-        let is_own = self.listen.ip().is_loopback() && caller.to_canonical() == self.listen.ip();
-        is_own || self.allow_from.contains(caller)
+    /// Whether a client at this address may use the API.
+    pub fn allows(&self, client: IpAddr) -> bool {
+        // `allow_from` is also meant for the proxies, so it must not lock this machine out of an
+        // API that listens on loopback.
+        let is_local = self.listen.ip().is_loopback() && client.to_canonical() == self.listen.ip();
+        is_local || self.allow_from.contains(client)
     }
 
-    /// Refuses a link-local upstream, where clouds serve credentials, unless `upstreams` names it as such.
-    /// `addresses` are what the upstream's name resolves to.
+    /// Refuses a link-local upstream, where clouds serve credentials, unless `upstreams` lists it
+    /// by a link-local pattern. `addresses` are what the upstream's name resolves to.
     pub fn check_link_local(
         &self,
         upstream: &Endpoint,
@@ -85,7 +66,8 @@ impl Toxiproxy {
         patterns.any(|hosts| hosts.is_link_local() && hosts.covers(upstream, &[]))
     }
 
-    /// A `tcp` proxy within what the owner allows, which fits beside `others`. `name` is changed as far as that takes.
+    /// Makes a `tcp` proxy, if the policy allows it. `name` is changed as far as it takes to be valid,
+    /// and distinct from the names of `others`.
     pub fn proxy(
         &self,
         name: &str,
@@ -93,58 +75,118 @@ impl Toxiproxy {
         upstream: &Endpoint,
         others: &[ProxyPolicy],
     ) -> Result<ProxyPolicy, String> {
-        if !self.ports.iter().any(|ports| ports.contains(&listen.port())) {
-            return Err(format!(
-                "port {} is not among the `ports` under [toxiproxy]",
-                listen.port()
-            ));
-        } else if !self.expose && !listen.ip().is_loopback() {
-            return Err(
-                "a proxy may listen beyond loopback only with expose = true under [toxiproxy]"
-                    .into(),
-            );
-        } else if !self
-            .upstreams
-            .iter()
-            .any(|hosts| hosts.as_ref().is_none_or(|hosts| hosts.covers(upstream, &[])))
-        {
-            return Err(format!("{upstream} is not among the `upstreams` under [toxiproxy]"));
-        } else if others.len() >= super::MAX_PROXIES {
-            return Err(format!("an agent has at most {} proxies", super::MAX_PROXIES));
+        self.check_addresses(listen, upstream)?;
+        if others.len() >= MAX_PROXIES {
+            return Err(format!("an agent has at most {MAX_PROXIES} proxies"));
         }
         self.check_link_local(upstream, &[])?;
-        let plain = |letter: char| {
-            if letter.is_ascii_alphanumeric() { letter.to_ascii_lowercase() } else { '_' }
-        };
-        let stem: String = name.chars().take(60).map(plain).collect();
-        let mut names =
-            std::iter::once(stem.clone()).chain((2..).map(|number| format!("{stem}_{number}")));
-        let name = names.find(|name| {
-            others.iter().all(|other| !other.name.chars().map(plain).eq(name.chars()))
+        let json = serde_json::json!({
+            "name": unique_name(name, others),
+            "listen": listen,
+            "upstream": upstream.to_string(),
         });
-        let written =
-            serde_json::json!({ "name": name, "listen": listen, "upstream": upstream.to_string() });
-        let mut proxy = ProxyPolicy::read(&Node::from_json(&written, ""), others)
+        let mut proxy = ParsedFile::from_json(&json)
+            .read(|raw: RawProxy| raw.validate(others))
             .map_err(|problem| problem.to_string())?;
-        (proxy.bounds, proxy.allow_from) = (self.bounds, self.allow_from.clone());
+        proxy.bounds = self.bounds;
+        proxy.allow_from = self.allow_from.clone();
         proxy.refuses_link_local = !self.names_link_local(upstream);
         Ok(proxy)
     }
+
+    fn check_addresses(&self, listen: SocketAddr, upstream: &Endpoint) -> Result<(), String> {
+        let port = listen.port();
+        if !self.ports.iter().any(|ports| ports.contains(&port)) {
+            return Err(format!("port {port} is not among the `ports` under [toxiproxy]"));
+        }
+        if !self.expose && !listen.ip().is_loopback() {
+            let message =
+                "a proxy may listen beyond loopback only with expose = true under [toxiproxy]";
+            return Err(message.into());
+        }
+        let covers_upstream = |hosts: &Option<HostPattern>| {
+            hosts.as_ref().is_none_or(|hosts| hosts.covers(upstream, &[]))
+        };
+        if !self.upstreams.iter().any(covers_upstream) {
+            return Err(format!("{upstream} is not among the `upstreams` under [toxiproxy]"));
+        }
+        Ok(())
+    }
 }
 
-fn read_ports(node: &Node) -> Result<RangeInclusive<u16>, Problem> {
-    let range = |text: &str| {
-        let (first, last) = text.split_once('-').unwrap_or((text, text));
-        let ends = first
-            .trim()
-            .parse()
-            .ok()
-            .zip(last.trim().parse().ok())
-            .filter(|(first, last)| first <= last);
-        ends.map(|(first, last)| first..=last)
-            .ok_or_else(|| "write a port, or a range such as \"8666-8697\"".to_owned())
-    };
-    node.integer(0..=65_535).map(|port| port..=port).or_else(|_| node.parsed(range))
+fn unique_name(wanted: &str, others: &[ProxyPolicy]) -> String {
+    let normalize = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' };
+    let is_taken =
+        |name: &str| others.iter().any(|other| other.name.chars().map(normalize).eq(name.chars()));
+    let stem: String = wanted.chars().take(60).map(normalize).collect();
+    let mut name = stem.clone();
+    let mut suffix = 1;
+    while is_taken(&name) {
+        suffix += 1;
+        name = format!("{stem}_{suffix}");
+    }
+    name
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct RawToxiproxy {
+    /// Where Toxiproxy's API listens
+    listen: Option<ListenAddress>,
+    /// Ports and ranges that its proxies may listen on. 0 is a free one
+    ports: List<PortRange, MAX_ENTRIES>,
+    /// Domains, addresses, networks or host:port that they may reach
+    upstreams: List<UpstreamPattern, MAX_ENTRIES>,
+    /// Whether they may listen beyond loopback
+    expose: Option<bool>,
+    /// Callers' addresses or ranges. By default loopback and the private ranges
+    #[serde(default)]
+    allow_from: AllowedClients,
+    #[serde(rename = "(flatten) bounds")]
+    #[schemars(flatten)]
+    bounds: RawBounds,
+}
+
+wrapper! {
+    /// One port, or a range such as `8666-8697`.
+    struct PortRange(RangeInclusive<u16>), json_schema!({ "type": ["string", "integer"] }), parse_ports
+}
+
+wrapper! {
+    /// Some hosts, or `None` for `*`.
+    struct UpstreamPattern(Option<HostPattern>), text_schema(), parse_upstream_pattern
+}
+
+impl From<RawToxiproxy> for Toxiproxy {
+    fn from(raw: RawToxiproxy) -> Self {
+        let listen = raw.listen.inner_or(([127, 0, 0, 1], 8474).into());
+        Self {
+            listen,
+            bounds: raw.bounds.into(),
+            ports: raw.ports.into_inner(),
+            upstreams: raw.upstreams.into_inner(),
+            expose: raw.expose.unwrap_or(!listen.ip().is_loopback()),
+            allow_from: raw.allow_from,
+        }
+    }
+}
+
+fn parse_ports(value: &Value) -> Result<RangeInclusive<u16>, String> {
+    if let Ok(port) = value.integer(0..=65_535) {
+        return Ok(port..=port);
+    }
+    let text = value.text()?;
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    match (first.trim().parse::<u16>(), last.trim().parse()) {
+        (Ok(first), Ok(last)) if first <= last => Ok(first..=last),
+        _ => Err("write a port, or a range such as \"8666-8697\"".into()),
+    }
+}
+
+fn parse_upstream_pattern(value: &Value) -> Result<Option<HostPattern>, String> {
+    match value.text()? {
+        "*" => Ok(None),
+        text => HostPattern::parse(text).map(Some),
+    }
 }
 
 #[cfg(test)]
@@ -156,9 +198,9 @@ mod tests {
 
     #[test]
     fn only_the_listed_ports_and_upstreams_are_allowed() {
-        let terms = Policy::from_toml(ALLOWED.as_bytes()).unwrap().toxiproxy.unwrap();
+        let toxiproxy = Policy::from_toml(ALLOWED.as_bytes()).unwrap().toxiproxy.unwrap();
         let make = |listen: &str, upstream, others| {
-            terms.proxy(
+            toxiproxy.proxy(
                 "Redis:1",
                 listen.parse().unwrap(),
                 &Endpoint::parse(upstream).unwrap(),
@@ -181,7 +223,7 @@ mod tests {
         }
     }
 
-    fn terms(lines: &str) -> Toxiproxy {
+    fn toxiproxy(lines: &str) -> Toxiproxy {
         let policy = format!(
             "agent.environment = 'ci'\nwork.faults = true\n[toxiproxy]\nports = 0\n{lines}"
         );
@@ -199,8 +241,8 @@ mod tests {
             ("listen = '0.0.0.0:1'\nallow_from = '192.0.2.0/24'", "10.0.0.1", false),
             ("allow_from = '192.0.2.0/24'", "127.0.0.1", true),
         ] {
-            let terms = terms(&format!("upstreams = '*'\n{lines}"));
-            assert_eq!(terms.allows(caller.parse().unwrap()), is_allowed, "{lines} {caller}");
+            let toxiproxy = toxiproxy(&format!("upstreams = '*'\n{lines}"));
+            assert_eq!(toxiproxy.allows(caller.parse().unwrap()), is_allowed, "{lines} {caller}");
         }
     }
 
@@ -209,7 +251,7 @@ mod tests {
         let make = |upstreams: &str, upstream: &str| {
             let (listen, upstream) =
                 (([127, 0, 0, 1], 0).into(), Endpoint::parse(upstream).unwrap());
-            terms(&format!("upstreams = {upstreams}")).proxy("a", listen, &upstream, &[])
+            toxiproxy(&format!("upstreams = {upstreams}")).proxy("a", listen, &upstream, &[])
         };
         for upstream in ["169.254.1.2:80", "[::ffff:169.254.1.2]:80", "[fe80::1]:80"] {
             for upstreams in ["'*'", "['0.0.0.0/0', '::/0']"] {
@@ -218,9 +260,10 @@ mod tests {
             assert!(!make("['169.254.0.0/16', 'fe80::1']", upstream).unwrap().refuses_link_local);
         }
         assert!(make("'*'", "renamed.test:80").unwrap().refuses_link_local);
-        let (terms, name) = (terms("upstreams = '*'"), Endpoint::parse("a.test:80").unwrap());
-        assert!(terms.check_link_local(&name, &[[169, 254, 1, 2].into()]).is_err());
-        assert!(terms.check_link_local(&name, &[[10, 0, 0, 1].into()]).is_ok());
+        let (toxiproxy, name) =
+            (toxiproxy("upstreams = '*'"), Endpoint::parse("a.test:80").unwrap());
+        assert!(toxiproxy.check_link_local(&name, &[[169, 254, 1, 2].into()]).is_err());
+        assert!(toxiproxy.check_link_local(&name, &[[10, 0, 0, 1].into()]).is_ok());
     }
 
     #[test]

@@ -9,7 +9,7 @@ use std::time::Duration;
 use sha2::{Digest, Sha256};
 
 use crate::address::parse_target;
-use crate::scenario::Message;
+use crate::message::Message;
 use crate::{counted, show_duration};
 
 pub(crate) const MAX_BYTES: usize = 256 << 20;

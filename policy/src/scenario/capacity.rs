@@ -2,45 +2,59 @@
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::pace::RATES;
-use crate::file::{Node, Problem, Unit};
-use crate::show_duration;
+use crate::file::{OptionalWrapper, PositiveSeconds, Rate, Seconds};
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Capacity {
-    /// `None` stands for the policy's.
+    /// `None` stands for the policy's `max_rate`.
     pub max_rate: Option<f64>,
     /// A knee below this fails the run.
     pub at_least: Option<f64>,
-    /// From a trial's last answer to the next trial.
+    /// The pause from a trial's last response to the next trial.
     pub rest: Duration,
     /// No trial goes on past this.
     pub max_duration: Duration,
 }
 
 impl Capacity {
-    /// The objective's `window` unless it has one. A search takes some thirty trials of that length.
-    pub(super) const TRIAL: Duration = Duration::from_secs(5);
+    /// A trial lasts one window of the objective, and a search takes about thirty trials.
+    pub(super) const DEFAULT_TRIAL_LENGTH: Duration = Duration::from_secs(5);
+}
 
-    pub(super) fn read(node: &Node) -> Result<Self, Problem> {
-        let table = node.table(&["max_rate", "at_least", "rest", "max_duration"])?;
-        let rate = |key| table.optional(key, |node| node.number(RATES));
-        Ok(Self {
-            max_rate: rate("max_rate")?,
-            at_least: rate("at_least")?,
-            rest: table
-                .optional("rest", |node| node.duration(Unit::Seconds))?
-                .unwrap_or(Duration::from_secs(2)),
-            max_duration: table
-                .optional("max_duration", |node| node.positive_duration(Unit::Seconds))?
-                .unwrap_or(Duration::from_secs(600)),
-        })
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub(super) struct RawCapacity {
+    /// Never offer more
+    max_rate: Option<Rate>,
+    /// Fail if the knee is below this
+    at_least: Option<Rate>,
+    /// Between trials
+    rest: Option<Seconds>,
+    /// For the whole search
+    max_duration: Option<PositiveSeconds>,
+}
+
+impl From<RawCapacity> for Capacity {
+    fn from(raw: RawCapacity) -> Self {
+        Self {
+            max_rate: raw.max_rate.inner(),
+            at_least: raw.at_least.inner(),
+            rest: raw.rest.inner_or(Duration::from_secs(2)),
+            max_duration: raw.max_duration.inner_or(Duration::from_secs(600)),
+        }
     }
+}
 
-    pub(super) fn to_json(&self) -> Value {
-        json!({ "max_rate": self.max_rate, "at_least": self.at_least, "rest": show_duration(self.rest), "max_duration": show_duration(self.max_duration) })
+impl From<&Capacity> for RawCapacity {
+    fn from(capacity: &Capacity) -> Self {
+        Self {
+            max_rate: capacity.max_rate.map(Rate),
+            at_least: capacity.at_least.map(Rate),
+            rest: Some(Seconds(capacity.rest)),
+            max_duration: Some(PositiveSeconds(capacity.max_duration)),
+        }
     }
 }

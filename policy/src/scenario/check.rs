@@ -4,17 +4,24 @@ use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, Serializer};
 
-use super::Reader;
-use super::destination::Destination;
-use super::request::Request;
-use super::value::{self, Comparison};
-use crate::file::{Node, Problem, Unit};
-use crate::policy_file::{Policy, Protocol};
-use crate::show_duration;
+use super::attachments::FileReader;
+use super::comparison::{Comparison, RawComparison, missing_comparison};
+use super::destination::{CHECK_PROTOCOLS, Destination, RawDestination};
+use super::request::{RawRequest, Request};
+use super::value::{JsonPointer, describe_constant, describe_pointer, pick};
+use crate::file::{
+    FractionalMillis, Integer, KeyError, List, Name, OptionalWrapper, PositiveSeconds, Seconds,
+    UnderKey, Value, Wrapper, choose, deserialize, impl_file_value, sorted_set, text_schema,
+};
+use crate::policy_file::Policy;
+use crate::protocol::Protocol;
 
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_TIMEOUT: Duration = Duration::from_secs(60);
+/// With this limit, the name's length takes one byte in a gRPC health request.
 const MAX_SERVICE_BYTES: usize = 127;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -23,197 +30,241 @@ pub struct Check {
     name: Option<String>,
     pub destination: Destination,
     pub request: Request,
-    /// For gRPC. Empty asks about the whole server.
+    /// The service that a gRPC health call asks about. If empty, it asks about the whole server.
     pub service: String,
     pub when: When,
     pub timeout: Duration,
-    /// Empty stands for any 2xx.
+    /// If this is empty, any 2xx passes.
     statuses: Vec<u16>,
-    /// A JSON pointer, and how what is there compares with a constant.
-    value: Option<(String, Comparison, Value)>,
+    expected_body: Option<BodyExpectation>,
     max_ms: Option<f64>,
 }
 
+/// When in a run a check is made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum When {
     Before,
-    /// Counted from the end of the baseline.
+    /// This counts from the end of the baseline.
     At(Duration),
     After,
 }
 
-impl Check {
-    /// What it speaks. A proxy that is not HTTP gets a TCP check unless it says otherwise.
-    pub fn protocol(&self, policy: &Policy) -> Protocol {
-        let proxy = self
-            .destination
-            .proxy()
-            .and_then(|name| policy.proxy_index(name))
-            .map(|index| policy.proxies[index].protocol);
-        let implied =
-            proxy.map(|protocol| if protocol.is_http() { protocol } else { Protocol::Tcp });
-        self.destination.protocol.or(implied).unwrap_or(Protocol::Http)
-    }
+/// How the value at a JSON pointer must compare with a constant.
+#[derive(Clone, Debug, PartialEq)]
+struct BodyExpectation {
+    pointer: String,
+    comparison: Comparison,
+    constant: serde_json::Value,
+}
 
-    /// A key that would have no effect on a check of this protocol.
-    pub(super) fn misfit(&self, protocol: Protocol) -> Result<(), String> {
-        let is_http = matches!(protocol, Protocol::Http | Protocol::Http2);
-        let keys = [
-            ("status", !is_http && !self.statuses.is_empty()),
-            ("pointer", !is_http && self.value.is_some()),
-            ("path", !is_http && self.destination.path() != "/"),
-            ("body", !is_http && self.request.has_body()),
-            ("method", !is_http && self.request.method != "GET"),
-            ("headers", protocol == Protocol::Tcp && self.request.headers != Default::default()),
-            ("service", protocol != Protocol::Grpc && !self.service.is_empty()),
-        ];
-        let misfit = keys.iter().find(|(_, is_misfit)| *is_misfit);
-        misfit.map_or(Ok(()), |(key, _)| {
-            Err(format!("a check whose `protocol` is {} takes no {key}", protocol.name()))
-        })
+impl Check {
+    /// The protocol that it speaks. A proxy that is not HTTP gets a TCP check by default.
+    pub fn protocol(&self, policy: &Policy) -> Protocol {
+        if let Some(protocol) = self.destination.protocol {
+            return protocol;
+        }
+        let Some(index) = self.destination.proxy().and_then(|name| policy.proxy_index(name)) else {
+            return Protocol::Http;
+        };
+        let protocol = policy.proxies[index].protocol;
+        if protocol.is_http() { protocol } else { Protocol::Tcp }
     }
 
     pub fn judge_status(&self, status: u16) -> Result<(), String> {
-        let wanted: Vec<_> = self.statuses.iter().map(u16::to_string).collect();
-        match wanted.is_empty() {
-            true if status / 100 != 2 => Err(format!("the status was {status}, not 2xx")),
-            false if !self.statuses.contains(&status) => {
-                Err(format!("the status was {status}, not {}", wanted.join(" or ")))
+        if self.statuses.contains(&status) || (self.statuses.is_empty() && status / 100 == 2) {
+            return Ok(());
+        }
+        let listed: Vec<String> = self.statuses.iter().map(u16::to_string).collect();
+        let expected = if listed.is_empty() { "2xx".into() } else { listed.join(" or ") };
+        Err(format!("the status was {status}, not {expected}"))
+    }
+
+    pub fn reads_body(&self) -> bool {
+        self.expected_body.is_some()
+    }
+
+    /// An error never repeats the body.
+    pub fn judge_body(&self, body: &[u8]) -> Result<(), String> {
+        let Some(BodyExpectation { pointer, comparison, constant }) = &self.expected_body else {
+            return Ok(());
+        };
+        let found = pick(body, pointer).map_err(|why| format!("the server {why}"))?;
+        let subject = describe_pointer(pointer);
+        if comparison.holds(&found, constant).map_err(|why| format!("at {subject}, {why}"))? {
+            return Ok(());
+        }
+        Err(format!("it is not so that {subject} {comparison} {}", describe_constant(constant)))
+    }
+
+    pub fn judge_time(&self, took_ms: f64) -> Result<(), String> {
+        match self.max_ms {
+            Some(max) if took_ms > max => {
+                Err(format!("it took {took_ms:.1} ms, and max_ms is {max}"))
             }
             _ => Ok(()),
         }
     }
 
-    pub fn reads_body(&self) -> bool {
-        self.value.is_some()
+    /// Refuses a key that would have no effect on a check of this protocol.
+    pub(super) fn refuse_unused_keys(&self, protocol: Protocol) -> Result<(), String> {
+        let is_http = matches!(protocol, Protocol::Http | Protocol::Http2);
+        let keys = [
+            ("status", !is_http && !self.statuses.is_empty()),
+            ("pointer", !is_http && self.expected_body.is_some()),
+            ("path", !is_http && self.destination.path() != "/"),
+            ("body", !is_http && self.request.has_body()),
+            ("method", !is_http && self.request.method != "GET"),
+            ("headers", protocol == Protocol::Tcp && !self.request.headers.is_empty()),
+            ("service", protocol != Protocol::Grpc && !self.service.is_empty()),
+        ];
+        for (key, is_unused) in keys {
+            if is_unused {
+                return Err(format!(
+                    "a check whose `protocol` is {} takes no {key}",
+                    protocol.name()
+                ));
+            }
+        }
+        Ok(())
     }
 
-    /// An error never repeats the body.
-    pub fn judge_body(&self, body: &[u8]) -> Result<(), String> {
-        let Some((pointer, comparison, constant)) = &self.value else { return Ok(()) };
-        let found = value::pick(body, pointer).map_err(|why| format!("the server {why}"))?;
-        let is_true = comparison
-            .holds(&found, constant)
-            .map_err(|why| format!("at {}, {why}", value::name(pointer)))?;
-        is_true.then_some(()).ok_or_else(|| {
-            format!(
-                "it is not so that {} {comparison} {}",
-                value::name(pointer),
-                value::shown(constant)
-            )
-        })
-    }
-
-    pub fn judge_time(&self, took_ms: f64) -> Result<(), String> {
-        self.max_ms
-            .filter(|max| took_ms > *max)
-            .map_or(Ok(()), |max| Err(format!("it took {took_ms:.1} ms, and max_ms is {max}")))
-    }
-
-    pub(super) fn attach(&mut self, folder: &Path, read: Reader<'_>) -> Result<(), String> {
-        self.destination.tls.iter_mut().for_each(|tls| tls.anchor(folder));
+    pub(super) fn attach(&mut self, folder: &Path, read: FileReader<'_>) -> Result<(), String> {
+        self.destination.resolve_paths(folder);
         self.request.attach(folder, read)
     }
+}
 
-    pub(super) fn read(node: &Node) -> Result<Self, Problem> {
-        let (own, comparisons) = (
-            ["name", "when", "timeout", "status", "pointer", "max_ms", "service"],
-            Comparison::ALL.map(Comparison::key),
-        );
-        let table = node.table(&[&own, Destination::KEYS, Request::KEYS, &comparisons].concat())?;
-        let value = if table.get("pointer").is_some()
-            || comparisons.iter().any(|key| table.get(key).is_some())
-        {
-            let (comparison, operand) = Comparison::read(node, &table)?;
-            Some((
-                table.required("pointer", |node| node.parsed(value::parse_pointer))?,
-                comparison,
-                comparison.constant(operand)?,
-            ))
-        } else {
-            None
-        };
-        let max_ms = table.optional("max_ms", Node::milliseconds)?;
-        let patience = Duration::from_secs_f64(max_ms.unwrap_or(0.0) / 1e3)
-            .clamp(Duration::from_secs(5), MAX_TIMEOUT);
-        let check = Self {
-            name: table.optional("name", Node::name)?,
-            destination: Destination::read(
-                &table,
-                &[Protocol::Http, Protocol::Http2, Protocol::Grpc, Protocol::Tcp],
-            )?,
-            request: Request::read(&table, false)?,
-            service: table.optional("service", Node::text)?.unwrap_or_default().into(),
-            when: table.optional("when", When::read)?.unwrap_or(When::After),
-            timeout: table
-                .optional("timeout", |node| node.positive_duration(Unit::Seconds))?
-                .unwrap_or(patience),
-            statuses: table
-                .optional("status", |node| node.set(100, |status| status.integer(200..=599)))?
-                .unwrap_or_default(),
-            value,
+/// Shows its name, or else where it goes.
+impl fmt::Display for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(name) = &self.name {
+            return f.write_str(name);
+        }
+        write!(f, "{}", self.destination)?;
+        let path = self.destination.path().split('?').next().unwrap_or_default();
+        if self.destination.proxy().is_some() && path != "/" {
+            f.write_str(path)?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub(super) struct RawCheck {
+    /// For the report
+    name: Option<Name>,
+    /// before, after, or a time from the end of the baseline
+    when: Option<When>,
+    /// When it gives up
+    timeout: Option<PositiveSeconds>,
+    /// By default any 2xx
+    #[serde(default)]
+    status: List<Integer<u16, 200, 599>, 100>,
+    /// A JSON pointer into the answer
+    pointer: Option<JsonPointer>,
+    /// The longest that it may take
+    max_ms: Option<FractionalMillis>,
+    /// For a gRPC health check
+    service: Option<String>,
+    #[serde(rename = "(flatten) destination")]
+    #[schemars(flatten)]
+    destination: RawDestination,
+    #[serde(rename = "(flatten) request")]
+    #[schemars(flatten)]
+    request: RawRequest,
+    #[serde(rename = "(flatten) comparison")]
+    #[schemars(flatten)]
+    comparison: RawComparison,
+}
+
+impl RawCheck {
+    pub fn validate(self) -> Result<Check, KeyError> {
+        let expected_body = validate_expectation(self.pointer.inner(), self.comparison)?;
+        let max_ms = self.max_ms.inner();
+        let longest_allowed = Duration::from_secs_f64(max_ms.unwrap_or(0.0) / 1e3);
+        let check = Check {
+            name: self.name.inner(),
+            destination: self
+                .destination
+                .validate(CHECK_PROTOCOLS, self.request.has_grpc_message())?,
+            request: self.request.validate(false)?,
+            service: self.service.unwrap_or_default(),
+            when: self.when.unwrap_or(When::After),
+            timeout: self.timeout.inner_or(longest_allowed.clamp(DEFAULT_TIMEOUT, MAX_TIMEOUT)),
+            statuses: sorted_set(self.status.into_inner()),
+            expected_body,
             max_ms,
         };
         if check.timeout > MAX_TIMEOUT {
-            return Err(table.problem("timeout", "a check waits at most 1m"));
+            return Err(KeyError::at("timeout", "a check waits at most 1m"));
         }
         if check.service.len() > MAX_SERVICE_BYTES {
-            return Err(table.problem(
-                "service",
-                format!("a service's name has at most {MAX_SERVICE_BYTES} bytes"),
-            ));
+            let message = format!("a service's name has at most {MAX_SERVICE_BYTES} bytes");
+            return Err(KeyError::at("service", message));
         }
-        let known = check.destination.protocol.or(check
-            .destination
-            .proxy()
-            .is_none()
-            .then_some(Protocol::Http));
-        known.map_or(Ok(()), |protocol| check.misfit(protocol)).map_err(|why| node.problem(why))?;
+        match (check.destination.protocol, check.destination.proxy()) {
+            (Some(protocol), _) => check.refuse_unused_keys(protocol)?,
+            (None, None) => check.refuse_unused_keys(Protocol::Http)?,
+            // The proxy's protocol is not known until a policy admits the scenario.
+            (None, Some(_)) => {}
+        }
         Ok(check)
     }
+}
 
-    pub(super) fn to_json(&self) -> Value {
-        let mut json = self.request.to_json();
-        self.destination.add_to(&mut json);
-        json["name"] = json!(self.name);
-        json["service"] = json!((!self.service.is_empty()).then_some(&self.service));
-        json["when"] = match self.when {
-            When::Before => json!("before"),
-            When::At(at) => json!(show_duration(at)),
-            When::After => Value::Null,
-        };
-        (json["timeout"], json["status"], json["max_ms"]) =
-            (json!(show_duration(self.timeout)), json!(self.statuses), json!(self.max_ms));
-        if let Some((pointer, comparison, constant)) = &self.value {
-            (json["pointer"], json[comparison.key()]) = (json!(pointer), constant.clone());
+fn validate_expectation(
+    pointer: Option<String>,
+    comparison: RawComparison,
+) -> Result<Option<BodyExpectation>, KeyError> {
+    let (pointer, (comparison, operand)) = match (pointer, comparison.validate_optional()?) {
+        (Some(pointer), Some(comparison)) => (pointer, comparison),
+        (Some(_), None) => return Err(missing_comparison()),
+        (None, Some(_)) => return Err(KeyError::missing("pointer")),
+        (None, None) => return Ok(None),
+    };
+    let constant = operand.json_scalar().under(comparison.key())?;
+    if comparison.needs_numbers() && !constant.is_number() {
+        return Err(KeyError::at(comparison.key(), "this takes a number"));
+    }
+    Ok(Some(BodyExpectation { pointer, comparison, constant }))
+}
+
+impl From<&Check> for RawCheck {
+    fn from(check: &Check) -> Self {
+        let expected = check.expected_body.as_ref();
+        let comparison = expected.map(|body| RawComparison::new(body.comparison, &body.constant));
+        Self {
+            name: check.name.clone().map(Name),
+            when: (check.when != When::After).then_some(check.when),
+            timeout: Some(PositiveSeconds(check.timeout)),
+            status: check.statuses.iter().copied().map(Integer).collect(),
+            pointer: expected.map(|body| JsonPointer(body.pointer.clone())),
+            max_ms: check.max_ms.map(FractionalMillis),
+            service: (!check.service.is_empty()).then(|| check.service.clone()),
+            destination: RawDestination::from(&check.destination),
+            request: RawRequest::from(&check.request),
+            comparison: comparison.unwrap_or_default(),
         }
-        json
     }
 }
 
-impl When {
-    fn read(node: &Node) -> Result<Self, Problem> {
-        if node.text().is_ok_and(|text| text.starts_with(char::is_alphabetic)) {
-            node.choice(&[("before", Self::Before), ("after", Self::After)]).map_err(|_| {
-                node.problem("this is \"before\", \"after\", or a time such as \"5s\"")
-            })
-        } else {
-            node.duration(Unit::Seconds).map(Self::At)
-        }
+impl_file_value!(When, text_schema(), parse_when);
+
+fn parse_when(value: &Value) -> Result<When, String> {
+    if !value.is_word() {
+        let Seconds(at) = deserialize(value).map_err(|error| error.to_string())?;
+        return Ok(When::At(at));
     }
+    choose(value.text()?, [("before", When::Before), ("after", When::After)])
+        .map_err(|_| "this is \"before\", \"after\", or a time such as \"5s\"".into())
 }
 
-/// Its name, or else where it goes.
-impl fmt::Display for Check {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let path = self
-            .destination
-            .proxy()
-            .and_then(|_| self.destination.path().split('?').next())
-            .filter(|path| *path != "/");
-        match &self.name {
-            Some(name) => f.write_str(name),
-            None => write!(f, "{}{}", self.destination, path.unwrap_or_default()),
+impl Serialize for When {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Before => serializer.serialize_str("before"),
+            Self::At(at) => Seconds(*at).serialize(serializer),
+            Self::After => serializer.serialize_str("after"),
         }
     }
 }

@@ -1,13 +1,19 @@
 //! Where a scenario's load, or one of its checks, is sent.
 
 use std::fmt;
+use std::path::Path;
 
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use crate::address::{Endpoint, HttpUrl, parse_target};
-use crate::file::{Node, Problem, Table};
-use crate::policy_file::Protocol;
-use crate::tls::ClientTls;
+use crate::address::{Endpoint, HttpUrl};
+use crate::file::{KeyError, Name, OptionalWrapper, RequestTarget, UnderKey};
+use crate::protocol::Protocol;
+use crate::tls::{ClientTls, RawClientTls};
+
+pub(super) const LOAD_PROTOCOLS: &[Protocol] = &[Protocol::Http, Protocol::Http2, Protocol::Grpc];
+pub(super) const CHECK_PROTOCOLS: &[Protocol] =
+    &[Protocol::Http, Protocol::Http2, Protocol::Grpc, Protocol::Tcp];
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -25,18 +31,16 @@ pub enum Target {
         name: String,
         path: String,
     },
-    /// Only for a check.
+    /// Only a check can have this target.
     Tcp(Endpoint),
 }
 
 impl Destination {
-    pub(super) const KEYS: &[&str] = &["url", "proxy", "path", "protocol", "tls"];
-
     pub fn proxy(&self) -> Option<&str> {
         if let Target::Proxy { name, .. } = &self.target { Some(name) } else { None }
     }
 
-    /// With its query.
+    /// The path and the query.
     pub fn path(&self) -> &str {
         match &self.target {
             Target::Url(url) => &url.target,
@@ -45,56 +49,9 @@ impl Destination {
         }
     }
 
-    pub(super) fn read(table: &Table<'_>, protocols: &[Protocol]) -> Result<Self, Problem> {
-        let choices: Vec<_> =
-            protocols.iter().map(|protocol| (protocol.name(), *protocol)).collect();
-        let parse = |text: &str| match Endpoint::parse_tcp(text) {
-            Some(endpoint) if protocols.contains(&Protocol::Tcp) => endpoint.map(Target::Tcp),
-            None if protocols.contains(&Protocol::Tcp) && !text.contains("://") => {
-                Err("a URL starts with http://, https:// or tcp://".into())
-            }
-            _ => HttpUrl::parse(text).map(Target::Url),
-        };
-        let path = table.optional("path", |node| node.parsed(parse_target))?;
-        let target = match (table.get("url"), table.get("proxy")) {
-            (Some(_), None) if path.is_some() => {
-                return Err(table.problem("path", "with `url`, the path belongs in the URL"));
-            }
-            (Some(url), None) => url.parsed(parse)?,
-            (None, Some(proxy)) => Target::Proxy {
-                name: proxy.name()?.to_ascii_lowercase(),
-                path: path.unwrap_or_else(|| "/".into()),
-            },
-            _ => return Err(table.problem("url", "this needs exactly one of `url` and `proxy`")),
-        };
-        let protocol = (table.optional("protocol", |node: &Node| node.choice(&choices))?)
-            .or(table.get("message_file").map(|_| Protocol::Grpc));
-        match (&target, protocol) {
-            (Target::Url(HttpUrl { is_https: false, .. }) | Target::Tcp(_), _)
-                if table.get("tls").is_some() =>
-            {
-                Err(table.problem("tls", "this is for https:// URLs"))
-            }
-            (Target::Url(_), Some(Protocol::Tcp)) => {
-                Err(table.problem("url", "for tcp, write it as tcp://host:port"))
-            }
-            (Target::Tcp(_), Some(protocol)) if protocol != Protocol::Tcp => {
-                Err(table.problem("protocol", "this needs an http:// or https:// URL"))
-            }
-            (Target::Tcp(_), _) => Ok(Self { target, protocol: Some(Protocol::Tcp), tls: None }),
-            _ => Ok(Self { target, protocol, tls: table.optional("tls", ClientTls::read)? }),
-        }
-    }
-
-    pub(super) fn add_to(&self, json: &mut Value) {
-        json["protocol"] = json!(self.protocol.map(Protocol::name));
-        json["tls"] = json!(self.tls.as_ref().map(ClientTls::to_json));
-        match &self.target {
-            Target::Url(url) => json["url"] = json!(url.to_string()),
-            Target::Tcp(_) => json["url"] = json!(self.to_string()),
-            Target::Proxy { name, path } => {
-                (json["proxy"], json["path"]) = (json!(name), json!(path))
-            }
+    pub(super) fn resolve_paths(&mut self, folder: &Path) {
+        if let Some(tls) = &mut self.tls {
+            tls.resolve_paths(folder);
         }
     }
 }
@@ -107,5 +64,95 @@ impl fmt::Display for Destination {
             Target::Proxy { name, .. } => f.write_str(name),
             Target::Tcp(endpoint) => write!(f, "tcp://{endpoint}"),
         }
+    }
+}
+
+#[derive(Default, Deserialize, Serialize, JsonSchema)]
+pub(super) struct RawDestination {
+    /// Where it goes
+    url: Option<String>,
+    /// Instead: a proxy of the policy
+    proxy: Option<Name>,
+    /// With a proxy
+    path: Option<RequestTarget>,
+    /// What it speaks
+    #[schemars(extend("enum" = Vec::from_iter(CHECK_PROTOCOLS.iter().map(|p| p.name()))))]
+    protocol: Option<String>,
+    /// For https://
+    tls: Option<RawClientTls>,
+}
+
+impl RawDestination {
+    /// A request that has a gRPC message makes gRPC the default protocol.
+    pub fn validate(
+        self,
+        protocols: &[Protocol],
+        has_grpc_message: bool,
+    ) -> Result<Destination, KeyError> {
+        let target = match (self.url, self.proxy) {
+            (Some(_), None) if self.path.is_some() => {
+                return Err(KeyError::at("path", "with `url`, the path belongs in the URL"));
+            }
+            (Some(url), None) => {
+                parse_url(&url, protocols.contains(&Protocol::Tcp)).under("url")?
+            }
+            (None, Some(proxy)) => Target::Proxy {
+                name: proxy.0.to_ascii_lowercase(),
+                path: self.path.inner_or("/".into()),
+            },
+            _ => return Err(KeyError::at("url", "this needs exactly one of `url` and `proxy`")),
+        };
+        let protocol = match self.protocol {
+            Some(name) => Some(Protocol::parse(&name, protocols).under("protocol")?),
+            None => has_grpc_message.then_some(Protocol::Grpc),
+        };
+        let is_plain_text =
+            matches!(target, Target::Url(HttpUrl { is_https: false, .. }) | Target::Tcp(_));
+        if is_plain_text && self.tls.is_some() {
+            return Err(KeyError::at("tls", "this is for https:// URLs"));
+        }
+        let protocol = match (&target, protocol) {
+            (Target::Url(_), Some(Protocol::Tcp)) => {
+                return Err(KeyError::at("url", "for tcp, write it as tcp://host:port"));
+            }
+            (Target::Tcp(_), None | Some(Protocol::Tcp)) => Some(Protocol::Tcp),
+            (Target::Tcp(_), Some(_)) => {
+                return Err(KeyError::at("protocol", "this needs an http:// or https:// URL"));
+            }
+            _ => protocol,
+        };
+        let tls = self.tls.map(RawClientTls::validate).transpose().under("tls")?;
+        Ok(Destination { target, protocol, tls })
+    }
+}
+
+fn parse_url(text: &str, allows_tcp: bool) -> Result<Target, String> {
+    if allows_tcp {
+        if let Some(endpoint) = Endpoint::parse_tcp(text) {
+            return endpoint.map(Target::Tcp);
+        }
+        if !text.contains("://") {
+            return Err("a URL starts with http://, https:// or tcp://".into());
+        }
+    }
+    HttpUrl::parse(text).map(Target::Url)
+}
+
+impl From<&Destination> for RawDestination {
+    fn from(destination: &Destination) -> Self {
+        let mut raw = Self {
+            protocol: destination.protocol.map(|protocol| protocol.name().into()),
+            tls: destination.tls.as_ref().map(RawClientTls::from),
+            ..Self::default()
+        };
+        match &destination.target {
+            Target::Url(url) => raw.url = Some(url.to_string()),
+            Target::Tcp(_) => raw.url = Some(destination.to_string()),
+            Target::Proxy { name, path } => {
+                raw.proxy = Some(Name(name.clone()));
+                raw.path = Some(RequestTarget(path.clone()));
+            }
+        }
+        raw
     }
 }

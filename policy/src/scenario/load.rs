@@ -1,24 +1,28 @@
 //! A scenario's `[load]`.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::path::Path;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::Reader;
-use super::destination::Destination;
-use super::pace::{Pace, RATES, Stage};
-use super::replay::Replay;
-use super::request::{BODY_KEYS, Request};
-use crate::address::parse_target;
-use crate::file::{Node, Problem, Table, Unit};
-use crate::policy_file::Protocol;
+use super::attachments::FileReader;
+use super::destination::{Destination, LOAD_PROTOCOLS, RawDestination};
+use super::pace::{Pace, RawStage, Stage};
+use super::replay::{RawReplay, Replay};
+use super::request::{RawRequest, Request};
+use crate::file::{
+    GivenKeys, Integer, KeyError, List, OptionalWrapper, PositiveSeconds, RATES, RateOrZero,
+    RequestTarget, UnderKey, Value, number_schema, wrapper,
+};
+use crate::protocol::Protocol;
 use crate::show_duration;
 
+const WEIGHTS: RangeInclusive<f64> = 0.001..=1e6;
 const MAX_STAGES: usize = 100;
 const MAX_MIX: usize = 100;
-const MAX_LENGTH: Duration = Duration::from_secs(24 * 3_600);
+const MAX_STAGED_DURATION: Duration = Duration::from_secs(24 * 3_600);
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -28,30 +32,30 @@ pub struct Load {
     pub rate: f64,
     stages: Vec<Stage>,
     pub is_poisson: bool,
-    /// Counted from the end of the baseline. `None` is as long as the run.
+    /// This counts from the end of the baseline. `None` stands for as long as the run lasts.
     pub duration: Option<Duration>,
     /// With a mix or a replay, only its headers are used.
     pub request: Request,
-    mix: Vec<Choice>,
+    mix: Vec<WeightedRequest>,
     pub replay: Option<Replay>,
-    /// From when a request was due until it counts as failed.
+    /// A request fails if it has no response this long after it was due.
     pub timeout: Duration,
     /// A request that falls due while this many are unanswered is not sent.
     pub max_in_flight: usize,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-struct Choice {
+struct WeightedRequest {
     weight: f64,
     path: String,
     request: Request,
 }
 
 impl Load {
-    /// What it chooses among: each request with its weight and its path.
+    /// The requests that it chooses among, each with its weight and its path.
     pub fn requests(&self) -> impl Iterator<Item = (f64, &str, &Request)> {
         let only = self.mix.is_empty().then(|| (1.0, self.destination.path(), &self.request));
-        self.mix.iter().map(|choice| (choice.weight, &*choice.path, &choice.request)).chain(only)
+        self.mix.iter().map(|entry| (entry.weight, &*entry.path, &entry.request)).chain(only)
     }
 
     pub fn pace(&self, baseline: Duration) -> Pace {
@@ -67,17 +71,20 @@ impl Load {
         if self.stages.is_empty() {
             return self.rate;
         }
-        let (mut lowest, mut start, mut previous) = (f64::INFINITY, Duration::ZERO, self.rate);
+        let mut lowest = f64::INFINITY;
+        let mut start = Duration::ZERO;
+        let mut previous_rate = self.rate;
         for stage in &self.stages {
             let end = start + stage.duration;
-            let first_rate = if stage.is_ramp { previous } else { stage.rate };
+            let first_rate = if stage.is_ramp { previous_rate } else { stage.rate };
             if start < span.end && span.start < end {
                 for moment in [span.start.max(start), span.end.min(end)] {
                     let progress = (moment - start).div_duration_f64(stage.duration);
                     lowest = lowest.min(first_rate + (stage.rate - first_rate) * progress);
                 }
             }
-            (start, previous) = (end, stage.rate);
+            start = end;
+            previous_rate = stage.rate;
         }
         lowest
     }
@@ -86,130 +93,205 @@ impl Load {
         self.stages.is_empty() && self.replay.is_none()
     }
 
-    /// For a person who is asked to allow it.
+    /// Describes the load for a person who is asked to allow it.
     pub fn describe(&self) -> String {
-        let requests = self.requests().map(|(_, path, request)| request.describe(path));
-        format!(
-            "{} at {}{}/s to {}{}, for {}",
-            Vec::from_iter(requests).join(", "),
-            if self.is_steady() { "" } else { "up to " },
-            self.peak_rate(),
-            if self.destination.proxy().is_some() { "proxy " } else { "" },
-            self.destination,
-            self.duration.map_or("as long as the run".into(), show_duration)
-        )
+        let requests: Vec<String> =
+            self.requests().map(|(_, path, request)| request.describe(path)).collect();
+        let requests = requests.join(", ");
+        let up_to = if self.is_steady() { "" } else { "up to " };
+        let rate = self.peak_rate();
+        let proxy = if self.destination.proxy().is_some() { "proxy " } else { "" };
+        let duration = self.duration.map_or("as long as the run".into(), show_duration);
+        format!("{requests} at {up_to}{rate}/s to {proxy}{}, for {duration}", self.destination)
     }
 
     /// The variables that it reads.
     pub(super) fn secrets(&self) -> impl Iterator<Item = &str> {
-        self.request.secrets().chain(self.mix.iter().flat_map(|choice| choice.request.secrets()))
+        self.request.secrets().chain(self.mix.iter().flat_map(|entry| entry.request.secrets()))
     }
 
-    pub(super) fn attach(&mut self, folder: &Path, read: Reader<'_>) -> Result<(), String> {
-        self.destination.tls.iter_mut().for_each(|tls| tls.anchor(folder));
-        if let Some(recording) =
-            self.replay.as_mut().map(|replay| replay.attach(folder, read)).transpose()?.flatten()
-        {
-            (self.rate, self.duration) = (recording.peak_rate(), Some(recording.length()));
+    pub(super) fn attach(&mut self, folder: &Path, read: FileReader<'_>) -> Result<(), String> {
+        self.destination.resolve_paths(folder);
+        if let Some(replay) = &mut self.replay {
+            replay.attach(folder, read)?;
+            if let Some(recording) = replay.recording() {
+                self.rate = recording.peak_rate();
+                self.duration = Some(recording.length());
+            }
         }
-        self.mix.iter_mut().try_for_each(|choice| choice.request.attach(folder, read))?;
+        for entry in &mut self.mix {
+            entry.request.attach(folder, read)?;
+        }
         self.request.attach(folder, read)
-    }
-
-    pub(super) fn read(node: &Node) -> Result<Self, Problem> {
-        let own = ["rate", "duration", "stage", "arrivals", "request", "timeout", "max_in_flight"];
-        let table = node.table(&[Destination::KEYS, &own, Request::KEYS, Replay::KEYS].concat())?;
-        let destination =
-            Destination::read(&table, &[Protocol::Http, Protocol::Http2, Protocol::Grpc])?;
-        let (is_grpc, replay) =
-            (destination.protocol == Some(Protocol::Grpc), Replay::read(&table)?);
-        let one_request = [&["method"][..], &BODY_KEYS].concat();
-        table.exclude("stage", &["duration"])?;
-        table.exclude("request", &one_request)?;
-        table.exclude("replay", &[&one_request[..], &["stage", "arrivals", "request"]].concat())?;
-        if replay.is_some() && (destination.path() != "/" || is_grpc) {
-            return Err(table.problem("replay", "a recording has its own paths, so this goes to an HTTP `url` or `proxy` with no path"));
-        }
-        let stages =
-            table.optional("stage", |node| node.list(MAX_STAGES, Stage::read))?.unwrap_or_default();
-        let staged: Option<Duration> =
-            (!stages.is_empty()).then(|| stages.iter().map(|stage| stage.duration).sum());
-        if staged > Some(MAX_LENGTH)
-            || (staged.is_some() && stages.iter().all(|stage| stage.rate < *RATES.start()))
-        {
-            return Err(table.problem(
-                "stage",
-                "stages last at most 24h together, and one needs a rate above 0",
-            ));
-        }
-        let rate = match stages.first() {
-            Some(first) => table
-                .optional("rate", |node| node.number(0.0..=*RATES.end()))?
-                .unwrap_or(if first.is_ramp { 0.0 } else { first.rate }),
-            None if replay.is_some() && table.get("rate").is_none() => 0.0,
-            None => table.required("rate", |node| node.number(RATES))?,
-        };
-        let span = |key| table.optional(key, |node| node.positive_duration(Unit::Seconds));
-        Ok(Self {
-            rate,
-            duration: staged.or(span("duration")?),
-            stages,
-            is_poisson: table
-                .optional("arrivals", |node| node.choice(&[("even", false), ("poisson", true)]))?
-                .unwrap_or(false),
-            request: Request::read(&table, is_grpc)?,
-            mix: table
-                .optional("request", |node| {
-                    node.list(MAX_MIX, |node| Choice::read(node, &destination))
-                })?
-                .unwrap_or_default(),
-            destination,
-            replay,
-            timeout: span("timeout")?.unwrap_or(Duration::from_secs(10)),
-            max_in_flight: table
-                .optional("max_in_flight", |node| node.integer(1..=100_000))?
-                .unwrap_or(2_000),
-        })
-    }
-
-    pub(super) fn to_json(&self) -> Value {
-        let mut json = self.request.to_json();
-        self.destination.add_to(&mut json);
-        if !self.mix.is_empty() || self.replay.is_some() {
-            json["method"] = Value::Null;
-        }
-        json["rate"] = json!((self.rate > 0.0 || !self.stages.is_empty()).then_some(self.rate));
-        json["duration"] =
-            json!(self.duration.filter(|_| self.stages.is_empty()).map(show_duration));
-        json["stage"] = self.stages.iter().map(Stage::to_json).collect();
-        json["arrivals"] = json!(self.is_poisson.then_some("poisson"));
-        json["request"] = self.mix.iter().map(Choice::to_json).collect();
-        json["timeout"] = json!(show_duration(self.timeout));
-        json["max_in_flight"] = json!(self.max_in_flight);
-        self.replay.iter().for_each(|replay| replay.add_to(&mut json));
-        json
     }
 }
 
-impl Choice {
-    fn read(node: &Node, destination: &Destination) -> Result<Self, Problem> {
-        let table: Table<'_> = node.table(&[&["path", "weight"], Request::KEYS].concat())?;
-        if table.get("message_file").is_some() && destination.protocol != Some(Protocol::Grpc) {
-            return Err(table
-                .problem("message_file", "in a mix, this needs protocol = \"grpc\" under [load]"));
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub(super) struct RawLoad {
+    #[serde(rename = "(flatten) destination")]
+    #[schemars(flatten)]
+    destination: RawDestination,
+    /// Requests a second
+    // Whether this may be zero depends on the stages.
+    #[schemars(with = "Option<RateOrZero>")]
+    rate: Option<Value>,
+    /// From the end of the baseline
+    duration: Option<PositiveSeconds>,
+    /// One rate for a time
+    #[serde(default)]
+    stage: List<RawStage, MAX_STAGES>,
+    /// How requests are spaced
+    arrivals: Option<RawArrivals>,
+    /// One of a mix
+    #[serde(rename = "request", default)]
+    mix: List<RawWeightedRequest, MAX_MIX>,
+    /// A request unanswered for this long has failed
+    timeout: Option<PositiveSeconds>,
+    /// Requests past this many are not sent
+    max_in_flight: Option<Integer<usize, 1, 100_000>>,
+    #[serde(rename = "(flatten) request")]
+    #[schemars(flatten)]
+    request: RawRequest,
+    #[serde(rename = "(flatten) replay")]
+    #[schemars(flatten)]
+    replay: RawReplay,
+    #[serde(rename = "(flatten) given", skip_serializing)]
+    #[schemars(skip)]
+    given: GivenKeys,
+}
+
+#[derive(PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum RawArrivals {
+    Even,
+    Poisson,
+}
+
+impl RawLoad {
+    pub fn validate(self) -> Result<Load, KeyError> {
+        let has_grpc_message = self.request.has_grpc_message();
+        let destination = self.destination.validate(LOAD_PROTOCOLS, has_grpc_message)?;
+        let is_grpc = destination.protocol == Some(Protocol::Grpc);
+        let replay = self.replay.validate(&self.given)?;
+        self.given.refuse_together("stage", &["duration"])?;
+        self.given.refuse_together("request", RawRequest::SINGLE_REQUEST_KEYS)?;
+        self.given.refuse_together("replay", RawRequest::SINGLE_REQUEST_KEYS)?;
+        self.given.refuse_together("replay", &["stage", "arrivals", "request"])?;
+        if replay.is_some() && (destination.path() != "/" || is_grpc) {
+            let message = "a recording has its own paths, so this goes to an HTTP `url` or `proxy` \
+                           with no path";
+            return Err(KeyError::at("replay", message));
         }
-        Ok(Self {
-            weight: table.optional("weight", |node| node.number(0.001..=1e6))?.unwrap_or(1.0),
-            path: table
-                .optional("path", |node| node.parsed(parse_target))?
-                .unwrap_or_else(|| destination.path().into()),
-            request: Request::read(&table, destination.protocol == Some(Protocol::Grpc))?,
+        let stages: Vec<Stage> = self.stage.0.into_iter().map(Stage::from).collect();
+        let staged_duration = total_duration(&stages).under("stage")?;
+        Ok(Load {
+            rate: starting_rate(self.rate, &stages, replay.is_some())?,
+            duration: staged_duration.or(self.duration.inner()),
+            stages,
+            is_poisson: self.arrivals == Some(RawArrivals::Poisson),
+            request: self.request.validate(is_grpc)?,
+            mix: self.mix.validate_each(|entry| entry.validate(&destination)).under("request")?,
+            destination,
+            replay,
+            timeout: self.timeout.inner_or(Duration::from_secs(10)),
+            max_in_flight: self.max_in_flight.inner_or(2_000),
         })
     }
 
-    fn to_json(&self) -> Value {
-        let mut json = self.request.to_json();
-        (json["weight"], json["path"]) = (json!(self.weight), json!(self.path));
-        json
+    pub fn divide_rates(&mut self, divisor: f64) {
+        if let Some(Value::Float(rate)) = &mut self.rate {
+            *rate /= divisor;
+        }
+        for stage in &mut self.stage.0 {
+            stage.rate.0 /= divisor;
+        }
+    }
+}
+
+/// Returns `None` if there are no stages.
+fn total_duration(stages: &[Stage]) -> Result<Option<Duration>, String> {
+    if stages.is_empty() {
+        return Ok(None);
+    }
+    let total: Duration = stages.iter().map(|stage| stage.duration).sum();
+    let sends_nothing = stages.iter().all(|stage| stage.rate < *RATES.start());
+    if total > MAX_STAGED_DURATION || sends_nothing {
+        return Err("stages last at most 24h together, and one needs a rate above 0".into());
+    }
+    Ok(Some(total))
+}
+
+fn starting_rate(given: Option<Value>, stages: &[Stage], is_replay: bool) -> Result<f64, KeyError> {
+    match (given, stages.first()) {
+        (Some(rate), Some(_)) => rate.number(0.0..=*RATES.end()).under("rate"),
+        (Some(rate), None) => rate.number(RATES).under("rate"),
+        (None, Some(first)) if first.is_ramp => Ok(0.0),
+        (None, Some(first)) => Ok(first.rate),
+        (None, None) if is_replay => Ok(0.0),
+        (None, None) => Err(KeyError::missing("rate")),
+    }
+}
+
+impl From<&Load> for RawLoad {
+    fn from(load: &Load) -> Self {
+        let has_stages = !load.stages.is_empty();
+        let mut request = RawRequest::from(&load.request);
+        if !load.mix.is_empty() || load.replay.is_some() {
+            request.method = None;
+        }
+        Self {
+            destination: RawDestination::from(&load.destination),
+            rate: (load.rate > 0.0 || has_stages).then_some(Value::Float(load.rate)),
+            duration: if has_stages { None } else { load.duration.map(PositiveSeconds) },
+            stage: load.stages.iter().map(RawStage::from).collect(),
+            arrivals: load.is_poisson.then_some(RawArrivals::Poisson),
+            mix: load.mix.iter().map(RawWeightedRequest::from).collect(),
+            timeout: Some(PositiveSeconds(load.timeout)),
+            max_in_flight: Some(Integer(load.max_in_flight)),
+            request,
+            replay: load.replay.as_ref().map(RawReplay::from).unwrap_or_default(),
+            given: GivenKeys::default(),
+        }
+    }
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+struct RawWeightedRequest {
+    /// In place of the load's
+    path: Option<RequestTarget>,
+    /// How often it is chosen
+    weight: Option<Weight>,
+    #[serde(rename = "(flatten) request")]
+    #[schemars(flatten)]
+    request: RawRequest,
+}
+
+wrapper! {
+    #[derive(Serialize)]
+    struct Weight(f64), number_schema(WEIGHTS), |value| value.number(WEIGHTS)
+}
+
+impl RawWeightedRequest {
+    fn validate(self, destination: &Destination) -> Result<WeightedRequest, KeyError> {
+        let is_grpc = destination.protocol == Some(Protocol::Grpc);
+        if self.request.has_grpc_message() && !is_grpc {
+            let message = "in a mix, this needs protocol = \"grpc\" under [load]";
+            return Err(KeyError::at("message_file", message));
+        }
+        Ok(WeightedRequest {
+            weight: self.weight.inner_or(1.0),
+            path: self.path.inner_or(destination.path().into()),
+            request: self.request.validate(is_grpc)?,
+        })
+    }
+}
+
+impl From<&WeightedRequest> for RawWeightedRequest {
+    fn from(entry: &WeightedRequest) -> Self {
+        Self {
+            path: Some(RequestTarget(entry.path.clone())),
+            weight: Some(Weight(entry.weight)),
+            request: RawRequest::from(&entry.request),
+        }
     }
 }

@@ -1,88 +1,109 @@
 //! A load's rate over time: its stages and ramps.
 
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use crate::file::{Node, Problem, Unit};
-use crate::show_duration;
-
-/// Requests per second.
-pub const RATES: RangeInclusive<f64> = 0.001..=10_000_000.0;
+use crate::file::{PositiveSeconds, RateOrZero};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Stage {
     pub rate: f64,
     pub duration: Duration,
-    /// It moves evenly from the rate before it to its own.
+    /// Whether the rate moves evenly from the previous stage's to this one's.
     pub is_ramp: bool,
 }
 
-/// Turns "how many requests so far" into a time. The last rate goes on for ever.
+/// Tells when a request is due from the number of requests before it. The last rate goes on forever.
 #[derive(Clone, Debug)]
-pub struct Pace(Vec<Leg>);
+pub struct Pace(Vec<RateSegment>);
 
+/// A stretch of time in which the rate is constant, or changes linearly.
 #[derive(Clone, Copy, Debug, Default)]
-struct Leg {
-    start: f64,
+struct RateSegment {
+    start_seconds: f64,
     sent_before: f64,
-    rate: f64,
+    start_rate: f64,
+    /// How much the rate changes each second.
     slope: f64,
-}
-
-impl Stage {
-    pub fn read(node: &Node) -> Result<Self, Problem> {
-        let table = node.table(&["rate", "duration", "ramp"])?;
-        Ok(Self {
-            rate: table.required("rate", |node| node.number(0.0..=*RATES.end()))?,
-            duration: table.required("duration", |node| node.positive_duration(Unit::Seconds))?,
-            is_ramp: table.optional("ramp", Node::flag)?.unwrap_or(false),
-        })
-    }
-
-    pub fn to_json(&self) -> Value {
-        json!({ "rate": self.rate, "duration": show_duration(self.duration), "ramp": self.is_ramp.then_some(true) })
-    }
 }
 
 impl Pace {
     pub fn steady(rate: f64) -> Self {
-        Self(vec![Leg { rate, ..Leg::default() }])
+        Self(vec![RateSegment { start_rate: rate, ..RateSegment::default() }])
     }
 
     pub(super) fn new(rate: f64, baseline: Duration, stages: &[Stage]) -> Self {
-        let (mut legs, mut next) = (Vec::new(), Leg { rate, ..Leg::default() });
-        for stage in [Stage { rate, duration: baseline, is_ramp: false }]
-            .iter()
-            .chain(stages)
-            .filter(|stage| !stage.duration.is_zero())
-        {
-            let (from, seconds) =
-                (if stage.is_ramp { next.rate } else { stage.rate }, stage.duration.as_secs_f64());
-            legs.push(Leg { rate: from, slope: (stage.rate - from) / seconds, ..next });
-            next = Leg {
-                start: next.start + seconds,
-                sent_before: next.sent_before + (from + stage.rate) / 2.0 * seconds,
-                rate: stage.rate,
+        let baseline = Stage { rate, duration: baseline, is_ramp: false };
+        let mut segments = Vec::new();
+        let mut next = RateSegment { start_rate: rate, ..RateSegment::default() };
+        for stage in std::iter::once(&baseline).chain(stages) {
+            if stage.duration.is_zero() {
+                continue;
+            }
+            let seconds = stage.duration.as_secs_f64();
+            let start_rate = if stage.is_ramp { next.start_rate } else { stage.rate };
+            let slope = (stage.rate - start_rate) / seconds;
+            segments.push(RateSegment { start_rate, slope, ..next });
+            next = RateSegment {
+                start_seconds: next.start_seconds + seconds,
+                sent_before: next.sent_before + (start_rate + stage.rate) / 2.0 * seconds,
+                start_rate: stage.rate,
                 slope: 0.0,
             };
         }
-        legs.push(next);
-        Self(legs)
+        segments.push(next);
+        Self(segments)
     }
 
-    /// When this many requests have gone before. `None` if that never happens.
+    /// Returns the time by which `sent` requests have been sent, or `None` if that never happens.
     #[inline]
     pub fn time_of(&self, sent: f64) -> Option<Duration> {
-        let leg = self.0[..self.0.partition_point(|leg| leg.sent_before <= sent)].last()?;
-        let more = sent - leg.sent_before;
-        // The mean of the rates at both ends, which stays exact as the slope nears zero.
-        let mean_rate =
-            (leg.rate + (leg.rate * leg.rate + 2.0 * leg.slope * more).max(0.0).sqrt()) / 2.0;
-        let seconds =
-            leg.start + if more == 0.0 && leg.slope > 0.0 { 0.0 } else { more / mean_rate };
+        let started = self.0.partition_point(|segment| segment.sent_before <= sent);
+        let segment = self.0[..started].last()?;
+        let seconds = segment.start_seconds + segment.seconds_to_send(sent - segment.sent_before);
         seconds.is_finite().then(|| Duration::from_nanos((seconds * 1e9).round() as u64))
+    }
+}
+
+impl RateSegment {
+    #[inline]
+    fn seconds_to_send(&self, requests: f64) -> f64 {
+        // A ramp up from zero would otherwise divide zero by zero.
+        if requests == 0.0 && self.slope > 0.0 {
+            return 0.0;
+        }
+        let end_rate_squared = self.start_rate * self.start_rate + 2.0 * self.slope * requests;
+        // Dividing by the mean rate, rather than by the slope, stays exact as the slope nears zero.
+        let mean_rate = (self.start_rate + end_rate_squared.max(0.0).sqrt()) / 2.0;
+        requests / mean_rate
+    }
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub(super) struct RawStage {
+    /// Requests a second
+    pub rate: RateOrZero,
+    /// How long
+    duration: PositiveSeconds,
+    /// Move to the rate evenly
+    ramp: Option<bool>,
+}
+
+impl From<RawStage> for Stage {
+    fn from(raw: RawStage) -> Self {
+        Self { rate: raw.rate.0, duration: raw.duration.0, is_ramp: raw.ramp.unwrap_or(false) }
+    }
+}
+
+impl From<&Stage> for RawStage {
+    fn from(stage: &Stage) -> Self {
+        Self {
+            rate: RateOrZero(stage.rate),
+            duration: PositiveSeconds(stage.duration),
+            ramp: stage.is_ramp.then_some(true),
+        }
     }
 }
 

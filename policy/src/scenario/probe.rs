@@ -1,14 +1,19 @@
 //! A value in a service's JSON, compared with a constant or with a second such value.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::secret::Headers;
-use super::value::{self, Comparison, parse_pointer};
+use super::comparison::{Comparison, RawComparison};
+use super::secrets::Headers;
+use super::value::{self, JsonPointer, describe_constant, describe_pointer};
 use crate::address::HttpUrl;
-use crate::file::{Node, Problem, Table, Unit};
+use crate::file::{self, KeyError, OptionalWrapper, Seconds, UnderKey, deserialize};
+use crate::measure::TICK;
 use crate::show_duration;
 
 const MAX_WAIT: Duration = Duration::from_secs(600);
@@ -18,29 +23,30 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Probe {
-    place: Place,
+    field: JsonField,
     comparison: Comparison,
     operand: Operand,
     pub headers: Headers,
     pub timeout: Duration,
-    /// Between looks, while it is looked at all through the run.
+    /// The time between requests, for a probe that is evaluated throughout the run.
     pub every: Duration,
     /// How long work that is under way at the run's end may take to make an invariant hold.
     pub settle: Duration,
 }
 
-/// What one look at a probe showed. It holds numbers and booleans from the answers, and never text.
+/// The result of evaluating a probe once. It holds numbers and booleans from the responses, and never text.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Observation {
     pub is_true: bool,
     /// What the probe's own pointer gave, if that is a number.
     pub value: Option<f64>,
-    /// Such as "/shipments was 422 and /orders was 421".
+    /// A sentence such as "/shipments was 422 and /orders was 421".
     pub compared: String,
 }
 
+/// One value in the JSON that a URL returns.
 #[derive(Clone, Debug, PartialEq)]
-struct Place {
+struct JsonField {
     url: HttpUrl,
     pointer: String,
 }
@@ -48,32 +54,30 @@ struct Place {
 #[derive(Clone, Debug, PartialEq)]
 enum Operand {
     Constant(Value),
-    Place(Place),
+    Field(JsonField),
 }
 
 impl Probe {
-    pub(super) const KEYS: &[&str] = &["url", "pointer", "headers", "timeout", "every", "settle"];
-
-    /// One or two. Two pointers into the same URL are read from one answer.
+    /// The one or two URLs to fetch. Two pointers into the same URL are read from one response.
     pub fn urls(&self) -> Vec<&HttpUrl> {
         match &self.operand {
-            Operand::Place(other) if other.url != self.place.url => {
-                vec![&self.place.url, &other.url]
+            Operand::Field(other) if other.url != self.field.url => {
+                vec![&self.field.url, &other.url]
             }
-            _ => vec![&self.place.url],
+            _ => vec![&self.field.url],
         }
     }
 
     /// Compares the bodies that `urls` gave. An error never repeats them.
     pub fn judge(&self, bodies: &[Vec<u8>]) -> Result<Observation, String> {
-        let left = self.place.pick(bodies.first())?;
-        let mut compared = self.place.describe(&left);
+        let left = self.field.pick(bodies.first())?;
+        let mut compared = self.field.describe(&left);
         let right = match &self.operand {
             Operand::Constant(constant) => {
-                compared += &format!(", compared with {}", value::shown(constant));
+                compared += &format!(", compared with {}", describe_constant(constant));
                 constant.clone()
             }
-            Operand::Place(other) => {
+            Operand::Field(other) => {
                 let right = other.pick(bodies.last())?;
                 compared += &format!(" and {}", other.describe(&right));
                 right
@@ -83,81 +87,39 @@ impl Probe {
         Ok(Observation { is_true, value: left.as_f64(), compared })
     }
 
-    pub(super) fn read(
-        table: &Table<'_>,
-        comparison: Comparison,
-        operand: &Node,
-    ) -> Result<Self, Problem> {
-        let place = Place::read(table, None)?;
-        let operand = if operand.is_table() {
-            Operand::Place(Place::read(&operand.table(&["url", "pointer"])?, Some(&place.url))?)
-        } else {
-            match operand.constant()? {
-                constant if comparison.needs_numbers() && !constant.is_number() => {
-                    return Err(operand.problem(
-                        "this takes a number, or a second place as in { pointer = \"/orders\" }",
-                    ));
-                }
-                constant => Operand::Constant(constant),
+    pub(super) fn to_raw(&self) -> (RawProbe, RawComparison) {
+        let comparison = match &self.operand {
+            Operand::Constant(constant) => RawComparison::new(self.comparison, constant),
+            Operand::Field(other) => {
+                RawComparison::new(self.comparison, &RawSecondField::from(other))
             }
         };
-        let span = |key, default, range: std::ops::RangeInclusive<Duration>| {
-            let span = table
-                .optional(key, |node| node.duration(Unit::Seconds))?
-                .unwrap_or(Duration::from_secs(default));
-            let limits = || {
-                format!(
-                    "this runs from {} to {}",
-                    show_duration(*range.start()),
-                    show_duration(*range.end())
-                )
-            };
-            if range.contains(&span) { Ok(span) } else { Err(table.problem(key, limits())) }
+        let raw = RawProbe {
+            url: Some(self.field.url.clone()),
+            pointer: Some(JsonPointer(self.field.pointer.clone())),
+            headers: self.headers.clone(),
+            timeout: Some(Seconds(self.timeout)),
+            every: Some(Seconds(self.every)),
+            settle: Some(Seconds(self.settle)),
         };
-        Ok(Self {
-            place,
-            comparison,
-            operand,
-            headers: table.optional("headers", Headers::read)?.unwrap_or_default(),
-            timeout: span("timeout", 2, Duration::from_millis(1)..=MAX_TIMEOUT)?,
-            every: span("every", 1, crate::measure::TICK..=MAX_WAIT)?,
-            settle: span("settle", 2, Duration::ZERO..=MAX_WAIT)?,
-        })
-    }
-
-    pub(super) fn to_json(&self) -> Value {
-        let operand = match &self.operand {
-            Operand::Constant(constant) => constant.clone(),
-            Operand::Place(other) => {
-                json!({ "url": other.url.to_string(), "pointer": other.pointer })
-            }
-        };
-        json!({
-            "url": self.place.url.to_string(),
-            "pointer": self.place.pointer,
-            self.comparison.key(): operand,
-            "headers": self.headers.to_json(),
-            "timeout": show_duration(self.timeout),
-            "every": show_duration(self.every),
-            "settle": show_duration(self.settle),
-        })
+        (raw, comparison)
     }
 }
 
 /// Text that it is compared with may be part of a body, and is left out.
 impl fmt::Display for Probe {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} ", self.place.name(), self.comparison)?;
+        write!(f, "{} {} ", self.field.name(), self.comparison)?;
         match &self.operand {
-            Operand::Constant(constant) => f.write_str(&value::shown(constant)),
-            Operand::Place(other) => f.write_str(other.name()),
+            Operand::Constant(constant) => f.write_str(&describe_constant(constant)),
+            Operand::Field(other) => f.write_str(other.name()),
         }
     }
 }
 
-impl Place {
+impl JsonField {
     fn name(&self) -> &str {
-        value::name(&self.pointer)
+        describe_pointer(&self.pointer)
     }
 
     /// Text may be a token or a person's name, and so may anything inside a list or an object.
@@ -175,14 +137,86 @@ impl Place {
         value::pick(body.map_or(&[], Vec::as_slice), &self.pointer)
             .map_err(|why| format!("{} {why}", self.url.without_query()))
     }
+}
 
-    fn read(table: &Table<'_>, default_url: Option<&HttpUrl>) -> Result<Self, Problem> {
-        let url =
-            table.optional("url", |node| node.parsed(HttpUrl::parse))?.or(default_url.cloned());
-        Ok(Self {
-            url: url.ok_or_else(|| table.problem("url", "this key is required"))?,
-            pointer: table.required("pointer", |node| node.parsed(parse_pointer))?,
+#[derive(Default, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub(super) struct RawProbe {
+    /// Instead of a figure: a GET that answers with JSON
+    url: Option<HttpUrl>,
+    /// A JSON pointer into that
+    pointer: Option<JsonPointer>,
+    /// Text, or { env = "NAME" }
+    headers: Headers,
+    /// For each request
+    timeout: Option<Seconds>,
+    /// Between requests
+    every: Option<Seconds>,
+    /// How long work under way may take to make it hold
+    settle: Option<Seconds>,
+}
+
+/// An operand that is itself read from a service, by default from the probe's own URL.
+#[derive(Deserialize, Serialize)]
+struct RawSecondField {
+    url: Option<HttpUrl>,
+    pointer: JsonPointer,
+}
+
+impl RawProbe {
+    pub fn validate(
+        self,
+        comparison: Comparison,
+        operand: &file::Value,
+    ) -> Result<Probe, KeyError> {
+        let field = JsonField {
+            url: self.url.ok_or(KeyError::missing("url"))?,
+            pointer: self.pointer.inner().ok_or(KeyError::missing("pointer"))?,
+        };
+        let timeout = self.timeout.inner_or(Duration::from_secs(2));
+        let every = self.every.inner_or(Duration::from_secs(1));
+        let settle = self.settle.inner_or(Duration::from_secs(2));
+        Ok(Probe {
+            operand: validate_operand(operand, comparison, &field.url).under(comparison.key())?,
+            field,
+            comparison,
+            headers: self.headers,
+            timeout: within(timeout, Duration::from_millis(1)..=MAX_TIMEOUT).under("timeout")?,
+            every: within(every, TICK..=MAX_WAIT).under("every")?,
+            settle: within(settle, Duration::ZERO..=MAX_WAIT).under("settle")?,
         })
+    }
+}
+
+fn validate_operand(
+    operand: &file::Value,
+    comparison: Comparison,
+    default_url: &HttpUrl,
+) -> Result<Operand, KeyError> {
+    if matches!(operand, file::Value::Table(_)) {
+        let raw: RawSecondField = deserialize(operand)?;
+        let url = raw.url.unwrap_or_else(|| default_url.clone());
+        return Ok(Operand::Field(JsonField { url, pointer: raw.pointer.0 }));
+    }
+    let constant = operand.json_scalar()?;
+    if comparison.needs_numbers() && !constant.is_number() {
+        let message = "this takes a number, or a second place as in { pointer = \"/orders\" }";
+        return Err(KeyError::new(message));
+    }
+    Ok(Operand::Constant(constant))
+}
+
+fn within(duration: Duration, range: RangeInclusive<Duration>) -> Result<Duration, String> {
+    if !range.contains(&duration) {
+        let [shortest, longest] = [*range.start(), *range.end()].map(show_duration);
+        return Err(format!("this runs from {shortest} to {longest}"));
+    }
+    Ok(duration)
+}
+
+impl From<&JsonField> for RawSecondField {
+    fn from(field: &JsonField) -> Self {
+        Self { url: Some(field.url.clone()), pointer: JsonPointer(field.pointer.clone()) }
     }
 }
 

@@ -1,81 +1,115 @@
-//! Load that follows a recording. A scenario keeps only the recording's digest, so it can be stored.
+//! Load that follows a recording. A stored scenario keeps only the recording's digest.
 
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::Reader;
-use crate::file::{Node, Problem, Table};
+use super::attachments::FileReader;
+use crate::file::{
+    FilePath, GivenKeys, KeyError, Name, OptionalWrapper, TableOr, key_names, number_schema,
+    wrapper,
+};
 use crate::recording::{self, Recording, Selection};
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Replay(Source);
+const SPEEDS: RangeInclusive<f64> = 0.01..=10_000.0;
 
 #[derive(Clone, Debug, PartialEq)]
-enum Source {
+pub struct Replay(RecordingSource);
+
+#[derive(Clone, Debug, PartialEq)]
+enum RecordingSource {
+    /// The file has not been read yet.
     File(PathBuf, Selection),
-    /// Only in the process that read the file.
-    Read(Arc<Recording>),
+    /// Only the process that read the file has the recording itself.
+    Loaded(Arc<Recording>),
     Digest(String),
 }
 
 impl Replay {
-    pub(super) const KEYS: &[&str] = &["replay", "speed", "unsafe_methods", "host"];
-
     pub fn recording(&self) -> Option<&Arc<Recording>> {
-        if let Source::Read(recording) = &self.0 { Some(recording) } else { None }
-    }
-
-    pub fn is_of(&self, recording: &Recording) -> bool {
-        matches!(&self.0, Source::Digest(digest) if *digest == recording.digest)
-    }
-
-    pub(super) fn attach(
-        &mut self,
-        folder: &Path,
-        read: Reader<'_>,
-    ) -> Result<Option<&Arc<Recording>>, String> {
-        if let Source::File(path, selection) = &self.0 {
-            let path = folder.join(path);
-            let recording = Recording::read(&read(&path, recording::MAX_BYTES)?, selection);
-            self.0 =
-                Source::Read(recording.map_err(|why| format!("{}: {why}", path.display()))?.into());
+        match &self.0 {
+            RecordingSource::Loaded(recording) => Some(recording),
+            _ => None,
         }
-        Ok(self.recording())
     }
 
-    pub(super) fn read(table: &Table<'_>) -> Result<Option<Self>, Problem> {
-        let source = match table.get("replay") {
-            None => {
-                let stray = Self::KEYS.iter().find(|key| table.get(key).is_some());
-                return stray.map_or(Ok(None), |key| {
-                    Err(table.problem(key, "this key goes with `replay`"))
-                });
-            }
-            Some(node) if node.is_table() => {
-                Source::Digest(node.table(&["digest"])?.required("digest", Node::name)?)
-            }
-            Some(node) => {
-                table.exclude("replay", &["rate", "duration"])?;
+    /// Whether this was stored as the digest of `recording`.
+    pub fn is_of(&self, recording: &Recording) -> bool {
+        matches!(&self.0, RecordingSource::Digest(digest) if *digest == recording.digest)
+    }
+
+    pub(super) fn attach(&mut self, folder: &Path, read: FileReader<'_>) -> Result<(), String> {
+        if let RecordingSource::File(path, selection) = &self.0 {
+            let path = folder.join(path);
+            let bytes = read(&path, recording::MAX_BYTES)?;
+            let recording = Recording::read(&bytes, selection)
+                .map_err(|why| format!("{}: {why}", path.display()))?;
+            self.0 = RecordingSource::Loaded(Arc::new(recording));
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default, Deserialize, Serialize, JsonSchema)]
+pub(super) struct RawReplay {
+    /// An access log or a HAR file
+    // Only Brownout writes a digest, so editors are not told of that form.
+    #[schemars(with = "Option<FilePath>")]
+    replay: Option<TableOr<RawDigest, FilePath>>,
+    /// A multiple of the recording's pace
+    speed: Option<ReplaySpeed>,
+    /// Also replay what is not a GET, HEAD or OPTIONS
+    unsafe_methods: Option<bool>,
+    /// Whose requests to take from a HAR file
+    host: Option<Name>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct RawDigest {
+    digest: Name,
+}
+
+wrapper! {
+    #[derive(Serialize)]
+    struct ReplaySpeed(f64), number_schema(SPEEDS), |value| value.number(SPEEDS)
+}
+
+impl RawReplay {
+    /// `given` holds the keys of the whole `[load]`.
+    pub fn validate(self, given: &GivenKeys) -> Result<Option<Replay>, KeyError> {
+        let source = match self.replay {
+            Some(TableOr::Table(raw)) => RecordingSource::Digest(raw.digest.0),
+            Some(TableOr::Other(path)) => {
+                given.refuse_together("replay", &["rate", "duration"])?;
                 let selection = Selection {
-                    speed: table
-                        .optional("speed", |node| node.number(0.01..=10_000.0))?
-                        .unwrap_or(1.0),
-                    unsafe_methods: table.optional("unsafe_methods", Node::flag)?.unwrap_or(false),
-                    host: table.optional("host", Node::name)?.map(|host| host.to_ascii_lowercase()),
+                    speed: self.speed.inner_or(1.0),
+                    unsafe_methods: self.unsafe_methods.unwrap_or(false),
+                    host: self.host.map(|host| host.0.to_ascii_lowercase()),
                 };
-                Source::File(node.path()?, selection)
+                RecordingSource::File(path.0, selection)
+            }
+            None => {
+                return match given.first_of(key_names::<Self>()) {
+                    Some(key) => Err(KeyError::at(key, "this key goes with `replay`")),
+                    None => Ok(None),
+                };
             }
         };
-        Ok(Some(Self(source)))
+        Ok(Some(Replay(source)))
     }
+}
 
-    pub(super) fn add_to(&self, json: &mut Value) {
-        json["replay"] = match &self.0 {
-            Source::File(..) => json!({ "digest": "unread" }),
-            Source::Read(recording) => json!({ "digest": recording.digest }),
-            Source::Digest(digest) => json!({ "digest": digest }),
+impl From<&Replay> for RawReplay {
+    fn from(replay: &Replay) -> Self {
+        let digest = match &replay.0 {
+            RecordingSource::File(..) => "unread",
+            RecordingSource::Loaded(recording) => &recording.digest,
+            RecordingSource::Digest(digest) => digest,
         };
+        let digest = RawDigest { digest: Name(digest.into()) };
+        Self { replay: Some(TableOr::Table(digest)), ..Self::default() }
     }
 }

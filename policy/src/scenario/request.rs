@@ -3,29 +3,32 @@
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, Serializer};
 
-use super::Reader;
-use super::secret::{Headers, Lookup, Text};
+use super::attachments::FileReader;
+use super::secrets::{Headers, RawSecret, TextSource, VariableLookup};
 use super::template::{Template, Unique};
-use crate::file::{Node, Problem, Table};
+use crate::file::{
+    FilePath, HttpMethod, KeyError, OptionalWrapper, TableOr, Value, text_schema, wrapper,
+};
+use crate::message::Message;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
-pub(super) const BODY_KEYS: [&str; 4] = ["body", "body_file", "message_file", "body_base64"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
     pub method: String,
     pub headers: Headers,
-    /// For gRPC, one encoded message without its length prefix.
+    /// For gRPC, this is one encoded message without its length prefix.
     body: Option<Body>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Body {
-    Text(Text),
+    Text(TextSource),
     Bytes(Vec<u8>),
-    /// Becomes `Bytes` where the scenario's file is read, so an agent never opens it.
+    /// This becomes `Bytes` in the process that reads the scenario's file, so an agent never opens it.
     File(PathBuf),
 }
 
@@ -39,34 +42,25 @@ pub struct Draft {
     bytes: Option<Vec<u8>>,
 }
 
-/// A request as it is sent.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Message {
-    pub method: String,
-    /// With its query.
-    pub path: String,
-    pub headers: Vec<(String, String)>,
-    pub body: Option<Vec<u8>>,
-}
-
 impl Request {
-    pub(super) const KEYS: &[&str] =
-        &["method", "headers", "body", "body_file", "message_file", "body_base64"];
-
     /// The variables that it reads.
     pub(super) fn secrets(&self) -> impl Iterator<Item = &str> {
-        self.headers.secrets().chain(self.text().and_then(Text::variable))
+        self.headers.secrets().chain(self.text().and_then(TextSource::variable))
     }
 
-    /// Its own headers replace those of the same name in `common`.
-    pub fn draft(&self, path: &str, common: &Headers, lookup: Lookup<'_>) -> Result<Draft, String> {
+    /// Fills in its secrets. Its own headers replace those of the same name in `common`.
+    pub fn draft(
+        &self,
+        path: &str,
+        common: &Headers,
+        lookup: VariableLookup<'_>,
+    ) -> Result<Draft, String> {
         let mut headers = self.headers.templates(lookup)?;
-        let inherited: Vec<_> = common
-            .templates(lookup)?
-            .into_iter()
-            .filter(|(name, _)| headers.iter().all(|(own, _)| own != name))
-            .collect();
-        headers.extend(inherited);
+        for (name, value) in common.templates(lookup)? {
+            if headers.iter().all(|(own, _)| *own != name) {
+                headers.push((name, value));
+            }
+        }
         let (text, bytes) = match &self.body {
             None => (None, None),
             Some(Body::Text(text)) => (Some(text.template(text.resolve(lookup)?)), None),
@@ -78,8 +72,9 @@ impl Request {
         Ok(Draft { method: self.method.clone(), path: Template::parse(path), headers, text, bytes })
     }
 
-    pub(super) fn has_strange_placeholder(&self) -> bool {
-        self.headers.literals().chain(self.text().and_then(Text::literal)).any(Template::stranger)
+    pub(super) fn has_unknown_placeholder(&self) -> bool {
+        let mut literals = self.headers.literals().chain(self.text().and_then(TextSource::literal));
+        literals.any(Template::has_unknown_placeholder)
     }
 
     /// Its method, and its path without the query.
@@ -91,7 +86,7 @@ impl Request {
         self.body.is_some()
     }
 
-    pub(super) fn attach(&mut self, folder: &Path, read: Reader<'_>) -> Result<(), String> {
+    pub(super) fn attach(&mut self, folder: &Path, read: FileReader<'_>) -> Result<(), String> {
         if let Some(Body::File(path)) = &self.body {
             let path = folder.join(path);
             let bytes = within_limit(read(&path, MAX_BODY_BYTES)?)
@@ -101,106 +96,134 @@ impl Request {
         Ok(())
     }
 
-    pub(super) fn read(table: &Table<'_>, is_grpc: bool) -> Result<Self, Problem> {
-        let body = Body::read(table)?;
-        let default_method = if body.is_some() || is_grpc { "POST" } else { "GET" };
-        let method =
-            table.optional("method", Node::method)?.unwrap_or_else(|| default_method.into());
-        if method == "CONNECT" {
-            return Err(table.problem("method", "Brownout cannot open tunnels"));
-        }
-        if is_grpc && method != "POST" {
-            return Err(table.problem(
-                "method",
-                "a gRPC call is always a POST; its method's name goes in the path",
-            ));
-        }
-        Ok(Self {
-            method,
-            headers: table.optional("headers", Headers::read)?.unwrap_or_default(),
-            body,
-        })
-    }
-
-    pub(super) fn to_json(&self) -> Value {
-        let mut json = json!({ "method": self.method, "headers": self.headers.to_json() });
+    fn text(&self) -> Option<&TextSource> {
         match &self.body {
-            Some(Body::Text(text)) => json["body"] = text.to_json(),
-            Some(Body::Bytes(bytes)) => json["body_base64"] = json!(BASE64_STANDARD.encode(bytes)),
-            Some(Body::File(path)) => json["body_file"] = json!(path.to_string_lossy()),
-            None => {}
+            Some(Body::Text(text)) => Some(text),
+            _ => None,
         }
-        json
-    }
-
-    fn text(&self) -> Option<&Text> {
-        if let Some(Body::Text(text)) = &self.body { Some(text) } else { None }
-    }
-}
-
-impl Message {
-    pub fn bytes(&self) -> usize {
-        self.path.len()
-            + self.headers.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
-            + self.body.as_ref().map_or(0, Vec::len)
     }
 }
 
 impl Draft {
+    /// Whether it has a placeholder, and so differs from one request to the next.
     pub fn varies(&self) -> bool {
-        self.headers
-            .iter()
-            .map(|(_, value)| value)
-            .chain(&self.text)
-            .chain([&self.path])
-            .any(Template::varies)
+        self.path.varies()
+            || self.headers.iter().any(|(_, value)| value.varies())
+            || self.text.as_ref().is_some_and(Template::varies)
     }
 
+    /// Fills in the placeholders.
     pub fn fill(&self, unique: Unique) -> Message {
+        let headers = self.headers.iter().map(|(name, value)| (name.clone(), value.fill(unique)));
+        let body = match &self.text {
+            Some(text) => Some(text.fill(unique).into_bytes()),
+            None => self.bytes.clone(),
+        };
         Message {
             method: self.method.clone(),
             path: self.path.fill(unique),
-            headers: self
-                .headers
-                .iter()
-                .map(|(name, value)| (name.clone(), value.fill(unique)))
-                .collect(),
-            body: self
-                .text
-                .as_ref()
-                .map(|text| text.fill(unique).into_bytes())
-                .or_else(|| self.bytes.clone()),
+            headers: headers.collect(),
+            body,
         }
     }
 }
 
-impl Body {
-    fn read(table: &Table<'_>) -> Result<Option<Self>, Problem> {
-        let mut given = BODY_KEYS.into_iter().filter_map(|key| Some((key, table.get(key)?)));
-        let Some((key, node)) = given.next() else { return Ok(None) };
-        if let Some((_, second)) = given.next() {
-            return Err(second.problem(format!("`{key}` already gives the body")));
-        }
-        let literal = |node: &Node| {
-            within_limit(node.verbatim()?.to_owned()).map_err(|why| node.problem(why))
-        };
-        let decode = |text: &str| {
-            within_limit(
-                BASE64_STANDARD.decode(text).map_err(|error| format!("not base64: {error}"))?,
-            )
-        };
-        Ok(Some(match key {
-            "body" => Self::Text(Text::read(node, literal)?),
-            "body_base64" => Self::Bytes(node.parsed(decode)?),
-            _ => Self::File(node.path()?),
-        }))
+#[derive(Default, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub(super) struct RawRequest {
+    /// GET, or POST with a body
+    pub method: Option<HttpMethod>,
+    /// Text, or { env = "NAME" }
+    headers: Headers,
+    /// Text, with {{seq}} and {{uuid}} filled in
+    body: Option<TableOr<RawSecret, TextBody>>,
+    /// A file that holds a binary body
+    body_file: Option<FilePath>,
+    /// A file that holds one encoded gRPC message
+    message_file: Option<FilePath>,
+    /// A binary body
+    body_base64: Option<Base64Body>,
+}
+
+impl RawRequest {
+    /// The keys that describe a single request, and so do not go with a mix or a replay.
+    pub const SINGLE_REQUEST_KEYS: &[&str] =
+        &["method", "body", "body_file", "message_file", "body_base64"];
+
+    pub fn has_grpc_message(&self) -> bool {
+        self.message_file.is_some()
     }
+
+    pub fn validate(self, is_grpc: bool) -> Result<Request, KeyError> {
+        let body = only_body([
+            ("body", self.body.map(TextSource::from_raw).map(Body::Text)),
+            ("body_file", self.body_file.inner().map(Body::File)),
+            ("message_file", self.message_file.inner().map(Body::File)),
+            ("body_base64", self.body_base64.inner().map(Body::Bytes)),
+        ])?;
+        let default_method = if body.is_some() || is_grpc { "POST" } else { "GET" };
+        let method = self.method.inner_or(default_method.into());
+        if method == "CONNECT" {
+            return Err(KeyError::at("method", "Brownout cannot open tunnels"));
+        }
+        if is_grpc && method != "POST" {
+            let message = "a gRPC call is always a POST; its method's name goes in the path";
+            return Err(KeyError::at("method", message));
+        }
+        Ok(Request { method, headers: self.headers, body })
+    }
+}
+
+/// Returns the body that is given, and refuses a second one.
+fn only_body(bodies: [(&str, Option<Body>); 4]) -> Result<Option<Body>, KeyError> {
+    let mut given = bodies.into_iter().filter(|(_, body)| body.is_some());
+    let Some((first_key, body)) = given.next() else { return Ok(None) };
+    if let Some((second_key, _)) = given.next() {
+        return Err(KeyError::at(second_key, format!("`{first_key}` already gives the body")));
+    }
+    Ok(body)
+}
+
+impl From<&Request> for RawRequest {
+    fn from(request: &Request) -> Self {
+        let mut raw = Self {
+            method: Some(HttpMethod(request.method.clone())),
+            headers: request.headers.clone(),
+            ..Self::default()
+        };
+        match request.body.clone() {
+            Some(Body::Text(text)) => raw.body = Some(text.into_raw(TextBody)),
+            Some(Body::Bytes(bytes)) => raw.body_base64 = Some(Base64Body(bytes)),
+            Some(Body::File(path)) => raw.body_file = Some(FilePath(path)),
+            None => {}
+        }
+        raw
+    }
+}
+
+wrapper! {
+    #[derive(Serialize)]
+    struct TextBody(String), text_schema(), |value| within_limit(value.verbatim()?.to_owned())
+}
+
+wrapper! {
+    struct Base64Body(Vec<u8>), text_schema(), parse_base64
+}
+
+impl Serialize for Base64Body {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&BASE64_STANDARD.encode(&self.0))
+    }
+}
+
+fn parse_base64(value: &Value) -> Result<Vec<u8>, String> {
+    let bytes = BASE64_STANDARD.decode(value.text()?);
+    within_limit(bytes.map_err(|error| format!("not base64: {error}"))?)
 }
 
 fn within_limit<T: AsRef<[u8]>>(body: T) -> Result<T, String> {
     if body.as_ref().len() > MAX_BODY_BYTES {
-        Err(format!("a body's limit is {} MiB", MAX_BODY_BYTES >> 20))
-    } else {
-        Ok(body)
+        return Err(format!("a body's limit is {} MiB", MAX_BODY_BYTES >> 20));
     }
+    Ok(body)
 }

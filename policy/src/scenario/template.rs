@@ -3,16 +3,16 @@
 use std::fmt::Write;
 
 #[derive(Clone, Debug)]
-pub(super) struct Template(Vec<Piece>);
+pub(super) struct Template(Vec<TemplatePart>);
 
 #[derive(Clone, Debug, PartialEq)]
-enum Piece {
+enum TemplatePart {
     Text(String),
     Uuid,
     Seq,
 }
 
-/// One request's values. A placeholder that is used twice gets the same value twice.
+/// The values of one request's placeholders. A placeholder that is used twice gets the same value twice.
 #[derive(Clone, Copy)]
 pub struct Unique {
     pub seq: u64,
@@ -20,26 +20,26 @@ pub struct Unique {
 }
 
 impl Template {
-    /// For secrets, which are sent as they are.
+    /// A template with no placeholders, whatever braces `text` has.
     pub fn verbatim(text: String) -> Self {
-        Self(vec![Piece::Text(text)])
+        Self(vec![TemplatePart::Text(text)])
     }
 
     /// Any other braces stay text, since JSON is full of them.
     pub fn parse(text: &str) -> Self {
-        let (mut pieces, mut taken) = (Vec::new(), 0);
+        let (mut parts, mut copied_until) = (Vec::new(), 0);
         for (span, word) in placeholders(text) {
-            let Some(piece) = Piece::named(word) else { continue };
-            pieces.extend([Piece::Text(text[taken..span.start].into()), piece]);
-            taken = span.end;
+            let Some(part) = TemplatePart::named(word) else { continue };
+            parts.extend([TemplatePart::Text(text[copied_until..span.start].into()), part]);
+            copied_until = span.end;
         }
-        pieces.push(Piece::Text(text[taken..].into()));
-        Self(pieces)
+        parts.push(TemplatePart::Text(text[copied_until..].into()));
+        Self(parts)
     }
 
-    /// A word in double braces that is no placeholder.
-    pub fn stranger(text: &str) -> bool {
-        placeholders(text).any(|(_, word)| Piece::named(word).is_none())
+    /// Whether `text` has a word in double braces that is not a placeholder.
+    pub fn has_unknown_placeholder(text: &str) -> bool {
+        placeholders(text).any(|(_, word)| TemplatePart::named(word).is_none())
     }
 
     pub fn varies(&self) -> bool {
@@ -48,11 +48,11 @@ impl Template {
 
     pub fn fill(&self, unique: Unique) -> String {
         let mut filled = String::new();
-        for piece in &self.0 {
-            let _ = match piece {
-                Piece::Text(text) => filled.write_str(text),
-                Piece::Seq => write!(filled, "{}", unique.seq),
-                Piece::Uuid => write!(
+        for part in &self.0 {
+            let _ = match part {
+                TemplatePart::Text(text) => filled.write_str(text),
+                TemplatePart::Seq => write!(filled, "{}", unique.seq),
+                TemplatePart::Uuid => write!(
                     filled,
                     "{}",
                     uuid::Builder::from_random_bytes(unique.random.to_le_bytes()).into_uuid()
@@ -63,15 +63,19 @@ impl Template {
     }
 }
 
-impl Piece {
+impl TemplatePart {
     fn named(word: &str) -> Option<Self> {
-        [("uuid", Self::Uuid), ("seq", Self::Seq)]
-            .into_iter()
-            .find(|(name, _)| word.eq_ignore_ascii_case(name))
-            .map(|(_, piece)| piece)
+        if word.eq_ignore_ascii_case("uuid") {
+            Some(Self::Uuid)
+        } else if word.eq_ignore_ascii_case("seq") {
+            Some(Self::Seq)
+        } else {
+            None
+        }
     }
 }
 
+/// Finds each word in double braces, and the range that it takes up with its braces.
 fn placeholders(text: &str) -> impl Iterator<Item = (std::ops::Range<usize>, &str)> {
     text.match_indices("}}").filter_map(|(end, _)| {
         let before = text[..end].trim_end_matches(|letter: char| {
@@ -94,6 +98,9 @@ mod tests {
             fill("é{{ UUID }}/{{seq}}{{name}}}}"),
             "é00000000-0000-4000-8000-000000000000/7{{name}}}}"
         );
-        assert!(Template::stranger("{{$guid}}") && !Template::stranger(r#"{"a":{"n":1}}{{seq}}"#));
+        assert!(
+            Template::has_unknown_placeholder("{{$guid}}")
+                && !Template::has_unknown_placeholder(r#"{"a":{"n":1}}{{seq}}"#)
+        );
     }
 }

@@ -1,6 +1,7 @@
-//! What is known to be wrong with a candidate.
+//! The file that lists what is known to be wrong with a release candidate.
 
-use brownout_policy::file::{Node, Problem};
+use brownout_policy::file::{List, Name, ParsedFile, Problem, key_names};
+use serde::Deserialize;
 
 const MAX_ISSUES: usize = 200;
 const MAX_TEXT_CHARS: usize = 1_000;
@@ -15,7 +16,8 @@ pub struct KnownIssue {
     pub disposition: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Severity {
     Low,
     Medium,
@@ -35,32 +37,59 @@ impl Severity {
 }
 
 impl KnownIssue {
-    pub const KEYS: &[&str] = &["issue"];
-
     pub fn from_toml(bytes: &[u8]) -> Result<Vec<Self>, Problem> {
-        Self::read_all(&Node::from_toml(bytes)?)
+        Self::from_file(&ParsedFile::from_toml(bytes)?)
     }
 
-    pub fn read_all(root: &Node) -> Result<Vec<Self>, Problem> {
-        let issues =
-            root.table(Self::KEYS)?.optional("issue", |node| node.list(MAX_ISSUES, Self::read))?;
-        Ok(issues.unwrap_or_default())
+    pub fn from_file(file: &ParsedFile) -> Result<Vec<Self>, Problem> {
+        file.read(|raw: RawKnownIssues| Ok(raw.issue.0.into_iter().map(Self::from).collect()))
     }
 
-    fn read(node: &Node) -> Result<Self, Problem> {
-        let table = node.table(&["title", "severity", "owner", "disposition"])?;
-        let severities = [Severity::Low, Severity::Medium, Severity::High, Severity::Critical];
-        let text = |node: &Node| match node.text()? {
-            text if (1..=MAX_TEXT_CHARS).contains(&text.chars().count()) => Ok(text.to_owned()),
-            _ => Err(node.problem(format!("this takes 1 to {MAX_TEXT_CHARS} characters"))),
-        };
-        Ok(Self {
-            title: table.required("title", text)?,
-            severity: table.required("severity", |node| {
-                node.choice(&severities.map(|level| (level.name(), level)))
-            })?,
-            owner: table.required("owner", Node::name)?,
-            disposition: table.required("disposition", text)?,
-        })
+    pub fn top_level_keys() -> &'static [&'static str] {
+        key_names::<RawKnownIssues>()
+    }
+}
+
+#[derive(Deserialize)]
+struct RawKnownIssues {
+    #[serde(default)]
+    issue: List<RawKnownIssue, MAX_ISSUES>,
+}
+
+#[derive(Deserialize)]
+struct RawKnownIssue {
+    /// What is wrong.
+    title: IssueText,
+    /// How much it matters.
+    severity: Severity,
+    /// Who is responsible for it.
+    owner: Name,
+    /// What was decided about it.
+    disposition: IssueText,
+}
+
+impl From<RawKnownIssue> for KnownIssue {
+    fn from(raw: RawKnownIssue) -> Self {
+        Self {
+            title: raw.title.0,
+            severity: raw.severity,
+            owner: raw.owner.0,
+            disposition: raw.disposition.0,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct IssueText(String);
+
+impl TryFrom<String> for IssueText {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        if !(1..=MAX_TEXT_CHARS).contains(&text.chars().count()) {
+            return Err(format!("this takes 1 to {MAX_TEXT_CHARS} characters"));
+        }
+        Ok(Self(text))
     }
 }

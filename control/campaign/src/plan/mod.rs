@@ -1,30 +1,36 @@
 //! A campaign's plan: which failures one candidate must survive, and the soak that follows.
 
+mod command;
 mod known_issue;
-mod reading;
 mod soak;
+mod value_source;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use known_issue::{KnownIssue, Severity};
-pub use reading::Reading;
-pub use soak::{Canary, Metric, Soak};
-
 use brownout_policy::HostPattern;
-use brownout_policy::file::{Node, Problem, Table, Unit};
+use brownout_policy::file::{
+    FilePath, GivenKeys, KeyError, List, Name, OptionalWrapper, ParsedFile, PositiveSeconds,
+    Problem, UnderKey,
+};
+use command::ShellCommand;
+pub use known_issue::{KnownIssue, Severity};
+use serde::Deserialize;
+use soak::RawSoak;
+pub use soak::{Canary, Metric, Soak};
+use value_source::RawValueSource;
+pub use value_source::Reading;
 
 const MAX_CASES: usize = 1_000;
 const MAX_DENIED: usize = 1_000;
-const MAX_COMMAND_BYTES: usize = 16 << 10;
-/// Ends in `-dirty` while tracked files differ from the commit.
+/// Prints the commit, which ends in `-dirty` while tracked files differ from the commit.
 const COMMIT_OF_CHECKOUT: &str = "git describe --always --abbrev=64 --dirty --exclude '*'";
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Plan {
     pub name: String,
-    /// Without it, a running agent takes the runs.
+    /// If there is no policy, an agent that is already running takes the runs.
     pub policy: Option<PathBuf>,
     pub agent: Option<String>,
     /// Where commands run.
@@ -46,11 +52,11 @@ pub struct Plan {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Case {
-    /// Without it, the scenario's.
+    /// `None` stands for the scenario's name.
     pub name: Option<String>,
     pub scenario: PathBuf,
     pub outage: Option<Outage>,
-    /// Runs under the faults, as `-- CMD` does.
+    /// A command that runs under the faults, as `-- CMD` does.
     pub command: Option<String>,
 }
 
@@ -62,27 +68,15 @@ pub struct Outage {
 }
 
 impl Plan {
-    /// Those that no other kind of file has.
-    pub const OWN_KEYS: &[&str] = &["case", "smoke", "soak", "candidate"];
-    const KEYS: &[&str] = &[
-        "name",
-        "policy",
-        "agent",
-        "directory",
-        "deny",
-        "start",
-        "reset",
-        "command_timeout",
-        "ready_within",
-        "candidate",
-        "smoke",
-        "baseline",
-        "case",
-        "soak",
-    ];
+    /// The keys that no other kind of file has.
+    pub const DISTINCTIVE_KEYS: &[&str] = &["case", "smoke", "soak", "candidate"];
 
     pub fn from_toml(bytes: &[u8], default_name: &str) -> Result<Self, Problem> {
-        Self::read(&Node::from_toml(bytes)?, default_name)
+        Self::from_file(&ParsedFile::from_toml(bytes)?, default_name)
+    }
+
+    pub fn from_file(file: &ParsedFile, default_name: &str) -> Result<Self, Problem> {
+        file.read(|raw: RawPlan| raw.validate(default_name))
     }
 
     /// Whether the candidate is the git checkout that its commands run in.
@@ -90,85 +84,125 @@ impl Plan {
         matches!(&self.commit, Reading::Command(line) if line == COMMIT_OF_CHECKOUT)
     }
 
-    /// Makes its paths start at `folder`.
+    /// Makes the plan's relative paths start at `folder`.
     pub fn anchor(&mut self, folder: &Path) {
-        let own = [&mut self.directory, &mut self.smoke, &mut self.baseline]
-            .into_iter()
-            .chain(&mut self.policy);
-        own.chain(self.cases.iter_mut().map(|case| &mut case.scenario))
-            .chain(self.soak.canaries.iter_mut().map(|canary| &mut canary.scenario))
-            .for_each(|path| *path = folder.join(&*path));
-    }
-
-    pub fn read(root: &Node, default_name: &str) -> Result<Self, Problem> {
-        let table = root.table(Self::KEYS)?;
-        table.exclude("policy", &["agent"])?;
-        table.exclude("start", &["reset"])?;
-        let candidate = table.section("candidate", &["commit", "image"])?;
-        let reading = |node: &Node| Reading::read(&node.table(Reading::KEYS)?);
-        let smoke = table.required("smoke", Node::path)?;
-        let cases = table.required("case", |node| node.list(MAX_CASES, Case::read))?;
-        if cases.is_empty() {
-            return Err(table.problem("case", "a campaign needs at least one"));
+        let mut paths = vec![&mut self.directory, &mut self.smoke, &mut self.baseline];
+        paths.extend(&mut self.policy);
+        paths.extend(self.cases.iter_mut().map(|case| &mut case.scenario));
+        paths.extend(self.soak.canaries.iter_mut().map(|canary| &mut canary.scenario));
+        for path in paths {
+            *path = folder.join(&*path);
         }
-        Ok(Self {
-            name: table.optional("name", Node::name)?.unwrap_or(default_name.into()),
-            policy: table.optional("policy", Node::path)?,
-            agent: table.optional("agent", Node::name)?,
-            directory: table.optional("directory", Node::path)?.unwrap_or(".".into()),
-            deny: table
-                .optional("deny", |node| {
-                    node.list(MAX_DENIED, |entry| entry.parsed(HostPattern::parse))
-                })?
-                .unwrap_or_default(),
-            start: table.optional("start", command)?,
-            reset: table.optional("reset", command)?,
-            command_timeout: span(&table, "command_timeout", 300)?,
-            ready_within: span(&table, "ready_within", 60)?,
-            commit: candidate
-                .optional("commit", reading)?
-                .unwrap_or(Reading::Command(COMMIT_OF_CHECKOUT.into())),
-            image: candidate.optional("image", reading)?,
-            baseline: table.optional("baseline", Node::path)?.unwrap_or(smoke.clone()),
-            soak: Soak::read(&table.section("soak", Soak::KEYS)?, &smoke)?,
+    }
+}
+
+#[derive(Deserialize)]
+struct RawPlan {
+    /// By default the file's name.
+    name: Option<Name>,
+    /// The policy of an agent that the campaign starts.
+    policy: Option<FilePath>,
+    /// A running agent to use instead.
+    agent: Option<Name>,
+    /// Where commands run.
+    directory: Option<FilePath>,
+    /// Hosts that no scenario may reach.
+    #[serde(default)]
+    deny: List<HostPattern, MAX_DENIED>,
+    /// Starts the service.
+    start: Option<ShellCommand>,
+    /// Resets a service that is already running.
+    reset: Option<ShellCommand>,
+    /// The longest that a command may take.
+    command_timeout: Option<PositiveSeconds>,
+    /// How long the smoke check may take to pass after a start or a restore.
+    ready_within: Option<PositiveSeconds>,
+    /// How to tell which build is being tested.
+    #[serde(default)]
+    candidate: RawCandidate,
+    /// The scenario that shows that the service works.
+    smoke: FilePath,
+    /// The scenario that runs without faults. By default that is the smoke check.
+    baseline: Option<FilePath>,
+    /// The failures to survive.
+    case: List<RawCase, MAX_CASES>,
+    /// The period without faults at the end.
+    #[serde(default)]
+    soak: RawSoak,
+    #[serde(rename = "(flatten) given")]
+    given: GivenKeys,
+}
+
+#[derive(Default, Deserialize)]
+struct RawCandidate {
+    /// Gives the commit. By default that is the checkout's.
+    commit: Option<RawValueSource>,
+    /// Gives the image's digest.
+    image: Option<RawValueSource>,
+}
+
+impl RawPlan {
+    fn validate(self, default_name: &str) -> Result<Plan, KeyError> {
+        self.given.refuse_together("policy", &["agent"])?;
+        self.given.refuse_together("start", &["reset"])?;
+        let cases = self.case.validate_each(RawCase::validate).under("case")?;
+        if cases.is_empty() {
+            return Err(KeyError::at("case", "a campaign needs at least one"));
+        }
+        let candidate_source = |raw: Option<RawValueSource>, key| {
+            raw.map(RawValueSource::validate).transpose().under(key).under("candidate")
+        };
+        let commit = candidate_source(self.candidate.commit, "commit")?;
+        let smoke = self.smoke.0;
+        Ok(Plan {
+            name: self.name.inner_or(default_name.into()),
+            policy: self.policy.inner(),
+            agent: self.agent.inner(),
+            directory: self.directory.inner_or(".".into()),
+            deny: self.deny.0,
+            start: self.start.inner(),
+            reset: self.reset.inner(),
+            command_timeout: self.command_timeout.inner_or(Duration::from_secs(300)),
+            ready_within: self.ready_within.inner_or(Duration::from_secs(60)),
+            commit: commit.unwrap_or(Reading::Command(COMMIT_OF_CHECKOUT.into())),
+            image: candidate_source(self.candidate.image, "image")?,
+            baseline: self.baseline.inner_or(smoke.clone()),
+            soak: self.soak.validate(&smoke).under("soak")?,
             smoke,
             cases,
         })
     }
 }
 
-impl Case {
-    fn read(node: &Node) -> Result<Self, Problem> {
-        let table = node.table(&["name", "scenario", "inject", "restore", "command"])?;
-        let outage = |_| {
-            Ok(Outage {
-                inject: table.required("inject", command)?,
-                restore: table.required("restore", command)?,
-            })
+#[derive(Deserialize)]
+struct RawCase {
+    /// By default the scenario's name.
+    name: Option<Name>,
+    /// The scenario's file.
+    scenario: FilePath,
+    /// Causes a failure that no proxy can.
+    inject: Option<ShellCommand>,
+    /// Ends that failure.
+    restore: Option<ShellCommand>,
+    /// Runs under the faults.
+    command: Option<ShellCommand>,
+}
+
+impl RawCase {
+    fn validate(self) -> Result<Case, KeyError> {
+        let outage = match (self.inject.inner(), self.restore.inner()) {
+            (Some(inject), Some(restore)) => Some(Outage { inject, restore }),
+            (Some(_), None) => return Err(KeyError::missing("restore")),
+            (None, Some(_)) => return Err(KeyError::missing("inject")),
+            (None, None) => None,
         };
-        Ok(Self {
-            name: table.optional("name", Node::name)?,
-            scenario: table.required("scenario", Node::path)?,
-            outage: table.get("inject").or(table.get("restore")).map(outage).transpose()?,
-            command: table.optional("command", command)?,
+        Ok(Case {
+            name: self.name.inner(),
+            scenario: self.scenario.0,
+            outage,
+            command: self.command.inner(),
         })
     }
-}
-
-/// A line for `sh -c`. In a file saved with CRLF, the shell would take each CR for part of a word.
-fn command(node: &Node) -> Result<String, Problem> {
-    let line = node.text()?.replace("\r\n", "\n");
-    if line.is_empty() || line.len() > MAX_COMMAND_BYTES || line.contains('\0') {
-        return Err(
-            node.problem(format!("a command has 1 to {MAX_COMMAND_BYTES} bytes, and no NUL"))
-        );
-    }
-    Ok(line)
-}
-
-fn span(table: &Table<'_>, key: &str, default_seconds: u64) -> Result<Duration, Problem> {
-    let given = table.optional(key, |node| node.positive_duration(Unit::Seconds))?;
-    Ok(given.unwrap_or(Duration::from_secs(default_seconds)))
 }
 
 #[cfg(test)]

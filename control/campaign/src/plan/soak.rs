@@ -1,15 +1,19 @@
-//! The quiet stretch that ends a campaign.
+//! A plan's `[soak]`: the period without faults at the end of a campaign.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Reading, span};
-use brownout_policy::file::{Node, Problem, Table, Unit};
+use brownout_policy::file::{
+    FilePath, Integer, KeyError, List, Name, OptionalWrapper, PositiveSeconds, UnderKey, Value,
+};
+use serde::Deserialize;
+
+use super::value_source::{RawValueSource, Reading};
 
 const MAX_SAMPLES: u64 = 10_000;
 const MAX_CANARIES: usize = 32;
 const MAX_METRICS: usize = 32;
-const DEFAULT_CADENCE: Duration = Duration::from_secs(30);
+const DEFAULT_CANARY_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -20,6 +24,7 @@ pub struct Soak {
     pub metrics: Vec<Metric>,
 }
 
+/// A scenario that is run again and again during the soak.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Canary {
@@ -28,6 +33,7 @@ pub struct Canary {
     pub min_count: u64,
 }
 
+/// A number that is sampled throughout the soak.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Metric {
@@ -36,70 +42,101 @@ pub struct Metric {
     pub at_most: Option<f64>,
 }
 
-/// How many periods begin within `duration`.
-fn turns(duration: Duration, period: Duration) -> u64 {
-    duration.as_nanos().div_ceil(period.as_nanos()) as u64
+impl Soak {
+    pub fn samples(&self) -> u64 {
+        intervals_within(self.duration, self.sample_every)
+    }
 }
 
-impl Soak {
-    pub(super) const KEYS: &[&str] = &["duration", "sample_every", "canary", "metric"];
-
-    pub fn samples(&self) -> u64 {
-        turns(self.duration, self.sample_every)
+impl Canary {
+    /// By default a canary may miss one run in ten, because canaries wait for each other.
+    fn new(scenario: PathBuf, every: Duration, soak_duration: Duration) -> Self {
+        let min_count = (intervals_within(soak_duration, every) * 9 / 10).max(1);
+        Self { scenario, every, min_count }
     }
+}
 
-    pub(super) fn read(table: &Table<'_>, smoke: &Path) -> Result<Self, Problem> {
-        let duration = span(table, "duration", 15 * 60)?;
-        let read_canary = |node: &Node| Canary::read(node, duration);
-        let canaries = table.optional("canary", |node| node.list(MAX_CANARIES, read_canary))?;
-        let soak = Self {
+/// Counts the intervals that begin within `duration`.
+fn intervals_within(duration: Duration, interval: Duration) -> u64 {
+    duration.as_nanos().div_ceil(interval.as_nanos()) as u64
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct RawSoak {
+    /// How long the soak lasts.
+    duration: Option<PositiveSeconds>,
+    /// How often the metrics are sampled.
+    sample_every: Option<PositiveSeconds>,
+    /// The scenarios to repeat. By default that is the smoke check.
+    canary: List<RawCanary, MAX_CANARIES>,
+    /// The numbers to sample.
+    metric: List<RawMetric, MAX_METRICS>,
+}
+
+impl RawSoak {
+    pub fn validate(self, smoke: &Path) -> Result<Soak, KeyError> {
+        let duration = self.duration.inner_or(Duration::from_secs(15 * 60));
+        let mut canaries =
+            self.canary.validate_each(|canary| canary.validate(duration)).under("canary")?;
+        if canaries.is_empty() {
+            canaries.push(Canary::new(smoke.into(), DEFAULT_CANARY_INTERVAL, duration));
+        }
+        let soak = Soak {
             duration,
-            sample_every: span(table, "sample_every", 60)?.min(duration),
-            canaries: canaries
-                .filter(|canaries| !canaries.is_empty())
-                .unwrap_or_else(|| vec![Canary::new(smoke.into(), DEFAULT_CADENCE, duration)]),
-            metrics: table
-                .optional("metric", |node| node.list(MAX_METRICS, Metric::read))?
-                .unwrap_or_default(),
+            sample_every: self.sample_every.inner_or(Duration::from_secs(60)).min(duration),
+            canaries,
+            metrics: self.metric.validate_each(RawMetric::validate).under("metric")?,
         };
         if soak.samples() > MAX_SAMPLES {
-            return Err(table
-                .problem("sample_every", format!("a soak takes at most {MAX_SAMPLES} samples")));
+            let message = format!("a soak takes at most {MAX_SAMPLES} samples");
+            return Err(KeyError::at("sample_every", message));
         }
         Ok(soak)
     }
 }
 
-impl Canary {
-    /// It may miss one turn in ten, since canaries wait for each other.
-    fn new(scenario: PathBuf, every: Duration, soak: Duration) -> Self {
-        Self { scenario, every, min_count: (turns(soak, every) * 9 / 10).max(1) }
-    }
+#[derive(Deserialize)]
+struct RawCanary {
+    /// The scenario's file.
+    scenario: FilePath,
+    /// How often it runs.
+    every: Option<PositiveSeconds>,
+    /// The soak fails if it runs fewer times than this.
+    min_count: Option<Integer<u64, 1, { u32::MAX as u64 }>>,
+}
 
-    fn read(node: &Node, soak: Duration) -> Result<Self, Problem> {
-        let table = node.table(&["scenario", "every", "min_count"])?;
-        let every = table
-            .optional("every", |node| node.positive_duration(Unit::Seconds))?
-            .unwrap_or(DEFAULT_CADENCE);
-        let canary = Self::new(table.required("scenario", Node::path)?, every, soak);
-        let min_count = table.optional("min_count", |node| node.integer(1..=u32::MAX.into()))?;
-        let most = turns(soak, every);
-        if min_count.is_some_and(|count| count > most) {
-            return Err(
-                table.problem("min_count", format!("at this cadence it runs at most {most} times"))
-            );
+impl RawCanary {
+    fn validate(self, soak_duration: Duration) -> Result<Canary, KeyError> {
+        let every = self.every.inner_or(DEFAULT_CANARY_INTERVAL);
+        let mut canary = Canary::new(self.scenario.0, every, soak_duration);
+        canary.min_count = self.min_count.inner_or(canary.min_count);
+        let most = intervals_within(soak_duration, every);
+        if canary.min_count > most {
+            let message = format!("at this cadence it runs at most {most} times");
+            return Err(KeyError::at("min_count", message));
         }
-        Ok(Self { min_count: min_count.unwrap_or(canary.min_count), ..canary })
+        Ok(canary)
     }
 }
 
-impl Metric {
-    fn read(node: &Node) -> Result<Self, Problem> {
-        let table = node.table(&[Reading::KEYS, &["name", "at_most"]].concat())?;
-        Ok(Self {
-            name: table.required("name", Node::name)?,
-            reading: Reading::read(&table)?,
-            at_most: table.optional("at_most", |node| node.number(-1e18..=1e18))?,
+#[derive(Deserialize)]
+struct RawMetric {
+    #[serde(rename = "(flatten) source")]
+    source: RawValueSource,
+    /// The metric's name in the report.
+    name: Name,
+    /// The soak fails if a sample is above this.
+    at_most: Option<Value>,
+}
+
+impl RawMetric {
+    fn validate(self) -> Result<Metric, KeyError> {
+        let at_most = self.at_most.map(|limit| limit.number(-1e18..=1e18));
+        Ok(Metric {
+            name: self.name.0,
+            reading: self.source.validate()?,
+            at_most: at_most.transpose().under("at_most")?,
         })
     }
 }

@@ -1,23 +1,23 @@
-//! In production, harm to callers must end the faults within seconds. Every key that could delay
+//! In production, harm to clients must end the faults within seconds. Every key that could delay
 //! or prevent a breach is checked here.
 
 use std::time::Duration;
 
-use super::Refusal;
-use crate::fault::{Effect, Fault};
+use super::refusal::{Refusal, refuse};
+use crate::fault::{Fault, Impact};
 use crate::measure::{Measure, Objective, Successes};
 use crate::scenario::{Load, Scenario};
 use crate::{Share, show_duration};
 
-/// With these two, an outage under steady traffic breaches within six seconds.
+/// With this window and this success rate, an outage under steady traffic breaches within six seconds.
 const MAX_WINDOW: Duration = Duration::from_secs(60);
 const MIN_SUCCESS_RATE: f64 = 0.9;
 const MAX_P99: Duration = Duration::from_secs(5);
 /// How many failed or slow requests `min_requests` may let pass where traffic is thin.
 const MAX_TOLERATED: u64 = 10;
-/// Refused even where it tolerates nothing, since no run could then measure enough.
+/// A higher `min_requests` is refused even if it tolerates nothing, since no run would measure enough.
 const MAX_MIN_REQUESTS: u64 = 10_000;
-/// A delay up to this is no harm that needs `p99_ms` to be seen.
+/// A longer delay is allowed only if the objective has a `p99_ms` to notice it.
 const MAX_UNWATCHED_DELAY: Duration = Duration::from_secs(1);
 /// Our load must be able to show an outage within this.
 const REACTION_TIME: Duration = Duration::from_secs(10);
@@ -34,7 +34,7 @@ pub(super) fn admit_in_production(scenario: &Scenario, environment: &str) -> Res
              `proxy` or `load`, with the default success codes and stop_on_breach"
         );
     };
-    admit_guard(scenario, objective).map_err(|why| {
+    admit_reaction_time(scenario, objective).map_err(|why| {
         Refusal(format!(
             "environment `{environment}` counts as production, where stop_on_breach must be able \
              to act within seconds: {why}"
@@ -42,7 +42,7 @@ pub(super) fn admit_in_production(scenario: &Scenario, environment: &str) -> Res
     })
 }
 
-fn admit_guard(scenario: &Scenario, objective: &Objective) -> Result<(), Refusal> {
+fn admit_reaction_time(scenario: &Scenario, objective: &Objective) -> Result<(), Refusal> {
     admit_bounds(objective)?;
     for fault in &scenario.faults {
         admit_visibility(fault, &scenario.faults, objective)?;
@@ -79,15 +79,16 @@ fn admit_bounds(objective: &Objective) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// The objective must have a bound, and a place, at which this fault's harm shows.
+/// Refuses a fault whose harm the objective has no bound for, or is measured in the wrong place for.
 fn admit_visibility(fault: &Fault, all: &[Fault], objective: &Objective) -> Result<(), Refusal> {
-    let name = format!("{} on `{}`", fault.effect.kind().name(), fault.proxy);
-    let is_live_with_it = |other: &&Fault| (other.at..other.until()).contains(&fault.at);
-    let delay: Duration =
-        all.iter().filter(is_live_with_it).map(|other| other.effect.longest_delay()).sum();
-    let needs_p99 = match &fault.effect {
-        Effect::Latency(_) => delay > MAX_UNWATCHED_DELAY,
-        Effect::Throttle(_) | Effect::Slice(_) => true,
+    let kind = fault.effect.kind();
+    let name = format!("{} on `{}`", kind.name(), fault.proxy);
+    let live = all.iter().filter(|other| other.is_live_at(fault.at));
+    let total_delay: Duration = live.map(|other| other.effect.longest_delay()).sum();
+    let impact = fault.effect.impact(&objective.successes);
+    let needs_p99 = match impact {
+        Impact::Delays => total_delay > MAX_UNWATCHED_DELAY,
+        Impact::SlowsBySize => true,
         _ => false,
     };
     if needs_p99 && objective.p99.is_none() {
@@ -97,22 +98,22 @@ fn admit_visibility(fault: &Fault, all: &[Fault], objective: &Objective) -> Resu
             show_duration(MAX_UNWATCHED_DELAY)
         );
     }
-    let breaks = fault.effect.kind().breaks() || fault.effect == Effect::Restart;
+    let breaks = kind.breaks() || impact == Impact::Fails;
     if breaks && objective.success_rate.is_none() {
         refuse!("{name} makes requests fail, which only `success_rate` would notice");
     }
-    match &fault.effect {
-        Effect::Error(answer) if objective.successes.accept_injected(answer) => {
+    match impact {
+        Impact::CountsAsSuccess => {
             refuse!("{name} gives an answer that counts as a success; use status 429 or a 5xx")
         }
-        Effect::Malformed | Effect::PacketLoss(_) if objective.measure == Measure::Proxy => {
+        Impact::Corrupts if objective.measure == Measure::Proxy => {
             refuse!("{name} does not count as a failure at the proxy; set measure = \"load\"")
         }
         _ => Ok(()),
     }
 }
 
-/// Where only our load is judged, nothing guards the moments in which it is not sent.
+/// An objective that is measured at our load notices nothing while too little load is sent.
 fn admit_load(load: &Load, scenario: &Scenario, objective: &Objective) -> Result<(), Refusal> {
     let timeline = scenario.timeline();
     if let Some(duration) = load.duration.filter(|duration| *duration < timeline) {

@@ -1,0 +1,51 @@
+//! `duplicate`: the upstream gets the request a second time.
+
+use crate::fault::definition::{
+    Behavior, Impact, KindDefinition, NoParameters, Properties, Selection,
+};
+use crate::file::KeyError;
+use crate::measure::Successes;
+use crate::protocol::Protocol;
+
+/// A copy that is still held when the fault ends is never sent.
+pub(super) struct Duplicate;
+
+impl KindDefinition for Duplicate {
+    type Raw = NoParameters;
+
+    const PROPERTIES: Properties = Properties {
+        works_on: Protocol::is_http,
+        ..Properties::new(
+            "duplicate",
+            "the upstream gets the request a second time",
+            3,
+            Selection::Exclusive,
+        )
+    };
+
+    fn from_raw(_: NoParameters) -> Result<Self, KeyError> {
+        Ok(Self)
+    }
+
+    fn to_raw(&self) -> NoParameters {
+        NoParameters {}
+    }
+}
+
+impl Behavior for Duplicate {
+    fn impact(&self, _: &Successes) -> Impact {
+        Impact::Harmless
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::fault::kinds::testing::{admit, describe};
+
+    #[test]
+    fn it_works_only_on_http() {
+        assert_eq!(describe("kind = 'duplicate'").unwrap(), "duplicate");
+        assert_eq!(admit("kind = 'duplicate'", "grpc"), Ok(()));
+        assert!(admit("kind = 'duplicate'", "redis").unwrap_err().contains("no meaning on redis"));
+    }
+}

@@ -1,0 +1,144 @@
+//! The protocols that a proxy can speak. All that this crate knows about one is its entry in the list.
+
+use schemars::json_schema;
+
+use crate::command;
+use crate::file::{choose, impl_file_value};
+
+macro_rules! define_protocols {
+    ($($variant:ident => $properties:expr,)*) => {
+        /// What the upstream speaks.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Protocol {
+            $($variant,)*
+        }
+
+        impl Protocol {
+            pub const ALL: [Self; [$(Self::$variant),*].len()] = [$(Self::$variant),*];
+
+            #[inline]
+            const fn properties(self) -> Properties {
+                match self {
+                    $(Self::$variant => $properties,)*
+                }
+            }
+        }
+    };
+}
+
+define_protocols! {
+    Http => Properties::new("http", Framing::Http1),
+    Http2 => Properties::new("http2", Framing::Http2),
+    Grpc => Properties::new("grpc", Framing::Http2),
+    Tcp => Properties::new("tcp", Framing::Bytes),
+    Redis => Properties { url_schemes: &["redis"], ..Properties::new("redis", Framing::Commands) },
+    Postgres => Properties {
+        url_schemes: &["postgres", "postgresql"],
+        negotiates_tls: true,
+        check_command: command::check_statement,
+        check_error_code: command::check_sqlstate,
+        ..Properties::new("postgres", Framing::Commands)
+    },
+}
+
+struct Properties {
+    /// The name in files and reports.
+    name: &'static str,
+    framing: Framing,
+    /// The schemes of its connection strings, which get advice when they are given as an upstream.
+    url_schemes: &'static [&'static str],
+    /// Whether TLS starts with a request inside the protocol, rather than with the connection.
+    negotiates_tls: bool,
+    /// Refuses a `command` that a fault could never match.
+    check_command: fn(&str) -> Result<(), String>,
+    /// Refuses a `code` that an injected error could not carry.
+    check_error_code: fn(&str) -> Result<(), String>,
+}
+
+/// How a protocol's traffic divides into requests.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Framing {
+    Http1,
+    Http2,
+    /// A request is a database's command.
+    Commands,
+    /// There are no requests, only connections.
+    Bytes,
+}
+
+impl Properties {
+    const fn new(name: &'static str, framing: Framing) -> Self {
+        Self {
+            name,
+            framing,
+            url_schemes: &[],
+            negotiates_tls: false,
+            check_command: |_| Ok(()),
+            check_error_code: |_| Ok(()),
+        }
+    }
+}
+
+impl Protocol {
+    pub fn name(self) -> &'static str {
+        self.properties().name
+    }
+
+    #[inline]
+    pub fn is_http(self) -> bool {
+        matches!(self.properties().framing, Framing::Http1 | Framing::Http2)
+    }
+
+    #[inline]
+    pub fn is_http_2(self) -> bool {
+        self.properties().framing == Framing::Http2
+    }
+
+    /// Whether a request is a database's command.
+    #[inline]
+    pub fn has_commands(self) -> bool {
+        self.properties().framing == Framing::Commands
+    }
+
+    /// Whether traffic is measured and faulted by the request, rather than by the connection.
+    #[inline]
+    pub fn has_requests(self) -> bool {
+        self.properties().framing != Framing::Bytes
+    }
+
+    /// Whether TLS starts with a request inside the protocol, rather than with the connection.
+    pub fn negotiates_tls(self) -> bool {
+        self.properties().negotiates_tls
+    }
+
+    pub(crate) fn check_command(self, command: &str) -> Result<(), String> {
+        (self.properties().check_command)(command)
+    }
+
+    pub(crate) fn check_error_code(self, code: &str) -> Result<(), String> {
+        (self.properties().check_error_code)(code)
+    }
+
+    pub(crate) fn from_url_scheme(scheme: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|protocol| protocol.properties().url_schemes.contains(&scheme))
+    }
+
+    /// Finds the protocol with this name among `allowed`.
+    pub(crate) fn parse(name: &str, allowed: &[Self]) -> Result<Self, String> {
+        choose(name, allowed.iter().map(|protocol| (protocol.name(), *protocol)))
+    }
+
+    /// Names the protocols that have a property, for a message such as "this is for redis and postgres".
+    pub(crate) fn names_where(has_property: fn(Self) -> bool) -> String {
+        let matching = Self::ALL.into_iter().filter(|protocol| has_property(*protocol));
+        let names: Vec<&str> = matching.map(Self::name).collect();
+        match names.split_last() {
+            Some((last, others @ [_, ..])) => format!("{} and {last}", others.join(", ")),
+            _ => names.concat(),
+        }
+    }
+}
+
+impl_file_value!(Protocol, json_schema!({ "enum": Protocol::ALL.map(Protocol::name) }), |value| {
+    Protocol::parse(value.text()?, &Protocol::ALL)
+});

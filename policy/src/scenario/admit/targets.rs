@@ -1,0 +1,111 @@
+//! Whether the policy allows the requests that Brownout itself sends: load, checks and probes.
+
+use super::refusal::{Refusal, find_proxy, refuse};
+use crate::address::{Endpoint, HttpUrl};
+use crate::policy_file::{Policy, ProxyPolicy};
+use crate::protocol::Protocol;
+use crate::scenario::{Check, Destination, Load, Probe, Target};
+
+pub(super) fn admit_load(load: &Load, peak_rate: f64, policy: &Policy) -> Result<(), Refusal> {
+    for (_, path, _) in load.requests() {
+        admit_destination(&load.destination, path, "load", policy)?;
+    }
+    if peak_rate > policy.work.max_rate {
+        refuse!(
+            "a rate of {peak_rate} a second is over the policy's max_rate, {}",
+            policy.work.max_rate
+        );
+    }
+    admit_secrets(load.secrets(), policy)?;
+    refuse_database(&load.destination, policy)
+}
+
+pub(super) fn admit_check(check: &Check, policy: &Policy) -> Result<(), Refusal> {
+    let protocol = check.protocol(policy);
+    admit_destination(&check.destination, check.destination.path(), "a check", policy)?;
+    check.refuse_unused_keys(protocol).map_err(Refusal)?;
+    admit_secrets(check.request.secrets(), policy)?;
+    if protocol == Protocol::Tcp { Ok(()) } else { refuse_database(&check.destination, policy) }
+}
+
+pub(super) fn admit_probe(probe: &Probe, policy: &Policy) -> Result<(), Refusal> {
+    admit_secrets(probe.headers.secrets(), policy)?;
+    probe.urls().into_iter().try_for_each(|url| admit_url(url, "a probe", policy))
+}
+
+fn admit_secrets<'a>(
+    variables: impl Iterator<Item = &'a str>,
+    policy: &Policy,
+) -> Result<(), Refusal> {
+    for variable in variables {
+        if !policy.work.secrets.iter().any(|allowed| allowed == variable) {
+            refuse!(
+                "the policy does not offer the variable {variable}; add it to secrets under [work]"
+            );
+        }
+    }
+    Ok(())
+}
+
+/// The agent's own proxies are always allowed, and so is loopback unless a platform sends the scenarios.
+fn needs_no_listing(endpoint: &Endpoint, policy: &Policy) -> bool {
+    (policy.platform.is_none() && endpoint.is_loopback())
+        || policy.proxies.iter().any(|proxy| endpoint.reaches(proxy.listen))
+}
+
+fn admit_url(url: &HttpUrl, purpose: &str, policy: &Policy) -> Result<(), Refusal> {
+    if !needs_no_listing(&url.endpoint, policy)
+        && !policy.work.targets.iter().any(|target| target.covers(url))
+    {
+        refuse!(
+            "the policy does not allow {purpose} on {}; add it to targets under [work]",
+            url.without_query()
+        );
+    }
+    Ok(())
+}
+
+/// `path` takes the place of the destination's own.
+fn admit_destination(
+    destination: &Destination,
+    path: &str,
+    purpose: &str,
+    policy: &Policy,
+) -> Result<(), Refusal> {
+    let work = &policy.work;
+    if !work.load {
+        refuse!("the policy does not allow {purpose}; set load = true under [work]");
+    }
+    match &destination.target {
+        Target::Url(url) => {
+            admit_url(&HttpUrl { target: path.into(), ..url.clone() }, purpose, policy)?
+        }
+        Target::Proxy { name, .. } => {
+            let proxy =
+                find_proxy(name, policy).map_err(|why| Refusal(format!("{purpose}: {why}")))?;
+            if destination.tls.is_some() && proxy.tls.is_none() && proxy.protocol.is_http() {
+                refuse!("{purpose}: proxy `{name}` does not take TLS, so `tls` would not be used");
+            }
+        }
+        Target::Tcp(endpoint) => {
+            let mut listed = work.targets.iter().map(|url| &url.endpoint).chain(&work.tcp_targets);
+            if !needs_no_listing(endpoint, policy) && !listed.any(|target| target == endpoint) {
+                refuse!(
+                    "the policy does not allow {purpose} on {destination}; add it to targets under [work]"
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+/// HTTP is never sent to a database, which might run some of the bytes as commands.
+fn refuse_database(destination: &Destination, policy: &Policy) -> Result<(), Refusal> {
+    match destination.proxy().map(|name| find_proxy(name, policy)).transpose()? {
+        Some(ProxyPolicy { name, protocol, .. }) if protocol.has_commands() => refuse!(
+            "Brownout's load speaks HTTP, and proxy `{name}` is {}; aim it at a service that uses the proxy, or run a client with `-- CMD`",
+            protocol.name()
+        ),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,6 @@
+//! How a scenario gets at the files that it names, since this crate does no I/O.
+
+use std::path::Path;
+
+/// Reads a file, up to one byte past the given limit.
+pub type FileReader<'a> = &'a dyn Fn(&Path, usize) -> Result<Vec<u8>, String>;
