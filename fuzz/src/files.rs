@@ -1,10 +1,10 @@
-//! Users' files: no panic, and a scenario means the same after its trip through JSON.
+//! Fuzz targets for users' files. None may cause a panic, and a scenario must survive being stored.
 
 use std::path::Path;
 use std::sync::LazyLock;
 
 use brownout_policy::policy_file::Policy;
-use brownout_policy::scenario::{Scenario, Unique, admit, warnings};
+use brownout_policy::scenario::{Load, Scenario, Unique, admit, warnings};
 
 static POLICY: LazyLock<Policy> = LazyLock::new(|| {
     let text = "work = { faults = true, load = true }
@@ -26,48 +26,51 @@ pub fn policy(input: &[u8]) -> bool {
 }
 
 pub fn scenario(input: &[u8]) -> bool {
-    Scenario::from_toml(input, "s")
-        .is_ok_and(|scenario| use_fully(scenario, b"[01/Jan/2026:00:00:00 +0000] \"GET /\""))
+    Scenario::from_toml(input, "s").is_ok_and(|scenario| {
+        exercise_scenario(scenario, b"[01/Jan/2026:00:00:00 +0000] \"GET /\"")
+    })
 }
 
 pub fn recording(input: &[u8]) -> bool {
     let scenario =
         Scenario::from_toml(b"load = { proxy = 'p', replay = 'file', unsafe_methods = true }", "s");
-    use_fully(scenario.expect("it is valid"), input)
+    exercise_scenario(scenario.expect("it is valid"), input)
 }
 
-fn use_fully(mut scenario: Scenario, file: &[u8]) -> bool {
+/// Calls everything that a run would. Each file that the scenario names has the contents of `file`.
+fn exercise_scenario(mut scenario: Scenario, file: &[u8]) -> bool {
     if scenario.attach(Path::new(""), &|_, _| Ok(file.into())).is_err() {
         return false;
     }
-    let _ = (
-        admit(&scenario, &POLICY),
-        warnings(&scenario, false),
-        scenario.longest_minutes(false),
-        scenario.targets(),
-    );
+    let _ = admit(&scenario, &POLICY);
+    let _ = warnings(&scenario, false);
+    let _ = scenario.longest_minutes(false);
+    let _ = scenario.targets();
     if let Some(load) = &scenario.load {
-        let _ = (load.describe(), load.pace(scenario.baseline(false)).time_of(7.0));
-        for (_, path, request) in load.requests() {
-            let _ = request
-                .draft(path, &load.request.headers, &|_| None)
-                .map(|draft| draft.fill(Unique { seq: 1, random: 0 }));
-        }
-    }
-    for (_, request) in scenario
-        .replay()
-        .and_then(|replay| replay.recording())
-        .iter()
-        .flat_map(|recording| &recording.requests)
-    {
-        assert!(
-            request.path.bytes().chain(request.method.bytes()).all(|byte| byte.is_ascii_graphic())
-        );
-        assert!(request.headers.iter().all(|(_, value)| !value.contains(['\r', '\n'])));
+        let _ = load.pace(scenario.baseline(false)).time_of(7.0);
+        exercise_load(load);
     }
     let stored = serde_json::to_string(&scenario).expect("a scenario is JSON");
     let read: Scenario =
         serde_json::from_str(&stored).unwrap_or_else(|error| panic!("{error} in {stored}"));
     assert_eq!(read.meaning(), scenario.meaning());
     true
+}
+
+fn exercise_load(load: &Load) {
+    let _ = load.describe();
+    for (_, path, request) in load.requests() {
+        if let Ok(draft) = request.draft(path, &load.request.headers, &|_| None) {
+            let _ = draft.fill(Unique { seq: 1, random: 0 });
+        }
+    }
+    let Some(recording) = load.replay.as_ref().and_then(|replay| replay.recording()) else {
+        return;
+    };
+    // No recorded byte may break out of its place in a request's head.
+    for (_, request) in &recording.requests {
+        let mut request_line = request.path.bytes().chain(request.method.bytes());
+        assert!(request_line.all(|byte| byte.is_ascii_graphic()));
+        assert!(request.headers.iter().all(|(_, value)| !value.contains(['\r', '\n'])));
+    }
 }

@@ -1,23 +1,24 @@
-//! Carrying out one check.
+//! Sends one check's request and judges the response.
 
-use brownout_policy::GrpcCode;
 use brownout_policy::policy_file::Protocol;
 use brownout_policy::scenario::{Check, Draft};
+use brownout_policy::{GrpcCode, show_duration};
 use brownout_proxy::io::{now, until};
-use brownout_proxy::upstream::{Client, Fetched, Prepared, Route};
+use brownout_proxy::upstream::{Client, Prepared, Route};
 
-use crate::on_demand::{MAX_BODY_BYTES, OnDemandRequest};
-use crate::requests::{prepare, unique};
+use crate::on_demand::{OnDemandRequest, read_body};
+use crate::requests::{placeholder_values, prepare};
 
+/// A check that is ready to be sent.
 pub struct CheckPlan {
     check: Check,
     route: Route,
     protocol: Protocol,
-    /// `None` for TCP.
+    /// A TCP check only connects, and has no request.
     request: Option<Prepared>,
 }
 
-/// It holds nothing of the answer but its status.
+/// The result of a check. It holds nothing of the response but its status.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Checked {
     pub status: Option<u16>,
@@ -33,7 +34,7 @@ impl CheckPlan {
         protocol: Protocol,
         draft: &Draft,
     ) -> Result<Self, String> {
-        let mut message = draft.fill(unique(0));
+        let mut message = draft.fill(placeholder_values(0));
         if protocol == Protocol::Grpc {
             // A HealthCheckRequest. The name is short enough for its length to take one byte.
             message.body =
@@ -44,21 +45,22 @@ impl CheckPlan {
         Ok(Self { check, route, protocol, request })
     }
 
-    async fn ask(&self, status: &mut Option<u16>) -> Result<(), String> {
+    /// The status goes to `status`, so that it is known even if the body then times out.
+    async fn send_and_judge(&self, status: &mut Option<u16>) -> Result<(), String> {
         let client = Client::new(self.route.clone());
         let Some(request) = &self.request else {
             return client.knock().await.map_err(|error| error.to_string());
         };
-        let mut answer = client.send(request).await.map_err(|error| error.to_string())?;
+        let mut response = client.send(request).await.map_err(|error| error.to_string())?;
         if self.protocol == Protocol::Grpc {
-            let body = body(&mut answer).await?;
-            return health(answer.result().1, &body);
+            let body = read_body(&mut response).await?;
+            return judge_health(response.result().1, &body);
         }
-        self.check.judge_status(*status.insert(answer.result().0))?;
+        self.check.judge_status(*status.insert(response.result().0))?;
         if self.check.reads_body() {
-            self.check.judge_body(&body(&mut answer).await?)
+            self.check.judge_body(&read_body(&mut response).await?)
         } else {
-            answer.finish().await.map(drop).map_err(|error| error.to_string())
+            response.finish().await.map(drop).map_err(|error| error.to_string())
         }
     }
 }
@@ -67,33 +69,24 @@ impl OnDemandRequest for CheckPlan {
     type Outcome = Checked;
 
     async fn run(&self) -> Checked {
-        let (began, mut status) = (now(), None);
-        let asked = until(began + self.check.timeout, self.ask(&mut status)).await;
+        let began = now();
+        let mut status = None;
+        let outcome = until(began + self.check.timeout, self.send_and_judge(&mut status)).await;
         let took_ms = now().since(began).as_micros() as f64 / 1e3;
-        let silent = || {
-            Err(format!(
+        let failure = match outcome {
+            Some(Ok(())) => self.check.judge_time(took_ms).err(),
+            Some(Err(why)) => Some(why),
+            None => Some(format!(
                 "the server did not answer within {}",
-                brownout_policy::show_duration(self.check.timeout)
-            ))
+                show_duration(self.check.timeout)
+            )),
         };
-        Checked {
-            status,
-            took_ms,
-            failure: asked
-                .unwrap_or_else(silent)
-                .and_then(|()| self.check.judge_time(took_ms))
-                .err(),
-        }
+        Checked { status, took_ms, failure }
     }
 }
 
-async fn body(answer: &mut Fetched<'_>) -> Result<Vec<u8>, String> {
-    let body = answer.body(MAX_BODY_BYTES).await.map_err(|error| error.to_string())?;
-    body.ok_or(format!("the answer is over {} MiB", MAX_BODY_BYTES >> 20))
-}
-
 /// After the frame's five bytes, a HealthCheckResponse has its status as field 1.
-fn health(code: Option<GrpcCode>, body: &[u8]) -> Result<(), String> {
+fn judge_health(code: Option<GrpcCode>, body: &[u8]) -> Result<(), String> {
     match (code.filter(|code| *code != GrpcCode::OK), body) {
         (Some(code), _) => Err(format!("the health call ended with {}", code.name())),
         (None, [0, _, _, _, _, 0x08, 1, ..]) => Ok(()),

@@ -5,36 +5,38 @@ use std::io;
 use std::rc::Rc;
 
 use brownout_proxy::io::{Driver, Inbox, Mailbox, spawn, start_thread};
+use brownout_proxy::upstream::Fetched;
 use crossbeam_channel::{Receiver, Sender};
 
-pub(crate) const MAX_BODY_BYTES: usize = 4 << 20;
+const MAX_BODY_BYTES: usize = 4 << 20;
 
+/// A request that is sent when the run asks for it, rather than on a timetable.
 pub trait OnDemandRequest: Send + 'static {
     type Outcome: Send + 'static;
 
-    /// Ends within a timeout of its own.
+    /// The future must end within a timeout of its own.
     fn run(&self) -> impl Future<Output = Self::Outcome>;
 }
 
-/// Dropping it abandons those that are under way.
+/// A handle to the thread that sends them. Dropping it abandons the requests that are under way.
 pub struct OnDemandRequests<T: OnDemandRequest> {
-    wanted: Mailbox<usize>,
+    mailbox: Mailbox<usize>,
     outcomes: Receiver<(usize, T::Outcome)>,
 }
 
 impl<T: OnDemandRequest> OnDemandRequests<T> {
-    /// An errand is named by its position, and positions without one are left empty.
-    pub fn start(errands: Vec<Option<T>>, driver: Driver) -> io::Result<Self> {
+    /// A request is identified by its index in `requests`, which may have gaps.
+    pub fn start(requests: Vec<Option<T>>, driver: Driver) -> io::Result<Self> {
         let (sender, outcomes) = crossbeam_channel::unbounded();
-        let (wanted, _) = start_thread("errands".into(), driver, None, move |inbox| {
-            serve(errands, inbox, sender)
+        let (mailbox, _) = start_thread("checks".into(), driver, None, move |inbox| {
+            serve(requests, inbox, sender)
         })?;
-        Ok(Self { wanted, outcomes })
+        Ok(Self { mailbox, outcomes })
     }
 
-    /// One outcome follows.
-    pub fn send(&self, errand: usize) {
-        self.wanted.send(errand);
+    /// Sends the request at `index`. Exactly one outcome follows.
+    pub fn send(&self, index: usize) {
+        self.mailbox.send(index);
     }
 
     pub fn outcomes(&self) -> &Receiver<(usize, T::Outcome)> {
@@ -43,18 +45,24 @@ impl<T: OnDemandRequest> OnDemandRequests<T> {
 }
 
 async fn serve<T: OnDemandRequest>(
-    errands: Vec<Option<T>>,
+    requests: Vec<Option<T>>,
     inbox: Inbox<usize>,
     outcomes: Sender<(usize, T::Outcome)>,
 ) {
-    let (errands, mut next) = (Rc::new(errands), inbox.listen());
+    let (requests, mut next) = (Rc::new(requests), inbox.listen());
     while let Some(index) = poll_fn(&mut next).await {
-        let (errands, outcomes) = (errands.clone(), outcomes.clone());
+        let (requests, outcomes) = (requests.clone(), outcomes.clone());
         spawn(async move {
-            if let Some(Some(errand)) = errands.get(index) {
+            if let Some(Some(request)) = requests.get(index) {
                 // The run may be over by now.
-                let _ = outcomes.send((index, errand.run().await));
+                let _ = outcomes.send((index, request.run().await));
             }
         });
     }
+}
+
+/// Reads a whole body, and refuses one that is too large to keep in memory.
+pub(crate) async fn read_body(response: &mut Fetched<'_>) -> Result<Vec<u8>, String> {
+    let body = response.body(MAX_BODY_BYTES).await.map_err(|error| error.to_string())?;
+    body.ok_or_else(|| format!("the answer is over {} MiB", MAX_BODY_BYTES >> 20))
 }

@@ -1,10 +1,10 @@
-//! One look at a probe.
+//! Fetches a probe's URLs and evaluates its comparison.
 
 use brownout_policy::scenario::{Observation, Probe};
 use brownout_proxy::io::{now, until};
 use brownout_proxy::upstream::{Client, Prepared, Route};
 
-use crate::on_demand::{MAX_BODY_BYTES, OnDemandRequest};
+use crate::on_demand::{OnDemandRequest, read_body};
 
 /// A probe, with a request for each of its URLs.
 pub struct ProbePlan {
@@ -19,27 +19,25 @@ impl OnDemandRequest for ProbePlan {
     type Outcome = Reading;
 
     async fn run(&self) -> Reading {
-        let Self { probe, requests } = self;
-        let (deadline, mut bodies) = (now() + probe.timeout, Vec::new());
-        for (url, (route, request)) in probe.urls().into_iter().zip(requests) {
-            // A connection of its own each time, since a stale one would read as a broken service.
-            let client = Client::new(route.clone());
-            let fetch = async {
-                let mut answer = client.send(request).await.map_err(|error| error.to_string())?;
-                match answer.result() {
-                    (200..300, _) => answer
-                        .body(MAX_BODY_BYTES)
-                        .await
-                        .map_err(|error| error.to_string())?
-                        .ok_or(format!("the answer is over {} MiB", MAX_BODY_BYTES >> 20)),
-                    (status, _) => Err(format!("the server answered {status}")),
-                }
+        let deadline = now() + self.probe.timeout;
+        let mut bodies = Vec::new();
+        for (url, (route, request)) in self.probe.urls().into_iter().zip(&self.requests) {
+            let body = match until(deadline, fetch_body(route, request)).await {
+                Some(body) => body,
+                None => Err("the server did not answer in time".into()),
             };
-            let body = until(deadline, fetch)
-                .await
-                .unwrap_or(Err("the server did not answer in time".into()));
             bodies.push(body.map_err(|why| format!("at {}, {why}", url.without_query()))?);
         }
-        probe.judge(&bodies)
+        self.probe.judge(&bodies)
+    }
+}
+
+/// Each fetch opens its own connection, because a stale one would look like a broken service.
+async fn fetch_body(route: &Route, request: &Prepared) -> Result<Vec<u8>, String> {
+    let client = Client::new(route.clone());
+    let mut response = client.send(request).await.map_err(|error| error.to_string())?;
+    match response.result() {
+        (200..300, _) => read_body(&mut response).await,
+        (status, _) => Err(format!("the server answered {status}")),
     }
 }

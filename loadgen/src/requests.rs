@@ -1,4 +1,4 @@
-//! What each request of a load is.
+//! Chooses and builds each request of a load.
 
 use std::sync::Arc;
 
@@ -6,28 +6,29 @@ use brownout_policy::recording::Recording;
 use brownout_policy::scenario::{Draft, Message, Unique};
 use brownout_proxy::upstream::{Prepared, Route};
 
+/// The most memory that the copies of requests in flight may take.
 const MAX_OPEN_BYTES: usize = 128 << 20;
 
 pub struct Requests {
     pub(crate) route: Route,
-    source: Source,
+    source: RequestSource,
 }
 
-enum Source {
-    /// Each with the sum of the weights up to its own.
-    Mix { choices: Vec<(f64, Choice)>, seed: u64 },
-    /// With the headers that the scenario adds.
+enum RequestSource {
+    /// Each choice comes with the sum of the weights up to its own.
+    Mix { choices: Vec<(f64, MixEntry)>, seed: u64 },
+    /// The second field holds the headers that the scenario adds.
     Recorded(Arc<Recording>, Draft),
 }
 
-enum Choice {
+enum MixEntry {
     Fixed(Prepared),
     Varying(Draft),
 }
 
-pub(crate) enum Picked<'a> {
+pub(crate) enum PickedRequest<'a> {
     Shared(&'a Prepared),
-    Own(Box<Prepared>),
+    Owned(Box<Prepared>),
 }
 
 impl Requests {
@@ -40,11 +41,11 @@ impl Requests {
     ) -> Result<Self, String> {
         let (mut choices, mut sum) = (Vec::new(), 0.0);
         for (weight, draft) in drafts {
-            let first = draft.fill(unique(0));
-            let room = MAX_OPEN_BYTES / first.size_in_bytes();
-            if draft.varies() && max_in_flight > room {
+            let first = draft.fill(placeholder_values(0));
+            let copies_that_fit = MAX_OPEN_BYTES / first.size_in_bytes();
+            if draft.varies() && max_in_flight > copies_that_fit {
                 return Err(format!(
-                    "each open request with a placeholder is a copy, and those take at most {} MiB; lower max_in_flight to {room}",
+                    "each open request with a placeholder is a copy, and those take at most {} MiB; lower max_in_flight to {copies_that_fit}",
                     MAX_OPEN_BYTES >> 20
                 ));
             }
@@ -52,58 +53,66 @@ impl Requests {
             sum += weight;
             choices.push((
                 sum,
-                if draft.varies() { Choice::Varying(draft) } else { Choice::Fixed(first) },
+                if draft.varies() { MixEntry::Varying(draft) } else { MixEntry::Fixed(first) },
             ));
         }
-        Ok(Self { route, source: Source::Mix { choices, seed } })
+        Ok(Self { route, source: RequestSource::Mix { choices, seed } })
     }
 
     pub fn recorded(route: Route, recording: Arc<Recording>, common: Draft) -> Self {
-        Self { route, source: Source::Recorded(recording, common) }
+        Self { route, source: RequestSource::Recorded(recording, common) }
     }
 
-    pub(crate) fn pick(&self, number: u64) -> Result<Picked<'_>, String> {
+    /// Returns the request with this sequence number.
+    pub(crate) fn pick(&self, number: u64) -> Result<PickedRequest<'_>, String> {
         let message = match &self.source {
-            Source::Mix { choices, seed } => {
-                let total = choices.last().map_or(0.0, |(sum, _)| *sum);
-                // By the request's number, so that the choice does not depend on the thread.
-                let draw =
-                    fastrand::Rng::with_seed(!seed ^ number.wrapping_mul(0x9e37_79b9_7f4a_7c15))
-                        .f64()
-                        * total;
-                match &choices.iter().find(|(sum, _)| draw <= *sum).ok_or("the mix is empty")?.1 {
-                    Choice::Fixed(prepared) => return Ok(Picked::Shared(prepared)),
-                    Choice::Varying(draft) => draft.fill(unique(number)),
-                }
-            }
-            Source::Recorded(recording, common) => {
-                let mut message = recording
-                    .requests
-                    .get(number as usize)
-                    .ok_or("the recording is over")?
-                    .1
-                    .clone();
-                let added = common.fill(unique(number)).headers;
-                message.headers.retain(|(name, _)| added.iter().all(|(other, _)| other != name));
-                message.headers.extend(added);
-                message
+            RequestSource::Mix { choices, seed } => match choose_by_weight(choices, *seed, number)?
+            {
+                MixEntry::Fixed(prepared) => return Ok(PickedRequest::Shared(prepared)),
+                MixEntry::Varying(draft) => draft.fill(placeholder_values(number)),
+            },
+            RequestSource::Recorded(recording, common) => {
+                recorded_message(recording, common, number)?
             }
         };
-        prepare(&self.route, message).map(|prepared| Picked::Own(prepared.into()))
+        Ok(PickedRequest::Owned(Box::new(prepare(&self.route, message)?)))
     }
 }
 
-impl Picked<'_> {
+/// The draw is seeded by the request's number, so that it does not depend on the thread.
+fn choose_by_weight(
+    choices: &[(f64, MixEntry)],
+    seed: u64,
+    number: u64,
+) -> Result<&MixEntry, String> {
+    let total_weight = choices.last().map_or(0.0, |(sum, _)| *sum);
+    let mut random = fastrand::Rng::with_seed(!seed ^ number.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let draw = random.f64() * total_weight;
+    let (_, choice) = choices.iter().find(|(sum, _)| draw <= *sum).ok_or("the mix is empty")?;
+    Ok(choice)
+}
+
+/// The scenario's headers replace recorded ones of the same name.
+fn recorded_message(recording: &Recording, common: &Draft, number: u64) -> Result<Message, String> {
+    let (_, recorded) = recording.requests.get(number as usize).ok_or("the recording is over")?;
+    let mut message = recorded.clone();
+    let added = common.fill(placeholder_values(number)).headers;
+    message.headers.retain(|(name, _)| added.iter().all(|(other, _)| other != name));
+    message.headers.extend(added);
+    Ok(message)
+}
+
+impl PickedRequest<'_> {
     pub fn request(&self) -> &Prepared {
         match self {
             Self::Shared(prepared) => prepared,
-            Self::Own(prepared) => prepared,
+            Self::Owned(prepared) => prepared,
         }
     }
 }
 
-/// Never from the run's seed, or a replay's idempotency keys would all be repeats.
-pub(crate) fn unique(number: u64) -> Unique {
+/// The UUID never comes from the run's seed, or a repeated run would reuse its idempotency keys.
+pub(crate) fn placeholder_values(number: u64) -> Unique {
     Unique { seq: number + 1, random: fastrand::u128(..) }
 }
 

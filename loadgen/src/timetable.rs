@@ -8,6 +8,7 @@ use brownout_policy::Moment;
 use brownout_policy::recording::Recording;
 use brownout_policy::scenario::Pace;
 
+/// How requests are spaced in time.
 #[derive(Clone, Debug)]
 pub enum Arrivals {
     Even(Pace),
@@ -15,37 +16,38 @@ pub enum Arrivals {
     Recorded(Arc<Recording>),
 }
 
-/// One thread's part of a timetable, which is the same whole however many threads share it. Each time
-/// comes from a count of requests, so rounding never adds up to drift.
+/// One thread's part of the timetable. The parts add up to the same times for any number of threads.
+/// Each time is computed from a count of requests, so rounding never adds up to drift.
 pub(crate) struct Timetable {
     arrivals: Arrivals,
     span: Range<Moment>,
+    /// Each thread takes every `stride`th request.
     stride: usize,
-    /// Of the next request.
+    /// The sequence number of the next request.
     number: usize,
     /// How many requests an even pace would have sent by then.
     progress: f64,
-    draws: fastrand::Rng,
+    random: fastrand::Rng,
     due: Moment,
 }
 
 impl Timetable {
     pub fn new(arrivals: Arrivals, span: Range<Moment>, thread: usize, threads: usize) -> Self {
-        let draws = fastrand::Rng::with_seed(if let Arrivals::Poisson { seed, .. } = arrivals {
-            seed
-        } else {
-            0
-        });
+        let seed = match arrivals {
+            Arrivals::Poisson { seed, .. } => seed,
+            Arrivals::Even(_) | Arrivals::Recorded(_) => 0,
+        };
+        let random = fastrand::Rng::with_seed(seed);
         let mut timetable = Self {
             arrivals,
             span,
             stride: threads,
             number: 0,
             progress: 0.0,
-            draws,
+            random,
             due: Moment::NEVER,
         };
-        timetable.skip(thread);
+        timetable.advance(thread);
         timetable
     }
 
@@ -60,25 +62,31 @@ impl Timetable {
 
     /// The next request's time, if that has come.
     pub fn take_due(&mut self, now: Moment) -> Option<Moment> {
-        let due = Some(self.due).filter(|due| *due <= now)?;
-        self.skip(self.stride);
+        let due = self.due;
+        if due > now {
+            return None;
+        }
+        self.advance(self.stride);
         Some(due)
     }
 
-    fn skip(&mut self, requests: usize) {
+    fn advance(&mut self, requests: usize) {
         self.number += requests;
         let time: Option<Duration> = match &self.arrivals {
             Arrivals::Even(pace) => pace.time_of(self.number as f64),
             Arrivals::Poisson { pace, .. } => {
-                (0..requests).for_each(|_| self.progress -= (1.0 - self.draws.f64()).ln());
+                // The gaps of a Poisson process are exponential.
+                for _ in 0..requests {
+                    self.progress -= (1.0 - self.random.f64()).ln();
+                }
                 pace.time_of(self.progress)
             }
             Arrivals::Recorded(recording) => recording.requests.get(self.number).map(|(at, _)| *at),
         };
-        self.due = time
-            .map(|time| self.span.start + time)
-            .filter(|due| self.span.contains(due))
-            .unwrap_or(Moment::NEVER);
+        self.due = match time {
+            Some(time) if self.span.contains(&(self.span.start + time)) => self.span.start + time,
+            _ => Moment::NEVER,
+        };
     }
 }
 

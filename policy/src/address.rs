@@ -8,7 +8,7 @@ use http::Uri;
 /// A host, by name or address, and a port.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
-    /// Lower case, and without brackets around an IPv6 address.
+    /// The host is in lower case, and without brackets around an IPv6 address.
     pub host: String,
     pub port: u16,
 }
@@ -35,19 +35,20 @@ impl Endpoint {
         self.host.parse().ok().map(|ip| SocketAddr::new(ip, self.port))
     }
 
-    /// From `host:port`.
+    /// Parses `host:port`.
     pub fn parse(text: &str) -> Result<Self, String> {
         match UrlParts::parse(text) {
             Ok(UrlParts { scheme: None, endpoint, .. }) => Ok(endpoint),
-
             _ => Err("write it as host:port".into()),
         }
     }
 
-    /// `None` unless it starts with `tcp://`.
+    /// Parses `tcp://host:port`. Returns `None` for any other scheme.
     pub fn parse_tcp(text: &str) -> Option<Result<Self, String>> {
-        let (_, rest) =
-            text.split_once("://").filter(|(scheme, _)| scheme.eq_ignore_ascii_case("tcp"))?;
+        let (scheme, rest) = text.split_once("://")?;
+        if !scheme.eq_ignore_ascii_case("tcp") {
+            return None;
+        }
         Some(Self::parse(rest.trim_end_matches('/')))
     }
 
@@ -134,7 +135,7 @@ impl HttpUrl {
         )
     }
 
-    /// Whether what is sent to it could be read on the way.
+    /// Whether requests to it would cross a network unencrypted.
     pub fn is_exposed(&self) -> bool {
         !self.is_https && !self.endpoint.is_loopback()
     }
@@ -148,9 +149,10 @@ impl HttpUrl {
             .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
         // A server may resolve these to a path above the base.
         let lower = other.path().to_ascii_lowercase();
-        let may_climb = ["..", "%2e", "%2f", "%5c", "\\"].iter().any(|piece| lower.contains(piece));
+        let may_escape_base =
+            ["..", "%2e", "%2f", "%5c", "\\"].iter().any(|piece| lower.contains(piece));
         self == other
-            || (self.origin() == other.origin() && below && (base.is_empty() || !may_climb))
+            || (self.origin() == other.origin() && below && (base.is_empty() || !may_escape_base))
     }
 }
 
@@ -212,11 +214,12 @@ pub fn parse_target(text: &str) -> Result<String, String> {
 
 /// Reads an address to listen on.
 pub fn parse_listen(text: &str) -> Result<SocketAddr, String> {
-    text.to_ascii_lowercase().replacen("localhost:", "127.0.0.1:", 1).parse().map_err(|_| {
-        let port =
-            text.rsplit(':').next().and_then(|port| port.parse::<u16>().ok()).unwrap_or(7000);
-        format!("{text:?} is not an IP address and port; did you mean \"127.0.0.1:{port}\"?")
-    })
+    if let Ok(address) = text.to_ascii_lowercase().replacen("localhost:", "127.0.0.1:", 1).parse() {
+        return Ok(address);
+    }
+    let last_part = text.rsplit(':').next().unwrap_or_default();
+    let port: u16 = last_part.parse().unwrap_or(7000);
+    Err(format!("{text:?} is not an IP address and port; did you mean \"127.0.0.1:{port}\"?"))
 }
 
 #[cfg(test)]

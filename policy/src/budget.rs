@@ -12,11 +12,11 @@ pub struct BudgetPolicy {
     pub refill_every: Duration,
 }
 
-/// Starts full and gains one token each `refill_every`, up to its capacity.
+/// A token bucket that starts full and gains one token each `refill_every`, up to its capacity.
 #[derive(Debug)]
 pub struct Bucket {
     policy: BudgetPolicy,
-    /// Includes the reserved tokens, so a long reservation cannot be spent twice.
+    /// This includes the reserved tokens, so a long reservation cannot be spent twice.
     tokens: u64,
     reserved: u64,
     refilled_at: Moment,
@@ -27,12 +27,12 @@ pub struct Bucket {
 #[must_use = "a reservation holds its tokens until it is released"]
 pub struct Reservation {
     left: u64,
-    /// Taken and not yet given back: the most that may be refunded.
+    /// The tokens that were spent and not yet refunded, which is the most that may be refunded.
     taken: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Shortfall {
+pub enum InsufficientTokens {
     #[error(
         "the faults cost {cost} tokens, which never fits a budget with capacity {capacity}; \
          shorten a ttl or raise the capacity"
@@ -55,6 +55,7 @@ pub fn started_minutes(span: Duration) -> u64 {
 }
 
 impl Reservation {
+    /// Merges another reservation of the same run into this one.
     pub fn absorb(&mut self, other: Self) {
         self.left += other.left;
         self.taken += other.taken;
@@ -66,20 +67,20 @@ impl Bucket {
         Self { policy, tokens: policy.capacity, reserved: 0, refilled_at: now }
     }
 
-    /// A bucket whose `state` was kept. `tokens` include the `reserved` ones.
+    /// Rebuilds a bucket from its stored `state`. `tokens` include the `reserved` ones.
     pub fn restore(policy: BudgetPolicy, tokens: u64, reserved: u64, refilled_at: Moment) -> Self {
-        // What runs hold stays theirs when the capacity is lowered.
+        // Lowering the capacity must not take away tokens that runs have reserved.
         let policy = BudgetPolicy { capacity: policy.capacity.max(reserved), ..policy };
         Self { policy, tokens: tokens.clamp(reserved, policy.capacity), reserved, refilled_at }
     }
 
-    /// A larger capacity fills at the usual pace.
+    /// Changes the policy. A larger capacity brings no tokens at once, and fills at the usual rate.
     pub fn set_policy(&mut self, policy: BudgetPolicy, now: Moment) {
         let (tokens, refilled_at) = self.state(now);
         *self = Self::restore(policy, tokens, self.reserved, refilled_at);
     }
 
-    /// Its tokens, and when it last gained one.
+    /// Returns its tokens, and when it last gained one.
     pub fn state(&mut self, now: Moment) -> (u64, Moment) {
         self.refill(now);
         (self.tokens, self.refilled_at)
@@ -90,17 +91,17 @@ impl Bucket {
         self.tokens - self.reserved
     }
 
-    pub fn reserve(&mut self, cost: u64, now: Moment) -> Result<Reservation, Shortfall> {
+    pub fn reserve(&mut self, cost: u64, now: Moment) -> Result<Reservation, InsufficientTokens> {
         let (available, capacity) = (self.available(now), self.policy.capacity);
         if cost > capacity {
-            return Err(Shortfall::NeverFits { cost, capacity });
+            return Err(InsufficientTokens::NeverFits { cost, capacity });
         }
         if cost > capacity - self.reserved {
-            return Err(Shortfall::Held { cost, reserved: self.reserved });
+            return Err(InsufficientTokens::Held { cost, reserved: self.reserved });
         }
         if cost > available {
             let enough_at = self.refilled_at + self.time_for(cost - available);
-            return Err(Shortfall::NotYet { cost, available, wait: enough_at.since(now) });
+            return Err(InsufficientTokens::NotYet { cost, available, wait: enough_at.since(now) });
         }
         self.reserved += cost;
         Ok(Reservation { left: cost, taken: 0 })
@@ -166,20 +167,20 @@ mod tests {
         let mut all = bucket.reserve(60, at(100)).unwrap();
         assert_eq!(
             bucket.reserve(1, at(100)).unwrap_err(),
-            Shortfall::Held { cost: 1, reserved: 60 }
+            InsufficientTokens::Held { cost: 1, reserved: 60 }
         );
         bucket.take(&mut all, 60, at(100));
         let refusal = bucket.reserve(5, at(104)).unwrap_err();
         assert_eq!(
             refusal,
-            Shortfall::NotYet { cost: 5, available: 1, wait: Duration::from_secs(11) }
+            InsufficientTokens::NotYet { cost: 5, available: 1, wait: Duration::from_secs(11) }
         );
         assert!(refusal.to_string().ends_with("enough in 11s"));
         assert!(bucket.reserve(5, at(114)).is_err());
         assert!(bucket.reserve(5, at(115)).is_ok());
         assert_eq!(
             bucket.reserve(61, at(999)).unwrap_err(),
-            Shortfall::NeverFits { cost: 61, capacity: 60 }
+            InsufficientTokens::NeverFits { cost: 61, capacity: 60 }
         );
     }
 

@@ -51,17 +51,23 @@ impl HostPattern {
         is_link_local(network.network()) && is_link_local(network.broadcast())
     }
 
-    /// `addresses` are what the host is known to resolve to.
+    /// Whether `target` matches. `addresses` are what its host is known to resolve to.
     pub fn covers(&self, target: &Endpoint, addresses: &[IpAddr]) -> bool {
+        if self.port.is_some_and(|port| port != target.port) {
+            return false;
+        }
         let host = target.host.trim_end_matches('.');
-        self.port.is_none_or(|port| port == target.port)
-            && match &self.hosts {
-                Hosts::Network(network) => (host.parse().iter().chain(addresses))
-                    .any(|address: &IpAddr| network.contains(&address.to_canonical())),
-                Hosts::Domain(domain) => host
-                    .strip_suffix(domain)
-                    .is_some_and(|rest| rest.is_empty() || rest.ends_with('.')),
+        match &self.hosts {
+            Hosts::Network(network) => {
+                let literal: Option<IpAddr> = host.parse().ok();
+                let mut addresses = literal.iter().chain(addresses);
+                addresses.any(|address| network.contains(&address.to_canonical()))
             }
+            Hosts::Domain(domain) => match host.strip_suffix(domain) {
+                Some(subdomain) => subdomain.is_empty() || subdomain.ends_with('.'),
+                None => false,
+            },
+        }
     }
 }
 

@@ -20,6 +20,7 @@ pub fn scenario() -> Value {
 fn generate<Raw: JsonSchema>(title: &str) -> Value {
     let mut settings = SchemaSettings::draft07()
         .with_transform(RecursiveTransform(remove_null))
+        .with_transform(RecursiveTransform(inline_only_alternative))
         .with_transform(RecursiveTransform(refuse_unknown_keys));
     settings.inline_subschemas = true;
     let mut schema = settings.into_generator().into_root_schema_for::<Raw>();
@@ -30,6 +31,19 @@ fn generate<Raw: JsonSchema>(title: &str) -> Value {
 fn refuse_unknown_keys(schema: &mut Schema) {
     if schema.get("properties").is_some() {
         schema.insert("additionalProperties".into(), false.into());
+    }
+}
+
+/// Without its null, an optional key's `anyOf` often has just one alternative left.
+fn inline_only_alternative(schema: &mut Schema) {
+    let Some(keywords) = schema.as_object_mut() else { return };
+    let Some(Value::Array(alternatives)) = keywords.get_mut("anyOf") else { return };
+    alternatives.dedup();
+    let [Value::Object(only)] = alternatives.as_mut_slice() else { return };
+    let only = std::mem::take(only);
+    keywords.remove("anyOf");
+    for (keyword, value) in only {
+        keywords.entry(keyword).or_insert(value);
     }
 }
 

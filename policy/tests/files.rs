@@ -210,6 +210,48 @@ fn mistakes_give_the_line_the_key_and_a_way_forward() {
 }
 
 #[test]
+fn an_error_in_a_later_entry_or_a_shared_key_has_its_own_line() {
+    for (from, to, line, key) in [
+        ("count = 3", "count = 3\nheaders = { a = 1, A = 2 }", 26, "fault.headers.A"),
+        ("delay = \"1500ms\"", "", 16, "fault.delay"),
+        ("\"a\"", "{ evn = 'A' }", 6, "load.headers.x-token.evn"),
+        ("{ pointer = \"/orders\" }", "{ pointer = 7 }", 38, "invariant.equals.pointer"),
+        ("rate = 200", "\"(flatten) request\" = 1", 4, "load.(flatten) request"),
+    ] {
+        let problem = Scenario::from_toml(edit(SCENARIO, from, to).as_bytes(), "t").unwrap_err();
+        assert_eq!((problem.line, problem.key.as_str()), (Some(line), key), "{problem}");
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_read_as_toml_says_why() {
+    let unmarked_utf16: Vec<u8> = POLICY.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for (bytes, line, words) in [
+        (b"[agent]\nname = 'caf\xe9'".to_vec(), Some(2), "save the file as UTF-8"),
+        (unmarked_utf16, Some(1), "save it as UTF-8"),
+        (vec![b' '; (4 << 20) + 1], None, "limit of 4 MiB"),
+        (format!("a = {}", "[".repeat(10_000)).into(), Some(1), "not valid TOML"),
+        (b"agent.name = 1979-05-27".to_vec(), Some(1), "found another kind of value"),
+    ] {
+        let problem = Policy::from_toml(&bytes).unwrap_err();
+        assert!(problem.message.contains(words), "{problem}");
+        assert_eq!(problem.line, line, "{problem}");
+    }
+}
+
+#[test]
+fn a_scenarios_version_never_changes() {
+    assert_eq!(scenario(SCENARIO).version(), "8d145de528c2d92a");
+}
+
+#[test]
+fn load_on_a_database_is_refused_with_advice() {
+    let redis = policy(&format!("{POLICY}protocol = 'redis'"));
+    let refusal = admit(&scenario("load = { proxy = 'db', rate = 1 }"), &redis).unwrap_err().0;
+    assert!(refusal.contains("aim it at a service that uses the proxy"), "{refusal}");
+}
+
+#[test]
 fn production_fails_closed() {
     let production = |agent: &str| policy(&format!("[agent]\n{agent}")).agent.production;
     assert!(!production(""));

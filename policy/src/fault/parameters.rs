@@ -23,17 +23,16 @@ static PARAMETER_KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| {
 
 /// A fault's parameters. They cannot be interpreted until its `kind` has been read.
 pub(super) enum RawParameters {
-    /// Read from a file.
-    Unchecked(Value),
-    /// About to be written.
-    Checked(Effect),
+    FromFile(Value),
+    /// This form is used to write a fault back as JSON.
+    FromEffect(Effect),
 }
 
 impl RawParameters {
     pub fn validate(self, kind: Kind) -> Result<Effect, KeyError> {
         let table = match self {
-            Self::Unchecked(table) => table,
-            Self::Checked(effect) => return Ok(effect),
+            Self::FromFile(table) => table,
+            Self::FromEffect(effect) => return Ok(effect),
         };
         for key in PARAMETER_KEYS.iter() {
             if table.get(key).is_some() && !kind.keys().contains(key) {
@@ -52,15 +51,15 @@ impl<'de> Deserialize<'de> for RawParameters {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let table =
             deserializer.deserialize_struct("RawParameters", &PARAMETER_KEYS, ValueVisitor)?;
-        Ok(Self::Unchecked(table))
+        Ok(Self::FromFile(table))
     }
 }
 
 impl Serialize for RawParameters {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {
-            Self::Unchecked(table) => table.serialize(serializer),
-            Self::Checked(effect) => effect.serialize_parameters(serializer),
+            Self::FromFile(table) => table.serialize(serializer),
+            Self::FromEffect(effect) => effect.serialize_parameters(serializer),
         }
     }
 }

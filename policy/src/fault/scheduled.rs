@@ -130,7 +130,7 @@ impl From<&Fault> for RawFault {
             share: if kind.hits_whole_proxy() { None } else { Some(fault.share) },
             count: fault.count.map(Integer),
             matcher: RawMatcher::from(&fault.matcher),
-            parameters: RawParameters::Checked(fault.effect.clone()),
+            parameters: RawParameters::FromEffect(fault.effect.clone()),
             given: GivenKeys::default(),
         }
     }

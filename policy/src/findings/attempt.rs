@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use crate::Moment;
 
+/// One request that passed through a proxy, with its response and its outcome.
 #[derive(Clone, Debug)]
 pub struct Attempt {
     pub protocol: Protocol,
     pub course: Course,
     pub request: Captured,
-    /// What the upstream answered, whether or not the caller got it.
+    /// What the upstream answered, whether or not the client got it.
     pub answer: Captured,
 }
 
@@ -32,11 +33,11 @@ pub enum Protocol {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Connection {
-    /// Unique within the process.
+    /// No other connection in the process has this id.
     pub id: u64,
-    /// Stands for the user and the database.
+    /// This identifies the user and the database, without naming them.
     pub login: u64,
-    /// A transaction was open before this command.
+    /// Whether a transaction was open before this command.
     pub is_in_transaction: bool,
 }
 
@@ -44,15 +45,16 @@ pub struct Connection {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Course {
     pub began: Moment,
-    /// When the caller stopped waiting.
+    /// When the client stopped waiting.
     pub ended: Moment,
-    /// How long we told the caller to wait before trying again; 0 if we did not.
+    /// How long we told the client to wait before trying again; 0 if we did not.
     pub retry_after_ms: u32,
     pub reach: UpstreamProgress,
     pub client_outcome: ClientOutcome,
     pub touch: Touch,
 }
 
+/// A copy of a request or a response.
 #[derive(Clone, Default)]
 pub struct Captured {
     pub bytes: Vec<u8>,
@@ -69,11 +71,11 @@ pub enum UpstreamProgress {
     /// It had the whole request, and its answer was not seen.
     Unknown,
     Done,
-    /// It finished after the caller had left.
+    /// It finished after the client had left.
     DoneTooLate,
 }
 
-/// What the caller got.
+/// What the client got.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ClientOutcome {
     /// An answer that gives no reason to try again.
@@ -84,7 +86,7 @@ pub enum ClientOutcome {
     Left,
 }
 
-/// What faults did, from the least to the most.
+/// What faults did to a request, from the mildest to the worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Touch {
     #[default]
@@ -93,30 +95,30 @@ pub enum Touch {
     Broken,
 }
 
-/// What one proxy noted during a tick.
+/// What one proxy recorded during a tick.
 #[derive(Clone, Debug, Default)]
 pub struct Attempts {
     /// One batch for each shard, in the order in which its attempts ended. There are none on a
     /// proxy that the run does not fault.
     pub batches: Vec<Arc<Vec<Attempt>>>,
-    /// Left out of a busy tick before any fault had hit, when none could be a retry.
+    /// The attempts that were left out of a busy tick before any fault had hit, when none could be a retry.
     pub sampled_out: u64,
-    /// Left out for lack of memory.
+    /// The attempts that were left out for lack of memory.
     pub missed: u64,
     pub patience: ClientWaits,
 }
 
-/// How long callers wait at a place that may be in front of a faulted proxy.
+/// How long clients wait at a place that may be in front of a faulted proxy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ClientWaits {
-    /// Of all the waits that ended, by an answer or not.
+    /// The longest of the waits that have ended, with or without a response.
     pub longest_wait: Duration,
-    /// Callers that left a request which no fault had touched there.
+    /// How many clients abandoned a request that no fault had touched at this place.
     pub gave_up: u64,
 }
 
 impl Course {
-    /// Whether a fault is why the caller got nothing of use.
+    /// Whether a fault is why the client got nothing of use.
     pub fn was_harmed(&self) -> bool {
         self.touch == Touch::Broken
             || (self.touch == Touch::Slowed && self.client_outcome == ClientOutcome::Left)

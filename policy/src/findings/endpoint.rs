@@ -3,7 +3,7 @@
 //! A name or a token can be spelt like any word, so a segment is kept only for a reason: it is made
 //! of words that routes use, and it stands where a route has such a word.
 
-use super::route_words::{follows_collection, is_route_word};
+use super::route_words::{is_action_word, is_route_word};
 
 const PLACEHOLDER: &str = "{id}";
 const MAX_SEGMENTS: usize = 12;
@@ -30,7 +30,7 @@ pub enum Segment<'a> {
 
 /// What stands before a segment.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Context {
+enum PrecededBy {
     /// The root, a prefix such as `/api/v2`, or a value.
     Start,
     /// A plural such as `users`, whose members come next.
@@ -53,25 +53,27 @@ pub fn grpc_template(path: &str) -> Option<&str> {
         .then_some(path)
 }
 
-/// The first is the empty one before the root. A very deep path ends in one value for all the rest.
+/// Classifies each segment of a path. The first is the empty one before the root.
+/// A very deep path ends in one value for all the rest.
 pub fn segments(path: &str) -> impl Iterator<Item = Segment<'_>> {
-    let mut context = Context::Start;
+    let mut preceded_by = PrecededBy::Start;
     let mut texts = path.splitn(MAX_SEGMENTS + 2, '/').peekable();
     std::iter::from_fn(move || {
         let text = texts.next()?;
         let is_last = texts.peek().is_none_or(|next| next.is_empty());
-        let segment = classify(text, context, is_last);
-        context = match segment {
-            Segment::Value(_) => Context::Start,
-            _ if is_prefix(text) => Context::Start,
-            _ if is_plural(text) => Context::Collection,
-            _ => Context::Word,
+        let segment = classify(text, preceded_by, is_last);
+        preceded_by = match segment {
+            Segment::Value(_) => PrecededBy::Start,
+            _ if is_prefix(text) => PrecededBy::Start,
+            _ if is_plural(text) => PrecededBy::Collection,
+            _ => PrecededBy::Word,
         };
         Some(segment)
     })
 }
 
 impl<'a> Segment<'a> {
+    /// Returns the segment as a template shows it.
     pub fn shown(self, trusts_unknown_words: bool) -> &'a str {
         match self {
             Self::Route(text) => text,
@@ -81,7 +83,7 @@ impl<'a> Segment<'a> {
     }
 }
 
-fn classify(text: &str, context: Context, is_last: bool) -> Segment<'_> {
+fn classify(text: &str, preceded_by: PrecededBy, is_last: bool) -> Segment<'_> {
     if is_prefix(text) {
         return Segment::Route(text);
     }
@@ -90,13 +92,13 @@ fn classify(text: &str, context: Context, is_last: bool) -> Segment<'_> {
         return Segment::Value(text);
     }
     let is_known = words(text).all(is_route_word) && words(text).next().is_some();
-    match context {
-        Context::Collection if is_known && words(text).any(follows_collection) => {
+    match preceded_by {
+        PrecededBy::Collection if is_known && words(text).any(is_action_word) => {
             Segment::Route(text)
         }
-        Context::Start | Context::Word if is_known => Segment::Route(text),
+        PrecededBy::Start | PrecededBy::Word if is_known => Segment::Route(text),
         // In `/marta/orders`, a singular before more of the path is likely to be a name.
-        Context::Start if (is_last || is_plural(text)) && reads_as_words(text) => {
+        PrecededBy::Start if (is_last || is_plural(text)) && is_pronounceable(text) => {
             Segment::Unknown(text)
         }
         _ => Segment::Value(text),
@@ -119,7 +121,7 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Whether it is one word that can be pronounced, alone or among words that routes use.
-fn reads_as_words(text: &str) -> bool {
+fn is_pronounceable(text: &str) -> bool {
     let mut unknown = words(text).filter(|word| !is_route_word(word));
     let (Some(word), None) = (unknown.next(), unknown.next()) else { return false };
     let is_vowel = |byte: &u8| b"aeiouy".contains(byte);

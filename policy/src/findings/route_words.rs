@@ -72,11 +72,11 @@ pub(super) fn is_route_word(word: &str) -> bool {
     look_up(word).is_some()
 }
 
-pub(super) fn follows_collection(word: &str) -> bool {
+pub(super) fn is_action_word(word: &str) -> bool {
     look_up(word) == Some(true)
 }
 
-/// In any letter case, and in the singular or the plural.
+/// Finds a word in any letter case, singular or plural, and returns whether it is an action.
 fn look_up(word: &str) -> Option<bool> {
     if let Some(is_action) = WORDS.get(word) {
         return Some(*is_action);

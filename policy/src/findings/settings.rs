@@ -80,7 +80,7 @@ impl Default for FindingsSettings {
 
 impl FindingsSettings {
     /// The most that `max_attempts` may be.
-    pub const MOST_ATTEMPTS: usize = 50;
+    pub const MAX_ATTEMPTS_LIMIT: usize = 50;
 
     /// Whether `safe_to_repeat` lists this request's path, or this command.
     pub fn is_safe_to_repeat(&self, method: &str, path: Option<&str>) -> bool {
@@ -119,7 +119,7 @@ pub(crate) struct RawFindings {
     /// With false, no traffic is copied or read
     enabled: Option<bool>,
     /// More than this is a retry storm
-    max_attempts: Option<Integer<usize, 1, { FindingsSettings::MOST_ATTEMPTS as u64 }>>,
+    max_attempts: Option<Integer<usize, 1, { FindingsSettings::MAX_ATTEMPTS_LIMIT as u64 }>>,
     /// Headers that hold an idempotency key
     idempotency_headers: Option<List<HeaderName, 16>>,
     /// A repeated key is honoured unless the answers show otherwise

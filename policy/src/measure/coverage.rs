@@ -5,27 +5,27 @@ use std::time::Duration;
 use super::{Counts, Standard, Trend, Window};
 use crate::{Moment, counted};
 
-/// Follows one place where the objective is judged.
+/// Tracks whether the traffic and the faults at one place were enough to test the objective.
 #[derive(Debug)]
 pub struct Coverage {
     standard: Standard,
     window: Window,
-    /// The faults' hits, each as a request that failed and was slow.
+    /// The worst that the faults could have done: each hit counts as a failed and slow request.
     hits: Window,
     total_hits: u64,
     trend: Trend,
     after_baseline: Counts,
     baseline_end: Moment,
     /// The most requests that a window held after the baseline.
-    busiest: u64,
-    /// A whole window that only `min_requests` kept from breaching.
-    excused: Option<Counts>,
+    peak_window_requests: u64,
+    /// The first full window that would have breached but for `min_requests`.
+    excused_window: Option<Counts>,
     /// Whether some window would have breached, had each hit failed a request, or slowed one.
-    hits_could_fail_it: bool,
-    hits_could_slow_it: bool,
+    hits_could_breach_success_rate: bool,
+    hits_could_breach_p99: bool,
 }
 
-/// What one tick brought.
+/// What was measured during one tick.
 pub struct Step {
     /// When the window ends. It stands still while the run finishes.
     pub window_end: Moment,
@@ -45,7 +45,8 @@ pub struct TooFewHits {
 }
 
 impl TooFewHits {
-    /// Why the run cannot pass. It can if no harm was done, or if something else judges the harm.
+    /// Returns a reason why the run cannot pass. There is none if no harm was done, or if something
+    /// else judges the harm.
     pub fn doubt(self, is_judged_otherwise: bool) -> Option<String> {
         let advice = "raise the faults' `count` or `share`, or tighten the objective";
         (self.did_harm && !is_judged_otherwise).then(|| format!("{}; {advice}", self.why))
@@ -62,10 +63,10 @@ impl Coverage {
             trend: Trend::default(),
             after_baseline: Counts::default(),
             baseline_end,
-            busiest: 0,
-            excused: None,
-            hits_could_fail_it: false,
-            hits_could_slow_it: false,
+            peak_window_requests: 0,
+            excused_window: None,
+            hits_could_breach_success_rate: false,
+            hits_could_breach_p99: false,
         }
     }
 
@@ -81,34 +82,35 @@ impl Coverage {
         self.after_baseline += step.counts;
         let mut window = self.window.counts();
         window.requests += step.open_connections;
-        self.busiest = self.busiest.max(window.requests);
+        self.peak_window_requests = self.peak_window_requests.max(window.requests);
         let is_whole = self.elapsed(step) >= self.standard.window;
         if is_whole && !self.standard.without_minimum().holds(window) {
-            self.excused.get_or_insert(window);
+            self.excused_window.get_or_insert(window);
         }
         let worst = Counts { requests: window.requests, ..self.hits.counts() };
-        self.hits_could_fail_it |= self.standard.too_many_failures(worst);
-        self.hits_could_slow_it |= self.standard.too_many_slow(worst);
+        self.hits_could_breach_success_rate |= self.standard.too_many_failures(worst);
+        self.hits_could_breach_p99 |= self.standard.too_many_slow(worst);
     }
 
-    /// Why the traffic at `place` does not show that the objective holds.
+    /// Returns a reason why the traffic at `place` does not show that the objective holds, if there is one.
     pub fn doubt(&self, place: &str) -> Option<String> {
-        self.only_min_requests_held(place).or_else(|| self.only_failures_were_timed(place))
+        self.held_only_by_min_requests(place).or_else(|| self.held_only_by_fast_failures(place))
     }
 
     pub fn too_few_hits(&self, place: &str) -> Option<TooFewHits> {
+        if self.total_hits == 0 {
+            return None;
+        }
         let harm = self.trend.excess();
         let has_failures = harm.failures > 0 && self.standard.bounds_failures();
         let has_slow = harm.slow > 0;
-        let (hits, Counts { failures, slow, .. }) =
-            (counted(self.total_hits, "hit"), self.trend.after);
-        let (outcome, did_harm) = if self.total_hits == 0 {
-            return None;
-        } else if has_failures && !self.hits_could_fail_it {
+        let hits = counted(self.total_hits, "hit");
+        let Counts { failures, slow, .. } = self.trend.after;
+        let (outcome, did_harm) = if has_failures && !self.hits_could_breach_success_rate {
             (format!("although {} failed", counted(failures, "request")), true)
-        } else if has_slow && !self.hits_could_slow_it {
+        } else if has_slow && !self.hits_could_breach_p99 {
             (format!("although {} took too long", counted(slow, "request")), true)
-        } else if !self.hits_could_fail_it && !self.hits_could_slow_it {
+        } else if !self.hits_could_breach_success_rate && !self.hits_could_breach_p99 {
             ("and no harm to the objective was seen".into(), false)
         } else {
             return None;
@@ -119,19 +121,24 @@ impl Coverage {
         Some(TooFewHits { why, did_harm })
     }
 
-    /// `min_requests` keeps one failure among few requests from breaching. It is no proof.
-    fn only_min_requests_held(&self, place: &str) -> Option<String> {
+    /// `min_requests` keeps one failure among few requests from breaching, but that does not prove
+    /// that the objective holds.
+    fn held_only_by_min_requests(&self, place: &str) -> Option<String> {
         let (standard, strict) = (self.standard, self.standard.without_minimum());
-        if self.busiest >= standard.min_requests {
+        if self.peak_window_requests >= standard.min_requests {
             return None;
         }
-        let all_bad = Counts { requests: self.busiest, failures: self.busiest, slow: self.busiest };
+        let all_bad = Counts {
+            requests: self.peak_window_requests,
+            failures: self.peak_window_requests,
+            slow: self.peak_window_requests,
+        };
         let could_never_breach = |seen: &Counts| {
             (strict.too_many_failures(*seen) && !standard.too_many_failures(all_bad))
                 || (strict.too_many_slow(*seen) && !standard.too_many_slow(all_bad))
         };
         let seen = if strict.holds(self.after_baseline) {
-            self.excused.filter(could_never_breach)?
+            self.excused_window.filter(could_never_breach)?
         } else {
             self.after_baseline
         };
@@ -148,15 +155,16 @@ impl Coverage {
         ))
     }
 
-    fn only_failures_were_timed(&self, place: &str) -> Option<String> {
+    fn held_only_by_fast_failures(&self, place: &str) -> Option<String> {
         if !self.standard.misses_outage(self.after_baseline) {
             return None;
         }
-        // Failing fast under a fault is sound, in a service that was seen to work.
+        // Failing fast under a fault is correct, provided that the service was seen to work.
         let Trend { before, after } = self.trend;
-        let was_well = before.requests > 0 && !self.standard.misses_outage(before);
-        let match_the_hits = after.successes() > 0 && after.failures / 2 <= self.total_hits;
-        if self.total_hits > 0 && (was_well || match_the_hits) {
+        let worked_before_faults = before.requests > 0 && !self.standard.misses_outage(before);
+        let faults_explain_failures =
+            after.successes() > 0 && after.failures / 2 <= self.total_hits;
+        if self.total_hits > 0 && (worked_before_faults || faults_explain_failures) {
             return None;
         }
         let Counts { requests, failures, .. } = self.after_baseline;

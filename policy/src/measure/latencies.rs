@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 /// Longer latencies are recorded as a day, which bounds the histogram's size.
 const MAX_MICROS: u64 = 86_400_000_000;
 
-/// Microseconds to three significant figures. Allocates nothing until the first record.
-/// Serialises as pairs of a value and its count.
+/// Keeps microseconds to three significant figures, and allocates nothing until the first record.
+/// It serialises as pairs of a value and its count.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Vec<(u64, u64)>", into = "Vec<(u64, u64)>")]
 pub struct Latencies(Option<Box<Histogram<u64>>>);
@@ -17,10 +17,8 @@ pub struct Latencies(Option<Box<Histogram<u64>>>);
 impl Latencies {
     #[inline]
     pub fn record(&mut self, latency: Duration) {
-        let micros = latency
-            .as_secs()
-            .saturating_mul(1_000_000)
-            .saturating_add(latency.subsec_micros().into());
+        let whole_seconds = latency.as_secs().saturating_mul(1_000_000);
+        let micros = whole_seconds.saturating_add(latency.subsec_micros().into());
         self.record_many(micros, 1);
     }
 
@@ -34,7 +32,7 @@ impl Latencies {
         }
     }
 
-    /// `None` if nothing was recorded.
+    /// Returns `None` if nothing was recorded.
     pub fn quantile_ms(&self, quantile: f64) -> Option<f64> {
         self.0.as_ref().map(|histogram| histogram.value_at_quantile(quantile) as f64 / 1e3)
     }
@@ -44,7 +42,7 @@ impl Latencies {
         self.steps().filter(|(micros, _)| *micros > limit).map(|(_, count)| count).sum()
     }
 
-    /// Microseconds, and how many took that long, in rising order.
+    /// Returns each recorded latency in microseconds with its count, in rising order.
     pub fn steps(&self) -> impl Iterator<Item = (u64, u64)> {
         let recorded = self.0.iter().flat_map(|histogram| histogram.iter_recorded());
         recorded.map(|step| (step.value_iterated_to(), step.count_at_value()))

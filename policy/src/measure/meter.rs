@@ -12,27 +12,28 @@ use crate::{GrpcCode, Moment};
 /// If nobody collects, cohorts stop being kept after this many, so that memory stays bounded.
 const MAX_COHORTS: usize = 16_384;
 
+/// Times and counts the requests of one thread.
 #[derive(Debug, Default)]
 pub struct Meter {
     slow_after: Option<Duration>,
-    open: Slab<Open>,
+    open: Slab<OpenRequest>,
     open_connections: u64,
     tally: Tally,
-    /// Apart from `tally`, so that their memory outlasts a collection.
+    /// These are kept outside `tally`, so that their allocation is reused after a collection.
     statuses: Statuses,
 }
 
-/// A request that has begun. It is handed back exactly once.
+/// Identifies a request that has begun. It must be returned to the meter exactly once.
 #[derive(Debug)]
 #[must_use = "an open request counts as slow until its ticket is handed back"]
 pub struct Ticket(usize);
 
 #[derive(Debug)]
-struct Open {
-    /// Moved forward by each pause.
+struct OpenRequest {
+    /// Each pause moves this forward by its length.
     began: Moment,
     paused_at: Option<Moment>,
-    /// Already counted, as slow, while it was still unanswered.
+    /// Whether it has already been counted as slow while it was still unanswered.
     overdue: bool,
     is_timed: bool,
 }
@@ -48,10 +49,15 @@ impl Meter {
 
     #[inline]
     pub fn begin(&mut self, began: Moment) -> Ticket {
-        Ticket(self.open.insert(Open { began, paused_at: None, overdue: false, is_timed: true }))
+        Ticket(self.open.insert(OpenRequest {
+            began,
+            paused_at: None,
+            overdue: false,
+            is_timed: true,
+        }))
     }
 
-    /// Stops the request's clock, while time passes that is not its own.
+    /// Stops the request's clock, for a wait that must not count as its latency.
     pub fn pause(&mut self, ticket: &Ticket, now: Moment) {
         self.open[ticket.0].paused_at.get_or_insert(now);
     }
@@ -71,16 +77,13 @@ impl Meter {
         if open.is_timed {
             self.tally.latencies.record(latency);
         }
-        let first = !open.overdue;
-        let slow = first && self.slow_after.is_some_and(|limit| latency > limit);
-        self.count(
-            open.began,
-            Counts { requests: first.into(), failures: 0, slow: slow.into() },
-            failure,
-        );
+        let is_uncounted = !open.overdue;
+        let is_slow = is_uncounted && self.slow_after.is_some_and(|limit| latency > limit);
+        let counts = Counts { requests: is_uncounted.into(), failures: 0, slow: is_slow.into() };
+        self.count(open.began, counts, failure);
     }
 
-    /// An answer had this HTTP status. Only the first sight of a status can allocate.
+    /// Counts a response's HTTP status. This can allocate only the first time that a status is seen.
     #[inline]
     pub fn count_status(&mut self, status: u16) {
         self.statuses.count_http(status);
@@ -95,20 +98,20 @@ impl Meter {
         }
     }
 
-    /// Hands back a request that has no result to record.
+    /// Forgets a request that has no result to record.
     pub fn discard(&mut self, ticket: Ticket) {
         self.open.remove(ticket.0);
     }
 
-    /// A stream that was counted as a success at its first byte has failed after all.
+    /// Records the failure of a stream that was counted as a success at its first byte.
     pub fn fail_late(&mut self, began: Moment, failure: Failure) {
         self.count(began, Counts::default(), Some(failure));
     }
 
-    /// Something that is never slow: a connection that the upstream has yet to accept, or a command
-    /// that asks to wait.
+    /// Begins something that never counts as slow: a connection that the upstream has yet to
+    /// accept, or a blocking command.
     pub fn begin_untimed(&mut self, began: Moment) -> Ticket {
-        Ticket(self.open.insert(Open {
+        Ticket(self.open.insert(OpenRequest {
             began,
             paused_at: Some(began),
             overdue: false,
@@ -116,7 +119,7 @@ impl Meter {
         }))
     }
 
-    /// The connection is now open, or has failed.
+    /// Records that a connection is now open, or has failed to open.
     pub fn end_connecting(&mut self, ticket: Ticket, failure: Option<Failure>) {
         let began = self.open.remove(ticket.0).began;
         match failure {
@@ -125,7 +128,7 @@ impl Meter {
         }
     }
 
-    /// A connection was turned away.
+    /// Records that a connection was refused.
     pub fn count_refusal(&mut self, now: Moment, cause: Failure) {
         self.count(now, Counts { requests: 1, ..Counts::default() }, Some(cause));
     }
@@ -135,37 +138,38 @@ impl Meter {
         self.count(now, Counts { requests: 1, ..Counts::default() }, failure);
     }
 
-    /// Everything since the last collection. A request that is overdue counts as slow now, once.
+    /// Takes everything since the last collection. A request that is overdue counts as slow now, once.
     pub fn collect(&mut self, now: Moment) -> Tally {
         let mut newly_overdue = Vec::new();
-        let mut at_stake: BTreeMap<u64, Counts> = BTreeMap::new();
+        let mut worst_case_of_open: BTreeMap<u64, Counts> = BTreeMap::new();
         for (_, open) in &mut self.open {
             if !open.overdue && self.slow_after.is_some_and(|limit| open.age(now) > limit) {
                 open.overdue = true;
                 newly_overdue.push(open.began);
             }
             let uncounted = u64::from(!open.overdue);
-            *at_stake.entry(cohort_of(open.began)).or_default() +=
+            *worst_case_of_open.entry(cohort_of(open.began)).or_default() +=
                 Counts { requests: uncounted, failures: 1, slow: uncounted };
         }
         newly_overdue.sort_unstable();
         for began in newly_overdue {
             self.count(began, Counts { requests: 1, failures: 0, slow: 1 }, None);
         }
-        self.tally.at_stake = at_stake.into_iter().collect();
+        self.tally.worst_case_of_open = worst_case_of_open.into_iter().collect();
         self.tally.open_connections = self.open_connections;
         self.tally.statuses = self.statuses.drain();
         std::mem::take(&mut self.tally)
     }
 
-    /// A run's last collection. Requests counted as overdue are given the latency they have
+    /// Makes a run's last collection. Requests counted as overdue are given the latency they have
     /// reached, so that a hung upstream shows in the percentiles.
     pub fn collect_last(&mut self, now: Moment) -> Tally {
         let mut tally = self.collect(now);
-        self.open
-            .iter()
-            .filter(|(_, open)| open.overdue)
-            .for_each(|(_, open)| tally.latencies.record(open.age(now)));
+        for (_, open) in &self.open {
+            if open.overdue {
+                tally.latencies.record(open.age(now));
+            }
+        }
         tally
     }
 
@@ -189,7 +193,7 @@ impl Meter {
     }
 }
 
-impl Open {
+impl OpenRequest {
     #[inline]
     fn age(&self, now: Moment) -> Duration {
         self.paused_at.unwrap_or(now).since(self.began)

@@ -6,9 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::standard::Standard;
 use super::successes::{RawSuccesses, SuccessCriteria, Successes};
 use super::tally::{Counts, TICK};
+use super::thresholds::Standard;
 use crate::file::{FractionalMillis, Integer, KeyError, OptionalWrapper, Seconds, UnderKey};
 use crate::{Share, show_duration};
 

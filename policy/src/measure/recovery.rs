@@ -7,39 +7,40 @@ use super::tally::{COHORT, cohort_of};
 use super::{Counts, Standard, Tally};
 use crate::Moment;
 
-/// Follows each source of tallies, by when its requests began. Recovery is the first span that
-/// is good for all of them.
+/// Finds the first span of time after the faults in which the objective holds for every source of
+/// tallies. A request belongs to the span in which it began.
 #[derive(Debug)]
 pub struct Recovery {
-    sources: Vec<Source>,
+    sources: Vec<TallySource>,
     /// How many cohorts after the first are known not to start a good span.
     ruled_out: u64,
 }
 
 #[derive(Debug)]
-struct Source {
+struct TallySource {
     standard: Standard,
     known: BTreeMap<u64, Counts>,
-    at_stake: Vec<(u64, Counts)>,
+    worst_case_of_open: Vec<(u64, Counts)>,
     open_connections: u64,
 }
 
+/// The order matters: the greatest of the sources' verdicts is the verdict of all of them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Span {
+enum SpanVerdict {
     Good,
-    /// Depends on requests that are still open.
+    /// The verdict depends on requests that are still open.
     Undecided,
-    /// Not over yet, and so neither is any later span.
+    /// The span is not over yet, and so neither is any later one.
     Unfinished,
     Bad,
 }
 
 impl Recovery {
     pub fn new(standards: impl IntoIterator<Item = Standard>) -> Self {
-        let source = |standard| Source {
+        let source = |standard| TallySource {
             standard,
             known: BTreeMap::new(),
-            at_stake: Vec::new(),
+            worst_case_of_open: Vec::new(),
             open_connections: 0,
         };
         Self { sources: standards.into_iter().map(source).collect(), ruled_out: 0 }
@@ -50,7 +51,7 @@ impl Recovery {
         for (cohort, counts) in &tally.cohorts {
             *source.known.entry(*cohort).or_default() += *counts;
         }
-        source.at_stake.clone_from(&tally.at_stake);
+        source.worst_case_of_open.clone_from(&tally.worst_case_of_open);
         source.open_connections = tally.open_connections;
     }
 
@@ -61,28 +62,33 @@ impl Recovery {
         }
     }
 
-    /// What the time to recover is already known not to be below.
+    /// A lower bound on the time to recover.
     pub fn at_least(&self) -> Duration {
         COHORT * u32::try_from(self.ruled_out).unwrap_or(u32::MAX)
     }
 
     /// The time from `faults_ended` to the start of the first good span, once that is certain
-    /// from the tallies pushed up to `now`. With `last_look`, spans still undecided are passed over.
-    pub fn find(&mut self, faults_ended: Moment, now: Moment, last_look: bool) -> Option<Duration> {
+    /// from the tallies pushed up to `now`. With `is_final`, spans still undecided are passed over.
+    pub fn find(&mut self, faults_ended: Moment, now: Moment, is_final: bool) -> Option<Duration> {
         // The cohort in which the fault ended also holds requests that it touched.
         let first = cohort_of(faults_ended) + 1;
         let from = first + self.ruled_out;
-        let sums: Vec<Sums> =
-            self.sources.iter().map(|source| Sums::new(source, from, cohort_of(now))).collect();
+        let sums: Vec<PrefixSums> = self
+            .sources
+            .iter()
+            .map(|source| PrefixSums::new(source, from, cohort_of(now)))
+            .collect();
         for offset in 0.. {
             match sums.iter().map(|sums| sums.judge(offset)).max()? {
-                Span::Good => {
+                SpanVerdict::Good => {
                     return Some(COHORT * u32::try_from(from - first + offset as u64).ok()?);
                 }
-                Span::Bad if from + offset as u64 == first + self.ruled_out => self.ruled_out += 1,
-                Span::Bad => {}
-                Span::Undecided if last_look => {}
-                Span::Undecided | Span::Unfinished => break,
+                SpanVerdict::Bad if from + offset as u64 == first + self.ruled_out => {
+                    self.ruled_out += 1
+                }
+                SpanVerdict::Bad => {}
+                SpanVerdict::Undecided if is_final => {}
+                SpanVerdict::Undecided | SpanVerdict::Unfinished => break,
             }
         }
         self.forget_before(
@@ -94,15 +100,15 @@ impl Recovery {
 }
 
 /// Running totals over whole cohorts, so that any span is one subtraction.
-struct Sums<'a> {
-    source: &'a Source,
+struct PrefixSums<'a> {
+    source: &'a TallySource,
     known: Vec<Counts>,
-    /// As `known`, if every open request turned out failed and slow.
+    /// The same totals as `known`, if every open request turned out to fail and to be slow.
     worst: Vec<Counts>,
 }
 
-impl<'a> Sums<'a> {
-    fn new(source: &'a Source, from: u64, until: u64) -> Self {
+impl<'a> PrefixSums<'a> {
+    fn new(source: &'a TallySource, from: u64, until: u64) -> Self {
         let mut known = vec![Counts::default(); until.saturating_sub(from) as usize + 1];
         let add = |totals: &mut [Counts], cohort: u64, counts: Counts| {
             if (from..until).contains(&cohort) {
@@ -111,7 +117,10 @@ impl<'a> Sums<'a> {
         };
         source.known.iter().for_each(|(cohort, counts)| add(&mut known, *cohort, *counts));
         let mut worst = known.clone();
-        source.at_stake.iter().for_each(|(cohort, counts)| add(&mut worst, *cohort, *counts));
+        source
+            .worst_case_of_open
+            .iter()
+            .for_each(|(cohort, counts)| add(&mut worst, *cohort, *counts));
         for totals in [&mut known, &mut worst] {
             for index in 1..totals.len() {
                 let before = totals[index - 1];
@@ -121,14 +130,14 @@ impl<'a> Sums<'a> {
         Self { source, known, worst }
     }
 
-    fn judge(&self, start: usize) -> Span {
-        let Source { standard, open_connections, .. } = self.source;
-        let Some(before) = self.worst.get(start) else { return Span::Unfinished };
+    fn judge(&self, start: usize) -> SpanVerdict {
+        let TallySource { standard, open_connections, .. } = self.source;
+        let Some(before) = self.worst.get(start) else { return SpanVerdict::Unfinished };
         let shortest = standard.recovery_span().div_duration_f64(COHORT).round() as usize;
         let wanted = before.requests + standard.min_requests.saturating_sub(*open_connections);
         let end = self.worst.partition_point(|total| total.requests < wanted).max(start + shortest);
         if end >= self.worst.len() {
-            return Span::Unfinished;
+            return SpanVerdict::Unfinished;
         }
         let between = |totals: &[Counts]| {
             let mut counts = totals[end];
@@ -138,11 +147,11 @@ impl<'a> Sums<'a> {
         let requests = between(&self.worst).requests + open_connections;
         let is_good = |counts| standard.holds(counts) && !standard.misses_outage(counts);
         if is_good(Counts { requests, ..between(&self.worst) }) {
-            Span::Good
+            SpanVerdict::Good
         } else if is_good(Counts { requests, ..between(&self.known) }) {
-            Span::Undecided
+            SpanVerdict::Undecided
         } else {
-            Span::Bad
+            SpanVerdict::Bad
         }
     }
 }

@@ -37,24 +37,24 @@ impl Statuses {
         }
     }
 
-    /// Hands over the counts and keeps their memory, so that counting on allocates nothing.
+    /// Takes the counts and keeps the allocation, so that further counting allocates nothing.
     pub(super) fn drain(&mut self) -> Self {
         let counted = self.clone();
         self.0.clear();
         counted
     }
 
-    /// No count is above `most` afterwards.
+    /// Returns a copy in which no count is above `most`.
     pub fn capped(&self, most: u64) -> Self {
         Self(self.0.iter().map(|(status, count)| (*status, most.min(*count))).collect())
     }
 
-    /// By the status as text, or by the gRPC code's name.
+    /// Returns the counts, keyed by the status as text or by the gRPC code's name.
     pub fn by_name(&self) -> BTreeMap<String, u64> {
         self.0.iter().map(|(status, count)| (name(*status), *count)).collect()
     }
 
-    /// Answers that show the service at work: successes that are no refusals.
+    /// Counts the responses that show the service at work: successes other than refusals.
     pub(super) fn served(&self, successes: &Successes) -> u64 {
         self.sum(|status| match grpc_code(status) {
             Some(code) => successes.accept(200, Some(code)),

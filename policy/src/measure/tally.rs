@@ -13,7 +13,8 @@ use crate::Moment;
 /// How often tallies are merged and the objective is judged.
 pub const TICK: Duration = Duration::from_millis(100);
 
-/// Requests are grouped by when they began, this finely. It is the resolution of a recovery time.
+/// A cohort is the requests that began within one interval of this length. That is therefore the
+/// resolution of a recovery time.
 pub(super) const COHORT: Duration = Duration::from_millis(10);
 
 #[inline]
@@ -48,19 +49,21 @@ pub enum Failure {
     Brownout,
 }
 
+/// The measurements of one tick, or the sum of several.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
-    /// By when the result became known.
+    /// The requests whose result became known during the tick.
     pub counts: Counts,
     pub failures: BTreeMap<Failure, u64>,
     pub latencies: Latencies,
     pub statuses: Statuses,
     /// TCP connections open as the tick ended. They are in `counts` only once they end.
     pub open_connections: u64,
-    /// `counts` again, by when the requests began.
+    /// The same requests as in `counts`, grouped by when they began.
     pub(super) cohorts: Vec<(u64, Counts)>,
     /// The worst that requests still open as the tick ended could add to each cohort.
-    pub(super) at_stake: Vec<(u64, Counts)>,
+    #[serde(rename = "at_stake")]
+    pub(super) worst_case_of_open: Vec<(u64, Counts)>,
 }
 
 impl Counts {
@@ -87,7 +90,7 @@ impl Tally {
         self.add_results(other);
         self.open_connections += other.open_connections;
         self.cohorts.extend(&other.cohorts);
-        self.at_stake.extend(&other.at_stake);
+        self.worst_case_of_open.extend(&other.worst_case_of_open);
     }
 
     /// Adds the next tick to a running total, which stays the same size however long it runs.
@@ -96,7 +99,7 @@ impl Tally {
         self.open_connections = next.open_connections;
     }
 
-    /// `counts`, with each open connection as a request that has not failed.
+    /// Returns `counts`, with each open connection as a request that has not failed.
     pub fn counts_with_open(&self) -> Counts {
         Counts { requests: self.counts.requests + self.open_connections, ..self.counts }
     }

@@ -1,4 +1,4 @@
-//! Whether there was more trouble once the faults had begun than before.
+//! Whether more requests failed or were slow once the faults had begun than before.
 
 use super::Counts;
 
@@ -17,11 +17,12 @@ impl Trend {
         }
     }
 
-    /// What came after the faults began, less what the earlier rates would have brought anyway.
+    /// The failed and slow requests since the faults began, less those that the earlier rates explain.
     pub fn excess(&self) -> Counts {
         let beyond = |after: u64, before: u64| {
             let usual =
                 before as f64 * self.after.requests as f64 / self.before.requests.max(1) as f64;
+            // The margin is three sigmas of a Poisson count.
             after.saturating_sub((usual + 3.0 * usual.sqrt()).ceil() as u64)
         };
         Counts {

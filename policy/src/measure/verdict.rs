@@ -1,4 +1,4 @@
-//! The verdict: the first rule that applies.
+//! A run's verdict, which is decided by the first rule that applies.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -14,7 +14,7 @@ pub enum Verdict {
 /// What a finished run showed. Each field that is set holds a sentence for the report.
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
-    /// A breach, an abort condition or a check.
+    /// A breach, an abort condition or a check stopped the run before any fault began.
     pub stopped_before_faults: Option<String>,
     pub breach: Option<String>,
     pub abort: Option<String>,
@@ -24,13 +24,13 @@ pub struct Evidence {
     pub low_capacity: Option<String>,
     pub missed_recovery_target: Option<String>,
     pub failed_command: Option<String>,
-    /// A condition or a target that there was no way to judge.
+    /// There was no way to judge some condition or target.
     pub unjudged: Option<String>,
     /// A write lost its answer, and it cannot be told whether the work was repeated.
     pub unsettled_write: Option<String>,
     /// Every request of the load was refused or failed.
     pub unserved_load: Option<String>,
-    /// A fault that never started, or hit nothing.
+    /// A fault never started, or hit nothing.
     pub idle_fault: Option<String>,
     pub load_behind: Option<String>,
     /// The objective was not breached, and what was measured does not show that it holds.

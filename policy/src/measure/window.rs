@@ -39,7 +39,7 @@ impl Window {
         Counts { requests: self.ended.requests + self.open_connections, ..self.ended }
     }
 
-    /// What the window holds, if that breaches the objective.
+    /// Returns the window's counts, if they breach the objective.
     pub fn breach(&self) -> Option<Counts> {
         let counts = self.counts();
         (!self.standard.holds(counts)).then_some(counts)

@@ -14,7 +14,7 @@ use crate::measure::Successes;
 use crate::show_duration;
 use crate::time::nanos;
 
-/// The 99th percentile of the standard normal distribution.
+/// The 99th percentile of a normal distribution with mean 0 and deviation 1.
 const Z_99: f64 = 2.326_347_874;
 
 /// When the fault ends, what it holds is released at once, in order.

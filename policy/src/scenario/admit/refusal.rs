@@ -1,6 +1,6 @@
 //! Why a scenario may not run.
 
-use crate::budget::Shortfall;
+use crate::budget::InsufficientTokens;
 use crate::file::nearest;
 use crate::policy_file::{Policy, ProxyPolicy};
 
@@ -9,8 +9,8 @@ use crate::policy_file::{Policy, ProxyPolicy};
 #[error("{0}")]
 pub struct Refusal(pub String);
 
-impl From<Shortfall> for Refusal {
-    fn from(shortfall: Shortfall) -> Self {
+impl From<InsufficientTokens> for Refusal {
+    fn from(shortfall: InsufficientTokens) -> Self {
         Self(shortfall.to_string())
     }
 }

@@ -5,32 +5,32 @@ use crate::counted;
 
 const ADVICE: &str = "; mend the request, or list the status in the objective's ok_statuses";
 
-/// Why an objective that is measured at proxies does not hold on `tally`: its successes are all
-/// refusals, such as 401, and there are more of them than the faults explain.
+/// Returns a reason why the run cannot pass, if all of its successes are refusals such as 401 and
+/// there are more of them than the faults explain. This is for an objective measured at proxies.
 pub fn only_refusals(tally: &Tally, objective: &Objective, fault_hits: u64) -> Option<String> {
     let successes = &objective.successes;
-    let is_refused = tally.served(successes) == 0 && tally.refusals(successes) > fault_hits;
-    is_refused.then(|| {
-        let (place, statuses) = (objective.measure.name(), &tally.statuses);
-        format!("no request was served at the {place}: the answers had {statuses}{ADVICE}")
-    })
+    if tally.served(successes) > 0 || tally.refusals(successes) <= fault_hits {
+        return None;
+    }
+    let (place, statuses) = (objective.measure.name(), &tally.statuses);
+    Some(format!("no request was served at the {place}: the answers had {statuses}{ADVICE}"))
 }
 
 /// What our load got, and what could explain it.
 pub struct LoadOutcome<'a> {
-    /// After the baseline.
+    /// The load after the baseline.
     pub judged: &'a Tally,
-    /// Baseline included.
+    /// The load of the whole run, baseline included.
     pub whole: &'a Tally,
     /// What the upstreams of the faulted proxies gave.
     pub upstream: Counts,
     pub objective: Option<&'a Objective>,
-    /// Of all faults together.
+    /// The hits of all faults together.
     pub fault_hits: u64,
 }
 
 impl LoadOutcome<'_> {
-    /// Why the run cannot pass, if every request was refused or failed.
+    /// Returns a reason why the run cannot pass, if every request was refused or failed.
     pub fn unserved(&self) -> Option<String> {
         let default = Successes::default();
         let successes = self.objective.map_or(&default, |objective| &objective.successes);
@@ -40,7 +40,9 @@ impl LoadOutcome<'_> {
         }
         let refusals = statuses.refusals(successes);
         let may_be_the_faults = self.fault_hits > 0 && refusals <= self.fault_hits;
-        if may_be_the_faults && (self.whole.served(successes) > 0 || self.is_on_purpose()) {
+        if may_be_the_faults
+            && (self.whole.served(successes) > 0 || self.is_total_failure_intended())
+        {
             return None;
         }
         let requests = counted(counts.requests, "request");
@@ -51,8 +53,9 @@ impl LoadOutcome<'_> {
         Some(format!("none of the load's {requests} was served: it got {statuses}{advice}"))
     }
 
-    /// A scenario may well fail every request. An objective still needs to have seen the service work.
-    fn is_on_purpose(&self) -> bool {
+    /// A scenario without an objective may set out to fail every request. One with an objective
+    /// must have seen the service work.
+    fn is_total_failure_intended(&self) -> bool {
         let is_upstream_down = self.upstream.requests > 0 && self.upstream.successes() == 0;
         let were_most_hit = self.fault_hits >= self.judged.counts.requests / 2;
         self.objective.is_none() && were_most_hit && !is_upstream_down
