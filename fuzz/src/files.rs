@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
+use brownout_loadgen::parse_recording;
 use brownout_policy::policy_file::Policy;
 use brownout_policy::scenario::{Load, Scenario, Unique, admit, warnings};
 
@@ -39,7 +40,7 @@ pub fn recording(input: &[u8]) -> bool {
 
 /// Calls everything that a run would. Each file that the scenario names has the contents of `file`.
 fn exercise_scenario(mut scenario: Scenario, file: &[u8]) -> bool {
-    if scenario.attach(Path::new(""), &|_, _| Ok(file.into())).is_err() {
+    if scenario.attach(Path::new(""), &|_, _| Ok(file.into()), parse_recording).is_err() {
         return false;
     }
     let _ = admit(&scenario, &POLICY);

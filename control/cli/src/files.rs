@@ -126,7 +126,11 @@ pub fn document(path: &Path) -> Result<Document, Error> {
 /// Takes in the files that a scenario names, and makes its other paths start at `folder`.
 pub fn attach(scenario: &mut Scenario, folder: &Path) -> Result<(), Error> {
     scenario
-        .attach(folder, &|path, limit| read_up_to(path, limit).map_err(|error| error.message))
+        .attach(
+            folder,
+            &|path, limit| read_up_to(path, limit).map_err(|error| error.message),
+            brownout_loadgen::parse_recording,
+        )
         .map_err(Error::refused)
 }
 

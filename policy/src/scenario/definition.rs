@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::attachments::FileReader;
+use super::attachments::{FileReader, RecordingParser};
 use super::capacity::{Capacity, RawCapacity};
 use super::check::{Check, RawCheck, When};
 use super::condition::{Condition, RawAbortCondition, RawInvariant};
@@ -119,12 +119,17 @@ impl Scenario {
     }
 
     /// Reads the bodies and the recording that it names, and makes its other paths start at `folder`.
-    pub fn attach(&mut self, folder: &Path, read: FileReader<'_>) -> Result<(), String> {
+    pub fn attach(
+        &mut self,
+        folder: &Path,
+        read: FileReader<'_>,
+        parse_recording: RecordingParser,
+    ) -> Result<(), String> {
         for check in &mut self.checks {
             check.attach(folder, read)?;
         }
         match &mut self.load {
-            Some(load) => load.attach(folder, read),
+            Some(load) => load.attach(folder, read, parse_recording),
             None => Ok(()),
         }
     }

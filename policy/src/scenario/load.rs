@@ -7,7 +7,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::attachments::FileReader;
+use super::attachments::{FileReader, RecordingParser};
 use super::destination::{Destination, LOAD_PROTOCOLS, RawDestination};
 use super::pace::{Pace, RawStage, Stage};
 use super::replay::{RawReplay, Replay};
@@ -110,10 +110,15 @@ impl Load {
         self.request.secrets().chain(self.mix.iter().flat_map(|entry| entry.request.secrets()))
     }
 
-    pub(super) fn attach(&mut self, folder: &Path, read: FileReader<'_>) -> Result<(), String> {
+    pub(super) fn attach(
+        &mut self,
+        folder: &Path,
+        read: FileReader<'_>,
+        parse_recording: RecordingParser,
+    ) -> Result<(), String> {
         self.destination.resolve_paths(folder);
         if let Some(replay) = &mut self.replay {
-            replay.attach(folder, read)?;
+            replay.attach(folder, read, parse_recording)?;
             if let Some(recording) = replay.recording() {
                 self.rate = recording.peak_rate();
                 self.duration = Some(recording.length());

@@ -23,7 +23,7 @@ pub mod value;
 
 pub use admit::{Refusal, admit, admit_faults};
 pub use advice::warnings;
-pub use attachments::FileReader;
+pub use attachments::{FileReader, RecordingParser};
 pub use capacity::Capacity;
 pub use check::{Check, When};
 pub use condition::{Condition, Subject};

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::attachments::FileReader;
+use super::attachments::{FileReader, RecordingParser};
 use crate::file::{
     FilePath, GivenKeys, KeyError, Name, OptionalWrapper, TableOr, key_names, number_schema,
     wrapper,
 };
-use crate::recording::{self, Recording, Selection};
+use crate::recording::{MAX_RECORDING_BYTES, Recording, ReplayOptions};
 
 const SPEEDS: RangeInclusive<f64> = 0.01..=10_000.0;
 
@@ -22,7 +22,7 @@ pub struct Replay(RecordingSource);
 #[derive(Clone, Debug, PartialEq)]
 enum RecordingSource {
     /// The file has not been read yet.
-    File(PathBuf, Selection),
+    File(PathBuf, ReplayOptions),
     /// Only the process that read the file has the recording itself.
     Loaded(Arc<Recording>),
     Digest(String),
@@ -41,11 +41,16 @@ impl Replay {
         matches!(&self.0, RecordingSource::Digest(digest) if *digest == recording.digest)
     }
 
-    pub(super) fn attach(&mut self, folder: &Path, read: FileReader<'_>) -> Result<(), String> {
-        if let RecordingSource::File(path, selection) = &self.0 {
+    pub(super) fn attach(
+        &mut self,
+        folder: &Path,
+        read: FileReader<'_>,
+        parse_recording: RecordingParser,
+    ) -> Result<(), String> {
+        if let RecordingSource::File(path, options) = &self.0 {
             let path = folder.join(path);
-            let bytes = read(&path, recording::MAX_BYTES)?;
-            let recording = Recording::read(&bytes, selection)
+            let bytes = read(&path, MAX_RECORDING_BYTES)?;
+            let recording = parse_recording(&bytes, options)
                 .map_err(|why| format!("{}: {why}", path.display()))?;
             self.0 = RecordingSource::Loaded(Arc::new(recording));
         }
@@ -84,12 +89,12 @@ impl RawReplay {
             Some(TableOr::Table(raw)) => RecordingSource::Digest(raw.digest.0),
             Some(TableOr::Other(path)) => {
                 given.refuse_together("replay", &["rate", "duration"])?;
-                let selection = Selection {
+                let options = ReplayOptions {
                     speed: self.speed.inner_or(1.0),
                     unsafe_methods: self.unsafe_methods.unwrap_or(false),
                     host: self.host.map(|host| host.0.to_ascii_lowercase()),
                 };
-                RecordingSource::File(path.0, selection)
+                RecordingSource::File(path.0, options)
             }
             None => {
                 return match given.first_of(key_names::<Self>()) {
