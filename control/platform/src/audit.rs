@@ -1,126 +1,159 @@
-//! The audit log: who did what, written in the same transaction as the deed.
+//! The audit log: who did what. An entry is written in the same transaction as the action.
 
 use brownout_model::{Run, Timestamp};
 use brownout_policy::scenario::Scenario;
+use brownout_policy::show_duration;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::access::Caller;
+use crate::accounts;
+use crate::caller::Caller;
 use crate::error::Result;
-use crate::store::{Tx, json};
+use crate::page::{PageRequest, RawPage};
+use crate::store::{Connection, Transaction, from_json, to_json};
 
-pub(crate) const START: &str = "run.start";
+pub(crate) const RUN_START: &str = "run.start";
 
 #[derive(Serialize, Deserialize, ToSchema)]
-pub(crate) struct AuditLine {
-    pub at: Timestamp,
-    pub who: String,
+#[schema(as = AuditLine)]
+pub(crate) struct AuditEntry {
+    at: Timestamp,
+    who: String,
     /// Such as `run.start`, `run.confirm` or `schedule.change`.
-    pub action: String,
-    pub run: Option<String>,
+    action: String,
+    run: Option<String>,
     /// What else it was done to: an agent, a schedule, a person.
-    pub subject: Option<String>,
-    pub targets: Vec<String>,
-    pub faults: Vec<String>,
+    subject: Option<String>,
+    targets: Vec<String>,
+    faults: Vec<String>,
     /// For a start, the run's status once it has finished.
-    pub outcome: String,
+    outcome: String,
 }
 
-impl AuditLine {
-    pub fn new(
-        at: Timestamp,
-        who: &str,
-        action: &str,
-        subject: Option<&str>,
-        outcome: &str,
-    ) -> Self {
+impl AuditEntry {
+    pub fn new(at: Timestamp, who: &str, action: &str, outcome: &str) -> Self {
         Self {
             at,
             who: who.into(),
             action: action.into(),
             run: None,
-            subject: subject.map(Into::into),
+            subject: None,
             targets: Vec::new(),
             faults: Vec::new(),
             outcome: outcome.into(),
         }
     }
 
-    pub fn about(self, scenario: &Scenario) -> Self {
+    pub fn with_subject(self, subject: &str) -> Self {
+        Self { subject: Some(subject.into()), ..self }
+    }
+
+    pub fn with_scenario(self, scenario: &Scenario) -> Self {
         Self { targets: scenario.targets(), faults: describe_faults(scenario), ..self }
+    }
+
+    /// The run's agent becomes the subject.
+    pub fn with_run(self, run: &Run, scenario: &Scenario) -> Self {
+        let entry = self.with_subject(&run.executor).with_scenario(scenario);
+        Self { run: Some(run.id.clone()), ..entry }
     }
 }
 
 pub(crate) fn describe_faults(scenario: &Scenario) -> Vec<String> {
-    use brownout_policy::show_duration as span;
-    scenario
-        .faults
-        .iter()
-        .map(|fault| {
-            format!("{fault} on {}, at {} for {}", fault.proxy, span(fault.at), span(fault.ttl))
-        })
-        .collect()
+    let mut descriptions = Vec::new();
+    for fault in &scenario.faults {
+        let (start, ttl) = (show_duration(fault.at), show_duration(fault.ttl));
+        descriptions.push(format!("{fault} on {}, at {start} for {ttl}", fault.proxy));
+    }
+    descriptions
 }
 
-impl Tx<'_> {
-    pub async fn write_audit(&mut self, account: &str, line: AuditLine) -> Result<()> {
-        let number = self.next_number(account).await?;
-        execute!(
-            self,
-            "INSERT INTO audit (account, number, at, action, run, body) VALUES ($1, $2, $3, $4, $5, $6)",
-            account,
-            number,
-            line.at.ms(),
-            &line.action,
-            &line.run,
-            json(&line)?
-        );
-        Ok(())
-    }
+/// Records an action that concerns no run.
+pub(crate) async fn record(
+    tx: &mut Transaction,
+    caller: &Caller,
+    action: &str,
+    subject: Option<&str>,
+    outcome: &str,
+) -> Result<()> {
+    let mut entry = AuditEntry::new(tx.now, &caller.audit_name(), action, outcome);
+    entry.subject = subject.map(Into::into);
+    insert(tx, &caller.account, entry).await
+}
 
-    pub async fn audit(
-        &mut self,
-        caller: &Caller,
-        action: &str,
-        subject: Option<&str>,
-        outcome: &str,
-    ) -> Result<()> {
-        self.write_audit(
-            &caller.account,
-            AuditLine::new(self.now, &caller.who(), action, subject, outcome),
-        )
-        .await
-    }
+pub(crate) async fn record_for_run(
+    tx: &mut Transaction,
+    caller: &Caller,
+    action: &str,
+    run: &Run,
+    scenario: &Scenario,
+    outcome: &str,
+) -> Result<()> {
+    let entry = AuditEntry::new(tx.now, &caller.audit_name(), action, outcome);
+    insert(tx, &caller.account, entry.with_run(run, scenario)).await
+}
 
-    pub async fn audit_run(
-        &mut self,
-        account: &str,
-        who: &str,
-        action: &str,
-        (run, scenario): (&Run, &Scenario),
-        outcome: &str,
-    ) -> Result<()> {
-        let line =
-            AuditLine::new(self.now, who, action, Some(&run.executor), outcome).about(scenario);
-        self.write_audit(account, AuditLine { run: Some(run.id.clone()), ..line }).await
-    }
+pub(crate) async fn insert(tx: &mut Transaction, account: &str, entry: AuditEntry) -> Result<()> {
+    let number = accounts::next_row_number(tx, account).await?;
+    sql!(
+        "INSERT INTO audit (account, number, at, action, run, body) VALUES ($1, $2, $3, $4, $5, $6)",
+        account,
+        number,
+        entry.at,
+        entry.action,
+        entry.run,
+        to_json(&entry)?
+    )
+    .execute(tx)
+    .await?;
+    Ok(())
+}
 
-    pub async fn audit_outcome(&mut self, run: &Run) -> Result<()> {
-        let body: Option<String> =
-            values!("SELECT body FROM audit WHERE run = $1 AND action = $2", &run.id, START)
-                .fetch_optional(self.db())
-                .await?;
-        if let Some(body) = body {
-            let line =
-                AuditLine { outcome: run.status.name().into(), ..serde_json::from_str(&body)? };
-            execute!(
-                self,
-                "UPDATE audit SET body = $3 WHERE run = $1 AND action = $2",
-                &run.id,
-                START,
-                json(&line)?
-            );
-        }
-        Ok(())
-    }
+/// Makes a finished run's status the outcome of the entry for its start.
+pub(crate) async fn set_run_outcome(tx: &mut Transaction, run: &Run) -> Result<()> {
+    let select = sql!("SELECT body FROM audit WHERE run = $1 AND action = $2", run.id, RUN_START);
+    let Some(body) = select.optional_value(tx).await? else { return Ok(()) };
+    let mut entry: AuditEntry = from_json(body)?;
+    entry.outcome = run.status.name().into();
+    sql!(
+        "UPDATE audit SET body = $3 WHERE run = $1 AND action = $2",
+        run.id,
+        RUN_START,
+        to_json(&entry)?
+    )
+    .execute(tx)
+    .await?;
+    Ok(())
+}
+
+/// Newest first.
+pub(crate) async fn list(
+    db: &mut Connection,
+    account: &str,
+    run_id: Option<&str>,
+    action: Option<&str>,
+    page: PageRequest,
+) -> Result<RawPage> {
+    let select = sql!(
+        "SELECT number, body FROM audit WHERE account = $1 AND number < $2
+           AND ($3 IS NULL OR run = $3) AND ($4 IS NULL OR action = $4)
+         ORDER BY number DESC LIMIT $5",
+        account,
+        page.before(),
+        run_id,
+        action,
+        page.rows_to_fetch()
+    );
+    page.raw_page(select.rows(db).await?)
+}
+
+/// Deletes one batch, and returns its size.
+pub(crate) async fn delete_old(tx: &mut Transaction, cutoff: Timestamp) -> Result<u64> {
+    sql!(
+        "DELETE FROM audit WHERE (account, number) IN
+           (SELECT account, number FROM audit WHERE at <= $1 LIMIT 2000)",
+        cutoff
+    )
+    .execute(tx)
+    .await
 }

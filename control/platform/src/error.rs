@@ -1,4 +1,4 @@
-//! Why a request was not carried out.
+//! The crate's error: an HTTP status and a message that says why a request was not carried out.
 
 use axum::http::StatusCode;
 
@@ -12,7 +12,7 @@ pub struct Error {
 }
 
 impl Error {
-    /// Whether the fault lies with the request, and not with the platform or its machine.
+    /// Whether the request was wrong, as opposed to the platform or its machine having failed.
     pub fn is_refusal(&self) -> bool {
         self.status.is_client_error()
     }
@@ -33,41 +33,36 @@ impl Error {
         Self::new(StatusCode::FORBIDDEN, detail)
     }
 
-    /// Another account's thing gets the same answer as one that does not exist.
-    pub(crate) fn missing(what: &str, id: &str) -> Self {
-        Self::new(
-            StatusCode::NOT_FOUND,
-            format!("there is no {what} `{:.200}`", id.escape_debug().to_string()),
-        )
+    /// Also used for a resource of another account, so that its existence is not revealed.
+    pub(crate) fn not_found(resource: &str, id: &str) -> Self {
+        let id = id.escape_debug().to_string();
+        Self::new(StatusCode::NOT_FOUND, format!("there is no {resource} `{id:.200}`"))
     }
 
     pub(crate) fn conflict(detail: impl ToString) -> Self {
         Self::new(StatusCode::CONFLICT, detail)
     }
 
-    pub(crate) fn too_many(detail: impl ToString) -> Self {
+    pub(crate) fn too_many_requests(detail: impl ToString) -> Self {
         Self::new(StatusCode::TOO_MANY_REQUESTS, detail)
     }
 
-    pub(crate) fn broken(detail: impl ToString) -> Self {
+    pub(crate) fn unavailable(detail: impl ToString) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, detail)
     }
 }
 
-impl From<sqlx::Error> for Error {
-    fn from(error: sqlx::Error) -> Self {
-        Self::broken(crate::store::explain(&error))
-    }
-}
-
-/// Only what the platform wrote itself is read with `?`.
+/// Use `?` only on JSON that the platform wrote itself. A client's bad JSON is `Error::invalid`.
 impl From<serde_json::Error> for Error {
     fn from(error: serde_json::Error) -> Self {
-        Self::broken(format!("the store holds a record that cannot be read: {error}"))
+        Self::unavailable(format!("the store holds a record that cannot be read: {error}"))
     }
 }
 
-/// What lies at the bottom of an error, since the layers above it only say that a request failed.
-pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+/// The message of the innermost error. The errors around it usually say only that a request failed.
+pub fn root_cause(mut error: &(dyn std::error::Error + 'static)) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error.to_string()
 }

@@ -1,110 +1,202 @@
-//! Scenarios, stored by id and version. They are the one place where a body that a user wrote is kept.
+//! The `scenarios` table, keyed by id and version. It is the only place that keeps a request body
+//! that a user wrote.
 
+use brownout_model::{ScenarioRef, Timestamp};
 use brownout_policy::scenario::Scenario;
+use serde::Serialize;
 use serde_json::Value;
+use utoipa::ToSchema;
 
-use crate::accounts::ensure_room;
+use crate::caller::Caller;
 use crate::error::{Error, Result};
-use crate::store::{Connection, Tx, json};
+use crate::page::{Page, PageRequest};
+use crate::store::{Connection, Transaction, from_json, to_json};
+use crate::validate::ensure_below_quota;
+use crate::{accounts, audit};
 
 const MAX_VERSIONS: i64 = 10_000;
 
-/// A condition on the table `scenarios`.
-macro_rules! unused_scenario {
+/// The SQL condition that no open run and no schedule refers to a row of `scenarios`.
+macro_rules! is_unused {
     () => {
         "NOT EXISTS (SELECT 1 FROM open_runs o WHERE o.account = scenarios.account
-         AND o.scenario = scenarios.id AND o.version = scenarios.version)
+           AND o.scenario = scenarios.id AND o.version = scenarios.version)
          AND NOT EXISTS (SELECT 1 FROM schedules s WHERE s.account = scenarios.account
-         AND s.scenario = scenarios.id AND s.version = scenarios.version)"
+           AND s.scenario = scenarios.id AND s.version = scenarios.version)"
     };
 }
-pub(crate) use unused_scenario;
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct ScenarioVersion {
+    id: String,
+    version: String,
+    stored_at: Timestamp,
+    /// If not, it was only run, and goes 90 days later.
+    kept: bool,
+}
+
+/// How long a stored version stays.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Retention {
+    /// A user stored it on purpose, so it stays until it is deleted.
+    Permanent,
+    /// It is stored only because it was run, so it may be evicted once nothing uses it.
+    Temporary,
+}
 
 pub(crate) fn parse(json: &Value) -> Result<Scenario> {
     Scenario::from_json(json).map_err(|problem| Error::invalid(format!("scenario: {problem}")))
 }
 
-/// The latest that was stored, unless a version is given.
-pub(crate) async fn find(
+/// Takes the `scenario` of a request: the name of a stored one, or a new one, which is then stored.
+pub(crate) async fn resolve(
+    tx: &mut Transaction,
+    account: &str,
+    given: &Value,
+) -> Result<Scenario> {
+    if let Some(name) = given.as_str() {
+        return get_by_name(tx, account, name).await;
+    }
+    let scenario = parse(given)?;
+    save(tx, account, &scenario, Retention::Temporary).await?;
+    Ok(scenario)
+}
+
+pub(crate) async fn get(db: &mut Connection, account: &str, key: &ScenarioRef) -> Result<Scenario> {
+    let found = find(db, account, &key.id, Some(&key.version)).await?;
+    found.ok_or_else(|| Error::not_found("scenario", &key.id))
+}
+
+/// `name` is an `id`, which means its latest version, or `id@version`.
+pub(crate) async fn get_by_name(
+    db: &mut Connection,
+    account: &str,
+    name: &str,
+) -> Result<Scenario> {
+    let mut found = find(db, account, name, None).await?;
+    if found.is_none()
+        && let Some((id, version)) = name.rsplit_once('@')
+    {
+        found = find(db, account, id, Some(version)).await?;
+    }
+    found.ok_or_else(|| Error::not_found("scenario", name))
+}
+
+pub(crate) async fn save(
+    tx: &mut Transaction,
+    account: &str,
+    scenario: &Scenario,
+    retention: Retention,
+) -> Result<()> {
+    let version = scenario.version();
+    // A version is short enough to forge, and a person confirms a run by its version.
+    if let Some(stored) = find(tx, account, &scenario.name, Some(&version)).await?
+        && stored.meaning() != scenario.meaning()
+    {
+        return Err(Error::conflict("another scenario of this name has the same version"));
+    }
+    let number = accounts::next_row_number(tx, account).await?;
+    sql!(
+        "INSERT INTO scenarios (account, id, version, number, stored_at, is_kept, body)
+         VALUES ($1, $2, $3, $4, $5, $6, $7)
+         ON CONFLICT (account, id, version) DO UPDATE
+         SET number = $4, stored_at = $5, is_kept = scenarios.is_kept OR $6, body = $7",
+        account,
+        scenario.name,
+        version,
+        number,
+        tx.now,
+        retention == Retention::Permanent,
+        to_json(scenario)?
+    )
+    .execute(tx)
+    .await?;
+    enforce_quota(tx, account, number).await
+}
+
+/// Newest first.
+pub(crate) async fn list(
+    db: &mut Connection,
+    account: &str,
+    page: PageRequest,
+) -> Result<Page<ScenarioVersion>> {
+    let select = sql!(
+        "SELECT number, id, version, stored_at, is_kept FROM scenarios
+         WHERE account = $1 AND number < $2 ORDER BY number DESC LIMIT $3",
+        account,
+        page.before(),
+        page.rows_to_fetch()
+    );
+    let mut versions = Vec::new();
+    for (number, id, version, stored_at, kept) in select.rows(db).await? {
+        let stored_at = Timestamp::from_ms(stored_at);
+        versions.push((number, ScenarioVersion { id, version, stored_at, kept }));
+    }
+    Ok(page.page(versions))
+}
+
+/// Deletes every version, or fails if one of them is in use.
+pub(crate) async fn delete(tx: &mut Transaction, caller: &Caller, id: &str) -> Result<()> {
+    let delete = sql!(
+        concat!("DELETE FROM scenarios WHERE account = $1 AND id = $2 AND ", is_unused!()),
+        caller.account,
+        id
+    );
+    let deleted = delete.execute(tx).await?;
+    if find(tx, &caller.account, id, None).await?.is_some() {
+        return Err(Error::conflict(
+            "a schedule, or a run that is queued or running, has this scenario",
+        ));
+    }
+    if deleted == 0 {
+        return Err(Error::not_found("scenario", id));
+    }
+    audit::record(tx, caller, "scenario.delete", Some(id), "deleted").await
+}
+
+pub(crate) async fn delete_old_unused(tx: &mut Transaction, cutoff: Timestamp) -> Result<u64> {
+    sql!(
+        concat!("DELETE FROM scenarios WHERE stored_at <= $1 AND NOT is_kept AND ", is_unused!()),
+        cutoff
+    )
+    .execute(tx)
+    .await
+}
+
+/// Without a version, finds the one that was stored last.
+async fn find(
     db: &mut Connection,
     account: &str,
     id: &str,
     version: Option<&str>,
 ) -> Result<Option<Scenario>> {
-    let body: Option<String> =
-        values!(
+    let select = sql!(
         "SELECT body FROM scenarios WHERE account = $1 AND id = $2 AND ($3 IS NULL OR version = $3)
          ORDER BY number DESC LIMIT 1",
-        account, id, version)
-        .fetch_optional(db)
-        .await?;
-    Ok(body.map(|body| serde_json::from_str(&body)).transpose()?)
+        account,
+        id,
+        version
+    );
+    select.optional_value(db).await?.map(from_json).transpose()
 }
 
-/// A stored `id` or `id@version`.
-pub(crate) async fn named(db: &mut Connection, account: &str, name: &str) -> Result<Scenario> {
-    let mut found = find(db, account, name, None).await?;
-    if let (None, Some((id, version))) = (&found, name.rsplit_once('@')) {
-        found = find(db, account, id, Some(version)).await?;
+/// If the row `new_number` takes the account over its quota, evicts the oldest unused temporary version.
+async fn enforce_quota(tx: &mut Transaction, account: &str, new_number: i64) -> Result<()> {
+    let others: i64 =
+        sql!("SELECT COUNT(*) - 1 FROM scenarios WHERE account = $1", account).value(tx).await?;
+    if others < MAX_VERSIONS {
+        return Ok(());
     }
-    found.ok_or_else(|| Error::missing("scenario", name))
-}
-
-impl Tx<'_> {
-    /// A scenario as JSON, which is then stored, or a stored one's name.
-    pub async fn scenario(&mut self, account: &str, given: &Value) -> Result<Scenario> {
-        if let Some(name) = given.as_str() {
-            return named(self.db(), account, name).await;
-        }
-        let scenario = parse(given)?;
-        self.store_scenario(account, &scenario, false).await.map(|()| scenario)
-    }
-
-    pub async fn store_scenario(
-        &mut self,
-        account: &str,
-        scenario: &Scenario,
-        is_kept: bool,
-    ) -> Result<()> {
-        // A version is short enough to forge, and a confirmation stands for it.
-        if find(self.db(), account, &scenario.name, Some(&scenario.version()))
-            .await?
-            .is_some_and(|stored| stored.meaning() != scenario.meaning())
-        {
-            return Err(Error::conflict("another scenario of this name has the same version"));
-        }
-        let number = self.next_number(account).await?;
-        execute!(
-            self,
-            "INSERT INTO scenarios (account, id, version, number, stored_at, is_kept, body)
-             VALUES ($1, $2, $3, $4, $5, $6, $7)
-             ON CONFLICT (account, id, version) DO UPDATE
-             SET number = $4, stored_at = $5, is_kept = scenarios.is_kept OR $6, body = $7",
-            account,
-            &scenario.name,
-            scenario.version(),
-            number,
-            self.now.ms(),
-            is_kept,
-            json(scenario)?
-        );
-        let others: i64 = values!("SELECT COUNT(*) - 1 FROM scenarios WHERE account = $1", account)
-            .fetch_one(self.db())
-            .await?;
-        if others < MAX_VERSIONS {
-            return Ok(());
-        }
-        let forgotten = execute!(
-            self,
-            concat!(
-                "DELETE FROM scenarios WHERE account = $1 AND number = (SELECT MIN(number) FROM scenarios
-                 WHERE account = $1 AND number < $2 AND NOT is_kept AND ",
-                unused_scenario!(),
-                ")"
-            ),
-            account,
-            number
-        );
-        ensure_room(others - forgotten as i64, MAX_VERSIONS, "versions of scenarios")
-    }
+    let evict = sql!(
+        concat!(
+            "DELETE FROM scenarios WHERE account = $1 AND number = (SELECT MIN(number) FROM scenarios
+             WHERE account = $1 AND number < $2 AND NOT is_kept AND ",
+            is_unused!(),
+            ")"
+        ),
+        account,
+        new_number
+    );
+    let evicted = evict.execute(tx).await? as i64;
+    ensure_below_quota(others - evicted, MAX_VERSIONS, "versions of scenarios")
 }

@@ -1,4 +1,6 @@
-//! Random ids, bearer secrets and passwords. Only hashes of the last two are stored.
+//! Random ids, bearer tokens and passwords. Tokens and passwords are stored only as hashes.
+
+use std::ops::RangeInclusive;
 
 use argon2::Argon2;
 use argon2::password_hash::phc::PasswordHash;
@@ -7,35 +9,37 @@ use tokio::sync::Semaphore;
 
 use crate::error::{Error, Result};
 
-const PASSWORD_CHARS: std::ops::RangeInclusive<usize> = 10..=1024;
+const PASSWORD_CHARS: RangeInclusive<usize> = 10..=1024;
+const BASE32_ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
 
-/// Each hash takes 19 MiB and a core, which a flood of sign-ins must not multiply.
-static HASHERS: Semaphore = Semaphore::const_new(2);
+/// Hashing a password takes 19 MiB and a core, so a flood of sign-ins gets only two at a time.
+static PASSWORD_HASH_PERMITS: Semaphore = Semaphore::const_new(2);
 
-pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
+pub(crate) fn random_bytes<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
-    getrandom::fill(&mut bytes)
-        .map_err(|error| Error::broken(format!("the system gives no random bytes: {error}")))?;
+    getrandom::fill(&mut bytes).map_err(|error| {
+        Error::unavailable(format!("the system gives no random bytes: {error}"))
+    })?;
     Ok(bytes)
 }
 
-/// Five bits for each character.
-fn word<const N: usize>(prefix: &str) -> Result<String> {
-    let letter = |byte: u8| char::from(b"0123456789abcdefghjkmnpqrstvwxyz"[usize::from(byte % 32)]);
-    Ok(format!("{prefix}_{}", String::from_iter(random::<N>()?.map(letter))))
+/// Each of the `N` characters carries five random bits.
+fn random_base32<const N: usize>() -> Result<String> {
+    let to_char = |byte: u8| char::from(BASE32_ALPHABET[usize::from(byte % 32)]);
+    Ok(String::from_iter(random_bytes::<N>()?.map(to_char)))
 }
 
-pub(crate) fn id(prefix: &str) -> Result<String> {
-    word::<16>(prefix)
+pub(crate) fn new_id(prefix: &str) -> Result<String> {
+    Ok(format!("{prefix}_{}", random_base32::<16>()?))
 }
 
-pub(crate) fn bearer(kind: &str) -> Result<String> {
-    word::<40>(&format!("brownout_{kind}"))
+pub(crate) fn new_token(kind: &str) -> Result<String> {
+    Ok(format!("brownout_{kind}_{}", random_base32::<40>()?))
 }
 
-/// Enough for what is random, and too fast for a password.
-pub(crate) fn digest(bytes: impl AsRef<[u8]>) -> String {
-    brownout_policy::sha256_hex(bytes)
+/// A fast hash. It protects a random token, but must not be used for a password.
+pub(crate) fn digest(text: &str) -> String {
+    brownout_policy::sha256_hex(text)
 }
 
 pub(crate) async fn hash_password(password: String) -> Result<String> {
@@ -46,14 +50,13 @@ pub(crate) async fn hash_password(password: String) -> Result<String> {
             PASSWORD_CHARS.end()
         )));
     }
-    let hash =
-        move || Argon2::default().hash_password(password.as_bytes()).map(|hash| hash.to_string());
-    slowly(hash).await?.map_err(Error::broken)
+    let hash = run_hasher(move || Argon2::default().hash_password(password.as_bytes())).await?;
+    Ok(hash.map_err(Error::unavailable)?.to_string())
 }
 
-/// Takes as long for a person who does not exist.
+/// Takes equally long when there is no hash, so that timing does not reveal who exists.
 pub(crate) async fn verify_password(password: String, hash: Option<String>) -> Result<bool> {
-    slowly(move || match hash.and_then(|hash| PasswordHash::new(&hash).ok()) {
+    run_hasher(move || match hash.and_then(|hash| PasswordHash::new(&hash).ok()) {
         Some(hash) => Argon2::default().verify_password(password.as_bytes(), &hash).is_ok(),
         None => {
             std::hint::black_box(Argon2::default().hash_password(password.as_bytes()).is_ok());
@@ -63,8 +66,12 @@ pub(crate) async fn verify_password(password: String, hash: Option<String>) -> R
     .await
 }
 
-async fn slowly<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    // The permit goes with the work, which carries on if the caller hangs up.
-    let permit = HASHERS.acquire().await.map_err(Error::broken)?;
-    tokio::task::spawn_blocking(move || (work(), permit).0).await.map_err(Error::broken)
+async fn run_hasher<T: Send + 'static>(hash: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    let permit = PASSWORD_HASH_PERMITS.acquire().await.map_err(Error::unavailable)?;
+    let task = tokio::task::spawn_blocking(move || {
+        // The thread holds the permit, because it carries on even if the client disconnects.
+        let _permit = permit;
+        hash()
+    });
+    task.await.map_err(Error::unavailable)
 }

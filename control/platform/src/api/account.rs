@@ -1,19 +1,17 @@
-//! Routes for the account itself: its budget, its console, and its end.
-
-use std::time::Duration;
+//! Routes for the account itself: its budget, its console setting and its deletion.
 
 use axum::Json;
-use axum::extract::Path;
+use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::State;
-use crate::Plan;
-use crate::access::Caller;
-use crate::accounts::within;
+use crate::account_admin;
+use crate::accounts::plan::Plan;
+use crate::caller::Caller;
 use crate::error::{Error, Result};
-use crate::ledger::Books;
+use crate::ledger::AccountLedger;
+use crate::store::Store;
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Budget {
@@ -44,15 +42,31 @@ pub(super) struct ConsoleAccess {
     open_to_members: bool,
 }
 
+impl Budget {
+    fn new(account: String, ledger: AccountLedger) -> Self {
+        Self {
+            account,
+            capacity: ledger.limits.capacity,
+            refill_every_ms: ledger.limits.refill_ms,
+            available: ledger.balance.available_tokens(),
+            reserved: ledger.balance.held,
+            units: ledger.balance.units,
+            hold_by: ledger.hold_by,
+            plan: ledger.plan,
+        }
+    }
+}
+
 /// Read the budget, the units and the plan
 #[utoipa::path(
     get, path = "/v1/reliability/budget",
     responses((status = 200, description = "Done", body = Budget)),
 )]
-pub(super) async fn budget(platform: State, caller: Caller) -> Result<Json<Budget>> {
-    // The refill is never committed, so looking adds nothing to the ledger.
-    let books = Books::open(&mut platform.begin().await?, &caller.account).await?;
-    Ok(show(caller.account, books))
+pub(super) async fn budget(State(store): State<Store>, caller: Caller) -> Result<Json<Budget>> {
+    // Opening the ledger refills it. The transaction is never committed, so reading adds no entry.
+    let mut tx = store.begin().await?;
+    let ledger = AccountLedger::open(&mut tx, &caller.account).await?;
+    Ok(Json(Budget::new(caller.account, ledger)))
 }
 
 /// Set the budget, within the plan
@@ -61,45 +75,15 @@ pub(super) async fn budget(platform: State, caller: Caller) -> Result<Json<Budge
     responses((status = 200, description = "Done", body = Budget)),
 )]
 pub(super) async fn set_budget(
-    platform: State,
+    State(store): State<Store>,
     caller: Caller,
     Json(change): Json<BudgetChange>,
 ) -> Result<Json<Budget>> {
-    let mut tx = platform.begin().await?;
-    let mut books = Books::open(&mut tx, &caller.account).await?;
-    let (capacity, refill_ms) = (
-        change.capacity.unwrap_or(books.capacity),
-        change.refill_every_ms.unwrap_or(books.refill_ms),
-    );
-    within("on this plan, the capacity", capacity, 0..=books.plan.max_budget)?;
-    within(
-        "on this plan, the milliseconds to earn a token",
-        refill_ms,
-        books.plan.min_refill_ms..=86_400_000,
-    )?;
-    books.set_budget(&mut tx, capacity, refill_ms).await?;
-    let outcome = format!(
-        "{capacity} tokens, one every {}",
-        brownout_policy::show_duration(Duration::from_millis(refill_ms))
-    );
-    tx.audit(&caller, "budget.change", None, &outcome).await?;
-    tx.commit().await.map(|()| show(caller.account, books))
-}
-
-fn show(
-    account: String,
-    Books { plan, capacity, refill_ms, balance, hold_by, .. }: Books,
-) -> Json<Budget> {
-    Json(Budget {
-        account,
-        capacity,
-        refill_every_ms: refill_ms,
-        available: balance.tokens - balance.held,
-        reserved: balance.held,
-        units: balance.units,
-        hold_by,
-        plan,
-    })
+    let BudgetChange { capacity, refill_every_ms } = change;
+    let mut tx = store.begin().await?;
+    let ledger = account_admin::change_budget(&mut tx, &caller, capacity, refill_every_ms).await?;
+    tx.commit().await?;
+    Ok(Json(Budget::new(caller.account, ledger)))
 }
 
 /// Open the console to members, or close it
@@ -108,20 +92,14 @@ fn show(
     responses((status = 200, description = "Done", body = ConsoleAccess)),
 )]
 pub(super) async fn set_console(
-    platform: State,
+    State(store): State<Store>,
     caller: Caller,
     Json(access): Json<ConsoleAccess>,
 ) -> Result<Json<ConsoleAccess>> {
-    let (mut tx, is_open) = (platform.begin().await?, access.open_to_members);
-    execute!(
-        tx,
-        "UPDATE accounts SET console_for_members = $2 WHERE name = $1",
-        &caller.account,
-        is_open
-    );
-    let outcome = if is_open { "open to members" } else { "closed to members" };
-    tx.audit(&caller, "console.change", None, outcome).await?;
-    tx.commit().await.map(|()| Json(access))
+    let mut tx = store.begin().await?;
+    account_admin::set_console_access(&mut tx, &caller, access.open_to_members).await?;
+    tx.commit().await?;
+    Ok(Json(access))
 }
 
 /// Delete the caller's own account, and everything in it
@@ -131,12 +109,13 @@ pub(super) async fn set_console(
     responses((status = 204, description = "Nothing to tell")),
 )]
 pub(super) async fn delete(
-    platform: State,
+    State(store): State<Store>,
     caller: Caller,
     Path(name): Path<String>,
 ) -> Result<StatusCode> {
     if !name.eq_ignore_ascii_case(&caller.account) {
-        return Err(Error::missing("account", &name));
+        return Err(Error::not_found("account", &name));
     }
-    platform.delete_account(&name).await.map(|()| StatusCode::NO_CONTENT)
+    account_admin::delete(&store, &name).await?;
+    Ok(StatusCode::NO_CONTENT)
 }

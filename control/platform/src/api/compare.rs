@@ -1,21 +1,21 @@
 //! The route that compares runs.
 
 use axum::Json;
-use axum::extract::Query;
+use axum::extract::{Query, State};
 use brownout_model::Run;
 use brownout_model::compare::{Comparison, MAX_REPEATS, compare};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::State;
-use crate::Platform;
-use crate::access::Caller;
+use crate::caller::Caller;
 use crate::error::{Error, Result};
+use crate::runs::tables::runs::repeats_up_to;
+use crate::store::Store;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub(super) struct Pair {
+pub(super) struct CompareQuery {
     /// A run's id, or those of up to 20 repeats with commas between them.
     before: String,
     after: String,
@@ -29,45 +29,39 @@ pub(super) struct Pair {
 #[utoipa::path(
     get,
     path = "/v1/reliability/compare",
-    params(Pair),
+    params(CompareQuery),
     responses((status = 200, description = "Done", body = Comparison)),
 )]
 pub(super) async fn runs(
-    platform: State,
+    State(store): State<Store>,
     caller: Caller,
-    Query(pair): Query<Pair>,
+    Query(query): Query<CompareQuery>,
 ) -> Result<Json<Comparison>> {
-    let side = |ids| side(&platform, &caller.account, ids, pair.repeat.unwrap_or(1));
-    compare(&side(&pair.before).await?, &side(&pair.after).await?)
-        .map(Json)
-        .map_err(Error::conflict)
+    let repeat = query.repeat.unwrap_or(1);
+    let before = load_side(&store, &caller.account, &query.before, repeat).await?;
+    let after = load_side(&store, &caller.account, &query.after, repeat).await?;
+    Ok(Json(compare(&before, &after).map_err(Error::conflict)?))
 }
 
-async fn side(platform: &Platform, account: &str, ids: &str, repeat: usize) -> Result<Vec<Run>> {
-    if !(1..=MAX_REPEATS).contains(&ids.split(',').count().saturating_mul(repeat)) {
+/// The runs on one side of a comparison. `ids` are separated by commas.
+async fn load_side(store: &Store, account: &str, ids: &str, repeat: usize) -> Result<Vec<Run>> {
+    let run_count = ids.split(',').count().saturating_mul(repeat);
+    if !(1..=MAX_REPEATS).contains(&run_count) {
         return Err(Error::invalid(format!("each side has from 1 to {MAX_REPEATS} runs")));
     }
     let mut runs = Vec::new();
     for id in ids.split(',').map(str::trim) {
-        let bodies: Vec<String> = values!(
-            "SELECT r.body FROM runs n JOIN runs r ON r.account = n.account AND r.number <= n.number
-             WHERE n.id = $1 AND n.account = $2 AND r.scenario = n.scenario AND r.agent = n.agent
-             AND COALESCE(r.change, '') = COALESCE(n.change, '') ORDER BY r.number DESC LIMIT $3",
-            id, account, repeat as i64)
-        .fetch_all(platform.reader())
-        .await?;
-        match bodies.len() {
-            0 => return Err(Error::missing("run", id)),
-            found if found < repeat => {
-                return Err(Error::conflict(format!(
-                    "only {found} of {repeat} repeats lead up to {id}"
-                )));
-            }
-            _ => bodies
-                .iter()
-                .rev()
-                .try_for_each(|body| serde_json::from_str(body).map(|run| runs.push(run)))?,
+        let repeats = repeats_up_to(&mut store.reader(), account, id, repeat).await?;
+        let found = repeats.len();
+        if found == 0 {
+            return Err(Error::not_found("run", id));
         }
+        if found < repeat {
+            return Err(Error::conflict(format!(
+                "only {found} of {repeat} repeats lead up to {id}"
+            )));
+        }
+        runs.extend(repeats);
     }
     Ok(runs)
 }

@@ -1,7 +1,7 @@
-//! Routes for faults by hand, and for stopping everything.
+//! Routes for manual faults, and for stopping every fault at once.
 
 use axum::Json;
-use axum::extract::Path;
+use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use brownout_model::Run;
 use brownout_policy::scenario::Scenario;
@@ -9,12 +9,15 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
-use super::State;
-use super::page::{Page, whole};
-use crate::access::Caller;
+use super::request::optional_json;
+use crate::caller::Caller;
 use crate::error::{Error, Result};
-use crate::runs::{LiveFault, Quote};
-use crate::scenarios;
+use crate::page::Page;
+use crate::runs::cancel::stop_all;
+use crate::runs::live::{LiveFault, live_faults};
+use crate::runs::manual_faults::{self, FaultQuote};
+use crate::store::Store;
+use crate::{account_admin, scenarios};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -30,17 +33,21 @@ pub(super) struct NewFault {
 
 #[derive(Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Stop {
+#[schema(as = Stop)]
+pub(super) struct StopOptions {
     /// Also refuse new faults until a person releases them.
     #[serde(default)]
     hold: bool,
 }
 
 impl NewFault {
-    fn scenario(&self) -> Result<Scenario> {
-        let scenario = scenarios::parse(
-            &json!({ "name": "by-hand", "fault": [self.fault], "objective": self.objective, "seed": self.seed }),
-        )?;
+    fn to_scenario(&self) -> Result<Scenario> {
+        let scenario = scenarios::parse(&json!({
+            "name": "by-hand",
+            "fault": [self.fault],
+            "objective": self.objective,
+            "seed": self.seed,
+        }))?;
         if scenario.faults.iter().any(|fault| !fault.at.is_zero()) {
             return Err(Error::invalid("a fault by hand starts now, and takes no `at`"));
         }
@@ -56,15 +63,13 @@ impl NewFault {
     responses((status = 201, description = "Created", body = Run)),
 )]
 pub(super) async fn add(
-    platform: State,
+    State(store): State<Store>,
     caller: Caller,
     Json(new): Json<NewFault>,
 ) -> Result<(StatusCode, Json<Run>)> {
-    let scenario = new.scenario()?;
-    Ok((
-        StatusCode::CREATED,
-        Json(platform.add_fault(&caller, new.agent.as_deref(), &scenario).await?),
-    ))
+    let scenario = new.to_scenario()?;
+    let run = manual_faults::add(&store, &caller, new.agent.as_deref(), &scenario).await?;
+    Ok((StatusCode::CREATED, Json(run)))
 }
 
 /// Price a fault by hand
@@ -72,14 +77,15 @@ pub(super) async fn add(
 /// Nothing starts, and nothing is recorded.
 #[utoipa::path(
     post, path = "/v1/reliability/faults/quote",
-    responses((status = 200, description = "Done", body = Quote)),
+    responses((status = 200, description = "Done", body = FaultQuote)),
 )]
 pub(super) async fn quote(
-    platform: State,
+    State(store): State<Store>,
     caller: Caller,
     Json(new): Json<NewFault>,
-) -> Result<Json<Quote>> {
-    platform.quote(&caller.account, new.agent.as_deref(), &new.scenario()?).await.map(Json)
+) -> Result<Json<FaultQuote>> {
+    let scenario = new.to_scenario()?;
+    Ok(Json(manual_faults::quote(&store, &caller.account, new.agent.as_deref(), &scenario).await?))
 }
 
 /// List the faults that are live
@@ -87,8 +93,12 @@ pub(super) async fn quote(
     get, path = "/v1/reliability/faults",
     responses((status = 200, description = "Done", body = Page<LiveFault>)),
 )]
-pub(super) async fn list(platform: State, caller: Caller) -> Result<Json<Page<LiveFault>>> {
-    platform.live_faults(&caller.account).await.map(whole)
+pub(super) async fn list(
+    State(store): State<Store>,
+    caller: Caller,
+) -> Result<Json<Page<LiveFault>>> {
+    let faults = live_faults(&mut store.reader(), &caller.account, store.now()).await?;
+    Ok(Json(Page::complete(faults)))
 }
 
 /// End one fault that was added by hand
@@ -100,28 +110,29 @@ pub(super) async fn list(platform: State, caller: Caller) -> Result<Json<Page<Li
     responses((status = 204, description = "Nothing to tell")),
 )]
 pub(super) async fn end(
-    platform: State,
+    State(store): State<Store>,
     caller: Caller,
     Path((id, index)): Path<(String, usize)>,
 ) -> Result<StatusCode> {
-    let mut tx = platform.begin().await?;
-    tx.end_fault(&caller, &id, index).await?;
-    tx.commit().await.map(|()| StatusCode::NO_CONTENT)
+    let mut tx = store.begin().await?;
+    manual_faults::end(&mut tx, &caller, &id, index).await?;
+    tx.commit().await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// Cancel every run of the account
 #[utoipa::path(
     post, path = "/v1/reliability/faults/stop",
-    request_body = Option<Stop>,
+    request_body = Option<StopOptions>,
     responses((status = 200, description = "Done", body = Page<Run>)),
 )]
 pub(super) async fn stop(
-    platform: State,
+    State(store): State<Store>,
     caller: Caller,
     body: axum::body::Bytes,
 ) -> Result<Json<Page<Run>>> {
-    let Stop { hold } = super::optional_json(&body)?;
-    platform.cancel(&caller, None, hold).await.map(whole)
+    let StopOptions { hold } = optional_json(&body)?;
+    Ok(Json(Page::complete(stop_all(&store, &caller, hold).await?)))
 }
 
 /// Release a hold
@@ -129,9 +140,9 @@ pub(super) async fn stop(
     post, path = "/v1/reliability/faults/release",
     responses((status = 204, description = "Nothing to tell")),
 )]
-pub(super) async fn release(platform: State, caller: Caller) -> Result<StatusCode> {
-    let mut tx = platform.begin().await?;
-    execute!(tx, "UPDATE accounts SET hold_by = NULL WHERE name = $1", &caller.account);
-    tx.audit(&caller, "faults.release", None, "released").await?;
-    tx.commit().await.map(|()| StatusCode::NO_CONTENT)
+pub(super) async fn release(State(store): State<Store>, caller: Caller) -> Result<StatusCode> {
+    let mut tx = store.begin().await?;
+    account_admin::release_fault_hold(&mut tx, &caller).await?;
+    tx.commit().await?;
+    Ok(StatusCode::NO_CONTENT)
 }

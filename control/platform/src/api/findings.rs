@@ -1,21 +1,21 @@
 //! Routes for findings.
 
 use axum::Json;
-use axum::extract::{Path, Query};
+use axum::extract::{Path, Query, State};
 use brownout_policy::findings::FindingKind;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::State;
-use super::page::{Page, StoredPage, rows_for, stored_page};
-use crate::access::Caller;
-use crate::error::{Error, Result};
-use crate::findings::{FiledFinding, FindingStatus, find};
+use crate::caller::Caller;
+use crate::error::Result;
+use crate::findings::{self, FindingStatus, TrackedFinding};
+use crate::page::{Page, PageRequest, RawPage};
+use crate::store::Store;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub(super) struct Filter {
+pub(super) struct ListQuery {
     status: Option<FindingStatus>,
     kind: Option<FindingKind>,
     limit: Option<u64>,
@@ -25,43 +25,31 @@ pub(super) struct Filter {
 /// List findings, newest first
 #[utoipa::path(
     get, path = "/v1/reliability/findings",
-    params(Filter),
-    responses((status = 200, description = "Done", body = Page<FiledFinding>)),
+    params(ListQuery),
+    responses((status = 200, description = "Done", body = Page<TrackedFinding>)),
 )]
 pub(super) async fn list(
-    platform: State,
+    State(store): State<Store>,
     caller: Caller,
-    Query(filter): Query<Filter>,
-) -> Result<StoredPage> {
-    let asked = rows_for(filter.limit)?;
-    let rows = rows!(
-        "SELECT number, body FROM findings WHERE account = $1 AND number < $2
-           AND ($3 IS NULL OR (closed_at IS NULL) = $3) AND ($4 IS NULL OR kind = $4)
-           ORDER BY number DESC LIMIT $5",
-        &caller.account,
-        filter.cursor.unwrap_or(i64::MAX),
-        filter.status.map(|status| status == FindingStatus::Open),
-        filter.kind.map(FindingKind::name),
-        asked
-    );
-    stored_page(rows.fetch_all(platform.reader()).await?, asked)
+    Query(query): Query<ListQuery>,
+) -> Result<Json<RawPage>> {
+    let page = PageRequest::new(query.limit, query.cursor)?;
+    let mut reader = store.reader();
+    Ok(Json(findings::list(&mut reader, &caller.account, query.status, query.kind, page).await?))
 }
 
 /// Read a finding
 #[utoipa::path(
     get, path = "/v1/reliability/findings/{id}",
     params(("id" = String, Path)),
-    responses((status = 200, description = "Done", body = FiledFinding)),
+    responses((status = 200, description = "Done", body = TrackedFinding)),
 )]
 pub(super) async fn read(
-    platform: State,
+    State(store): State<Store>,
     caller: Caller,
     Path(id): Path<String>,
-) -> Result<Json<FiledFinding>> {
-    find(&mut platform.reader().acquire().await?, &caller.account, &id)
-        .await?
-        .map(Json)
-        .ok_or_else(|| Error::missing("finding", &id))
+) -> Result<Json<TrackedFinding>> {
+    Ok(Json(findings::get(&mut store.reader(), &caller.account, &id).await?))
 }
 
 /// Close a finding
@@ -70,52 +58,32 @@ pub(super) async fn read(
 #[utoipa::path(
     post, path = "/v1/reliability/findings/{id}/close",
     params(("id" = String, Path)),
-    responses((status = 200, description = "Done", body = FiledFinding)),
+    responses((status = 200, description = "Done", body = TrackedFinding)),
 )]
 pub(super) async fn close(
-    platform: State,
+    State(store): State<Store>,
     caller: Caller,
     Path(id): Path<String>,
-) -> Result<Json<FiledFinding>> {
-    set_status(&platform, &caller, &id, FindingStatus::Closed).await
+) -> Result<Json<TrackedFinding>> {
+    let mut tx = store.begin().await?;
+    let finding = findings::set_status(&mut tx, &caller, &id, FindingStatus::Closed).await?;
+    tx.commit().await?;
+    Ok(Json(finding))
 }
 
 /// Reopen a finding
 #[utoipa::path(
     post, path = "/v1/reliability/findings/{id}/reopen",
     params(("id" = String, Path)),
-    responses((status = 200, description = "Done", body = FiledFinding)),
+    responses((status = 200, description = "Done", body = TrackedFinding)),
 )]
 pub(super) async fn reopen(
-    platform: State,
+    State(store): State<Store>,
     caller: Caller,
     Path(id): Path<String>,
-) -> Result<Json<FiledFinding>> {
-    set_status(&platform, &caller, &id, FindingStatus::Open).await
-}
-
-async fn set_status(
-    platform: &State,
-    caller: &Caller,
-    id: &str,
-    status: FindingStatus,
-) -> Result<Json<FiledFinding>> {
-    let mut tx = platform.begin().await?;
-    let mut filed =
-        find(tx.db(), &caller.account, id).await?.ok_or_else(|| Error::missing("finding", id))?;
-    let (action, outcome) = match status {
-        _ if status == filed.status => return Ok(Json(filed)),
-        FindingStatus::Open => {
-            filed.reopen();
-            ("finding.reopen", "open")
-        }
-        FindingStatus::Closed => {
-            (filed.status, filed.closed_at, filed.closed_by) =
-                (status, Some(tx.now), Some(caller.who()));
-            ("finding.close", "closed")
-        }
-    };
-    tx.save_finding(&caller.account, &filed).await?;
-    tx.audit(caller, action, Some(id), outcome).await?;
-    tx.commit().await.map(|()| Json(filed))
+) -> Result<Json<TrackedFinding>> {
+    let mut tx = store.begin().await?;
+    let finding = findings::set_status(&mut tx, &caller, &id, FindingStatus::Open).await?;
+    tx.commit().await?;
+    Ok(Json(finding))
 }

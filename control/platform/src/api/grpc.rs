@@ -1,6 +1,6 @@
-//! A run's frames over gRPC. `docs/runs.proto` describes the messages.
+//! Streams a run's frames over gRPC. `docs/runs.proto` describes the messages.
 
-use axum::extract::Request;
+use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use futures_util::future::BoxFuture;
@@ -8,11 +8,12 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use tonic::server::{Grpc, ServerStreamingService};
 use tonic::{Code, Status};
 
-use super::State;
-use super::guard::bearer;
-use crate::access::Need;
+use crate::caller::Permission;
 use crate::error::Error;
-use crate::{Platform, secret};
+use crate::store::Store;
+use crate::{auth, feed};
+
+const MAX_REQUEST_BYTES: usize = 1_024;
 
 #[derive(Clone, PartialEq, prost::Message)]
 struct WatchRequest {
@@ -32,29 +33,34 @@ struct Frame {
     data: String,
 }
 
-struct Watch(Platform);
+struct WatchService(Store);
 
-pub(super) async fn watch(platform: State, request: Request) -> Response {
-    let mut grpc = Grpc::new(tonic_prost::ProstCodec::default()).max_decoding_message_size(1_024);
-    grpc.server_streaming(Watch(platform.0), request).await.into_response()
+pub(super) async fn watch(State(store): State<Store>, request: Request) -> Response {
+    let codec = tonic_prost::ProstCodec::default();
+    let mut grpc = Grpc::new(codec).max_decoding_message_size(MAX_REQUEST_BYTES);
+    grpc.server_streaming(WatchService(store), request).await.into_response()
 }
 
-impl ServerStreamingService<WatchRequest> for Watch {
+impl ServerStreamingService<WatchRequest> for WatchService {
     type Response = Frame;
     type ResponseStream = BoxStream<'static, Result<Frame, Status>>;
     type Future = BoxFuture<'static, Result<tonic::Response<Self::ResponseStream>, Status>>;
 
     fn call(&mut self, request: tonic::Request<WatchRequest>) -> Self::Future {
-        let (platform, (metadata, _, WatchRequest { run, after })) =
-            (self.0.clone(), request.into_parts());
+        let store = self.0.clone();
+        let (metadata, _, WatchRequest { run, after }) = request.into_parts();
         Box::pin(async move {
-            let caller =
-                platform.recognise(secret::digest(bearer(&metadata.into_headers())?)).await?;
-            caller.require(Need::Read)?;
-            let feed = platform.follow_run(&caller, &run, after.map(i64::from)).await?;
-            let frames = stream::iter(feed).flatten().map(|told| {
-                let told = told?;
-                Ok(Frame { id: told.id as u32, event: told.event.clone(), data: told.data.clone() })
+            let caller = auth::authenticate_bearer(&store, &metadata.into_headers()).await?;
+            caller.require(Permission::Read)?;
+            let feed = feed::subscribe_to_run(&store, &caller, &run, after.map(i64::from)).await?;
+            let entries = feed.unwrap_or_else(|| stream::empty().boxed());
+            let frames = entries.map(|entry| {
+                let entry = entry?;
+                Ok(Frame {
+                    id: entry.id as u32,
+                    event: entry.event.clone(),
+                    data: entry.json.clone(),
+                })
             });
             Ok(tonic::Response::new(frames.boxed()))
         })

@@ -1,100 +1,108 @@
-//! Letting a request through only if its caller has what the route needs.
+//! Middleware that lets a request through only if its caller has the route's permission.
 
 use axum::extract::{FromRequestParts, Request};
-use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use axum::middleware::{Next, from_fn};
 use axum::response::Response;
 use axum::{Extension, Router};
+use utoipa::openapi::path::Operation;
 use utoipa::openapi::security::SecurityRequirement;
 use utoipa::openapi::{Content, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 
-use crate::access::{Caller, Need};
+use super::problem::PROBLEM_MEDIA_TYPE;
+use crate::auth::{self, browser};
+use crate::caller::{Caller, Permission};
 use crate::error::{Error, Result};
-use crate::{Platform, console, secret};
+use crate::state::AppState;
 
-pub(super) fn guarded(need: Need, mut routes: OpenApiRouter<Platform>) -> OpenApiRouter<Platform> {
-    let scope = match need {
-        Need::Read => "reliability:read",
-        Need::Run => "reliability:run",
-        Need::Member => "member",
-        Need::Admin | Need::Confirm => "admin",
-        Need::Owner => "owner",
-    };
-    let problem = ResponseBuilder::new()
-        .description("Why not")
-        .content(super::problem::MEDIA_TYPE, Content::new(Some(Ref::from_schema_name("Problem"))))
-        .build();
+/// Requires the permission on every route, and says so in the OpenAPI document.
+pub(super) fn require_permission(
+    permission: Permission,
+    mut routes: OpenApiRouter<AppState>,
+) -> OpenApiRouter<AppState> {
     for (path, item) in &mut routes.get_openapi_mut().paths.paths {
-        for operation in
-            [&mut item.get, &mut item.post, &mut item.put, &mut item.patch, &mut item.delete]
-                .into_iter()
-                .flatten()
-        {
-            let description = operation.description.take().unwrap_or_default();
-            operation.description =
-                Some(format!("{description} Needs {}.", need.describe()).trim().into());
-            operation.security = Some(vec![SecurityRequirement::new("bearer", [scope])]);
-            operation.responses.responses.insert("default".into(), problem.clone().into());
-            // Handlers in different files share their names.
-            let things = path
-                .split('/')
-                .find(|segment| !["", "v1", "reliability"].contains(segment))
-                .unwrap_or_default();
-            operation.operation_id =
-                operation.operation_id.take().map(|name| format!("{things}_{name}"));
-            operation.tags = Some(vec![things.into()]);
+        let methods =
+            [&mut item.get, &mut item.post, &mut item.put, &mut item.patch, &mut item.delete];
+        for operation in methods.into_iter().flatten() {
+            document_operation(operation, path, permission);
         }
     }
-    routes.route_layer(from_fn(move |platform, request, next| check(need, platform, request, next)))
+    routes.route_layer(from_fn(move |state, request, next| {
+        authorize(permission, state, request, next)
+    }))
 }
 
-pub(super) fn for_bearers(routes: Router) -> Router<Platform> {
-    let check = async |Extension(platform): Extension<Platform>, request: Request, next: Next| {
-        platform.recognise(secret::digest(bearer(request.headers())?)).await?;
-        Result::Ok(next.run(request).await)
-    };
-    if routes.has_routes() {
-        routes.route_layer(from_fn(check)).with_state(())
-    } else {
-        Router::new()
+/// Lets in the bearer of any valid token. The routes themselves decide what that caller may do.
+pub(crate) fn require_any_token(routes: Router) -> Router<AppState> {
+    // Adding a route layer to a router without routes panics.
+    if !routes.has_routes() {
+        return Router::new();
     }
+    let check_token =
+        async |Extension(state): Extension<AppState>, request: Request, next: Next| {
+            auth::authenticate_bearer(&state.store, request.headers()).await?;
+            Result::Ok(next.run(request).await)
+        };
+    routes.route_layer(from_fn(check_token)).with_state(())
 }
 
-async fn check(
-    need: Need,
-    Extension(platform): Extension<Platform>,
-    mut request: Request,
+async fn authorize(
+    permission: Permission,
+    Extension(state): Extension<AppState>,
+    request: Request,
     next: Next,
 ) -> Result<Response> {
-    let caller = match request.extensions().get::<Caller>() {
-        Some(in_process) if !request.headers().contains_key(AUTHORIZATION) => in_process.clone(),
-        _ if console::is_from_browser(&request) => {
-            let (parts, body) = request.into_parts();
-            let visitor = platform.recognise_browser(&parts).await?;
-            request = Request::from_parts(parts, body);
-            visitor
-        }
-        _ => platform.recognise(secret::digest(bearer(request.headers())?)).await?,
+    let (mut parts, body) = request.into_parts();
+    let caller = identify_caller(&state, &parts).await?;
+    caller.require(permission)?;
+    parts.extensions.insert(caller);
+    Ok(next.run(Request::from_parts(parts, body)).await)
+}
+
+async fn identify_caller(state: &AppState, request: &Parts) -> Result<Caller> {
+    if let Some(in_process_caller) = request.extensions.get::<Caller>()
+        && !request.headers.contains_key(AUTHORIZATION)
+    {
+        return Ok(in_process_caller.clone());
+    }
+    if browser::is_browser_request(&request.headers) {
+        let console_hosts = &state.settings.console_hosts;
+        return browser::authenticate_browser(&state.store, console_hosts, request).await;
+    }
+    auth::authenticate_bearer(&state.store, &request.headers).await
+}
+
+fn document_operation(operation: &mut Operation, path: &str, permission: Permission) {
+    let description = operation.description.take().unwrap_or_default();
+    let description = format!("{description} Needs {}.", permission.holders());
+    operation.description = Some(description.trim().into());
+
+    let scope = match permission {
+        Permission::Read => "reliability:read",
+        Permission::Run => "reliability:run",
+        Permission::Member => "member",
+        Permission::Admin | Permission::Confirm => "admin",
+        Permission::Owner => "owner",
     };
-    caller.require(need)?;
-    request.extensions_mut().insert(caller);
-    Ok(next.run(request).await)
+    operation.security = Some(vec![SecurityRequirement::new("bearer", [scope])]);
+
+    let problem = ResponseBuilder::new()
+        .description("Why not")
+        .content(PROBLEM_MEDIA_TYPE, Content::new(Some(Ref::from_schema_name("Problem"))));
+    operation.responses.responses.insert("default".into(), problem.build().into());
+
+    // An operation's id comes from its handler's name, and many handlers are called `list` or `add`.
+    let is_prefix = |segment: &&str| ["", "v1", "reliability"].contains(segment);
+    let resource = path.split('/').find(|segment| !is_prefix(segment)).unwrap_or_default();
+    if let Some(id) = &mut operation.operation_id {
+        *id = format!("{resource}_{id}");
+    }
+    operation.tags = Some(vec![resource.into()]);
 }
 
-pub(super) fn bearer(headers: &HeaderMap) -> Result<&str> {
-    let given =
-        headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.trim().split_once(' '));
-    let token = given
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-        .map(|(_, token)| token.trim());
-    token.ok_or_else(|| {
-        Error::unauthorized("this needs a token, as in `Authorization: Bearer TOKEN`")
-    })
-}
-
+/// Gives a handler the caller that the middleware identified.
 impl<S: Sync> FromRequestParts<S> for Caller {
     type Rejection = Error;
 

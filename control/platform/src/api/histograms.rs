@@ -1,15 +1,16 @@
-//! The route that gives a load's latencies, second by second.
+//! The route that streams the latencies of a run's load, second by second.
 
 use axum::body::Body;
-use axum::extract::Path;
+use axum::extract::{Path, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use brownout_model::{Run, hdr_log};
+use brownout_model::hdr_log;
 use futures_util::{StreamExt, stream};
 
-use super::State;
-use crate::access::Caller;
+use crate::caller::Caller;
 use crate::error::{Error, Result};
+use crate::runs::tables::{histograms, runs};
+use crate::store::Store;
 
 /// Read a run's load as an HdrHistogram interval log, in nanoseconds
 #[utoipa::path(
@@ -19,34 +20,28 @@ use crate::error::{Error, Result};
     responses((status = 200, description = "Done", body = String, content_type = "text/plain")),
 )]
 pub(super) async fn hdr_log(
-    platform: State,
+    State(store): State<Store>,
     caller: Caller,
     Path(id): Path<String>,
 ) -> Result<impl IntoResponse> {
-    let run: Run = serde_json::from_str(
-        super::runs::read(platform.clone(), caller, Path(id.clone())).await?.get(),
-    )?;
-    let first: Option<i64> = values!("SELECT MIN(to_ms) FROM histograms WHERE run = $1", &id)
-        .fetch_one(platform.reader())
-        .await?;
-    let Some(started_at) = first.and(run.started_at) else {
+    let mut reader = store.reader();
+    let run = runs::get(&mut reader, &caller.account, &id).await?.run;
+    let last_interval_end = histograms::last_interval_end(&mut reader, &id).await?;
+    let (Some(started_at), Some(_)) = (run.started_at, last_interval_end) else {
         return Err(Error::conflict(format!(
             "{id} has no histograms: they are kept of a run's load, for 30 days"
         )));
     };
-    let pages = stream::try_unfold(
-        (platform, id, 0),
-        async |(platform, id, after): (State, String, i64)| {
-            let lines: Vec<(i64, String)> = rows!("SELECT to_ms, line FROM histograms WHERE run = $1 AND to_ms > $2 ORDER BY to_ms LIMIT 200", &id, after)
-            .fetch_all(platform.reader()).await?;
-            let last = lines.last().map(|(to_ms, _)| *to_ms);
-            Result::Ok(last.map(|last| {
-                (String::from_iter(lines.into_iter().map(|(_, line)| line)), (platform, id, last))
-            }))
-        },
-    );
-    Ok((
-        [(CONTENT_TYPE, "text/plain")],
-        Body::from_stream(stream::iter([Ok(hdr_log::header(started_at))]).chain(pages)),
-    ))
+    let header = stream::iter([Ok(hdr_log::header(started_at))]);
+    let chunks =
+        stream::try_unfold(0, move |after_ms| next_chunk(store.clone(), id.clone(), after_ms));
+    Ok(([(CONTENT_TYPE, "text/plain")], Body::from_stream(header.chain(chunks))))
+}
+
+/// The next lines of the log, and the position to continue from. Returns `None` at the log's end.
+async fn next_chunk(store: Store, run_id: String, after_ms: i64) -> Result<Option<(String, i64)>> {
+    let lines = histograms::lines_after(&mut store.reader(), &run_id, after_ms).await?;
+    let Some(&(last_end_ms, _)) = lines.last() else { return Ok(None) };
+    let chunk = lines.into_iter().map(|(_, line)| line).collect();
+    Ok(Some((chunk, last_end_ms)))
 }

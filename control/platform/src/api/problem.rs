@@ -1,4 +1,4 @@
-//! Errors as RFC 9457 problems.
+//! Turns errors into responses in the problem format of RFC 9457.
 
 use axum::Json;
 use axum::http::header::{ALLOW, CONTENT_TYPE, WWW_AUTHENTICATE};
@@ -7,9 +7,11 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::request::MAX_BODY_BYTES;
 use crate::error::Error;
 
-pub(super) const MEDIA_TYPE: &str = "application/problem+json";
+pub(super) const PROBLEM_MEDIA_TYPE: &str = "application/problem+json";
+const MAX_REJECTION_BYTES: usize = 4_096;
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Problem {
@@ -34,39 +36,43 @@ impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let challenge =
             (self.status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
-        (self.status, challenge, [(CONTENT_TYPE, MEDIA_TYPE)], Json(Problem::from(&self)))
+        (self.status, challenge, [(CONTENT_TYPE, PROBLEM_MEDIA_TYPE)], Json(Problem::from(&self)))
             .into_response()
     }
 }
 
-/// The framework's own refusals are plain text, or empty.
-pub(super) async fn as_problem(response: Response) -> Response {
+/// Rewrites axum's own error responses, which are plain text or empty, as problems.
+pub(super) async fn convert_rejection(response: Response) -> Response {
     let status = response.status();
-    if status.as_u16() < 400
-        || response.headers().get(CONTENT_TYPE) == Some(&HeaderValue::from_static(MEDIA_TYPE))
+    let content_type = response.headers().get(CONTENT_TYPE);
+    if status.as_u16() < 400 || content_type == Some(&HeaderValue::from_static(PROBLEM_MEDIA_TYPE))
     {
         return response;
     }
-    let allow = response.headers().get(ALLOW).cloned().map(|methods| [(ALLOW, methods)]);
-    let text = axum::body::to_bytes(response.into_body(), 4_096).await.unwrap_or_default();
-    let detail = match status {
-        StatusCode::PAYLOAD_TOO_LARGE => {
-            format!("a request has at most {} MiB", super::MAX_BODY_BYTES >> 20)
-        }
-        StatusCode::METHOD_NOT_ALLOWED => "this route does not take this method".into(),
-        _ if text.is_empty() => "there is no such route; /v1/openapi.json lists them".into(),
-        _ =>
-        // Its own words come before the first colon.
-        {
-            match String::from_utf8_lossy(&text) {
-                text if text.starts_with("Failed to") => {
-                    text.split_once(": ").map_or(&*text, |(_, cause)| cause).into()
-                }
-                text => text.into_owned(),
-            }
-        }
-    };
+    let allow_header = response.headers().get(ALLOW).cloned().map(|methods| [(ALLOW, methods)]);
+    let body = axum::body::to_bytes(response.into_body(), MAX_REJECTION_BYTES).await;
+    let body = body.unwrap_or_default();
+    let (message, _, _) = encoding_rs::UTF_8.decode(&body);
+    let detail = rejection_detail(status, &message);
+    // This API keeps 422 for a reused idempotency key, and gives 400 for any body that it cannot read.
     let status =
         if status == StatusCode::UNPROCESSABLE_ENTITY { StatusCode::BAD_REQUEST } else { status };
-    (allow, Error::new(status, detail)).into_response()
+    (allow_header, Error::new(status, detail)).into_response()
+}
+
+fn rejection_detail(status: StatusCode, message: &str) -> String {
+    if status == StatusCode::PAYLOAD_TOO_LARGE {
+        return format!("a request has at most {} MiB", MAX_BODY_BYTES >> 20);
+    }
+    if status == StatusCode::METHOD_NOT_ALLOWED {
+        return "this route does not take this method".into();
+    }
+    if message.is_empty() {
+        return "there is no such route; /v1/openapi.json lists them".into();
+    }
+    // Axum puts a preamble such as "Failed to deserialize the JSON body" before the useful cause.
+    match message.split_once(": ") {
+        Some((preamble, cause)) if preamble.starts_with("Failed to") => cause.into(),
+        _ => message.into(),
+    }
 }

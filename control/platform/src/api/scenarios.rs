@@ -1,28 +1,19 @@
 //! Routes for stored scenarios.
 
 use axum::Json;
-use axum::extract::{Path, Query};
+use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
-use brownout_model::{ScenarioRef, Timestamp};
+use brownout_model::ScenarioRef;
 use serde::Serialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::State;
-use super::page::{Page, page, rows_for};
-use super::runs::Paging;
-use crate::access::Caller;
-use crate::error::{Error, Result};
-use crate::scenarios::{self, unused_scenario};
-
-#[derive(Serialize, ToSchema)]
-pub(super) struct ScenarioVersion {
-    id: String,
-    version: String,
-    stored_at: Timestamp,
-    /// If not, it was only run, and goes 90 days later.
-    kept: bool,
-}
+use super::request::PageQuery;
+use crate::caller::Caller;
+use crate::error::Result;
+use crate::page::{Page, PageRequest};
+use crate::scenarios::{self, Retention, ScenarioVersion};
+use crate::store::Store;
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct StoredScenario {
@@ -40,40 +31,30 @@ pub(super) struct StoredScenario {
     responses((status = 201, description = "Created", body = ScenarioRef)),
 )]
 pub(super) async fn store(
-    platform: State,
+    State(store): State<Store>,
     caller: Caller,
     Json(json): Json<Value>,
 ) -> Result<(StatusCode, Json<ScenarioRef>)> {
-    let (scenario, mut tx) = (scenarios::parse(&json)?, platform.begin().await?);
-    tx.store_scenario(&caller.account, &scenario, true).await?;
-    tx.commit().await.map(|()| (StatusCode::CREATED, Json((&scenario).into())))
+    let scenario = scenarios::parse(&json)?;
+    let mut tx = store.begin().await?;
+    scenarios::save(&mut tx, &caller.account, &scenario, Retention::Permanent).await?;
+    tx.commit().await?;
+    Ok((StatusCode::CREATED, Json(ScenarioRef::from(&scenario))))
 }
 
 /// List every version of every scenario, newest first
 #[utoipa::path(
     get, path = "/v1/reliability/scenarios",
-    params(Paging),
+    params(PageQuery),
     responses((status = 200, description = "Done", body = Page<ScenarioVersion>)),
 )]
 pub(super) async fn list(
-    platform: State,
+    State(store): State<Store>,
     caller: Caller,
-    Query(paging): Query<Paging>,
+    Query(query): Query<PageQuery>,
 ) -> Result<Json<Page<ScenarioVersion>>> {
-    let asked = rows_for(paging.limit)?;
-    let rows = rows!(
-        "SELECT number, id, version, stored_at, is_kept FROM scenarios WHERE account = $1
-    AND number < $2 ORDER BY number DESC LIMIT $3",
-        &caller.account,
-        paging.cursor.unwrap_or(i64::MAX),
-        asked
-    )
-    .fetch_all(platform.reader())
-    .await?;
-    let version = |(number, id, version, at, kept)| {
-        (number, ScenarioVersion { id, version, stored_at: Timestamp::from_ms(at), kept })
-    };
-    Ok(page(rows.into_iter().map(version).collect(), asked))
+    let page = PageRequest::new(query.limit, query.cursor)?;
+    Ok(Json(scenarios::list(&mut store.reader(), &caller.account, page).await?))
 }
 
 /// Read a scenario, by `id` or `id@version`
@@ -83,12 +64,11 @@ pub(super) async fn list(
     responses((status = 200, description = "Done", body = StoredScenario)),
 )]
 pub(super) async fn read(
-    platform: State,
+    State(store): State<Store>,
     caller: Caller,
     Path(name): Path<String>,
 ) -> Result<Json<StoredScenario>> {
-    let scenario =
-        scenarios::named(&mut platform.reader().acquire().await?, &caller.account, &name).await?;
+    let scenario = scenarios::get_by_name(&mut store.reader(), &caller.account, &name).await?;
     Ok(Json(StoredScenario {
         version: scenario.version(),
         scenario: serde_json::to_value(&scenario)?,
@@ -103,25 +83,12 @@ pub(super) async fn read(
     responses((status = 204, description = "Nothing to tell")),
 )]
 pub(super) async fn delete(
-    platform: State,
+    State(store): State<Store>,
     caller: Caller,
     Path(id): Path<String>,
 ) -> Result<StatusCode> {
-    let mut tx = platform.begin().await?;
-    let deleted = execute!(
-        tx,
-        concat!("DELETE FROM scenarios WHERE account = $1 AND id = $2 AND ", unused_scenario!()),
-        &caller.account,
-        &id
-    );
-    if scenarios::find(tx.db(), &caller.account, &id, None).await?.is_some() {
-        return Err(Error::conflict(
-            "a schedule, or a run that is queued or running, has this scenario",
-        ));
-    }
-    if deleted == 0 {
-        return Err(Error::missing("scenario", &id));
-    }
-    tx.audit(&caller, "scenario.delete", Some(&id), "deleted").await?;
-    tx.commit().await.map(|()| StatusCode::NO_CONTENT)
+    let mut tx = store.begin().await?;
+    scenarios::delete(&mut tx, &caller, &id).await?;
+    tx.commit().await?;
+    Ok(StatusCode::NO_CONTENT)
 }

@@ -1,11 +1,11 @@
-//! The console's files, which are part of the binary.
+//! Serves the console's files, which are part of the binary.
 
 use axum::Extension;
 use axum::http::Uri;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 
-use super::Reports;
+use super::reports::Reports;
 use crate::error::{Error, Result};
 
 macro_rules! files {
@@ -38,19 +38,21 @@ const FILES: &[(&str, &str)] = files![
     "vendor/preact.umd.js",
 ];
 
-pub(super) async fn serve(
+pub(super) async fn serve_file(
     Extension(reports): Extension<Reports>,
     uri: Uri,
 ) -> Result<impl IntoResponse> {
-    let path = uri
-        .path()
-        .strip_prefix("/console/")
-        .filter(|path| !path.is_empty())
-        .unwrap_or("index.html");
-    let (files, name) =
-        path.strip_prefix("report/").map_or((FILES, path), |name| (reports.assets, name));
-    let (_, content) =
-        files.iter().find(|file| file.0 == name).ok_or_else(|| Error::missing("file", path))?;
+    let path = match uri.path().strip_prefix("/console/") {
+        None | Some("") => "index.html",
+        Some(path) => path,
+    };
+    let (files, name) = match path.strip_prefix("report/") {
+        Some(name) => (reports.assets, name),
+        None => (FILES, path),
+    };
+    let Some((_, content)) = files.iter().find(|(file_name, _)| *file_name == name) else {
+        return Err(Error::not_found("file", path));
+    };
     let media_type = match name.rsplit('.').next() {
         Some("js") => "text/javascript; charset=utf-8",
         Some("css") => "text/css; charset=utf-8",

@@ -1,7 +1,7 @@
 //! The web console: its files, and the few routes that only it uses. For the rest it calls the API.
 
 mod files;
-mod origin;
+mod reports;
 mod session;
 mod views;
 
@@ -13,49 +13,40 @@ use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
 use axum::{Extension, Router};
-use brownout_model::Run;
-pub(crate) use session::is_from_browser;
+pub use reports::Reports;
 
-use crate::Platform;
+use crate::auth::origin::check_host_and_origin;
 use crate::error::Result;
+use crate::state::AppState;
 
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
-                      connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
-/// A sign-in is all that is ever sent here.
+const SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+/// The only body that these routes take is a sign-in.
 const MAX_BODY_BYTES: usize = 16 << 10;
 
-/// How runs are written out, which is not the platform's to know.
-#[derive(Clone, Copy)]
-pub struct Reports {
-    /// The charts' scripts and styles, by file name.
-    pub assets: &'static [(&'static str, &'static str)],
-    /// `None` if there is no such format.
-    pub write: fn(&Run, &str) -> Option<String>,
-}
-
-pub(crate) fn routes(reports: Reports) -> Router<Platform> {
+pub(crate) fn routes(reports: Reports) -> Router<AppState> {
     Router::new()
         .route("/", get(Redirect::temporary("console/")))
         .route("/console", get(Redirect::temporary("console/")))
-        .route("/console/", get(files::serve))
-        .route("/console/{*file}", get(files::serve))
-        .route("/console/api/session", get(views::session).post(session::sign_in))
-        .route("/console/api/now", get(views::now))
-        .route("/console/api/runs/{id}/{format}", get(views::report))
-        .route_layer(from_fn(guard))
+        .route("/console/", get(files::serve_file))
+        .route("/console/{*file}", get(files::serve_file))
+        .route("/console/api/session", get(views::session_info).post(session::sign_in))
+        .route("/console/api/now", get(views::live_status))
+        .route("/console/api/runs/{id}/{format}", get(views::run_report))
+        .route_layer(from_fn(check_origin_and_add_security_headers))
         .route_layer(Extension(reports))
         .route_layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
 }
 
-async fn guard(
-    Extension(platform): Extension<Platform>,
+async fn check_origin_and_add_security_headers(
+    Extension(state): Extension<AppState>,
     request: Request,
     next: Next,
 ) -> Result<Response> {
     let (parts, body) = request.into_parts();
-    origin::check(&parts, &platform.0.settings.console_hosts)?;
+    check_host_and_origin(&parts, &state.settings.console_hosts)?;
     let headers = [
-        (CONTENT_SECURITY_POLICY, POLICY),
+        (CONTENT_SECURITY_POLICY, SECURITY_POLICY),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (REFERRER_POLICY, "same-origin"),
         (CACHE_CONTROL, "no-store"),

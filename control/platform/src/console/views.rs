@@ -1,88 +1,77 @@
-//! What the console shows that the API has no single route for.
+//! Routes for what the console shows and the API has no single route for.
 
-use axum::extract::Path;
+use axum::extract::{Path, State};
 use axum::{Extension, Json};
-use brownout_model::Frame;
 use brownout_policy::fault::Kind;
 use brownout_policy::policy_file::Protocol;
 use serde_json::{Value, json};
 
-use super::Reports;
-use super::session::Visitor;
-use crate::access::Need;
-use crate::api::State;
+use super::reports::Reports;
+use super::session::ConsoleUser;
+use crate::accounts;
+use crate::caller::Permission;
 use crate::error::{Error, Result};
+use crate::runs::live::{live_faults, live_runs};
+use crate::runs::tables::{open_runs, runs};
+use crate::store::Store;
 
-/// Of the runs that wait for a person, the oldest are shown, since they lapse first.
-const MAX_AWAITING: i64 = 50;
+/// Only the oldest runs that await a confirmation are shown, because they lapse first.
+const MAX_CONFIRMATIONS_SHOWN: i64 = 50;
 
-pub(super) async fn session(platform: State, Visitor(caller): Visitor) -> Result<Json<Value>> {
-    let entry = |kind: &Kind| {
-        let protocols = Protocol::ALL.into_iter().filter(|protocol| kind.works_on(*protocol));
-        json!({
-            "kind": kind.name(),
-            "summary": kind.summary(),
-            "keys": kind.keys(),
-            "protocols": Value::from_iter(protocols.map(Protocol::name)),
-        })
-    };
+/// Who is signed in, what they may do, and the kinds of fault for the form that adds one.
+pub(super) async fn session_info(
+    State(store): State<Store>,
+    ConsoleUser(caller): ConsoleUser,
+) -> Result<Json<Value>> {
+    let is_open =
+        accounts::is_console_open_to_members(&mut store.reader(), &caller.account).await?;
     Ok(Json(json!({
         "account": caller.account,
         "name": caller.name,
         "role": caller.role(),
-        "can_confirm": caller.require(Need::Confirm).is_ok(),
-        "open_to_members": platform.is_open_to_members(&caller.account).await?,
-        "menu": Value::from_iter(Kind::ALL.iter().map(entry)),
+        "can_confirm": caller.require(Permission::Confirm).is_ok(),
+        "open_to_members": is_open,
+        "menu": Value::from_iter(Kind::ALL.iter().map(describe_fault_kind)),
     })))
 }
 
-/// What every page has to say about this moment.
-pub(super) async fn now(platform: State, Visitor(caller): Visitor) -> Result<Json<Value>> {
-    let (account, db) = (&caller.account, platform.reader());
-    let rows: Vec<(String, String, String, Option<String>, bool, bool)> = rows!(
-        "SELECT o.run, o.scenario, r.agent,
-           (SELECT body FROM frames WHERE run = o.run AND event = 'started' LIMIT 1),
-           EXISTS (SELECT 1 FROM frames WHERE run = o.run AND event = 'breach'),
-           EXISTS (SELECT 1 FROM frames WHERE run = o.run AND event = 'load'
-             AND body NOT LIKE '%\"requests\":0,%')
-         FROM open_runs o JOIN runs r ON r.id = o.run WHERE o.account = $1 AND o.is_running AND o.part_of IS NULL
-         ORDER BY o.number",
-        account).fetch_all(db).await?;
-    let running =
-        rows.into_iter().map(|(run, scenario, agent, started, is_breached, has_traffic)| {
-            let objective = match started.and_then(|frame| serde_json::from_str(&frame).ok()) {
-                _ if is_breached => "breached",
-                Some(Frame::Started { objective: Some(_), .. }) if has_traffic => "holds",
-                Some(Frame::Started { objective: Some(_), .. }) => "untested",
-                _ => "none",
-            };
-            json!({ "run": run, "scenario": scenario, "agent": agent, "objective": objective })
-        });
-    let awaiting: Vec<String> = values!(
-        "SELECT run FROM open_runs WHERE account = $1 AND awaits_person ORDER BY number LIMIT $2",
-        account,
-        MAX_AWAITING
-    )
-    .fetch_all(db)
-    .await?;
-    let hold_by: Option<String> =
-        values!("SELECT hold_by FROM accounts WHERE name = $1", account).fetch_one(db).await?;
+fn describe_fault_kind(kind: &Kind) -> Value {
+    let protocols = Protocol::ALL.into_iter().filter(|protocol| kind.works_on(*protocol));
+    json!({
+        "kind": kind.name(),
+        "summary": kind.summary(),
+        "keys": kind.keys(),
+        "protocols": Value::from_iter(protocols.map(Protocol::name)),
+    })
+}
+
+/// The data for the banner that is on every page.
+pub(super) async fn live_status(
+    State(store): State<Store>,
+    ConsoleUser(caller): ConsoleUser,
+) -> Result<Json<Value>> {
+    let (account, db) = (&caller.account, &mut store.reader());
+    let running = live_runs(db, account).await?;
+    let awaiting = open_runs::awaiting_confirmation(db, account, MAX_CONFIRMATIONS_SHOWN).await?;
+    let hold_by = accounts::fault_hold(db, account).await?;
+    let now = store.now();
+    let faults = live_faults(db, account, now).await?;
     Ok(Json(json!({
-        "faults": platform.live_faults(account).await?,
-        "running": Value::from_iter(running),
+        "faults": faults,
+        "running": running,
         "awaiting": awaiting,
         "hold_by": hold_by,
-        "now": platform.now(),
+        "now": now,
     })))
 }
 
-/// Always as plain text, so that no report is ever a page of the console's origin.
-pub(super) async fn report(
-    platform: State,
-    Visitor(caller): Visitor,
+/// Every format is served as plain text, so that an HTML report never runs in the console's origin.
+pub(super) async fn run_report(
+    State(store): State<Store>,
+    ConsoleUser(caller): ConsoleUser,
     Extension(reports): Extension<Reports>,
     Path((id, format)): Path<(String, String)>,
 ) -> Result<String> {
-    let run = serde_json::from_str(&platform.run_json(&caller.account, &id).await?)?;
-    (reports.write)(&run, &format).ok_or_else(|| Error::missing("format", &format))
+    let run = runs::get(&mut store.reader(), &caller.account, &id).await?.run;
+    (reports.write)(&run, &format).ok_or_else(|| Error::not_found("format", &format))
 }

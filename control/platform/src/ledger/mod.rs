@@ -1,7 +1,6 @@
-//! An account's tokens and units. A balance changes only by a line in the ledger, and a run's line
-//! can be written only once.
+//! Charges and refunds an account's tokens and units. A balance changes only through a ledger entry.
 
-mod verify;
+pub(crate) mod entries;
 
 use std::time::Duration;
 
@@ -10,323 +9,239 @@ use brownout_policy::Moment;
 use brownout_policy::budget::Bucket;
 use brownout_policy::policy_file::BudgetPolicy;
 use chrono::{DateTime, Datelike};
+use entries::EntryKey;
 
-use crate::accounts::{self, Plan};
+use crate::accounts::budget::{Amounts, BudgetLimits};
+use crate::accounts::plan::Plan;
+use crate::accounts::{self, budget};
 use crate::error::Result;
-use crate::store::Tx;
+use crate::store::Transaction;
 
-/// Brought up to the transaction's time.
-pub(crate) struct Books {
+/// The reservation for the faults that a run's scenario has from the start.
+pub(crate) const INITIAL_RESERVATION: i64 = 0;
+
+/// One account's balance, up to date as of the transaction that opened it.
+pub(crate) struct AccountLedger {
     account: String,
-    pub plan: Plan,
-    pub capacity: u64,
-    pub refill_ms: u64,
     refilled_at: Timestamp,
+    pub plan: Plan,
+    pub limits: BudgetLimits,
     pub balance: Amounts,
+    /// Who put the account's faults on hold, if anyone did.
     pub hold_by: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Amounts {
-    pub tokens: i64,
-    /// The part of `tokens` that runs have reserved.
-    pub held: i64,
-    pub units: i64,
-}
-
-/// A run, and which of its lines of one kind this is.
-type Key<'a> = Option<(&'a str, i64)>;
-
-impl Books {
-    pub async fn open(tx: &mut Tx<'_>, account: &str) -> Result<Self> {
-        let plan = accounts::plan(tx.db(), account).await?;
-        let (capacity, refill_ms, refilled_at, tokens, held, units, month, hold_by): (i64, i64, i64, _, _, _, i64, _) = rows!(
-            "SELECT budget_capacity, budget_refill_ms, refilled_at, tokens, held, units, units_month, hold_by
-             FROM accounts WHERE name = $1", account).fetch_one(tx.db()).await?;
-        let mut books = Self {
+impl AccountLedger {
+    /// Adds the tokens that were earned since the last refill, and renews the units in a new month.
+    pub async fn open(tx: &mut Transaction, account: &str) -> Result<Self> {
+        let plan = accounts::plan_of(tx, account).await?;
+        let stored = budget::read(tx, account).await?;
+        let mut ledger = Self {
             account: account.into(),
+            refilled_at: stored.refilled_at,
             plan,
-            capacity: capacity as u64,
-            refill_ms: refill_ms as u64,
-            refilled_at: Timestamp::from_ms(refilled_at),
-            balance: Amounts { tokens, held, units },
-            hold_by,
+            limits: stored.limits,
+            balance: stored.balance,
+            hold_by: stored.hold_by,
         };
-        books.refill(tx).await?;
-        let today = DateTime::from_timestamp_millis(tx.now.ms()).unwrap_or_default();
-        let this_month = i64::from(today.year()) * 12 + i64::from(today.month0());
-        if this_month > month {
-            books.renew(tx, this_month).await?;
+        ledger.refill(tx).await?;
+        let this_month = month_number(tx.now);
+        if this_month > stored.units_month {
+            ledger.renew_units(tx, this_month).await?;
         }
-        Ok(books)
+        Ok(ledger)
     }
 
-    pub fn shortfall(&self, cost: u64, now: Timestamp) -> Option<String> {
-        self.bucket()
-            .reserve(cost, moment(now))
-            .err()
-            .map(|short| format!("in the account's budget, {short}"))
+    pub fn units_left(&self) -> u64 {
+        self.balance.units.max(0) as u64
     }
 
-    /// Returns why not, if the bucket is short. `part` is 0 for the timeline, or an added fault's order.
+    /// The reason why `cost` tokens cannot be reserved now, if they cannot.
+    pub fn token_shortfall(&self, cost: u64, now: Timestamp) -> Option<String> {
+        let shortfall = self.bucket().reserve(cost, to_moment(now)).err()?;
+        Some(format!("in the account's budget, {shortfall}"))
+    }
+
+    /// Returns the reason for refusing, if the account has too few tokens.
     pub async fn reserve_tokens(
         &mut self,
-        tx: &mut Tx<'_>,
+        tx: &mut Transaction,
         run: &str,
-        part: i64,
+        reservation: i64,
         cost: u64,
     ) -> Result<Option<String>> {
-        if let Some(why) = self.shortfall(cost, tx.now) {
-            return Ok(Some(why));
+        if let Some(shortfall) = self.token_shortfall(cost, tx.now) {
+            return Ok(Some(shortfall));
         }
-        self.post(
-            tx,
-            "reserve",
-            Some((run, part)),
-            Amounts { held: cost as i64, ..Amounts::default() },
-        )
-        .await?;
+        let change = Amounts { held: cost as i64, ..Amounts::ZERO };
+        self.post(tx, EntryKey::ReserveTokens { run, reservation }, change).await?;
         Ok(None)
     }
 
-    /// Takes a fault's cost when it has started, and refunds its unused minutes when it has ended.
-    pub async fn charge(
+    /// Frees the reservation for a fault that the agent did not add.
+    pub async fn release_tokens(
         &mut self,
-        tx: &mut Tx<'_>,
+        tx: &mut Transaction,
+        run: &str,
+        reservation: i64,
+    ) -> Result<()> {
+        let reserved = entries::find(tx, EntryKey::ReserveTokens { run, reservation }).await?;
+        let still_held = entries::sum_for_run(tx, run).await?.held;
+        let released = reserved.unwrap_or_default().held.min(still_held);
+        let change = Amounts { held: -released, ..Amounts::ZERO };
+        self.post(tx, EntryKey::ReleaseTokens { run, reservation }, change).await
+    }
+
+    /// Charges a fault's cost when it has started, and refunds its unused minutes when it has ended.
+    pub async fn charge_fault(
+        &mut self,
+        tx: &mut Transaction,
         run: &str,
         index: usize,
         fault: &FaultResult,
     ) -> Result<()> {
-        let (key, cost) =
-            (Some((run, index as i64)), i64::try_from(fault.tokens).unwrap_or(i64::MAX));
-        let Some(taken) = line(tx, "take", key).await? else {
-            let from_held = cost.min(of_run(tx, run).await?.held);
-            // A report that comes after its run was given up finds the reservation gone.
-            let tokens = cost.min(from_held + self.balance.tokens - self.balance.held);
-            return self
-                .post(tx, "take", key, Amounts { tokens: -tokens, held: -from_held, units: 0 })
-                .await;
+        let cost = i64::try_from(fault.tokens).unwrap_or(i64::MAX);
+        let charge_key = EntryKey::ChargeFault { run, index };
+        let Some(charge) = entries::find(tx, charge_key).await? else {
+            let from_reservation = cost.min(entries::sum_for_run(tx, run).await?.held);
+            // If the report comes after its run was given up, the reservation is gone. The charge
+            // then takes only what is available.
+            let tokens = cost.min(from_reservation + self.balance.available_tokens());
+            let change = Amounts { tokens: -tokens, held: -from_reservation, units: 0 };
+            return self.post(tx, charge_key, change).await;
         };
-        let room = (self.capacity as i64 - self.balance.tokens).max(0);
-        if fault.ended_by.is_some()
-            && -taken.tokens > cost
-            && line(tx, "refund", key).await?.is_none()
-        {
-            self.write(
-                tx,
-                "refund",
-                key,
-                Amounts { tokens: (-taken.tokens - cost).min(room), ..Amounts::default() },
-            )
-            .await?;
+        let overpaid = -charge.tokens - cost;
+        if fault.ended_by.is_none() || overpaid <= 0 {
+            return Ok(());
         }
-        Ok(())
+        // A refund of zero is recorded too, so that it cannot be claimed later when the bucket has room.
+        let room = (self.limits.capacity as i64 - self.balance.tokens).max(0);
+        let refund = Amounts { tokens: overpaid.min(room), ..Amounts::ZERO };
+        self.post_even_if_zero(tx, EntryKey::RefundFault { run, index }, refund).await
     }
 
-    /// Frees one reservation, for a fault that the agent would not add.
-    pub async fn release_part(&mut self, tx: &mut Tx<'_>, run: &str, part: i64) -> Result<()> {
-        let reserved = line(tx, "reserve", Some((run, part))).await?.unwrap_or_default();
-        let held = -reserved.held.min(of_run(tx, run).await?.held);
-        self.post(tx, "release", Some((run, part)), Amounts { held, ..Amounts::default() }).await
-    }
-
-    /// Raises a run's reservation to `total`, and says whether there were units for that.
-    pub async fn reserve_units(&mut self, tx: &mut Tx<'_>, run: &str, total: u64) -> Result<bool> {
+    /// Raises a run's reservation to `total` units. Returns false if the account has too few.
+    pub async fn reserve_units(
+        &mut self,
+        tx: &mut Transaction,
+        run: &str,
+        total: u64,
+    ) -> Result<bool> {
         let total = i64::try_from(total).unwrap_or(i64::MAX);
-        let more = (total + of_run(tx, run).await?.units).max(0);
-        if more > self.balance.units.max(0) {
+        let already_reserved = -entries::sum_for_run(tx, run).await?.units;
+        let additional = (total - already_reserved).max(0);
+        if additional > self.balance.units.max(0) {
             return Ok(false);
         }
-        self.post(
-            tx,
-            "reserve_units",
-            Some((run, total)),
-            Amounts { units: -more, ..Amounts::default() },
-        )
-        .await
-        .map(|()| true)
+        let change = Amounts { units: -additional, ..Amounts::ZERO };
+        self.post(tx, EntryKey::ReserveUnits { run, total }, change).await?;
+        Ok(true)
     }
 
-    /// Frees what a finished run still holds, and returns the units that it did not spend.
-    pub async fn settle(&mut self, tx: &mut Tx<'_>, run: &str, units_spent: u64) -> Result<()> {
-        let so_far = of_run(tx, run).await?;
-        let amounts =
-            Amounts { tokens: 0, held: -so_far.held, units: -so_far.units - units_spent as i64 };
-        self.post(tx, "settle", Some((run, 0)), amounts).await
-    }
-
-    /// For minutes that only a late report showed. Returns how many it took.
-    pub async fn spend_late(&mut self, tx: &mut Tx<'_>, run: &str, units: u64) -> Result<u64> {
-        let before = self.balance.units;
-        self.post(
-            tx,
-            "late",
-            Some((run, 0)),
-            Amounts { units: -(units as i64), ..Amounts::default() },
-        )
-        .await?;
-        Ok((before - self.balance.units) as u64)
-    }
-
-    /// A larger bucket fills at its rate, and a smaller one spills at once.
-    pub async fn set_budget(
+    /// Frees the tokens that a finished run still holds, and gives back the units that it did not spend.
+    pub async fn settle(
         &mut self,
-        tx: &mut Tx<'_>,
-        capacity: u64,
-        refill_ms: u64,
+        tx: &mut Transaction,
+        run: &str,
+        units_spent: u64,
     ) -> Result<()> {
-        if (capacity, refill_ms) != (self.capacity, self.refill_ms) {
-            (self.capacity, self.refill_ms, self.refilled_at) = (capacity, refill_ms, tx.now);
-            execute!(
-                tx,
-                "UPDATE accounts SET budget_capacity = $2, budget_refill_ms = $3, refilled_at = $4
-                 WHERE name = $1",
-                &self.account,
-                capacity as i64,
-                refill_ms as i64,
-                tx.now.ms()
-            );
+        let so_far = entries::sum_for_run(tx, run).await?;
+        let unspent_units = -so_far.units - units_spent as i64;
+        let change = Amounts { tokens: 0, held: -so_far.held, units: unspent_units };
+        self.post(tx, EntryKey::Settle { run }, change).await
+    }
+
+    /// Charges for minutes that were reported after the run was settled. Returns the units charged.
+    pub async fn charge_late_units(
+        &mut self,
+        tx: &mut Transaction,
+        run: &str,
+        units: u64,
+    ) -> Result<u64> {
+        let units_before = self.balance.units;
+        let change = Amounts { units: -(units as i64), ..Amounts::ZERO };
+        self.post(tx, EntryKey::LateUnits { run }, change).await?;
+        Ok((units_before - self.balance.units) as u64)
+    }
+
+    /// A larger bucket fills at its refill rate. A smaller one loses its excess tokens at once.
+    pub async fn set_limits(&mut self, tx: &mut Transaction, limits: BudgetLimits) -> Result<()> {
+        if limits != self.limits {
+            self.limits = limits;
+            self.refilled_at = tx.now;
+            budget::set_limits(tx, &self.account, limits).await?;
         }
         self.refill(tx).await
     }
 
-    pub async fn change_plan(&mut self, tx: &mut Tx<'_>, plan: &Plan) -> Result<()> {
-        self.set_budget(
-            tx,
-            self.capacity.min(plan.max_budget),
-            self.refill_ms.max(plan.min_refill_ms),
-        )
-        .await?;
+    /// Brings the bucket within a new plan, and changes this month's units by the difference.
+    pub async fn apply_plan(&mut self, tx: &mut Transaction, plan: &Plan) -> Result<()> {
+        let limits = BudgetLimits {
+            capacity: self.limits.capacity.min(plan.max_budget),
+            refill_ms: self.limits.refill_ms.max(plan.min_refill_ms),
+        };
+        self.set_limits(tx, limits).await?;
         let units = plan.units as i64 - self.plan.units as i64;
-        self.post(tx, "plan", None, Amounts { units, ..Amounts::default() }).await
+        self.post(tx, EntryKey::PlanChange, Amounts { units, ..Amounts::ZERO }).await
     }
 
     fn bucket(&self) -> Bucket {
         let policy = BudgetPolicy {
-            capacity: self.capacity,
-            refill_every: Duration::from_millis(self.refill_ms),
+            capacity: self.limits.capacity,
+            refill_every: Duration::from_millis(self.limits.refill_ms),
         };
-        Bucket::restore(
-            policy,
-            self.balance.tokens.max(0) as u64,
-            self.balance.held.max(0) as u64,
-            moment(self.refilled_at),
-        )
+        let tokens = self.balance.tokens.max(0) as u64;
+        let held = self.balance.held.max(0) as u64;
+        Bucket::restore(policy, tokens, held, to_moment(self.refilled_at))
     }
 
-    async fn refill(&mut self, tx: &mut Tx<'_>) -> Result<()> {
-        let (tokens, at) = self.bucket().state(moment(tx.now));
-        self.refilled_at = Timestamp::from_ms((at.as_nanos() / 1_000_000) as i64);
-        execute!(
-            tx,
-            "UPDATE accounts SET refilled_at = $2 WHERE name = $1",
-            &self.account,
-            self.refilled_at.ms()
-        );
-        self.post(
-            tx,
-            "refill",
-            None,
-            Amounts { tokens: tokens as i64 - self.balance.tokens, ..Amounts::default() },
-        )
-        .await
+    async fn refill(&mut self, tx: &mut Transaction) -> Result<()> {
+        let (tokens, refilled_at) = self.bucket().state(to_moment(tx.now));
+        self.refilled_at = Timestamp::from_ms((refilled_at.as_nanos() / 1_000_000) as i64);
+        budget::set_refilled_at(tx, &self.account, self.refilled_at).await?;
+        let change = Amounts { tokens: tokens as i64 - self.balance.tokens, ..Amounts::ZERO };
+        self.post(tx, EntryKey::Refill, change).await
     }
 
-    /// Units do not carry over, and those that open runs hold count against the new month.
-    async fn renew(&mut self, tx: &mut Tx<'_>, month: i64) -> Result<()> {
-        let open: i64 = values!(
-            "SELECT CAST(COALESCE(SUM(l.units), 0) AS BIGINT) FROM open_runs o
-             JOIN ledger l ON l.run = o.run WHERE o.account = $1",
-            &self.account
-        )
-        .fetch_one(tx.db())
-        .await?;
-        execute!(tx, "UPDATE accounts SET units_month = $2 WHERE name = $1", &self.account, month);
-        self.post(
-            tx,
-            "renew",
-            None,
-            Amounts {
-                units: self.plan.units as i64 + open - self.balance.units,
-                ..Amounts::default()
-            },
-        )
-        .await
+    /// Units do not carry over, and those that open runs have reserved count against the new month.
+    async fn renew_units(&mut self, tx: &mut Transaction, month: i64) -> Result<()> {
+        let reserved = entries::units_reserved_by_open_runs(tx, &self.account).await?;
+        budget::set_units_month(tx, &self.account, month).await?;
+        let units = self.plan.units as i64 - reserved - self.balance.units;
+        self.post(tx, EntryKey::MonthlyRenewal, Amounts { units, ..Amounts::ZERO }).await
     }
 
     async fn post(
         &mut self,
-        tx: &mut Tx<'_>,
-        entry: &str,
-        key: Key<'_>,
-        amounts: Amounts,
+        tx: &mut Transaction,
+        key: EntryKey<'_>,
+        change: Amounts,
     ) -> Result<()> {
-        if amounts == Amounts::default() {
-            Ok(())
-        } else {
-            self.write(tx, entry, key, amounts).await
+        if change == Amounts::ZERO {
+            return Ok(());
         }
+        self.post_even_if_zero(tx, key, change).await
     }
 
-    async fn write(
+    async fn post_even_if_zero(
         &mut self,
-        tx: &mut Tx<'_>,
-        entry: &str,
-        key: Key<'_>,
-        Amounts { tokens, held, units }: Amounts,
+        tx: &mut Transaction,
+        key: EntryKey<'_>,
+        change: Amounts,
     ) -> Result<()> {
-        let (run, part) = key.unzip();
-        let is_new = 1
-            == execute!(
-                tx,
-                "INSERT INTO ledger (account, at, entry, run, part, tokens, held, units)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING",
-                &self.account,
-                tx.now.ms(),
-                entry,
-                run,
-                part.unwrap_or(0),
-                tokens,
-                held,
-                units
-            );
-        if is_new {
-            let (tokens, held, units) = rows!(
-                "UPDATE accounts SET tokens = tokens + $2, held = held + $3, units = units + $4 WHERE name = $1
-                 RETURNING tokens, held, units", &self.account, tokens, held, units).fetch_one(tx.db()).await?;
-            self.balance = Amounts { tokens, held, units };
+        if entries::insert(tx, &self.account, key, change).await? {
+            self.balance = budget::add_to_balance(tx, &self.account, change).await?;
         }
         Ok(())
     }
 }
 
-async fn line(tx: &mut Tx<'_>, entry: &str, key: Key<'_>) -> Result<Option<Amounts>> {
-    let (run, part) = key.unzip();
-    let found = rows!(
-        "SELECT tokens, held, units FROM ledger WHERE run = $1 AND entry = $2 AND part = $3",
-        run,
-        entry,
-        part
-    )
-    .fetch_optional(tx.db())
-    .await?;
-    Ok(found.map(|(tokens, held, units)| Amounts { tokens, held, units }))
+/// Months since the year 0, in UTC.
+fn month_number(time: Timestamp) -> i64 {
+    let date = DateTime::from_timestamp_millis(time.ms()).unwrap_or_default();
+    i64::from(date.year()) * 12 + i64::from(date.month0())
 }
 
-async fn of_run(tx: &mut Tx<'_>, run: &str) -> Result<Amounts> {
-    let lines: Vec<(i64, i64, i64)> =
-        rows!("SELECT tokens, held, units FROM ledger WHERE run = $1", run)
-            .fetch_all(tx.db())
-            .await?;
-    Ok(lines.into_iter().fold(Amounts::default(), Amounts::plus))
-}
-
-impl Amounts {
-    fn plus(self, (tokens, held, units): (i64, i64, i64)) -> Self {
-        Self { tokens: self.tokens + tokens, held: self.held + held, units: self.units + units }
-    }
-}
-
-fn moment(time: Timestamp) -> Moment {
+fn to_moment(time: Timestamp) -> Moment {
     Moment::from_nanos((time.ms() as u64).saturating_mul(1_000_000))
 }

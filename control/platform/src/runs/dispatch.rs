@@ -1,104 +1,123 @@
-//! The queues. There is no global one: a run waits only for its own account and its own agent.
+//! Sends queued runs and stored orders to their agents.
+//!
+//! There is no global queue: a run waits only for its own account and its own agent. Each function
+//! reads before it begins a transaction, so that an idle process never takes the store's write lock.
 
 use brownout_model::{Confirmed, Job, Run, Status, ToAgent};
 use brownout_policy::scenario::Scenario;
 
-use crate::Platform;
-use crate::error::Result;
-use crate::store::{Connection, Tx};
+use super::finish::finish_run;
+use super::tables::open_runs::{self, ReadyRun};
+use super::tables::{orders, runs};
+use crate::accounts;
+use crate::agents::EXECUTOR_NAME;
+use crate::error::{Error, Result};
+use crate::store::{Store, Transaction};
 
-/// The run, its agent's link, whether it takes faults, and whether it has a command.
-type Next = (String, String, bool, bool);
-
-impl Platform {
-    /// Starts every run whose turn has come on an agent of this process.
-    pub(crate) async fn dispatch(&self) -> Result<()> {
-        // Looking first spares other processes the store's lock while there is nothing to do.
-        while next(&mut self.reader().acquire().await?, self).await?.is_some() {
-            let mut tx = self.begin().await?;
-            if let Some(next) = next(tx.db(), self).await? {
-                tx.hand_over(next).await?;
-            }
-            tx.commit().await?;
+/// Starts every run that is ready on an agent whose link this process holds.
+pub(crate) async fn dispatch_single_runs(store: &Store) -> Result<()> {
+    let process_id = store.process_id();
+    while open_runs::next_ready(&mut store.reader(), process_id, store.now()).await?.is_some() {
+        let mut tx = store.begin().await?;
+        let now = tx.now;
+        if let Some(ready) = open_runs::next_ready(&mut tx, process_id, now).await? {
+            send_to_agent(&mut tx, ready).await?;
         }
-        Ok(())
+        tx.commit().await?;
     }
+    Ok(())
 }
 
-/// The account that the executor served longest ago goes first, and each account's runs go in order.
-/// No account gets more than half of the executor, and no run overtakes one that waits for several agents.
-async fn next(db: &mut Connection, platform: &Platform) -> Result<Option<Next>> {
-    Ok(rows!(
-        "SELECT o.run, g.link, o.takes_faults, o.with_command
-         FROM open_runs o JOIN agents g ON g.id = o.agent_id JOIN accounts a ON a.name = o.account
-         WHERE g.process = $1 AND NOT o.is_running AND NOT o.awaits_person AND o.part_of IS NULL
-         AND (o.lapses_at IS NULL OR o.lapses_at > $2)
-           AND a.concurrent_runs > (SELECT COUNT(*) FROM open_runs r WHERE r.account = o.account
-           AND r.is_running = TRUE AND r.part_of IS NULL)
-           AND g.max_jobs > (SELECT COUNT(*) FROM open_runs r WHERE r.agent_id = o.agent_id
-           AND r.is_running = TRUE)
-           AND (g.account IS NOT NULL OR (g.max_jobs + 1) / 2 > (SELECT COUNT(*) FROM open_runs r
-               WHERE r.agent_id = o.agent_id AND r.account = o.account AND r.is_running = TRUE))
-           AND NOT EXISTS (SELECT 1 FROM open_runs p JOIN open_runs w ON w.run = p.part_of
-               WHERE p.agent_id = o.agent_id AND p.is_running = FALSE AND p.number < o.number AND NOT w.awaits_person)
-           AND NOT (o.is_exclusive AND EXISTS
-               (SELECT 1 FROM open_runs r WHERE r.agent_id = o.agent_id AND r.is_running = TRUE
-               AND r.is_exclusive))
-         ORDER BY a.executor_turn, o.number LIMIT 1",
-        &platform.0.presence.id,
-        platform.now().ms()
-    )
-    .fetch_optional(db)
-    .await?)
-}
-
-impl Tx<'_> {
-    async fn hand_over(&mut self, (id, link, is_open, with_command): Next) -> Result<()> {
-        let Some(mut record) = self.record(&id).await? else { return Ok(()) };
-        let scenario = match self.scenario_of(&record).await {
-            Ok(scenario) => scenario,
-            // One run that cannot be read must not hold up all the others.
-            Err(error) => {
-                return self.finish(record, Status::Error, Some(error.to_string())).await.map(drop);
-            }
-        };
-        let run = &mut record.run;
-        self.mark_running(run).await?;
-        if run.executor == crate::agents::EXECUTOR {
-            execute!(
-                self,
-                "UPDATE accounts SET executor_turn = (SELECT MAX(executor_turn) + 1 FROM accounts)
-                 WHERE name = $1",
-                &record.account
-            );
+/// Starts every fleet run that is ready. Any process can, because the parts are started by orders.
+pub(crate) async fn dispatch_fleet_runs(store: &Store) -> Result<()> {
+    while open_runs::next_ready_fleet(&mut store.reader(), store.now()).await?.is_some() {
+        let mut tx = store.begin().await?;
+        let now = tx.now;
+        if let Some(parent_id) = open_runs::next_ready_fleet(&mut tx, now).await? {
+            start_all_parts(&mut tx, &parent_id).await?;
         }
-        let confirmed_by = run.confirmation.as_ref().and_then(|asked| asked.confirmed_by.clone());
-        let job = Job { with_command, is_open, ..job(run, scenario, confirmed_by) };
-        self.afterwards(move |platform| platform.0.links.send(&link, ToAgent::Start(job.into())));
-        Ok(())
+        tx.commit().await?;
     }
-
-    pub(super) async fn mark_running(&mut self, run: &mut Run) -> Result<()> {
-        (run.status, run.started_at) = (Status::Running, Some(self.now));
-        execute!(
-            self,
-            "UPDATE open_runs SET is_running = TRUE, lapses_at = NULL WHERE run = $1",
-            &run.id
-        );
-        self.save(run).await
-    }
+    Ok(())
 }
 
-pub(super) fn job(run: &Run, scenario: Scenario, confirmed_by: Option<String>) -> Job {
-    let confirmed = |by| Confirmed {
+/// An order is marked as sent before it is sent, so that no fault is ever added twice.
+pub(crate) async fn deliver_orders(store: &Store) -> Result<()> {
+    let unsent = orders::unsent(&mut store.reader(), store.process_id()).await?;
+    if unsent.is_empty() {
+        return Ok(());
+    }
+    // One transaction covers them all, so that the parts of a fleet run get their orders together.
+    let mut tx = store.begin().await?;
+    for order in unsent {
+        if orders::clear_message(&mut tx, order.id).await? {
+            tx.send_to_agent_on_commit(&order.link_id, order.message);
+        }
+    }
+    tx.commit().await
+}
+
+async fn send_to_agent(tx: &mut Transaction, ready: ReadyRun) -> Result<()> {
+    let Some(mut stored) = runs::find(tx, &ready.run_id).await? else { return Ok(()) };
+    let scenario = match stored.load_scenario(tx).await {
+        Ok(scenario) => scenario,
+        // One run whose scenario cannot be read must not block the queue.
+        Err(error) => {
+            finish_run(tx, stored, Status::Error, Some(error.to_string())).await?;
+            return Ok(());
+        }
+    };
+    mark_running(tx, &mut stored.run).await?;
+    if stored.run.executor == EXECUTOR_NAME {
+        accounts::record_executor_turn(tx, &stored.account).await?;
+    }
+    let mut job = new_job(&stored.run, scenario, confirmed_by(&stored.run));
+    job.with_command = ready.with_command;
+    job.is_open = ready.accepts_manual_faults;
+    tx.send_to_agent_on_commit(&ready.link_id, ToAgent::Start(job.into()));
+    Ok(())
+}
+
+async fn start_all_parts(tx: &mut Transaction, parent_id: &str) -> Result<()> {
+    let Some(mut parent) = runs::find(tx, parent_id).await? else { return Ok(()) };
+    let scenario = parent.load_scenario(tx).await?;
+    let part_count = parent.run.parts.len();
+    let mut share = scenario.shared_among(part_count).map_err(Error::unavailable)?;
+    let confirmed_by = confirmed_by(&parent.run);
+    for (index, summary) in (0..).zip(&mut parent.run.parts) {
+        let Some(mut part) = runs::find(tx, &summary.run).await? else { continue };
+        // With the same seed, every agent would make the same random choices.
+        share.seed = scenario.seed.map(|seed| seed.wrapping_add(index));
+        mark_running(tx, &mut part.run).await?;
+        let mut job = new_job(&part.run, share.clone(), confirmed_by.clone());
+        job.one_of = Some(part_count as u64);
+        orders::enqueue(tx, &part.run.id, &ToAgent::Start(job.into())).await?;
+        summary.status = Status::Running;
+    }
+    mark_running(tx, &mut parent.run).await
+}
+
+async fn mark_running(tx: &mut Transaction, run: &mut Run) -> Result<()> {
+    run.status = Status::Running;
+    run.started_at = Some(tx.now);
+    open_runs::mark_running(tx, &run.id).await?;
+    runs::save(tx, run).await
+}
+
+fn confirmed_by(run: &Run) -> Option<String> {
+    run.confirmation.as_ref()?.confirmed_by.clone()
+}
+
+fn new_job(run: &Run, scenario: Scenario, confirmed_by: Option<String>) -> Job {
+    let confirmed = confirmed_by.map(|by| Confirmed {
         run: run.id.clone(),
         agent: run.executor.clone(),
         version: scenario.version(),
         by,
-    };
+    });
     Job {
         run: run.id.clone(),
-        confirmed: confirmed_by.map(confirmed),
+        confirmed,
         scenario,
         started_by: run.started_by.clone(),
         with_command: false,

@@ -1,47 +1,39 @@
-//! One statement, on either database.
+//! One statement with its parameters, which runs on either database.
+//!
+//! Only the decoding of rows is generic. Sending is compiled once, which keeps the build quick.
 
-use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
-use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
-use sqlx::pool::PoolConnection;
+use futures_util::{StreamExt, TryStreamExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
-use sqlx::{Either, Executor, FromRow, Postgres, SqlSafeStr, SqlStr, Sqlite, Transaction};
+use sqlx::{Either, Executor, FromRow, SqlSafeStr, SqlStr};
 
-/// Runs a statement, and says how many rows it changed.
-macro_rules! execute {
-    ($tx:expr, $sql:expr $(, $value:expr)* $(,)?) => {
-        $crate::store::Query::statement($sql)$(.bind($value))*.execute($tx.db()).await?
+use super::connection::{Connection, Pool};
+use crate::error::Result;
+
+/// Builds a [`Query`] from a statement and the values of `$1`, `$2` and so on.
+macro_rules! sql {
+    ($sql:expr $(, $value:expr)* $(,)?) => {
+        $crate::store::Query::new($sql)$(.bind(&$value))*
     };
 }
 
-/// A query whose rows are tuples.
-macro_rules! rows {
-    ($sql:expr $(, $value:expr)* $(,)?) => { $crate::store::Query::rows($sql)$(.bind($value))* };
+pub(crate) struct Query {
+    sql: SqlStr,
+    parameters: Vec<Parameter>,
 }
 
-/// A query for one column.
-macro_rules! values {
-    ($sql:expr $(, $value:expr)* $(,)?) => { $crate::store::Query::values($sql)$(.bind($value))* };
+/// Each variant has its own null, because PostgreSQL needs the type even of a null.
+pub(crate) enum Parameter {
+    Integer(Option<i64>),
+    Text(Option<String>),
+    Boolean(Option<bool>),
 }
 
-#[derive(Clone)]
-pub(crate) enum Pool {
-    Sqlite(sqlx::Pool<Sqlite>),
-    Postgres(sqlx::Pool<Postgres>),
-}
-
-pub(crate) enum Connection {
-    Sqlite(PoolConnection<Sqlite>),
-    Postgres(PoolConnection<Postgres>),
-    SqliteTx(Transaction<'static, Sqlite>),
-    PostgresTx(Transaction<'static, Postgres>),
-}
-
-/// What a query can be sent to.
-pub(crate) enum Target<'a> {
-    Pool(&'a Pool),
-    Connection(&'a mut Connection),
+pub(crate) trait ToParameter {
+    fn to_parameter(value: Option<&Self>) -> Parameter;
 }
 
 pub(crate) enum Row {
@@ -49,200 +41,172 @@ pub(crate) enum Row {
     Postgres(PgRow),
 }
 
-/// PostgreSQL needs the type even of a null.
-#[derive(Clone)]
-pub(crate) enum Value {
-    Integer(Option<i64>),
-    Text(Option<String>),
-    Flag(Option<bool>),
+/// A tuple that a row of either database decodes into.
+pub(crate) trait Columns:
+    for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow>
+{
 }
 
-pub(crate) trait Bind {
-    fn value(given: Option<&Self>) -> Value;
-}
+impl<T: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow>> Columns for T {}
 
-pub(crate) struct Query<T> {
-    sql: SqlStr,
-    values: Vec<Value>,
-    read: fn(&Row) -> sqlx::Result<T>,
-}
-
-impl Bind for i64 {
-    fn value(given: Option<&Self>) -> Value {
-        Value::Integer(given.copied())
-    }
-}
-
-impl Bind for bool {
-    fn value(given: Option<&Self>) -> Value {
-        Value::Flag(given.copied())
-    }
-}
-
-/// PostgreSQL takes no NUL, and a request that holds one must not look like a broken store.
-impl Bind for str {
-    fn value(given: Option<&Self>) -> Value {
-        Value::Text(given.map(|text| text.replace('\0', "\u{fffd}")))
-    }
-}
-
-impl Bind for String {
-    fn value(given: Option<&Self>) -> Value {
-        str::value(given.map(String::as_str))
-    }
-}
-
-impl<T: Bind + ?Sized> Bind for &T {
-    fn value(given: Option<&Self>) -> Value {
-        T::value(given.copied())
-    }
-}
-
-impl<T: Bind> Bind for Option<T> {
-    fn value(given: Option<&Self>) -> Value {
-        T::value(given.and_then(Option::as_ref))
-    }
-}
-
-impl<'a> From<&'a Pool> for Target<'a> {
-    fn from(pool: &'a Pool) -> Self {
-        Self::Pool(pool)
-    }
-}
-
-impl<'a> From<&'a mut Connection> for Target<'a> {
-    fn from(connection: &'a mut Connection) -> Self {
-        Self::Connection(connection)
-    }
-}
-
-impl Pool {
-    pub async fn acquire(&self) -> sqlx::Result<Connection> {
-        Ok(match self {
-            Self::Sqlite(pool) => Connection::Sqlite(pool.acquire().await?),
-            Self::Postgres(pool) => Connection::Postgres(pool.acquire().await?),
-        })
+impl Query {
+    pub fn new(sql: impl SqlSafeStr) -> Self {
+        Self::with_parameters(sql, Vec::new())
     }
 
-    /// All that is read on it is of one moment, and it holds no writer up.
-    pub async fn snapshot(&self) -> sqlx::Result<Connection> {
-        const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; \
-                             SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0";
-        Ok(match self {
-            Self::Sqlite(pool) => Connection::SqliteTx(pool.begin().await?),
-            Self::Postgres(pool) => Connection::PostgresTx(pool.begin_with(BEGIN).await?),
-        })
+    pub(super) fn with_parameters(sql: impl SqlSafeStr, parameters: Vec<Parameter>) -> Self {
+        Self { sql: sql.into_sql_str(), parameters }
     }
-}
 
-impl Connection {
-    pub(super) async fn commit(self) -> sqlx::Result<()> {
-        match self {
-            Self::SqliteTx(tx) => tx.commit().await,
-            Self::PostgresTx(tx) => tx.commit().await,
-            Self::Sqlite(_) | Self::Postgres(_) => Ok(()),
+    pub fn bind<T: ToParameter + ?Sized>(mut self, value: &T) -> Self {
+        self.parameters.push(T::to_parameter(Some(value)));
+        self
+    }
+
+    /// Returns the number of rows that the statement changed.
+    pub async fn execute(self, db: &mut Connection) -> Result<u64> {
+        let mut results = self.send(db);
+        let mut changed = 0;
+        while let Some(result) = results.try_next().await? {
+            changed += result.left().unwrap_or(0);
+        }
+        Ok(changed)
+    }
+
+    pub async fn rows<T: Columns>(self, db: &mut Connection) -> Result<Vec<T>> {
+        let mut decoded = Vec::new();
+        for row in self.fetch_all(db).await? {
+            decoded.push(row.decode()?);
+        }
+        Ok(decoded)
+    }
+
+    pub async fn optional_row<T: Columns>(self, db: &mut Connection) -> Result<Option<T>> {
+        self.fetch_all(db).await?.first().map(Row::decode).transpose()
+    }
+
+    pub async fn row<T: Columns>(self, db: &mut Connection) -> Result<T> {
+        self.fetch_all(db).await?.first().ok_or(sqlx::Error::RowNotFound)?.decode()
+    }
+
+    /// The only column of each row.
+    pub async fn values<T>(self, db: &mut Connection) -> Result<Vec<T>>
+    where
+        (T,): Columns,
+    {
+        let rows: Vec<(T,)> = self.rows(db).await?;
+        Ok(rows.into_iter().map(|(value,)| value).collect())
+    }
+
+    pub async fn optional_value<T>(self, db: &mut Connection) -> Result<Option<T>>
+    where
+        (T,): Columns,
+    {
+        let row: Option<(T,)> = self.optional_row(db).await?;
+        Ok(row.map(|(value,)| value))
+    }
+
+    pub async fn value<T>(self, db: &mut Connection) -> Result<T>
+    where
+        (T,): Columns,
+    {
+        let (value,) = self.row(db).await?;
+        Ok(value)
+    }
+
+    /// For results that may be too large to hold in memory at once.
+    pub fn stream(self, db: &mut Connection) -> BoxStream<'_, Result<Row>> {
+        let results = self.send(db).err_into();
+        results.try_filter_map(|result| std::future::ready(Ok(result.right()))).boxed()
+    }
+
+    async fn fetch_all(self, db: &mut Connection) -> Result<Vec<Row>> {
+        self.stream(db).try_collect().await
+    }
+
+    /// Yields the rows, and the number of rows that were changed.
+    fn send(self, db: &mut Connection) -> BoxStream<'_, sqlx::Result<Either<u64, Row>>> {
+        macro_rules! send_to {
+            ($executor:expr, $wrap_row:path) => {{
+                let mut query = sqlx::query(self.sql);
+                for parameter in self.parameters {
+                    query = match parameter {
+                        Parameter::Integer(integer) => query.bind(integer),
+                        Parameter::Text(text) => query.bind(text),
+                        Parameter::Boolean(boolean) => query.bind(boolean),
+                    };
+                }
+                Executor::fetch_many($executor, query)
+                    .map_ok(|result| result.map_either(|done| done.rows_affected(), $wrap_row))
+                    .boxed()
+            }};
+        }
+        match db {
+            Connection::Pooled(Pool::Sqlite(pool)) => send_to!(&*pool, Row::Sqlite),
+            Connection::Pooled(Pool::Postgres(pool)) => send_to!(&*pool, Row::Postgres),
+            Connection::SqliteTransaction(tx) => send_to!(&mut **tx, Row::Sqlite),
+            Connection::PostgresTransaction(tx) => send_to!(&mut **tx, Row::Postgres),
         }
     }
 }
 
 impl Row {
-    fn read<T: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow>>(
-        &self,
-    ) -> sqlx::Result<T> {
-        match self {
-            Self::Sqlite(row) => T::from_row(row),
-            Self::Postgres(row) => T::from_row(row),
-        }
+    pub fn decode<T: Columns>(&self) -> Result<T> {
+        Ok(match self {
+            Self::Sqlite(row) => T::from_row(row)?,
+            Self::Postgres(row) => T::from_row(row)?,
+        })
     }
 }
 
-/// Each row, and how many rows were changed.
-pub(super) fn send<'a>(
-    sql: SqlStr,
-    values: Vec<Value>,
-    target: Target<'a>,
-) -> BoxStream<'a, sqlx::Result<Either<u64, Row>>> {
-    macro_rules! on {
-        ($executor:expr, $row:path) => {{
-            let query = values.into_iter().fold(sqlx::query(sql), |query, value| match value {
-                Value::Integer(integer) => query.bind(integer),
-                Value::Text(text) => query.bind(text),
-                Value::Flag(flag) => query.bind(flag),
-            });
-            Executor::fetch_many($executor, query)
-                .map_ok(|step| step.map_either(|done| done.rows_affected(), $row))
-                .boxed()
-        }};
-    }
-    match target {
-        Target::Pool(Pool::Sqlite(pool)) => on!(pool, Row::Sqlite),
-        Target::Pool(Pool::Postgres(pool)) => on!(pool, Row::Postgres),
-        Target::Connection(Connection::Sqlite(db)) => on!(&mut **db, Row::Sqlite),
-        Target::Connection(Connection::Postgres(db)) => on!(&mut **db, Row::Postgres),
-        Target::Connection(Connection::SqliteTx(db)) => on!(&mut **db, Row::Sqlite),
-        Target::Connection(Connection::PostgresTx(db)) => on!(&mut **db, Row::Postgres),
+pub(crate) fn to_json(value: &impl Serialize) -> Result<String> {
+    Ok(serde_json::to_string(value)?)
+}
+
+pub(crate) fn from_json<T: DeserializeOwned>(column: String) -> Result<T> {
+    Ok(serde_json::from_str(&column)?)
+}
+
+impl ToParameter for i64 {
+    fn to_parameter(value: Option<&Self>) -> Parameter {
+        Parameter::Integer(value.copied())
     }
 }
 
-impl Query<()> {
-    pub fn statement(sql: impl SqlSafeStr) -> Self {
-        Self { sql: sql.into_sql_str(), values: Vec::new(), read: |_| Ok(()) }
-    }
-
-    pub async fn execute(self, db: &mut Connection) -> sqlx::Result<u64> {
-        let steps = send(self.sql, self.values, db.into());
-        steps.try_fold(0, |sum, step| std::future::ready(Ok(sum + step.left().unwrap_or(0)))).await
+/// Times are stored as milliseconds since 1970.
+impl ToParameter for brownout_model::Timestamp {
+    fn to_parameter(value: Option<&Self>) -> Parameter {
+        Parameter::Integer(value.map(|time| time.ms()))
     }
 }
 
-impl<T: Send + 'static> Query<T> {
-    pub fn rows(sql: impl SqlSafeStr) -> Self
-    where
-        T: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow>,
-    {
-        Self { sql: sql.into_sql_str(), values: Vec::new(), read: Row::read }
+impl ToParameter for bool {
+    fn to_parameter(value: Option<&Self>) -> Parameter {
+        Parameter::Boolean(value.copied())
     }
+}
 
-    pub fn values(sql: impl SqlSafeStr) -> Self
-    where
-        (T,): for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow>,
-    {
-        Self {
-            sql: sql.into_sql_str(),
-            values: Vec::new(),
-            read: |row| row.read().map(|(value,)| value),
-        }
+/// PostgreSQL rejects NUL in text. It is replaced, so that a request with one is no store failure.
+impl ToParameter for str {
+    fn to_parameter(value: Option<&Self>) -> Parameter {
+        Parameter::Text(value.map(|text| text.replace('\0', "\u{fffd}")))
     }
+}
 
-    pub fn bind<V: Bind>(mut self, value: V) -> Self {
-        self.values.push(V::value(Some(&value)));
-        self
+impl ToParameter for String {
+    fn to_parameter(value: Option<&Self>) -> Parameter {
+        str::to_parameter(value.map(String::as_str))
     }
+}
 
-    pub fn fetch<'a>(self, target: impl Into<Target<'a>>) -> BoxStream<'a, sqlx::Result<T>> {
-        let (read, steps) = (self.read, send(self.sql, self.values, target.into()));
-        steps
-            .try_filter_map(move |step| {
-                std::future::ready(step.right().as_ref().map(read).transpose())
-            })
-            .boxed()
+impl<T: ToParameter + ?Sized> ToParameter for &T {
+    fn to_parameter(value: Option<&Self>) -> Parameter {
+        T::to_parameter(value.copied())
     }
+}
 
-    pub fn fetch_all<'a>(
-        self,
-        target: impl Into<Target<'a>>,
-    ) -> BoxFuture<'a, sqlx::Result<Vec<T>>> {
-        Box::pin(self.fetch(target).try_collect())
-    }
-
-    pub fn fetch_optional<'a>(
-        self,
-        target: impl Into<Target<'a>>,
-    ) -> BoxFuture<'a, sqlx::Result<Option<T>>> {
-        Box::pin(self.fetch_all(target).map_ok(|rows| rows.into_iter().next()))
-    }
-
-    pub fn fetch_one<'a>(self, target: impl Into<Target<'a>>) -> BoxFuture<'a, sqlx::Result<T>> {
-        Box::pin(self.fetch_optional(target).map(|row| row?.ok_or(sqlx::Error::RowNotFound)))
+impl<T: ToParameter> ToParameter for Option<T> {
+    fn to_parameter(value: Option<&Self>) -> Parameter {
+        T::to_parameter(value.and_then(Option::as_ref))
     }
 }

@@ -1,0 +1,106 @@
+//! Merges what the parts of a fleet run report into the state and the frames of their parent run.
+
+use brownout_model::{Fleet, Frame, Part, Run, Sequel, SourceTally, Status, ToAgent};
+
+use super::tables::runs::StoredRun;
+use super::tables::{fleets, frames, open_runs, orders};
+use crate::error::Result;
+use crate::ledger::{AccountLedger, INITIAL_RESERVATION};
+use crate::store::Transaction;
+
+/// Notes that a part is ready. No part begins until all are ready and the account can pay for all.
+pub(super) async fn grant_budget_when_all_ready(
+    tx: &mut Transaction,
+    parent_id: &str,
+    part: &StoredRun,
+) -> Result<()> {
+    let mut fleet = fleets::get(tx, parent_id).await?;
+    if fleet.is_last_ready(&part.run.id) {
+        let cost_per_part = part.load_scenario(tx).await?.cost();
+        let part_ids = open_runs::parts_of(tx, parent_id).await?;
+        let mut ledger = AccountLedger::open(tx, &part.account).await?;
+        let refusal = ledger.token_shortfall(cost_per_part * part_ids.len() as u64, tx.now);
+        for part_id in part_ids {
+            if refusal.is_none() {
+                ledger.reserve_tokens(tx, &part_id, INITIAL_RESERVATION, cost_per_part).await?;
+            }
+            let reply = ToAgent::BudgetGranted { run: part_id.clone(), refusal: refusal.clone() };
+            orders::enqueue(tx, &part_id, &reply).await?;
+        }
+    }
+    fleets::save(tx, parent_id, &fleet).await
+}
+
+pub(super) async fn merge_frame(
+    tx: &mut Transaction,
+    parent_id: &str,
+    part: &StoredRun,
+    frame: &Frame,
+) -> Result<()> {
+    // The parent's load frames are made from the parts' tallies, because percentiles cannot be added.
+    if matches!(frame, Frame::Load(_)) {
+        return Ok(());
+    }
+    let mut fleet = fleets::get(tx, parent_id).await?;
+    let scenario = part.load_scenario(tx).await?;
+    let effects = fleet.hear_frame(&part.run.id, &part.run.executor, frame, &scenario);
+    apply_and_save(tx, parent_id, &fleet, effects).await
+}
+
+pub(super) async fn merge_tallies(
+    tx: &mut Transaction,
+    parent_id: &str,
+    part: &StoredRun,
+    at_ms: u64,
+    tallies: &[SourceTally],
+) -> Result<()> {
+    let mut fleet = fleets::get(tx, parent_id).await?;
+    fleet.hear_second(&part.run.id, at_ms, tallies);
+    if !fleet.has_whole_second() {
+        return fleets::save(tx, parent_id, &fleet).await;
+    }
+    let effects = fleet.judge(&part.load_scenario(tx).await?);
+    apply_and_save(tx, parent_id, &fleet, effects).await
+}
+
+/// Leaves the consequences to maintenance, because they may include ending other runs.
+pub(super) async fn record_part_end(
+    tx: &mut Transaction,
+    parent_id: &str,
+    part_id: &str,
+    status: Status,
+) -> Result<()> {
+    let mut fleet = fleets::get(tx, parent_id).await?;
+    fleet.hear_end(part_id, status, open_runs::tallies(tx, part_id).await?);
+    fleets::save(tx, parent_id, &fleet).await?;
+    fleets::set_needs_reconciling(tx, parent_id, true).await
+}
+
+/// Appends the parent's new frames, tells every part about a breach, and saves the fleet's state.
+pub(super) async fn apply_and_save(
+    tx: &mut Transaction,
+    parent_id: &str,
+    fleet: &Fleet,
+    effects: Sequel,
+) -> Result<()> {
+    for frame in &effects.frames {
+        frames::append(tx, parent_id, frame).await?;
+    }
+    if let Some(reason) = effects.stop {
+        for part_id in open_runs::parts_of(tx, parent_id).await? {
+            let breach = ToAgent::Breach { run: part_id.clone(), why: reason.clone() };
+            orders::enqueue(tx, &part_id, &breach).await?;
+        }
+    }
+    fleets::save(tx, parent_id, fleet).await
+}
+
+/// The entry for a part in its parent's `parts`.
+pub(super) fn summarize_part(part: &Run) -> Part {
+    Part {
+        agent: part.executor.clone(),
+        run: part.id.clone(),
+        status: part.status,
+        reason: part.reason.clone(),
+    }
+}

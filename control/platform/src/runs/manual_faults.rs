@@ -1,0 +1,243 @@
+//! Faults that a user adds one at a time, without a scenario. Those on one agent share one run.
+
+use std::time::Duration;
+
+use brownout_model::{Addition, Run, Status, ToAgent};
+use brownout_policy::scenario::{MAX_FAULTS, Scenario};
+use brownout_policy::show_duration;
+use serde::Serialize;
+use tokio::time::{Instant, sleep};
+use utoipa::ToSchema;
+
+use super::start::{RunRequest, refusal_reason, start_run};
+use super::tables::open_runs;
+use super::tables::orders::{self, AddFaultReply};
+use super::tables::runs::{self, StoredRun};
+use crate::agents::{self, Agent};
+use crate::audit;
+use crate::caller::Caller;
+use crate::error::{Error, Result};
+use crate::ledger::AccountLedger;
+use crate::scenarios::{self, Retention};
+use crate::store::{Store, Transaction};
+
+const AGENT_REPLY_TIMEOUT: Duration = Duration::from_secs(20);
+const REPLY_POLL_INTERVAL: Duration = Duration::from_millis(10);
+const RETRY_DELAY: Duration = Duration::from_millis(100);
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Quote)]
+pub(crate) struct FaultQuote {
+    description: String,
+    tokens: u64,
+    needs_confirmation: bool,
+    /// Why it would be refused on its own. Faults that are live can be a further reason.
+    refusal: Option<String>,
+}
+
+enum FaultPlacement {
+    /// The fault is part of a run that has not started yet.
+    InQueuedRun(Box<Run>),
+    /// The run is running, so its agent has been ordered to add the fault.
+    SentToAgent { run_id: String, order_id: i64 },
+}
+
+/// Says what a fault would cost and whether it would be refused. Nothing is stored.
+pub(crate) async fn quote(
+    store: &Store,
+    account: &str,
+    agent_name: Option<&str>,
+    scenario: &Scenario,
+) -> Result<FaultQuote> {
+    // Opening the ledger refills it, which needs a transaction. This one is never committed.
+    let mut tx = store.begin().await?;
+    let agent = agents::select::choose(&mut tx, account, agent_name, scenario).await?;
+    let ledger = AccountLedger::open(&mut tx, account).await?;
+    let mut description = String::new();
+    for fault in &scenario.faults {
+        description += &format!("{fault} on {} for {}", fault.proxy, show_duration(fault.ttl));
+    }
+    Ok(FaultQuote {
+        description,
+        tokens: scenario.cost(),
+        needs_confirmation: agent.is_production(),
+        refusal: refusal_reason(scenario, &agent, &ledger, store.process_id()),
+    })
+}
+
+/// Adds the only fault of `scenario`. If the scenario has an objective, the fault gets a run of its own.
+pub(crate) async fn add(
+    store: &Store,
+    caller: &Caller,
+    agent_name: Option<&str>,
+    scenario: &Scenario,
+) -> Result<Run> {
+    let deadline = Instant::now() + AGENT_REPLY_TIMEOUT;
+    while Instant::now() < deadline {
+        let mut tx = store.begin().await?;
+        let placement = place_fault(&mut tx, caller, agent_name, scenario).await?;
+        tx.commit().await?;
+        let (run_id, order_id) = match placement {
+            FaultPlacement::InQueuedRun(run) => return Ok(*run),
+            FaultPlacement::SentToAgent { run_id, order_id } => (run_id, order_id),
+        };
+        if wait_until_live(store, order_id, deadline).await? {
+            return Ok(runs::get(&mut store.reader(), &caller.account, &run_id).await?.run);
+        }
+        // The run was about to begin or to end, so the next attempt finds it running or gone.
+        sleep(RETRY_DELAY).await;
+    }
+    Err(Error::unavailable(
+        "the agent did not answer in time; the list of faults shows whether this one is live",
+    ))
+}
+
+/// Ends one live fault. If its run has ended or is being cancelled, this changes nothing.
+pub(crate) async fn end(
+    tx: &mut Transaction,
+    caller: &Caller,
+    run_id: &str,
+    index: usize,
+) -> Result<()> {
+    let stored = runs::get(tx, &caller.account, run_id).await?;
+    if stored.run.status.is_final() || stored.run.reason.is_some() {
+        return Ok(());
+    }
+    if !open_runs::is_running_manual_faults(tx, run_id).await? {
+        return Err(Error::conflict(
+            "only a live fault that was added by hand ends alone; cancel the run instead",
+        ));
+    }
+    let mut scenario = stored.load_scenario(tx).await?;
+    let Some(fault) = scenario.faults.get(index).cloned() else {
+        return Err(Error::not_found("fault", &index.to_string()));
+    };
+    // The audit entry names only the fault that ends.
+    scenario.faults = vec![fault];
+    audit::record_for_run(tx, caller, "fault.end", &stored.run, &scenario, "sent to the agent")
+        .await?;
+    orders::enqueue(tx, run_id, &ToAgent::EndFault { run: run_id.into(), index }).await
+}
+
+/// Stores the agent's reply to an order to add a fault.
+pub(crate) async fn record_agent_reply(
+    tx: &mut Transaction,
+    mut stored: StoredRun,
+    order_id: i64,
+    addition: Addition,
+) -> Result<()> {
+    let is_first_reply = orders::set_reply(tx, order_id, &stored.run.id, &addition).await?;
+    let Addition::Live(scenario) = addition else {
+        let mut ledger = AccountLedger::open(tx, &stored.account).await?;
+        return ledger.release_tokens(tx, &stored.run.id, order_id).await;
+    };
+    // Comparing the names keeps an agent from storing a version of any other scenario.
+    if is_first_reply && scenario.name == stored.run.scenario.id {
+        replace_scenario(tx, &mut stored, &scenario).await?;
+    }
+    Ok(())
+}
+
+async fn place_fault(
+    tx: &mut Transaction,
+    caller: &Caller,
+    agent_name: Option<&str>,
+    scenario: &Scenario,
+) -> Result<FaultPlacement> {
+    let account = &caller.account;
+    let agent = agents::select::choose(tx, account, agent_name, scenario).await?;
+    let can_share_a_run = scenario.objective.is_none();
+    if can_share_a_run
+        && let Some(run_id) =
+            open_runs::find_accepting_manual_faults(tx, account, &agent.id).await?
+    {
+        let stored = runs::get(tx, account, &run_id).await?;
+        return match stored.run.status {
+            Status::Queued => add_to_queued_run(tx, caller, &agent, stored, scenario).await,
+            _ => add_to_running_run(tx, caller, &agent, stored.run, scenario).await,
+        };
+    }
+    scenarios::save(tx, account, scenario, Retention::Temporary).await?;
+    let request = RunRequest {
+        account,
+        audit_name: caller.audit_name(),
+        started_by: caller.as_started_by(None),
+        agent: &agent,
+        scenario,
+        with_command: false,
+        accepts_manual_faults: can_share_a_run,
+        replay_of: None,
+    };
+    Ok(FaultPlacement::InQueuedRun(start_run(tx, request).await?.into()))
+}
+
+async fn add_to_queued_run(
+    tx: &mut Transaction,
+    caller: &Caller,
+    agent: &Agent,
+    mut stored: StoredRun,
+    added: &Scenario,
+) -> Result<FaultPlacement> {
+    let ledger = AccountLedger::open(tx, &caller.account).await?;
+    let mut combined = stored.load_scenario(tx).await?;
+    combined.faults.extend_from_slice(&added.faults);
+    if combined.faults.len() > MAX_FAULTS {
+        return Err(Error::conflict(format!("a run has at most {MAX_FAULTS} faults")));
+    }
+    if let Some(reason) = refusal_reason(&combined, agent, &ledger, tx.process_id()) {
+        return Err(Error::conflict(reason));
+    }
+    replace_scenario(tx, &mut stored, &combined).await?;
+    audit::record_for_run(tx, caller, "fault.add", &stored.run, added, "queued").await?;
+    Ok(FaultPlacement::InQueuedRun(stored.run.into()))
+}
+
+async fn add_to_running_run(
+    tx: &mut Transaction,
+    caller: &Caller,
+    agent: &Agent,
+    run: Run,
+    added: &Scenario,
+) -> Result<FaultPlacement> {
+    let mut ledger = AccountLedger::open(tx, &caller.account).await?;
+    if let Some(reason) = refusal_reason(added, agent, &ledger, tx.process_id()) {
+        return Err(Error::conflict(reason));
+    }
+    let order_id = orders::allocate(tx, &run.id).await?;
+    let cost = if agent.private { 0 } else { added.cost() };
+    if let Some(shortfall) = ledger.reserve_tokens(tx, &run.id, order_id, cost).await? {
+        return Err(Error::conflict(shortfall));
+    }
+    let message =
+        ToAgent::AddFault { run: run.id.clone(), order: order_id, scenario: added.clone().into() };
+    orders::set_message(tx, order_id, &message).await?;
+    audit::record_for_run(tx, caller, "fault.add", &run, added, "sent to the agent").await?;
+    Ok(FaultPlacement::SentToAgent { run_id: run.id, order_id })
+}
+
+/// Polls the store for the agent's reply, because another process may be the one that receives it.
+async fn wait_until_live(store: &Store, order_id: i64, deadline: Instant) -> Result<bool> {
+    while Instant::now() < deadline {
+        match orders::reply(&mut store.reader(), order_id).await? {
+            AddFaultReply::Pending => sleep(REPLY_POLL_INTERVAL).await,
+            AddFaultReply::Live => return Ok(true),
+            AddFaultReply::NotAdded => return Ok(false),
+            AddFaultReply::Refused(reason) => return Err(Error::conflict(reason)),
+        }
+    }
+    // Withdraw the order, so that the fault cannot start after its caller was told that it failed.
+    let mut tx = store.begin().await?;
+    orders::clear_message(&mut tx, order_id).await?;
+    tx.commit().await?;
+    Ok(false)
+}
+
+async fn replace_scenario(
+    tx: &mut Transaction,
+    stored: &mut StoredRun,
+    scenario: &Scenario,
+) -> Result<()> {
+    scenarios::save(tx, &stored.account, scenario, Retention::Temporary).await?;
+    stored.run.scenario = scenario.into();
+    runs::save(tx, &stored.run).await
+}
