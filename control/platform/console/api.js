@@ -1,56 +1,61 @@
-// Calls to the platform.
+// Requests to the platform's API, and the stream of a run's frames.
 
-/** @import { Fields, Frame } from "./types" */
+/** @import { FormFields, Frame } from "./types" */
 
-// A cookie goes to every port of its host. This half of a session stays with our own origin.
-const PROOF = "brownout-proof";
-const RECONNECT_MS = 1000;
-// The platform speaks at least every five seconds.
-const SILENCE_MS = 15000;
+// A browser sends a cookie to every port of its host, so this half of a session is kept in local storage.
+const CSRF_TOKEN_KEY = "brownout-proof";
+const RECONNECT_DELAY_MS = 1000;
+// The platform sends something on a stream at least every five seconds.
+const IDLE_TIMEOUT_MS = 15000;
 
-/** `changed` follows every write, and `signed-out` an answer of 401. */
-export const news = new EventTarget();
+/** Dispatches `changed` after every write, and `signed-out` after a response of 401. */
+export const apiEvents = new EventTarget();
 
-export class Refusal extends Error {}
+/** The platform responded with a 4xx status, so repeating the request will not help. */
+export class ClientError extends Error {}
 
-/** @param {string | null} proof */
-export const keepProof = (proof) =>
-  proof ? localStorage.setItem(PROOF, proof) : localStorage.removeItem(PROOF);
-export const hasProof = () => localStorage.getItem(PROOF) !== null;
+/** @param {string} token */
+export const saveCsrfToken = (token) => localStorage.setItem(CSRF_TOKEN_KEY, token);
+export const clearCsrfToken = () => localStorage.removeItem(CSRF_TOKEN_KEY);
+export const hasCsrfToken = () => localStorage.getItem(CSRF_TOKEN_KEY) !== null;
 
-/** @param {Fields} fields */
-export function search(fields) {
-  const given = Object.entries(fields).filter(([, value]) => value);
-  return given.length ? `?${new URLSearchParams(given)}` : "";
+/** @param {FormFields} fields Those that are empty are left out. */
+export function queryString(fields) {
+  const entries = Object.entries(fields).filter(([, value]) => value);
+  return entries.length ? `?${new URLSearchParams(entries)}` : "";
 }
 
 /**
  * @param {string} path Under /v1/reliability, unless it starts with a slash.
  * @param {RequestInit} options
  */
-export async function request(path, options = {}) {
-  const headers = { "content-type": "application/json", "x-csrf-token": localStorage.getItem(PROOF) ?? "" };
+export async function apiRequest(path, options = {}) {
+  const headers = {
+    "content-type": "application/json",
+    "x-csrf-token": localStorage.getItem(CSRF_TOKEN_KEY) ?? "",
+  };
   const url = path.startsWith("/") ? `..${path}` : `../v1/reliability/${path}`;
-  const answer = await fetch(url, { ...options, headers }).catch(() => {
+  const response = await fetch(url, { ...options, headers }).catch(() => {
     throw new Error("the platform cannot be reached");
   });
-  if (answer.ok) return answer;
-  if (answer.status === 401) news.dispatchEvent(new Event("signed-out"));
-  const problem = await answer.json().catch(() => ({}));
-  throw new (answer.status < 500 ? Refusal : Error)(problem.detail ?? `the answer was ${answer.status}`);
+  if (response.ok) return response;
+  if (response.status === 401) apiEvents.dispatchEvent(new Event("signed-out"));
+  const problem = await response.json().catch(() => ({}));
+  const message = problem.detail ?? `the answer was ${response.status}`;
+  throw response.status < 500 ? new ClientError(message) : new Error(message);
 }
 
 /**
  * @template T
  * @param {string} path
- * @param {object} [body] With one, it is a POST that changes nothing.
+ * @param {object} [body] With a body the request is a POST, but it does not dispatch `changed`.
  * @returns {Promise<T>}
  */
-export async function read(path, body) {
-  const signal = AbortSignal.timeout(SILENCE_MS);
-  return (
-    await request(path, body ? { signal, method: "POST", body: JSON.stringify(body) } : { signal })
-  ).json();
+export async function apiRead(path, body) {
+  const signal = AbortSignal.timeout(IDLE_TIMEOUT_MS);
+  const options = body ? { signal, method: "POST", body: JSON.stringify(body) } : { signal };
+  const response = await apiRequest(path, options);
+  return response.json();
 }
 
 /**
@@ -60,58 +65,63 @@ export async function read(path, body) {
  * @param {object} [body]
  * @returns {Promise<T>}
  */
-export async function write(method, path, body = {}) {
+export async function apiWrite(method, path, body = {}) {
   try {
-    const answer = await request(path, { method, body: JSON.stringify(body) });
-    return JSON.parse((await answer.text()) || "null");
+    const response = await apiRequest(path, { method, body: JSON.stringify(body) });
+    return JSON.parse((await response.text()) || "null");
   } finally {
-    news.dispatchEvent(new Event("changed"));
+    apiEvents.dispatchEvent(new Event("changed"));
   }
 }
 
 /**
- * Hands over each of a run's frames once and in order, however often the stream is lost.
- * EventSource would do, if it could send a header.
- * @param {string} run
- * @param {(frames: Frame[]) => void} take
+ * Delivers each of a run's frames once and in order, reconnecting whenever the stream is lost.
+ * EventSource cannot be used, because it cannot send the CSRF header.
+ * @param {string} runId
+ * @param {(frames: Frame[]) => void} onFrames
  * @param {AbortSignal} stop
  */
-export async function follow(run, take, stop) {
-  let after = 0;
+export async function streamFrames(runId, onFrames, stop) {
+  let lastId = 0;
   while (!stop.aborted) {
     const attempt = new AbortController();
     const abort = () => attempt.abort();
-    let watchdog = setTimeout(abort, SILENCE_MS);
-    // A browser has six connections for all its tabs, and stopping everything needs one.
+    let idleTimer = setTimeout(abort, IDLE_TIMEOUT_MS);
+    // A hidden tab closes its stream. All tabs share six connections, and "Stop everything" needs one.
     document.addEventListener("visibilitychange", abort, { signal: attempt.signal });
     try {
       if (document.hidden) continue;
       const signal = AbortSignal.any([stop, attempt.signal]);
-      const { body, status } = await request(`runs/${run}/events?after=${after}`, { signal });
+      const { body, status } = await apiRequest(`runs/${runId}/events?after=${lastId}`, { signal });
       if (!body || status === 204) return;
       const reader = body.pipeThrough(new TextDecoderStream()).getReader();
-      for (let rest = "", piece; (piece = (await reader.read()).value);) {
-        clearTimeout(watchdog);
-        watchdog = setTimeout(abort, SILENCE_MS);
-        const events = (rest + piece).split("\n\n");
-        rest = events.pop() ?? "";
-        /** @type {Frame[]} */
-        const frames = events.flatMap((event) => {
-          const [id, data] = [/(?:^|\n)id: ?(\d+)/, /(?:^|\n)data: ?([^\n]*)/].map(
-            (field) => field.exec(event)?.[1],
-          );
-          if (!id || !data) return [];
-          after = Number(id);
-          return [JSON.parse(data)];
-        });
-        if (frames.length) take(frames);
+      let unparsed = "";
+      for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
+        clearTimeout(idleTimer);
+        idleTimer = setTimeout(abort, IDLE_TIMEOUT_MS);
+        const blocks = (unparsed + chunk.value).split("\n\n");
+        unparsed = blocks.pop() ?? "";
+        const events = blocks.map(parseServerSentEvent).filter((event) => event !== null);
+        if (!events.length) continue;
+        lastId = events[events.length - 1].id;
+        onFrames(events.map((event) => event.frame));
       }
     } catch {
-      // The banner tells of a lost platform, and the next attempt resumes.
+      // The banner shows that the platform cannot be reached, and the next attempt resumes the stream.
     } finally {
-      clearTimeout(watchdog);
+      clearTimeout(idleTimer);
       abort();
-      await new Promise((resume) => setTimeout(resume, RECONNECT_MS));
+      await new Promise((resolve) => setTimeout(resolve, RECONNECT_DELAY_MS));
     }
   }
+}
+
+/**
+ * @param {string} block
+ * @returns {{ id: number, frame: Frame } | null} Null for a keep-alive or a problem, which have no id.
+ */
+function parseServerSentEvent(block) {
+  const id = /(?:^|\n)id: ?(\d+)/.exec(block)?.[1];
+  const data = /(?:^|\n)data: ?([^\n]*)/.exec(block)?.[1];
+  return id && data ? { id: Number(id), frame: JSON.parse(data) } : null;
 }

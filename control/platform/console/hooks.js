@@ -1,49 +1,53 @@
-// State that follows the platform and the clock.
+// Preact hooks for polling the platform, for its clock, and for the state of a user's action.
 
-import { Refusal, news, read } from "./api.js";
+import { ClientError, apiEvents, apiRead } from "./api.js";
 
 export const { useEffect, useLayoutEffect, useMemo, useRef, useState } = preactHooks;
 
 /**
- * Reads `path` now, after every write, and at intervals while the tab is seen.
+ * Reads `path` now, after every write, and at intervals while the tab is visible.
  * @template T
  * @param {string | null} path
- * @param {number} everyMs
+ * @param {number} intervalMs
  * @returns {{ data?: T, error?: Error }}
  */
-export function usePoll(path, everyMs = 2000) {
+export function usePoll(path, intervalMs = 2000) {
   const [state, setState] = useState(/** @type {{ path?: string, data?: T, error?: Error }} */ ({}));
   useEffect(() => {
     if (!path) return;
     const stop = new AbortController();
-    let [timer, latest] = [0, 0];
+    let timer = 0;
+    let latestRequest = 0;
     const load = async () => {
-      const turn = ++latest;
+      const thisRequest = ++latestRequest;
       clearTimeout(timer);
       if (document.hidden) return;
-      const answer = await read(path).then(
+      const result = await apiRead(path).then(
         (data) => ({ data }),
         (error) => ({ error }),
       );
-      if (stop.signal.aborted || turn !== latest) return;
-      // What was read stays while the platform is away, but not once it refuses.
-      const keeps = "error" in answer && !(answer.error instanceof Refusal);
-      setState((old) => ({ path, data: keeps && old.path === path ? old.data : undefined, ...answer }));
-      if (everyMs < Infinity || keeps) timer = setTimeout(load, Math.min(everyMs, 5000));
+      if (stop.signal.aborted || thisRequest !== latestRequest) return;
+      // The old data stays while the platform cannot be reached, but not once it refuses the request.
+      const isTransient = "error" in result && !(result.error instanceof ClientError);
+      setState((old) => ({ path, data: isTransient && old.path === path ? old.data : undefined, ...result }));
+      if (intervalMs < Infinity || isTransient) timer = setTimeout(load, Math.min(intervalMs, 5000));
     };
-    news.addEventListener("changed", load, { signal: stop.signal });
+    apiEvents.addEventListener("changed", load, { signal: stop.signal });
     document.addEventListener("visibilitychange", load, { signal: stop.signal });
     load();
-    return () => (stop.abort(), clearTimeout(timer));
-  }, [path, everyMs]);
+    return () => {
+      stop.abort();
+      clearTimeout(timer);
+    };
+  }, [path, intervalMs]);
   return state.path === path ? state : {};
 }
 
-let skewMs = 0;
+let clockSkewMs = 0;
 
-/** @param {string} now By the platform's clock, which is the one that deadlines go by. */
-export const setClock = (now) => (skewMs = Date.parse(now) - Date.now());
-export const platformNow = () => Date.now() + skewMs;
+/** @param {string} now The time on the platform's clock, by which all deadlines are set. */
+export const setPlatformClock = (now) => (clockSkewMs = Date.parse(now) - Date.now());
+export const platformNow = () => Date.now() + clockSkewMs;
 
 /** @param {string} deadline */
 export function useTimeLeft(deadline) {
@@ -55,14 +59,14 @@ export function useTimeLeft(deadline) {
   return Math.max(0, Date.parse(deadline) - platformNow());
 }
 
-/** For a button or a form: one attempt at a time, and why the last one failed. */
+/** Runs a button's or a form's action one at a time, and keeps the error of the latest attempt. */
 export function useAction() {
   const [state, setState] = useState({ isBusy: false, error: "" });
-  /** @param {() => Promise<unknown>} work */
-  const attempt = async (work) => {
+  /** @param {() => Promise<unknown>} action */
+  const attempt = async (action) => {
     if (state.isBusy) return;
     setState({ isBusy: true, error: "" });
-    const error = await work().then(
+    const error = await action().then(
       () => "",
       (error) => error.message,
     );

@@ -6,9 +6,9 @@ declare global {
 }
 
 export type Child = import("preact").ComponentChildren;
-export type Fields = Record<string, string>;
-/** What a page is given: the rest of its address, and what every page shares. */
-export type PageProps = { id: string; query: Fields; session: Session; now: Now | undefined };
+export type FormFields = Record<string, string>;
+/** What a page is given: the rest of its route, and the state that all pages share. */
+export type PageProps = { id: string; query: FormFields; session: Session; now: LiveStatus | undefined };
 export type Page<T> = { items: T[]; next: number | null };
 
 export interface Session {
@@ -19,7 +19,7 @@ export interface Session {
   open_to_members: boolean;
   menu: { kind: string; summary: string; keys: string[]; protocols: string[] }[];
 }
-export interface Now {
+export interface LiveStatus {
   now: string;
   faults: {
     run: string;
@@ -74,7 +74,7 @@ export interface Budget {
   available: number;
   reserved: number;
 }
-export interface Quote {
+export interface FaultQuote {
   description: string;
   tokens: number;
   needs_confirmation: boolean;
@@ -170,7 +170,7 @@ export interface Interval {
   low: number;
   high: number;
 }
-export interface Line {
+export interface ComparisonLine {
   subject: string;
   name: string | null;
   change: string;
@@ -183,7 +183,7 @@ export interface Line {
 export interface Comparison {
   verdict: string;
   scenario: ScenarioRef;
-  lines: Line[];
+  lines: ComparisonLine[];
   warnings: string[];
 }
 export interface ScenarioVersion extends ScenarioRef {
@@ -222,7 +222,7 @@ export interface Schedule {
   missed: number;
   note: string | null;
 }
-export interface AuditLine {
+export interface AuditEntry {
   at: string;
   who: string;
   action: string;

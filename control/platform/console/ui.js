@@ -1,40 +1,40 @@
-// The parts that pages are made of. All text goes through Preact, and so stays text.
+// Components and formatters that pages share. All text goes through Preact, which escapes it.
 
-import { search } from "./api.js";
+import { queryString } from "./api.js";
 import { platformNow, useAction, useTimeLeft } from "./hooks.js";
 
-/** @import { Child, Fields, Page, Run, Section } from "./types" */
+/** @import { Child, FormFields, Page, Run, Section } from "./types" */
 
-const draw = htm.bind(preact.h);
+const renderTemplate = htm.bind(preact.h);
 /** @type {WeakMap<TemplateStringsArray, any>} */
-const unwrapped = new WeakMap();
+const singleLineTemplates = new WeakMap();
 
 /**
- * A line break is a space, as in HTML and to Prettier. By itself htm would join the words around it.
+ * Treats a line break as a space, as HTML and Prettier do. On its own, htm would drop the break.
  * @param {TemplateStringsArray} parts
  * @param {any[]} values
  */
 export function html(parts, ...values) {
-  if (!unwrapped.has(parts))
-    unwrapped.set(
+  if (!singleLineTemplates.has(parts))
+    singleLineTemplates.set(
       parts,
       parts.map((part) => part.replace(/\s*\n\s*/g, " ")),
     );
-  return draw(unwrapped.get(parts), ...values);
+  return renderTemplate(singleLineTemplates.get(parts), ...values);
 }
 
-/** @type {(page: string, query?: Fields) => string} */
-export const href = (page, query = {}) => `#/${page}${search(query)}`;
-/** @type {(page: string, query?: Fields) => void} */
-export const go = (page, query) => location.assign(href(page, query));
-/** @type {(count: number, thing: string) => string} */
-export const counted = (count, thing) => `${count.toLocaleString("en")} ${thing}${count === 1 ? "" : "s"}`;
+/** @type {(page: string, query?: FormFields) => string} */
+export const href = (page, query = {}) => `#/${page}${queryString(query)}`;
+/** @type {(page: string, query?: FormFields) => void} */
+export const navigate = (page, query) => location.assign(href(page, query));
+/** @type {(count: number, noun: string) => string} */
+export const pluralize = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 /** @param {HTMLFormElement} form */
-export const fieldsOf = (form) =>
+export const formFields = (form) =>
   Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, `${value}`]));
 
 /** @param {number} ms */
-export function span(ms) {
+export function formatDuration(ms) {
   if (ms < 1000) return `${Number(ms.toFixed(2))} ms`;
   /** @type {[number, string][]} */
   const units = [
@@ -49,30 +49,33 @@ export function span(ms) {
 
 /** @param {{ until: string }} props */
 export function Countdown({ until }) {
-  const left = Math.ceil(useTimeLeft(until) / 1000);
-  return html`<span role="timer">${Math.floor(left / 60)}:${`${left % 60}`.padStart(2, "0")}</span>`;
+  const secondsLeft = Math.ceil(useTimeLeft(until) / 1000);
+  return html`<span role="timer"
+    >${Math.floor(secondsLeft / 60)}:${`${secondsLeft % 60}`.padStart(2, "0")}</span
+  >`;
 }
 
 /** @param {string} time */
-export function when(time) {
+export function relativeTime(time) {
   const ms = Date.parse(time) - platformNow();
-  const rounded = span(Math.abs(ms)).replace(/\.\d+/, "");
-  const words = Math.abs(ms) < 5000 ? "just now" : ms < 0 ? `${rounded} ago` : `in ${rounded}`;
-  return html`<time datetime=${time} title=${new Date(time).toLocaleString()}>${words}</time>`;
+  const rounded = formatDuration(Math.abs(ms)).replace(/\.\d+/, "");
+  let text = ms < 0 ? `${rounded} ago` : `in ${rounded}`;
+  if (Math.abs(ms) < 5000) text = "just now";
+  return html`<time datetime=${time} title=${new Date(time).toLocaleString()}>${text}</time>`;
 }
 
-/** @type {(tone: string, words?: string) => Child} */
-export const badge = (tone, words = tone) => html`<span class="badge ${tone}">${words}</span>`;
+/** @type {(tone: string, text?: string) => Child} */
+export const badge = (tone, text = tone) => html`<span class="badge ${tone}">${text}</span>`;
 /** @param {Run} run */
-export const statusOf = ({ status, result }) =>
+export const statusBadge = ({ status, result }) =>
   badge(status, status === "error" && result?.verdict === "inconclusive" ? "inconclusive" : status);
-/** @type {(id: string, words?: Child) => Child} */
-export const runLink = (id, words = html`<code>${id}</code>`) =>
-  html`<a href=${href(`runs/${id}`)}>${words}</a>`;
-/** @param {string | undefined} words */
-export const problem = (words) => (words ? html`<p class="problem" role="alert">${words}</p>` : null);
+/** @type {(id: string, text?: Child) => Child} */
+export const runLink = (id, text = html`<code>${id}</code>`) =>
+  html`<a href=${href(`runs/${id}`)}>${text}</a>`;
+/** @param {string | undefined} text */
+export const errorMessage = (text) => (text ? html`<p class="problem" role="alert">${text}</p>` : null);
 /** @type {(title: string, advice: string, command?: string) => Child} */
-export const empty = (title, advice, command) =>
+export const emptyState = (title, advice, command) =>
   html`<section class="card empty">
     <h2>${title}</h2>
     <p class="faint">${advice}</p>
@@ -82,13 +85,16 @@ export const empty = (title, advice, command) =>
 /**
  * @template T
  * @param {{ data?: T, error?: Error }} state
- * @param {(data: T) => Child} show
+ * @param {(data: T) => Child} render
  */
-export const loaded = ({ data, error }, show) =>
-  data ? show(data) : error ? problem(error.message) : html`<p class="faint" aria-busy="true">Loading…</p>`;
+export function renderWhenLoaded({ data, error }, render) {
+  if (data) return render(data);
+  if (error) return errorMessage(error.message);
+  return html`<p class="faint" aria-busy="true">Loading…</p>`;
+}
 
 /**
- * At phone width each row becomes a list, which is what the labels on the cells are for.
+ * At phone width each row becomes a list, in which each cell shows its `data-label`.
  * @template T
  * @param {T[]} items
  * @param {Record<string, (item: T) => Child>} columns
@@ -114,7 +120,7 @@ export const table = (items, columns, key) =>
   </div>`;
 
 /** @param {Child[][]} rows Each starts with its label. */
-export const facts = (rows) =>
+export const keyValueTable = (rows) =>
   html`<div class="scroll">
     <table>
       <tbody>
@@ -130,17 +136,17 @@ export const facts = (rows) =>
   </div>`;
 
 /** @param {Section} section */
-export function section({ title, is_alarm, heading, rows }) {
+export function reportSection({ title, is_alarm, heading, rows }) {
   const columns = Object.fromEntries(
     heading.map((name, index) => [name, /** @param {string[]} row */ (row) => row[index]]),
   );
   return html`<section class="card ${is_alarm ? "alarm" : ""}">
     <h2>${title}</h2>
-    ${heading.length ? table(rows, columns) : facts(rows)}
+    ${heading.length ? table(rows, columns) : keyValueTable(rows)}
   </section>`;
 }
 
-/** @type {(page: string, query: Fields, list: Page<unknown>) => Child} */
+/** @type {(page: string, query: FormFields, list: Page<unknown>) => Child} */
 export const pager = (page, query, { next }) =>
   html`<p class="row">
     ${query.cursor && html`<a href=${href(page, { ...query, cursor: "" })}>Newest</a>`}
@@ -153,35 +159,37 @@ export const input = (label, attributes) =>
 
 /**
  * @param {string} label
- * @param {(string | string[])[]} options Each a value, or a value and its words.
- * @param {Record<string, unknown> & { chosen?: string }} attributes
+ * @param {(string | string[])[]} options Each is a value, or a value and its text.
+ * @param {Record<string, unknown> & { selected?: string }} attributes
  */
-export const select = (label, options, { chosen, ...attributes }) =>
+export const select = (label, options, { selected, ...attributes }) =>
   html`<label
     ><span>${label}</span
     ><select aria-label=${label} ...${attributes}>
-      ${options.map((option) => [option].flat()).map(([value, words = value]) => html`<option key=${value} value=${value} defaultSelected=${value === chosen}>${words}</option>`)}
+      ${options.map((option) => [option].flat()).map(([value, text = value]) => html`<option key=${value} value=${value} defaultSelected=${value === selected}>${text}</option>`)}
     </select></label
   >`;
 
-/** @param {{ run: () => Promise<unknown>, tone?: string, ask?: string, children: Child }} props */
-export function Action({ run, tone, ask, children }) {
+/** @param {{ action: () => Promise<unknown>, tone?: string, confirmText?: string, children: Child }} props */
+export function ActionButton({ action, tone, confirmText, children }) {
   const { isBusy, error, attempt } = useAction();
-  const click = () => (!ask || confirm(ask)) && attempt(run);
+  const click = () => {
+    if (!confirmText || confirm(confirmText)) attempt(action);
+  };
   return html`<button type="button" class=${tone} aria-busy=${isBusy} onClick=${click}>${children}</button
-    >${problem(error)}`;
+    >${errorMessage(error)}`;
 }
 
-/** @param {{ send: (fields: Fields, form: HTMLFormElement) => Promise<unknown>, button: string, children: Child }} props */
-export function Form({ send, button, children }) {
+/** @param {{ onSubmit: (fields: FormFields, form: HTMLFormElement) => Promise<unknown>, button: string, children: Child }} props */
+export function Form({ onSubmit, button, children }) {
   const { isBusy, error, attempt } = useAction();
   /** @param {SubmitEvent & { currentTarget: HTMLFormElement }} event */
   const submit = (event) => {
     const form = event.currentTarget;
     event.preventDefault();
-    attempt(() => send(fieldsOf(form), form));
+    attempt(() => onSubmit(formFields(form), form));
   };
   return html`<form class="fields" onSubmit=${submit}>
-    ${children}<button class="primary" aria-busy=${isBusy}>${button}</button>${problem(error)}
+    ${children}<button class="primary" aria-busy=${isBusy}>${button}</button>${errorMessage(error)}
   </form>`;
 }

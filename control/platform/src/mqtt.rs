@@ -156,3 +156,70 @@ async fn receive(connection: &mut BrokerConnection) -> Result<Packet> {
 fn read_file(path: &Path) -> Result<Vec<u8>> {
     Ok(std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?)
 }
+
+#[cfg(test)]
+mod tests {
+    use rumqttc::{ConnAck, Login, PubAck};
+    use tokio::net::TcpListener;
+
+    use super::*;
+    use crate::settings::Settings;
+
+    /// Accepts one client. Returns its login, and the payloads that it published before it disconnected.
+    async fn broker(
+        listener: TcpListener,
+        code: ConnectReturnCode,
+    ) -> (Option<Login>, Vec<String>) {
+        let codec =
+            Codec { max_incoming_size: MAX_PACKET_BYTES, max_outgoing_size: MAX_PACKET_BYTES };
+        let mut client = Framed::new(listener.accept().await.unwrap().0, codec);
+        let (mut login, mut payloads) = (None, Vec::new());
+        loop {
+            let reply = match client.try_next().await {
+                Ok(Some(Packet::Connect(connect))) => {
+                    login = connect.login;
+                    Packet::ConnAck(ConnAck::new(code, false))
+                }
+                Ok(Some(Packet::Publish(message))) => {
+                    payloads.push(String::from_utf8(message.payload.to_vec()).unwrap());
+                    Packet::PubAck(PubAck::new(message.pkid))
+                }
+                _ => return (login, payloads),
+            };
+            client.send(reply).await.unwrap();
+        }
+    }
+
+    async fn publish_two(
+        password_file: &[u8],
+        code: ConnectReturnCode,
+    ) -> (Result<()>, (Option<Login>, Vec<String>)) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("password"), password_file).unwrap();
+        let toml = format!(
+            "mqtt = {{ broker = '{}', username = 'ada', password_file = 'password' }}",
+            listener.local_addr().unwrap()
+        );
+        let settings = Settings::from_toml(toml.as_bytes(), folder.path()).unwrap().mqtt.unwrap();
+        let messages = ["1", "2"].map(|payload| Publish::new("topic", QoS::AtLeastOnce, payload));
+        tokio::join!(send_batch(&settings, messages.into()), broker(listener, code))
+    }
+
+    #[tokio::test]
+    async fn a_batch_is_published_in_order_however_the_password_file_was_saved() {
+        for file in [&b"pw\n"[..], b"\xef\xbb\xbfpw\r\n", b"\xff\xfep\0w\0\r\0\n\0"] {
+            let (sent, (login, payloads)) = publish_two(file, ConnectReturnCode::Success).await;
+            sent.unwrap();
+            assert_eq!(login, Some(Login::new("ada", "pw")));
+            assert_eq!(payloads, ["1", "2"]);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_refused_login_fails_the_batch() {
+        let (sent, (_, payloads)) = publish_two(b"pw", ConnectReturnCode::NotAuthorized).await;
+        assert!(sent.unwrap_err().to_string().contains("NotAuthorized"));
+        assert!(payloads.is_empty());
+    }
+}

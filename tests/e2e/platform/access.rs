@@ -1,4 +1,4 @@
-//! Who may do what.
+//! Authentication, permissions, and the separation of accounts.
 
 use serde_json::{Value, json};
 
@@ -36,7 +36,7 @@ fn every_route_refuses_no_token_the_wrong_scope_and_too_low_a_role() {
     );
     let (member, admin) = (platform.sign_in("acme", "mel"), platform.sign_in("acme", "ada"));
     let (agent, revoked) = (
-        acme.owner.issued("agents", json!({ "name": "a" })),
+        acme.owner.with_issued_token("agents", json!({ "name": "a" })),
         acme.owner.new_token("old", &["reliability:read"]),
     );
     acme.owner.expect(204, "DELETE", "/v1/tokens/old", Value::Null);
@@ -66,10 +66,10 @@ fn every_route_refuses_no_token_the_wrong_scope_and_too_low_a_role() {
     let upgrade = "Connection: upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n";
     assert_eq!(acme.api.try_call("GET", "/v1/link", upgrade, &Value::Null).unwrap().0, 401);
     assert!(
-        [&acme.api, &acme.owner, &agent].iter().all(|api| !platform.holds(&api.token))
-            && !platform.holds(PASSWORD)
+        [&acme.api, &acme.owner, &agent].iter().all(|api| !platform.store_contains(&api.token))
+            && !platform.store_contains(PASSWORD)
     );
-    assert!(platform.holds("$argon2id$"));
+    assert!(platform.store_contains("$argon2id$"));
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn no_route_shows_or_touches_another_accounts_anything() {
     let (acme, other) = (platform.account("acme", ""), platform.account("other", ""));
     let agent = acme.agent("acme-agent", &origin);
     let finding = text(&super::records::double_write(&acme, "acme-agent", &agent)["findings"][0]);
-    let run = acme.api.fault("acme-agent", errors("1m"));
+    let run = acme.api.start_fault("acme-agent", errors("1m"));
     other.api.refuses(
         404,
         "GET",
@@ -156,7 +156,9 @@ fn sign_ins_are_limited_and_sessions_end() {
     let (api, right) =
         (platform.anonymous(), json!({ "account": "acme", "name": "olive", "password": PASSWORD }));
     std::thread::scope(|scope| {
-        (0..16).for_each(|_| drop(scope.spawn(|| api.issued("/v1/sessions", right.clone()))))
+        (0..16).for_each(|_| {
+            drop(scope.spawn(|| api.with_issued_token("/v1/sessions", right.clone())))
+        })
     });
     let attempt = |status, name: &str, password: &str| {
         platform.anonymous().expect(

@@ -1,11 +1,11 @@
-//! A backup, and what comes of restoring it.
+//! Backing up a store, and restoring it.
 
 use serde_json::json;
 
 use super::support::*;
 
 /// All that an account's token can read.
-pub fn everything(api: &Api) -> [Vec<serde_json::Value>; 5] {
+pub fn readable_records(api: &Api) -> [Vec<serde_json::Value>; 5] {
     ["runs?status=failed", "findings", "scenarios", "schedules", "audit?action=token.add"]
         .map(|path| api.items(path))
 }
@@ -21,7 +21,7 @@ pub fn busy_account(platform: &Platform, origin: &Origin) -> (Account, Brownout,
         "schedules",
         json!({ "scenario": errors("1s"), "cron": "@daily" }),
     );
-    let open = [acme.api.fault("a", errors("1m")), acme.api.start("a", errors("2m"))];
+    let open = [acme.api.start_fault("a", errors("1m")), acme.api.start("a", errors("2m"))];
     (acme, agent, open)
 }
 
@@ -44,8 +44,8 @@ fn a_backup_of_a_busy_store_restores_whole_and_starts_nothing() {
     assert_eq!(std::fs::read(&file).unwrap(), written);
     let api = Api { address: other.address, ..acme.api.clone() };
     assert!(
-        everything(&api) == everything(&acme.api)
-            && everything(&api)[..4].iter().all(|items| !items.is_empty())
+        readable_records(&api) == readable_records(&acme.api)
+            && readable_records(&api)[..4].iter().all(|items| !items.is_empty())
     );
     api.ends(&live, "error", "link");
     api.ends(&queued, "cancelled", "restored");

@@ -1,4 +1,4 @@
-//! One user on one machine, who sets nothing up.
+//! The platform that is embedded in an agent or a command, for one user on one machine.
 
 use std::os::unix::fs::PermissionsExt;
 

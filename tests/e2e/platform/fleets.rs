@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::support::*;
 
-fn three(environment: &str, origin: &Origin) -> (Platform, Account, [Brownout; 3]) {
+fn three_sidecars(environment: &str, origin: &Origin) -> (Platform, Account, [Brownout; 3]) {
     let platform = Platform::start("");
     let acme = platform.account("acme", "--concurrent-runs 1");
     let agents =
@@ -19,7 +19,7 @@ fn parts(run: &Value) -> Vec<Value> {
 #[test]
 fn the_load_is_shared_and_what_each_agent_measured_is_merged() {
     let origin = Origin::ok();
-    let (platform, acme, _agents) = three("staging", &origin);
+    let (platform, acme, _agents) = three_sidecars("staging", &origin);
     let _unlabelled = acme.agent("d", &origin);
     let cli = acme.cli();
     // No agent alone has min_requests.
@@ -55,7 +55,7 @@ fn the_load_is_shared_and_what_each_agent_measured_is_merged() {
 #[test]
 fn failures_on_one_agent_breach_only_for_all_and_then_stop_all() {
     let origin = Origin::ok();
-    let (platform, acme, agents) = three("staging", &origin);
+    let (platform, acme, agents) = three_sidecars("staging", &origin);
     let mut scenario = errors("1m");
     (scenario["baseline"], scenario["recovery"]) = (json!("0s"), json!("100ms"));
     scenario["objective"] = json!({ "success_rate": 0.5, "min_requests": 10 });
@@ -82,7 +82,7 @@ fn failures_on_one_agent_breach_only_for_all_and_then_stop_all() {
 #[test]
 fn a_lost_agent_stops_the_others_and_is_named() {
     let origin = Origin::ok();
-    let (platform, acme, agents) = three("staging", &origin);
+    let (platform, acme, agents) = three_sidecars("staging", &origin);
     let id = text(&acme.api.start_on_all(errors("1m"))["id"]);
     let [a, b, _c] = agents.map(|agent| agent.after("live for"));
     drop(b);
@@ -102,7 +102,7 @@ fn a_lost_agent_stops_the_others_and_is_named() {
 #[test]
 fn all_parts_start_or_none_does() {
     let origin = Origin::ok();
-    let (platform, acme, agents) = three("staging", &origin);
+    let (platform, acme, agents) = three_sidecars("staging", &origin);
     let (api, id) = (&acme.api, |run: Value| text(&run["id"]));
     api.refuses(
         409,
@@ -119,16 +119,16 @@ fn all_parts_start_or_none_does() {
         "90 tokens",
     );
     // It waits for the one agent that is busy, and can be cancelled meanwhile.
-    let busy = api.fault("a", errors("10m"));
+    let busy = api.start_fault("a", errors("10m"));
     let waiting = [(); 2].map(|()| id(api.start_on_all(errors("10m"))));
-    assert_eq!(api.act(&format!("runs/{}/cancel", waiting[0]))["status"], "cancelled");
-    api.act(&format!("runs/{busy}/cancel"));
+    assert_eq!(api.post(&format!("runs/{}/cancel", waiting[0]))["status"], "cancelled");
+    api.post(&format!("runs/{busy}/cancel"));
     let short = api.ends(&waiting[1], "refused", "in the account's budget");
     assert!(short["result"].is_null() && agents.iter().all(|agent| status_through(agent) == 200));
 
     let live = id(api.start_on_all(errors("1m")));
-    api.until(&live, "timeline");
-    api.act("faults/stop");
+    api.wait_for_frame(&live, "timeline");
+    api.post("faults/stop");
     api.ends(&live, "cancelled", "cancelled by");
     let _elsewhere = acme.sidecar("d", "dev", &origin, &[platform.address]);
     api.refuses(
@@ -144,7 +144,7 @@ fn all_parts_start_or_none_does() {
 #[test]
 fn in_production_one_confirmation_covers_all_and_each_agent_still_guards_its_callers() {
     let origin = Origin::ok();
-    let (_platform, acme, agents) = three("production", &origin);
+    let (_platform, acme, agents) = three_sidecars("production", &origin);
     let mut scenario = errors("1m");
     (scenario["baseline"], scenario["recovery"]) = (json!("0s"), json!("100ms"));
     scenario["objective"] = json!({ "success_rate": 1 });
@@ -158,7 +158,7 @@ fn in_production_one_confirmation_covers_all_and_each_agent_still_guards_its_cal
         "needs no",
     );
     assert_eq!(status_through(&agents[0]), 200);
-    acme.owner.act(&format!("runs/{}/confirm", text(&run["id"])));
+    acme.owner.post(&format!("runs/{}/confirm", text(&run["id"])));
     let agents = agents.map(|agent| agent.after("live for"));
     assert_eq!(status_through(&agents[1]), 503);
     let _agents = agents.map(|agent| agent.after("ended by breach"));

@@ -9,7 +9,7 @@ fn under_fault(origin: &Origin) -> (Platform, Account, Brownout, String) {
     let platform = Platform::start("");
     let acme = platform.account("acme", "");
     let agent = acme.agent("a", origin);
-    let run = acme.api.fault("a", errors("10m"));
+    let run = acme.api.start_fault("a", errors("10m"));
     assert_eq!(status_through(&agent), 503);
     (platform, acme, agent, run)
 }
@@ -59,35 +59,43 @@ fn a_frozen_platform_ends_the_fault() {
     expect_error_with_what_was_measured(&platform, &acme, agent, &run);
 }
 
+fn expect_error_with_what_the_agent_had_sent(signal: Signal) {
+    let origin = Origin::ok();
+    let (platform, acme, agent, run) = under_fault(&origin);
+    let seconds = acme
+        .api
+        .stream(&format!("runs/{run}/events"), "")
+        .filter(|(_, frame)| frame["event"] == "load");
+    // A second's tallies follow its frame, so the next second's frame shows that they are stored.
+    let next_second = seconds.skip_while(|(_, frame)| frame["failures"] == 0).nth(1);
+    assert!(next_second.is_some(), "the run ended early: {}", acme.api.run(&run)["reason"]);
+    agent.signal(signal);
+    let ended = acme.api.ends(&run, "error", "link to the agent was lost");
+    let result = &ended["result"];
+    assert_eq!(
+        [
+            &result["faults"][0]["ended_by"],
+            &result["measured"]["proxy"]["failures"],
+            &ended["units"]["spent"]
+        ],
+        [&json!("link_lost"), &json!(1), &json!(1)]
+    );
+    assert_eq!(
+        (&acme.api.get("budget")["available"], &acme.api.items("agents")[0]["connected"]),
+        (&json!(58), &json!(false))
+    );
+    acme.api.ends(&acme.api.start("a", errors("1s")), "refused", "not connected");
+    platform.expect_sound_books();
+}
+
 #[test]
-fn a_killed_or_frozen_agents_run_is_an_error_with_what_it_had_sent() {
-    for signal in [Signal::SIGKILL, Signal::SIGSTOP] {
-        let origin = Origin::ok();
-        let (platform, acme, agent, run) = under_fault(&origin);
-        let seconds = acme
-            .api
-            .stream(&format!("runs/{run}/events"), "")
-            .filter(|(_, frame)| frame["event"] == "load");
-        // The second after the one that held the request, by which time its tallies are stored too.
-        seconds.skip_while(|(_, frame)| frame["failures"] == 0).nth(1);
-        agent.signal(signal);
-        let ended = acme.api.ends(&run, "error", "link to the agent was lost");
-        let result = &ended["result"];
-        assert_eq!(
-            [
-                &result["faults"][0]["ended_by"],
-                &result["measured"]["proxy"]["failures"],
-                &ended["units"]["spent"]
-            ],
-            [&json!("link_lost"), &json!(1), &json!(1)]
-        );
-        assert_eq!(
-            (&acme.api.get("budget")["available"], &acme.api.items("agents")[0]["connected"]),
-            (&json!(58), &json!(false))
-        );
-        acme.api.ends(&acme.api.start("a", errors("1s")), "refused", "not connected");
-        platform.expect_sound_books();
-    }
+fn a_killed_agents_run_is_an_error_with_what_it_had_sent() {
+    expect_error_with_what_the_agent_had_sent(Signal::SIGKILL);
+}
+
+#[test]
+fn a_frozen_agents_run_is_an_error_with_what_it_had_sent() {
+    expect_error_with_what_the_agent_had_sent(Signal::SIGSTOP);
 }
 
 #[test]
@@ -164,7 +172,7 @@ fn a_stop_that_comes_while_a_run_waits_for_its_probe_injects_nothing() {
     scenario["invariant"] =
         json!({ "url": probed.http(), "pointer": "", "equals": 1, "timeout": "1s" });
     let (run, _unanswered) = (api.start("a", scenario), probed.accept());
-    api.act("faults/stop");
+    api.post("faults/stop");
     assert_eq!(
         (
             &api.ends(&run, "cancelled", "")["result"]["faults"][0]["started_ms"],

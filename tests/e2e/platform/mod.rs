@@ -2,16 +2,16 @@
 
 mod access;
 mod backups;
-mod books;
 mod crashes;
-mod departures;
 mod embedded;
 mod fleets;
+mod ledger;
 mod link;
 mod production;
 mod queues;
 mod records;
+mod removing_people;
 mod replicas;
 mod schedules;
+mod streams;
 pub mod support;
-mod viewers;

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::support::*;
 
-/// A short run that passes.
-pub fn guarded() -> Value {
+/// A short scenario that production allows, and that passes.
+pub fn production_scenario() -> Value {
     json!({
         "name": "guarded",
         "load": { "proxy": "up", "rate": 100 },
@@ -26,9 +26,10 @@ fn a_run_waits_for_an_admin_and_the_confirmation_works_once() {
     let origin = Origin::ok();
     let (platform, acme, _agent) = production(&origin);
     acme.add_person("ada", "admin");
-    let (api, run) = (&acme.api, acme.api.start("live", guarded()));
-    let (confirm, again) = (format!("runs/{run}/confirm"), api.start("live", guarded()));
-    // Load needs nobody, and passes the runs that wait.
+    let (api, run) = (&acme.api, acme.api.start("live", production_scenario()));
+    let (confirm, again) =
+        (format!("runs/{run}/confirm"), api.start("live", production_scenario()));
+    // A run with only load needs no confirmation, and overtakes the runs that wait for one.
     api.ends(&api.start("live", load("100ms")), "passed", "");
     assert_eq!(
         (&api.run(&run)["status"], &api.run(&run)["confirmation"]["tokens"]),
@@ -65,14 +66,14 @@ fn a_run_waits_for_an_admin_and_the_confirmation_works_once() {
 fn a_request_lapses_after_fifteen_minutes_unless_it_has_started() {
     let origin = Origin::ok();
     let (platform, acme, _agent) = production(&origin);
-    let (api, mut long) = (&acme.api, guarded());
+    let (api, mut long) = (&acme.api, production_scenario());
     long["fault"]["ttl"] = json!("5m");
-    let [started, confirmed, unconfirmed] =
-        [long, guarded(), guarded()].map(|scenario| api.start("live", scenario));
+    let [started, confirmed, unconfirmed] = [long, production_scenario(), production_scenario()]
+        .map(|scenario| api.start("live", scenario));
     platform.set_clock(15 * 60 - 1);
-    acme.owner.act(&format!("runs/{started}/confirm"));
-    api.until(&started, "timeline");
-    acme.owner.act(&format!("runs/{confirmed}/confirm"));
+    acme.owner.post(&format!("runs/{started}/confirm"));
+    api.wait_for_frame(&started, "timeline");
+    acme.owner.post(&format!("runs/{confirmed}/confirm"));
     platform.set_clock(15 * 60);
     acme.owner.refuses(409, "POST", &format!("runs/{unconfirmed}/confirm"), Value::Null, "lapsed");
     for run in [confirmed, unconfirmed] {
@@ -85,7 +86,7 @@ fn a_request_lapses_after_fifteen_minutes_unless_it_has_started() {
 fn every_kind_of_run_with_a_fault_waits_and_needs_a_strict_objective() {
     let origin = Origin::ok();
     let (_platform, acme, agent) = production(&origin);
-    let (api, mut with_invariant) = (&acme.api, guarded());
+    let (api, mut with_invariant) = (&acme.api, production_scenario());
     with_invariant["invariant"] = json!({ "figure": "failures", "equals": 0 });
     let by_hand = json!({ "fault": errors("1m")["fault"], "objective": { "success_rate": 0.99 } });
     for run in
@@ -98,7 +99,7 @@ fn every_kind_of_run_with_a_fault_waits_and_needs_a_strict_objective() {
         ("stop_on_breach", json!(false)),
         ("ok_statuses", json!([503])),
     ] {
-        let mut lax = guarded();
+        let mut lax = production_scenario();
         lax["objective"][key] = value;
         api.ends(&api.start("live", lax), "refused", "need an [objective]");
     }
@@ -130,7 +131,7 @@ fn a_key_that_blunts_the_breach_is_refused_by_the_platform_and_by_check() {
         let checked = setup.say("check policy.toml s.toml");
         assert!(checked.code == 2 && checked.stderr.contains(key), "{}", checked.stderr);
 
-        let mut blunt = guarded();
+        let mut blunt = production_scenario();
         blunt["objective"] = objective;
         acme.api.ends(&acme.api.start("live", blunt), "refused", key);
     }

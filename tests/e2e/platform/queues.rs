@@ -1,15 +1,15 @@
-//! What waits for what, faults by hand, and stopping everything.
+//! The order in which runs start, manual faults, and stopping everything.
 
 use serde_json::{Value, json};
 
 use super::support::*;
 
-/// Only reads a probe, after waiting this long.
+/// A scenario that only reads a probe, after a baseline of this length.
 fn check(url: &str, baseline: &str) -> Value {
     json!({ "name": "check", "baseline": baseline, "invariant": { "url": url, "pointer": "", "equals": 1 } })
 }
 
-fn one() -> Origin {
+fn origin_answering_one() -> Origin {
     Origin::answering(|_| b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\n1".into())
 }
 
@@ -19,7 +19,8 @@ fn an_account_waits_for_its_own_plan_and_never_for_another_account() {
     let (acme, other) =
         (platform.account("acme", "--concurrent-runs 1"), platform.account("other", ""));
     let _agents = [acme.agent("a", &origin), acme.agent("b", &origin), other.agent("a", &origin)];
-    let (long, waiting) = (acme.api.fault("a", errors("10m")), acme.api.start("b", load("100ms")));
+    let (long, waiting) =
+        (acme.api.start_fault("a", errors("10m")), acme.api.start("b", load("100ms")));
     other.api.ends(&other.api.start("a", load("100ms")), "passed", "");
     assert_eq!(acme.api.run(&waiting)["status"], "queued");
     acme.api.refuses(
@@ -29,30 +30,30 @@ fn an_account_waits_for_its_own_plan_and_never_for_another_account() {
         json!({ "scenario": load("1s") }),
         "say which agent is to run this: a, b",
     );
-    acme.api.act(&format!("runs/{long}/cancel"));
+    acme.api.post(&format!("runs/{long}/cancel"));
     acme.api.ends(&waiting, "passed", "");
 }
 
 #[test]
 fn load_and_faults_have_an_agent_to_themselves_and_checks_go_beside_them() {
-    let (platform, origin) = (Platform::start(""), one());
+    let (platform, origin) = (Platform::start(""), origin_answering_one());
     let acme = platform.account("acme", "");
     let work = format!("[work]\nmax_concurrent_jobs = 2\ntargets = ['{}']", origin.http());
     let (api, agent) =
         (&acme.api, linked(&acme.enrol("a", "staging", &origin).replacing("[work]", &work)));
-    let (faults, second) = (api.fault("a", errors("10m")), api.start("a", load("100ms")));
+    let (faults, second) = (api.start_fault("a", errors("10m")), api.start("a", load("100ms")));
     assert_eq!(
         api.ends(&api.start("a", check(&origin.http(), "0s")), "passed", "")["kind"],
         "checks"
     );
     let (slow, third) =
         (api.start("a", check(&origin.http(), "10m")), api.start("a", check(&origin.http(), "0s")));
-    api.until(&slow, "started");
+    api.wait_for_frame(&slow, "started");
     assert_eq!(
         (status_through(&agent), column(&api.items("runs?status=queued"), "id")),
         (503, vec![json!(third), json!(second)])
     );
-    api.act(&format!("runs/{faults}/cancel"));
+    api.post(&format!("runs/{faults}/cancel"));
     assert_eq!(api.ends(&faults, "cancelled", "")["result"]["measured"]["proxy"]["failures"], 1);
     for run in [second, third] {
         api.ends(&run, "passed", "");
@@ -64,7 +65,7 @@ fn a_queued_run_does_not_wait_for_ever_for_an_agent_that_is_gone() {
     let (platform, origin) = (Platform::start(""), Origin::ok());
     let acme = platform.account("acme", "");
     let (api, agent) = (&acme.api, acme.agent("a", &origin));
-    let (first, queued) = (api.fault("a", errors("10m")), api.start("a", errors("1m")));
+    let (first, queued) = (api.start_fault("a", errors("10m")), api.start("a", errors("1m")));
     drop(agent);
     api.ends(&first, "error", "");
     platform.set_clock(301);
@@ -73,17 +74,17 @@ fn a_queued_run_does_not_wait_for_ever_for_an_agent_that_is_gone() {
 
 #[test]
 fn the_executor_takes_accounts_in_turn_and_never_runs_faults() {
-    let (origin, elsewhere) = (one(), one());
+    let (origin, elsewhere) = (origin_answering_one(), origin_answering_one());
     let platform = Platform::start(&format!("executor.targets = ['{}']", origin.http()));
     let (acme, other) = (platform.account("acme", "").api, platform.account("other", "").api);
     eventually("the executor is linked", || acme.items("agents")[0]["connected"] == true);
     let at = |origin: &Origin, duration: &str| json!({ "load": { "url": origin.http(), "rate": 10, "duration": duration } });
     let firsts = [0; 3].map(|_| acme.start("platform", at(&origin, "10m")));
     let theirs = other.expect(201, "POST", "runs", json!({ "scenario": at(&origin, "100ms") }));
-    acme.until(&firsts[0], "started");
-    acme.act(&format!("runs/{}/cancel", firsts[0]));
+    acme.wait_for_frame(&firsts[0], "started");
+    acme.post(&format!("runs/{}/cancel", firsts[0]));
     other.ends(&text(&theirs["id"]), "passed", "");
-    acme.until(&firsts[1], "started");
+    acme.wait_for_frame(&firsts[1], "started");
     acme.ends(&acme.start("platform", at(&origin, "15m")), "refused", "at most 15 minutes");
     acme.ends(&acme.start("platform", errors("1s")), "refused", "never runs faults");
 
@@ -92,7 +93,7 @@ fn the_executor_takes_accounts_in_turn_and_never_runs_faults() {
     other.ends(&next, "passed", "");
     other.ends(&other.start("platform", at(&elsewhere, "1s")), "refused", "does not allow load on");
     assert_eq!(elsewhere.connections(), 0);
-    // It shares the platform's stderr, so this returns only once it has gone too.
+    // The executor shares the platform's stderr, so this returns only once both have exited.
     platform.signal(nix::sys::signal::Signal::SIGTERM);
     assert!(platform.process.unwrap().wait().stderr.contains("stopping"));
 }

@@ -10,13 +10,13 @@ const MARKER: &str = "zq7marker";
 pub fn double_write(account: &Account, name: &str, agent: &Brownout) -> Value {
     let lose = json!({ "proxy": "up", "kind": "drop_answer", "count": 1, "ttl": "1m" });
     let run = text(&account.api.expect(201, "POST", "runs", json!({ "agent": name, "with_command": true, "scenario": { "name": "lose", "fault": lose } }))["id"]);
-    account.api.until(&run, "timeline");
+    account.api.wait_for_frame(&run, "timeline");
     let write = format!(
         "POST /pay/{MARKER}?{MARKER} HTTP/1.1\r\nHost: {MARKER}\r\nCookie: {MARKER}\r\nContent-Length: 9\r\n\r\n{MARKER}"
     );
     agent.connect().send(&write).expect_reset();
     agent.connect().ask(&write);
-    account.api.until(&run, "load");
+    account.api.wait_for_frame(&run, "load");
     account.api.expect(
         204,
         "POST",
@@ -120,7 +120,7 @@ fn a_finding_is_filed_once_reopened_when_seen_again_and_holds_nothing_of_the_tra
     let first = double_write(&acme, "a", &agent);
     let path = format!("findings/{}", text(&first["findings"][0]));
     assert_eq!(
-        (&api.act(&format!("{path}/close"))["closed_by"], api.items("findings?status=open").len()),
+        (&api.post(&format!("{path}/close"))["closed_by"], api.items("findings?status=open").len()),
         (&json!("token ci"), 0)
     );
     let second = double_write(&acme, "a", &agent);
@@ -152,8 +152,8 @@ fn a_finding_is_filed_once_reopened_when_seen_again_and_holds_nothing_of_the_tra
     let frames = api.get(&format!("runs/{}/frames", text(&first["id"]))).to_string();
     assert!(
         frames.contains("\"event\":\"finding\"")
-            && platform.holds("/pay/{id}")
-            && !platform.holds(MARKER)
+            && platform.store_contains("/pay/{id}")
+            && !platform.store_contains(MARKER)
     );
     let logs = [agent, platform.process.take().unwrap()].map(|process| {
         process.signal(nix::sys::signal::Signal::SIGTERM);
@@ -187,7 +187,7 @@ fn each_record_stays_for_its_time() {
         ]
     };
     platform.set_clock(10 * DAY);
-    api.act(&format!("{finding}/close"));
+    api.post(&format!("{finding}/close"));
     // What is due a day later is still there once the sweep for each of these days has been seen.
     for (day, expected) in [
         (30, [false, true, true, true]),
@@ -211,7 +211,7 @@ fn deleting_an_account_ends_its_faults_and_leaves_nothing() {
     let agent = doomed.agent("a", &origin);
     doomed.owner.expect(201, "POST", "webhooks", json!({ "url": "http://127.0.0.1:1" }));
     double_write(&doomed, "a", &agent);
-    doomed.api.fault("a", errors("10m"));
+    doomed.api.start_fault("a", errors("10m"));
     doomed.api.expect(201, "POST", "schedules", json!({ "scenario": "errors", "cron": "@daily" }));
     doomed.owner.expect(204, "DELETE", &format!("/v1/accounts/{}", doomed.name), Value::Null);
     assert_eq!(status_through(&agent.after("ended by link_lost")), 200);
@@ -225,5 +225,5 @@ fn deleting_an_account_ends_its_faults_and_leaves_nothing() {
             "{table}"
         );
     }
-    assert!(!platform.holds("doomed"));
+    assert!(!platform.store_contains("doomed"));
 }

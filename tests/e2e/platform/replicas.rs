@@ -3,34 +3,34 @@
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use super::backups::{busy_account, everything};
+use super::backups::{busy_account, readable_records};
 use super::support::*;
 
-fn pair(settings: &str) -> (Platform, Platform) {
+fn two_replicas(settings: &str) -> (Platform, Platform) {
     let first = Platform::start(settings);
     let second =
         Platform::on(Some(first.database.clone().expect("set BROWNOUT_TEST_DATABASE")), settings);
     (first, second)
 }
 
-fn through(replica: &Platform, account: &Account) -> Api {
+fn api_through(replica: &Platform, account: &Account) -> Api {
     Api { address: replica.address, ..account.api.clone() }
 }
 
 fn lose_a_replica(signal: Signal) {
-    let ((doomed, other), origin) = (pair(""), Origin::ok());
-    let acme = doomed.account("acme", "");
+    let ((failing, other), origin) = (two_replicas(""), Origin::ok());
+    let acme = failing.account("acme", "");
     let (api, orders) = (
-        through(&other, &acme),
-        [[doomed.address, other.address], [other.address, doomed.address]],
+        api_through(&other, &acme),
+        [[failing.address, other.address], [other.address, failing.address]],
     );
     let agents = [("a", 0), ("b", 0), ("c", 1)]
         .map(|(name, order)| acme.sidecar(name, "staging", &origin, &orders[order]));
-    let live = ["a", "b", "c"].map(|name| api.fault(name, errors("1m")));
+    let live = ["a", "b", "c"].map(|name| api.start_fault(name, errors("1m")));
     let queued = acme.api.start("a", load("200ms"));
     assert!(agents.iter().all(|agent| status_through(agent) == 503));
 
-    doomed.signal(signal);
+    failing.signal(signal);
     let [a, b, c] = agents;
     let moved = [a, b].map(|agent| agent.after("ended by link_lost"));
     assert_eq!([&moved[0], &moved[1], &c].map(status_through), [200, 200, 503]);
@@ -54,20 +54,20 @@ fn a_killed_replicas_agents_end_their_faults_and_move_to_the_other() {
 
 #[test]
 #[ignore = "needs PostgreSQL, which tests/run starts"]
-fn so_do_a_frozen_ones() {
+fn a_frozen_replicas_agents_end_their_faults_and_move_to_the_other() {
     lose_a_replica(Signal::SIGSTOP);
 }
 
 #[test]
 #[ignore = "needs PostgreSQL, which tests/run starts"]
 fn a_run_on_agents_of_both_replicas_names_those_that_were_lost() {
-    let ((doomed, other), origin) = (pair(""), Origin::ok());
-    let acme = doomed.account("acme", "");
-    let agents = [("a", &other), ("b", &doomed), ("c", &other)]
+    let ((failing, other), origin) = (two_replicas(""), Origin::ok());
+    let acme = failing.account("acme", "");
+    let agents = [("a", &other), ("b", &failing), ("c", &other)]
         .map(|(name, replica)| acme.sidecar(name, "staging", &origin, &[replica.address]));
-    let (api, run) = (through(&other, &acme), text(&acme.api.start_on_all(errors("1m"))["id"]));
+    let (api, run) = (api_through(&other, &acme), text(&acme.api.start_on_all(errors("1m"))["id"]));
     let agents = agents.map(|agent| agent.after("live for"));
-    doomed.signal(Signal::SIGKILL);
+    failing.signal(Signal::SIGKILL);
     api.ends(&run, "error", "agent `b`: ");
     assert_eq!(agents.each_ref().map(status_through), [200; 3]);
 }
@@ -75,7 +75,7 @@ fn a_run_on_agents_of_both_replicas_names_those_that_were_lost() {
 #[test]
 #[ignore = "needs PostgreSQL, which tests/run starts"]
 fn racing_replicas_start_each_run_once_and_overdraw_nothing() {
-    let ((first, second), origin) = (pair(""), Origin::ok());
+    let ((first, second), origin) = (two_replicas(""), Origin::ok());
     let acme = first.account("acme", "");
     acme.owner.expect(200, "PATCH", "budget", json!({ "capacity": 21 }));
     let _agents = [("a", &first), ("b", &second)]
@@ -91,13 +91,15 @@ fn racing_replicas_start_each_run_once_and_overdraw_nothing() {
         };
         (0..16).map(start).collect::<Vec<_>>()
     };
-    let apis = [&first, &second].map(|replica| through(replica, &acme));
+    let apis = [&first, &second].map(|replica| api_through(replica, &acme));
     let [ours, theirs] = std::thread::scope(|scope| {
         apis.map(|api| scope.spawn(move || start_all(api))).map(|thread| thread.join().unwrap())
     });
     assert_eq!(ours, theirs);
     let frames = |replica, run: &String| {
-        Vec::from_iter(through(replica, &acme).stream(&format!("runs/{run}/events?after=0"), ""))
+        Vec::from_iter(
+            api_through(replica, &acme).stream(&format!("runs/{run}/events?after=0"), ""),
+        )
     };
     let starts = |run| {
         let seen = frames(&first, run);
@@ -114,9 +116,9 @@ fn racing_replicas_start_each_run_once_and_overdraw_nothing() {
 #[ignore = "needs PostgreSQL, which tests/run starts"]
 fn a_schedule_fires_once_and_one_replica_at_a_time_has_the_executor() {
     let origin = Origin::ok();
-    let (first, second) = pair(&format!("executor.targets = ['{}']", origin.http()));
+    let (first, second) = two_replicas(&format!("executor.targets = ['{}']", origin.http()));
     let acme = first.account("acme", "");
-    let api = through(&second, &acme);
+    let api = api_through(&second, &acme);
     let has_executor =
         || api.items("agents").first().is_some_and(|agent| agent["connected"] == true);
     eventually("there is an executor", has_executor);
@@ -133,7 +135,8 @@ fn a_schedule_fires_once_and_one_replica_at_a_time_has_the_executor() {
         (5, &json!(5), &json!(0))
     );
     first.signal(Signal::SIGKILL);
-    let has_passed = |run: String| api.until(&run, "finished")["run"]["status"] == "passed";
+    let has_passed =
+        |run: String| api.wait_for_frame(&run, "finished")["run"]["status"] == "passed";
     eventually("the other has an executor", || has_passed(api.start("platform", check.clone())));
 }
 
@@ -143,7 +146,7 @@ fn a_replica_that_loses_its_database_ends_faults_and_comes_back() {
     let (platform, origin) = (Platform::start(""), Origin::ok());
     let acme = platform.account("acme", "");
     let agent = acme.agent("a", &origin);
-    let run = acme.api.fault("a", errors("1m"));
+    let run = acme.api.start_fault("a", errors("1m"));
     let others =
         "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()";
     platform.sql(&format!("SELECT pg_terminate_backend(pid)::text {others}")).unwrap();
@@ -157,7 +160,7 @@ fn a_replica_that_loses_its_database_ends_faults_and_comes_back() {
 fn a_sqlite_store_moves_to_postgres_whole() {
     let (mut old, new, origin) = (Platform::on(None, ""), Platform::start(""), Origin::ok());
     let (acme, _agent, [live, queued]) = busy_account(&old, &origin);
-    let before = everything(&acme.api);
+    let before = readable_records(&acme.api);
     let mover = old
         .setup
         .clone()
@@ -168,8 +171,8 @@ fn a_sqlite_store_moves_to_postgres_whole() {
     mover.start(&["platform", "move", "--json"]).wait().expect(2, "already has an account");
     old.operate("faults stop --operator acme --json").expect(2, "set BROWNOUT_DATABASE");
 
-    let api = through(&new, &acme);
-    assert_eq!(everything(&api), before);
+    let api = api_through(&new, &acme);
+    assert_eq!(readable_records(&api), before);
     api.ends(&live, "error", "link");
     api.expect(200, "POST", &format!("runs/{queued}/cancel"), Value::Null);
     new.expect_sound_books();

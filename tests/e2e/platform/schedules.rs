@@ -29,7 +29,7 @@ fn a_scheduled_production_run_is_queued_confirmed_judged_and_paid_for() {
     let (platform, origin) = (Platform::start(""), Origin::ok());
     let acme = platform.account("acme", "--units 10");
     let (api, _agent) = (&acme.api, linked(&acme.enrol("live", "production", &origin)));
-    let schedule = add(api, "0 * * * *", super::production::guarded());
+    let schedule = add(api, "0 * * * *", super::production::production_scenario());
     for hour in 1..=2 {
         platform.set_clock(hour * HOUR);
         let run = counts(api, &schedule, [hour, 0, 0]);
@@ -37,7 +37,7 @@ fn a_scheduled_production_run_is_queued_confirmed_judged_and_paid_for() {
             [&api.run(&run)["status"], &api.run(&run)["started_by"]["kind"]],
             ["queued", "schedule"]
         );
-        acme.owner.act(&format!("runs/{run}/confirm"));
+        acme.owner.post(&format!("runs/{run}/confirm"));
         assert_eq!(api.ends(&run, "passed", "")["result"]["verdict"], "pass");
         assert_eq!(api.get("budget")["units"], 10 - hour);
     }
@@ -62,7 +62,7 @@ fn a_fire_is_skipped_behind_its_last_run_and_missed_while_the_platform_is_down()
     counts(api, &schedule, [1, 1, 3]);
     let _agent = agent.after("linked to the platform");
     platform.set_clock(6 * HOUR);
-    api.until(&counts(api, &schedule, [2, 1, 3]), "started");
+    api.wait_for_frame(&counts(api, &schedule, [2, 1, 3]), "started");
 }
 
 #[test]

@@ -16,11 +16,11 @@ pub struct Platform {
     pub setup: Setup,
     pub address: SocketAddr,
     pub process: Option<Brownout>,
-    /// Its own on the server at `BROWNOUT_TEST_DATABASE`, if that is set.
+    /// The URL of its own database on the server at `BROWNOUT_TEST_DATABASE`, if that is set.
     pub database: Option<String>,
 }
 
-/// A bearer of one token, or of none.
+/// An API client with one token, or with none.
 #[derive(Clone)]
 pub struct Api {
     pub address: SocketAddr,
@@ -30,7 +30,7 @@ pub struct Api {
 pub struct Account {
     pub name: String,
     pub owner: Api,
-    /// With both scopes.
+    /// A client whose token has both scopes.
     pub api: Api,
 }
 
@@ -56,7 +56,7 @@ impl Platform {
         platform
     }
 
-    /// Kills it first, if it runs.
+    /// Kills the platform if it is running, and starts it again.
     pub fn restart(&mut self) {
         self.process = None;
         self.process = Some(self.setup.start(&["platform", "--settings", "settings.toml"]).ready());
@@ -66,7 +66,7 @@ impl Platform {
         self.process.as_ref().unwrap().signal(signal);
     }
 
-    /// To this many seconds into the year 2030.
+    /// Sets the platform's clock to this many seconds into the year 2030.
     pub fn set_clock(&self, seconds: u64) {
         let time = humantime::parse_rfc3339("2030-01-01T00:00:00Z").unwrap()
             + Duration::from_secs(seconds);
@@ -74,7 +74,7 @@ impl Platform {
         std::fs::rename(self.setup.path("clock.new"), self.setup.path("clock")).unwrap();
     }
 
-    /// A command on the platform's own state folder.
+    /// Runs a command on the platform's own state folder.
     pub fn operate(&self, words: &str) -> Finished {
         self.setup
             .start(&words.split(' ').filter(|word| !word.is_empty()).collect::<Vec<_>>())
@@ -103,7 +103,7 @@ impl Platform {
     }
 
     pub fn sign_in(&self, account: &str, name: &str) -> Api {
-        self.anonymous().issued(
+        self.anonymous().with_issued_token(
             "/v1/sessions",
             json!({ "account": account, "name": name, "password": PASSWORD }),
         )
@@ -123,7 +123,7 @@ impl Platform {
         }
     }
 
-    /// PostgreSQL is made to answer as it does with a full disk.
+    /// Simulates a full disk: for SQLite by a limit on file size, and for PostgreSQL by triggers.
     pub fn fill_disk(&self, is_full: bool) {
         use rustix::process::{Pid, Resource, Rlimit, prlimit};
         if self.database.is_none() {
@@ -152,7 +152,7 @@ impl Platform {
     }
 
     /// Whether the store, or any file of the state folder, holds this text.
-    pub fn holds(&self, text: &str) -> bool {
+    pub fn store_contains(&self, text: &str) -> bool {
         let has = |table: &String| {
             self.sql(&format!("SELECT t::text FROM {table} t")).unwrap().concat().contains(text)
         };
@@ -186,7 +186,7 @@ pub fn is_stored(setup: &Setup, text: &str) -> bool {
 impl Account {
     /// The policy of a newly enrolled agent, whose one proxy is `up`.
     pub fn enrol(&self, name: &str, environment: &str, origin: &Origin) -> Setup {
-        let token = self.owner.issued("agents", json!({ "name": name })).token;
+        let token = self.owner.with_issued_token("agents", json!({ "name": name })).token;
         let setup = Setup::to(&origin.http())
             .unbounded()
             .agent_lines(&format!("workers = 1\nenvironment = '{environment}'"));
@@ -197,7 +197,7 @@ impl Account {
         ))
     }
 
-    /// With the label `service=shop`. It dials `replicas` in turn.
+    /// Starts an agent with the label `service=shop`, which tries the `replicas` in order.
     pub fn sidecar(
         &self,
         name: &str,
@@ -235,16 +235,23 @@ impl Account {
     }
 }
 
+/// Starts the agents at the same time, and returns once all are linked.
+pub fn linked_together<const N: usize>(policies: &[Setup; N]) -> [Brownout; N] {
+    let start = |policy: &Setup| policy.start(&["agent", "--policy", "policy.toml", "--json"]);
+    policies.each_ref().map(start).map(|agent| agent.ready().after("linked to the platform"))
+}
+
+/// Starts the agent, and returns once it is linked.
 pub fn linked(agent: &Setup) -> Brownout {
     agent.agent().after("linked to the platform")
 }
 
-/// Answers every request to `up` with an error, for this long.
+/// A scenario that answers every request to `up` with an error, for this long.
 pub fn errors(ttl: &str) -> Value {
     json!({ "name": "errors", "fault": { "proxy": "up", "kind": "error", "ttl": ttl } })
 }
 
-/// Load on `up` that passes.
+/// A scenario that sends load to `up`, and passes.
 pub fn load(duration: &str) -> Value {
     json!({ "name": "load", "load": { "proxy": "up", "rate": 20, "duration": duration } })
 }
@@ -306,12 +313,12 @@ impl Api {
     }
 
     #[track_caller]
-    pub fn act(&self, path: &str) -> Value {
+    pub fn post(&self, path: &str) -> Value {
         self.expect(200, "POST", path, Value::Null)
     }
 
     #[track_caller]
-    pub fn issued(&self, path: &str, body: Value) -> Self {
+    pub fn with_issued_token(&self, path: &str, body: Value) -> Self {
         Self {
             token: self.expect(201, "POST", path, body)["token"].as_str().unwrap().into(),
             ..*self
@@ -319,10 +326,10 @@ impl Api {
     }
 
     pub fn new_token(&self, name: &str, scopes: &[&str]) -> Self {
-        self.issued("/v1/tokens", json!({ "name": name, "scopes": scopes }))
+        self.with_issued_token("/v1/tokens", json!({ "name": name, "scopes": scopes }))
     }
 
-    /// Returns the run's id.
+    /// Starts a run, and returns its id.
     #[track_caller]
     pub fn start(&self, agent: &str, scenario: Value) -> String {
         text(
@@ -330,7 +337,7 @@ impl Api {
         )
     }
 
-    /// On every sidecar. Returns the run.
+    /// Starts a run on every sidecar, and returns the run.
     #[track_caller]
     pub fn start_on_all(&self, scenario: Value) -> Value {
         self.expect(
@@ -341,11 +348,11 @@ impl Api {
         )
     }
 
-    /// Returns once its first fault is live.
+    /// Starts a run, and returns its id once its first fault is live.
     #[track_caller]
-    pub fn fault(&self, agent: &str, scenario: Value) -> String {
+    pub fn start_fault(&self, agent: &str, scenario: Value) -> String {
         let run = self.start(agent, scenario);
-        self.until(&run, "timeline");
+        self.wait_for_frame(&run, "timeline");
         run
     }
 
@@ -378,17 +385,17 @@ impl Api {
     }
 
     #[track_caller]
-    pub fn until(&self, run: &str, event: &str) -> Value {
+    pub fn wait_for_frame(&self, run: &str, event: &str) -> Value {
         let found = self
             .stream(&format!("runs/{run}/events?after=0"), "")
             .find(|(_, frame)| frame["event"] == event);
         found.unwrap_or_else(|| panic!("no {event} in {}", self.run(run))).1
     }
 
-    /// Waits for the run's end, and checks it.
+    /// Waits for the run to end, checks its status and its reason, and returns it.
     #[track_caller]
     pub fn ends(&self, run: &str, status: &str, reason: &str) -> Value {
-        let run = self.until(run, "finished")["run"].take();
+        let run = self.wait_for_frame(run, "finished")["run"].take();
         assert!(
             run["status"] == status && run["reason"].as_str().unwrap_or_default().contains(reason),
             "{}: {}",

@@ -1,32 +1,41 @@
 // The first page: what is live, and each agent with its bounds and its budget.
 
 import { usePoll } from "../hooks.js";
-import { LiveBoard } from "../live.js";
-import { badge, counted, empty, html, loaded, span, table, when } from "../ui.js";
+import { LiveOverview } from "../live.js";
+import {
+  badge,
+  emptyState,
+  formatDuration,
+  html,
+  pluralize,
+  relativeTime,
+  renderWhenLoaded,
+  table,
+} from "../ui.js";
 import { FaultForm } from "./fault-form.js";
 
 /** @import { Agent, Budget, Child, Page, PageProps, Policy } from "../types" */
 
 /** @type {(label: string, tokens: number, capacity: number, refillMs: number) => Child} */
-const bucket = (label, tokens, capacity, refillMs) =>
+const budgetMeter = (label, tokens, capacity, refillMs) =>
   html`<p class="row bucket">
     <span class="faint">${label}</span>
     <progress max=${capacity} value=${tokens} aria-label=${label} />
     <span
-      ><b>${tokens.toLocaleString("en")}</b> of ${counted(capacity, "token")}<span class="faint"
-        >, one more every ${span(refillMs)}</span
+      ><b>${tokens.toLocaleString("en")}</b> of ${pluralize(capacity, "token")}<span class="faint"
+        >, one more every ${formatDuration(refillMs)}</span
       ></span
     >
   </p>`;
 
 /** @param {Policy} policy */
-function allowed({ faults, load, max_rate }) {
+function describeAllowedWork({ faults, load, max_rate }) {
   const work = [faults && "faults", load && `load up to ${max_rate.toLocaleString("en")} a second`];
   return work.some(Boolean) ? `Allows ${work.filter(Boolean).join(" and ")}` : "Only passes traffic";
 }
 
 /** @param {Agent} agent */
-const card = ({ name, connected, since, shared, tokens, policy }) =>
+const agentCard = ({ name, connected, since, shared, tokens, policy }) =>
   html`<section class="card" key=${name}>
     <h2 class="row">
       ${name} ${policy && badge(policy.production ? "bad" : "", policy.environment)}
@@ -36,14 +45,15 @@ const card = ({ name, connected, since, shared, tokens, policy }) =>
     ${
       policy
         ? html`<p class="faint">
-            ${allowed(policy)}${policy.production && policy.faults && "; a person confirms every fault"}.
-            Version ${policy.version} on ${policy.driver}; ${connected ? "came" : "left"} ${when(since)}.
+            ${describeAllowedWork(policy)}${policy.production && policy.faults && "; a person confirms every fault"}.
+            Version ${policy.version} on ${policy.driver}; ${connected ? "came" : "left"}
+            ${relativeTime(since)}.
           </p>`
         : html`<p class="faint">
             It is enrolled, and has yet to connect. Start it with <code>brownout agent --policy FILE</code>.
           </p>`
     }
-    ${policy?.faults && connected && tokens !== null && bucket("Its budget", tokens, policy.budget_capacity, policy.budget_refill_every_ms)}
+    ${policy?.faults && connected && tokens !== null && budgetMeter("Its budget", tokens, policy.budget_capacity, policy.budget_refill_every_ms)}
     ${
       policy &&
       policy.proxies.length > 0 &&
@@ -51,9 +61,9 @@ const card = ({ name, connected, since, shared, tokens, policy }) =>
         Proxy: (proxy) => html`<b>${proxy.name}</b>`,
         Protocol: (proxy) => proxy.protocol,
         Address: (proxy) => html`<code>${proxy.url}</code>`,
-        "Most delay": (proxy) => span(proxy.max_latency_ms),
+        "Most delay": (proxy) => formatDuration(proxy.max_latency_ms),
         "Most errors": (proxy) => `${Number((proxy.max_error_share * 100).toFixed(4))}%`,
-        "Longest fault": (proxy) => span(proxy.max_fault_ttl_ms),
+        "Longest fault": (proxy) => formatDuration(proxy.max_fault_ttl_ms),
         Restart: (proxy) => (proxy.allow_restart ? "allowed" : "no"),
       })
     }
@@ -66,24 +76,24 @@ export function Agents({ session, now }) {
   /** @type {{ data?: Budget }} */
   const { data: budget } = usePoll("budget");
   // The local account's budget is too large to matter, unless someone has lowered it.
-  const counts = budget && (session.account !== "local" || budget.capacity < 1e6);
+  const showsBudget = budget && (session.account !== "local" || budget.capacity < 1e6);
   /** @param {Page<Agent>} page */
-  const show = ({ items }) => {
-    const willing = items.filter(
+  const render = ({ items }) => {
+    const agentsThatTakeFaults = items.filter(
       ({ connected, policy, ...agent }) =>
         connected && !agent.private && policy?.faults && policy.proxies.length,
     );
-    return html` ${willing.length > 0 && html`<${FaultForm} agents=${willing} menu=${session.menu} />`}
-    ${counts && html`<section class="card">${bucket("The account's budget", budget.available, budget.capacity, budget.refill_every_ms)}</section>`}
-    ${items.map(card)}
+    return html` ${agentsThatTakeFaults.length > 0 && html`<${FaultForm} agents=${agentsThatTakeFaults} faultKinds=${session.menu} />`}
+    ${showsBudget && html`<section class="card">${budgetMeter("The account's budget", budget.available, budget.capacity, budget.refill_every_ms)}</section>`}
+    ${items.map(agentCard)}
     ${
       items.every((agent) => agent.shared) &&
-      empty(
+      emptyState(
         "No agent yet",
         "An agent runs the proxies. Enrol one, name this platform and the token's file in its policy, and start it.",
         `brownout agents enrol staging-1 --as ${session.account}/${session.name} > agent.token\nbrownout agent --policy policy.toml`,
       )
     }`;
   };
-  return html`${now && html`<${LiveBoard} now=${now} />`}${loaded(agents, show)}`;
+  return html`${now && html`<${LiveOverview} now=${now} />`}${renderWhenLoaded(agents, render)}`;
 }

@@ -1,21 +1,21 @@
-// Who did what.
+// The page for the audit log.
 
-import { search } from "../api.js";
+import { queryString } from "../api.js";
 import { usePoll } from "../hooks.js";
-import { Form, empty, go, html, input, loaded, pager, runLink, table } from "../ui.js";
+import { Form, emptyState, html, input, navigate, pager, renderWhenLoaded, runLink, table } from "../ui.js";
 
-/** @import { AuditLine, Fields, Page, PageProps } from "../types" */
+/** @import { AuditEntry, FormFields, Page, PageProps } from "../types" */
 
 /** @param {PageProps} props */
 export function Audit({ query }) {
-  /** @type {{ data?: Page<AuditLine> }} */
-  const lines = usePoll(`audit${search(query)}`);
-  /** @param {Page<AuditLine>} page */
-  const show = (page) => {
+  /** @type {{ data?: Page<AuditEntry> }} */
+  const entries = usePoll(`audit${queryString(query)}`);
+  /** @param {Page<AuditEntry>} page */
+  const render = (page) => {
     if (!page.items.length)
-      return empty(
+      return emptyState(
         "Nothing to show",
-        search(query)
+        queryString(query)
           ? "Clear a filter to see more."
           : "Start a fault or a run. Every start, stop, confirmation and change is written here.",
       );
@@ -33,12 +33,12 @@ export function Audit({ query }) {
   };
   return html`<h1>Audit</h1>
     <${Form}
-      key=${search(query)}
+      key=${queryString(query)}
       button="Filter"
-      send=${async (/** @type {Fields} */ fields) => go("audit", fields)}
+      onSubmit=${async (/** @type {FormFields} */ fields) => navigate("audit", fields)}
     >
       ${input("Action", { name: "action", placeholder: "run.confirm", defaultValue: query.action })}
       ${input("Run", { name: "run", placeholder: "run_…", defaultValue: query.run })}
     <//>
-    ${loaded(lines, show)}`;
+    ${renderWhenLoaded(entries, render)}`;
 }

@@ -1,28 +1,30 @@
-// Two runs, and which of their differences are more than noise.
+// The page that compares two runs, and shows which differences are more than noise.
 
-import { search } from "../api.js";
+import { queryString } from "../api.js";
 import { useMemo, usePoll } from "../hooks.js";
 import { storyOf } from "../report/charts.js";
-import { Form, badge, empty, go, html, loaded, runLink, select, table } from "../ui.js";
+import { Form, badge, emptyState, html, navigate, renderWhenLoaded, runLink, select, table } from "../ui.js";
 import { Charts } from "./run.js";
 
-/** @import { Comparison, Fields, Interval, Line, Page, PageProps, Run } from "../types" */
+/** @import { Comparison, FormFields, Interval, ComparisonLine, Page, PageProps, Run } from "../types" */
 
 /** @param {string} change */
-const changeBadge = (change) =>
-  badge(change === "regressed" ? "bad" : change === "improved" ? "good" : "", change);
+function changeBadge(change) {
+  if (change === "regressed") return badge("bad", change);
+  return badge(change === "improved" ? "good" : "", change);
+}
 
-/** @param {Line} line */
-function intervals({ before_interval: before, after_interval: after }) {
+/** @param {ComparisonLine} line */
+function intervalBars({ before_interval: before, after_interval: after }) {
   if (!before || !after) return null;
-  const [least, most] = [Math.min(before.low, after.low), Math.max(before.high, after.high)];
+  const [min, max] = [Math.min(before.low, after.low), Math.max(before.high, after.high)];
   /** @param {number} value */
-  const at = (value) => (most > least ? (100 * (value - least)) / (most - least) : 50);
+  const toPercent = (value) => (max > min ? (100 * (value - min)) / (max - min) : 50);
   /** @type {(side: string, interval: Interval) => unknown} */
   const bar = (side, { low, value, high }) =>
     html`<span class="interval ${side}">
-      <i style=${{ left: `${at(low)}%`, right: `${100 - at(high)}%` }} /><b
-        style=${{ left: `${at(value)}%` }}
+      <i style=${{ left: `${toPercent(low)}%`, right: `${100 - toPercent(high)}%` }} /><b
+        style=${{ left: `${toPercent(value)}%` }}
     /></span>`;
   return html`<span class="intervals" aria-hidden="true"
     >${bar("before", before)}${bar("after", after)}</span
@@ -30,7 +32,7 @@ function intervals({ before_interval: before, after_interval: after }) {
 }
 
 /** @param {{ side: string, id: string }} props */
-function Side({ side, id }) {
+function ComparedRun({ side, id }) {
   /** @type {{ data?: Run }} */
   const { data: run } = usePoll(`runs/${encodeURIComponent(id)}`, Infinity);
   const story = useMemo(() => (run ? storyOf(run) : null), [run]);
@@ -45,12 +47,12 @@ export function Compare({ query: { before = "", after = "" } }) {
   /** @type {{ data?: Page<Run> }} */
   const recent = usePoll("runs?limit=200", Infinity);
   /** @type {{ data?: Comparison }} */
-  const comparison = usePoll(before && after ? `compare${search({ before, after })}` : null, Infinity);
+  const comparison = usePoll(before && after ? `compare${queryString({ before, after })}` : null, Infinity);
   /** @param {Page<Run>} page */
-  const chooser = ({ items }) => {
+  const renderRunPicker = ({ items }) => {
     const runs = items.filter((run) => run.result);
     if (runs.length < 2)
-      return empty(
+      return emptyState(
         "It takes two finished runs",
         "Run the same scenario before a change and after it.",
         "brownout run slow.toml --change main\nbrownout run slow.toml --change my-branch",
@@ -66,21 +68,21 @@ export function Compare({ query: { before = "", after = "" } }) {
         .filter(Boolean)
         .join(" · "),
     ];
-    const older = [before, after].filter((id) => id && !runs.some((run) => run.id === id));
-    const options = [...runs.map(option), ...older];
+    const unlistedIds = [before, after].filter((id) => id && !runs.some((run) => run.id === id));
+    const options = [...runs.map(option), ...unlistedIds];
     return html`<div class="wide">
       <${Form}
         key=${before + after}
         button="Compare"
-        send=${async (/** @type {Fields} */ fields) => go("compare", fields)}
+        onSubmit=${async (/** @type {FormFields} */ fields) => navigate("compare", fields)}
       >
-        ${select("Before", options, { name: "before", chosen: before || (earlier ?? runs[1]).id })}
-        ${select("After", options, { name: "after", chosen: after || later.id })}
+        ${select("Before", options, { name: "before", selected: before || (earlier ?? runs[1]).id })}
+        ${select("After", options, { name: "after", selected: after || later.id })}
       <//>
     </div>`;
   };
   /** @param {Comparison} comparison */
-  const show = ({ verdict, scenario, lines, warnings }) =>
+  const render = ({ verdict, scenario, lines, warnings }) =>
     html` <section class="card ${verdict === "regressed" ? "alarm" : ""}">
         <h2 class="row">${changeBadge(verdict)}${scenario.id}</h2>
         ${table(lines, {
@@ -88,14 +90,17 @@ export function Compare({ query: { before = "", after = "" } }) {
           Change: (line) => changeBadge(line.change),
           Before: (line) => html`<span class="before">${line.before}</span>`,
           After: (line) => html`<span class="after">${line.after}</span>`,
-          "95% intervals": intervals,
+          "95% intervals": intervalBars,
           Note: (line) => html`<span class="faint">${line.note}</span>`,
         })}
         ${warnings.map((warning) => html`<p class="faint">Warning: ${warning}</p>`)}
       </section>
       <div class="halves">
-        <${Side} side="Before" id=${before.split(",")[0]} /><${Side} side="After" id=${after.split(",")[0]} />
+        <${ComparedRun} side="Before" id=${before.split(",")[0]} /><${ComparedRun}
+          side="After"
+          id=${after.split(",")[0]}
+        />
       </div>`;
   return html`<h1>Compare</h1>
-    ${loaded(recent, chooser)}${before && after && loaded(comparison, show)}`;
+    ${renderWhenLoaded(recent, renderRunPicker)}${before && after && renderWhenLoaded(comparison, render)}`;
 }

@@ -1,45 +1,45 @@
-// Production runs that wait for a person.
+// The page for production runs that wait for a person to confirm them.
 
-import { write } from "../api.js";
+import { apiWrite } from "../api.js";
 import { usePoll } from "../hooks.js";
 import {
-  Action,
+  ActionButton,
   Countdown,
   badge,
-  empty,
-  facts,
-  go,
+  emptyState,
   html,
-  loaded,
+  keyValueTable,
+  navigate,
+  relativeTime,
+  renderWhenLoaded,
   runLink,
-  statusOf,
+  statusBadge,
   table,
-  when,
 } from "../ui.js";
 
 /** @import { Outline, Page, PageProps, Run, Session } from "../types" */
 
 /** @param {{ id: string, session: Session }} props */
-export function Decision({ id, session }) {
+export function ConfirmationCard({ id, session }) {
   /** @type {{ data?: Run }} */
   const { data: run } = usePoll(`runs/${id}`, Infinity);
   /** @type {{ data?: Outline }} */
   const { data: outline } = usePoll(`/console/api/runs/${id}/outline`, Infinity);
   if (!run?.confirmation || !outline) return null;
   const confirm = async () => {
-    await write("POST", `runs/${id}/confirm`, { version: run.scenario.version, agent: run.executor });
-    go(`runs/${id}`);
+    await apiWrite("POST", `runs/${id}/confirm`, { version: run.scenario.version, agent: run.executor });
+    navigate(`runs/${id}`);
   };
-  const terms = outline.sections.flatMap(({ rows }) => rows).filter(([label]) => label !== "needs");
+  const details = outline.sections.flatMap(({ rows }) => rows).filter(([label]) => label !== "needs");
   return html`<section class="card alarm">
     <h2 class="row">
       <span class="grow">${runLink(id, run.scenario.id)}</span>
       <span><${Countdown} until=${run.confirmation.lapses_at} /> left to decide</span>
     </h2>
-    ${facts([["agent", html`${run.executor} ${badge("bad", run.environment)}`], ...terms])}
+    ${keyValueTable([["agent", html`${run.executor} ${badge("bad", run.environment)}`], ...details])}
     <p class="row">
-      ${session.can_confirm && html`<${Action} run=${confirm} tone="danger">Confirm and start in ${run.environment}<//>`}
-      <${Action} run=${() => write("POST", `runs/${id}/cancel`)}>Decline<//>
+      ${session.can_confirm && html`<${ActionButton} action=${confirm} tone="danger">Confirm and start in ${run.environment}<//>`}
+      <${ActionButton} action=${() => apiWrite("POST", `runs/${id}/cancel`)}>Decline<//>
       ${!session.can_confirm && html`<span class="faint">Only an owner or an admin, signed in with a password, can confirm it.</span>`}
     </p>
   </section>`;
@@ -54,10 +54,10 @@ export function Confirmations({ session, now }) {
       (run) => run.confirmation && (run.confirmation.confirmed_by || run.status !== "queued"),
     ) ?? [];
   return html`<h1>Confirmations</h1>
-    ${loaded({ data: now }, ({ awaiting }) =>
+    ${renderWhenLoaded({ data: now }, ({ awaiting }) =>
       awaiting.length
-        ? awaiting.map((id) => html`<${Decision} key=${id} id=${id} session=${session} />`)
-        : empty(
+        ? awaiting.map((id) => html`<${ConfirmationCard} key=${id} id=${id} session=${session} />`)
+        : emptyState(
             "Nothing waits for a person",
             "A run with a fault on a production agent appears here, and starts only if an owner or an admin confirms it in time.",
           ),
@@ -69,11 +69,11 @@ export function Confirmations({ session, now }) {
         ${table(
           decided,
           {
-            Status: statusOf,
+            Status: statusBadge,
             Scenario: (run) => runLink(run.id, run.scenario.id),
             Decision: (run) =>
               run.confirmation?.confirmed_by ? `confirmed by ${run.confirmation.confirmed_by}` : run.reason,
-            Asked: (run) => when(run.created_at),
+            Asked: (run) => relativeTime(run.created_at),
           },
           (run) => run.id,
         )}

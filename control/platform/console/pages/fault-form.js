@@ -1,13 +1,13 @@
-// Starting one fault by hand, once its price has been seen.
+// The form that starts one manual fault, after showing what it costs.
 
-import { read, write } from "../api.js";
+import { apiRead, apiWrite } from "../api.js";
 import { useAction, useEffect, useLayoutEffect, useRef, useState } from "../hooks.js";
-import { counted, fieldsOf, go, html, input, problem, select } from "../ui.js";
+import { errorMessage, formFields, html, input, navigate, pluralize, select } from "../ui.js";
 
-/** @import { Agent, Fields, Quote, Run, Session } from "../types" */
+/** @import { Agent, FormFields, FaultQuote, Run, Session } from "../types" */
 
 /**
- * The usual keys of the kinds, each with its label and a value to start from. A scenario has the rest.
+ * The common fault parameters, each with its label and its initial value. The others need a scenario.
  * @type {Record<string, string[]>}
  */
 const PARAMETERS = {
@@ -23,10 +23,10 @@ const PARAMETERS = {
 };
 const HTTP_ONLY = ["status", "retry_after"];
 
-/** @param {Fields} fields */
-function orderOf(fields) {
-  const given = Object.fromEntries(Object.entries(fields).filter(([, value]) => value.trim()));
-  const { agent, success_rate, p99_ms, path_prefix, ...fault } = given;
+/** @param {FormFields} fields */
+function toFaultRequest(fields) {
+  const filledIn = Object.fromEntries(Object.entries(fields).filter(([, value]) => value.trim()));
+  const { agent, success_rate, p99_ms, path_prefix, ...fault } = filledIn;
   return {
     agent,
     fault: { ...fault, match: path_prefix && { path_prefix } },
@@ -34,54 +34,63 @@ function orderOf(fields) {
   };
 }
 
-/** @param {{ agents: Agent[], menu: Session["menu"] }} props */
-export function FaultForm({ agents, menu }) {
+/** @param {{ agents: Agent[], faultKinds: Session["menu"] }} props */
+export function FaultForm({ agents, faultKinds }) {
   const form = useRef(/** @type {HTMLFormElement | null} */ (null));
-  const [typed, setTyped] = useState("{}");
-  const [priced, setPriced] = useState(/** @type {{ typed?: string, quote?: Quote, error?: string }} */ ({}));
+  const [fieldsJson, setFieldsJson] = useState("{}");
+  const [latestQuote, setLatestQuote] = useState(
+    /** @type {{ fieldsJson?: string, quote?: FaultQuote, error?: string }} */ ({}),
+  );
   const { isBusy, error, attempt } = useAction();
-  /** @type {Fields} */
-  const fields = JSON.parse(typed);
+  /** @type {FormFields} */
+  const fields = JSON.parse(fieldsJson);
   const agent = agents.find(({ name }) => name === fields.agent) ?? agents[0];
   const proxies = agent.policy?.proxies ?? [];
   const proxy = proxies.find(({ name }) => name === fields.proxy) ?? proxies[0];
-  const kinds = menu.filter(
+  const kinds = faultKinds.filter(
     ({ kind, protocols }) =>
       protocols.includes(proxy.protocol) && (kind !== "restart" || proxy.allow_restart),
   );
   const kind = kinds.find(({ kind }) => kind === fields.kind) ?? kinds[0];
-  const [isHttp, isProduction] = [/http|grpc/.test(proxy.protocol), agent.policy?.production];
+  const isHttp = /http|grpc/.test(proxy.protocol);
+  const isProduction = agent.policy?.production;
   const keys = kind.keys.filter((key) => key in PARAMETERS && (isHttp || !HTTP_ONLY.includes(key)));
 
-  // One choice changes which fields there are, so the form is read again after every drawing.
-  const readForm = () => void (form.current && setTyped(JSON.stringify(fieldsOf(form.current))));
+  // A choice can change which fields exist, so the form is read again after every render.
+  const readForm = () => {
+    if (form.current) setFieldsJson(JSON.stringify(formFields(form.current)));
+  };
   useLayoutEffect(readForm);
   useEffect(() => {
     let timer = 0;
-    const ask = async () => {
-      const answer = await read("faults/quote", orderOf(fields)).then(
+    let isStale = false;
+    const refreshQuote = async () => {
+      const result = await apiRead("faults/quote", toFaultRequest(fields)).then(
         (quote) => ({ quote }),
         (error) => ({ error: error.message }),
       );
-      if (!timer) return;
-      setPriced({ typed, ...answer });
-      timer = setTimeout(ask, 3000);
+      if (isStale) return;
+      setLatestQuote({ fieldsJson, ...result });
+      timer = setTimeout(refreshQuote, 3000);
     };
-    timer = setTimeout(ask, 150);
-    return () => (clearTimeout(timer), void (timer = 0));
-  }, [typed]);
+    timer = setTimeout(refreshQuote, 150);
+    return () => {
+      isStale = true;
+      clearTimeout(timer);
+    };
+  }, [fieldsJson]);
 
-  const { quote, error: objection = quote?.refusal } = priced.typed === typed ? priced : {};
-  const isReady = quote && !objection;
+  const { quote, error: refusal = quote?.refusal } = latestQuote.fieldsJson === fieldsJson ? latestQuote : {};
+  const isReady = quote && !refusal;
   /** @param {SubmitEvent} event */
   const start = (event) => {
     event.preventDefault();
     if (!isReady) return;
     attempt(async () => {
       /** @type {Run} */
-      const run = await write("POST", "faults", orderOf(fields));
+      const run = await apiWrite("POST", "faults", toFaultRequest(fields));
       if (run.status === "refused") throw new Error(run.reason ?? "refused");
-      if (run.confirmation) go("confirmations");
+      if (run.confirmation) navigate("confirmations");
     });
   };
   return html`<section class="card">
@@ -112,11 +121,11 @@ export function FaultForm({ agents, menu }) {
         <button class="primary" aria-disabled=${!isReady} aria-busy=${isBusy}>
           ${isProduction ? "Ask for confirmation" : "Start fault"}
         </button>
-        <output class="grow ${objection ? "problem" : ""}">
-          ${objection || (quote ? html`<b>Costs ${counted(quote.tokens, "token")}.</b> ${quote.description}: ${kind.summary}.` : "Pricing…")}
+        <output class="grow ${refusal ? "problem" : ""}">
+          ${refusal || (quote ? html`<b>Costs ${pluralize(quote.tokens, "token")}.</b> ${quote.description}: ${kind.summary}.` : "Pricing…")}
         </output>
       </div>
-      ${problem(error)}
+      ${errorMessage(error)}
     </form>
   </section>`;
 }

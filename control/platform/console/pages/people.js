@@ -1,10 +1,10 @@
-// People, tokens, and who may use the console.
+// The page for people, tokens, and access to the console.
 
-import { write } from "../api.js";
+import { apiWrite } from "../api.js";
 import { usePoll, useState } from "../hooks.js";
-import { Action, Form, html, input, loaded, select, table, when } from "../ui.js";
+import { ActionButton, Form, html, input, relativeTime, renderWhenLoaded, select, table } from "../ui.js";
 
-/** @import { Fields, Page, PageProps, Person, Token } from "../types" */
+/** @import { FormFields, Page, PageProps, Person, Token } from "../types" */
 
 const SCOPES = [
   ["reliability:read reliability:run", "read and run"],
@@ -16,26 +16,26 @@ function Tokens() {
   /** @type {{ data?: Page<Token> }} */
   const tokens = usePoll("/v1/tokens", 5000);
   const [issued, setIssued] = useState(/** @type {{ name: string, token: string } | null} */ (null));
-  /** @type {(fields: Fields, form: HTMLFormElement) => Promise<void>} */
+  /** @type {(fields: FormFields, form: HTMLFormElement) => Promise<void>} */
   const add = async ({ name, scopes }, form) => {
-    setIssued(await write("POST", "/v1/tokens", { name, scopes: scopes.split(" ") }));
+    setIssued(await apiWrite("POST", "/v1/tokens", { name, scopes: scopes.split(" ") }));
     form.reset();
   };
   return html`<section class="card">
     <h2>Tokens</h2>
-    ${loaded(tokens, ({ items }) =>
+    ${renderWhenLoaded(tokens, ({ items }) =>
       items.length
         ? table(
             items,
             {
               Name: ({ name }) => name,
               Scopes: ({ scopes }) => scopes.join(", "),
-              Made: ({ created_at }) => when(created_at),
+              Made: ({ created_at }) => relativeTime(created_at),
               By: ({ made_by }) => made_by ?? "",
               "": ({ name }) =>
-                html`<${Action}
-                  ask=${`Revoke ${name}? Whatever uses it stops working.`}
-                  run=${() => write("DELETE", `/v1/tokens/${name}`)}
+                html`<${ActionButton}
+                  confirmText=${`Revoke ${name}? Whatever uses it stops working.`}
+                  action=${() => apiWrite("DELETE", `/v1/tokens/${name}`)}
                   >Revoke<//
                 >`,
             },
@@ -52,7 +52,7 @@ function Tokens() {
           <pre>${issued.token}</pre>`
       }
     </div>
-    <${Form} send=${add} button="Make token"
+    <${Form} onSubmit=${add} button="Make token"
       >${input("Token name", { name: "name", required: true })}${select("May", SCOPES, { name: "scopes" })}<//
     >
   </section>`;
@@ -64,23 +64,23 @@ export function People({ session }) {
   const people = usePoll("/v1/people", 5000);
   const [isOwner, isOpen] = [session.role === "owner", session.open_to_members];
   const roles = isOwner ? ["member", "admin", "owner"] : ["member"];
-  /** @type {(fields: Fields, form: HTMLFormElement) => Promise<void>} */
-  const add = (fields, form) => write("POST", "/v1/people", fields).then(() => form.reset());
+  /** @type {(fields: FormFields, form: HTMLFormElement) => Promise<void>} */
+  const add = (fields, form) => apiWrite("POST", "/v1/people", fields).then(() => form.reset());
   /** @param {Person} person */
   const actions = ({ name, role }) =>
     roles.includes(role) &&
     html`<span class="row">
-      ${roles.filter((other) => other !== role).map((role) => html`<${Action} key=${role} ask=${`Make ${name} ${role}?`} run=${() => write("PATCH", `/v1/people/${name}`, { role })}>Make ${role}<//>`)}
-      <${Action}
-        ask=${`Remove ${name}? The tokens that they made stop working.`}
-        run=${() => write("DELETE", `/v1/people/${name}`)}
+      ${roles.filter((other) => other !== role).map((role) => html`<${ActionButton} key=${role} confirmText=${`Make ${name} ${role}?`} action=${() => apiWrite("PATCH", `/v1/people/${name}`, { role })}>Make ${role}<//>`)}
+      <${ActionButton}
+        confirmText=${`Remove ${name}? The tokens that they made stop working.`}
+        action=${() => apiWrite("DELETE", `/v1/people/${name}`)}
         >Remove<//
       ></span
     >`;
   return html`<h1>People and tokens</h1>
     <section class="card">
       <h2>People</h2>
-      ${loaded(people, ({ items }) =>
+      ${renderWhenLoaded(people, ({ items }) =>
         items.length
           ? table(
               items,
@@ -90,7 +90,7 @@ export function People({ session }) {
           : html`<p class="faint">Nobody yet. Confirming a production run takes an owner or an admin:</p>
               <pre>brownout people add NAME --role owner --operator ${session.account}</pre>`,
       )}
-      <${Form} send=${add} button="Add person">
+      <${Form} onSubmit=${add} button="Add person">
         ${input("Name", { name: "name", required: true })}${select("Role", roles, { name: "role" })}
         ${input("Password", { name: "password", type: "password", required: true, minlength: 10, autocomplete: "new-password" })}
       <//>
@@ -102,7 +102,7 @@ export function People({ session }) {
         <span class="grow"
           >${isOpen ? "Members may use it too. They cannot confirm a run, or see this page." : "It is for owners and admins, until an owner opens it to members."}</span
         >
-        ${isOwner && html`<${Action} run=${() => write("PATCH", "/v1/console", { open_to_members: !isOpen })}>${isOpen ? "Close to members" : "Open to members"}<//>`}
+        ${isOwner && html`<${ActionButton} action=${() => apiWrite("PATCH", "/v1/console", { open_to_members: !isOpen })}>${isOpen ? "Close to members" : "Open to members"}<//>`}
       </p>
     </section>`;
 }

@@ -1,24 +1,24 @@
-// Runs, live and past.
+// The page that lists and filters runs.
 
-import { search } from "../api.js";
+import { queryString } from "../api.js";
 import { usePoll } from "../hooks.js";
 import {
   Form,
-  empty,
-  go,
+  emptyState,
+  formatDuration,
   html,
   input,
-  loaded,
+  navigate,
   pager,
+  relativeTime,
+  renderWhenLoaded,
   runLink,
   select,
-  span,
-  statusOf,
+  statusBadge,
   table,
-  when,
 } from "../ui.js";
 
-/** @import { Fields, Page, PageProps, Run } from "../types" */
+/** @import { FormFields, Page, PageProps, Run } from "../types" */
 
 const STATUSES = ["queued", "running", "passed", "failed", "error", "cancelled", "refused"];
 const KINDS = ["faults", "scenario", "load", "checks", "capacity", "replay"];
@@ -26,12 +26,13 @@ const KINDS = ["faults", "scenario", "load", "checks", "capacity", "replay"];
 /** @param {PageProps} props */
 export function Runs({ query }) {
   /** @type {{ data?: Page<Run> }} */
-  const runs = usePoll(`runs${search(query)}`);
+  const runs = usePoll(`runs${queryString(query)}`);
   /** @param {Page<Run>} page */
-  const show = (page) => {
-    if (!page.items.length && search(query)) return empty("No run matches", "Clear a filter to see more.");
+  const render = (page) => {
+    if (!page.items.length && queryString(query))
+      return emptyState("No run matches", "Clear a filter to see more.");
     if (!page.items.length)
-      return empty(
+      return emptyState(
         "No runs yet",
         "Start a fault on the Agents page, or run a scenario.",
         "brownout run slow.toml",
@@ -40,14 +41,14 @@ export function Runs({ query }) {
         ${table(
           page.items,
           {
-            Status: statusOf,
+            Status: statusBadge,
             Scenario: (run) => runLink(run.id, run.scenario.id),
             Kind: (run) => run.kind,
             Agent: (run) => html`${run.executor} <span class="faint">in ${run.environment}</span>`,
             "Started by": ({ started_by: by }) =>
               html`${by.name ?? by.kind} <span class="faint">${by.change}</span>`,
-            Took: (run) => run.result && span(run.result.duration_ms),
-            Created: (run) => when(run.created_at),
+            Took: (run) => run.result && formatDuration(run.result.duration_ms),
+            Created: (run) => relativeTime(run.created_at),
           },
           (run) => run.id,
         )}
@@ -56,13 +57,13 @@ export function Runs({ query }) {
   };
   return html`<h1>Runs</h1>
     <${Form}
-      key=${search(query)}
+      key=${queryString(query)}
       button="Filter"
-      send=${async (/** @type {Fields} */ fields) => go("runs", fields)}
+      onSubmit=${async (/** @type {FormFields} */ fields) => navigate("runs", fields)}
     >
-      ${select("Status", [["", "any"], ...STATUSES], { name: "status", chosen: query.status })}
-      ${select("Kind", [["", "any"], ...KINDS], { name: "kind", chosen: query.kind })}
+      ${select("Status", [["", "any"], ...STATUSES], { name: "status", selected: query.status })}
+      ${select("Kind", [["", "any"], ...KINDS], { name: "kind", selected: query.kind })}
       ${["Scenario", "Agent", "Environment", "Change"].map((label) => input(label, { name: label.toLowerCase(), defaultValue: query[label.toLowerCase()] }))}
     <//>
-    ${loaded(runs, show)}`;
+    ${renderWhenLoaded(runs, render)}`;
 }

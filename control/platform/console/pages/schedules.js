@@ -1,19 +1,29 @@
-// Runs that start by themselves.
+// The page that lists schedules.
 
-import { search, write } from "../api.js";
+import { apiWrite, queryString } from "../api.js";
 import { usePoll } from "../hooks.js";
-import { Action, empty, href, html, loaded, pager, runLink, table, when } from "../ui.js";
+import {
+  ActionButton,
+  emptyState,
+  href,
+  html,
+  pager,
+  relativeTime,
+  renderWhenLoaded,
+  runLink,
+  table,
+} from "../ui.js";
 
 /** @import { Page, PageProps, Schedule } from "../types" */
 
 /** @param {PageProps} props */
 export function Schedules({ query }) {
   /** @type {{ data?: Page<Schedule> }} */
-  const schedules = usePoll(`schedules${search({ cursor: query.cursor })}`);
+  const schedules = usePoll(`schedules${queryString({ cursor: query.cursor })}`);
   /** @param {Page<Schedule>} page */
-  const show = (page) => {
+  const render = (page) => {
     if (!page.items.length)
-      return empty(
+      return emptyState(
         "No schedules yet",
         "A schedule runs one version of a scenario at cron times, in UTC.",
         "brownout schedules add slow.toml --cron '30 4 * * mon-fri'",
@@ -26,14 +36,14 @@ export function Schedules({ query }) {
               html`<a href=${href("runs", { scenario: scenario.id })}>${scenario.id}</a>`,
             "Cron, in UTC": ({ cron }) => html`<code>${cron}</code>`,
             Agent: ({ agent }) => agent,
-            "Next fire": ({ next_at }) => (next_at ? when(next_at) : "never"),
+            "Next fire": ({ next_at }) => (next_at ? relativeTime(next_at) : "never"),
             Fired: ({ fired, last_run }) => html`${fired} ${last_run && runLink(last_run, "(last run)")}`,
             Skipped: ({ skipped, note }) => html`${skipped} <span class="faint">${note}</span>`,
             Missed: ({ missed }) => missed,
             "": ({ id, scenario }) =>
-              html`<${Action}
-                ask=${`Delete the schedule of ${scenario.id}?`}
-                run=${() => write("DELETE", `schedules/${id}`)}
+              html`<${ActionButton}
+                confirmText=${`Delete the schedule of ${scenario.id}?`}
+                action=${() => apiWrite("DELETE", `schedules/${id}`)}
                 >Delete<//
               >`,
           },
@@ -46,5 +56,5 @@ export function Schedules({ query }) {
       ${pager("schedules", query, page)}`;
   };
   return html`<h1>Schedules</h1>
-    ${loaded(schedules, show)}`;
+    ${renderWhenLoaded(schedules, render)}`;
 }

@@ -8,8 +8,7 @@ use axum::response::Response;
 use axum::{Extension, Router};
 use utoipa::openapi::path::Operation;
 use utoipa::openapi::security::SecurityRequirement;
-use utoipa::openapi::{Content, Ref, ResponseBuilder};
-use utoipa_axum::router::OpenApiRouter;
+use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
 
 use super::problem::PROBLEM_MEDIA_TYPE;
 use crate::auth::{self, browser};
@@ -17,21 +16,24 @@ use crate::caller::{Caller, Permission};
 use crate::error::{Error, Result};
 use crate::state::AppState;
 
-/// Requires the permission on every route, and says so in the OpenAPI document.
 pub(super) fn require_permission(
     permission: Permission,
-    mut routes: OpenApiRouter<AppState>,
-) -> OpenApiRouter<AppState> {
-    for (path, item) in &mut routes.get_openapi_mut().paths.paths {
+    routes: Router<AppState>,
+) -> Router<AppState> {
+    routes.route_layer(from_fn(move |state, request, next| {
+        authorize(permission, state, request, next)
+    }))
+}
+
+/// Says in the OpenAPI document that each of its operations requires the permission.
+pub(super) fn document_permission(permission: Permission, document: &mut OpenApi) {
+    for (path, item) in &mut document.paths.paths {
         let methods =
             [&mut item.get, &mut item.post, &mut item.put, &mut item.patch, &mut item.delete];
         for operation in methods.into_iter().flatten() {
             document_operation(operation, path, permission);
         }
     }
-    routes.route_layer(from_fn(move |state, request, next| {
-        authorize(permission, state, request, next)
-    }))
 }
 
 /// Lets in the bearer of any valid token. The routes themselves decide what that caller may do.

@@ -4,6 +4,9 @@
 //! The names and doc comments of handlers, and the doc comments of the types that they take and
 //! return, are published in that document.
 
+#[macro_use]
+mod route;
+
 mod account;
 mod agent_socket;
 mod agents;
@@ -25,28 +28,114 @@ mod tokens;
 mod watch_socket;
 mod webhooks;
 
+use std::sync::LazyLock;
+
 use axum::extract::{DefaultBodyLimit, State};
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 pub(crate) use guard::require_any_token;
+use route::Route;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{ComponentsBuilder, Info, OpenApi, OpenApiBuilder};
 use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use crate::caller::Permission;
 use crate::error::{Error, Result};
 use crate::state::AppState;
 
-pub fn openapi() -> OpenApi {
-    route_table().into_openapi()
+/// Routes that require the same permission, or with `None` no token at all.
+struct RouteGroup {
+    permission: Option<Permission>,
+    routes: Vec<Route>,
+}
+
+macro_rules! guarded {
+    ($permission:expr, [$($module:ident::$handler:ident),+ $(,)?]) => {
+        RouteGroup { permission: Some($permission), routes: vec![$(route!($module::$handler)),+] }
+    };
+}
+
+fn route_table() -> Vec<RouteGroup> {
+    vec![
+        RouteGroup { permission: None, routes: vec![route!(people::sign_in)] },
+        guarded!(
+            Permission::Read,
+            [
+                runs::list,
+                runs::read,
+                runs::frames,
+                histograms::hdr_log,
+                compare::runs,
+                streams::run_events,
+                streams::events,
+                watch_socket::watch,
+                faults::list,
+                faults::quote,
+                scenarios::list,
+                scenarios::read,
+                findings::list,
+                findings::read,
+                schedules::list,
+                schedules::read,
+                agents::list,
+                account::budget,
+                audit::list
+            ]
+        ),
+        guarded!(
+            Permission::Run,
+            [
+                runs::start,
+                runs::cancel,
+                runs::command,
+                faults::add,
+                faults::end,
+                faults::stop,
+                scenarios::store,
+                scenarios::delete,
+                findings::close,
+                findings::reopen,
+                schedules::add,
+                schedules::change,
+                schedules::delete
+            ]
+        ),
+        guarded!(Permission::Member, [people::sign_out, people::change]),
+        guarded!(Permission::Confirm, [runs::confirm]),
+        guarded!(
+            Permission::Admin,
+            [
+                account::set_budget,
+                faults::release,
+                agents::enrol,
+                agents::remove,
+                people::list,
+                people::add,
+                people::remove,
+                tokens::list,
+                tokens::add,
+                tokens::revoke,
+                webhooks::list,
+                webhooks::add,
+                webhooks::delete
+            ]
+        ),
+        guarded!(Permission::Owner, [account::delete, account::set_console]),
+    ]
 }
 
 /// The API together with the `console`, which shares its format for errors.
 pub(crate) fn routes(console: Router<AppState>) -> Router<AppState> {
-    let (router, document) = route_table().split_for_parts();
+    let mut router = Router::new();
+    for group in route_table() {
+        let routes = route::to_router(group.routes);
+        router = router.merge(match group.permission {
+            Some(permission) => guard::require_permission(permission, routes),
+            None => routes,
+        });
+    }
     router
-        .route("/v1/openapi.json", get(Json(document)))
+        .route("/v1/openapi.json", get(openapi_document))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness))
         .merge(link_route())
@@ -61,78 +150,31 @@ pub(crate) fn link_route() -> Router<AppState> {
     Router::new().route("/v1/link", get(agent_socket::upgrade))
 }
 
-macro_rules! guarded_routes {
-    ($permission:expr, $($handler:path),+ $(,)?) => {
-        guard::require_permission($permission, OpenApiRouter::new()$(.routes(routes!($handler)))+)
-    };
-}
-
-fn route_table() -> OpenApiRouter<AppState> {
+pub fn openapi() -> OpenApi {
     let components = ComponentsBuilder::new()
         .schema_from::<problem::Problem>()
         .security_scheme("bearer", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
-    let document = OpenApiBuilder::new()
+    let mut document = OpenApiBuilder::new()
         .info(Info::new("Brownout", env!("CARGO_PKG_VERSION")))
-        .components(Some(components.build()));
-    OpenApiRouter::with_openapi(document.build())
-        .routes(routes!(people::sign_in))
-        .merge(guarded_routes!(
-            Permission::Read,
-            runs::list,
-            runs::read,
-            runs::frames,
-            histograms::hdr_log,
-            compare::runs,
-            streams::run_events,
-            streams::events,
-            watch_socket::watch,
-            faults::list,
-            faults::quote,
-            scenarios::list,
-            scenarios::read,
-            findings::list,
-            findings::read,
-            schedules::list,
-            schedules::read,
-            agents::list,
-            account::budget,
-            audit::list,
-        ))
-        .merge(guarded_routes!(
-            Permission::Run,
-            runs::start,
-            runs::cancel,
-            runs::command,
-            faults::add,
-            faults::end,
-            faults::stop,
-            scenarios::store,
-            scenarios::delete,
-            findings::close,
-            findings::reopen,
-            schedules::add,
-            schedules::change,
-            schedules::delete,
-        ))
-        .merge(guarded_routes!(Permission::Member, people::sign_out, people::change))
-        .merge(guarded_routes!(Permission::Confirm, runs::confirm))
-        .merge(guarded_routes!(
-            Permission::Admin,
-            account::set_budget,
-            faults::release,
-            agents::enrol,
-            agents::remove,
-            people::list,
-            people::add,
-            people::remove,
-            tokens::list,
-            tokens::add,
-            tokens::revoke,
-            webhooks::list,
-            webhooks::add,
-            webhooks::delete,
-        ))
-        .merge(guarded_routes!(Permission::Owner, account::delete, account::set_console))
+        .components(Some(components.build()))
+        .build();
+    for group in route_table() {
+        let mut described = OpenApiRouter::new();
+        for route in group.routes {
+            described = described.routes((route.describe)());
+        }
+        let mut section = described.into_openapi();
+        if let Some(permission) = group.permission {
+            guard::document_permission(permission, &mut section);
+        }
+        document.merge(section);
+    }
+    document
+}
+
+async fn openapi_document() -> Json<&'static OpenApi> {
+    static DOCUMENT: LazyLock<OpenApi> = LazyLock::new(openapi);
+    Json(&DOCUMENT)
 }
 
 /// This route needs no token, so the cause of a failure is left to the operator's log.

@@ -47,7 +47,7 @@ pub(crate) enum SubmitOutcome {
 }
 
 /// What a replay takes over from the earlier run.
-struct ReplaySource {
+struct ReplayInputs {
     scenario: Scenario,
     agent_name: String,
     replayed: Replayed,
@@ -99,8 +99,8 @@ async fn create_run(tx: &mut Transaction, caller: &Caller, new: NewRun) -> Resul
     let (scenario, agent_name, replay_of) = match (&new.scenario, &new.replay) {
         (Some(given), None) => (scenarios::resolve(tx, account, given).await?, new.agent, None),
         (None, Some(earlier_id)) => {
-            let source = replay_source(tx, account, earlier_id, &new).await?;
-            (source.scenario, Some(source.agent_name), Some(source.replayed))
+            let inputs = replay_inputs(tx, account, earlier_id, &new).await?;
+            (inputs.scenario, Some(inputs.agent_name), Some(inputs.replayed))
         }
         _ => return Err(Error::invalid("a run needs exactly one of `scenario` and `replay`")),
     };
@@ -122,12 +122,12 @@ async fn create_run(tx: &mut Transaction, caller: &Caller, new: NewRun) -> Resul
     start_run(tx, request).await
 }
 
-async fn replay_source(
+async fn replay_inputs(
     db: &mut Connection,
     account: &str,
     earlier_id: &str,
     new: &NewRun,
-) -> Result<ReplaySource> {
+) -> Result<ReplayInputs> {
     let earlier = runs::get(db, account, earlier_id).await?;
     let Some(result) = &earlier.run.result else {
         return Err(Error::conflict(format!(
@@ -146,7 +146,7 @@ async fn replay_source(
         Some(name) => name.clone(),
         None => reusable_agent_name(db, account, &earlier.run).await?,
     };
-    Ok(ReplaySource { scenario, agent_name, replayed })
+    Ok(ReplayInputs { scenario, agent_name, replayed })
 }
 
 async fn reusable_agent_name(db: &mut Connection, account: &str, earlier: &Run) -> Result<String> {

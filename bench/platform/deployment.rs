@@ -10,25 +10,26 @@ use reqwest::{Client, Method, RequestBuilder};
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub struct Site {
-    pub url: String,
+pub struct Deployment {
+    url: String,
     token: String,
     http: Client,
-    pub platform: Option<Process>,
-    pub agent: Option<Process>,
+    platform: Option<KillOnDrop>,
+    agent: Option<KillOnDrop>,
     folder: TempDir,
 }
 
-pub struct Process(pub Child);
+/// A child process that is killed when this is dropped.
+pub struct KillOnDrop(Child);
 
-impl Site {
+impl Deployment {
     pub fn start() -> Result<Self> {
         let http = Client::builder()
             .no_proxy()
             .tls_certs_only([])
             .timeout(Duration::from_secs(120))
             .build()?;
-        let mut site = Self {
+        let mut deployment = Self {
             url: String::new(),
             token: String::new(),
             http,
@@ -36,35 +37,36 @@ impl Site {
             agent: None,
             folder: tempfile::tempdir()?,
         };
-        site.operate("platform accounts add bench")?;
-        site.token = site.operate("tokens add bench --operator bench")?;
-        site.issue_token("bench")?;
-        site.restart()?;
-        Ok(site)
+        deployment.run_cli("platform accounts add bench")?;
+        deployment.token = deployment.run_cli("tokens add bench --operator bench")?;
+        deployment.issue_token("bench")?;
+        deployment.restart()?;
+        Ok(deployment)
     }
 
-    /// Starts both anew.
+    /// Replaces the platform and the agent with new processes.
     pub fn restart(&mut self) -> Result<()> {
         (self.platform, self.agent) = (None, None);
-        let (platform, ready) = self.serve("platform --listen 127.0.0.1:0", "ready: ")?;
+        let (platform, ready) =
+            self.spawn_until_ready("platform --listen 127.0.0.1:0", "ready: ")?;
         self.url = ready.trim_start_matches("ready: ").split(',').next().unwrap_or_default().into();
         self.platform = Some(platform);
         self.agent = Some(self.start_agent("bench", "name = 'bench'")?);
         Ok(())
     }
 
-    /// A further agent, with one more key under `[agent]`.
-    pub fn enrol(&self, name: &str, key: &str) -> Result<Process> {
+    /// Enrols and starts another agent. `key` is an extra setting for its `[agent]` table.
+    pub fn enrol(&self, name: &str, key: &str) -> Result<KillOnDrop> {
         self.issue_token(name)?;
         self.start_agent(name, key)
     }
 
     fn issue_token(&self, name: &str) -> Result<()> {
-        let token = self.operate(&format!("agents enrol {name} --operator bench"))?;
+        let token = self.run_cli(&format!("agents enrol {name} --operator bench"))?;
         Ok(std::fs::write(self.folder.path().join(format!("{name}.token")), token)?)
     }
 
-    fn start_agent(&self, name: &str, key: &str) -> Result<Process> {
+    fn start_agent(&self, name: &str, key: &str) -> Result<KillOnDrop> {
         let policy = format!(
             "agent = {{ environment = 'ci', workers = 1, {key} }}\nwork = {{ faults = true, load = true }}\n\
              proxy = {{ name = 'up', upstream = 'http://127.0.0.1:1', max_error_share = 1 }}\n\
@@ -72,10 +74,14 @@ impl Site {
             self.url
         );
         std::fs::write(self.folder.path().join(name), policy)?;
-        Ok(self.serve(&format!("agent --policy {name}"), "linked")?.0)
+        Ok(self.spawn_until_ready(&format!("agent --policy {name}"), "linked")?.0)
     }
 
-    pub fn store(&self) -> PathBuf {
+    pub fn platform_process(&self) -> Result<&Child> {
+        Ok(&self.platform.as_ref().context("no platform")?.0)
+    }
+
+    pub fn store_path(&self) -> PathBuf {
         self.folder.path().join("brownout.db")
     }
 
@@ -90,21 +96,21 @@ impl Site {
     }
 
     /// Returns the run's id.
-    pub async fn run(&self, scenario: Value) -> Result<String> {
-        let answer = self
+    pub async fn start_run(&self, scenario: Value) -> Result<String> {
+        let response = self
             .request(Method::POST, "runs")
             .json(&serde_json::json!({ "scenario": scenario }))
             .send()
             .await?;
-        let run: Value = answer.error_for_status()?.json().await?;
+        let run: Value = response.error_for_status()?.json().await?;
         ensure!(run["status"] == "queued", "the run was not queued: {}", run["reason"]);
         Ok(run["id"].as_str().context("a run with no id")?.into())
     }
 
-    fn command(&self, words: &str) -> Result<Command> {
+    fn command(&self, command_line: &str) -> Result<Command> {
         let mut command = Command::new(std::env::current_exe()?.with_file_name("brownout"));
         command
-            .args(words.split(' '))
+            .args(command_line.split(' '))
             .current_dir(&self.folder)
             .env_clear()
             .envs(std::env::var("BROWNOUT_DATABASE").map(|url| ("BROWNOUT_DATABASE", url)))
@@ -112,28 +118,29 @@ impl Site {
         Ok(command)
     }
 
-    pub fn operate(&self, words: &str) -> Result<String> {
-        let done = self.command(words)?.output()?;
-        ensure!(done.status.success(), "{words}: {}", String::from_utf8_lossy(&done.stderr));
-        Ok(String::from_utf8(done.stdout)?.trim().into())
+    /// Runs a `brownout` command on the platform's state folder, and returns its output.
+    pub fn run_cli(&self, command_line: &str) -> Result<String> {
+        let output = self.command(command_line)?.output()?;
+        ensure!(
+            output.status.success(),
+            "{command_line}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        Ok(String::from_utf8(output.stdout)?.trim().into())
     }
 
-    /// Returns once it has written a line that starts with `ready`.
-    fn serve(&self, words: &str, ready: &str) -> Result<(Process, String)> {
-        let mut process = Process(self.command(words)?.stderr(Stdio::piped()).spawn()?);
+    /// Starts a process and waits for a line on its stderr that starts with `ready`. Returns that line too.
+    fn spawn_until_ready(&self, command_line: &str, ready: &str) -> Result<(KillOnDrop, String)> {
+        let mut process = KillOnDrop(self.command(command_line)?.stderr(Stdio::piped()).spawn()?);
         let mut lines = BufReader::new(process.0.stderr.take().context("no stderr")?)
             .lines()
             .map_while(Result::ok);
-        Ok((
-            process,
-            lines
-                .find(|line| line.starts_with(ready))
-                .with_context(|| format!("{words} did not start"))?,
-        ))
+        let line = lines.find(|line| line.starts_with(ready));
+        Ok((process, line.with_context(|| format!("{command_line} did not start"))?))
     }
 }
 
-impl Drop for Process {
+impl Drop for KillOnDrop {
     fn drop(&mut self) {
         let _ = self.0.kill();
         let _ = self.0.wait();

@@ -13,9 +13,9 @@ fn every_viewer_gets_every_frame_wherever_it_joins() {
     let run = api.start("a", scenario);
     let path = format!("runs/{run}/events");
     let early = api.stream(&path, "");
-    api.until(&run, "load");
+    api.wait_for_frame(&run, "load");
     let (late, resumed) = (api.stream(&path, ""), api.stream(&path, "Last-Event-ID: 2\r\n"));
-    api.act(&format!("runs/{run}/cancel"));
+    api.post(&format!("runs/{run}/cancel"));
     let all: Vec<_> = early.collect();
     let mut events: Vec<_> = all.iter().map(|(_, frame)| text(&frame["event"])).collect();
     events.dedup();

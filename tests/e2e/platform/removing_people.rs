@@ -14,7 +14,7 @@ fn a_persons_tokens_end_with_them_and_nobody_elses_do() {
     });
     assert_eq!(column(&acme.owner.items("/v1/tokens"), "made_by"), ["person olive", "person ada"]);
 
-    // A step down on the way out changes nothing.
+    // Demoting the person first does not save their tokens.
     acme.owner.expect(200, "PATCH", "/v1/people/ada", json!({ "role": "member" }));
     acme.owner.expect(204, "DELETE", "/v1/people/ADA", Value::Null);
     tokens[0].expect(401, "GET", "runs", Value::Null);
@@ -37,9 +37,9 @@ fn a_removal_names_the_agents_that_the_person_enrolled_and_asks() {
     platform.sign_in("acme", "ada");
     assert_eq!(platform.operate("people remove ada --operator acme --agents keep").code, 0);
 
-    let run = acme.api.fault("removed", errors("1m"));
+    let run = acme.api.start_fault("removed", errors("1m"));
     acme.owner.expect(204, "DELETE", "/v1/people/bob?agents=remove", Value::Null);
-    acme.api.until(&run, "finished");
+    acme.api.wait_for_frame(&run, "finished");
     assert_eq!(column(&acme.api.items("agents"), "name"), ["kept"]);
     assert_eq!(column(&acme.owner.items("/v1/people"), "name"), ["olive"]);
 }

@@ -1,4 +1,4 @@
-//! Tokens and units.
+//! How an account's tokens and units are reserved, charged and refunded.
 
 use serde_json::{Value, json};
 
@@ -15,9 +15,9 @@ fn tokens_are_reserved_taken_and_refunded_once_and_survive_a_restart() {
     let acme = platform.account("acme", "--units 100");
     let (api, agent) = (&acme.api, acme.agent("a", &origin));
     let fault = |at: &str| json!({ "proxy": "up", "kind": "error", "at": at, "ttl": "10m" });
-    let run = api.fault("a", json!({ "fault": [fault("0s"), fault("10m")] }));
+    let run = api.start_fault("a", json!({ "fault": [fault("0s"), fault("10m")] }));
     assert_eq!(balance(api), [20, 20, 79]);
-    (0..2).for_each(|_| _ = api.act(&format!("runs/{run}/cancel")));
+    (0..2).for_each(|_| _ = api.post(&format!("runs/{run}/cancel")));
     assert_eq!(
         api.ends(&run, "cancelled", "by token ci")["units"],
         json!({ "reserved": 21, "spent": 1 })
@@ -53,7 +53,7 @@ fn two_agents_that_race_for_the_budget_cannot_overdraw_it() {
         let (losers, winners): (Vec<_>, Vec<_>) = runs.into_iter().partition(is_refused);
         assert_eq!((losers.len(), balance(api)[0]), (1, 10));
         api.ends(&losers[0], "refused", "there will be enough");
-        api.act("faults/stop");
+        api.post("faults/stop");
         api.ends(&winners[0], "cancelled", "");
         platform.set_clock(round * 60);
     }
