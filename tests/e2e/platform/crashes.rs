@@ -25,6 +25,11 @@ fn keep_starting_runs(api: &Api, stop: Receiver<()>) -> Vec<String> {
     acknowledged
 }
 
+fn unspent_tokens(api: &Api) -> u64 {
+    let budget = api.get("budget");
+    budget["available"].as_u64().unwrap() + budget["reserved"].as_u64().unwrap()
+}
+
 #[test]
 fn after_fifty_kills_every_acknowledged_run_is_there_and_the_ledger_adds_up() {
     let (mut platform, origin) = (Platform::start(""), Origin::ok());
@@ -41,7 +46,8 @@ fn after_fifty_kills_every_acknowledged_run_is_there_and_the_ledger_adds_up() {
             let _agents = linked_together(&policies);
             // On a busy machine, a pause alone might always end before any fault has been charged.
             if round % 2 == 0 {
-                eventually("a fault is live", || !api.items("faults").is_empty());
+                let before = unspent_tokens(api);
+                eventually("a fault was charged", || unspent_tokens(api) < before);
             }
             std::thread::sleep(ms(random.u64(0..100)));
             platform.restart();
