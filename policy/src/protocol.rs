@@ -5,20 +5,52 @@ use schemars::json_schema;
 use crate::command;
 use crate::file::{choose, impl_file_value};
 
+/// The list of protocols whose requests are commands, as `Variant in module => properties`.
+///
+/// It is a macro so that the data plane can use the same list: it finds each protocol's codec at
+/// `codec::module::Variant`. The list is passed to the macro that `$user` names.
+#[macro_export]
+macro_rules! with_command_protocols {
+    ($user:ident) => {
+        $user! {
+            Redis in redis => Properties {
+                url_schemes: &["redis"],
+                ..Properties::new("redis", Framing::Commands)
+            },
+            Postgres in postgres => Properties {
+                url_schemes: &["postgres", "postgresql"],
+                negotiates_tls: true,
+                check_command: command::check_statement,
+                check_error_code: command::check_sqlstate,
+                ..Properties::new("postgres", Framing::Commands)
+            },
+        }
+    };
+}
+
 macro_rules! define_protocols {
-    ($($variant:ident => $properties:expr,)*) => {
+    ($($variant:ident in $module:ident => $properties:expr,)*) => {
         /// What the upstream speaks.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Protocol {
+            Http,
+            Http2,
+            Grpc,
+            Tcp,
             $($variant,)*
         }
 
         impl Protocol {
-            pub const ALL: [Self; [$(Self::$variant),*].len()] = [$(Self::$variant),*];
+            pub const ALL: [Self; 4 + [$(Self::$variant),*].len()] =
+                [Self::Http, Self::Http2, Self::Grpc, Self::Tcp, $(Self::$variant),*];
 
             #[inline]
             const fn properties(self) -> Properties {
                 match self {
+                    Self::Http => Properties::new("http", Framing::Http1),
+                    Self::Http2 => Properties::new("http2", Framing::Http2),
+                    Self::Grpc => Properties::new("grpc", Framing::Http2),
+                    Self::Tcp => Properties::new("tcp", Framing::Bytes),
                     $(Self::$variant => $properties,)*
                 }
             }
@@ -26,20 +58,7 @@ macro_rules! define_protocols {
     };
 }
 
-define_protocols! {
-    Http => Properties::new("http", Framing::Http1),
-    Http2 => Properties::new("http2", Framing::Http2),
-    Grpc => Properties::new("grpc", Framing::Http2),
-    Tcp => Properties::new("tcp", Framing::Bytes),
-    Redis => Properties { url_schemes: &["redis"], ..Properties::new("redis", Framing::Commands) },
-    Postgres => Properties {
-        url_schemes: &["postgres", "postgresql"],
-        negotiates_tls: true,
-        check_command: command::check_statement,
-        check_error_code: command::check_sqlstate,
-        ..Properties::new("postgres", Framing::Commands)
-    },
-}
+with_command_protocols!(define_protocols);
 
 struct Properties {
     /// The name in files and reports.

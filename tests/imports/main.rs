@@ -91,3 +91,18 @@ fn a_cycle_is_found_through_reexports_and_folders_but_not_through_tests() {
     let in_tests = "mod a { use crate::b::B; } mod b { #[cfg(test)] use crate::a::A; }";
     assert_eq!(cycles_in(in_tests), (0, 0));
 }
+
+#[test]
+fn the_data_plane_imports_only_downwards_and_its_logic_has_no_io() {
+    const LAYERS: [&str; 8] =
+        ["memory", "io", "codec", "engine", "transport", "upstream", "relay", "shard"];
+    let rank = |layer: &String| LAYERS.iter().position(|known| known == layer).expect(layer);
+    for (from, targets) in imports_of(&workspace().join("proxy/src/lib.rs")) {
+        let Some(layer) = from.first() else { continue };
+        for to in targets {
+            assert!(rank(&to[0]) <= rank(layer), "{from:?} imports {to:?}, which is above it");
+            let is_pure = layer == "codec" || layer == "engine";
+            assert!(!(is_pure && to[0] == "io"), "{from:?} must have no socket or clock: {to:?}");
+        }
+    }
+}

@@ -11,8 +11,6 @@ use brownout_policy::policy_file::Protocol;
 use super::command::ShardCommand;
 use super::hosted::HostedProxy;
 use crate::codec::framed::Codec;
-use crate::codec::postgres::Postgres;
-use crate::codec::redis::Redis;
 use crate::io::{Accepted, Listener, Socket, now, sleep_until, spawn, until, yield_now};
 use crate::relay::bytes::serve_bytes;
 use crate::relay::close::close_lingering;
@@ -93,20 +91,30 @@ pub(super) fn serve_client(hosted: &Rc<HostedProxy>, client: Accepted) {
         proxy.meters.count_refusal(cause, now());
         return client.reset();
     }
-    // It is boxed so that the task holds it only once, however it is passed along.
-    let client = Box::new(Transport::plain(client));
-    // A task is as large as the relay that it runs, so each protocol has a task type of its own.
-    match proxy.policy().protocol {
-        Protocol::Tcp => {
-            spawn_relay(permit, client, async |proxy, client| serve_bytes(proxy, client).await)
-        }
-        Protocol::Http | Protocol::Http2 | Protocol::Grpc => {
-            spawn_relay(permit, client, serve_http)
-        }
-        Protocol::Redis => spawn_framed_relay::<Redis>(permit, client),
-        Protocol::Postgres => spawn_framed_relay::<Postgres>(permit, client),
-    }
+    // The transport is boxed so that the task holds it only once, however it is passed along.
+    spawn_relay_for_protocol(permit, Box::new(Transport::plain(client)));
 }
+
+macro_rules! define_spawn_relay_for_protocol {
+    ($($variant:ident in $module:ident => $properties:expr,)*) => {
+        /// A task is as large as the relay that it runs, so each protocol has a task type of its own.
+        fn spawn_relay_for_protocol(permit: ConnectionPermit, client: Box<Transport>) {
+            match permit.proxy().policy().protocol {
+                Protocol::Http | Protocol::Http2 | Protocol::Grpc => {
+                    spawn_relay(permit, client, serve_http)
+                }
+                Protocol::Tcp => {
+                    spawn_relay(permit, client, async |proxy, client| serve_bytes(proxy, client).await)
+                }
+                $(Protocol::$variant => {
+                    spawn_framed_relay::<crate::codec::$module::$variant>(permit, client)
+                })*
+            }
+        }
+    };
+}
+
+brownout_policy::with_command_protocols!(define_spawn_relay_for_protocol);
 
 fn spawn_framed_relay<C: Codec + 'static>(permit: ConnectionPermit, client: Box<Transport>) {
     spawn_relay(permit, client, async |proxy, client| serve_framed::<C>(proxy, client).await);
