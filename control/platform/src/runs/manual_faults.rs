@@ -82,7 +82,8 @@ pub(crate) async fn add(
             FaultPlacement::SentToAgent { run_id, order_id } => (run_id, order_id),
         };
         if wait_until_live(store, order_id, deadline).await? {
-            return Ok(runs::get(&mut store.reader(), &caller.account, &run_id).await?.run);
+            let mut tx = store.begin().await?;
+            return Ok(runs::get(&mut tx, &caller.account, &run_id).await?.run);
         }
         // The run was about to begin or to end, so the next attempt finds it running or gone.
         sleep(RETRY_DELAY).await;
