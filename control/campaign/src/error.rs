@@ -1,15 +1,16 @@
-//! What keeps a campaign or a trial from reaching a result.
+//! The error that keeps a campaign or a trial from reaching a result.
 
 use std::fmt::Display;
 use std::path::Path;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// Bad input, or something that is not allowed.
+    /// The input is bad, or asks for something that is not allowed.
     #[error("{0}")]
     Refused(String),
+    /// Brownout, the machine or the network has failed.
     #[error("{0}")]
-    Broken(String),
+    Internal(String),
 }
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -19,11 +20,11 @@ impl Error {
         Self::Refused(message.to_string())
     }
 
-    pub(crate) fn broken(message: impl Display) -> Self {
-        Self::Broken(message.to_string())
+    pub(crate) fn internal(message: impl Display) -> Self {
+        Self::Internal(message.to_string())
     }
 
-    pub(crate) fn writing(path: &Path) -> impl Fn(std::io::Error) -> Self {
-        move |error| Self::Broken(format!("cannot write {}: {error}", path.display()))
+    pub(crate) fn cannot_write(path: &Path) -> impl Fn(std::io::Error) -> Self {
+        move |error| Self::Internal(format!("cannot write {}: {error}", path.display()))
     }
 }

@@ -1,26 +1,27 @@
 //! Campaigns, trials and `init`. Each is made of ordinary runs, which a [`Runner`] starts.
 
+mod campaign;
 mod candidate;
-mod conduct;
+mod deny_list;
 mod error;
 mod evidence;
-mod fence;
+mod harness;
 pub mod init;
-mod matrix;
 pub mod plan;
 mod processes;
 mod record;
+mod run;
 mod runner;
-mod scan;
-
+mod secrets;
 mod shell;
+mod slug;
 mod soak;
-mod stage;
 pub mod trial;
 
-pub use conduct::conduct;
+pub use campaign::Campaign;
+pub use deny_list::check_targets;
 pub use error::Error;
-pub use evidence::{State, Summary, finalize, verify};
-pub use matrix::Matrix;
+pub use evidence::{EvidenceState, EvidenceSummary, finalize, verify};
 pub use record::Outcome;
+pub use run::run_campaign;
 pub use runner::Runner;

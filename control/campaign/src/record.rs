@@ -1,4 +1,4 @@
-//! What is kept of an attempt: names, times and counts, and nothing of the traffic.
+//! The stored record of an attempt. It has names, times and counts, and nothing from the traffic.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
@@ -16,19 +16,19 @@ pub enum Outcome {
     Interrupted,
 }
 
-/// One go at a case, or at the soak.
+/// One attempt at a case or at the soak, with the health checks before and after it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Attempt {
     pub began: Timestamp,
     pub ended: Timestamp,
     pub outcome: Outcome,
     pub reason: Option<String>,
-    /// From the fault's end, or the restore's, until the service was well again.
+    /// The time from the end of the fault or the restore command until the service was healthy.
     pub recovery_ms: Option<u64>,
-    /// `None` without a restore command.
+    /// Whether the restore command succeeded, if the case has one.
     pub restored: Option<bool>,
     pub baseline: Option<RunRecord>,
-    /// For the soak, the canary that failed it.
+    /// The case's own run. For a soak, it is the canary run that failed, if any did.
     pub run: Option<RunRecord>,
     pub smoke: Option<RunRecord>,
     pub soak: Option<SoakRecord>,
@@ -72,7 +72,7 @@ pub(crate) struct FindingRecord {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SoakRecord {
     pub measured_ms: u64,
-    /// In the order of the plan's.
+    /// A count for each canary, in the plan's order.
     pub canary_passes: Vec<u64>,
     pub samples: Vec<Sample>,
 }
@@ -99,7 +99,7 @@ impl Outcome {
 }
 
 impl Attempt {
-    /// It has passed until something says otherwise.
+    /// An attempt counts as passed until a problem is recorded.
     pub fn begin(began: Timestamp) -> Self {
         Self {
             began,
@@ -115,12 +115,13 @@ impl Attempt {
         }
     }
 
-    /// The first trouble stands, except that a failure outranks a doubt.
-    pub fn mark(&mut self, outcome: Outcome, reason: impl Into<String>) {
-        if outcome != Outcome::Passed
-            && (self.has_passed() || (outcome == Outcome::Failed && self.outcome != outcome))
-        {
-            (self.outcome, self.reason) = (outcome, Some(reason.into()));
+    /// Keeps the first problem, except that a failure replaces any lesser one.
+    pub fn record_problem(&mut self, outcome: Outcome, reason: impl Into<String>) {
+        let is_first_problem = self.has_passed() && outcome != Outcome::Passed;
+        let is_first_failure = outcome == Outcome::Failed && self.outcome != Outcome::Failed;
+        if is_first_problem || is_first_failure {
+            self.outcome = outcome;
+            self.reason = Some(reason.into());
         }
     }
 
@@ -128,11 +129,12 @@ impl Attempt {
         self.outcome == Outcome::Passed
     }
 
-    /// Such as "failed: the invariant is broken".
+    /// The outcome with its reason, such as "failed: the invariant is broken".
     pub fn verdict(&self) -> String {
-        self.reason
-            .iter()
-            .fold(self.outcome.name().into(), |outcome, why| format!("{outcome}: {why}"))
+        match &self.reason {
+            Some(reason) => format!("{}: {reason}", self.outcome.name()),
+            None => self.outcome.name().into(),
+        }
     }
 
     pub fn findings(&self) -> impl Iterator<Item = &FindingRecord> {
@@ -141,11 +143,11 @@ impl Attempt {
 }
 
 impl RunRecord {
-    pub fn why(&self) -> &str {
+    pub fn explanation(&self) -> &str {
         self.reason.as_deref().unwrap_or(self.outcome.name())
     }
 
-    pub fn counts(&self) -> String {
+    pub fn describe_counts(&self) -> String {
         let hits = self.faults.iter().map(|fault| fault.hits).sum::<u64>();
         match self.requests {
             0 => "no traffic was measured".into(),
@@ -159,7 +161,7 @@ impl RunRecord {
 }
 
 impl FindingRecord {
-    pub fn line(&self) -> String {
+    pub fn describe(&self) -> String {
         let Self { kind, place, sureness, summary, fix } = self;
         format!("{kind}, {place} ({sureness}): {summary}. {fix}")
     }

@@ -1,4 +1,4 @@
-//! What a campaign needs from the program around it.
+//! The trait through which a campaign starts runs and reaches the outside world.
 
 use std::ffi::OsString;
 use std::time::{Duration, Instant};
@@ -7,25 +7,26 @@ use brownout_model::{Announcement, Run};
 use brownout_policy::address::HttpUrl;
 use brownout_policy::scenario::Scenario;
 
-use crate::Error;
+use crate::error::Error;
 
-pub(crate) const POLL: Duration = Duration::from_millis(20);
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub trait Runner {
-    /// The agent that takes the runs, as it is now.
+    /// The current policy of the agent that takes the runs.
     fn agent(&self) -> Result<Announcement, Error>;
-    /// One ordinary run, with `command` under its faults unless that is empty.
+    /// Makes one ordinary run, with `command` under its faults unless that is empty.
     fn run(&self, scenario: &Scenario, command: &[OsString]) -> Result<Run, Error>;
-    /// The body of a successful `GET`.
+    /// Returns the body of a successful `GET`.
     fn fetch(&self, url: &HttpUrl, headers: &[(String, String)]) -> Result<Vec<u8>, String>;
+    /// Whether the user has asked the process to stop.
     fn is_stopping(&self) -> bool;
-    fn note(&self, line: &str);
+    fn log(&self, line: &str);
 }
 
-/// Ends early if the runner is stopping.
-pub(crate) fn pause(runner: &dyn Runner, span: Duration) {
-    let began = Instant::now();
-    while let Some(left) = span.checked_sub(began.elapsed()).filter(|_| !runner.is_stopping()) {
-        std::thread::sleep(left.min(POLL));
+pub(crate) fn sleep_unless_stopping(runner: &dyn Runner, duration: Duration) {
+    let started_at = Instant::now();
+    while !runner.is_stopping() {
+        let Some(remaining) = duration.checked_sub(started_at.elapsed()) else { return };
+        std::thread::sleep(remaining.min(POLL_INTERVAL));
     }
 }

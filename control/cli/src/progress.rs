@@ -1,131 +1,145 @@
-//! A run as it happens, on stderr: a live display on a terminal, and plain lines elsewhere.
+//! Shows a run on stderr as it happens: a live display on a terminal, and plain lines elsewhere.
 
 use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
-use brownout_model::{FaultResult, Frame, Phase};
-use brownout_report::words::{ended_by, latency, percent, printable, span, trial_outcome};
+use brownout_model::{FaultResult, Figures, Frame, Phase};
+use brownout_report::words::{latency, percent, printable, trial_outcome};
+use brownout_runner::{ProgressView, Reporter, describe_fault_change};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::output::Output;
+/// Without a live display, the load's figures are printed once in this many seconds.
+const FIGURES_INTERVAL_SECONDS: u64 = 5;
 
-/// Without a terminal, figures are printed once in this many seconds.
-const PLAIN_EVERY: u64 = 5;
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ProgressMode {
+    /// Frames are not shown, but log lines still are.
+    Hidden,
+    Lines,
+    LiveIfTerminal,
+}
 
 pub struct Progress<'a> {
-    output: &'a Output,
-    display: Option<ProgressBar>,
-    started: Instant,
+    reporter: &'a dyn Reporter,
+    mode: ProgressMode,
+    live_display: Option<ProgressBar>,
+    started_at: Instant,
     phase: &'static str,
-    figures: String,
-    live: BTreeMap<usize, FaultResult>,
+    load_figures: String,
+    live_faults: BTreeMap<usize, FaultResult>,
 }
 
 impl<'a> Progress<'a> {
-    /// A command's own output would be overwritten by a live display, so it gets plain lines.
-    pub fn new(output: &'a Output, with_command: bool) -> Self {
-        let can_redraw = std::io::stderr().is_terminal()
-            && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
-        let style = ProgressStyle::with_template("{spinner} {msg}")
-            .ok()
-            .filter(|_| can_redraw && !with_command && !output.logs_json && output.shows_progress);
+    pub fn new(reporter: &'a dyn Reporter, mode: ProgressMode) -> Self {
         Self {
-            output,
-            display: style.map(|style| ProgressBar::new_spinner().with_style(style)),
-            started: Instant::now(),
+            reporter,
+            mode,
+            live_display: if mode == ProgressMode::LiveIfTerminal {
+                terminal_spinner()
+            } else {
+                None
+            },
+            started_at: Instant::now(),
             phase: "queued",
-            figures: String::new(),
-            live: BTreeMap::new(),
+            load_figures: String::new(),
+            live_faults: BTreeMap::new(),
         }
     }
 
-    pub fn show(&mut self, frame: &Frame) {
+    /// The live display shows the current state instead of these lines.
+    fn log_event(&self, at_ms: u64, event: &str) {
+        if self.live_display.is_none() {
+            self.show_line(&format!("{:>6.1} s  {event}", at_ms as f64 / 1e3));
+        }
+    }
+}
+
+impl ProgressView for Progress<'_> {
+    fn show_frame(&mut self, frame: &Frame) {
+        if self.mode == ProgressMode::Hidden {
+            return;
+        }
         match frame {
-            _ if !self.output.shows_progress => {}
             Frame::Started { warnings, .. } => {
-                self.started = Instant::now();
-                warnings.iter().for_each(|warning| self.line(&format!("warning: {warning}")));
+                self.started_at = Instant::now();
+                for warning in warnings {
+                    self.show_line(&format!("warning: {warning}"));
+                }
             }
             Frame::Phase { at_ms, phase } => {
                 self.phase = phase_name(*phase);
-                self.event(*at_ms, self.phase);
+                self.log_event(*at_ms, self.phase);
             }
             Frame::Load(second) => {
-                let (p99, success) =
-                    (latency(second.figures.p99_ms), percent(second.figures.success_rate));
-                self.figures =
+                let (p99, success) = p99_and_success(&second.figures);
+                self.load_figures =
                     format!("{}/s  p99 {p99}  success {success}", second.figures.requests);
-                if second.at_ms / 1000 % PLAIN_EVERY == 0 {
-                    self.event(second.at_ms, &self.figures);
+                if second.at_ms / 1000 % FIGURES_INTERVAL_SECONDS == 0 {
+                    self.log_event(second.at_ms, &self.load_figures);
                 }
             }
             Frame::Trial(trial) => {
-                let (p99, success) =
-                    (latency(trial.figures.p99_ms), percent(trial.figures.success_rate));
-                self.line(&format!(
-                    "trial at {}/s: {}, p99 {p99}, success {success}",
-                    trial.rate,
-                    trial_outcome(trial.outcome)
+                let (p99, success) = p99_and_success(&trial.figures);
+                let outcome = trial_outcome(trial.outcome);
+                let rate = trial.rate;
+                self.show_line(&format!(
+                    "trial at {rate}/s: {outcome}, p99 {p99}, success {success}"
                 ));
             }
             Frame::Timeline { at_ms, index, fault } => {
                 match fault.ended_by {
-                    Some(_) => self.live.remove(index),
-                    None => self.live.insert(*index, fault.clone()),
+                    Some(_) => self.live_faults.remove(index),
+                    None => self.live_faults.insert(*index, fault.clone()),
                 };
-                self.event(*at_ms, &fault_news(fault));
+                self.log_event(*at_ms, &describe_fault_change(fault));
             }
-            Frame::Breach { at_ms } => self.event(*at_ms, "the objective is breached"),
+            Frame::Breach { at_ms } => self.log_event(*at_ms, "the objective is breached"),
             Frame::Check { .. } | Frame::Finding { .. } | Frame::Finished { .. } => {}
         }
     }
 
-    pub fn redraw(&self) {
-        let Some(display) = &self.display else { return };
-        let elapsed = self.started.elapsed();
+    fn show_line(&self, line: &str) {
+        match &self.live_display {
+            Some(display) => display.suspend(|| self.reporter.write_log(line.into())),
+            None => self.reporter.write_log(line.into()),
+        }
+    }
+
+    fn redraw(&self) {
+        let Some(display) = &self.live_display else { return };
+        let elapsed = self.started_at.elapsed();
         let mut message =
-            format!("{:.1} s  {}  {}", elapsed.as_secs_f64(), self.phase, self.figures);
-        for fault in self.live.values() {
-            let left =
-                Duration::from_millis(fault.started_ms.unwrap_or(0).saturating_add(fault.ttl_ms))
-                    .saturating_sub(elapsed);
-            message += &format!(
-                "\n  {} on {}: {:.1} s left",
-                fault.description,
-                fault.proxy,
-                left.as_secs_f64()
-            );
+            format!("{:.1} s  {}  {}", elapsed.as_secs_f64(), self.phase, self.load_figures);
+        for fault in self.live_faults.values() {
+            let ends_at_ms = fault.started_ms.unwrap_or(0).saturating_add(fault.ttl_ms);
+            let left = Duration::from_millis(ends_at_ms).saturating_sub(elapsed).as_secs_f64();
+            message += &format!("\n  {} on {}: {left:.1} s left", fault.description, fault.proxy);
         }
         display.set_message(printable(&message));
         display.tick();
-    }
-
-    pub fn line(&self, line: &str) {
-        match &self.display {
-            Some(display) => display.suspend(|| self.output.note(line)),
-            None => self.output.note(line),
-        }
-    }
-
-    fn event(&self, at_ms: u64, what: &str) {
-        if self.display.is_none() {
-            self.output.note(format_args!("{:>6.1} s  {what}", at_ms as f64 / 1e3));
-        }
     }
 }
 
 impl Drop for Progress<'_> {
     fn drop(&mut self) {
-        self.display.iter().for_each(ProgressBar::finish_and_clear);
+        if let Some(display) = &self.live_display {
+            display.finish_and_clear();
+        }
     }
 }
 
-pub fn fault_news(fault: &FaultResult) -> String {
-    let news = fault.ended_by.map_or(format!("live for {}", span(fault.ttl_ms)), |reason| {
-        format!("ended by {}", ended_by(reason))
-    });
-    format!("{} on {}: {news}", fault.description, fault.proxy)
+/// Returns `None` unless stderr is a terminal that can redraw.
+fn terminal_spinner() -> Option<ProgressBar> {
+    if !std::io::stderr().is_terminal() || std::env::var_os("TERM")? == "dumb" {
+        return None;
+    }
+    let style = ProgressStyle::with_template("{spinner} {msg}").ok()?;
+    Some(ProgressBar::new_spinner().with_style(style))
+}
+
+fn p99_and_success(figures: &Figures) -> (String, String) {
+    (latency(figures.p99_ms), percent(figures.success_rate))
 }
 
 fn phase_name(phase: Phase) -> &'static str {

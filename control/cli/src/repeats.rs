@@ -1,22 +1,23 @@
-//! Running the same thing several times, and writing out what came of it.
+//! Runs a scenario once or `--repeat` times, and prints the results.
 
-use std::fs::File;
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use brownout_model::compare::MAX_REPEATS;
 use brownout_model::{Run, Status};
-use serde_json::json;
+use brownout_runner::{Client, Error, Signals};
+use serde_json::{Value, json};
 
-use crate::client::Client;
-use crate::exit::{Error, Exit};
+use crate::exit::Exit;
+use crate::hdr_log::HdrLogFile;
 use crate::output::Output;
-use crate::reports::Format;
-use crate::signals::Signals;
-use crate::state::wait;
+use crate::report_format::ReportFormat;
+
+/// The first of these that any run has is the status of the whole series.
+const WORST_STATUS_FIRST: [Status; 4] =
+    [Status::Refused, Status::Cancelled, Status::Failed, Status::Error];
 
 #[derive(clap::Args)]
-pub struct Repeats {
+pub struct RepeatArgs {
     /// Run it this many times, up to 20. `compare` then takes each run as one batch
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=MAX_REPEATS as u64))]
     repeat: Option<u64>,
@@ -25,19 +26,21 @@ pub struct Repeats {
     hdr_log: Option<PathBuf>,
 }
 
-impl Repeats {
-    /// Refuses now what would otherwise come out only after the run.
-    pub fn suit(&self, order: &serde_json::Value, output: &Output) -> Result<(), Error> {
-        let has_no_load = order["scenario"].is_object() && order["scenario"]["load"].is_null();
-        if self.hdr_log.is_some() && has_no_load {
-            Err(Error::refused("--hdr-log needs a scenario with [load]"))
-        } else if self.repeat.is_some() && !matches!(output.format, Format::Text | Format::Json) {
-            Err(Error::refused(
-                "--repeat prints text or JSON; `runs show ID --format` writes one run in any other way",
-            ))
-        } else {
-            Ok(())
+impl RepeatArgs {
+    /// Refuses flags that would otherwise fail only after the run.
+    pub fn validate(&self, run_request: &Value, output: &Output) -> Result<(), Error> {
+        let scenario = &run_request["scenario"];
+        if self.hdr_log.is_some() && scenario.is_object() && scenario["load"].is_null() {
+            return Err(Error::refused("--hdr-log needs a scenario with [load]"));
         }
+        if self.repeat.is_some()
+            && !matches!(output.format, ReportFormat::Text | ReportFormat::Json)
+        {
+            return Err(Error::refused(
+                "--repeat prints text or JSON; `runs show ID --format` writes one run in any other way",
+            ));
+        }
+        Ok(())
     }
 
     pub fn run(
@@ -45,77 +48,59 @@ impl Repeats {
         client: &Client,
         signals: &Signals,
         output: &Output,
-        mut once: impl FnMut() -> Result<Run, Error>,
+        mut run_once: impl FnMut() -> Result<Run, Error>,
     ) -> Result<Exit, Error> {
-        let Some(times) = self.repeat else {
-            // Opened first, so that a bad path costs no run.
-            let log = self.hdr_log.as_deref().map(Log::open).transpose()?;
-            let run = once()?;
-            let exit = output.report(&run)?;
-            let written = log
-                .filter(|_| run.result.is_some())
-                .map_or(Ok(()), |log| log.fill(client, &run.id));
-            // The run's document is out already, and there is only ever one.
-            return Ok(written.map_or_else(
-                |error| {
-                    output.note(format_args!("error: {}", error.message));
-                    if exit == Exit::Passed { error.status.into() } else { exit }
-                },
-                |()| exit,
-            ));
-        };
-        let mut runs: Vec<Run> = Vec::new();
-        while (runs.len() as u64) < times
-            && !signals.has_come()
-            && runs.last().is_none_or(|run| run.result.is_some() && run.status != Status::Cancelled)
-        {
-            output.note(format_args!("run {} of {times}", runs.len() + 1));
-            let run = once()?;
-            output.text(format_args!(
-                "{}\n",
-                brownout_report::text(&run, console::colors_enabled())
-            ))?;
-            runs.push(run);
+        if let Some(times) = self.repeat {
+            return run_repeatedly(times, signals, output, run_once);
         }
-        let first_with = |status| runs.iter().find(|run| run.status == status);
-        let worst = [Status::Refused, Status::Cancelled, Status::Failed, Status::Error]
-            .into_iter()
-            .find_map(first_with);
-        let status = worst.map_or(
-            if (runs.len() as u64) < times { Status::Cancelled } else { Status::Passed },
-            |run| run.status,
-        );
-        let passed = runs.iter().filter(|run| run.status == Status::Passed).count();
-        let document =
-            json!({ "status": status, "reason": worst.map(|run| &run.reason), "runs": runs });
-        output
-            .result(format_args!("{passed} of {times} runs passed\n"), &document)
-            .map(|()| status.into())
+        // The file is opened first, so that a bad path does not waste a run.
+        let hdr_log = self.hdr_log.as_deref().map(HdrLogFile::open).transpose()?;
+        let run = run_once()?;
+        let exit = output.print_verdict(&run)?;
+        if let Some(hdr_log) = hdr_log
+            && run.result.is_some()
+            && let Err(error) = hdr_log.download(client, &run.id)
+        {
+            // Returning the error would print a second JSON document after the run's.
+            output.log(format_args!("error: {}", error.message));
+            if exit == Exit::Passed {
+                return Ok(error.status.into());
+            }
+        }
+        Ok(exit)
     }
 }
 
-/// What the file holds stays until there is something to put in its place.
-pub struct Log<'a>(&'a Path, File);
-
-impl<'a> Log<'a> {
-    pub fn open(path: &'a Path) -> Result<Self, Error> {
-        let file = File::options().write(true).create(true).truncate(false).open(path);
-        file.map(|file| Self(path, file))
-            .map_err(|error| Error::refused(format!("cannot write {}: {error}", path.display())))
+fn run_repeatedly(
+    times: u64,
+    signals: &Signals,
+    output: &Output,
+    mut run_once: impl FnMut() -> Result<Run, Error>,
+) -> Result<Exit, Error> {
+    let mut runs = Vec::new();
+    for number in 1..=times {
+        if signals.is_stop_requested() {
+            break;
+        }
+        output.log(format_args!("run {number} of {times}"));
+        let run = run_once()?;
+        output.print_text(ReportFormat::Text.render(&run) + "\n")?;
+        let ends_series = run.result.is_none() || run.status == Status::Cancelled;
+        runs.push(run);
+        if ends_series {
+            break;
+        }
     }
-
-    pub fn fill(self, client: &Client, run: &str) -> Result<(), Error> {
-        let Self(path, mut file) = self;
-        wait(async {
-            let mut answer = client.get("runs/{}/hdr-log", &[run]).open().await?;
-            // A pipe has no length.
-            let _ = file.set_len(0);
-            while let Some(chunk) = answer.chunk().await.map_err(Error::broken)? {
-                file.write_all(&chunk).map_err(|error| {
-                    Error::broken(format!("cannot write {}: {error}", path.display()))
-                })?;
-            }
-            Ok(())
-        })
-    }
+    let first_with = |status| runs.iter().find(|run| run.status == status);
+    let worst = WORST_STATUS_FIRST.into_iter().find_map(first_with);
+    let status = match worst {
+        Some(run) => run.status,
+        None if (runs.len() as u64) < times => Status::Cancelled,
+        None => Status::Passed,
+    };
+    let passed = runs.iter().filter(|run| run.status == Status::Passed).count();
+    let document =
+        json!({ "status": status, "reason": worst.map(|run| &run.reason), "runs": runs });
+    output.print_result(format_args!("{passed} of {times} runs passed\n"), &document)?;
+    Ok(status.into())
 }

@@ -15,12 +15,12 @@ use axum::routing::{get, post};
 use crate::{Client, Service, client};
 
 const ATTEMPTS: u32 = 3;
-const STORMING_ATTEMPTS: u32 = 8;
+const RETRY_STORM_ATTEMPTS: u32 = 8;
 const FIRST_BACKOFF: Duration = Duration::from_millis(10);
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// For the desk whose callers are known to wait only a second.
+/// The repair for a timeout inversion. The desk's own clients wait only a second.
 const SHORT_TIMEOUT: Duration = Duration::from_millis(250);
-const BREAKER_REST: Duration = Duration::from_millis(100);
+const BREAKER_COOLDOWN: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flaw {
@@ -28,6 +28,7 @@ pub enum Flaw {
     DoubleWrite,
     /// Retries many times, at once.
     RetryStorm,
+    /// Retries sooner than the warehouse asks.
     IgnoredRetryAfter,
     /// Waits for the warehouse longer than its callers wait for it.
     TimeoutInversion,
@@ -35,6 +36,7 @@ pub enum Flaw {
     NoRecovery,
 }
 
+/// Chooses how the order service behaves.
 #[derive(Clone, Copy, Debug)]
 pub struct Desk {
     pub flaw: Flaw,
@@ -43,7 +45,7 @@ pub struct Desk {
     pub sends_identical_requests: bool,
 }
 
-struct Clerk {
+struct DeskState {
     desk: Desk,
     warehouse: Client,
     shipments_url: Uri,
@@ -54,7 +56,7 @@ struct Clerk {
 impl Desk {
     /// `POST /orders` takes an order, and `GET /stats` counts them.
     pub fn start(self, warehouse_url: &str) -> io::Result<Service> {
-        let clerk = Clerk {
+        let state = DeskState {
             desk: self,
             warehouse: client(),
             shipments_url: format!("{warehouse_url}/shipments")
@@ -63,78 +65,77 @@ impl Desk {
             orders: AtomicU64::new(0),
             breaker_opened: Mutex::new(None),
         };
-        let routes = Router::new().route("/orders", post(order)).route("/stats", get(stats));
-        Service::start("desk", routes.with_state(Arc::new(clerk)))
+        let routes = Router::new().route("/orders", post(create_order)).route("/stats", get(stats));
+        Service::start("desk", routes.with_state(Arc::new(state)))
     }
 
-    fn has(self, flaw: Flaw) -> bool {
+    fn has_flaw(self, flaw: Flaw) -> bool {
         self.flaw == flaw && !self.is_repaired
     }
 }
 
-async fn stats(State(clerk): State<Arc<Clerk>>) -> String {
-    format!("{{\"orders\":{}}}\n", clerk.orders.load(Ordering::Relaxed))
+async fn stats(State(state): State<Arc<DeskState>>) -> String {
+    format!("{{\"orders\":{}}}\n", state.orders.load(Ordering::Relaxed))
 }
 
-/// The work goes on if the caller leaves, as it does in most frameworks.
-async fn order(State(clerk): State<Arc<Clerk>>) -> StatusCode {
-    let shipped = tokio::spawn(async move { clerk.take_order().await });
+/// The work goes on if the client disconnects, as it does in most frameworks.
+async fn create_order(State(state): State<Arc<DeskState>>) -> StatusCode {
+    let shipped = tokio::spawn(async move { state.take_order().await });
     if shipped.await.unwrap_or(false) { StatusCode::CREATED } else { StatusCode::BAD_GATEWAY }
 }
 
-impl Clerk {
+impl DeskState {
     async fn take_order(&self) -> bool {
         let breaker = || self.breaker_opened.lock().unwrap_or_else(PoisonError::into_inner);
-        if breaker().is_some_and(|opened| {
-            opened.elapsed() < BREAKER_REST || self.desk.has(Flaw::NoRecovery)
-        }) {
+        let never_closes = self.desk.has_flaw(Flaw::NoRecovery);
+        if breaker().is_some_and(|opened| never_closes || opened.elapsed() < BREAKER_COOLDOWN) {
             return false;
         }
-        let is_shipped = self.ship(self.orders.fetch_add(1, Ordering::Relaxed)).await;
+        let is_shipped = self.ship_with_retries(self.orders.fetch_add(1, Ordering::Relaxed)).await;
         if !is_shipped && self.desk.flaw == Flaw::NoRecovery {
             *breaker() = Some(Instant::now());
         }
         is_shipped
     }
 
-    async fn ship(&self, order: u64) -> bool {
-        let is_storming = self.desk.has(Flaw::RetryStorm);
+    async fn ship_with_retries(&self, order_id: u64) -> bool {
+        let is_storming = self.desk.has_flaw(Flaw::RetryStorm);
         let mut wait = Duration::ZERO;
-        for attempt in 0..if is_storming { STORMING_ATTEMPTS } else { ATTEMPTS } {
+        let attempts = if is_storming { RETRY_STORM_ATTEMPTS } else { ATTEMPTS };
+        for attempt in 0..attempts {
             if !wait.is_zero() {
                 tokio::time::sleep(wait).await;
             }
-            let Err(asked) = self.ask(order).await else { return true };
+            let Err(retry_after) = self.request_shipment(order_id).await else { return true };
             let backoff =
                 if is_storming { Duration::ZERO } else { FIRST_BACKOFF * 2u32.pow(attempt) };
-            wait =
-                if self.desk.has(Flaw::IgnoredRetryAfter) { backoff } else { backoff.max(asked) };
+            wait = if self.desk.has_flaw(Flaw::IgnoredRetryAfter) {
+                backoff
+            } else {
+                backoff.max(retry_after)
+            };
         }
         false
     }
 
-    /// A failure says how long the warehouse asked to be left alone.
-    async fn ask(&self, order: u64) -> Result<(), Duration> {
+    /// The error is the response's `Retry-After`, or zero without one.
+    async fn request_shipment(&self, order_id: u64) -> Result<(), Duration> {
         let mut request = Request::post(&self.shipments_url);
-        if !self.desk.has(Flaw::DoubleWrite) {
-            request = request.header("idempotency-key", format!("order-{order}"));
+        if !self.desk.has_flaw(Flaw::DoubleWrite) {
+            request = request.header("idempotency-key", format!("order-{order_id}"));
         }
         let body = if self.desk.sends_identical_requests {
             "{\"item\":7}".into()
         } else {
-            format!("{{\"order\":{order}}}")
+            format!("{{\"order\":{order_id}}}")
         };
         let request = request.body(Body::from(body)).map_err(|_| Duration::ZERO)?;
-        let is_brisk = self.desk.flaw == Flaw::TimeoutInversion && self.desk.is_repaired;
-        match tokio::time::timeout(
-            if is_brisk { SHORT_TIMEOUT } else { TIMEOUT },
-            self.warehouse.request(request),
-        )
-        .await
-        {
-            Ok(Ok(answer)) if answer.status().is_success() => Ok(()),
-            Ok(Ok(answer)) => {
-                let seconds = answer
+        let has_short_timeout = self.desk.flaw == Flaw::TimeoutInversion && self.desk.is_repaired;
+        let timeout = if has_short_timeout { SHORT_TIMEOUT } else { TIMEOUT };
+        match tokio::time::timeout(timeout, self.warehouse.request(request)).await {
+            Ok(Ok(response)) if response.status().is_success() => Ok(()),
+            Ok(Ok(response)) => {
+                let seconds = response
                     .headers()
                     .get("retry-after")
                     .and_then(|value| value.to_str().ok()?.parse().ok());

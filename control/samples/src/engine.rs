@@ -1,4 +1,4 @@
-//! The shop's dependency.
+//! The pricing engine, which the shop calls for every checkout.
 
 use std::io;
 
@@ -7,7 +7,7 @@ use axum::routing::get;
 
 use crate::Service;
 
-/// A pricing engine: `GET /price` answers at once.
-pub fn engine() -> io::Result<Service> {
+/// `GET /price` answers at once.
+pub fn start_engine() -> io::Result<Service> {
     Service::start("engine", Router::new().route("/price", get(async || "{\"cents\":1250}\n")))
 }

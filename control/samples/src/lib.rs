@@ -12,10 +12,10 @@ use axum::Router;
 use axum::body::Body;
 use axum::serve::ListenerExt;
 pub use desk::{Desk, Flaw};
-pub use engine::engine;
+pub use engine::start_engine;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
-pub use shop::shop;
+pub use shop::start_shop;
 use tokio::sync::oneshot;
 pub use warehouse::Warehouse;
 

@@ -14,11 +14,11 @@ use crate::{Client, Service, client};
 
 const ATTEMPTS: u32 = 10;
 const FIRST_BACKOFF: Duration = Duration::from_millis(4);
-const LONGEST_BACKOFF: Duration = Duration::from_millis(24);
+const MAX_BACKOFF: Duration = Duration::from_millis(24);
 const MAX_PRICE_BYTES: usize = 4096;
 
 /// `/checkout` asks the engine at `engine_url` for a basket's price. It retries errors, and has no timeout.
-pub fn shop(engine_url: &str) -> io::Result<Service> {
+pub fn start_shop(engine_url: &str) -> io::Result<Service> {
     let price_url: Uri = format!("{engine_url}/price").parse().map_err(io::Error::other)?;
     let (engine, baskets) = (client(), Arc::new(AtomicU64::new(1)));
     let checkout = move || checkout(engine, price_url, baskets.fetch_add(1, Ordering::Relaxed));
@@ -30,17 +30,17 @@ async fn checkout(engine: Client, price_url: Uri, basket: u64) -> Result<Bytes, 
         .parse()
         .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
     for attempt in 0..ATTEMPTS {
-        if let Some(price) = ask(&engine, price_url.clone()).await {
+        if let Some(price) = fetch_price(&engine, price_url.clone()).await {
             return Ok(price);
         }
-        tokio::time::sleep(LONGEST_BACKOFF.min(FIRST_BACKOFF * 2u32.pow(attempt))).await;
+        tokio::time::sleep(MAX_BACKOFF.min(FIRST_BACKOFF * 2u32.pow(attempt))).await;
     }
     Err(StatusCode::BAD_GATEWAY)
 }
 
-async fn ask(engine: &Client, url: Uri) -> Option<Bytes> {
-    let answer = engine.get(url).await.ok()?;
-    let status = answer.status();
-    let body = axum::body::to_bytes(Body::new(answer.into_body()), MAX_PRICE_BYTES).await.ok()?;
+async fn fetch_price(engine: &Client, url: Uri) -> Option<Bytes> {
+    let response = engine.get(url).await.ok()?;
+    let status = response.status();
+    let body = axum::body::to_bytes(Body::new(response.into_body()), MAX_PRICE_BYTES).await.ok()?;
     status.is_success().then_some(body)
 }

@@ -8,12 +8,12 @@ use brownout_policy::{sha256_hex, show_duration};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::Matrix;
+use crate::campaign::{Campaign, Case};
 use crate::candidate::Candidate;
-use crate::matrix::Case;
 use crate::record::Attempt;
+use crate::slug::slug;
 
-pub(super) const FORMAT: u32 = 1;
+pub(super) const FORMAT_VERSION: u32 = 1;
 pub(super) const MANIFEST: &str = "manifest.json";
 pub(super) const CHECKSUMS: &str = "SHA256SUMS";
 pub(super) const PLAN: &str = "plan.json";
@@ -23,7 +23,7 @@ pub(super) const REPORT: &str = "report.md";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum State {
+pub enum EvidenceState {
     /// Attempts are still to come.
     Draft,
     /// Every attempt that is due has run to its end, well or badly.
@@ -31,24 +31,26 @@ pub enum State {
     Final,
 }
 
-/// Writing it is what makes any other file count.
+/// The list of files. A file becomes part of the evidence when a manifest that lists it is written.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Manifest {
     pub format: u32,
-    pub state: State,
+    pub state: EvidenceState,
     pub candidate: Candidate,
-    /// Noted before an attempt starts, so that killing it does not hide it.
-    pub under_way: Option<UnderWay>,
-    /// Each with its SHA-256.
+    /// This is written before an attempt starts, so that killing the process does not hide the attempt.
+    #[serde(rename = "under_way")]
+    pub in_progress: Option<AttemptInProgress>,
+    /// Maps each file's name to its SHA-256.
     pub files: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct UnderWay {
+pub(super) struct AttemptInProgress {
     pub case: Option<String>,
     pub began: Timestamp,
-    /// As it stood when its run had failed.
-    pub so_far: Option<Attempt>,
+    /// The attempt as it stood when its run failed.
+    #[serde(rename = "so_far")]
+    pub partial_result: Option<Attempt>,
 }
 
 /// The plan without its commands, URLs and bodies.
@@ -57,8 +59,9 @@ pub(super) struct PlanRecord {
     pub name: String,
     pub version: String,
     pub environment: String,
-    /// A hash of that, and of where the proxies lead.
-    pub setting: String,
+    /// A hash of the environment and the proxies' upstreams.
+    #[serde(rename = "setting")]
+    pub environment_hash: String,
     pub smoke: String,
     pub baseline: String,
     pub cases: Vec<PlannedCase>,
@@ -71,7 +74,7 @@ pub(super) struct PlanRecord {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct PlannedCase {
     pub name: String,
-    /// Its scenario's.
+    /// The version of the case's scenario.
     pub version: String,
     pub faults: Vec<String>,
     pub stop_conditions: Vec<String>,
@@ -85,11 +88,12 @@ pub(super) struct PlannedCanary {
     pub min_count: u64,
 }
 
+/// The stored record of one attempt.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Receipt {
     pub number: usize,
     pub candidate: Candidate,
-    /// `None` for the soak.
+    /// This is `None` for the soak.
     pub case: Option<String>,
     pub faults: Vec<String>,
     pub stop_conditions: Vec<String>,
@@ -97,7 +101,7 @@ pub(super) struct Receipt {
     pub attempt: Attempt,
 }
 
-impl State {
+impl EvidenceState {
     pub fn name(self) -> &'static str {
         match self {
             Self::Draft => "draft",
@@ -107,8 +111,8 @@ impl State {
     }
 }
 
-/// A pass against one stand-in says nothing of another.
-pub(crate) fn setting(agent: &Announcement) -> String {
+/// Evidence is tied to this hash, because a pass against one set of upstreams says nothing about another.
+pub(crate) fn environment_hash(agent: &Announcement) -> String {
     let proxies: BTreeMap<_, _> = agent
         .proxies
         .iter()
@@ -122,33 +126,33 @@ pub(super) fn receipt_name(number: usize) -> String {
 }
 
 impl Receipt {
-    pub fn subject(&self) -> &str {
+    pub fn case_name(&self) -> &str {
         self.case.as_deref().unwrap_or("soak")
     }
 
     pub fn incident_name(&self, extension: &str) -> String {
-        format!("incidents/{:04}-{}.{extension}", self.number, super::slug(self.subject()))
+        format!("incidents/{:04}-{}.{extension}", self.number, slug(self.case_name()))
     }
 }
 
 impl PlanRecord {
-    pub fn new(matrix: &Matrix, agent: &Announcement) -> Self {
-        let soak = &matrix.plan.soak;
+    pub fn new(campaign: &Campaign, agent: &Announcement) -> Self {
+        let soak = &campaign.plan.soak;
         let canaries =
-            matrix.canaries.iter().zip(&soak.canaries).map(|(scenario, canary)| PlannedCanary {
+            campaign.canaries.iter().zip(&soak.canaries).map(|(scenario, canary)| PlannedCanary {
                 name: scenario.name.clone(),
                 version: scenario.version(),
                 every_ms: canary.every.as_millis() as u64,
                 min_count: canary.min_count,
             });
         Self {
-            name: matrix.plan.name.clone(),
-            version: matrix.version(),
+            name: campaign.plan.name.clone(),
+            version: campaign.version(),
             environment: agent.environment.clone(),
-            setting: setting(agent),
-            smoke: matrix.smoke.version(),
-            baseline: matrix.baseline.version(),
-            cases: matrix.cases.iter().map(PlannedCase::new).collect(),
+            environment_hash: environment_hash(agent),
+            smoke: campaign.smoke.version(),
+            baseline: campaign.baseline.version(),
+            cases: campaign.cases.iter().map(PlannedCase::new).collect(),
             soak_ms: soak.duration.as_millis() as u64,
             samples: soak.samples(),
             canaries: canaries.collect(),
@@ -160,31 +164,29 @@ impl PlanRecord {
 impl PlannedCase {
     fn new(case: &Case) -> Self {
         let scenario = &case.scenario;
-        let mut stops: Vec<String> =
-            case.outage.iter().map(|_| "the restore command".into()).collect();
+        let mut stops = Vec::new();
+        if case.outage.is_some() {
+            stops.push("the restore command".into());
+        }
         for fault in &scenario.faults {
             stops.push(format!("a ttl of {}", show_duration(fault.ttl)));
             stops.extend(fault.count.map(|count| format!("a count of {count}")));
         }
-        stops.extend(
-            scenario
-                .objective
-                .iter()
-                .filter(|objective| objective.stop_on_breach)
-                .map(|_| "a breach".into()),
-        );
+        if scenario.objective.as_ref().is_some_and(|objective| objective.stop_on_breach) {
+            stops.push("a breach".into());
+        }
         stops.extend(scenario.abort_if.iter().map(|condition| format!("abort if {condition}")));
         Self {
             name: case.name.clone(),
             version: scenario.version(),
-            faults: case.faults(),
+            faults: case.describe_faults(),
             stop_conditions: stops,
         }
     }
 }
 
-/// For each scenario, what must hold.
-pub(super) fn invariants(matrix: &Matrix) -> Value {
+/// Lists, for each scenario, what must hold for it to pass.
+pub(super) fn invariants(campaign: &Campaign) -> Value {
     let claims = |scenario: &Scenario| {
         json!({
             "scenario": scenario.name,
@@ -196,7 +198,7 @@ pub(super) fn invariants(matrix: &Matrix) -> Value {
             "fail_on": scenario.findings_settings.fail_on,
         })
     };
-    let by_name: BTreeMap<_, _> = matrix
+    let by_name: BTreeMap<_, _> = campaign
         .scenarios()
         .map(|scenario| ((&scenario.name, scenario.version()), scenario))
         .collect();

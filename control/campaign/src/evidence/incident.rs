@@ -1,4 +1,4 @@
-//! A failed attempt, told for the person who has to mend it.
+//! Writes up a failed attempt for the person who has to fix it.
 
 use brownout_model::State;
 use brownout_model::text::escape;
@@ -6,13 +6,13 @@ use brownout_policy::scenario::Scenario;
 use serde_json::Value;
 
 use super::format::Receipt;
-use crate::scan::{HIDDEN, redact};
+use crate::secrets::{REDACTED, redact};
 
-/// The value of any other header may be a credential that no pattern knows.
-const PLAIN_HEADERS: [&str; 5] =
+/// These headers keep their values. The value of any other header may be a credential that no pattern knows.
+const HARMLESS_HEADERS: [&str; 5] =
     ["accept", "content-type", "idempotency-key", "retry-after", "user-agent"];
 
-pub(super) fn write(receipt: &Receipt) -> String {
+pub(super) fn render(receipt: &Receipt) -> String {
     let attempt = &receipt.attempt;
     let recovery = attempt.recovery_ms.map_or("not seen".into(), |ms| format!("{ms} ms"));
     let mut facts = vec![
@@ -21,15 +21,17 @@ pub(super) fn write(receipt: &Receipt) -> String {
         ("When", format!("{} to {}", attempt.began, attempt.ended)),
     ];
     facts.extend(receipt.faults.iter().map(|fault| ("Fault", fault.clone())));
-    facts.extend(attempt.run.iter().map(|run| ("Run", format!("{}: {}", run.id, run.counts()))));
-    facts.push(("Recovery", recovery));
-    facts.extend(attempt.findings().map(|finding| ("Finding", finding.line())));
-    let invariants = attempt.run.iter().flat_map(|run| &run.invariants);
     facts.extend(
-        invariants
-            .filter(|(_, state)| *state == State::Broken)
-            .map(|(name, _)| ("Broken invariant", name.clone())),
+        attempt.run.iter().map(|run| ("Run", format!("{}: {}", run.id, run.describe_counts()))),
     );
+    facts.push(("Recovery", recovery));
+    facts.extend(attempt.findings().map(|finding| ("Finding", finding.describe())));
+    let invariants = attempt.run.iter().flat_map(|run| &run.invariants);
+    for (name, state) in invariants {
+        if *state == State::Broken {
+            facts.push(("Broken invariant", name.clone()));
+        }
+    }
     let facts: String =
         facts.iter().map(|(label, text)| format!("- **{label}:** {}\n", escape(text))).collect();
     let scenario = receipt.incident_name("toml");
@@ -44,53 +46,53 @@ pub(super) fn write(receipt: &Receipt) -> String {
          ```sh\nbrownout run {scenario} --policy POLICY\n```\n\n\
          Where that scenario says `redacted`, put the real value back first.\n",
         receipt.number,
-        escape(receipt.subject()),
+        escape(receipt.case_name()),
     )
 }
 
-/// The scenario as a file, with the seed that failed and without credentials.
+/// Returns the scenario as TOML, with the seed that failed and without credentials.
 pub(crate) fn reproducer(scenario: &Scenario, seed: Option<u64>) -> String {
     let mut scenario = scenario.clone();
+    // TOML has no integers beyond those of an i64.
     scenario.seed = seed.filter(|seed| i64::try_from(*seed).is_ok());
     let mut json = serde_json::to_value(&scenario).unwrap_or_default();
-    hide(&mut json, false);
+    redact_json(&mut json, false);
     toml::to_string(&json)
         .unwrap_or_else(|error| format!("# This scenario cannot be written as TOML: {error}\n"))
 }
 
-fn hide(json: &mut Value, is_headers: bool) {
+fn redact_json(json: &mut Value, is_headers: bool) {
     match json {
         Value::String(text) => *text = redact(text),
-        Value::Array(items) => items.iter_mut().for_each(|item| hide(item, false)),
+        Value::Array(items) => items.iter_mut().for_each(|item| redact_json(item, false)),
         Value::Object(entries) => {
             for (key, value) in entries {
-                let is_opaque =
-                    (is_headers && !PLAIN_HEADERS.contains(&key.as_str())) || key == "body_base64";
+                let is_opaque = (is_headers && !HARMLESS_HEADERS.contains(&key.as_str()))
+                    || key == "body_base64";
                 if is_opaque && value.is_string() {
-                    *value = HIDDEN.into();
+                    *value = REDACTED.into();
                 }
-                if let Some((place, query)) = value
-                    .as_str()
-                    .filter(|_| key == "url" || key == "path")
-                    .and_then(|text| text.split_once('?'))
+                if (key == "url" || key == "path")
+                    && let Some((path, query)) =
+                        value.as_str().and_then(|text| text.split_once('?'))
                 {
-                    *value = format!("{place}?{}", hidden_query(query)).into();
+                    *value = format!("{path}?{}", redact_query(query)).into();
                 }
-                hide(value, key == "headers" || key == "header");
+                redact_json(value, key == "headers" || key == "header");
             }
         }
         _ => {}
     }
 }
 
-/// Small numbers and placeholders stay.
-fn hidden_query(query: &str) -> String {
+/// Redacts every value except small numbers and placeholders, which cannot be secrets.
+fn redact_query(query: &str) -> String {
     let pair = |pair: &str| match pair.split_once('=') {
         Some((_, value)) if value.starts_with("{{") || value.parse::<u16>().is_ok() => {
             pair.to_owned()
         }
-        Some((name, _)) => format!("{name}={HIDDEN}"),
-        None => HIDDEN.into(),
+        Some((name, _)) => format!("{name}={REDACTED}"),
+        None => REDACTED.into(),
     };
     query.split('&').map(pair).collect::<Vec<_>>().join("&")
 }

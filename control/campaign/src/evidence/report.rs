@@ -1,4 +1,4 @@
-//! The evidence's front page.
+//! Writes `report.md`, the evidence's front page.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,13 +6,15 @@ use std::time::Duration;
 use brownout_model::text::{escape, markdown_table};
 use brownout_policy::{counted, show_duration};
 
-use super::format::{Manifest, PlanRecord, Receipt, State};
-use super::{Contents, gate};
+use super::blockers::find_blockers;
+use super::contents::EvidenceContents;
+use super::format::{EvidenceState, Manifest, PlanRecord, Receipt};
+use crate::plan::KnownIssue;
 use crate::record::{Outcome, SoakRecord};
 
-pub(super) fn write(manifest: &Manifest, contents: &Contents) -> String {
+pub(super) fn render(manifest: &Manifest, contents: &EvidenceContents) -> String {
     let plan = &contents.plan;
-    let mut parts = vec![
+    let mut blocks = vec![
         format!("# Campaign {}: {}", escape(&plan.name), manifest.state.name()),
         format!(
             "Candidate {}, in {}. Plan version {}.",
@@ -21,54 +23,54 @@ pub(super) fn write(manifest: &Manifest, contents: &Contents) -> String {
             escape(&plan.version)
         ),
     ];
-    if manifest.state != State::Final {
-        let blockers: String = gate::blockers(manifest, contents)
+    if manifest.state != EvidenceState::Final {
+        let blockers: String = find_blockers(manifest, contents)
             .iter()
-            .map(|why| format!("\n- {}", escape(why)))
+            .map(|reason| format!("\n- {}", escape(reason)))
             .collect();
-        parts.push(format!(
+        blocks.push(format!(
             "This is no release evidence until `brownout campaign finalize` accepts it.\n{blockers}"
         ));
     }
-    let attempts: Vec<_> = contents.receipts.iter().map(attempt).collect();
-    parts.extend([
+    let attempts: Vec<_> = contents.receipts.iter().map(attempt_row).collect();
+    blocks.extend([
         "## Attempts".into(),
         markdown_table(
             &["No.", "Case", "Began (UTC)", "Outcome", "Counts", "Recovery", "Incident"],
             &attempts,
         ),
     ]);
-    if let Some(soak) = contents.standing_soak().and_then(|receipt| receipt.attempt.soak.as_ref()) {
-        parts.extend(soaked(soak, plan));
+    if let Some(soak) = contents.current_soak().and_then(|receipt| receipt.attempt.soak.as_ref()) {
+        blocks.extend(soak_section(soak, plan));
     }
-    if manifest.state == State::Final {
-        let issues: Vec<_> = (contents.known_issues.iter())
-            .map(|issue| {
-                [
-                    issue.title.clone(),
-                    issue.severity.name().into(),
-                    issue.owner.clone(),
-                    issue.disposition.clone(),
-                ]
-            })
-            .collect();
-        let table = markdown_table(&["Issue", "Severity", "Owner", "Disposition"], &issues);
-        parts.extend([
-            "## Known issues".into(),
-            if issues.is_empty() { "None.".into() } else { table },
-        ]);
+    if manifest.state == EvidenceState::Final {
+        blocks.extend(["## Known issues".into(), known_issues_table(&contents.known_issues)]);
     }
-    parts.join("\n\n") + "\n"
+    blocks.join("\n\n") + "\n"
 }
 
-fn attempt(receipt: &Receipt) -> [String; 7] {
+fn known_issues_table(issues: &[KnownIssue]) -> String {
+    if issues.is_empty() {
+        return "None.".into();
+    }
+    let mut rows = Vec::new();
+    for issue in issues {
+        rows.push(
+            [&issue.title, issue.severity.name(), &issue.owner, &issue.disposition]
+                .map(String::from),
+        );
+    }
+    markdown_table(&["Issue", "Severity", "Owner", "Disposition"], &rows)
+}
+
+fn attempt_row(receipt: &Receipt) -> [String; 7] {
     let attempt = &receipt.attempt;
     [
         receipt.number.to_string(),
-        receipt.subject().into(),
+        receipt.case_name().into(),
         attempt.began.to_string(),
         attempt.verdict(),
-        attempt.run.as_ref().map(|run| run.counts()).unwrap_or_default(),
+        attempt.run.as_ref().map(|run| run.describe_counts()).unwrap_or_default(),
         attempt.recovery_ms.map(|ms| format!("{ms} ms")).unwrap_or_default(),
         if attempt.outcome == Outcome::Failed {
             receipt.incident_name("md")
@@ -78,47 +80,47 @@ fn attempt(receipt: &Receipt) -> [String; 7] {
     ]
 }
 
-fn soaked(soak: &SoakRecord, plan: &PlanRecord) -> Vec<String> {
-    let span = |ms| show_duration(Duration::from_millis(ms));
-    let canaries: Vec<_> = (plan.canaries.iter().zip(&soak.canary_passes))
-        .map(|(canary, passes)| {
-            [
-                canary.name.clone(),
-                span(canary.every_ms),
-                passes.to_string(),
-                canary.min_count.to_string(),
-            ]
-        })
-        .collect();
-    let mut series = BTreeMap::<&String, Vec<f64>>::new();
-    for (name, value) in soak.samples.iter().flat_map(|sample| &sample.metrics) {
-        series.entry(name).or_default().push(*value);
+fn soak_section(soak: &SoakRecord, plan: &PlanRecord) -> Vec<String> {
+    let show_millis = |ms| show_duration(Duration::from_millis(ms));
+    let mut canaries = Vec::new();
+    for (canary, passes) in plan.canaries.iter().zip(&soak.canary_passes) {
+        let every = show_millis(canary.every_ms);
+        canaries.push([
+            canary.name.clone(),
+            every,
+            passes.to_string(),
+            canary.min_count.to_string(),
+        ]);
     }
-    let metrics = series.into_iter().map(|(name, values)| {
-        let shown = [
-            values.first().copied(),
-            values.last().copied(),
-            values.iter().copied().reduce(f64::max),
-        ];
-        [name.clone()]
-            .into_iter()
-            .chain(shown.into_iter().flatten().map(|value| value.to_string()))
-            .collect::<Vec<_>>()
-    });
-    let metrics: Vec<_> = metrics.collect();
-    let mut parts = vec![
+    let metrics = metric_rows(soak);
+    let mut blocks = vec![
         "## Soak".into(),
         format!(
             "Measured {} of {}, in {}.",
-            span(soak.measured_ms),
-            span(plan.soak_ms),
+            show_millis(soak.measured_ms),
+            show_millis(plan.soak_ms),
             counted(soak.samples.len() as u64, "sample")
         ),
         markdown_table(&["Canary", "Every", "Passes", "Needed"], &canaries),
     ];
-    parts.extend(
-        (!metrics.is_empty())
-            .then(|| markdown_table(&["Metric", "First", "Last", "Highest"], &metrics)),
-    );
-    parts
+    if !metrics.is_empty() {
+        blocks.push(markdown_table(&["Metric", "First", "Last", "Highest"], &metrics));
+    }
+    blocks
+}
+
+/// Each row has a metric's name and its first, last and highest values.
+fn metric_rows(soak: &SoakRecord) -> Vec<[String; 4]> {
+    let mut metrics = BTreeMap::new();
+    for (name, &value) in soak.samples.iter().flat_map(|sample| &sample.metrics) {
+        let [_, last, highest] = metrics.entry(name).or_insert([value; 3]);
+        *last = value;
+        *highest = value.max(*highest);
+    }
+    let mut rows = Vec::new();
+    for (name, values) in metrics {
+        let [first, last, highest] = values.map(|value| value.to_string());
+        rows.push([name.clone(), first, last, highest]);
+    }
+    rows
 }

@@ -5,11 +5,12 @@ use brownout_policy::policy_file::Protocol;
 
 use super::dependency::Dependency;
 
-/// One more than `max_attempts`, so that a storm can show, and enough for a sure `timeout_inversion`.
-/// It is still below the five failures in a row at which circuit breakers usually open.
-const HITS: u32 = 4;
+/// How many requests each fault hits. This is one more than `max_attempts`, so that a retry storm can
+/// show, and enough for a sure `timeout_inversion`. It is below the five failures in a row at which
+/// circuit breakers usually open.
+const FAULT_COUNT: u32 = 4;
 
-pub(super) struct Case {
+pub(super) struct CaseTemplate {
     pub name: &'static str,
     hypothesis: &'static str,
     fault: &'static str,
@@ -17,73 +18,73 @@ pub(super) struct Case {
     /// Whether the hypothesis rests on recognising a retry, which plain TCP does not allow.
     needs_requests: bool,
     /// How many of the service's own requests may fail.
-    may_fail: u32,
+    allowed_failures: u32,
 }
 
-const CASES: [Case; 7] = [
-    Case {
+const CASE_TEMPLATES: [CaseTemplate; 7] = [
+    CaseTemplate {
         name: "timeout",
         hypothesis: "is slow, the service gives up before its own callers do",
         fault: "kind = \"latency\"\ndelay = \"4s\"",
         needs_http: false,
         needs_requests: false,
-        may_fail: HITS,
+        allowed_failures: FAULT_COUNT,
     },
-    Case {
+    CaseTemplate {
         name: "rate-limited",
         hypothesis: "answers 429, the service waits as asked and takes nothing for done",
         fault: "kind = \"error\"\nstatus = 429\ngrpc_code = \"resource_exhausted\"\nretry_after = \"1s\"",
         needs_http: true,
         needs_requests: true,
-        may_fail: HITS,
+        allowed_failures: FAULT_COUNT,
     },
-    Case {
+    CaseTemplate {
         name: "malformed",
         hypothesis: "answers with a body that does not parse, only that request suffers",
         fault: "kind = \"malformed\"",
         needs_http: true,
         needs_requests: false,
-        may_fail: HITS,
+        allowed_failures: FAULT_COUNT,
     },
-    Case {
+    CaseTemplate {
         name: "cut",
         hypothesis: "has its answer cut off, no work is done twice",
         fault: "kind = \"truncate\"\nafter_bytes = 1",
         needs_http: false,
         needs_requests: true,
-        may_fail: HITS,
+        allowed_failures: FAULT_COUNT,
     },
-    Case {
+    CaseTemplate {
         name: "duplicate",
         hypothesis: "gets a request twice, the service goes on as before",
         fault: "kind = \"duplicate\"",
         needs_http: true,
         needs_requests: false,
-        may_fail: 0,
+        allowed_failures: 0,
     },
-    Case {
+    CaseTemplate {
         name: "lost-answer",
         hypothesis: "does the work and its answer is lost, no work is done twice",
         fault: "kind = \"drop_answer\"",
         needs_http: false,
         needs_requests: true,
-        may_fail: HITS,
+        allowed_failures: FAULT_COUNT,
     },
-    Case {
+    CaseTemplate {
         name: "reset",
         hypothesis: "resets the connection, the service retries or says that it failed",
         fault: "kind = \"drop\"",
         needs_http: false,
         needs_requests: false,
-        may_fail: HITS,
+        allowed_failures: FAULT_COUNT,
     },
 ];
 
-pub(super) fn for_protocol(protocol: Protocol) -> impl Iterator<Item = &'static Case> {
-    CASES.iter().filter(move |case| protocol.is_http() || !case.needs_http)
+pub(super) fn for_protocol(protocol: Protocol) -> impl Iterator<Item = &'static CaseTemplate> {
+    CASE_TEMPLATES.iter().filter(move |case| protocol.is_http() || !case.needs_http)
 }
 
-impl Case {
+impl CaseTemplate {
     /// `request` is the lines of `[load]` that say what to send.
     pub fn scenario(&self, dependency: &Dependency, request: &str) -> String {
         let Dependency { name, protocol, .. } = dependency;
@@ -95,7 +96,7 @@ impl Case {
             }
             _ => self.hypothesis.into(),
         };
-        let may_fail = self.may_fail;
+        let allowed_failures = self.allowed_failures;
         format!(
             r#"hypothesis = "When {name} {hypothesis}."
 baseline = "1s"
@@ -110,7 +111,7 @@ timeout = "3s"
 [[fault]]
 proxy = "{name}"
 {fault}
-count = {HITS}
+count = {FAULT_COUNT}
 ttl = "4s"
 
 # This ends the fault if the harm spreads, and times the recovery. The invariants are stricter.
@@ -124,7 +125,7 @@ measure = "load"
 [[invariant]]
 name = "no other request fails"
 figure = "failures"
-at_most = {may_fail}
+at_most = {allowed_failures}
 
 [[invariant]]
 name = "no caller waits until its own timeout"

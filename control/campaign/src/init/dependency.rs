@@ -1,12 +1,13 @@
-//! One thing that a project calls. Only its scheme, host and port are ever kept.
+//! A service that the project calls. Only its scheme, host and port are kept, so that no credential
+//! reaches a draft.
 
 use brownout_policy::address::Endpoint;
 use brownout_policy::policy_file::Protocol;
 
-use crate::evidence::slug;
-use crate::scan;
+use crate::secrets;
+use crate::slug::slug;
 
-/// Each with its usual port.
+/// Each URL scheme, with the protocol to proxy it as and its default port.
 const SCHEMES: [(&str, Protocol, u16); 17] = [
     ("http", Protocol::Http, 80),
     ("https", Protocol::Http, 443),
@@ -26,7 +27,8 @@ const SCHEMES: [(&str, Protocol, u16); 17] = [
     ("smtp", Protocol::Tcp, 25),
     ("tcp", Protocol::Tcp, 0),
 ];
-const ROLE_WORDS: [&str; 11] =
+/// These words say nothing about which dependency is meant, so they are left out of a proxy's name.
+const GENERIC_WORDS: [&str; 11] =
     ["url", "uri", "dsn", "host", "hostname", "addr", "address", "endpoint", "base", "api", "www"];
 
 #[derive(Clone, Debug)]
@@ -35,19 +37,21 @@ pub(super) struct Dependency {
     pub protocol: Protocol,
     pub is_tls: bool,
     pub upstream: Endpoint,
-    pub variable: Option<Variable>,
+    /// The environment variable that points the service at it.
+    pub variable: Option<EnvVariable>,
     pub found_in: String,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Variable {
+pub(super) struct EnvVariable {
     pub name: String,
-    /// What stands before and after the host and port. `None` where that could hold a credential.
-    pub frame: Option<(String, String)>,
+    /// The parts of the value before and after the host and port. This is `None` if the value cannot
+    /// be rewritten, such as when those parts could hold a credential.
+    pub value_affixes: Option<(String, String)>,
 }
 
-/// The scheme that a word such as `REDIS_HOST` or `postgres:17` suggests, with its usual port.
-pub(super) fn scheme_suggested_by(text: &str) -> Option<(&'static str, u16)> {
+/// The scheme that a word such as `REDIS_HOST` or `postgres:17` suggests.
+pub(super) fn scheme_suggested_by(text: &str) -> Option<&'static str> {
     let aliases = [
         ("pg", "postgres"),
         ("pghost", "postgres"),
@@ -56,30 +60,32 @@ pub(super) fn scheme_suggested_by(text: &str) -> Option<(&'static str, u16)> {
         ("rabbitmq", "amqp"),
         ("mosquitto", "mqtt"),
     ];
-    let words = slug(text);
-    let mut words = words.split('-').map(|word| {
-        aliases.iter().find(|(alias, _)| *alias == word).map_or(word, |(_, scheme)| scheme)
-    });
-    words
-        .find_map(|word| SCHEMES.iter().find(|(scheme, ..)| *scheme == word))
-        .map(|(scheme, _, port)| (*scheme, *port))
+    for word in slug(text).split('-') {
+        let alias = aliases.iter().find(|(alias, _)| *alias == word);
+        let word = alias.map_or(word, |(_, scheme)| scheme);
+        if let Some((scheme, ..)) = SCHEMES.iter().find(|(scheme, ..)| *scheme == word) {
+            return Some(scheme);
+        }
+    }
+    None
 }
 
 impl Dependency {
     pub fn from_url(url: &str, variable: Option<&str>, found_in: &str) -> Option<Self> {
-        let (written, rest) = url.trim().trim_start_matches("jdbc:").split_once("://")?;
-        let scheme = written.split('+').next()?.to_ascii_lowercase();
-        let (_, protocol, usual_port) = SCHEMES.into_iter().find(|(known, ..)| *known == scheme)?;
-        let (has_user, rest) = past_user(rest)?;
+        let (written_scheme, rest) = url.trim().trim_start_matches("jdbc:").split_once("://")?;
+        let scheme = written_scheme.split('+').next()?.to_ascii_lowercase();
+        let (_, protocol, default_port) =
+            SCHEMES.into_iter().find(|(known, ..)| *known == scheme)?;
+        let (has_user, rest) = strip_userinfo(rest)?;
         let (authority, tail) =
             rest.split_at(rest.find(['/', '?', '#', ',', ';']).unwrap_or(rest.len()));
         let upstream = Endpoint::parse(authority)
-            .or_else(|_| Endpoint::parse(&format!("{authority}:{usual_port}")))
+            .or_else(|_| Endpoint::parse(&format!("{authority}:{default_port}")))
             .ok()?;
         let is_plain = |text: &str| {
             text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_:+".contains(&byte))
         };
-        if !is_plain(&upstream.host) || !is_plain(written) || upstream.host == "0.0.0.0" {
+        if !is_plain(&upstream.host) || !is_plain(written_scheme) || upstream.host == "0.0.0.0" {
             return None;
         }
         let is_harmless = |part: &str| {
@@ -88,12 +94,16 @@ impl Dependency {
                     && part.trim_start_matches('v').bytes().all(|byte| byte.is_ascii_digit()))
         };
         let is_tls = scheme == "https";
-        let frame = (!has_user && !url.contains("jdbc:") && tail.split('/').all(is_harmless))
-            .then(|| (format!("{}://", if is_tls { "http" } else { written }), tail.to_owned()));
-        let name = [variable.unwrap_or_default(), &upstream.host].into_iter().find_map(name_in);
+        let can_copy_value =
+            !has_user && !url.contains("jdbc:") && tail.split('/').all(is_harmless);
+        // The service speaks plain HTTP to its proxy, which adds the TLS.
+        let proxy_scheme = if is_tls { "http" } else { written_scheme };
+        let value_affixes = can_copy_value.then(|| (format!("{proxy_scheme}://"), tail.to_owned()));
+        let name =
+            [variable.unwrap_or_default(), &upstream.host].into_iter().find_map(proxy_name_from);
         Some(Self {
             name: name.unwrap_or(scheme),
-            variable: variable.map(|name| Variable { name: name.into(), frame }),
+            variable: variable.map(|name| EnvVariable { name: name.into(), value_affixes }),
             found_in: found_in.into(),
             protocol,
             is_tls,
@@ -113,45 +123,43 @@ impl Dependency {
     /// Whether it is on the internet, or named like production.
     pub fn may_be_live(&self) -> bool {
         let host = &self.upstream.host;
-        let is_ours = self.upstream.is_loopback()
+        let is_internal = self.upstream.is_loopback()
             || !host.contains(['.', ':'])
-            || scan::find(host).next().is_some()
+            || secrets::find(host).next().is_some()
             || [".test", ".localhost"].iter().any(|end| host.ends_with(end));
-        !is_ours
-            || slug(host)
-                .split('-')
-                .any(|word| ["prod", "production", "prd", "live"].contains(&word))
+        let is_production_word = |word| ["prod", "production", "prd", "live"].contains(&word);
+        !is_internal || slug(host).split('-').any(is_production_word)
     }
 }
 
-/// Whether a URL has a user, and what follows that. `None` where a password that is not escaped leaves it in doubt.
-fn past_user(rest: &str) -> Option<(bool, &str)> {
+/// Takes a URL after its `://`. Returns whether it has a user, and the rest from the host on. Returns
+/// `None` if an unescaped password leaves in doubt where the host starts.
+fn strip_userinfo(rest: &str) -> Option<(bool, &str)> {
     let (head, tail) = rest.split_at(rest.find(['/', '?', '#', ';']).unwrap_or(rest.len()));
     let host = head.rsplit('@').next().unwrap_or(head);
     let path = tail.split(['?', '#', ';']).next().unwrap_or_default();
     let looks_like_password =
         !head.contains('@') && head.contains(':') && Endpoint::parse(head).is_err();
-    if !tail.contains('@')
-        || (!path.is_empty() && !path.contains('@') && !looks_like_password)
-        || !head.contains([':', '@'])
-    {
-        Some((host != head, &rest[head.len() - host.len()..]))
-    } else {
-        let (_, after) = rest
-            .split_once('@')
-            .filter(|(_, after)| looks_like_password && !after.contains('@'))?;
-        Some((true, after))
+    let has_at_sign_only_in_query = !path.is_empty() && !path.contains('@') && !looks_like_password;
+    let is_host_in_head =
+        !tail.contains('@') || has_at_sign_only_in_query || !head.contains([':', '@']);
+    if is_host_in_head {
+        return Some((host != head, &rest[head.len() - host.len()..]));
     }
+    let (_, after_password) = rest.split_once('@')?;
+    (looks_like_password && !after_password.contains('@')).then_some((true, after_password))
 }
 
-/// `payments` from `PAYMENTS_API_URL` or `api.payments.test`.
-fn name_in(text: &str) -> Option<String> {
-    let own = text
-        .split('.')
-        .find(|label| !ROLE_WORDS.contains(label))
-        .filter(|label| label.contains(|c: char| c.is_ascii_alphabetic()))?;
-    let own = slug(own);
-    let words: Vec<_> =
-        own.split('-').filter(|word| !ROLE_WORDS.contains(word) && *word != "localhost").collect();
+/// Returns `payments` for `PAYMENTS_API_URL` or `api.payments.test`.
+fn proxy_name_from(text: &str) -> Option<String> {
+    let label = text.split('.').find(|label| !GENERIC_WORDS.contains(label))?;
+    if !label.contains(|c: char| c.is_ascii_alphabetic()) {
+        return None;
+    }
+    let label = slug(label);
+    let words: Vec<_> = label
+        .split('-')
+        .filter(|word| !GENERIC_WORDS.contains(word) && *word != "localhost")
+        .collect();
     (!words.is_empty()).then(|| words.join("-"))
 }

@@ -1,171 +1,204 @@
-//! The text of the files that `init` writes.
+//! Makes the text of the files that `init` writes.
 
 use brownout_policy::address::{Endpoint, HttpUrl};
 use toml::Value;
 
-use super::dependency::Dependency;
-use super::survey::Survey;
-use super::{Drafted, Hints, Proxied, cases};
+use super::cases;
+use super::dependency::{Dependency, EnvVariable};
+use super::discovered::DiscoveredProject;
+use super::options::{DraftedProxy, InitOptions, InitReport};
+use super::service::ServiceInfo;
 use crate::error::{Error, Result};
 
 const MAX_DEPENDENCIES: usize = 32;
-const USUAL_PORT: u16 = 8080;
+const DEFAULT_SERVICE_PORT: u16 = 8080;
 
-struct Sketch {
-    /// Each with its proxy's port.
+struct Draft {
+    /// Each dependency, with the port of its proxy.
     proxies: Vec<(Dependency, u16)>,
-    /// For `start`: variables that point the service at the proxies.
-    settings: Vec<String>,
+    /// The assignments that `start` exports to point the service at the proxies.
+    variables: Vec<String>,
     url: HttpUrl,
     method: String,
     notes: Vec<String>,
 }
 
-fn quoted(text: impl Into<String>) -> String {
+fn toml_string(text: impl Into<String>) -> String {
     Value::String(text.into()).to_string()
 }
 
-/// Each file with its name under `brownout/`.
-pub(super) fn draft(mut survey: Survey, hints: &Hints) -> Result<(Drafted, Vec<(String, String)>)> {
-    let mut sketch = Sketch::new(&mut survey, hints)?;
-    survey
-        .dependencies
-        .into_iter()
-        .try_for_each(|dependency| sketch.add(dependency, hints.first_port))?;
-    if sketch.proxies.is_empty() {
-        let why = "no outbound dependency was found in environment files, compose files or source, so there is nothing to draft";
-        return Err(Error::refused(
-            [why.into()].into_iter().chain(sketch.notes).collect::<Vec<String>>().join(". "),
-        ));
+/// Returns the report, and each file's name under `brownout/` with its text.
+pub(super) fn draft_files(
+    project: DiscoveredProject,
+    options: &InitOptions,
+) -> Result<(InitReport, Vec<(String, String)>)> {
+    let DiscoveredProject { dependencies, service, notes } = project;
+    let mut draft = Draft::new(&service, notes, options)?;
+    for dependency in dependencies {
+        draft.add_dependency(dependency, options.first_port)?;
     }
-    let mut scenarios = Vec::new();
-    for (dependency, _) in &sketch.proxies {
-        for case in cases::for_protocol(dependency.protocol) {
-            scenarios.push((
-                format!("scenarios/{}-{}.toml", dependency.name, case.name),
-                case.scenario(dependency, &sketch.request()),
-            ));
-        }
+    if draft.proxies.is_empty() {
+        let reason = "no outbound dependency was found in environment files, compose files or source, so there is nothing to draft";
+        draft.notes.insert(0, reason.into());
+        return Err(Error::refused(draft.notes.join(". ")));
     }
-    let start = hints.start.clone().or(survey.front.start_command());
+    let start = options.start.clone().or(service.start_command());
     if start.is_none() {
-        let settings = if sketch.settings.is_empty() {
-            String::new()
-        } else {
-            format!(" with {}", sketch.settings.join(" "))
-        };
-        sketch.notes.push(format!(
-            "Put a `start` command in campaign.toml, or start the service yourself{settings}."
-        ));
+        draft.note_missing_start();
     }
-    let port =
-        survey.front.port_variable.iter().filter(|(_, port)| *port == sketch.url.endpoint.port);
-    sketch.settings.extend(port.map(|(name, port)| format!("{name}={port}")));
+    if let Some((name, port)) = &service.port_variable
+        && *port == draft.url.endpoint.port
+    {
+        draft.variables.push(format!("{name}={port}"));
+    }
+    let scenarios = draft.scenario_files();
     let mut files = vec![
-        ("policy.toml".into(), sketch.policy()),
-        ("campaign.toml".into(), sketch.campaign(&scenarios, start)),
+        ("policy.toml".into(), draft.policy_toml()),
+        ("campaign.toml".into(), draft.campaign_toml(&scenarios, start)),
         (".gitignore".into(), "/evidence/\n/trials/\n".into()),
-        ("scenarios/smoke.toml".into(), sketch.smoke(survey.front.health())),
+        ("scenarios/smoke.toml".into(), draft.smoke_toml(service.health_path())),
     ];
     files.extend(scenarios);
-    let proxied = |(dependency, port): &(Dependency, u16)| Proxied {
-        name: dependency.name.clone(),
-        protocol: dependency.protocol.name(),
-        upstream: dependency.upstream.to_string(),
-        listen: format!("127.0.0.1:{port}"),
-        found_in: dependency.found_in.clone(),
-    };
-    let (dependencies, load) =
-        (sketch.proxies.iter().map(proxied).collect(), format!("{} {}", sketch.method, sketch.url));
-    Ok((Drafted { dependencies, load, notes: sketch.notes, ..Drafted::default() }, files))
+    Ok((draft.into_report(), files))
 }
 
-impl Sketch {
-    fn new(survey: &mut Survey, hints: &Hints) -> Result<Self> {
-        let (front, mut notes) = (&survey.front, std::mem::take(&mut survey.notes));
-        let guess = || {
-            notes.push("The load's request is a guess. It must make the service call its dependencies; --url names another.".into());
-            let path = front.busiest_route().map_or("/", |(_, path)| path);
-            HttpUrl::parse(&format!("http://127.0.0.1:{}{path}", front.port.unwrap_or(USUAL_PORT)))
-                .map_err(Error::Broken)
+fn is_same_endpoint(a: &Endpoint, b: &Endpoint) -> bool {
+    a == b || (a.port == b.port && a.is_loopback() && b.is_loopback())
+}
+
+impl Draft {
+    fn new(service: &ServiceInfo, mut notes: Vec<String>, options: &InitOptions) -> Result<Self> {
+        let url = match &options.url {
+            Some(url) => url.clone(),
+            None => {
+                notes.push("The load's request is a guess. It must make the service call its dependencies; --url names another.".into());
+                let port = service.port.unwrap_or(DEFAULT_SERVICE_PORT);
+                let path = service.route_for_load().map_or("/", |(_, path)| path);
+                HttpUrl::parse(&format!("http://127.0.0.1:{port}{path}"))
+                    .map_err(Error::Internal)?
+            }
         };
-        let url = hints.url.clone().map_or_else(guess, Ok)?;
-        let method = hints
-            .method
-            .as_deref()
-            .or(front.method_of(url.path()))
-            .unwrap_or("GET")
-            .to_ascii_uppercase();
-        Ok(Self { proxies: Vec::new(), settings: Vec::new(), url, method, notes })
+        let method = options.method.as_deref().or(service.method_of(url.path()));
+        let method = method.unwrap_or("GET").to_ascii_uppercase();
+        Ok(Self { proxies: Vec::new(), variables: Vec::new(), url, method, notes })
     }
 
-    fn add(&mut self, mut dependency: Dependency, first_port: u16) -> Result<()> {
-        let is_same = |a: &Endpoint, b: &Endpoint| {
-            a == b || (a.port == b.port && a.is_loopback() && b.is_loopback())
-        };
-        if is_same(&dependency.upstream, &self.url.endpoint) {
+    /// Dependencies with the same upstream share one proxy.
+    fn add_dependency(&mut self, mut dependency: Dependency, first_port: u16) -> Result<()> {
+        let upstream = &dependency.upstream;
+        if is_same_endpoint(upstream, &self.url.endpoint) {
             return Ok(());
         }
-        let known = self
-            .proxies
-            .iter()
-            .find(|(known, _)| is_same(&known.upstream, &dependency.upstream))
-            .map(|(_, port)| *port);
-        if known.is_none() && self.proxies.len() == MAX_DEPENDENCIES {
+        let existing =
+            self.proxies.iter().find(|(other, _)| is_same_endpoint(&other.upstream, upstream));
+        if let Some(&(_, port)) = existing {
+            if let Some(variable) = &dependency.variable {
+                self.point_at_proxy(variable, port);
+            }
+            return Ok(());
+        }
+        if self.proxies.len() == MAX_DEPENDENCIES {
             let note = format!("Only the first {MAX_DEPENDENCIES} dependencies were drafted.");
-            self.notes.extend((!self.notes.contains(&note)).then_some(note));
+            if !self.notes.contains(&note) {
+                self.notes.push(note);
+            }
             return Ok(());
         }
-        let is_taken = |port: &u16| {
-            let ports =
-                self.proxies.iter().flat_map(|(other, listen)| [other.upstream.port, *listen]);
-            ports
-                .chain([dependency.upstream.port, self.url.endpoint.port])
-                .any(|taken| taken == *port)
-        };
-        let port = known.or_else(|| (first_port..=u16::MAX).find(|port| !is_taken(port)));
-        let port = port.ok_or_else(|| Error::refused("--first-port leaves too few ports"))?;
-        match dependency.variable.as_ref().map(|variable| (&variable.name, &variable.frame)) {
-            Some((name, Some((before, after)))) => {
-                self.settings.push(format!("{name}={before}127.0.0.1:{port}{after}"))
-            }
-            Some((name, None)) => self.notes.push(format!(
-                "Point {name} at 127.0.0.1, port {port}. The rest of its value was not copied."
-            )),
-            None if known.is_none() => self.notes.push(format!(
-                "Point the service at 127.0.0.1:{port} instead of {}.",
-                dependency.upstream
-            )),
-            None => {}
+        let port = (first_port..=u16::MAX)
+            .find(|port| *port != upstream.port && !self.uses_port(*port))
+            .ok_or_else(|| Error::refused("--first-port leaves too few ports"))?;
+        match &dependency.variable {
+            Some(variable) => self.point_at_proxy(variable, port),
+            None => self
+                .notes
+                .push(format!("Point the service at 127.0.0.1:{port} instead of {upstream}.")),
         }
-        if known.is_none() {
-            let names = std::iter::once(dependency.name.clone())
-                .chain((2..).map(|number| format!("{}-{number}", dependency.name)));
-            dependency.name = { names }
-                .find(|name| self.proxies.iter().all(|(other, _)| other.name != *name))
-                .unwrap_or_default();
-            if dependency.may_be_live() {
-                self.notes.push(format!(
-                    "{} may be live, so it is on the deny list. Give `{}` a stand-in in policy.toml, or take it off the list.",
-                    dependency.upstream.host, dependency.name
-                ));
-            }
-            self.proxies.push((dependency, port));
+        dependency.name = self.unused_name(&dependency.name);
+        if dependency.may_be_live() {
+            self.notes.push(format!(
+                "{} may be live, so it is on the deny list. Give `{}` a stand-in in policy.toml, or take it off the list.",
+                dependency.upstream.host, dependency.name
+            ));
         }
+        self.proxies.push((dependency, port));
         Ok(())
     }
 
-    fn policy(&self) -> String {
+    fn uses_port(&self, port: u16) -> bool {
+        let mut proxies = self.proxies.iter();
+        port == self.url.endpoint.port
+            || proxies
+                .any(|(dependency, listen)| *listen == port || dependency.upstream.port == port)
+    }
+
+    fn unused_name(&self, wanted: &str) -> String {
+        let mut name = wanted.to_owned();
+        let mut number = 1;
+        while self.proxies.iter().any(|(other, _)| other.name == name) {
+            number += 1;
+            name = format!("{wanted}-{number}");
+        }
+        name
+    }
+
+    fn point_at_proxy(&mut self, variable: &EnvVariable, port: u16) {
+        let name = &variable.name;
+        match &variable.value_affixes {
+            Some((prefix, suffix)) => {
+                self.variables.push(format!("{name}={prefix}127.0.0.1:{port}{suffix}"))
+            }
+            None => self.notes.push(format!(
+                "Point {name} at 127.0.0.1, port {port}. The rest of its value was not copied."
+            )),
+        }
+    }
+
+    fn note_missing_start(&mut self) {
+        let mut note =
+            String::from("Put a `start` command in campaign.toml, or start the service yourself");
+        if !self.variables.is_empty() {
+            note += &format!(" with {}", self.variables.join(" "));
+        }
+        self.notes.push(note + ".");
+    }
+
+    fn into_report(self) -> InitReport {
+        let mut dependencies = Vec::new();
+        for (dependency, port) in self.proxies {
+            dependencies.push(DraftedProxy {
+                name: dependency.name,
+                protocol: dependency.protocol.name(),
+                upstream: dependency.upstream.to_string(),
+                listen: format!("127.0.0.1:{port}"),
+                found_in: dependency.found_in,
+            });
+        }
+        let load = format!("{} {}", self.method, self.url);
+        InitReport { dependencies, load, notes: self.notes, ..InitReport::default() }
+    }
+
+    fn scenario_files(&self) -> Vec<(String, String)> {
+        let mut files = Vec::new();
+        for (dependency, _) in &self.proxies {
+            for case in cases::for_protocol(dependency.protocol) {
+                let name = format!("scenarios/{}-{}.toml", dependency.name, case.name);
+                files.push((name, case.scenario(dependency, &self.request_toml())));
+            }
+        }
+        files
+    }
+
+    fn policy_toml(&self) -> String {
         let mut text = String::from("[work]\nfaults = true\nload = true\n");
         if !self.url.endpoint.is_loopback() {
-            text += &format!("targets = [{}]\n", quoted(self.at("/")));
+            text += &format!("targets = [{}]\n", toml_string(self.service_url("/")));
         }
         for (dependency, port) in &self.proxies {
             text += &format!(
                 "\n# From {}\n[[proxy]]\nname = \"{}\"\nlisten = \"127.0.0.1:{port}\"\nupstream = {}\nprotocol = \"{}\"\nmax_latency = \"5s\"\n",
                 dependency.found_in,
                 dependency.name,
-                quoted(dependency.upstream_url()),
+                toml_string(dependency.upstream_url()),
                 dependency.protocol.name(),
             );
             if dependency.protocol.is_http() && !dependency.upstream.is_loopback() {
@@ -175,40 +208,44 @@ impl Sketch {
         text
     }
 
-    fn at(&self, path: &str) -> String {
+    fn service_url(&self, path: &str) -> String {
         HttpUrl { target: path.into(), ..self.url.clone() }.to_string()
     }
 
-    fn request(&self) -> String {
+    fn request_toml(&self) -> String {
         let body =
             "headers = { content-type = \"application/json\" }\nbody = '{\"id\": \"{{uuid}}\"}'\n";
         let has_body = ["POST", "PUT", "PATCH"].contains(&self.method.as_str());
         format!(
             "url = {}\nmethod = {}\n{}",
-            quoted(self.url.to_string()),
-            quoted(&*self.method),
+            toml_string(self.url.to_string()),
+            toml_string(&*self.method),
             if has_body { body } else { "" }
         )
     }
 
-    fn smoke(&self, health: Option<&str>) -> String {
-        let health = health.map(|path| {
-            format!("[[check]]\nname = \"the service is up\"\nurl = {}\n\n", quoted(self.at(path)))
+    fn smoke_toml(&self, health_path: Option<&str>) -> String {
+        let health_path = health_path.map(|path| {
+            format!(
+                "[[check]]\nname = \"the service is up\"\nurl = {}\n\n",
+                toml_string(self.service_url(path))
+            )
         });
         format!(
             "{}[[check]]\nname = \"one request succeeds\"\n{}",
-            health.unwrap_or_default(),
-            self.request()
+            health_path.unwrap_or_default(),
+            self.request_toml()
         )
     }
 
-    fn campaign(&self, scenarios: &[(String, String)], start: Option<String>) -> String {
+    fn campaign_toml(&self, scenarios: &[(String, String)], start: Option<String>) -> String {
         let live = self.proxies.iter().filter(|(dependency, _)| dependency.may_be_live());
-        let deny: Vec<_> = live.map(|(dependency, _)| quoted(&*dependency.upstream.host)).collect();
+        let deny: Vec<_> =
+            live.map(|(dependency, _)| toml_string(&*dependency.upstream.host)).collect();
         let exports =
-            self.settings.iter().map(|setting| format!("export {setting}\n")).collect::<String>();
+            self.variables.iter().map(|setting| format!("export {setting}\n")).collect::<String>();
         let start = start.map_or("# start = \"./run-my-service\"".into(), |start| {
-            format!("start = {}", quoted(exports + &start))
+            format!("start = {}", toml_string(exports + &start))
         });
         let cases: String = scenarios
             .iter()

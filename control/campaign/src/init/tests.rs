@@ -1,9 +1,11 @@
-use crate::plan::Plan;
+//! Tests of `init` on whole projects.
+
 use brownout_policy::policy_file::Policy;
 use brownout_policy::scenario::{Scenario, admit, warnings};
 
 use super::*;
-use crate::Matrix;
+use crate::campaign::Campaign;
+use crate::plan::Plan;
 
 const SETTINGS: &str = "\u{feff}# the shop\r\nexport PORT=8123\r\nPAYMENTS_API_URL=\"https://api.payments.io/v1\"\r\n\
 DATABASE_URL=postgres://shop:hun/ter2@db:5432/shop?password=hunter2\r\nHOOK_URL = 'http://127.0.0.1:9100/hooks/hunter2' # ours\r\n\
@@ -25,8 +27,8 @@ fn project(files: &[(&str, &str)]) -> tempfile::TempDir {
     folder
 }
 
-fn drafted(project: &Path) -> Drafted {
-    init(project, &Hints { first_port: 7001, ..Hints::default() }).unwrap()
+fn drafted(project: &Path) -> InitReport {
+    init(project, &InitOptions { first_port: 7001, ..InitOptions::default() }).unwrap()
 }
 
 #[test]
@@ -77,9 +79,9 @@ fn every_dependency_is_drafted_once_in_files_that_run_and_hold_no_credential() {
         )
         .unwrap())
     };
-    let matrix = Matrix::new(plan, &folder, &load).unwrap();
-    matrix.scenarios().for_each(|scenario| admit(scenario, &policy).unwrap());
-    for scenario in matrix.scenarios().filter(|scenario| !scenario.faults.is_empty()) {
+    let campaign = Campaign::new(plan, &folder, &load).unwrap();
+    campaign.scenarios().for_each(|scenario| admit(scenario, &policy).unwrap());
+    for scenario in campaign.scenarios().filter(|scenario| !scenario.faults.is_empty()) {
         let claims_no_double_work = scenario.hypothesis.as_ref().unwrap().contains("done twice");
         assert!(
             !(claims_no_double_work && scenario.name.starts_with("queue")),
@@ -87,12 +89,12 @@ fn every_dependency_is_drafted_once_in_files_that_run_and_hold_no_credential() {
         );
         assert_eq!((scenario.invariants.len(), warnings(scenario, false)), (2, Vec::new()));
     }
-    assert_eq!(matrix.cases.len(), 6 * 7 + 3 * 4);
+    assert_eq!(campaign.cases.len(), 6 * 7 + 3 * 4);
     assert_eq!(
-        Vec::from_iter(matrix.plan.deny.iter().map(ToString::to_string)),
+        Vec::from_iter(campaign.plan.deny.iter().map(ToString::to_string)),
         ["api.payments.io", "rates.prod.internal"]
     );
-    let start = matrix.plan.start.unwrap();
+    let start = campaign.plan.start.unwrap();
     assert!(
         start.contains("export PAYMENTS_API_URL=http://127.0.0.1:7003/v1\n")
             && start.contains("export TAX_URL="),

@@ -1,19 +1,18 @@
-//! Worktrees and patches, by way of the user's `git`.
+//! Makes worktrees and applies patches, by running the user's `git`.
 
 use std::ffi::OsStr;
-use std::fs::File;
-use std::io::{Read, Seek, Write};
+use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output};
 
 use tempfile::TempDir;
 
 use super::inline_tests::InlineTests;
 use crate::error::{Error, Result};
 
-const MAX_PATCH_BYTES: usize = 16 << 20;
-/// Whatever the user's configuration says, the result must be a patch that `git apply` takes.
-const DIFF: [&str; 8] = [
+pub(super) const MAX_PATCH_BYTES: usize = 16 << 20;
+/// These override the user's configuration, so that the output is a patch that `git apply` takes.
+const DIFF_COMMAND: [&str; 8] = [
     "diff",
     "--no-color",
     "--no-ext-diff",
@@ -23,26 +22,36 @@ const DIFF: [&str; 8] = [
     "--src-prefix=a/",
     "--dst-prefix=b/",
 ];
-const AS_PATCH: [&str; 2] = ["--binary", "--unified=3"];
+const PATCH_FORMAT: [&str; 2] = ["--binary", "--unified=3"];
 
 #[derive(Clone)]
 pub(super) struct Repository {
     pub root: PathBuf,
-    /// A commit's full id.
+    /// The full id of the commit that the candidates are applied to.
     pub base: String,
-    /// The project's folder, from the root.
-    pub prefix: PathBuf,
+    /// The project's folder, relative to the root.
+    pub project_prefix: PathBuf,
 }
 
+/// A temporary checkout of the base, which is removed when this is dropped.
 pub(super) struct Worktree {
     pub path: PathBuf,
     repository: Repository,
-    parent: Option<TempDir>,
+    temp_folder: Option<TempDir>,
 }
 
-pub(super) struct Change {
+/// A patch in exactly the form that `git apply` takes.
+pub(super) struct Patch {
+    pub bytes: Vec<u8>,
+    /// The folder that its paths start from, relative to the repository's root.
+    pub directory: PathBuf,
+}
+
+/// How a worktree differs from the base.
+pub(super) struct Diff {
     pub patch: Vec<u8>,
     pub files: Vec<ChangedFile>,
+    /// The number of lines added and removed.
     pub lines: u64,
 }
 
@@ -53,172 +62,186 @@ pub(super) struct ChangedFile {
     pub alters_inline_tests: bool,
 }
 
-fn git(folder: &Path, words: &[impl AsRef<OsStr>], input: &[u8]) -> Result<Vec<u8>, String> {
-    let run = || {
-        let mut stdin = tempfile::tempfile()?;
-        stdin.write_all(input).and_then(|()| stdin.rewind())?;
-        let mut command = Command::new("git");
-        // Inside a hook, these would point every command at the user's own index.
-        ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"]
-            .iter()
-            .for_each(|name| _ = command.env_remove(name));
-        command
-            .args(["-c", "core.hooksPath=/dev/null", "-C"])
-            .arg(folder)
-            .args(words)
-            .stdin(Stdio::from(stdin))
-            .output()
-    };
-    let output = run().map_err(|error| format!("git cannot be run: {error}"))?;
-    let said = String::from_utf8_lossy(&output.stderr);
-    let why = said.lines().last().map_or("git failed", |line| {
-        line.trim_start_matches("fatal: ").trim_start_matches("error: ")
-    });
-    if output.status.success() { Ok(output.stdout) } else { Err(why.into()) }
-}
-
-fn line(folder: &Path, words: &[&str]) -> Result<String, String> {
-    git(folder, words, b"")
-        .map(|output| String::from_utf8_lossy(&output).trim_end_matches('\n').into())
-}
-
-fn commit(folder: &Path, name: &str) -> Option<String> {
-    line(
-        folder,
-        &["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{name}^{{commit}}")],
-    )
-    .ok()
+impl Patch {
+    /// Wraps the output of our own `git diff`.
+    pub fn from_git(bytes: Vec<u8>) -> Self {
+        Self { bytes, directory: PathBuf::new() }
+    }
 }
 
 impl Repository {
     pub fn open(project: &Path, base: &str) -> Result<Self> {
-        let ask = |what| {
-            line(project, &["rev-parse", what])
-                .map_err(|why| Error::refused(format!("{}: {why}", project.display())))
+        let rev_parse = |option| {
+            git_text(project, &["rev-parse", option])
+                .map_err(|reason| Error::refused(format!("{}: {reason}", project.display())))
         };
         Ok(Self {
-            root: ask("--show-toplevel")?.into(),
-            prefix: ask("--show-prefix")?.into(),
-            base: commit(project, base)
+            root: rev_parse("--show-toplevel")?.into(),
+            project_prefix: rev_parse("--show-prefix")?.into(),
+            base: resolve_commit(project, base)
                 .ok_or_else(|| Error::refused(format!("--base: git knows no commit `{base}`")))?,
         })
     }
 
-    /// A file's content, or what a branch has changed since it left the base.
-    pub fn patch_named(&self, name: &str) -> Result<Vec<u8>> {
-        let mut patch = Vec::new();
-        if Path::new(name).is_file() {
-            let read = File::open(name)
-                .and_then(|file| file.take(MAX_PATCH_BYTES as u64 + 1).read_to_end(&mut patch));
-            read.map_err(|error| Error::refused(format!("cannot read {name}: {error}")))?;
-        } else {
-            let tip = commit(&self.root, name).ok_or_else(|| {
-                Error::refused(format!("`{name}` is no patch file, branch or commit"))
-            })?;
-            let range = format!("{}...{tip}", self.base);
-            patch = git(&self.root, &[&DIFF[..], &AS_PATCH, &[&range]].concat(), b"")
-                .map_err(|why| Error::refused(format!("{name}: {why}")))?;
-        }
-        if patch.len() > MAX_PATCH_BYTES {
-            return Err(Error::refused(format!(
-                "{name}: a patch has at most {} MiB",
-                MAX_PATCH_BYTES >> 20
-            )));
-        }
-        Ok(patch)
+    /// What a branch or a commit has changed since it left the base.
+    pub fn branch_patch(&self, name: &str) -> Result<Patch> {
+        let Some(tip) = resolve_commit(&self.root, name) else {
+            return Err(Error::refused(format!("`{name}` is no patch file, branch or commit")));
+        };
+        let range = format!("{}...{tip}", self.base);
+        let refuse = |reason| Error::refused(format!("{name}: {reason}"));
+        let bytes = git(&self.root, &[&DIFF_COMMAND[..], &PATCH_FORMAT, &[&range]].concat(), b"")
+            .map_err(refuse)?;
+        check_patch_size(&bytes).map_err(refuse)?;
+        Ok(Patch::from_git(bytes))
     }
 
-    pub fn worktree(&self) -> Result<Worktree> {
-        let parent =
-            tempfile::Builder::new().prefix("brownout-trial-").tempdir().map_err(Error::broken)?;
-        let path = parent.path().join(self.root.file_name().unwrap_or("project".as_ref()));
-        let words = [
+    /// The content of a file in the base, if it is there. `path` is relative to the root.
+    pub fn file_in_base(&self, path: &Path) -> Option<Vec<u8>> {
+        let object = format!("{}:./{}", self.base, path.display());
+        git(&self.root, &["cat-file", "blob", &object], b"").ok()
+    }
+
+    pub fn create_worktree(&self) -> Result<Worktree> {
+        let temp_folder = tempfile::Builder::new()
+            .prefix("brownout-trial-")
+            .tempdir()
+            .map_err(Error::internal)?;
+        let path = temp_folder.path().join(self.root.file_name().unwrap_or("project".as_ref()));
+        let args = [
             "worktree".as_ref(),
             "add".as_ref(),
             "--detach".as_ref(),
             path.as_os_str(),
             self.base.as_ref(),
         ];
-        git(&self.root, &words, b"")
-            .map_err(|why| Error::broken(format!("cannot make a worktree: {why}")))?;
-        Ok(Worktree { path, repository: self.clone(), parent: Some(parent) })
+        git(&self.root, &args, b"")
+            .map_err(|reason| Error::internal(format!("cannot make a worktree: {reason}")))?;
+        Ok(Worktree { path, repository: self.clone(), temp_folder: Some(temp_folder) })
     }
 }
 
 impl Worktree {
-    pub fn project(&self) -> PathBuf {
-        self.path.join(&self.repository.prefix)
+    pub fn project_folder(&self) -> PathBuf {
+        self.path.join(&self.repository.project_prefix)
     }
 
-    pub fn apply(&self, patch: &[u8]) -> Result<(), String> {
-        if patch.is_empty() {
+    /// Applies the patch to the files and to the index.
+    pub fn apply(&self, patch: &Patch) -> Result<(), String> {
+        if patch.bytes.is_empty() {
             return Ok(());
         }
-        let from_project = format!("--directory={}", self.repository.prefix.display());
-        let under = |folder: &str, patch: &[u8]| {
-            git(&self.path, &["apply", "--index", "--whitespace=nowarn", folder], patch).map(drop)
-        };
-        let apply = |patch: &[u8]| {
-            under("--directory=", patch).or_else(|why| under(&from_project, patch).map_err(|_| why))
-        };
-        // As an editor or a Windows shell may have saved it.
-        let cleaned = || {
-            encoding_rs::UTF_8
-                .decode(patch)
-                .0
-                .replace("\r\n", "\n")
-                .trim_end_matches('\n')
-                .to_owned()
-                + "\n"
-        };
-        apply(patch).or_else(|why| apply(cleaned().as_bytes()).map_err(|_| why))
+        let directory = format!("--directory={}", patch.directory.display());
+        git(&self.path, &["apply", "--index", "--whitespace=nowarn", &directory], &patch.bytes)?;
+        Ok(())
     }
 
     pub fn stage_everything(&self) -> Result<(), String> {
         git(&self.path, &["add", "--all"], b"").map(drop)
     }
 
-    /// How the index differs from the base.
-    pub fn change(&self) -> Result<Change, String> {
-        let diff = |form: &[&str]| {
-            git(&self.path, &[&DIFF[..], form, &["--cached", &self.repository.base]].concat(), b"")
-        };
-        let patch = diff(&AS_PATCH)?;
-        if patch.len() > MAX_PATCH_BYTES {
-            return Err(format!("a patch has at most {} MiB", MAX_PATCH_BYTES >> 20));
-        }
-        let (names, counts) = (diff(&["--name-status", "-z"])?, diff(&["--numstat"])?);
-        let (names, counts) = (String::from_utf8_lossy(&names), String::from_utf8_lossy(&counts));
-        let fields: Vec<_> = names.split('\0').collect();
-        let files = fields.as_chunks().0.iter().map(|[status, path]| {
-            let is_new = *status == "A";
+    /// Only what is in the index counts.
+    pub fn diff_from_base(&self) -> Result<Diff, String> {
+        let patch = self.diff_index(&PATCH_FORMAT)?;
+        check_patch_size(&patch)?;
+        Ok(Diff { patch, files: self.changed_files()?, lines: self.changed_lines()? })
+    }
+
+    fn diff_index(&self, format: &[&str]) -> Result<Vec<u8>, String> {
+        let args = [&DIFF_COMMAND[..], format, &["--cached", &self.repository.base]].concat();
+        git(&self.path, &args, b"")
+    }
+
+    fn changed_files(&self) -> Result<Vec<ChangedFile>, String> {
+        let listing = self.diff_index(&["--name-status", "-z"])?;
+        let listing = String::from_utf8_lossy(&listing);
+        let fields: Vec<_> = listing.split('\0').collect();
+        let mut files = Vec::new();
+        for &[status, path] in fields.as_chunks().0 {
+            let is_new = status == "A";
             let alters_inline_tests = !is_new && self.alters_inline_tests(path);
-            ChangedFile { path: (*path).into(), is_new, alters_inline_tests }
-        });
-        let lines = counts
-            .lines()
-            .flat_map(|line| line.split('\t').take(2))
-            .filter_map(|count| count.parse::<u64>().ok());
-        Ok(Change { files: files.collect(), lines: lines.sum(), patch })
+            files.push(ChangedFile { path: path.into(), is_new, alters_inline_tests });
+        }
+        Ok(files)
+    }
+
+    fn changed_lines(&self) -> Result<u64, String> {
+        let listing = self.diff_index(&["--numstat"])?;
+        let mut total = 0;
+        for line in String::from_utf8_lossy(&listing).lines() {
+            // The first two columns are the lines added and removed. A binary file has dashes there.
+            for count in line.split('\t').take(2) {
+                total += count.parse().unwrap_or(0);
+            }
+        }
+        Ok(total)
     }
 
     fn alters_inline_tests(&self, path: &str) -> bool {
-        // A file that was deleted has no text. With no commit named, git reads the index.
-        let text = |commit: &str| {
-            line(&self.path, &["cat-file", "blob", &format!("{commit}:./{path}")])
-                .unwrap_or_default()
-        };
-        InlineTests::of(path)
-            .is_some_and(|tests| tests.are_altered(&text(&self.repository.base), &text("")))
+        let Some(tests) = InlineTests::of(path) else { return false };
+        let before = self.repository.file_in_base(Path::new(path)).unwrap_or_default();
+        // With no commit before the colon, git reads the index. A deleted file reads as empty.
+        let after =
+            git(&self.path, &["cat-file", "blob", &format!(":./{path}")], b"").unwrap_or_default();
+        tests.are_altered(
+            &encoding_rs::UTF_8.decode(&before).0,
+            &encoding_rs::UTF_8.decode(&after).0,
+        )
     }
 }
 
-/// The files go first, so that git never reads what a candidate has left there.
+/// The files are deleted before git runs, so that git never reads what a candidate left there.
 impl Drop for Worktree {
     fn drop(&mut self) {
-        self.parent = None;
-        let words =
+        self.temp_folder = None;
+        let args =
             ["worktree".as_ref(), "remove".as_ref(), "--force".as_ref(), self.path.as_os_str()];
-        let _ = git(&self.repository.root, &words, b"");
+        let _ = git(&self.repository.root, &args, b"");
     }
+}
+
+pub(super) fn check_patch_size(patch: &[u8]) -> Result<(), String> {
+    if patch.len() > MAX_PATCH_BYTES {
+        return Err(format!("a patch has at most {} MiB", MAX_PATCH_BYTES >> 20));
+    }
+    Ok(())
+}
+
+fn resolve_commit(folder: &Path, name: &str) -> Option<String> {
+    let revision = format!("{name}^{{commit}}");
+    git_text(folder, &["rev-parse", "--verify", "--quiet", "--end-of-options", &revision]).ok()
+}
+
+fn git_text(folder: &Path, args: &[&str]) -> Result<String, String> {
+    let stdout = git(folder, args, b"")?;
+    Ok(String::from_utf8_lossy(&stdout).trim_end_matches('\n').into())
+}
+
+/// Returns git's stdout, or the last line of its error message.
+pub(super) fn git(
+    folder: &Path,
+    args: &[impl AsRef<OsStr>],
+    input: &[u8],
+) -> Result<Vec<u8>, String> {
+    let output =
+        spawn_git(folder, args, input).map_err(|error| format!("git cannot be run: {error}"))?;
+    if output.status.success() {
+        return Ok(output.stdout);
+    }
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    let last_line = stderr.lines().last().unwrap_or("git failed");
+    Err(last_line.trim_start_matches("fatal: ").trim_start_matches("error: ").into())
+}
+
+fn spawn_git(folder: &Path, args: &[impl AsRef<OsStr>], input: &[u8]) -> io::Result<Output> {
+    let mut stdin = tempfile::tempfile()?;
+    stdin.write_all(input)?;
+    stdin.rewind()?;
+    let mut command = Command::new("git");
+    // Inside a git hook, these would point every command at the user's own index.
+    for name in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"] {
+        command.env_remove(name);
+    }
+    command.args(["-c", "core.hooksPath=/dev/null", "-C"]).arg(folder).args(args);
+    command.stdin(stdin).output()
 }

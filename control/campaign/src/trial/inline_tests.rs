@@ -1,4 +1,4 @@
-//! Tests that stand inside a file which a repair may otherwise change.
+//! Detects changes to tests that live inside a source file, which a repair may otherwise edit.
 
 use serde_json::Value;
 
@@ -77,7 +77,8 @@ fn doctests(text: &str) -> Vec<String> {
     lines
 }
 
-/// One line that holds them all, since even a new script such as `pretest` can change the tests.
+/// Returns them all as one line, so that an addition counts as a change:
+/// even a new script such as `pretest` can change the tests.
 fn package_scripts(text: &str) -> Vec<String> {
     let package: Value = serde_json::from_str(text).unwrap_or_default();
     let mut parts =

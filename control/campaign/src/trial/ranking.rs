@@ -1,11 +1,11 @@
-//! Who wins, and why the others do not.
+//! Decides which candidate wins, and why each of the others loses.
 
 use std::cmp::Reverse;
 
-use super::{CaseResult, Entry};
+use super::report::{CandidateResult, CaseResult};
 use crate::record::Outcome;
 
-pub(super) fn failures(cases: &[CaseResult]) -> Vec<String> {
+pub(super) fn failed_cases(cases: &[CaseResult]) -> Vec<String> {
     cases
         .iter()
         .filter(|result| result.attempt.outcome == Outcome::Failed)
@@ -13,13 +13,14 @@ pub(super) fn failures(cases: &[CaseResult]) -> Vec<String> {
         .collect()
 }
 
-pub(super) fn weigh(entry: &mut Entry, before: &[CaseResult]) {
-    for (before, after) in before.iter().zip(&entry.cases) {
+/// Notes which cases the candidate fixes, and gives it a reason to lose for each that it makes worse.
+pub(super) fn compare_with_base(candidate: &mut CandidateResult, before: &[CaseResult]) {
+    for (before, after) in before.iter().zip(&candidate.cases) {
         match (before.attempt.outcome, after.attempt.outcome) {
-            (Outcome::Failed, Outcome::Passed) => entry.fixed.push(after.case.clone()),
+            (Outcome::Failed, Outcome::Passed) => candidate.fixed.push(after.case.clone()),
             (Outcome::Failed, _) | (_, Outcome::Passed) => {}
             (Outcome::Passed, _) | (_, Outcome::Failed) => {
-                entry.reasons.push(format!(
+                candidate.reasons.push(format!(
                     "it regresses `{}`, now {}",
                     after.case,
                     after.attempt.verdict()
@@ -28,33 +29,36 @@ pub(super) fn weigh(entry: &mut Entry, before: &[CaseResult]) {
             _ => {}
         }
     }
-    if entry.fixed.is_empty() && entry.cases.len() == before.len() {
-        entry.reasons.push("it fixes none of the reproduced failures".into());
+    if candidate.fixed.is_empty() && candidate.cases.len() == before.len() {
+        candidate.reasons.push("it fixes none of the reproduced failures".into());
     }
 }
 
-/// Among those with nothing against them: the most fixed, then the fewest lines, then the first.
-pub(super) fn choose(entries: &mut [Entry]) -> Option<usize> {
-    let sound = entries
-        .iter()
-        .enumerate()
-        .filter(|(_, entry)| entry.reasons.is_empty() && !entry.fixed.is_empty());
-    let (winner, best) =
-        sound.min_by_key(|(_, entry)| (Reverse(entry.fixed.len()), entry.lines))?;
-    let (name, fixed, lines) = (best.name.clone(), best.fixed.len(), best.lines);
-    for (_, entry) in entries
-        .iter_mut()
-        .enumerate()
-        .filter(|(index, entry)| *index != winner && entry.reasons.is_empty())
-    {
-        let edge = match (entry.fixed.len() < fixed, entry.lines > lines) {
-            (true, _) => "fixes more",
-            (_, true) => "changes fewer lines",
-            _ => "is as good, and came first",
+/// Of the candidates with no reason to lose, the one that fixes most cases wins. Ties go to the one
+/// that changes fewest lines, and then to the earliest. Returns the winner's index.
+pub(super) fn choose_winner(candidates: &mut [CandidateResult]) -> Option<usize> {
+    let is_sound =
+        |candidate: &CandidateResult| candidate.reasons.is_empty() && !candidate.fixed.is_empty();
+    let sound = candidates.iter().enumerate().filter(|(_, candidate)| is_sound(candidate));
+    let (winner_index, winner) =
+        sound.min_by_key(|(_, candidate)| (Reverse(candidate.fixed.len()), candidate.lines))?;
+    let winner_name = winner.name.clone();
+    let most_fixed = winner.fixed.len();
+    let fewest_lines = winner.lines;
+    for (index, candidate) in candidates.iter_mut().enumerate() {
+        if index == winner_index || !candidate.reasons.is_empty() {
+            continue;
+        }
+        let advantage = if candidate.fixed.len() < most_fixed {
+            "fixes more"
+        } else if candidate.lines > fewest_lines {
+            "changes fewer lines"
+        } else {
+            "is as good, and came first"
         };
-        entry.reasons.push(format!("it is sound, but {name} {edge}"));
+        candidate.reasons.push(format!("it is sound, but {winner_name} {advantage}"));
     }
-    Some(winner)
+    Some(winner_index)
 }
 
 #[cfg(test)]
@@ -86,13 +90,17 @@ mod tests {
             ("pppi", 5),
             ("pppp", 5),
         ];
-        let mut entries = tried.map(|(outcomes, lines)| {
-            let mut entry =
-                Entry { name: "best".into(), cases: cases(outcomes), lines, ..Entry::default() };
-            weigh(&mut entry, &cases("ffpi"));
-            entry
+        let mut candidates = tried.map(|(outcomes, lines)| {
+            let mut candidate = CandidateResult {
+                name: "best".into(),
+                cases: cases(outcomes),
+                lines,
+                ..CandidateResult::default()
+            };
+            compare_with_base(&mut candidate, &cases("ffpi"));
+            candidate
         });
-        assert_eq!(choose(&mut entries), Some(5));
+        assert_eq!(choose_winner(&mut candidates), Some(5));
         let reasons = [
             "regresses `3`",
             "regresses `2`",
@@ -102,14 +110,14 @@ mod tests {
             "",
             "came first",
         ];
-        for (entry, words) in entries.iter().zip(reasons) {
+        for (candidate, words) in candidates.iter().zip(reasons) {
             assert!(
-                entry.reasons.concat().contains(words)
-                    && entry.reasons.is_empty() == words.is_empty(),
+                candidate.reasons.concat().contains(words)
+                    && candidate.reasons.is_empty() == words.is_empty(),
                 "{:?}",
-                entry.reasons
+                candidate.reasons
             );
         }
-        assert_eq!(choose(&mut entries[..3]), None);
+        assert_eq!(choose_winner(&mut candidates[..3]), None);
     }
 }

@@ -1,70 +1,80 @@
-//! Asking a coding agent for candidates, and for one revision of each that loses.
+//! Asks a coding agent for candidates, and for one revision of each that loses.
 
 use std::fs::File;
 
-use super::{Entry, Repair, Trial, writing};
-use crate::Runner;
+use super::evaluate::Evaluator;
+use super::git::Patch;
+use super::markdown;
+use super::options::RepairAgent;
+use super::report::{CandidateResult, TrialReport};
 use crate::error::{Error, Result};
 use crate::shell::Shell;
 
-impl Trial<'_> {
-    pub(super) fn ask_for_repairs(&mut self, repair: &Repair, runner: &dyn Runner) -> Result<()> {
-        for number in 1..=repair.candidates {
-            self.ask(repair, number, None, runner)?;
-            let last = self.report.attempts.len().checked_sub(1);
-            if let Some(loser) = last.filter(|last| !self.report.attempts[*last].reasons.is_empty())
-            {
-                self.ask(repair, number, Some(loser), runner)?;
-            }
+pub(super) fn request_repairs(
+    agent: &RepairAgent,
+    evaluator: &Evaluator<'_>,
+    report: &mut TrialReport,
+) -> Result<()> {
+    for number in 1..=agent.candidates {
+        if evaluator.runner.is_stopping() {
+            break;
         }
-        Ok(())
-    }
-
-    /// The coding agent works in a worktree that is thrown away. Only its patch is judged.
-    fn ask(
-        &mut self,
-        repair: &Repair,
-        number: usize,
-        revises: Option<usize>,
-        runner: &dyn Runner,
-    ) -> Result<()> {
-        if runner.is_stopping() {
-            return Ok(());
-        }
-        let (worktree, earlier) =
-            (self.repository.worktree()?, revises.map(|index| &self.report.attempts[index]));
-        let name = format!("repair-{number}{}", if earlier.is_some() { "-revised" } else { "" });
-        earlier
-            .iter()
-            .try_for_each(|earlier| worktree.apply(&earlier.patch))
-            .map_err(Error::Broken)?;
-        let brief = writing::brief(self.matrix, self.terms, &self.report, earlier);
-        let brief = self.keep(&format!("{name}.brief.md"), brief.as_bytes())?;
-        let variables = vec![
-            ("BROWNOUT_BRIEF".into(), std::path::absolute(&brief).map_err(Error::broken)?.into()),
-            ("BROWNOUT_CANDIDATE".into(), number.to_string().into()),
-            ("BROWNOUT_REVISION".into(), u8::from(earlier.is_some()).to_string().into()),
-        ];
-        let shell =
-            Shell { directory: worktree.project(), variables, wrap: None, timeout: repair.timeout };
-        runner.note(&format!("{name}: asking for it"));
-        let input = File::open(&brief).map_err(Error::broken)?;
-        let mut entry = Entry {
-            name,
-            revises: earlier.map(|earlier| earlier.name.clone()),
-            ..Entry::default()
-        };
-        if let Err(mishap) =
-            shell.run_contained(&repair.command, input.into(), &|| runner.is_stopping())
+        let (candidate, patch) = run_agent(agent, number, None, evaluator, report)?;
+        evaluator.evaluate(candidate, &patch, report)?;
+        if let Some(loser) = report.attempts.last()
+            && !loser.reasons.is_empty()
+            && !evaluator.runner.is_stopping()
         {
-            runner.note(&format!("the repair command printed:\n{}", mishap.output));
-            entry.reasons.push(format!("the repair command {}", mishap.why));
+            let (revision, patch) = run_agent(agent, number, Some(loser), evaluator, report)?;
+            evaluator.evaluate(revision, &patch, report)?;
         }
-        let patch =
-            worktree.stage_everything().and_then(|()| worktree.change()).map(|change| change.patch);
-        entry
-            .reasons
-            .extend(patch.as_ref().err().map(|why| format!("its changes cannot be read: {why}")));
-        self.enter(entry, &patch.unwrap_or_default(), runner)
     }
+    Ok(())
+}
+
+/// The coding agent works in a worktree that is thrown away, so only its patch is judged.
+fn run_agent(
+    agent: &RepairAgent,
+    number: usize,
+    to_revise: Option<&CandidateResult>,
+    evaluator: &Evaluator<'_>,
+    report: &TrialReport,
+) -> Result<(CandidateResult, Patch)> {
+    let runner = evaluator.runner;
+    let worktree = evaluator.repository.create_worktree()?;
+    let mut candidate = CandidateResult::named(format!("repair-{number}"));
+    if let Some(earlier) = to_revise {
+        candidate.name += "-revised";
+        candidate.revises = Some(earlier.name.clone());
+        worktree.apply(&Patch::from_git(earlier.patch.clone())).map_err(Error::Internal)?;
+    }
+    let brief = markdown::repair_brief(evaluator.campaign, evaluator.options, report, to_revise);
+    let brief_file = report.save_file(&format!("{}.brief.md", candidate.name), brief.as_bytes())?;
+    let brief_file = std::path::absolute(brief_file).map_err(Error::internal)?;
+    let stdin = File::open(&brief_file).map_err(Error::internal)?;
+    let shell = Shell {
+        directory: worktree.project_folder(),
+        variables: vec![
+            ("BROWNOUT_BRIEF".into(), brief_file.into()),
+            ("BROWNOUT_CANDIDATE".into(), number.to_string().into()),
+            ("BROWNOUT_REVISION".into(), if to_revise.is_some() { "1" } else { "0" }.into()),
+        ],
+        sandbox_command: None,
+        timeout: agent.timeout,
+    };
+    runner.log(&format!("{}: asking for it", candidate.name));
+    if let Err(failure) =
+        shell.run_contained(&agent.command, stdin.into(), &|| runner.is_stopping())
+    {
+        runner.log(&format!("the repair command printed:\n{}", failure.output_tail));
+        candidate.reasons.push(format!("the repair command {}", failure.reason));
+    }
+    let patch = match worktree.stage_everything().and_then(|()| worktree.diff_from_base()) {
+        Ok(diff) => diff.patch,
+        Err(reason) => {
+            candidate.reasons.push(format!("its changes cannot be read: {reason}"));
+            Vec::new()
+        }
+    };
+    Ok((candidate, Patch::from_git(patch)))
 }

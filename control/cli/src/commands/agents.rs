@@ -1,10 +1,10 @@
-//! `brownout agents`.
+//! `brownout agents`: lists, enrols and removes agents.
 
+use brownout_runner::{Client, Error};
 use serde_json::{Value, json};
 
-use crate::client::Client;
-use crate::exit::{Error, Exit};
-use crate::listing::cell;
+use crate::exit::Exit;
+use crate::listing::format_cell;
 use crate::output::Output;
 
 #[derive(clap::Subcommand)]
@@ -32,17 +32,20 @@ pub fn run(command: &Command, client: &Client, output: &Output) -> Result<Exit, 
                 ("proxies", "/policy/proxies"),
                 ("labels", "/policy/labels"),
             ];
-            output.page(
-                &client.get("agents", &[]).wait()?,
+            output.print_page(
+                &client.get("agents", &[]).fetch_blocking()?,
                 columns,
                 "no agents; start one with `brownout agent --policy FILE`",
             )
         }
         Command::Enrol { name } => {
-            let issued: Value = client.post("agents", &[], &json!({ "name": name })).wait()?;
-            output.done(&issued, cell(issued.get("token")))
+            let issued: Value =
+                client.post("agents", &[], &json!({ "name": name })).fetch_blocking()?;
+            output.print_message(&issued, format_cell(issued.get("token")))
         }
-        Command::Remove { name } => output
-            .done(&client.delete("agents/{}", &[name]).wait()?, format_args!("removed {name}")),
+        Command::Remove { name } => output.print_message(
+            &client.delete("agents/{}", &[name]).fetch_blocking()?,
+            format_args!("removed {name}"),
+        ),
     }
 }

@@ -1,11 +1,12 @@
-//! `brownout budget`.
+//! `brownout budget`: shows or sets the account's fault budget.
 
 use std::time::Duration;
 
+use brownout_runner::{Client, Error};
 use serde_json::json;
 
-use crate::client::Client;
-use crate::exit::{Error, Exit};
+use crate::exit::Exit;
+use crate::flags::{parse_duration, saturating_millis};
 use crate::output::Output;
 
 #[derive(clap::Subcommand)]
@@ -18,17 +19,16 @@ pub enum Command {
         #[arg(long, value_name = "TOKENS")]
         capacity: Option<u64>,
         /// The time to earn one token, such as 3s
-        #[arg(long, value_parser = super::duration, value_name = "DURATION")]
+        #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
         refill_every: Option<Duration>,
     },
 }
 
 pub fn run(command: &Command, client: &Client, output: &Output) -> Result<Exit, Error> {
-    let call = match command {
+    let request = match command {
         Command::Show => client.get("budget", &[]),
         Command::Set { capacity, refill_every } => {
-            let refill_every_ms =
-                refill_every.map(|span| u64::try_from(span.as_millis()).unwrap_or(u64::MAX));
+            let refill_every_ms = refill_every.map(saturating_millis);
             client.patch(
                 "budget",
                 &[],
@@ -36,8 +36,8 @@ pub fn run(command: &Command, client: &Client, output: &Output) -> Result<Exit, 
             )
         }
     };
-    output.record(
-        &call.wait()?,
+    output.print_record(
+        &request.fetch_blocking()?,
         &[
             ("account", "/account"),
             ("tokens available", "/available"),

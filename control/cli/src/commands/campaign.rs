@@ -1,19 +1,23 @@
-//! `brownout campaign`.
+//! `brownout campaign`: runs a campaign, and finalizes or verifies its evidence.
 
 use std::path::PathBuf;
 
-use brownout_campaign::{Matrix, Outcome, State, Summary, conduct, finalize, verify};
+use brownout_campaign::{
+    Campaign, EvidenceState, EvidenceSummary, Outcome, finalize, run_campaign, verify,
+};
 use brownout_policy::{counted, show_duration};
 use brownout_report::table;
 use brownout_report::words::printable;
+use brownout_runner::Error;
+use brownout_runner::campaign::{CampaignRunner, check_against_policy, choose_agent};
 use serde_json::json;
 
-use crate::client::Who;
-use crate::exit::{Error, Exit};
+use crate::auth::AuthArgs;
+use crate::exit::Exit;
+use crate::files;
 use crate::output::Output;
-use crate::{files, runner};
 
-pub const USUAL_PLAN: &str = "brownout/campaign.toml";
+pub const DEFAULT_PLAN: &str = "brownout/campaign.toml";
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -21,7 +25,7 @@ pub struct Args {
     #[command(subcommand)]
     command: Option<Command>,
     /// The plan, as `brownout init` drafts it
-    #[arg(default_value = USUAL_PLAN)]
+    #[arg(default_value = DEFAULT_PLAN)]
     plan: PathBuf,
     /// Check the fence, the plan and every scenario, and send nothing
     #[arg(long)]
@@ -33,7 +37,7 @@ pub struct Args {
     #[arg(long, value_name = "FOLDER")]
     evidence: Option<PathBuf>,
     #[command(flatten)]
-    who: Who,
+    auth: AuthArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -53,94 +57,116 @@ enum Command {
 pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
     let summary = match &args.command {
         Some(Command::Finalize { folder }) => finalize(folder)?,
-        Some(Command::Verify { folder, seal }) => {
-            let mut summary = verify(folder)?;
-            if seal.is_some()
-                && summary.blockers.is_empty()
-                && seal.as_ref().map(|seal| seal.trim().to_lowercase()) != summary.seal
-            {
-                summary.blockers.push("its seal is not the one given".into());
-            }
-            summary
-        }
+        Some(Command::Verify { folder, seal }) => verify(folder, seal.as_deref())?,
         None => {
-            let matrix = files::matrix(&args.plan)?;
-            matrix.check_names(&args.cases)?;
+            let campaign = files::campaign(&args.plan)?;
+            campaign.check_case_names(&args.cases)?;
             if args.dry_run {
-                return rehearse(&matrix, &args.who, output);
+                return dry_run(&campaign, &args.auth, output);
             }
-            runner::with_runner(&matrix, &args.who, output, |runner| {
-                conduct(&matrix, runner, args.evidence.as_deref(), &args.cases)
+            with_runner(&campaign, &args.auth, output, |runner| {
+                Ok(run_campaign(&campaign, runner, args.evidence.as_deref(), &args.cases)?)
             })?
         }
     };
-    let exit = if args.command.is_some() {
-        exit_of_evidence(&summary)
-    } else {
-        exit_of_attempts(&summary, &args.cases)
-    };
-    output.result(printable(&describe(&summary)), &summary).map(|()| exit)
+    output.print_result(printable(&format_summary(&summary)), &summary)?;
+    Ok(match args.command {
+        Some(_) => exit_of_evidence(&summary),
+        None => exit_of_attempts(&summary, &args.cases),
+    })
 }
 
-fn exit_of_evidence(summary: &Summary) -> Exit {
+/// Runs `work` on an agent in this process if the plan names a policy, and otherwise through the
+/// platform.
+pub fn with_runner<T>(
+    campaign: &Campaign,
+    auth: &AuthArgs,
+    output: &Output,
+    work: impl FnOnce(&CampaignRunner<'_>) -> Result<T, Error>,
+) -> Result<T, Error> {
+    let reporter = output.without_progress();
+    match &campaign.plan.policy {
+        Some(file) => work(&CampaignRunner::local(campaign, files::policy(file)?, &reporter)?),
+        None => auth.with_client(output, |client| {
+            work(&CampaignRunner::remote(campaign, client, &reporter)?)
+        }),
+    }
+}
+
+fn exit_of_evidence(summary: &EvidenceSummary) -> Exit {
     match (summary.blockers.is_empty(), summary.state) {
         (false, _) => Exit::Failed,
-        (true, State::Final) => Exit::Passed,
-        (true, _) => Exit::Undecided,
+        (true, EvidenceState::Final) => Exit::Passed,
+        (true, _) => Exit::Inconclusive,
     }
 }
 
-fn exit_of_attempts(summary: &Summary, only: &[String]) -> Exit {
-    let cases = summary.cases.iter().filter(|case| only.is_empty() || only.contains(&case.name));
-    let outcomes: Vec<_> = cases
-        .chain(only.is_empty().then_some(&summary.soak))
-        .map(|standing| standing.outcome)
-        .collect();
+fn exit_of_attempts(summary: &EvidenceSummary, selected_cases: &[String]) -> Exit {
+    let is_whole_campaign = selected_cases.is_empty();
+    let mut outcomes = Vec::new();
+    for case in &summary.cases {
+        if is_whole_campaign || selected_cases.contains(&case.name) {
+            outcomes.push(case.outcome);
+        }
+    }
+    if is_whole_campaign {
+        outcomes.push(summary.soak.outcome);
+    }
+    let are_all_passed = outcomes.iter().all(|outcome| *outcome == Some(Outcome::Passed));
+    let is_unfinished = is_whole_campaign && summary.state == EvidenceState::Draft;
     if outcomes.contains(&Some(Outcome::Failed)) {
         Exit::Failed
-    } else if outcomes.iter().all(|outcome| *outcome == Some(Outcome::Passed))
-        && (!only.is_empty() || summary.state != State::Draft)
-    {
+    } else if are_all_passed && !is_unfinished {
         Exit::Passed
     } else {
-        Exit::Undecided
+        Exit::Inconclusive
     }
 }
 
-fn rehearse(matrix: &Matrix, who: &Who, output: &Output) -> Result<Exit, Error> {
-    runner::rehearse(matrix, who, output)?;
-    let (plan, outline) = (&matrix.plan, matrix.outline());
+fn dry_run(campaign: &Campaign, auth: &AuthArgs, output: &Output) -> Result<Exit, Error> {
+    let plan = &campaign.plan;
+    match &plan.policy {
+        Some(file) => check_against_policy(campaign, &files::policy(file)?)?,
+        None => _ = auth.with_client(output, |client| choose_agent(campaign, client))?,
+    }
+    let outline = campaign.outline();
     let text = format!(
         "{}, version {}: {}, then a soak of {}\n\n{}\nThe fence holds, and nothing was sent.\n",
         plan.name,
-        matrix.version(),
+        campaign.version(),
         counted(outline.len() as u64, "case"),
         show_duration(plan.soak.duration),
         table(&outline),
     );
     let cases: Vec<_> =
         outline.iter().map(|[name, failure]| json!({ "name": name, "failure": failure })).collect();
-    let document = json!({ "campaign": plan.name, "version": matrix.version(), "cases": cases, "soak_ms": plan.soak.duration.as_millis() as u64 });
-    output.result(printable(&text), &document).map(|()| Exit::Passed)
+    let document = json!({
+        "campaign": plan.name,
+        "version": campaign.version(),
+        "cases": cases,
+        "soak_ms": plan.soak.duration.as_millis() as u64,
+    });
+    output.print_result(printable(&text), &document)?;
+    Ok(Exit::Passed)
 }
 
-fn describe(summary: &Summary) -> String {
-    let Summary { campaign, candidate, blockers, .. } = summary;
+fn format_summary(summary: &EvidenceSummary) -> String {
+    let EvidenceSummary { campaign, candidate, blockers, .. } = summary;
     let mut rows = vec![
         ["case", "last attempt", "attempts", "failed", "findings", "incident"].map(String::from),
     ];
-    rows.extend(summary.cases.iter().chain([&summary.soak]).map(|standing| {
+    rows.extend(summary.cases.iter().chain([&summary.soak]).map(|case| {
         [
-            standing.name.clone(),
-            standing.outcome.map_or("-", Outcome::name).into(),
-            standing.attempts.to_string(),
-            standing.failures.to_string(),
-            standing.findings.join(", "),
-            standing.incident.clone().unwrap_or_default(),
+            case.name.clone(),
+            case.outcome.map_or("-", Outcome::name).into(),
+            case.attempts.to_string(),
+            case.failures.to_string(),
+            case.findings.join(", "),
+            case.incident.clone().unwrap_or_default(),
         ]
     }));
     let folder = summary.folder.display();
-    let (headline, next) = match (&summary.seal, blockers.is_empty()) {
+    let (headline, next_step) = match (&summary.seal, blockers.is_empty()) {
         (_, false) => (
             "BLOCKED",
             format!("These block a final report of {folder}:\n  {}", blockers.join("\n  ")),
@@ -155,5 +181,5 @@ fn describe(summary: &Summary) -> String {
             ),
         ),
     };
-    format!("{headline}  {campaign}, on {candidate}\n\n{}\n{next}\n", table(&rows))
+    format!("{headline}  {campaign}, on {candidate}\n\n{}\n{next_step}\n", table(&rows))
 }

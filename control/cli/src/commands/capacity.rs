@@ -1,11 +1,12 @@
-//! `brownout capacity`.
+//! `brownout capacity`: finds the rate at which one URL stops meeting an objective.
 
+use brownout_runner::Error;
 use serde_json::json;
 
-use super::one_url::{Flags, Request};
-use crate::exit::{Error, Exit};
+use super::url_run::{RequestArgs, UrlRunArgs};
+use crate::exit::Exit;
 use crate::output::Output;
-use crate::repeats::Repeats;
+use crate::repeats::RepeatArgs;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,11 +29,11 @@ pub struct Args {
     #[arg(long)]
     max_duration: Option<String>,
     #[command(flatten)]
-    request: Request,
+    request: RequestArgs,
     #[command(flatten)]
-    flags: Flags,
+    flags: UrlRunArgs,
     #[command(flatten)]
-    repeats: Repeats,
+    repeats: RepeatArgs,
 }
 
 pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
@@ -41,8 +42,20 @@ pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
             "the knee is where an objective stops holding; give --p99-ms, --success-rate or both",
         ));
     }
-    let mut load = args.request.load();
+    let mut load = args.request.to_load();
     load["rate"] = json!(args.rate);
-    let capacity = json!({ "max_rate": args.max_rate, "at_least": args.at_least, "rest": args.rest, "max_duration": args.max_duration });
-    args.flags.run(json!({ "name": "capacity", "load": load, "capacity": capacity, "objective": { "window": args.window } }), &args.repeats, output)
+    let capacity = json!({
+        "max_rate": args.max_rate,
+        "at_least": args.at_least,
+        "rest": args.rest,
+        "max_duration": args.max_duration,
+    });
+    let objective = json!({ "window": args.window });
+    let scenario = json!({
+        "name": "capacity",
+        "load": load,
+        "capacity": capacity,
+        "objective": objective,
+    });
+    args.flags.run(scenario, &args.repeats, output)
 }

@@ -1,15 +1,16 @@
-//! `brownout check`.
+//! `brownout check`: validates files, and runs nothing.
 
 use std::path::{Path, PathBuf};
 
-use crate::document::Document;
 use brownout_policy::counted;
 use brownout_policy::policy_file::Policy;
-use brownout_policy::scenario::{admit, warnings};
+use brownout_policy::scenario::{Scenario, admit, warnings};
+use brownout_runner::Error;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::exit::{Error, Exit};
+use crate::document::Document;
+use crate::exit::Exit;
 use crate::files;
 use crate::output::Output;
 
@@ -21,7 +22,7 @@ pub struct Args {
 }
 
 #[derive(Default, Serialize)]
-struct Checked {
+struct FileReport {
     file: String,
     kind: Option<&'static str>,
     summary: String,
@@ -32,105 +33,108 @@ struct Checked {
 pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
     let documents: Vec<_> =
         args.files.iter().map(|path| (path.as_path(), files::document(path))).collect();
-    let policies: Vec<(&Path, &Policy)> = (documents.iter())
-        .filter_map(|(path, document)| match document {
-            Ok(Document::Policy(policy)) => Some((*path, &**policy)),
-            _ => None,
-        })
-        .collect();
-    let checked: Vec<Checked> =
-        documents.iter().map(|(path, document)| check(path, document, &policies)).collect();
-    for file in &checked {
-        file.errors.iter().for_each(|error| output.note(format_args!("error: {error}")));
-        file.warnings
-            .iter()
-            .for_each(|warning| output.note(format_args!("warning: {}: {warning}", file.file)));
-        if file.errors.is_empty() {
-            output.text(format_args!("ok  {}: {}\n", file.file, file.summary))?;
+    let mut policies = Vec::new();
+    for (path, document) in &documents {
+        if let Ok(Document::Policy(policy)) = document {
+            policies.push((*path, &**policy));
         }
     }
-    let ok = checked.iter().all(|file| file.errors.is_empty());
-    output.result("", &json!({ "ok": ok, "files": checked }))?;
+    let reports: Vec<_> =
+        documents.iter().map(|(path, document)| check_file(path, document, &policies)).collect();
+    for file in &reports {
+        for error in &file.errors {
+            output.log(format_args!("error: {error}"));
+        }
+        for warning in &file.warnings {
+            output.log(format_args!("warning: {}: {warning}", file.file));
+        }
+        if file.errors.is_empty() {
+            output.print_text(format_args!("ok  {}: {}\n", file.file, file.summary))?;
+        }
+    }
+    let ok = reports.iter().all(|file| file.errors.is_empty());
+    output.print_result("", &json!({ "ok": ok, "files": reports }))?;
     Ok(if ok { Exit::Passed } else { Exit::Refused })
 }
 
-fn check(
+fn check_file(
     path: &Path,
     document: &Result<Document, Error>,
     policies: &[(&Path, &Policy)],
-) -> Checked {
-    let mut checked = Checked { file: path.display().to_string(), ..Checked::default() };
+) -> FileReport {
+    let mut report = FileReport { file: path.display().to_string(), ..FileReport::default() };
     match document {
-        Err(error) => checked.errors.push(error.message.clone()),
-        Ok(Document::Policy(policy)) => {
-            let on = |allowed| if allowed { "on" } else { "off" };
-            let names: Vec<_> = policy.proxies.iter().map(|proxy| proxy.name.as_str()).collect();
-            let bad_tls =
-                policy.proxies.iter().filter_map(|proxy| brownout_agent::check_tls(proxy).err());
-            checked.errors = bad_tls.map(|error| format!("{}: {error}", checked.file)).collect();
-            checked.warnings.extend(
-                policy
-                    .platform
-                    .iter()
-                    .filter_map(|platform| crate::link::client(platform).err())
-                    .map(|error| error.message),
-            );
-            checked.kind = Some("policy");
-            checked.summary = format!(
-                "policy for {}{}, faults {}, load {}, proxies: {}",
-                policy.agent.environment,
-                if policy.agent.production { " (production rules)" } else { "" },
-                on(policy.work.faults),
-                on(policy.work.load),
-                if names.is_empty() { "none".into() } else { names.join(", ") },
-            );
-        }
+        Err(error) => report.errors.push(error.message.clone()),
+        Ok(Document::Policy(policy)) => check_policy(policy, &mut report),
         Ok(Document::Settings(settings)) => {
-            checked.kind = Some("settings");
-            checked.summary = format!("settings for a platform on {}", settings.listen);
+            report.kind = Some("settings");
+            report.summary = format!("settings for a platform on {}", settings.listen);
         }
         Ok(Document::Campaign(plan)) => {
-            checked.kind = Some("campaign");
+            report.kind = Some("campaign");
             let cases = counted(plan.cases.len() as u64, "case");
-            checked.summary = format!(
+            report.summary = format!(
                 "campaign {} of {cases}; `campaign --dry-run` also reads its files",
                 plan.name
             );
         }
         Ok(Document::KnownIssues(issues)) => {
-            checked.kind = Some("known_issues");
-            checked.summary = counted(issues.len() as u64, "known issue");
+            report.kind = Some("known_issues");
+            report.summary = counted(issues.len() as u64, "known issue");
         }
-        Ok(Document::Scenario(scenario)) => {
-            checked.kind = Some("scenario");
-            checked.summary = format!(
-                "scenario {}, version {}, cost {}",
-                scenario.name,
-                scenario.version(),
-                scenario.cost()
-            );
-            checked.warnings = warnings(scenario, false);
-            if !scenario.ends_by_itself() {
-                checked.warnings.push(
-                    "with no fault and no load duration, this runs only with `-- CMD`".into(),
-                );
-            }
-            for (policy_path, policy) in policies {
-                if policy.agent.production && !scenario.faults.is_empty() {
-                    checked.warnings.push(format!(
-                        "under {}, every run of it needs a person's confirmation",
-                        policy_path.display()
-                    ));
-                }
-                if let Err(refusal) = admit(scenario, policy) {
-                    checked.errors.push(format!(
-                        "{}: refused by {}: {refusal}",
-                        checked.file,
-                        policy_path.display()
-                    ));
-                }
-            }
+        Ok(Document::Scenario(scenario)) => check_scenario(scenario, policies, &mut report),
+    }
+    report
+}
+
+fn check_policy(policy: &Policy, report: &mut FileReport) {
+    for proxy in &policy.proxies {
+        if let Err(error) = brownout_agent::check_tls(proxy) {
+            report.errors.push(format!("{}: {error}", report.file));
         }
     }
-    checked
+    // This is only a warning, because the token file may exist only where the agent will run.
+    if let Some(platform) = &policy.platform
+        && let Err(error) = brownout_runner::link::check_settings(platform)
+    {
+        report.warnings.push(error.message);
+    }
+    let on_or_off = |is_allowed| if is_allowed { "on" } else { "off" };
+    let names: Vec<_> = policy.proxies.iter().map(|proxy| proxy.name.as_str()).collect();
+    report.kind = Some("policy");
+    report.summary = format!(
+        "policy for {}{}, faults {}, load {}, proxies: {}",
+        policy.agent.environment,
+        if policy.agent.production { " (production rules)" } else { "" },
+        on_or_off(policy.work.faults),
+        on_or_off(policy.work.load),
+        if names.is_empty() { "none".into() } else { names.join(", ") },
+    );
+}
+
+fn check_scenario(scenario: &Scenario, policies: &[(&Path, &Policy)], report: &mut FileReport) {
+    report.kind = Some("scenario");
+    report.summary = format!(
+        "scenario {}, version {}, cost {}",
+        scenario.name,
+        scenario.version(),
+        scenario.cost()
+    );
+    report.warnings = warnings(scenario, false);
+    if !scenario.ends_by_itself() {
+        report
+            .warnings
+            .push("with no fault and no load duration, this runs only with `-- CMD`".into());
+    }
+    for (policy_path, policy) in policies {
+        let policy_path = policy_path.display();
+        if policy.agent.production && !scenario.faults.is_empty() {
+            report.warnings.push(format!(
+                "under {policy_path}, every run of it needs a person's confirmation"
+            ));
+        }
+        if let Err(refusal) = admit(scenario, policy) {
+            report.errors.push(format!("{}: refused by {policy_path}: {refusal}", report.file));
+        }
+    }
 }

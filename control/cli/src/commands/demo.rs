@@ -1,14 +1,14 @@
-//! `brownout demo`: real runs against the sample shop.
+//! `brownout demo`: makes real runs against the sample shop.
 
 use brownout_model::{Run, Status};
 use brownout_policy::policy_file::Policy;
-use brownout_samples::{Desk, Flaw, Service, Warehouse, engine, shop};
+use brownout_runner::{AgentMode, Error, LocalAgent};
+use brownout_samples::{Desk, Flaw, Service, Warehouse, start_engine, start_shop};
 use serde_json::{Value, json};
 
-use super::DriverArg;
-use crate::exit::{Error, Exit};
+use crate::exit::Exit;
+use crate::flags::DriverArg;
 use crate::output::Output;
-use crate::session::{Purpose, Session};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,25 +16,24 @@ pub struct Args {
     driver: DriverArg,
 }
 
-/// The default budget pays for this many tries of every act.
-const TRIES: u32 = 3;
-const UNEXPECTED: &str = "did not end as the demo expects";
+/// The default fault budget pays for this many tries of every step.
+const MAX_TRIES: u32 = 3;
 
-struct Act {
+struct DemoStep {
     question: &'static str,
-    subject: Subject,
+    workload: Workload,
     expected: Status,
-    moral: &'static str,
+    lesson: &'static str,
 }
 
-enum Subject {
+enum Workload {
     Checkouts { name: &'static str, fault: Value },
     Orders { is_repaired: bool },
 }
 
-/// The services that last through every act.
-struct Stage<'a> {
-    session: Session<'a>,
+/// The services that every step shares.
+struct DemoServices<'a> {
+    local: LocalAgent<'a>,
     shop: Service,
     warehouse: Warehouse,
 }
@@ -42,143 +41,159 @@ struct Stage<'a> {
 const INTRODUCTION: &str = "A small shop asks a pricing engine for every checkout, and has a warehouse ship every order.\n\
 It retries when either fails. Brownout sits in between, and measures what the shop's customers get.\n";
 
-fn acts() -> [Act; 4] {
+fn steps() -> [DemoStep; 4] {
     [
-        Act {
+        DemoStep {
             question: "What if three in ten of the engine's answers are errors?",
-            subject: Subject::Checkouts {
+            workload: Workload::Checkouts {
                 name: "shop-survives-engine-errors",
                 fault: json!({ "proxy": "engine", "kind": "error", "share": 0.3, "ttl": "2s" }),
             },
             expected: Status::Passed,
-            moral: "The shop's retries hid the errors from its customers, and the engine paid for them.",
+            lesson: "The shop's retries hid the errors from its customers, and the engine paid for them.",
         },
-        Act {
+        DemoStep {
             question: "What if a fifth of them are 400 ms late?",
-            subject: Subject::Checkouts {
+            workload: Workload::Checkouts {
                 name: "shop-survives-slow-engine",
                 fault: json!({ "proxy": "engine", "kind": "latency", "delay": "400ms", "share": 0.2, "ttl": "2s" }),
             },
             expected: Status::Failed,
-            moral: "The shop has no timeout, so its customers waited too. Brownout ended the fault at the breach.",
+            lesson: "The shop has no timeout, so its customers waited too. Brownout ended the fault at the breach.",
         },
-        Act {
+        DemoStep {
             question: "What if the warehouse ships one order, and its answer is lost?",
-            subject: Subject::Orders { is_repaired: false },
+            workload: Workload::Orders { is_repaired: false },
             expected: Status::Failed,
-            moral: "No customer noticed a thing, and one of them got two shipments.",
+            lesson: "No customer noticed a thing, and one of them got two shipments.",
         },
-        Act {
+        DemoStep {
             question: "And once the shop sends an idempotency key with each order?",
-            subject: Subject::Orders { is_repaired: true },
+            workload: Workload::Orders { is_repaired: true },
             expected: Status::Passed,
-            moral: "The same lost answer and the same retry, and one shipment for each order.",
+            lesson: "The same lost answer and the same retry, and one shipment for each order.",
         },
     ]
 }
 
 pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
-    output.text(format_args!("{INTRODUCTION}\n"))?;
-    let (engine, warehouse) =
-        (engine().map_err(Error::broken)?, Warehouse::start().map_err(Error::broken)?);
+    output.print_text(format_args!("{INTRODUCTION}\n"))?;
+    let engine = start_engine().map_err(Error::internal)?;
+    let warehouse = Warehouse::start().map_err(Error::internal)?;
     let policy = json!({
         "agent": { "name": "demo", "driver": args.driver.driver },
         "work": { "faults": true, "load": true },
-        "proxy": [{ "name": "engine", "upstream": engine.url() }, { "name": "warehouse", "upstream": warehouse.url() }],
+        "proxy": [
+            { "name": "engine", "upstream": engine.url() },
+            { "name": "warehouse", "upstream": warehouse.url() },
+        ],
     });
-    let session =
-        Session::start(Policy::from_json(&policy).map_err(Error::broken)?, Purpose::Try, output)?;
-    let shop = shop(&session.agent.site().proxies[0].url()).map_err(Error::broken)?;
-    let stage = Stage { session, shop, warehouse };
-    let (mut runs, mut set_aside, mut exit) = (Vec::new(), Vec::new(), Exit::Passed);
-    for (number, act) in (1..).zip(acts()) {
-        output.text(format_args!("\n{number}. {}\n\n", act.question))?;
-        let mut run = stage.play(&act.subject)?;
-        for _ in 1..TRIES {
-            if !was_held_up(&run) {
+    let policy = Policy::from_json(&policy).map_err(Error::internal)?;
+    let local = LocalAgent::start(policy, AgentMode::Ephemeral, output)?;
+    let shop = start_shop(&local.agent.site().proxies[0].url()).map_err(Error::internal)?;
+    let services = DemoServices { local, shop, warehouse };
+
+    let mut runs = Vec::new();
+    let mut discarded_runs = Vec::new();
+    let mut exit = Exit::Passed;
+    for (number, step) in (1..).zip(steps()) {
+        output.print_text(format_args!("\n{number}. {}\n\n", step.question))?;
+        let mut run = services.run_workload(&step.workload)?;
+        for _ in 1..MAX_TRIES {
+            if !was_machine_busy(&run) {
                 break;
             }
             let reason = run.reason.as_deref().unwrap_or_default();
-            output.note(format_args!(
+            output.log(format_args!(
                 "this machine held up run {number}, so it is made again: {reason}"
             ));
-            set_aside.push(std::mem::replace(&mut run, stage.play(&act.subject)?));
+            discarded_runs.push(run);
+            run = services.run_workload(&step.workload)?;
         }
-        output.text(brownout_report::text(&run, console::colors_enabled()))?;
-        let (status, was_held_up) = (run.status, was_held_up(&run));
-        runs.push(run);
-        if status != act.expected {
-            let what;
-            (exit, what) = match status {
-                _ if was_held_up => {
-                    (Exit::Undecided, "was held up each time: this machine is too busy")
-                }
-                Status::Passed | Status::Failed => (Exit::Failed, UNEXPECTED),
-                _ => (status.into(), UNEXPECTED),
-            };
-            output.note(format_args!("error: run {number} {what}"));
+        output.print_text(brownout_report::text(&run, console::colors_enabled()))?;
+        if run.status != step.expected {
+            exit = report_unexpected_verdict(number, &run, output);
+            runs.push(run);
             break;
         }
-        output.text(format_args!("\n{}\n", act.moral))?;
+        runs.push(run);
+        output.print_text(format_args!("\n{}\n", step.lesson))?;
     }
-    output.result("", &json!({ "runs": runs, "set_aside": set_aside }))?;
+    output.print_result("", &json!({ "runs": runs, "set_aside": discarded_runs }))?;
     Ok(exit)
 }
 
-/// Whether the verdict may tell of this machine and not of the shop. The samples answer at once,
-/// so only the machine can make the load late or the baseline slow.
-fn was_held_up(run: &Run) -> bool {
-    let Some(result) = run.result.as_ref().filter(|_| run.status != Status::Cancelled) else {
+fn report_unexpected_verdict(number: u32, run: &Run, output: &Output) -> Exit {
+    if was_machine_busy(run) {
+        output.log(format_args!(
+            "error: run {number} was held up each time: this machine is too busy"
+        ));
+        return Exit::Inconclusive;
+    }
+    output.log(format_args!("error: run {number} did not end as the demo expects"));
+    if run.status == Status::Passed { Exit::Failed } else { run.status.into() }
+}
+
+/// Whether a busy machine, and not the shop, may have caused the verdict. The sample services answer
+/// at once, so only the machine can make the load late or the baseline slow.
+fn was_machine_busy(run: &Run) -> bool {
+    let Some(result) = &run.result else { return false };
+    if run.status == Status::Cancelled {
         return false;
-    };
+    }
     let was_late = result.load.as_ref().is_some_and(|load| load.late + load.unsent > 0);
     match &result.breach {
         Some(breach) => {
-            was_late || (result.time_to_breach_ms.is_none() && breach.window.failures == 0)
+            let was_baseline_slow =
+                result.time_to_breach_ms.is_none() && breach.window.failures == 0;
+            was_late || was_baseline_slow
         }
         None => was_late && run.status == Status::Error,
     }
 }
 
-impl Stage<'_> {
-    fn play(&self, subject: &Subject) -> Result<Run, Error> {
-        let run = |mut scenario: Value| {
-            scenario["recovery"] = json!("4s");
-            scenario["load"]["rate"] = json!(200);
-            scenario["objective"] =
-                json!({ "success_rate": 0.99, "p99_ms": 300, "window": "1s", "measure": "load" });
-            self.session.run(json!({ "scenario": scenario }), &[])
-        };
-        match *subject {
-            Subject::Checkouts { name, ref fault } => run(json!({
+impl DemoServices<'_> {
+    fn run_workload(&self, workload: &Workload) -> Result<Run, Error> {
+        match workload {
+            Workload::Checkouts { name, fault } => self.run_scenario(json!({
                 "name": name,
                 "load": { "url": format!("{}/checkout", self.shop.url()) },
                 "fault": fault,
             })),
-            Subject::Orders { is_repaired } => {
-                // The invariant compares two totals, so each try starts both from nothing.
-                self.warehouse.clear_books();
-                let desk =
-                    Desk { flaw: Flaw::DoubleWrite, is_repaired, sends_identical_requests: false }
-                        .start(&self.session.agent.site().proxies[1].url())
-                        .map_err(Error::broken)?;
-                run(json!({
-                    "name": "shop-ships-each-order-once",
-                    "hypothesis": "A lost answer from the warehouse costs a retry, and nothing else.",
-                    "recovery_target": "2s",
-                    "load": { "url": format!("{}/orders", desk.url()), "method": "POST" },
-                    "fault": { "proxy": "warehouse", "kind": "drop_answer", "count": 1, "ttl": "2s" },
-                    "invariant": [{
-                        "name": "shipments equal orders",
-                        "url": format!("{}/stats", self.warehouse.url()),
-                        "pointer": "/shipments",
-                        "equals": { "url": format!("{}/stats", desk.url()), "pointer": "/orders" },
-                        "settle": "500ms",
-                    }, {
-                        "name": "no order fails", "figure": "failures", "equals": 0,
-                    }],
-                }))
-            }
+            Workload::Orders { is_repaired } => self.run_orders(*is_repaired),
         }
+    }
+
+    fn run_orders(&self, is_repaired: bool) -> Result<Run, Error> {
+        // The invariant compares two totals, so each try starts both from zero.
+        self.warehouse.reset();
+        let warehouse_proxy_url = self.local.agent.site().proxies[1].url();
+        let desk = Desk { flaw: Flaw::DoubleWrite, is_repaired, sends_identical_requests: false };
+        let desk = desk.start(&warehouse_proxy_url).map_err(Error::internal)?;
+        self.run_scenario(json!({
+            "name": "shop-ships-each-order-once",
+            "hypothesis": "A lost answer from the warehouse costs a retry, and nothing else.",
+            "recovery_target": "2s",
+            "load": { "url": format!("{}/orders", desk.url()), "method": "POST" },
+            "fault": { "proxy": "warehouse", "kind": "drop_answer", "count": 1, "ttl": "2s" },
+            "invariant": [{
+                "name": "shipments equal orders",
+                "url": format!("{}/stats", self.warehouse.url()),
+                "pointer": "/shipments",
+                "equals": { "url": format!("{}/stats", desk.url()), "pointer": "/orders" },
+                "settle": "500ms",
+            }, {
+                "name": "no order fails", "figure": "failures", "equals": 0,
+            }],
+        }))
+    }
+
+    /// Adds the rate and the objective that every step shares.
+    fn run_scenario(&self, mut scenario: Value) -> Result<Run, Error> {
+        scenario["recovery"] = json!("4s");
+        scenario["load"]["rate"] = json!(200);
+        scenario["objective"] =
+            json!({ "success_rate": 0.99, "p99_ms": 300, "window": "1s", "measure": "load" });
+        self.local.run(json!({ "scenario": scenario }), &[])
     }
 }

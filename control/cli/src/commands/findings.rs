@@ -1,11 +1,11 @@
-//! `brownout findings`.
+//! `brownout findings`: lists, shows, closes and reopens findings.
 
+use brownout_runner::{Client, Error};
 use serde_json::json;
 
-use super::word;
-use crate::client::Client;
-use crate::exit::{Error, Exit};
-use crate::listing::{Column, Paging};
+use crate::exit::Exit;
+use crate::flags::parse_keyword;
+use crate::listing::{Column, PagingArgs};
 use crate::output::Output;
 
 #[derive(clap::Subcommand)]
@@ -13,13 +13,13 @@ pub enum Command {
     /// List what runs have found, once for each signature
     List {
         /// open or closed
-        #[arg(long, value_parser = word)]
+        #[arg(long, value_parser = parse_keyword)]
         status: Option<String>,
         /// Such as double_write
-        #[arg(long, value_parser = word)]
+        #[arg(long, value_parser = parse_keyword)]
         kind: Option<String>,
         #[command(flatten)]
-        paging: Paging,
+        paging: PagingArgs,
     },
     /// Print a finding and its history
     Show { id: String },
@@ -52,17 +52,28 @@ const DETAILS: [Column; 7] = [
 pub fn run(command: &Command, client: &Client, output: &Output) -> Result<Exit, Error> {
     match command {
         Command::List { status, kind, paging } => {
-            let query = json!({ "status": status, "kind": kind, "limit": paging.limit, "cursor": paging.cursor });
-            output.page(&client.get("findings", &[]).query(&query).wait()?, COLUMNS, "no findings")
+            let query = json!({
+                "status": status,
+                "kind": kind,
+                "limit": paging.limit,
+                "cursor": paging.cursor,
+            });
+            output.print_page(
+                &client.get("findings", &[]).query(&query).fetch_blocking()?,
+                COLUMNS,
+                "no findings",
+            )
         }
-        Command::Show { id } => output
-            .record(&client.get("findings/{}", &[id]).wait()?, &[&COLUMNS[..], &DETAILS].concat()),
-        Command::Close { id } => output.done(
-            &client.post("findings/{}/close", &[id], &json!({})).wait()?,
+        Command::Show { id } => output.print_record(
+            &client.get("findings/{}", &[id]).fetch_blocking()?,
+            &[&COLUMNS[..], &DETAILS].concat(),
+        ),
+        Command::Close { id } => output.print_message(
+            &client.post("findings/{}/close", &[id], &json!({})).fetch_blocking()?,
             format_args!("closed {id}"),
         ),
-        Command::Reopen { id } => output.done(
-            &client.post("findings/{}/reopen", &[id], &json!({})).wait()?,
+        Command::Reopen { id } => output.print_message(
+            &client.post("findings/{}/reopen", &[id], &json!({})).fetch_blocking()?,
             format_args!("reopened {id}"),
         ),
     }

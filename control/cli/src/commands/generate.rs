@@ -1,10 +1,10 @@
-//! `brownout generate`: files for shells, `man` and editors.
+//! `brownout generate`: prints files for shells, `man` and editors.
 
-use clap::CommandFactory;
+use brownout_runner::Error;
 use clap_complete::Shell;
 
-use crate::exit::{Error, Exit};
-use crate::output::write_out;
+use crate::exit::Exit;
+use crate::output::write_stdout;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -21,23 +21,25 @@ pub enum Command {
     ScenarioSchema,
 }
 
-pub fn run(command: &Command) -> Result<Exit, Error> {
-    let (mut cli, mut text) = (crate::Cli::command(), Vec::new());
+/// `cli` describes the whole command line.
+pub fn run(command: &Command, mut cli: clap::Command) -> Result<Exit, Error> {
+    let mut text = Vec::new();
     match command {
         Command::Completions { shell } => {
             clap_complete::generate(*shell, &mut cli, "brownout", &mut text)
         }
-        Command::Man => manual(cli, &mut text).map_err(Error::broken)?,
+        Command::Man => write_man_page(cli, &mut text).map_err(Error::internal)?,
         Command::PolicySchema => text = format!("{:#}\n", brownout_policy::schema::policy()).into(),
         Command::ScenarioSchema => {
             text = format!("{:#}\n", brownout_policy::schema::scenario()).into()
         }
     }
-    write_out(String::from_utf8_lossy(&text)).map(|_| Exit::Passed)
+    write_stdout(String::from_utf8_lossy(&text))?;
+    Ok(Exit::Passed)
 }
 
-/// One page, with a section for each command.
-fn manual(mut cli: clap::Command, page: &mut Vec<u8>) -> std::io::Result<()> {
+/// Writes one page, with a section for each command.
+fn write_man_page(mut cli: clap::Command, page: &mut Vec<u8>) -> std::io::Result<()> {
     cli = cli.disable_help_subcommand(true);
     cli.build();
     let top = clap_mangen::Man::new(cli.clone());
@@ -45,21 +47,31 @@ fn manual(mut cli: clap::Command, page: &mut Vec<u8>) -> std::io::Result<()> {
     top.render_name_section(page)?;
     top.render_synopsis_section(page)?;
     top.render_options_section(page)?;
-    let mut waiting: Vec<_> = cli.get_subcommands().collect();
-    waiting.reverse();
-    while let Some(command) = waiting.pop() {
-        waiting.extend(Vec::from_iter(command.get_subcommands()).into_iter().rev());
-        if command.is_hide_set() {
-            continue;
-        }
-        let (man, mut section) = (clap_mangen::Man::new(command.clone()), Vec::new());
-        man.render_description_section(&mut section)?;
-        man.render_synopsis_section(&mut section)?;
-        man.render_options_section(&mut section)?;
-        let title =
-            format!(".SH \"{}\"", command.get_bin_name().unwrap_or_default().to_uppercase());
-        let section = String::from_utf8_lossy(&section).replace(".SH DESCRIPTION", &title);
-        page.extend(section.replace(".SH SYNOPSIS", ".PP").replace(".SH OPTIONS\n", "").bytes());
+    for command in cli.get_subcommands() {
+        write_man_sections(command, page)?;
     }
     top.render_extra_section(page)
+}
+
+/// Writes the section of a command, and then those of its subcommands.
+fn write_man_sections(command: &clap::Command, page: &mut Vec<u8>) -> std::io::Result<()> {
+    if command.is_hide_set() {
+        return Ok(());
+    }
+    let man = clap_mangen::Man::new(command.clone());
+    let mut section = Vec::new();
+    man.render_description_section(&mut section)?;
+    man.render_synopsis_section(&mut section)?;
+    man.render_options_section(&mut section)?;
+    // The library writes three headings for each command, which we merge into one.
+    let title = format!(".SH \"{}\"", command.get_bin_name().unwrap_or_default().to_uppercase());
+    let section = String::from_utf8_lossy(&section)
+        .replace(".SH DESCRIPTION", &title)
+        .replace(".SH SYNOPSIS", ".PP")
+        .replace(".SH OPTIONS\n", "");
+    page.extend(section.bytes());
+    for subcommand in command.get_subcommands() {
+        write_man_sections(subcommand, page)?;
+    }
+    Ok(())
 }

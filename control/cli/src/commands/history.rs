@@ -1,38 +1,48 @@
-//! `brownout audit` and `brownout events`.
+//! `brownout audit` and `brownout events`: print the account's audit log and its events.
 
+use brownout_runner::Error;
+use brownout_runner::events::{ServerEvent, subscribe_to_account};
 use serde_json::json;
 
-use crate::client::Who;
-use crate::exit::{Error, Exit};
-use crate::listing::Paging;
-use crate::output::{Output, write_out};
+use crate::auth::AuthArgs;
+use crate::exit::Exit;
+use crate::flags::parse_keyword;
+use crate::listing::PagingArgs;
+use crate::output::{Output, write_stdout};
 
 #[derive(clap::Args)]
-pub struct Audit {
+pub struct AuditArgs {
     /// Only this run's lines
     #[arg(long, value_name = "ID")]
     run: Option<String>,
     /// Such as run.start or run.confirm
-    #[arg(long, value_parser = super::word)]
+    #[arg(long, value_parser = parse_keyword)]
     action: Option<String>,
     #[command(flatten)]
-    paging: Paging,
+    paging: PagingArgs,
     #[command(flatten)]
-    who: Who,
+    auth: AuthArgs,
 }
 
 #[derive(clap::Args)]
-pub struct Events {
+pub struct EventsArgs {
     /// Start after this number, where 0 is the oldest that is kept [default: now]
     #[arg(long, value_name = "NUMBER")]
     after: Option<u32>,
     #[command(flatten)]
-    who: Who,
+    auth: AuthArgs,
 }
 
-pub fn audit(args: &Audit, output: &Output) -> Result<Exit, Error> {
-    let query = json!({ "run": args.run, "action": args.action, "limit": args.paging.limit, "cursor": args.paging.cursor });
-    let page = args.who.act(output, |client| client.get("audit", &[]).query(&query).wait())?;
+pub fn audit(args: &AuditArgs, output: &Output) -> Result<Exit, Error> {
+    let query = json!({
+        "run": args.run,
+        "action": args.action,
+        "limit": args.paging.limit,
+        "cursor": args.paging.cursor,
+    });
+    let page = args
+        .auth
+        .with_client(output, |client| client.get("audit", &[]).query(&query).fetch_blocking())?;
     let columns = [
         ("at", "/at"),
         ("who", "/who"),
@@ -43,19 +53,18 @@ pub fn audit(args: &Audit, output: &Output) -> Result<Exit, Error> {
         ("targets", "/targets"),
         ("faults", "/faults"),
     ];
-    output.page(&page, columns, "nothing has been done yet")
+    output.print_page(&page, columns, "nothing has been done yet")
 }
 
-/// One line of JSON for each, until stopped.
-pub fn events(args: &Events, output: &Output) -> Result<Exit, Error> {
-    args.who.act(output, |client| {
-        for heard in client.listen("events", "", args.after) {
-            let (number, mut event) = heard?;
-            event
-                .as_object_mut()
-                .into_iter()
-                .for_each(|event| _ = event.insert("number".into(), number.into()));
-            if !write_out(format_args!("{event}\n"))? {
+/// Prints each event as one line of JSON, until stdout is closed or the process is stopped.
+pub fn events(args: &EventsArgs, output: &Output) -> Result<Exit, Error> {
+    args.auth.with_client(output, |client| {
+        for received in subscribe_to_account(client, args.after) {
+            let ServerEvent { id, data: mut event } = received?;
+            if let Some(fields) = event.as_object_mut() {
+                fields.insert("number".into(), id.into());
+            }
+            if !write_stdout(format_args!("{event}\n"))? {
                 break;
             }
         }

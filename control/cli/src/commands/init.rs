@@ -1,14 +1,15 @@
-//! `brownout init`.
+//! `brownout init`: drafts a policy, scenarios and a campaign for a project.
 
 use std::path::PathBuf;
 
-use brownout_campaign::init::{Hints, init};
+use brownout_campaign::init::{InitOptions, init};
 use brownout_policy::address::HttpUrl;
 use brownout_policy::counted;
 use brownout_report::table;
 use brownout_report::words::printable;
+use brownout_runner::Error;
 
-use crate::exit::{Error, Exit};
+use crate::exit::Exit;
 use crate::output::Output;
 
 #[derive(clap::Args)]
@@ -31,40 +32,37 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
-    // Parsed here because clap would repeat a URL that holds a password.
-    let url = args
-        .url
-        .as_deref()
-        .map(HttpUrl::parse)
-        .transpose()
-        .map_err(|why| Error::refused(format!("--url: {why}")))?;
-    let hints = Hints {
+    // The URL is parsed here because clap's error would print it, and it may hold a password.
+    let url = args.url.as_deref().map(HttpUrl::parse).transpose();
+    let url = url.map_err(|reason| Error::refused(format!("--url: {reason}")))?;
+    let options = InitOptions {
         url,
         method: args.method.clone(),
         start: args.start.clone(),
         first_port: args.first_port,
     };
-    let drafted = init(&args.folder, &hints)?;
+    let report = init(&args.folder, &options)?;
     let mut rows =
         vec![["proxy", "protocol", "listens on", "upstream", "found in"].map(String::from)];
-    rows.extend(drafted.dependencies.iter().map(|found| {
+    rows.extend(report.dependencies.iter().map(|found| {
         [&found.name, found.protocol, &found.listen, &found.upstream, &found.found_in]
             .map(String::from)
     }));
-    let kept = match drafted.kept.len() {
+    let kept = match report.kept.len() {
         0 => String::new(),
         count => {
             format!(", and left alone {count} that it had. Remove one to have it drafted again")
         }
     };
-    let notes: String = drafted.notes.iter().map(|note| format!("  - {note}\n")).collect();
+    let notes: String = report.notes.iter().map(|note| format!("  - {note}\n")).collect();
     let text = format!(
         "{}\nThe load is {}.\nWrote {} in {}{kept}.\n\n{notes}{}Read the drafts, and then: brownout campaign --dry-run\n",
         table(&rows),
-        drafted.load,
-        counted(drafted.written.len() as u64, "file"),
+        report.load,
+        counted(report.written.len() as u64, "file"),
         args.folder.join("brownout").display(),
         if notes.is_empty() { "" } else { "\n" },
     );
-    output.result(printable(&text), &drafted).map(|()| Exit::Passed)
+    output.print_result(printable(&text), &report)?;
+    Ok(Exit::Passed)
 }

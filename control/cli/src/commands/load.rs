@@ -1,11 +1,13 @@
-//! `brownout load`.
+//! `brownout load`: sends load to one URL.
 
+use brownout_runner::Error;
 use serde_json::json;
 
-use super::one_url::{Flags, Request};
-use crate::exit::{Error, Exit};
+use super::url_run::{RequestArgs, UrlRunArgs};
+use crate::exit::Exit;
+use crate::flags::parse_duration;
 use crate::output::Output;
-use crate::repeats::Repeats;
+use crate::repeats::RepeatArgs;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,23 +18,29 @@ pub struct Args {
     #[arg(long)]
     duration: String,
     /// First rise evenly from nothing to the rate, over this long
-    #[arg(long, value_name = "DURATION", value_parser = super::duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     ramp: Option<std::time::Duration>,
     #[command(flatten)]
-    request: Request,
+    request: RequestArgs,
     #[command(flatten)]
-    flags: Flags,
+    flags: UrlRunArgs,
     #[command(flatten)]
-    repeats: Repeats,
+    repeats: RepeatArgs,
 }
 
 pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
-    let (mut load, rate) = (args.request.load(), &args.rate);
-    match args.ramp.filter(|ramp| !ramp.is_zero()).map(brownout_policy::show_duration) {
-        Some(ramp) => {
-            load["stage"] = json!([{ "rate": rate, "duration": ramp, "ramp": true }, { "rate": rate, "duration": args.duration }])
+    let mut load = args.request.to_load();
+    match args.ramp {
+        Some(ramp) if !ramp.is_zero() => {
+            load["stage"] = json!([
+                { "rate": args.rate, "duration": brownout_policy::show_duration(ramp), "ramp": true },
+                { "rate": args.rate, "duration": args.duration },
+            ]);
         }
-        None => (load["rate"], load["duration"]) = (json!(rate), json!(args.duration)),
+        _ => {
+            load["rate"] = json!(args.rate);
+            load["duration"] = json!(args.duration);
+        }
     }
     args.flags.run(json!({ "name": "load", "baseline": "0s", "load": load }), &args.repeats, output)
 }

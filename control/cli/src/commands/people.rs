@@ -1,11 +1,12 @@
-//! `brownout people`.
+//! `brownout people`: manages the account's people.
 
 use std::io::IsTerminal;
 
+use brownout_runner::{Client, Error};
 use serde_json::json;
 
-use crate::client::{Client, read_password};
-use crate::exit::{Error, Exit};
+use crate::auth::read_password;
+use crate::exit::Exit;
 use crate::output::Output;
 
 #[derive(clap::Subcommand)]
@@ -39,28 +40,35 @@ const ROLES: [&str; 3] = ["owner", "admin", "member"];
 
 pub fn run(command: &Command, client: &Client, output: &Output) -> Result<Exit, Error> {
     let change = |name: &str, change| {
-        output.done(
-            &client.patch("/people/{}", &[name], &change).wait()?,
+        output.print_message(
+            &client.patch("/people/{}", &[name], &change).fetch_blocking()?,
             format_args!("changed {name}"),
         )
     };
     match command {
-        Command::List => output.page(
-            &client.get("/people", &[]).wait()?,
+        Command::List => output.print_page(
+            &client.get("/people", &[]).fetch_blocking()?,
             [("person", "/name"), ("role", "/role")],
             "no people",
         ),
         Command::Add { name, role } => {
-            let new = json!({ "name": name, "role": role.to_lowercase(), "password": new_password(name)? });
-            output.done(&client.post("/people", &[], &new).wait()?, format_args!("added {name}"))
+            let person = json!({
+                "name": name,
+                "role": role.to_lowercase(),
+                "password": new_password(name)?,
+            });
+            output.print_message(
+                &client.post("/people", &[], &person).fetch_blocking()?,
+                format_args!("added {name}"),
+            )
         }
         Command::Role { name, role } => change(name, json!({ "role": role.to_lowercase() })),
         Command::Password { name } => change(name, json!({ "password": new_password(name)? })),
         Command::Remove { name, agents } => {
-            let choice = [("agents", agents.as_deref().map(str::to_lowercase))];
-            let call = client.delete("/people/{}", &[name]).with(|request| request.query(&choice));
-            output.done(
-                &call.wait()?,
+            let query = json!({ "agents": agents.as_deref().map(str::to_lowercase) });
+            let request = client.delete("/people/{}", &[name]).query(&query);
+            output.print_message(
+                &request.fetch_blocking()?,
                 format_args!("removed {name}, and any API tokens that they made"),
             )
         }

@@ -1,22 +1,23 @@
-//! `brownout replay`.
+//! `brownout replay`: repeats an earlier run, or sends the requests of a recording.
 
 use std::path::Path;
 
+use brownout_runner::Error;
 use serde_json::json;
 
-use super::one_url::Flags;
-use super::run::Launch;
-use crate::exit::{Error, Exit};
+use super::run::LaunchArgs;
+use super::url_run::UrlRunArgs;
+use crate::exit::Exit;
 use crate::output::Output;
 
 #[derive(clap::Args)]
-#[command(mut_group("Flags", |group| group.requires("url")))]
+#[command(mut_group("UrlRunArgs", |group| group.requires("url")))]
 pub struct Args {
     /// An earlier run's id, or with --url an access log or a HAR file
     #[arg(value_name = "RUN|FILE")]
     source: String,
     #[command(flatten)]
-    pub launch: Launch,
+    pub launch: LaunchArgs,
     /// Where to send the file's requests, with no path. Nothing goes anywhere else
     #[arg(long, help_heading = "Replaying a file", conflicts_with_all = ["policy", "agent", "no_wait", "idempotency_key", "change", "command", "person", "operator"])]
     url: Option<String>,
@@ -30,13 +31,19 @@ pub struct Args {
     #[arg(long, help_heading = "Replaying a file", requires = "url")]
     host: Option<String>,
     #[command(flatten, next_help_heading = "Replaying a file")]
-    flags: Flags,
+    flags: UrlRunArgs,
 }
 
 pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
     match &args.url {
         Some(url) => {
-            let load = json!({ "url": url, "replay": args.source, "speed": args.speed, "unsafe_methods": args.unsafe_methods, "host": args.host });
+            let load = json!({
+                "url": url,
+                "replay": args.source,
+                "speed": args.speed,
+                "unsafe_methods": args.unsafe_methods,
+                "host": args.host,
+            });
             args.flags.run(json!({ "name": "replay", "load": load }), &args.launch.repeats, output)
         }
         None if Path::new(&args.source).exists() => {

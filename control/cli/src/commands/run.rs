@@ -1,33 +1,33 @@
-//! `brownout run`.
+//! `brownout run`: runs a scenario and prints its verdict.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use brownout_model::{ProxyBounds, Run};
-use rustix::process::{Resource, getrlimit};
+use brownout_model::Run;
+use brownout_runner::command::{UserCommand, ensure_runnable};
+use brownout_runner::{
+    AgentMode, Client, Error, LocalAgent, RunFollower, Signals, agents, block_on,
+};
 use serde_json::{Value, json};
 
-use crate::client::{Client, Who};
-use crate::exit::{Error, Exit};
-use crate::follow::{Command, Follower};
+use crate::auth::AuthArgs;
+use crate::exit::Exit;
+use crate::files;
 use crate::output::Output;
-use crate::repeats::Repeats;
-use crate::reports::Format;
-use crate::session::{Purpose, Session};
-use crate::signals::Signals;
-use crate::{child, files};
+use crate::repeats::RepeatArgs;
+use crate::report_format::ReportFormat;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The scenario's file, or without --policy a stored one's ID or ID@VERSION
     scenario: PathBuf,
     #[command(flatten)]
-    pub launch: Launch,
+    pub launch: LaunchArgs,
 }
 
 #[derive(clap::Args)]
-pub struct Launch {
+pub struct LaunchArgs {
     /// Start an agent with this policy for as long as the run lasts. Without it, a running agent takes the run
     #[arg(long, value_name = "FILE", conflicts_with_all = ["agent", "no_wait", "idempotency_key", "person", "operator"])]
     policy: Option<PathBuf>,
@@ -35,7 +35,7 @@ pub struct Launch {
     #[arg(long)]
     agent: Option<String>,
     /// Run it on every agent with this label, as one run. May be repeated
-    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label, conflicts_with_all = ["agent", "policy", "command", "hdr_log"])]
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label, conflicts_with_all = ["agent", "policy", "command", "hdr_log"])]
     labels: Vec<(String, String)>,
     /// Queue the run, print it and return
     #[arg(long, conflicts_with_all = ["command", "repeat", "hdr_log"])]
@@ -45,105 +45,98 @@ pub struct Launch {
     idempotency_key: Option<String>,
     /// How to print the result
     #[arg(long, value_enum, ignore_case = true)]
-    pub format: Option<Format>,
+    pub format: Option<ReportFormat>,
     /// The change under test, such as a pull request, to be kept in the run's record
     #[arg(long)]
     change: Option<String>,
     #[command(flatten)]
-    pub repeats: Repeats,
+    pub repeats: RepeatArgs,
     /// A command to run under the faults, with BROWNOUT_PROXY_<NAME> set for each proxy
     #[arg(last = true, value_name = "CMD")]
     command: Vec<OsString>,
     #[command(flatten)]
-    who: Who,
+    auth: AuthArgs,
 }
 
-fn label(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=')
-        .map(|(key, value)| (key.into(), value.into()))
-        .ok_or("write it as KEY=VALUE")
+fn parse_label(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
+    Ok((key.into(), value.into()))
 }
 
 pub fn run(Args { scenario, launch }: &Args, output: &Output) -> Result<Exit, Error> {
-    if launch.policy.is_none() {
+    let Some(policy_file) = &launch.policy else {
         return launch.start(json!({ "scenario": files::scenario_or_id(scenario)? }), output);
-    }
+    };
     let scenario = files::scenario(scenario)?;
-    launch.on_own_agent(|session| session.order(&scenario), output)
+    launch.run_on_local_agent(policy_file, |local| local.prepare_run(&scenario), output)
 }
 
-impl Launch {
-    /// `order` is a request to start a run, which the flags complete.
-    pub fn start(&self, order: Value, output: &Output) -> Result<Exit, Error> {
-        if self.policy.is_some() {
-            return self.on_own_agent(|_| order, output);
+impl LaunchArgs {
+    /// Adds these flags to `run_request`, and starts the run.
+    pub fn start(&self, run_request: Value, output: &Output) -> Result<Exit, Error> {
+        if let Some(policy_file) = &self.policy {
+            return self.run_on_local_agent(policy_file, |_| run_request, output);
         }
-        self.command.first().map(child::ensure_runnable).transpose()?;
-        self.who.act(output, |client| self.on_platform(order, client, output))
+        ensure_runnable(&self.command)?;
+        self.auth.with_client(output, |client| self.run_on_platform(run_request, client, output))
     }
 
-    fn on_own_agent(
+    fn run_on_local_agent(
         &self,
-        order: impl FnOnce(&Session<'_>) -> Value,
+        policy_file: &Path,
+        make_request: impl FnOnce(&LocalAgent<'_>) -> Value,
         output: &Output,
     ) -> Result<Exit, Error> {
-        self.command.first().map(child::ensure_runnable).transpose()?;
-        let session = Session::start(
-            files::policy(&self.policy.clone().unwrap_or_default())?,
-            Purpose::Run,
-            output,
-        )?;
-        let mut order = order(&session);
-        self.repeats.suit(&order, output)?;
-        order["change"] = json!(self.change);
-        self.repeats.run(&session.client()?, &session.signals, output, || {
-            session.run(order.clone(), &self.command)
+        ensure_runnable(&self.command)?;
+        let local = LocalAgent::start(files::policy(policy_file)?, AgentMode::Private, output)?;
+        let mut run_request = make_request(&local);
+        self.repeats.validate(&run_request, output)?;
+        run_request["change"] = json!(self.change);
+        self.repeats.run(&local.client()?, &local.signals, output, || {
+            local.run(run_request.clone(), &self.command)
         })
     }
 
-    fn on_platform(
+    fn run_on_platform(
         &self,
-        mut order: Value,
+        mut run_request: Value,
         client: &Client,
         output: &Output,
     ) -> Result<Exit, Error> {
-        (order["agent"], order["change"], order["with_command"]) =
-            (json!(self.agent), json!(self.change), json!(!self.command.is_empty()));
+        run_request["agent"] = json!(self.agent);
+        run_request["change"] = json!(self.change);
+        run_request["with_command"] = json!(!self.command.is_empty());
+        if !self.labels.is_empty() {
+            run_request["labels"] = self.labels_json()?;
+        }
+        self.repeats.validate(&run_request, output)?;
+        let signals = Signals::watch()?;
+        let start_run = || {
+            client.start_run(&run_request, self.idempotency_key.as_deref()).fetch_blocking::<Run>()
+        };
+        if self.no_wait {
+            return output.print_started_run(&start_run()?);
+        }
+        // Listing the agents first also refuses a token that could start the run but not follow it.
+        let agents = block_on(agents::list(client))?;
+        let follower =
+            RunFollower { client, reporter: output, signals: Some(&signals), local_agent: None };
+        self.repeats.run(client, &signals, output, || {
+            let run = start_run()?;
+            output.log(format_args!("{}: on {} in {}", run.id, run.executor, run.environment));
+            let agent = agents.iter().find(|agent| agent.name == run.executor);
+            let proxies = agent.map(|agent| agent.policy.proxies.clone()).unwrap_or_default();
+            follower.follow(run, Some(UserCommand::new(&self.command, proxies)))
+        })
+    }
+
+    fn labels_json(&self) -> Result<Value, Error> {
         let labels: BTreeMap<_, _> = self.labels.iter().cloned().collect();
         if labels.len() < self.labels.len() {
             return Err(Error::refused(
                 "--label: an agent has one value for each key, and a key is given twice",
             ));
-        } else if !labels.is_empty() {
-            order["labels"] = json!(labels);
         }
-        self.repeats.suit(&order, output)?;
-        let (signals, start) = (Signals::watch()?, || {
-            client.start_run(&order, self.idempotency_key.as_deref()).wait::<Run>()
-        });
-        if self.no_wait {
-            return output.report_start(&start()?);
-        }
-        // A token that could start the run and not follow it is refused before anything starts.
-        let agents: Value = client.get("agents", &[]).wait()?;
-        self.repeats.run(client, &signals, output, || {
-            let run = start()?;
-            output.note(format_args!("{}: on {} in {}", run.id, run.executor, run.environment));
-            let command = Command {
-                words: &self.command,
-                proxies: proxies_of(&run.executor, &agents),
-                descriptor_limit: getrlimit(Resource::Nofile),
-            };
-            Follower { client, output, signals: Some(&signals), agent: None }
-                .follow(run, Some(command))
-        })
+        Ok(json!(labels))
     }
-}
-
-fn proxies_of(agent: &str, agents: &Value) -> Vec<ProxyBounds> {
-    let found =
-        agents["items"].as_array().into_iter().flatten().find(|listed| listed["name"] == agent);
-    found
-        .and_then(|agent| serde_json::from_value(agent["policy"]["proxies"].clone()).ok())
-        .unwrap_or_default()
 }

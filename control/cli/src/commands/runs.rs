@@ -1,29 +1,28 @@
-//! `brownout runs`.
+//! `brownout runs`: lists, shows, follows, cancels and confirms runs.
 
 use std::io::IsTerminal;
 
 use brownout_model::Run;
+use brownout_runner::{Client, Error, RunFollower};
 use serde_json::{Value, json};
 
-use super::word;
-use crate::client::Client;
-use crate::exit::{Error, Exit};
-use crate::follow::Follower;
-use crate::listing::Paging;
+use crate::exit::Exit;
+use crate::flags::parse_keyword;
+use crate::hdr_log::HdrLogFile;
+use crate::listing::PagingArgs;
 use crate::output::Output;
-use crate::repeats::Log;
-use crate::reports::Format;
+use crate::report_format::ReportFormat;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List runs, newest first
-    List(Box<Filter>),
+    List(Box<RunFilter>),
     /// Print a run's report
     Show {
         id: String,
         /// How to print it
         #[arg(long, value_enum, ignore_case = true)]
-        format: Option<Format>,
+        format: Option<ReportFormat>,
     },
     /// Follow a run to its end, and exit as `run` would
     Watch { id: String },
@@ -31,7 +30,7 @@ pub enum Command {
     Frames {
         id: String,
         #[command(flatten)]
-        paging: Paging,
+        paging: PagingArgs,
     },
     /// Write a run's load, second by second, as an HdrHistogram log
     HdrLog { id: String, file: std::path::PathBuf },
@@ -42,12 +41,12 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Filter {
+pub struct RunFilter {
     /// queued, running, passed, failed, error, cancelled or refused
-    #[arg(long, value_parser = word)]
+    #[arg(long, value_parser = parse_keyword)]
     status: Option<String>,
     /// checks, load, capacity, replay, faults or scenario
-    #[arg(long, value_parser = word)]
+    #[arg(long, value_parser = parse_keyword)]
     kind: Option<String>,
     #[arg(long)]
     environment: Option<String>,
@@ -64,15 +63,24 @@ pub struct Filter {
     #[arg(long, value_name = "TIME")]
     until: Option<String>,
     #[command(flatten)]
-    paging: Paging,
+    paging: PagingArgs,
 }
 
 pub fn run(command: &Command, client: &Client, output: &Output) -> Result<Exit, Error> {
-    let read = |id: &str| client.get("runs/{}", &[id]).wait::<Run>();
+    let fetch_run = |id: &str| client.get_run(id).fetch_blocking::<Run>();
     match command {
         Command::List(filter) => {
-            let Filter { status, kind, environment, agent, scenario, change, since, until, paging } =
-                &**filter;
+            let RunFilter {
+                status,
+                kind,
+                environment,
+                agent,
+                scenario,
+                change,
+                since,
+                until,
+                paging,
+            } = &**filter;
             let query = json!({
                 "status": status, "kind": kind, "environment": environment, "agent": agent, "scenario": scenario,
                 "change": change, "since": since, "until": until, "limit": paging.limit, "cursor": paging.cursor,
@@ -86,21 +94,23 @@ pub fn run(command: &Command, client: &Client, output: &Output) -> Result<Exit, 
                 ("created", "/created_at"),
                 ("change", "/started_by/change"),
             ];
-            output.page(
-                &client.get("runs", &[]).query(&query).wait()?,
+            output.print_page(
+                &client.get("runs", &[]).query(&query).fetch_blocking()?,
                 columns,
                 "no runs; start one with `brownout run`",
             )
         }
-        Command::Show { id, .. } => output.show(&read(id)?).map(|()| Exit::Passed),
-        Command::Watch { id } => output.report(
-            &Follower { client, output, signals: None, agent: None }.follow(read(id)?, None)?,
-        ),
+        Command::Show { id, .. } => output.print_run(&fetch_run(id)?).map(|()| Exit::Passed),
+        Command::Watch { id } => {
+            let follower =
+                RunFollower { client, reporter: output, signals: None, local_agent: None };
+            output.print_verdict(&follower.follow(fetch_run(id)?, None)?)
+        }
         Command::Frames { id, paging } => {
             let page = client
                 .get("runs/{}/frames", &[id])
                 .query(&json!({ "limit": paging.limit, "cursor": paging.cursor }))
-                .wait()?;
+                .fetch_blocking()?;
             let columns = [
                 ("id", "/id"),
                 ("event", "/event"),
@@ -112,40 +122,44 @@ pub fn run(command: &Command, client: &Client, output: &Output) -> Result<Exit, 
                 ("failures", "/data/failures"),
                 ("p99 ms", "/data/p99_ms"),
             ];
-            output.page(&page, columns, "no frames yet")
+            output.print_page(&page, columns, "no frames yet")
         }
         Command::HdrLog { id, file } => {
-            Log::open(file)?.fill(client, id)?;
-            output.done(
+            HdrLogFile::open(file)?.download(client, id)?;
+            output.print_message(
                 &json!({ "file": file.to_string_lossy() }),
                 format_args!("wrote {}", file.display()),
             )
         }
-        Command::Cancel { id } => output.done(
-            &client.post("runs/{}/cancel", &[id], &json!({})).wait::<Value>()?,
+        Command::Cancel { id } => output.print_message(
+            &client.cancel_run(id).fetch_blocking::<Value>()?,
             format_args!("cancelled {id}"),
         ),
         Command::Confirm { id } => {
-            let asked = read(id)?;
-            output.text(brownout_report::text(&asked, false))?;
-            if asked.awaits_confirmation() && !is_sure(output) {
+            let run = fetch_run(id)?;
+            output.print_text(brownout_report::text(&run, false))?;
+            if run.awaits_confirmation() && !user_confirms(output) {
                 return Err(Error::refused("not confirmed"));
             }
-            let seen = json!({ "version": asked.scenario.version, "agent": asked.executor });
-            output.done(
-                &client.post("runs/{}/confirm", &[id], &seen).wait()?,
+            let confirmed_details = json!({
+                "version": run.scenario.version,
+                "agent": run.executor,
+            });
+            output.print_message(
+                &client.post("runs/{}/confirm", &[id], &confirmed_details).fetch_blocking()?,
                 format_args!("\nconfirmed {id}"),
             )
         }
     }
 }
 
-/// Without a terminal, the password was the answer.
-fn is_sure(output: &Output) -> bool {
-    let (input, mut answer) = (std::io::stdin(), String::new());
-    if input.is_terminal() {
-        output.note("\nStart this in production? Type yes:");
+/// Without a terminal nothing is asked, and giving the password counts as the confirmation.
+fn user_confirms(output: &Output) -> bool {
+    let stdin = std::io::stdin();
+    if !stdin.is_terminal() {
+        return true;
     }
-    !input.is_terminal()
-        || (input.read_line(&mut answer).is_ok() && answer.trim().eq_ignore_ascii_case("yes"))
+    output.log("\nStart this in production? Type yes:");
+    let mut answer = String::new();
+    stdin.read_line(&mut answer).is_ok() && answer.trim().eq_ignore_ascii_case("yes")
 }

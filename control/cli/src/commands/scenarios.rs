@@ -1,13 +1,13 @@
-//! `brownout scenarios`.
+//! `brownout scenarios`: manages the scenarios stored on the platform.
 
 use std::path::PathBuf;
 
+use brownout_runner::{Client, Error};
 use serde_json::{Value, json};
 
-use crate::client::Client;
-use crate::exit::{Error, Exit};
+use crate::exit::Exit;
 use crate::files;
-use crate::listing::{Paging, cell};
+use crate::listing::{PagingArgs, format_cell};
 use crate::output::Output;
 
 #[derive(clap::Subcommand)]
@@ -15,7 +15,7 @@ pub enum Command {
     /// Store a scenario under its name, so that runs and schedules can name it
     Add { file: PathBuf },
     /// List every stored version, newest first
-    List(Paging),
+    List(PagingArgs),
     /// Print a scenario as JSON
     Show {
         #[arg(value_name = "ID[@VERSION]")]
@@ -29,18 +29,22 @@ pub fn run(command: &Command, client: &Client, output: &Output) -> Result<Exit, 
     match command {
         Command::Add { file } => {
             let stored: Value =
-                client.post("scenarios", &[], &json!(files::scenario(file)?)).wait()?;
-            output.done(
+                client.post("scenarios", &[], &json!(files::scenario(file)?)).fetch_blocking()?;
+            output.print_message(
                 &stored,
-                format_args!("{}@{}", cell(stored.get("id")), cell(stored.get("version"))),
+                format_args!(
+                    "{}@{}",
+                    format_cell(stored.get("id")),
+                    format_cell(stored.get("version"))
+                ),
             )
         }
-        Command::List(Paging { limit, cursor }) => {
+        Command::List(PagingArgs { limit, cursor }) => {
             let page = client
                 .get("scenarios", &[])
                 .query(&json!({ "limit": limit, "cursor": cursor }))
-                .wait()?;
-            output.page(
+                .fetch_blocking()?;
+            output.print_page(
                 &page,
                 [
                     ("scenario", "/id"),
@@ -52,11 +56,12 @@ pub fn run(command: &Command, client: &Client, output: &Output) -> Result<Exit, 
             )
         }
         Command::Show { id } => {
-            let stored: Value = client.get("scenarios/{}", &[id]).wait()?;
-            output.done(&stored, format_args!("{:#}", stored["scenario"]))
+            let stored: Value = client.get("scenarios/{}", &[id]).fetch_blocking()?;
+            output.print_message(&stored, format_args!("{:#}", stored["scenario"]))
         }
-        Command::Delete { id } => {
-            output.done(&client.delete("scenarios/{}", &[id]).wait()?, format_args!("deleted {id}"))
-        }
+        Command::Delete { id } => output.print_message(
+            &client.delete("scenarios/{}", &[id]).fetch_blocking()?,
+            format_args!("deleted {id}"),
+        ),
     }
 }

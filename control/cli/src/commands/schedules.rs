@@ -1,11 +1,11 @@
-//! `brownout schedules`.
+//! `brownout schedules`: manages the schedules that start runs.
 
 use std::path::PathBuf;
 
+use brownout_runner::{Client, Error};
 use serde_json::json;
 
-use crate::client::Client;
-use crate::exit::{Error, Exit};
+use crate::exit::Exit;
 use crate::files;
 use crate::listing::Column;
 use crate::output::Output;
@@ -54,20 +54,32 @@ const COLUMNS: [Column; 9] = [
 pub fn run(command: &Command, client: &Client, output: &Output) -> Result<Exit, Error> {
     match command {
         Command::Add { scenario, cron, agent } => {
-            let new = json!({ "scenario": files::scenario_or_id(scenario)?, "cron": cron, "agent": agent });
-            output.record(&client.post("schedules", &[], &new).wait()?, &COLUMNS[..5])
+            let schedule = json!({
+                "scenario": files::scenario_or_id(scenario)?,
+                "cron": cron,
+                "agent": agent,
+            });
+            output.print_record(
+                &client.post("schedules", &[], &schedule).fetch_blocking()?,
+                &COLUMNS[..5],
+            )
         }
-        Command::List => output.page(
-            &client.get("schedules", &[]).wait()?,
+        Command::List => output.print_page(
+            &client.get("schedules", &[]).fetch_blocking()?,
             COLUMNS,
             "no schedules; add one with `brownout schedules add`",
         ),
         Command::Change { id, cron, scenario, agent } => {
-            let change = json!({ "scenario": scenario.as_deref().map(files::scenario_or_id).transpose()?, "cron": cron, "agent": agent });
-            output.record(&client.patch("schedules/{}", &[id], &change).wait()?, &COLUMNS[..5])
+            let scenario = scenario.as_deref().map(files::scenario_or_id).transpose()?;
+            let change = json!({ "scenario": scenario, "cron": cron, "agent": agent });
+            output.print_record(
+                &client.patch("schedules/{}", &[id], &change).fetch_blocking()?,
+                &COLUMNS[..5],
+            )
         }
-        Command::Delete { id } => {
-            output.done(&client.delete("schedules/{}", &[id]).wait()?, format_args!("deleted {id}"))
-        }
+        Command::Delete { id } => output.print_message(
+            &client.delete("schedules/{}", &[id]).fetch_blocking()?,
+            format_args!("deleted {id}"),
+        ),
     }
 }

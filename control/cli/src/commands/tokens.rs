@@ -1,10 +1,10 @@
-//! `brownout tokens`.
+//! `brownout tokens`: manages the account's API tokens.
 
+use brownout_runner::{Client, Error};
 use serde_json::{Value, json};
 
-use crate::client::Client;
-use crate::exit::{Error, Exit};
-use crate::listing::cell;
+use crate::exit::Exit;
+use crate::listing::format_cell;
 use crate::output::Output;
 
 #[derive(clap::Subcommand)]
@@ -26,8 +26,8 @@ const SCOPES: [&str; 2] = ["reliability:run", "reliability:read"];
 
 pub fn run(command: &Command, client: &Client, output: &Output) -> Result<Exit, Error> {
     match command {
-        Command::List => output.page(
-            &client.get("/tokens", &[]).wait()?,
+        Command::List => output.print_page(
+            &client.get("/tokens", &[]).fetch_blocking()?,
             [
                 ("token", "/name"),
                 ("scopes", "/scopes"),
@@ -38,11 +38,14 @@ pub fn run(command: &Command, client: &Client, output: &Output) -> Result<Exit, 
         ),
         Command::Add { name, scope } => {
             let scopes = if scope.is_empty() { json!(SCOPES) } else { json!(scope) };
-            let issued: Value =
-                client.post("/tokens", &[], &json!({ "name": name, "scopes": scopes })).wait()?;
-            output.done(&issued, cell(issued.get("token")))
+            let issued: Value = client
+                .post("/tokens", &[], &json!({ "name": name, "scopes": scopes }))
+                .fetch_blocking()?;
+            output.print_message(&issued, format_cell(issued.get("token")))
         }
-        Command::Revoke { name } => output
-            .done(&client.delete("/tokens/{}", &[name]).wait()?, format_args!("revoked {name}")),
+        Command::Revoke { name } => output.print_message(
+            &client.delete("/tokens/{}", &[name]).fetch_blocking()?,
+            format_args!("revoked {name}"),
+        ),
     }
 }

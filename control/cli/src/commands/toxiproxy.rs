@@ -1,18 +1,18 @@
-//! `brownout toxiproxy`.
+//! `brownout toxiproxy`: a replacement for `toxiproxy-server`.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use brownout_policy::policy_file::Policy;
+use brownout_runner::{AgentMode, Error, LocalAgent, block_on};
+use brownout_toxiproxy::{ServerOptions, VERSION, resolve_listen_address};
 use serde_json::{Value, json};
 
-use super::{DriverArg, agent};
-use crate::exit::{Error, Exit};
+use super::agent;
+use crate::exit::Exit;
 use crate::files;
+use crate::flags::{DriverArg, flag_error};
 use crate::output::Output;
-use crate::session::{Purpose, Session};
-use crate::state::wait;
-use crate::toxiproxy::{Options, VERSION, resolve};
 
 #[derive(clap::Args)]
 #[command(
@@ -53,29 +53,25 @@ pub struct Args {
     driver: DriverArg,
 }
 
-/// Toxiproxy's flags have one dash.
-pub fn with_two_dashes(words: impl Iterator<Item = OsString>) -> Vec<OsString> {
-    let mut words: Vec<_> = words.collect();
-    if words
-        .iter()
-        .skip(1)
-        .find(|word| !word.as_encoded_bytes().starts_with(b"-"))
-        .is_some_and(|word| word == "toxiproxy")
-    {
-        for word in words
-            .iter_mut()
-            .skip(1)
-            .filter(|word| matches!(word.as_encoded_bytes(), [b'-', b'a'..=b'z', _, ..]))
-        {
-            *word = ["-".as_ref(), word.as_os_str()].join("".as_ref());
+/// Toxiproxy's long flags have one dash, and clap needs two. Other commands are left as they are.
+pub fn with_double_dashes(mut argv: Vec<OsString>) -> Vec<OsString> {
+    let subcommand = argv.iter().skip(1).find(|word| !word.as_encoded_bytes().starts_with(b"-"));
+    if subcommand.is_none_or(|name| name != "toxiproxy") {
+        return argv;
+    }
+    for word in argv.iter_mut().skip(1) {
+        if let [b'-', b'a'..=b'z', _, ..] = word.as_encoded_bytes() {
+            let mut long_flag = OsString::from("-");
+            long_flag.push(&word);
+            *word = long_flag;
         }
     }
-    words
+    argv
 }
 
 pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
     if args.version {
-        return output.done(
+        return output.print_message(
             &json!({ "version": VERSION }),
             format_args!("toxiproxy-server version {VERSION}"),
         );
@@ -84,18 +80,27 @@ pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
     let has_toxics =
         |proxy: &Value| proxy["toxics"].as_array().is_some_and(|toxics| !toxics.is_empty());
     if config.iter().filter_map(Value::as_array).flatten().any(has_toxics) {
-        output.note("warning: toxics in the config file are left out, as Toxiproxy leaves them out; add them through the API");
+        output.log("warning: toxics in the config file are left out, as Toxiproxy leaves them out; add them through the API");
     }
-    let host = if args.host.contains(':') && !args.host.starts_with('[') {
-        format!("[{}]", args.host)
-    } else {
-        args.host.clone()
+    let local = LocalAgent::start(policy(args)?, AgentMode::Private, output)?;
+    let options = ServerOptions {
+        config,
+        seed: args.seed.map(i64::unsigned_abs),
+        serves_metrics: args.proxy_metrics == Some(true),
     };
-    let listen = wait(resolve(&format!("{host}:{}", args.port)))
-        .map_err(|problem| Error::refused(format!("-host: {}", problem.error)))?;
-    // One shard, so that a seed gives the same draws again.
+    agent::serve_until_stopped(&local, None, options, output)
+}
+
+/// A policy that allows whatever Toxiproxy would, within the bounds that the flags give.
+fn policy(args: &Args) -> Result<Policy, Error> {
+    let is_bare_ipv6 = args.host.contains(':') && !args.host.starts_with('[');
+    let host = if is_bare_ipv6 { format!("[{}]", args.host) } else { args.host.clone() };
+    let listen = block_on(resolve_listen_address(&format!("{host}:{}", args.port)))
+        .map_err(|error| Error::refused(format!("-host: {}", error.message)))?;
+    // A seed gives the same random draws again only if one shard makes them all.
+    let workers = args.seed.map(|_| 1);
     let policy = Policy::from_json(&json!({
-        "agent": { "name": "toxiproxy", "environment": args.environment, "workers": args.seed.map(|_| 1), "driver": args.driver.driver },
+        "agent": { "name": "toxiproxy", "environment": args.environment, "workers": workers, "driver": args.driver.driver },
         "work": { "faults": true },
         "budget": { "capacity": 1_000_000, "refill_every": "1ms" },
         "toxiproxy": {
@@ -104,11 +109,5 @@ pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
             "max_latency": args.max_latency, "max_error_share": 1, "max_fault_ttl": args.max_fault_ttl,
         },
     }));
-    let session = Session::start(policy.map_err(super::in_terms_of_flags)?, Purpose::Run, output)?;
-    let options = Options {
-        config,
-        seed: args.seed.map(i64::unsigned_abs),
-        serves_metrics: args.proxy_metrics == Some(true),
-    };
-    agent::stay_up(&session, None, options, output)
+    policy.map_err(flag_error)
 }

@@ -1,18 +1,20 @@
-//! `brownout trial`.
+//! `brownout trial`: tries candidate repairs, and picks the best.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use brownout_campaign::trial::{Repair, Report, Terms, Trial};
+use brownout_campaign::trial::{RepairAgent, Trial, TrialOptions, TrialReport};
 use brownout_report::table;
 use brownout_report::words::printable;
+use brownout_runner::Error;
 use clap::builder::NonEmptyStringValueParser as NotEmpty;
 
-use super::campaign::USUAL_PLAN;
-use crate::client::Who;
-use crate::exit::{Error, Exit};
+use super::campaign::{DEFAULT_PLAN, with_runner};
+use crate::auth::AuthArgs;
+use crate::exit::Exit;
+use crate::files;
+use crate::flags::parse_duration;
 use crate::output::Output;
-use crate::{files, runner};
 
 #[derive(clap::Args)]
 #[command(after_help = "Candidates run with your own rights. --wrap puts them in a sandbox.")]
@@ -21,7 +23,7 @@ pub struct Args {
     #[arg(value_name = "CANDIDATE", required_unless_present = "repair")]
     candidates: Vec<String>,
     /// The campaign whose cases are replayed
-    #[arg(long, value_name = "FILE", default_value = USUAL_PLAN)]
+    #[arg(long, value_name = "FILE", default_value = DEFAULT_PLAN)]
     plan: PathBuf,
     /// The commit that has the failures
     #[arg(long, value_name = "COMMIT", default_value = "HEAD")]
@@ -48,7 +50,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 3, requires = "repair", value_parser = clap::value_parser!(u8).range(1..=16))]
     repairs: u8,
     /// How long it may take for each
-    #[arg(long, value_name = "DURATION", default_value = "30m", requires = "repair", value_parser = super::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "30m", requires = "repair", value_parser = parse_duration)]
     repair_timeout: Duration,
     /// A sandbox. It is given each command of a candidate as further arguments
     #[arg(long, value_name = "CMD", value_parser = NotEmpty::new())]
@@ -57,32 +59,35 @@ pub struct Args {
     #[arg(long, value_name = "FOLDER")]
     out: Option<PathBuf>,
     #[command(flatten)]
-    who: Who,
+    auth: AuthArgs,
 }
 
 pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
-    let mut matrix = files::matrix(&args.plan)?;
-    matrix.plan.start = args.start.clone().or(matrix.plan.start);
-    let repair =
-        |command| Repair { command, candidates: args.repairs.into(), timeout: args.repair_timeout };
-    let terms = Terms {
+    let mut campaign = files::campaign(&args.plan)?;
+    campaign.plan.start = args.start.clone().or(campaign.plan.start);
+    let repair = |command| RepairAgent {
+        command,
+        candidates: args.repairs.into(),
+        timeout: args.repair_timeout,
+    };
+    let options = TrialOptions {
         base: args.base.clone(),
         candidates: args.candidates.clone(),
-        test: args.test.clone(),
+        test_command: args.test.clone(),
         allow: args.allow.clone(),
-        tests: args.protect.clone(),
+        protect: args.protect.clone(),
         repair: args.repair.clone().map(repair),
-        wrap: args.wrap.clone(),
+        sandbox_command: args.wrap.clone(),
         cases: args.cases.clone(),
         folder: args.out.clone(),
     };
-    let trial = Trial::new(&matrix, &terms)?;
-    let report = runner::with_runner(&matrix, &args.who, output, |runner| trial.hold(runner))?;
+    let trial = Trial::new(&campaign, &options)?;
+    let report = with_runner(&campaign, &args.auth, output, |runner| Ok(trial.run(runner)?))?;
     let folder = report.folder.display();
-    let (exit, headline, next) = match (&report.undecided, &report.winner) {
-        (Some(why), _) => (
-            Exit::Undecided,
-            format!("UNDECIDED  {why}"),
+    let (exit, headline, next_step) = match (&report.undecided, &report.winner) {
+        (Some(reason), _) => (
+            Exit::Inconclusive,
+            format!("UNDECIDED  {reason}"),
             format!("What was seen is in {folder}/trial.json."),
         ),
         (None, None) => (
@@ -98,11 +103,12 @@ pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
             ),
         ),
     };
-    let rows = [vec![Report::HEADING.map(String::from)], report.rows()].concat();
+    let rows = [vec![TrialReport::HEADING.map(String::from)], report.rows()].concat();
     let attempts = if report.attempts.is_empty() {
         String::new()
     } else {
         format!("Reproduced on the base: {}\n\n{}\n", report.reproduced.join(", "), table(&rows))
     };
-    output.result(printable(&format!("{headline}\n\n{attempts}{next}\n")), &report).map(|()| exit)
+    output.print_result(printable(&format!("{headline}\n\n{attempts}{next_step}\n")), &report)?;
+    Ok(exit)
 }

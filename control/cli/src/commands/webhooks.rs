@@ -1,9 +1,9 @@
-//! `brownout webhooks`.
+//! `brownout webhooks`: manages the URLs that receive the account's events.
 
+use brownout_runner::{Client, Error};
 use serde_json::json;
 
-use crate::client::Client;
-use crate::exit::{Error, Exit};
+use crate::exit::Exit;
 use crate::output::Output;
 
 #[derive(clap::Subcommand)]
@@ -26,14 +26,19 @@ pub fn run(command: &Command, client: &Client, output: &Output) -> Result<Exit, 
                 ("waiting", "/waiting"),
                 ("trouble", "/trouble"),
             ];
-            output.page(&client.get("webhooks", &[]).wait()?, columns, "no webhooks")
+            output.print_page(
+                &client.get("webhooks", &[]).fetch_blocking()?,
+                columns,
+                "no webhooks",
+            )
         }
-        Command::Add { url } => output.record(
-            &client.post("webhooks", &[], &json!({ "url": url })).wait()?,
+        Command::Add { url } => output.print_record(
+            &client.post("webhooks", &[], &json!({ "url": url })).fetch_blocking()?,
             &[("webhook", "/id"), ("secret", "/secret")],
         ),
-        Command::Delete { id } => {
-            output.done(&client.delete("webhooks/{}", &[id]).wait()?, format_args!("deleted {id}"))
-        }
+        Command::Delete { id } => output.print_message(
+            &client.delete("webhooks/{}", &[id]).fetch_blocking()?,
+            format_args!("deleted {id}"),
+        ),
     }
 }

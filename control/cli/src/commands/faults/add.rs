@@ -1,20 +1,24 @@
-//! `brownout faults add`: one fault, made from flags.
+//! `brownout faults add`: starts one fault that is described by flags.
+
+use std::time::Duration;
 
 use brownout_model::{Run, Status};
 use brownout_policy::scenario::Scenario;
+use brownout_runner::events::subscribe_to_run;
+use brownout_runner::{Client, Error, Signals};
+use crossbeam_channel::select;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::client::{Client, Who};
-use crate::commands::{headers, in_terms_of_flags};
-use crate::exit::{Error, Exit};
+use crate::auth::AuthArgs;
+use crate::exit::Exit;
+use crate::flags::{flag_error, parse_headers};
 use crate::output::Output;
-use crate::signals::Signals;
 
 /// How long a run may take to begin before it is reported as queued.
-const START_PATIENCE: std::time::Duration = std::time::Duration::from_secs(3);
+const START_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Serialises as a `[[fault]]`.
+/// These flags serialise as a `[[fault]]`.
 #[derive(clap::Args, Serialize)]
 pub struct Args {
     /// The proxy's name in the agent's policy
@@ -97,15 +101,15 @@ pub struct Args {
     answer_header: Vec<String>,
     #[command(flatten)]
     #[serde(rename = "match")]
-    matcher: Matcher,
+    matcher: MatchArgs,
     #[command(flatten)]
     #[serde(skip)]
-    objective: Objective,
+    objective: ObjectiveArgs,
 }
 
 #[derive(clap::Args, Serialize)]
 #[command(next_help_heading = "Which requests")]
-struct Matcher {
+struct MatchArgs {
     #[arg(long)]
     method: Option<String>,
     #[arg(long)]
@@ -123,7 +127,7 @@ struct Matcher {
 
 #[derive(clap::Args, Serialize)]
 #[command(next_help_heading = "An objective, which production needs")]
-struct Objective {
+struct ObjectiveArgs {
     /// End the fault below this share of successes, such as 99%
     #[arg(long)]
     success_rate: Option<String>,
@@ -135,56 +139,83 @@ struct Objective {
     window: Option<String>,
 }
 
-pub fn run(args: &Args, who: &Who, output: &Output) -> Result<Exit, Error> {
+pub fn run(args: &Args, auth: &AuthArgs, output: &Output) -> Result<Exit, Error> {
     let mut fault = json!(args);
-    fault["headers"] = headers(&args.answer_header)?;
-    fault["match"]["header"] = headers(&args.matcher.header)?;
-    let (fault, objective) = (without_nulls(fault), without_nulls(json!(args.objective)));
-    Scenario::from_json(&json!({ "fault": fault, "objective": objective }))
-        .map_err(in_terms_of_flags)?;
-    who.act(output, |client| {
-        let signals = Signals::watch()?;
- let mut run: Run = client.post("faults", &[], &json!({ "fault": fault, "objective": objective, "agent": args.agent })).wait()?;
- let mut is_live = run.status == Status::Running;
- // A token that cannot read learns no more than that the run is queued.
- if run.status == Status::Queued && objective.is_null() {
-    is_live = has_begun(&run.id, client, &signals);
-    if signals.has_come() { run = client.post("runs/{}/cancel", &[&run.id], &json!({})).wait()?; is_live = false; }
-    run = client.get("runs/{}", &[&run.id]).wait().unwrap_or(run);
- }
- if is_live { return output.done(&json!(run), format_args!("{} on {} is live for {}, in {}", args.kind, args.proxy, args.ttl, run.id)); }
- match &run.reason {
-    Some(why) if why.contains("[objective]") => output.note("an objective here is --success-rate or --p99-ms"),
-    None if run.status == Status::Queued => output.note(format_args!("not live yet: it starts when its turn comes, within 15 minutes, unless you `brownout runs cancel {}`", run.id)),
-    _ => {}
- }
- output.report_start(&run)
- })
+    fault["headers"] = parse_headers(&args.answer_header)?;
+    fault["match"]["header"] = parse_headers(&args.matcher.header)?;
+    let fault = without_nulls(fault);
+    let objective = without_nulls(json!(args.objective));
+    Scenario::from_json(&json!({ "fault": fault, "objective": objective })).map_err(flag_error)?;
+    let request = json!({ "fault": fault, "objective": objective, "agent": args.agent });
+    auth.with_client(output, |client| {
+        let (run, is_live) = start_fault(client, &request)?;
+        if is_live {
+            let Args { kind, proxy, ttl, .. } = args;
+            let message = format!("{kind} on {proxy} is live for {ttl}, in {}", run.id);
+            return output.print_message(&json!(run), message);
+        }
+        log_advice(&run, output);
+        output.print_started_run(&run)
+    })
 }
 
-fn has_begun(run: &str, client: &Client, signals: &Signals) -> bool {
-    let (frames, given_up) =
-        (client.listen("runs/{}/events", run, Some(0)), crossbeam_channel::after(START_PATIENCE));
+/// Returns the fault's run, and whether the fault is live.
+fn start_fault(client: &Client, request: &Value) -> Result<(Run, bool), Error> {
+    let signals = Signals::watch()?;
+    let mut run: Run = client.post("faults", &[], request).fetch_blocking()?;
+    // With an objective, a whole window is watched before the fault starts, so we do not wait for it.
+    if run.status != Status::Queued || !request["objective"].is_null() {
+        let is_live = run.status == Status::Running;
+        return Ok((run, is_live));
+    }
+    let mut is_live = wait_until_live(&run.id, client, &signals);
+    if signals.is_stop_requested() {
+        run = client.cancel_run(&run.id).fetch_blocking()?;
+        is_live = false;
+    }
+    // A token without the read scope gets an error here, and learns only that the run was queued.
+    let latest = client.get_run(&run.id).fetch_blocking().unwrap_or(run);
+    Ok((latest, is_live))
+}
+
+fn wait_until_live(run_id: &str, client: &Client, signals: &Signals) -> bool {
+    let events = subscribe_to_run(client, run_id);
+    let timeout = crossbeam_channel::after(START_TIMEOUT);
     loop {
-        crossbeam_channel::select! {
-                recv(frames) -> heard => match heard {
-                    Ok(Ok((_, frame))) if frame["event"] == "timeline" => return true,
-                    Ok(Ok(_)) => {}
-                    _ => return false,
-                },
-                recv(signals.first) -> _ => return false,
-                recv(given_up) -> _ => return false,
+        select! {
+            recv(events) -> event => match event {
+                Ok(Ok(event)) if event.data["event"] == "timeline" => return true,
+                Ok(Ok(_)) => {}
+                _ => return false,
+            },
+            recv(signals.stop) -> _ => return false,
+            recv(timeout) -> _ => return false,
         }
     }
 }
 
-/// A table of nothing but nulls is null too.
+fn log_advice(run: &Run, output: &Output) {
+    match &run.reason {
+Some(reason) if reason.contains("[objective]") => {
+output.log("an objective here is --success-rate or --p99-ms");
+}
+None if run.status == Status::Queued => output.log(format_args!(
+            "not live yet: it starts when its turn comes, within 15 minutes, unless you `brownout runs cancel {}`",
+            run.id
+        )),
+_ => {}
+}
+}
+
+/// Removes null fields at every depth. An object that is left empty becomes null itself.
 fn without_nulls(json: Value) -> Value {
     let Value::Object(entries) = json else { return json };
-    let kept: serde_json::Map<_, _> = entries
-        .into_iter()
-        .map(|(key, value)| (key, without_nulls(value)))
-        .filter(|(_, value)| !value.is_null())
-        .collect();
+    let mut kept = serde_json::Map::new();
+    for (key, value) in entries {
+        let value = without_nulls(value);
+        if !value.is_null() {
+            kept.insert(key, value);
+        }
+    }
     if kept.is_empty() { Value::Null } else { kept.into() }
 }

@@ -1,4 +1,4 @@
-//! `brownout faults menu`.
+//! `brownout faults menu`: lists the kinds of fault, and what a policy allows.
 
 use std::path::Path;
 
@@ -6,9 +6,10 @@ use brownout_policy::fault::Kind;
 use brownout_policy::policy_file::{Policy, Protocol, ProxyPolicy};
 use brownout_policy::show_duration;
 use brownout_report::table;
+use brownout_runner::{Error, fault_menu};
 use serde_json::{Value, json};
 
-use crate::exit::{Error, Exit};
+use crate::exit::Exit;
 use crate::files;
 use crate::output::Output;
 
@@ -16,30 +17,15 @@ pub fn run(policy: Option<&Path>, output: &Output) -> Result<Exit, Error> {
     let policy = policy.map(files::policy).transpose()?;
     let text = kinds_text() + &policy.as_ref().map(policy_text).unwrap_or_default();
     output
-        .result(text, &json!({ "kinds": kinds(), "policy": policy.as_ref().map(policy_json) }))?;
+        .print_result(text, &json!({ "kinds": fault_menu::describe_kinds(), "policy": policy.as_ref().map(policy_json) }))?;
     Ok(Exit::Passed)
 }
 
-pub fn kinds() -> Vec<Value> {
-    let kind = |kind: &Kind| json!({ "kind": kind.name(), "price": kind.price(), "parameters": kind.keys(), "protocols": protocols(*kind), "summary": kind.summary() });
-    Kind::ALL.iter().map(kind).collect()
-}
-
-fn protocols(kind: Kind) -> Vec<&'static str> {
-    Protocol::ALL
-        .into_iter()
-        .filter(|protocol| kind.works_on(*protocol))
-        .map(Protocol::name)
-        .collect()
-}
-
 fn allowed_kinds(policy: &Policy, proxy: &ProxyPolicy) -> Vec<&'static str> {
-    let is_allowed = |kind: &&Kind| {
-        policy.work.faults
-            && kind.works_on(proxy.protocol)
-            && (**kind != Kind::Restart || proxy.bounds.allow_restart)
-    };
-    Kind::ALL.iter().filter(is_allowed).map(|kind| kind.name()).collect()
+    if !policy.work.faults {
+        return Vec::new();
+    }
+    fault_menu::allowed_kinds(proxy.protocol, proxy.bounds.allow_restart)
 }
 
 fn kinds_text() -> String {
@@ -64,7 +50,8 @@ fn policy_text(policy: &Policy) -> String {
             .map(String::from),
     ];
     rows.extend(policy.proxies.iter().map(|proxy| {
-        let (bounds, kinds) = (proxy.bounds, allowed_kinds(policy, proxy));
+        let bounds = proxy.bounds;
+        let kinds = allowed_kinds(policy, proxy);
         [
             proxy.name.clone(),
             proxy.protocol.name().into(),
@@ -74,8 +61,9 @@ fn policy_text(policy: &Policy) -> String {
             if kinds.is_empty() { "none".into() } else { kinds.join(", ") },
         ]
     }));
-    let (capacity, refill) = (policy.budget.capacity, show_duration(policy.budget.refill_every));
-    let refusal = match (policy.agent.production, policy.work.faults) {
+    let capacity = policy.budget.capacity;
+    let refill = show_duration(policy.budget.refill_every);
+    let caveat = match (policy.agent.production, policy.work.faults) {
         (true, true) => {
             "  This is production, so faults need an objective and a person's confirmation.\n"
         }
@@ -83,7 +71,7 @@ fn policy_text(policy: &Policy) -> String {
         (false, true) => "",
     };
     format!(
-        "  The budget holds {capacity} tokens and gains one every {refill}.\n{refusal}\n{}",
+        "  The budget holds {capacity} tokens and gains one every {refill}.\n{caveat}\n{}",
         table(&rows)
     )
 }

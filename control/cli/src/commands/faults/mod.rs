@@ -1,16 +1,15 @@
-//! `brownout faults`.
+//! `brownout faults`: starts, lists and stops single faults.
 
 mod add;
 mod menu;
 
-pub use menu::kinds;
-
 use std::path::PathBuf;
 
+use brownout_runner::Error;
 use serde_json::{Value, json};
 
-use super::Calls;
-use crate::exit::{Error, Exit};
+use crate::auth::ApiCommand;
+use crate::exit::Exit;
 use crate::output::Output;
 
 #[derive(clap::Subcommand)]
@@ -35,11 +34,11 @@ pub enum Command {
     Release,
 }
 
-pub fn run(calls: &Calls<Command>, output: &Output) -> Result<Exit, Error> {
-    let who = &calls.who;
-    match &calls.command {
+pub fn run(api: &ApiCommand<Command>, output: &Output) -> Result<Exit, Error> {
+    let auth = &api.auth;
+    match &api.command {
         Command::Menu { policy } => menu::run(policy.as_deref(), output),
-        Command::Add(args) => add::run(args, who, output),
+        Command::Add(args) => add::run(args, auth, output),
         Command::List => {
             let columns = [
                 ("fault", "/description"),
@@ -48,31 +47,27 @@ pub fn run(calls: &Calls<Command>, output: &Output) -> Result<Exit, Error> {
                 ("ms left", "/remaining_ms"),
                 ("run", "/run"),
             ];
-            output.page(
-                &who.act(output, |client| client.get("faults", &[]).wait())?,
-                columns,
-                "no fault is live",
-            )
+            let page =
+                auth.with_client(output, |client| client.get("faults", &[]).fetch_blocking())?;
+            output.print_page(&page, columns, "no fault is live")
         }
         Command::Stop { hold } => {
-            let stopped: Value = who.act(output, |client| {
-                client.post("faults/stop", &[], &json!({ "hold": hold })).wait()
+            let stopped: Value = auth.with_client(output, |client| {
+                client.post("faults/stop", &[], &json!({ "hold": hold })).fetch_blocking()
             })?;
-            let runs = brownout_policy::counted(
-                stopped["items"].as_array().map_or(0, Vec::len) as u64,
-                "run",
-            );
-            output.done(
-                &stopped,
-                format_args!(
-                    "cancelled {runs}{}",
-                    if *hold { "; faults are on hold until `brownout faults release`" } else { "" }
-                ),
-            )
+            let count = stopped["items"].as_array().map_or(0, Vec::len);
+            let mut message =
+                format!("cancelled {}", brownout_policy::counted(count as u64, "run"));
+            if *hold {
+                message += "; faults are on hold until `brownout faults release`";
+            }
+            output.print_message(&stopped, message)
         }
-        Command::Release => output.done(
-            &who.act(output, |client| client.post("faults/release", &[], &json!({})).wait())?,
-            "faults are allowed again",
-        ),
+        Command::Release => {
+            let released = auth.with_client(output, |client| {
+                client.post("faults/release", &[], &json!({})).fetch_blocking()
+            })?;
+            output.print_message(&released, "faults are allowed again")
+        }
     }
 }

@@ -1,7 +1,6 @@
-//! `brownout platform`: the service itself, and its operator's commands.
+//! `brownout platform`: serves the platform, and has its operator's commands.
 
 mod accounts;
-mod executor;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -9,13 +8,13 @@ use std::path::PathBuf;
 use brownout_platform::settings::Settings;
 use brownout_platform::{Platform, backup, move_to_database, restore};
 use brownout_policy::counted;
+use brownout_runner::{Error, Signals, block_on, executor, state};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 
-use crate::exit::{Error, Exit};
+use super::agent::{self, API_EXTENSIONS};
+use crate::exit::Exit;
 use crate::output::Output;
-use crate::signals::Signals;
-use crate::state::{self, wait};
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -50,89 +49,95 @@ enum Command {
 }
 
 pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
-    let open = || state::open(Some(&state::folder()?), Settings::default(), &output.notes);
+    let open =
+        || state::open_platform(Some(&state::folder()?), Settings::default(), &output.log_queue);
     match &args.command {
         None => serve(args, output),
         Some(Command::Accounts(command)) => accounts::run(command, &open()?, output),
         Some(Command::Verify) => verify(&open()?, output),
         Some(Command::Backup { file }) => {
-            output.note(format_args!("reading the store in {}", store()?));
-            copied(wait(backup(&open()?, file))?, file.display(), output)
+            output.log(format_args!("reading the store in {}", store_location()?));
+            print_rows_copied(block_on(backup(&open()?, file))?, file.display(), output)
         }
-        Some(Command::Restore { file }) => copied(wait(restore(&open()?, file))?, store()?, output),
+        Some(Command::Restore { file }) => {
+            print_rows_copied(block_on(restore(&open()?, file))?, store_location()?, output)
+        }
         Some(Command::Move) => {
             let database = state::database()?.ok_or_else(|| {
                 Error::refused("set BROWNOUT_DATABASE to the database to move to")
             })?;
-            copied(wait(move_to_database(&state::folder()?, &database))?, database, output)
+            print_rows_copied(
+                block_on(move_to_database(&state::folder()?, &database))?,
+                database,
+                output,
+            )
         }
         Some(Command::Openapi) => {
             let document = json!(brownout_platform::openapi());
-            output.done(&document, format_args!("{document:#}"))
+            output.print_message(&document, format_args!("{document:#}"))
         }
-        Some(Command::Executor) => executor::serve(output),
+        Some(Command::Executor) => agent::serve(executor::receive_policy()?, None, output),
     }
 }
 
-fn store() -> Result<String, Error> {
-    Ok(state::database()?
-        .map_or(state::folder()?.display().to_string(), |database| database.to_string()))
+fn store_location() -> Result<String, Error> {
+    let database = state::database()?;
+    let folder = state::folder()?;
+    Ok(database.map_or(folder.display().to_string(), |database| database.to_string()))
 }
 
-fn copied(rows: u64, place: impl std::fmt::Display, output: &Output) -> Result<Exit, Error> {
-    output.done(
-        &json!({ "rows": rows, "to": place.to_string() }),
-        format_args!("copied {} to {place}", counted(rows, "row")),
+fn print_rows_copied(
+    rows: u64,
+    destination: impl std::fmt::Display,
+    output: &Output,
+) -> Result<Exit, Error> {
+    output.print_message(
+        &json!({ "rows": rows, "to": destination.to_string() }),
+        format_args!("copied {} to {destination}", counted(rows, "row")),
     )
 }
 
 fn serve(args: &Args, output: &Output) -> Result<Exit, Error> {
-    let (folder, settings, signals) =
-        (state::folder()?, state::settings(args.settings.as_deref())?, Signals::watch()?);
-    // Each viewer and agent takes a descriptor.
+    let folder = state::folder()?;
+    let settings = state::settings(args.settings.as_deref())?;
+    let signals = Signals::watch()?;
+    // Every connected agent and console takes a descriptor, so the limit is raised as far as it goes.
     let limit = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-    let platform = state::open(Some(&folder), settings.clone(), &output.notes)?;
-    let bound = wait(async {
-        let bound = platform
-            .listen(
-                args.listen.unwrap_or(settings.listen),
-                crate::mcp::routes(&platform),
-                crate::reports::FOR_CONSOLE,
-            )
-            .await?;
-        executor::start(&platform, settings.executor.as_ref(), &folder, &output.notes).await?;
+    let platform = state::open_platform(Some(&folder), settings.clone(), &output.log_queue)?;
+    let address = block_on(async {
+        let listen = args.listen.unwrap_or(settings.listen);
+        let routes = (API_EXTENSIONS.routes)(&platform);
+        let address = platform.listen(listen, routes, API_EXTENSIONS.reports).await?;
+        executor::start(&platform, settings.executor.as_ref(), &folder, &output.log_queue).await?;
         platform.start_chores(true);
-        Ok::<_, Error>(bound)
+        Ok::<_, Error>(address)
     })?;
-    let url = bound.local_url();
-    if wait(platform.accounts())?.is_empty() {
-        output.note("there is no account yet; add one with `brownout platform accounts add NAME`");
+    let url = address.local_url();
+    if block_on(platform.accounts())?.is_empty() {
+        output.log("there is no account yet; add one with `brownout platform accounts add NAME`");
     }
-    output.note(format_args!("console: {url}/console/"));
-    output.note(format_args!("ready: {}, with its store in {}", bound.url(), store()?));
-    output.result("", &json!({ "url": url }))?;
-    output.print_notes_from_now_on()?;
-    let _ = signals.first.recv();
-    wait(platform.close());
+    output.log(format_args!("console: {url}/console/"));
+    output.log(format_args!("ready: {}, with its store in {}", address.url(), store_location()?));
+    output.print_result("", &json!({ "url": url }))?;
+    output.spawn_log_writer()?;
+    let _ = signals.stop.recv();
+    block_on(platform.close());
     Ok(Exit::Passed)
 }
 
 fn verify(platform: &Platform, output: &Output) -> Result<Exit, Error> {
-    let (lines, differences) = wait(platform.verify())?;
-    let agrees = differences.is_empty();
-    let verdict = format!(
-        "the ledger's {} {}",
-        counted(lines, "line"),
-        if agrees {
-            "give every balance".into()
-        } else {
-            format!("show {}", counted(differences.len() as u64, "difference"))
-        }
-    );
-    output.done(
-        &json!({ "ok": agrees, "lines": lines, "differences": differences }),
+    let (lines, differences) = block_on(platform.verify())?;
+    let is_consistent = differences.is_empty();
+    let finding = if is_consistent {
+        "give every balance".into()
+    } else {
+        format!("show {}", counted(differences.len() as u64, "difference"))
+    };
+    let verdict = format!("the ledger's {} {finding}", counted(lines, "line"));
+    output.print_message(
+        &json!({ "ok": is_consistent, "lines": lines, "differences": differences }),
         [&differences[..], &[verdict]].concat().join("\n"),
     )?;
-    Ok(if agrees { Exit::Passed } else { Exit::Failed })
+    Ok(if is_consistent { Exit::Passed } else { Exit::Failed })
 }
