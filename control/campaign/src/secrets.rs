@@ -31,8 +31,8 @@ static RULES: LazyLock<Vec<SecretRule>> = LazyLock::new(|| {
     let value = r#"([^\s"'\\,;&`{}\[\]]{6,})"#;
     let quoted =
         format!(r#"{secret_name}\\?["']?[ \t]*[:=][ \t]*\\?["']([^\s"'\\{{\[][^\n"'\\]{{3,}})"#);
-    let (after_equals, after_colon) =
-        (format!("{secret_name}={value}"), format!(r"{secret_name}:[ \t]+{value}"));
+    let after_equals = format!("{secret_name}={value}");
+    let after_colon = format!(r"{secret_name}:[ \t]+{value}");
     let rules = [
         (
             "a private key",

@@ -17,10 +17,12 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(4);
 const MAX_BACKOFF: Duration = Duration::from_millis(24);
 const MAX_PRICE_BYTES: usize = 4096;
 
-/// `/checkout` asks the engine at `engine_url` for a basket's price. It retries errors, and has no timeout.
+/// `/checkout` asks the engine at `engine_url` for a basket's price. It retries errors,
+/// and has no timeout.
 pub fn start_shop(engine_url: &str) -> io::Result<Service> {
     let price_url: Uri = format!("{engine_url}/price").parse().map_err(io::Error::other)?;
-    let (engine, baskets) = (client(), Arc::new(AtomicU64::new(1)));
+    let engine = client();
+    let baskets = Arc::new(AtomicU64::new(1));
     let checkout = move || checkout(engine, price_url, baskets.fetch_add(1, Ordering::Relaxed));
     Service::start("shop", Router::new().route("/checkout", any(checkout)))
 }

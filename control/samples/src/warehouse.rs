@@ -44,7 +44,7 @@ impl Warehouse {
     }
 }
 
-/// The body is read so that the connection can be kept.
+/// The unused body is read so that the connection can be reused.
 async fn ship(State(log): SharedLog, headers: HeaderMap, _order: Bytes) -> (StatusCode, String) {
     let mut log = log.lock().unwrap_or_else(PoisonError::into_inner);
     let next = log.shipments + 1;

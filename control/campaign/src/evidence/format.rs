@@ -111,7 +111,8 @@ impl EvidenceState {
     }
 }
 
-/// Evidence is tied to this hash, because a pass against one set of upstreams says nothing about another.
+/// Evidence is tied to this hash, because a pass against one set of upstreams
+/// says nothing about another.
 pub(crate) fn environment_hash(agent: &Announcement) -> String {
     let proxies: BTreeMap<_, _> = agent
         .proxies

@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::format::Receipt;
 use crate::secrets::{REDACTED, redact};
 
-/// These headers keep their values. The value of any other header may be a credential that no pattern knows.
+/// These headers keep their values. The value of any other header may be a credential
+/// that no pattern knows.
 const HARMLESS_HEADERS: [&str; 5] =
     ["accept", "content-type", "idempotency-key", "retry-after", "user-agent"];
 

@@ -24,15 +24,19 @@ impl InlineTests {
 
     /// Lines may be added to the tests, unless they switch a test off.
     pub fn are_altered(self, before: &str, after: &str) -> bool {
-        let (before, after) = (self.lines(before), self.lines(after));
-        let switched_off = |lines: &[String]| {
-            let marks = ["#[ignore", "#[should_panic", "#[cfg("];
-            let is_mark = |line: &&String| marks.iter().any(|mark| line.starts_with(mark));
-            lines.iter().filter(is_mark).filter(|line| *line != "#[cfg(test)]").count()
+        let before = self.lines(before);
+        let after = self.lines(after);
+        let count_disabling_attributes = |lines: &[String]| {
+            let attributes = ["#[ignore", "#[should_panic", "#[cfg("];
+            let is_disabling =
+                |line: &&String| attributes.iter().any(|attribute| line.starts_with(attribute));
+            lines.iter().filter(is_disabling).filter(|line| *line != "#[cfg(test)]").count()
         };
         let mut remaining = after.iter();
         let are_all_kept = before.iter().all(|line| remaining.any(|other| other == line));
-        !are_all_kept || (!before.is_empty() && switched_off(&after) > switched_off(&before))
+        !are_all_kept
+            || (!before.is_empty()
+                && count_disabling_attributes(&after) > count_disabling_attributes(&before))
     }
 
     fn lines(self, text: &str) -> Vec<String> {
@@ -46,9 +50,11 @@ impl InlineTests {
 
 /// An item ends at its own indentation, as rustfmt lays it out. Imports may change with the code.
 fn rust_tests(text: &str) -> Vec<String> {
-    let (mut lines, mut item_indent) = (Vec::new(), None);
+    let mut lines = Vec::new();
+    let mut item_indent = None;
     for line in text.lines() {
-        let (code, indent) = (line.trim(), line.len() - line.trim_start().len());
+        let code = line.trim();
+        let indent = line.len() - line.trim_start().len();
         let is_test = code == "#[cfg(test)]" || (code.starts_with("#[") && code.ends_with("test]"));
         if is_test {
             item_indent.get_or_insert(indent);
@@ -65,7 +71,8 @@ fn rust_tests(text: &str) -> Vec<String> {
 
 /// An example and its expected output end at a blank line, or with the docstring.
 fn doctests(text: &str) -> Vec<String> {
-    let (mut lines, mut is_example) = (Vec::new(), false);
+    let mut lines = Vec::new();
+    let mut is_example = false;
     for line in text.lines().map(str::trim) {
         let ends_example = line.is_empty() || line.starts_with("\"\"\"") || line.starts_with("'''");
         is_example = line.starts_with(">>>") || (is_example && !ends_example);

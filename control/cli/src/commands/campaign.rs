@@ -93,6 +93,7 @@ pub fn with_runner<T>(
     }
 }
 
+/// The exit code of `finalize` and `verify`.
 fn exit_of_evidence(summary: &EvidenceSummary) -> Exit {
     match (summary.blockers.is_empty(), summary.state) {
         (false, _) => Exit::Failed,
@@ -101,6 +102,7 @@ fn exit_of_evidence(summary: &EvidenceSummary) -> Exit {
     }
 }
 
+/// The exit code after running a campaign, or its selected cases.
 fn exit_of_attempts(summary: &EvidenceSummary, selected_cases: &[String]) -> Exit {
     let is_whole_campaign = selected_cases.is_empty();
     let mut outcomes = Vec::new();
