@@ -10,7 +10,7 @@ use anyhow::{Context, Error, Result, ensure};
 use brownout_policy::policy_file::Protocol;
 use brownout_policy::tls::ClientTls;
 use brownout_proxy::io::{Listener, Socket, bind, now, sleep_until, spawn, until};
-use brownout_proxy::upstream::{self, Prepared, Route, system_resolver};
+use brownout_proxy::upstream::{self, PreparedRequest, Route, system_resolver};
 
 const REQUEST: &[u8] =
     b"GET /price?item=1042 HTTP/1.1\r\nHost: bench\r\nUser-Agent: bench/1\r\nAccept: */*\r\n\r\n";
@@ -167,7 +167,7 @@ impl ClientGroup {
             &system_resolver(),
             (TIMEOUT, 4096),
         )?;
-        let request = Prepared::new(
+        let request = PreparedRequest::new(
             &route,
             "GET",
             "/price?item=1042",

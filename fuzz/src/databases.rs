@@ -2,14 +2,14 @@
 
 use std::sync::LazyLock;
 
-use brownout_policy::fault::{Effect, ErrorAnswer};
+use brownout_policy::fault::{Effect, ErrorResponse};
 use brownout_policy::scenario::Scenario;
 use brownout_proxy::framed_harness::{self as harness, Turn};
 
-static INJECTED_ERROR: LazyLock<ErrorAnswer> = LazyLock::new(|| {
+static INJECTED_ERROR: LazyLock<ErrorResponse> = LazyLock::new(|| {
     let scenario = Scenario::from_toml(b"fault = { proxy = 'p', kind = 'error', ttl = '1s' }", "s");
     match &scenario.expect("it is valid").faults[0].effect {
-        Effect::Error(error) => ErrorAnswer::clone(error),
+        Effect::Error(error) => ErrorResponse::clone(error),
         _ => unreachable!("the fault is an error"),
     }
 });

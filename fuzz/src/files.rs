@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use brownout_loadgen::parse_recording;
 use brownout_policy::policy_file::Policy;
-use brownout_policy::scenario::{Load, Scenario, Unique, admit, warnings};
+use brownout_policy::scenario::{Load, PlaceholderValues, Scenario, admit, warnings};
 
 static POLICY: LazyLock<Policy> = LazyLock::new(|| {
     let text = "work = { faults = true, load = true }
@@ -54,7 +54,7 @@ fn exercise_scenario(mut scenario: Scenario, file: &[u8]) -> bool {
     let stored = serde_json::to_string(&scenario).expect("a scenario is JSON");
     let read: Scenario =
         serde_json::from_str(&stored).unwrap_or_else(|error| panic!("{error} in {stored}"));
-    assert_eq!(read.meaning(), scenario.meaning());
+    assert_eq!(read.canonical_json(), scenario.canonical_json());
     true
 }
 
@@ -62,7 +62,7 @@ fn exercise_load(load: &Load) {
     let _ = load.describe();
     for (_, path, request) in load.requests() {
         if let Ok(draft) = request.draft(path, &load.request.headers, &|_| None) {
-            let _ = draft.fill(Unique { seq: 1, random: 0 });
+            let _ = draft.fill(PlaceholderValues { seq: 1, random: 0 });
         }
     }
     let Some(recording) = load.replay.as_ref().and_then(|replay| replay.recording()) else {

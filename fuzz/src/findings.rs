@@ -7,8 +7,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use brownout_findings::{Detector, DetectorConfig, LoadTarget, LoadTick, ProxyTick, TrafficTick};
 use brownout_policy::Moment;
 use brownout_policy::findings::{
-    Attempt, Attempts, Captured, ClientOutcome, Connection, Course, FindingsSettings, Protocol,
-    Touch, UpstreamProgress,
+    Attempt, AttemptHistory, Attempts, Captured, ClientOutcome, Connection, FaultInvolvement,
+    FindingsSettings, Protocol, UpstreamProgress,
 };
 
 /// This byte separates the request from the response in the input.
@@ -26,10 +26,10 @@ pub(crate) fn check(input: &[u8]) -> bool {
     let at = |millis| Moment::ZERO + Duration::from_millis(millis);
     let attempt = |began, client_outcome, touch| Attempt {
         protocol,
-        course: Course {
+        history: AttemptHistory {
             began: at(began),
             ended: at(began + 1),
-            reach: UpstreamProgress::Done,
+            upstream_progress: UpstreamProgress::Done,
             client_outcome,
             touch,
             retry_after_ms: 0,
@@ -38,8 +38,8 @@ pub(crate) fn check(input: &[u8]) -> bool {
         answer: answer.clone(),
     };
     let batch = vec![
-        attempt(0, ClientOutcome::Failed, Touch::Broken),
-        attempt(5, ClientOutcome::Settled, Touch::Untouched),
+        attempt(0, ClientOutcome::Failed, FaultInvolvement::Broken),
+        attempt(5, ClientOutcome::Settled, FaultInvolvement::Untouched),
     ];
     let attempts = Attempts { batches: vec![Arc::new(batch)], ..Attempts::default() };
     let mut detector = Detector::new(DetectorConfig {

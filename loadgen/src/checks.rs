@@ -1,10 +1,10 @@
 //! Sends one check's request and judges the response.
 
 use brownout_policy::policy_file::Protocol;
-use brownout_policy::scenario::{Check, Draft};
+use brownout_policy::scenario::{Check, RequestTemplate};
 use brownout_policy::{GrpcCode, show_duration};
 use brownout_proxy::io::{now, until};
-use brownout_proxy::upstream::{Client, Prepared, Route};
+use brownout_proxy::upstream::{Client, PreparedRequest, Route};
 
 use crate::on_demand::{OnDemandRequest, read_body};
 use crate::requests::{placeholder_values, prepare};
@@ -15,12 +15,12 @@ pub struct CheckPlan {
     route: Route,
     protocol: Protocol,
     /// A TCP check only connects, and has no request.
-    request: Option<Prepared>,
+    request: Option<PreparedRequest>,
 }
 
 /// The result of a check. It holds nothing of the response but its status.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Checked {
+pub struct CheckOutcome {
     pub status: Option<u16>,
     pub took_ms: f64,
     /// Why it failed, if it did.
@@ -32,7 +32,7 @@ impl CheckPlan {
         check: Check,
         route: Route,
         protocol: Protocol,
-        draft: &Draft,
+        draft: &RequestTemplate,
     ) -> Result<Self, String> {
         let mut message = draft.fill(placeholder_values(0));
         if protocol == Protocol::Grpc {
@@ -49,7 +49,7 @@ impl CheckPlan {
     async fn send_and_judge(&self, status: &mut Option<u16>) -> Result<(), String> {
         let client = Client::new(self.route.clone());
         let Some(request) = &self.request else {
-            return client.knock().await.map_err(|error| error.to_string());
+            return client.check_connection().await.map_err(|error| error.to_string());
         };
         let mut response = client.send(request).await.map_err(|error| error.to_string())?;
         if self.protocol == Protocol::Grpc {
@@ -66,9 +66,9 @@ impl CheckPlan {
 }
 
 impl OnDemandRequest for CheckPlan {
-    type Outcome = Checked;
+    type Outcome = CheckOutcome;
 
-    async fn run(&self) -> Checked {
+    async fn run(&self) -> CheckOutcome {
         let began = now();
         let mut status = None;
         let outcome = until(began + self.check.timeout, self.send_and_judge(&mut status)).await;
@@ -81,7 +81,7 @@ impl OnDemandRequest for CheckPlan {
                 show_duration(self.check.timeout)
             )),
         };
-        Checked { status, took_ms, failure }
+        CheckOutcome { status, took_ms, failure }
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use brownout_policy::Moment;
 use brownout_proxy::io::{Driver, Mailbox, start_thread};
 
-use crate::plan::Plan;
+use crate::plan::LoadPlan;
 use crate::tally::LoadTally;
 use crate::timetable::{Arrivals, Timetable};
 use crate::worker::{self, Command, WorkerShare};
@@ -24,7 +24,7 @@ pub struct Generator {
 
 impl Generator {
     /// Starts the threads. They send nothing until `begin`.
-    pub fn start(plan: Plan, driver: Driver) -> io::Result<Self> {
+    pub fn start(plan: LoadPlan, driver: Driver) -> io::Result<Self> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let threads_for_rate = (plan.peak_rate / RATE_PER_THREAD).ceil() as usize;
         let threads = threads_for_rate.clamp(1, cores.min(plan.max_in_flight));

@@ -12,11 +12,11 @@ mod tally;
 mod timetable;
 mod worker;
 
-pub use checks::{CheckPlan, Checked};
+pub use checks::{CheckOutcome, CheckPlan};
 pub use generator::Generator;
 pub use on_demand::{OnDemandRequest, OnDemandRequests};
-pub use plan::Plan;
-pub use probes::{ProbePlan, Reading};
+pub use plan::LoadPlan;
+pub use probes::{ProbeOutcome, ProbePlan};
 pub use replay::parse_recording;
 pub use requests::Requests;
 pub use tally::LoadTally;

@@ -5,7 +5,7 @@ use std::io;
 use std::rc::Rc;
 
 use brownout_proxy::io::{Driver, Inbox, Mailbox, spawn, start_thread};
-use brownout_proxy::upstream::Fetched;
+use brownout_proxy::upstream::FetchedResponse;
 use crossbeam_channel::{Receiver, Sender};
 
 const MAX_BODY_BYTES: usize = 4 << 20;
@@ -62,7 +62,7 @@ async fn serve<T: OnDemandRequest>(
 }
 
 /// Reads a whole body, and refuses one that is too large to keep in memory.
-pub(crate) async fn read_body(response: &mut Fetched<'_>) -> Result<Vec<u8>, String> {
+pub(crate) async fn read_body(response: &mut FetchedResponse<'_>) -> Result<Vec<u8>, String> {
     let body = response.body(MAX_BODY_BYTES).await.map_err(|error| error.to_string())?;
     body.ok_or_else(|| format!("the answer is over {} MiB", MAX_BODY_BYTES >> 20))
 }

@@ -6,7 +6,7 @@ use brownout_policy::measure::SuccessCriteria;
 
 use crate::requests::Requests;
 
-pub struct Plan {
+pub struct LoadPlan {
     pub requests: Requests,
     /// The highest rate in requests per second, which decides the number of threads.
     pub peak_rate: f64,

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use brownout_policy::recording::Recording;
-use brownout_policy::scenario::{Draft, Message, Unique};
-use brownout_proxy::upstream::{Prepared, Route};
+use brownout_policy::scenario::{Message, PlaceholderValues, RequestTemplate};
+use brownout_proxy::upstream::{PreparedRequest, Route};
 
 /// The most memory that the copies of requests in flight may take.
 const MAX_OPEN_BYTES: usize = 128 << 20;
@@ -18,24 +18,24 @@ enum RequestSource {
     /// Each choice comes with the sum of the weights up to its own.
     Mix { choices: Vec<(f64, MixEntry)>, seed: u64 },
     /// The second field holds the headers that the scenario adds.
-    Recorded(Arc<Recording>, Draft),
+    Recorded(Arc<Recording>, RequestTemplate),
 }
 
 enum MixEntry {
-    Fixed(Prepared),
-    Varying(Draft),
+    Fixed(PreparedRequest),
+    Varying(RequestTemplate),
 }
 
 pub(crate) enum PickedRequest<'a> {
-    Shared(&'a Prepared),
-    Owned(Box<Prepared>),
+    Shared(&'a PreparedRequest),
+    Owned(Box<PreparedRequest>),
 }
 
 impl Requests {
     /// Fails if any of them could not be sent.
     pub fn mix(
         route: Route,
-        drafts: Vec<(f64, Draft)>,
+        drafts: Vec<(f64, RequestTemplate)>,
         seed: u64,
         max_in_flight: usize,
     ) -> Result<Self, String> {
@@ -59,7 +59,7 @@ impl Requests {
         Ok(Self { route, source: RequestSource::Mix { choices, seed } })
     }
 
-    pub fn recorded(route: Route, recording: Arc<Recording>, common: Draft) -> Self {
+    pub fn recorded(route: Route, recording: Arc<Recording>, common: RequestTemplate) -> Self {
         Self { route, source: RequestSource::Recorded(recording, common) }
     }
 
@@ -93,7 +93,11 @@ fn choose_by_weight(
 }
 
 /// The scenario's headers replace recorded ones of the same name.
-fn recorded_message(recording: &Recording, common: &Draft, number: u64) -> Result<Message, String> {
+fn recorded_message(
+    recording: &Recording,
+    common: &RequestTemplate,
+    number: u64,
+) -> Result<Message, String> {
     let (_, recorded) = recording.requests.get(number as usize).ok_or("the recording is over")?;
     let mut message = recorded.clone();
     let added = common.fill(placeholder_values(number)).headers;
@@ -103,7 +107,7 @@ fn recorded_message(recording: &Recording, common: &Draft, number: u64) -> Resul
 }
 
 impl PickedRequest<'_> {
-    pub fn request(&self) -> &Prepared {
+    pub fn request(&self) -> &PreparedRequest {
         match self {
             Self::Shared(prepared) => prepared,
             Self::Owned(prepared) => prepared,
@@ -112,14 +116,14 @@ impl PickedRequest<'_> {
 }
 
 /// The UUID never comes from the run's seed, or a repeated run would reuse its idempotency keys.
-pub(crate) fn placeholder_values(number: u64) -> Unique {
-    Unique { seq: number + 1, random: fastrand::u128(..) }
+pub(crate) fn placeholder_values(number: u64) -> PlaceholderValues {
+    PlaceholderValues { seq: number + 1, random: fastrand::u128(..) }
 }
 
 pub(crate) fn prepare(
     route: &Route,
     Message { method, path, headers, body }: Message,
-) -> Result<Prepared, String> {
-    Prepared::new(route, &method, &path, &headers, body)
+) -> Result<PreparedRequest, String> {
+    PreparedRequest::new(route, &method, &path, &headers, body)
         .map_err(|error| format!("a request would have {error}"))
 }

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use brownout_policy::Moment;
 use brownout_policy::recording::Recording;
-use brownout_policy::scenario::Pace;
+use brownout_policy::scenario::RateSchedule;
 
 /// How requests are spaced in time.
 #[derive(Clone, Debug)]
 pub enum Arrivals {
-    Even(Pace),
-    Poisson { pace: Pace, seed: u64 },
+    Even(RateSchedule),
+    Poisson { pace: RateSchedule, seed: u64 },
     Recorded(Arc<Recording>),
 }
 
@@ -52,7 +52,7 @@ impl Timetable {
     }
 
     pub fn empty() -> Self {
-        Self::new(Arrivals::Even(Pace::steady(0.0)), Moment::ZERO..Moment::ZERO, 0, 1)
+        Self::new(Arrivals::Even(RateSchedule::steady(0.0)), Moment::ZERO..Moment::ZERO, 0, 1)
     }
 
     /// [`Moment::NEVER`] once the timetable is over.
@@ -107,14 +107,14 @@ mod tests {
 
     #[test]
     fn threads_share_an_even_timetable_with_no_drift() {
-        let times = hour(&Arrivals::Even(Pace::steady(7.0)), 3);
+        let times = hour(&Arrivals::Even(RateSchedule::steady(7.0)), 3);
         assert_eq!(times.len(), 7 * 3600);
         assert_eq!(times[7 * 3599], Moment::ZERO + Duration::from_secs(3599));
     }
 
     #[test]
     fn poisson_gaps_are_exponential_and_follow_the_seed_alone() {
-        let poisson = |seed| Arrivals::Poisson { pace: Pace::steady(10.0), seed };
+        let poisson = |seed| Arrivals::Poisson { pace: RateSchedule::steady(10.0), seed };
         let times = hour(&poisson(1), 1);
         assert!(times == hour(&poisson(1), 3) && times != hour(&poisson(2), 1));
         for (millis, share) in [(0, 1.0), (100, 0.368), (300, 0.050)] {
@@ -132,7 +132,7 @@ mod tests {
     #[test]
     fn nothing_is_due_early_or_on_an_empty_timetable() {
         let mut timetable = Timetable::new(
-            Arrivals::Even(Pace::steady(1.0)),
+            Arrivals::Even(RateSchedule::steady(1.0)),
             Moment::from_nanos(5)..Moment::NEVER,
             0,
             1,

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use brownout_policy::measure::{Failure, Meter, Ticket};
+use brownout_policy::measure::{Failure, Meter, MeterTicket};
 use brownout_policy::{GrpcCode, Moment};
 use brownout_proxy::LEASE;
 use brownout_proxy::io::{Inbox, Timer, now, spawn, until, yield_now};
 use brownout_proxy::upstream::{Client, FetchError};
 use crossbeam_channel::Sender;
 
-use crate::plan::Plan;
+use crate::plan::LoadPlan;
 use crate::tally::LoadTally;
 use crate::timetable::Timetable;
 
@@ -49,7 +49,7 @@ enum Wakeup {
 /// What the tasks of one thread share. Each open request, streams included, holds one reference.
 struct Worker {
     max_in_flight: usize,
-    plan: Arc<Plan>,
+    plan: Arc<LoadPlan>,
     client: Client,
     meter: RefCell<Meter>,
     /// `in_flight` carries over from one collection to the next.
@@ -57,7 +57,7 @@ struct Worker {
 }
 
 /// Runs until the mailbox is dropped.
-pub(crate) async fn run(plan: Arc<Plan>, share: WorkerShare, inbox: Inbox<Command>) {
+pub(crate) async fn run(plan: Arc<LoadPlan>, share: WorkerShare, inbox: Inbox<Command>) {
     let worker = Rc::new(Worker::new(plan, share.max_in_flight));
     let mut next_command = inbox.listen();
     let mut timer = Timer::default();
@@ -109,7 +109,7 @@ pub(crate) async fn run(plan: Arc<Plan>, share: WorkerShare, inbox: Inbox<Comman
 }
 
 impl Worker {
-    fn new(plan: Arc<Plan>, max_in_flight: usize) -> Self {
+    fn new(plan: Arc<LoadPlan>, max_in_flight: usize) -> Self {
         let client = Client::new(plan.requests.route.clone());
         let mut meter = Meter::default();
         meter.restart(plan.success_criteria.slow_after);
@@ -156,14 +156,14 @@ impl Worker {
         spawn(async move { worker.send(number, due, ticket).await });
     }
 
-    async fn send(&self, number: u64, due: Moment, ticket: Ticket) {
+    async fn send(&self, number: u64, due: Moment, ticket: MeterTicket) {
         let deadline = due + self.plan.timeout;
         let fetch = async {
             let picked = self.plan.requests.pick(number);
             let picked =
                 picked.map_err(|why| FetchError::Local(format!("was not asked: {why}")))?;
             let mut response = self.client.send(picked.request()).await?;
-            response.arrive().await.map(|()| response)
+            response.read_timed_part().await.map(|()| response)
         };
         let outcome = until(deadline, fetch).await;
         self.counts.borrow_mut().in_flight -= 1;
@@ -199,7 +199,7 @@ impl Worker {
     }
 
     fn record_status(&self, (status, grpc_code): (u16, Option<GrpcCode>)) -> Option<Failure> {
-        self.meter.borrow_mut().count_answer(status, grpc_code);
+        self.meter.borrow_mut().count_response(status, grpc_code);
         // A 4xx is no failure, so a mistyped path would otherwise look like a flawless run.
         if status >= 400 && grpc_code.is_none() {
             self.note_error(|| format!("the server answered {status}"));

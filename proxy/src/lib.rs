@@ -11,7 +11,7 @@
 //! | `transport` | TLS, HTTP/1 and HTTP/2 connections on top of sockets |
 //! | [`upstream`] | Resolving, dialling and pooling |
 //! | `relay` | The loops that move bytes between two connections as the engine says |
-//! | `shard` | The threads, accepting clients, and [`Plane`], the control thread's handle |
+//! | `shard` | The threads, accepting clients, and [`DataPlane`], the control thread's handle |
 
 mod codec;
 mod engine;
@@ -31,6 +31,6 @@ pub use engine::access_log::{AccessLogBatch, AccessLogEntry};
 pub use engine::attempt_log::CaptureSettings;
 pub use engine::fault::{FaultCounts, LiveFault, ProxyId};
 pub use engine::meters::ProxyTally;
-pub use shard::command::Collection;
-pub use shard::plane::{LEASE, Plane, PlaneError, Staged, check_tls};
+pub use shard::command::CollectedTallies;
+pub use shard::plane::{DataPlane, DataPlaneError, LEASE, StagedProxy, check_tls};
 pub use transport::tls::client_config;

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use brownout_policy::policy_file::{DriverChoice, Policy};
-use brownout_proxy::Plane;
+use brownout_proxy::DataPlane;
 use brownout_proxy::io::Driver;
 use brownout_proxy::upstream::system_resolver;
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
@@ -26,7 +26,8 @@ fn a_plain_request_allocates_nothing() {
             origin.local_addr().unwrap()
         );
         let mut plane =
-            Plane::start(Driver::choose(choice).unwrap().0, Some(1), system_resolver()).unwrap();
+            DataPlane::start(Driver::choose(choice).unwrap().0, Some(1), system_resolver())
+                .unwrap();
         let (_, address) =
             plane.add_proxy(&Policy::from_toml(policy.as_bytes()).unwrap().proxies[0]).unwrap();
         let (mut client, mut upstream) = (TcpStream::connect(address).unwrap(), None);

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use brownout_policy::policy_file::{DriverChoice, Policy, ProxyPolicy};
-use brownout_proxy::Plane;
+use brownout_proxy::DataPlane;
 use brownout_proxy::io::Driver;
 use brownout_proxy::upstream::{Resolver, system_resolver};
 
@@ -55,7 +55,7 @@ fn new_connections_follow_a_name_that_moves_and_a_slow_lookup_stalls_nothing_els
         Ok(current.lock().unwrap().clone())
     });
     let _lookup_hangs = blocked.lock().unwrap();
-    let mut plane = Plane::start(best_driver(), Some(1), resolver).unwrap();
+    let mut plane = DataPlane::start(best_driver(), Some(1), resolver).unwrap();
     let (_, slow) = plane.add_proxy(&proxy_to("slow.test:1")).unwrap();
     let (_, moving) = plane.add_proxy(&proxy_to("moving.test:1")).unwrap();
     let _waiting = TcpStream::connect(slow).unwrap();
@@ -74,7 +74,7 @@ fn new_connections_follow_a_name_that_moves_and_a_slow_lookup_stalls_nothing_els
 #[test]
 fn listeners_come_and_go_while_others_serve() {
     let (upstream, _) = start_echo_server("127.0.0.1", 3);
-    let mut plane = Plane::start(best_driver(), Some(2), system_resolver()).unwrap();
+    let mut plane = DataPlane::start(best_driver(), Some(2), system_resolver()).unwrap();
     let (_, staying) = plane.add_proxy(&proxy_to(&upstream.to_string())).unwrap();
     let (id, leaving) = plane.add_proxy(&proxy_to(&upstream.to_string())).unwrap();
     assert!(echoes(leaving, b"a"));
@@ -86,7 +86,7 @@ fn listeners_come_and_go_while_others_serve() {
 fn without_multishot_receive_small_and_bulk_traffic_still_pass() {
     let driver = if best_driver() == Driver::Epoll { Driver::Epoll } else { Driver::IoUringPolled };
     let (upstream, _) = start_echo_server("127.0.0.1", 2);
-    let mut plane = Plane::start(driver, Some(1), system_resolver()).unwrap();
+    let mut plane = DataPlane::start(driver, Some(1), system_resolver()).unwrap();
     let (_, proxy) = plane.add_proxy(&proxy_to(&upstream.to_string())).unwrap();
     let bulk: Vec<u8> = (0..4_000_000u32).flat_map(u32::to_le_bytes).collect();
     assert!(echoes(proxy, b"small") && echoes(proxy, &bulk));

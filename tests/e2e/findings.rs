@@ -1,6 +1,6 @@
 //! Each flaw of the sample desk is named, and its repaired twin is left in peace.
 
-use brownout_samples::{Desk, Flaw, Warehouse};
+use brownout_samples::{Flaw, OrderDesk, Warehouse};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -27,7 +27,7 @@ fn provocation(flaw: Flaw) -> &'static str {
 }
 
 /// The desk needs the proxy's address before the run starts, and so the port is chosen here.
-fn run(desk: Desk, top: &str) -> Finished {
+fn run(desk: OrderDesk, top: &str) -> Finished {
     let (warehouse, listen) = (Warehouse::start().unwrap(), own_address());
     let service = desk.start(&format!("http://{listen}")).unwrap();
     let fault = provocation(desk.flaw);
@@ -47,8 +47,8 @@ fn run(desk: Desk, top: &str) -> Finished {
         .wait()
 }
 
-fn buggy(flaw: Flaw) -> Desk {
-    Desk { flaw, is_repaired: false, sends_identical_requests: false }
+fn buggy(flaw: Flaw) -> OrderDesk {
+    OrderDesk { flaw, is_repaired: false, sends_identical_requests: false }
 }
 
 fn only_finding(result: &Value, kind: &str) -> Value {
@@ -82,7 +82,7 @@ fn a_retry_storm_has_its_factor_and_fails_a_run_only_if_asked() {
         "{finding}"
     );
     assert_eq!(finding["storm"]["backed_off"], false);
-    let identical = Desk { sends_identical_requests: true, ..buggy(Flaw::RetryStorm) };
+    let identical = OrderDesk { sends_identical_requests: true, ..buggy(Flaw::RetryStorm) };
     run(identical, "fail_on = ['retry_storm']").expect(1, "retry_storm on POST /shipments");
 }
 
@@ -126,7 +126,7 @@ fn twenty_seeded_runs_of_the_repaired_desks_find_nothing() {
         for lane in 0..2 {
             scope.spawn(move || {
                 for seed in (lane..20).step_by(2) {
-                    let desk = Desk {
+                    let desk = OrderDesk {
                         flaw: FLAWS[seed % 5],
                         is_repaired: true,
                         sends_identical_requests: seed >= 10,

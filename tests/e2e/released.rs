@@ -112,7 +112,7 @@ mod platform {
     fn a_backup_is_restored_whole() {
         let platform = Platform::start("");
         copy_privately(&fixture("brownout.backup"), &platform.setup.path("backup"));
-        let restored = platform.operate("platform restore backup");
+        let restored = platform.run_cli("platform restore backup");
         assert_eq!(restored.code, 0, "{}", restored.stderr);
         expect_whole(&platform, "sqlite");
     }
@@ -134,7 +134,7 @@ mod platform {
         for (path, answer) in saved["answers"].as_object().unwrap() {
             expect_kept(answer, &api.get(path), path);
         }
-        platform.expect_sound_books();
+        platform.expect_ledger_verifies();
         let acme = Account { name: "acme".into(), owner: platform.sign_in("acme", "olive"), api };
         expect_same_versions(&acme, &saved["answers"]["scenarios"]["items"]);
         expect_reports(&acme, &saved["answers"]["runs"]["items"]);

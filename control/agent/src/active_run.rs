@@ -10,9 +10,9 @@ use brownout_model::{AddFaultOutcome, Frame, FromAgent, Job};
 use brownout_policy::Moment;
 use brownout_policy::budget::Reservation;
 use brownout_policy::fault::Fault;
-use brownout_policy::scenario::{MAX_FAULTS, Pace, Refusal, Scenario, admit};
+use brownout_policy::scenario::{MAX_FAULTS, RateSchedule, Refusal, Scenario, admit};
 use brownout_proxy::io::now;
-use brownout_proxy::{Collection, LiveFault};
+use brownout_proxy::{CollectedTallies, LiveFault};
 
 use crate::load::RunningLoad;
 use crate::metrics::FaultLabels;
@@ -198,7 +198,7 @@ impl ActiveRun {
         let mut collection = if self.job.scenario.is_exclusive() {
             resources.collect_tallies(is_last).map_err(|error| error.to_string())?
         } else {
-            Collection::default()
+            CollectedTallies::default()
         };
         if let Some(load) = &self.load {
             sample.load = Some(load.generator.collect(is_last).map_err(|error| error.to_string())?);
@@ -237,7 +237,7 @@ impl ActiveRun {
                 }
                 RunAction::OfferLoad { rate, span } => {
                     if let Some(load) = &mut self.load {
-                        load.offer(Pace::steady(rate), span);
+                        load.offer(RateSchedule::steady(rate), span);
                     }
                 }
                 RunAction::StopLoad => {

@@ -7,7 +7,7 @@ use std::thread::JoinHandle;
 use brownout_model::{FromAgent, ToAgent};
 use brownout_policy::policy_file::{Policy, ProxyPolicy};
 use brownout_policy::recording::Recording;
-use brownout_proxy::Plane;
+use brownout_proxy::DataPlane;
 use brownout_proxy::io::{Driver, raise_descriptor_limit};
 use brownout_proxy::upstream::system_resolver;
 use crossbeam_channel::{Receiver, Sender};
@@ -37,7 +37,7 @@ impl Agent {
         let (driver, fallback) = Driver::choose(policy.agent.driver)?;
         let needs_shards = !policy.proxies.is_empty() || policy.toxiproxy.is_some();
         let workers = if needs_shards { policy.agent.workers } else { Some(0) };
-        let plane = Plane::start(driver, workers, system_resolver())?;
+        let plane = DataPlane::start(driver, workers, system_resolver())?;
         let not_yet_listening = ServedPolicy {
             policy: policy.clone(),
             proxies: Vec::new(),
@@ -87,7 +87,7 @@ impl Agent {
 
     /// Serves a proxy that is not in the policy file, and returns its address. The proxy survives
     /// reloads, and adding it ends no run.
-    pub fn add_guest(&self, proxy: ProxyPolicy) -> Result<SocketAddr, String> {
+    pub fn add_dynamic_proxy(&self, proxy: ProxyPolicy) -> Result<SocketAddr, String> {
         let name = proxy.name.clone();
         self.change_config(ConfigChange::AddProxy(proxy.into()))?;
         let served = self.site();
@@ -95,14 +95,14 @@ impl Agent {
         Ok(added.ok_or("it was removed at once")?.address)
     }
 
-    /// Removes a proxy that `add_guest` made, and resets its connections.
-    pub fn remove_guest(&self, name: String) -> Result<(), String> {
+    /// Removes a proxy that `add_dynamic_proxy` made, and resets its connections.
+    pub fn remove_dynamic_proxy(&self, name: String) -> Result<(), String> {
         self.change_config(ConfigChange::RemoveProxy(name))
     }
 
     /// Sets the one recording that this agent's runs may replay. It is passed directly so that
     /// recorded traffic is never stored.
-    pub fn lend(&self, recording: &Arc<Recording>) {
+    pub fn set_recording(&self, recording: &Arc<Recording>) {
         self.site().recording.get_or_init(|| recording.clone());
     }
 

@@ -1,6 +1,6 @@
 //! Starts the thread for a scenario's checks, and runs those that come before the run.
 
-use brownout_loadgen::{CheckPlan, Checked, OnDemandRequests};
+use brownout_loadgen::{CheckOutcome, CheckPlan, OnDemandRequests};
 use brownout_policy::scenario::{Check, Headers, Scenario, When};
 
 use crate::route::route_to;
@@ -10,7 +10,7 @@ pub(crate) struct StartedChecks {
     pub checker: OnDemandRequests<CheckPlan>,
     /// The results of the checks that come before the run, up to the first failure. Each has the
     /// check's position in the scenario.
-    pub initial_results: Vec<(usize, Checked)>,
+    pub initial_results: Vec<(usize, CheckOutcome)>,
 }
 
 pub(crate) fn start_checks(

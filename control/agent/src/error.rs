@@ -1,11 +1,11 @@
 //! The error for a policy that cannot be served.
 
-use brownout_proxy::PlaneError;
+use brownout_proxy::DataPlaneError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error("{0}")]
     Io(#[from] std::io::Error),
     #[error(transparent)]
-    Plane(#[from] PlaneError),
+    DataPlane(#[from] DataPlaneError),
 }

@@ -8,7 +8,7 @@ use brownout_findings::{
     Detector, DetectorConfig, ProxyTick, RetrySummary, STACK_BYTES, TrafficTick,
 };
 use brownout_model::Finding;
-use brownout_policy::findings::{Attempt, Protocol, Touch};
+use brownout_policy::findings::{Attempt, FaultInvolvement, Protocol};
 use crossbeam_channel::Sender;
 
 /// Above this size, only attempts that a fault touched are queued. Above twice this size, none are.
@@ -65,7 +65,7 @@ impl FindingsThread {
 
 /// Drops attempts that the analysis has no time for, and counts them.
 fn shed_attempts(proxy: &mut ProxyTick, keeps_touched: bool) {
-    let is_touched = |attempt: &Attempt| attempt.course.touch != Touch::Untouched;
+    let is_touched = |attempt: &Attempt| attempt.history.touch != FaultInvolvement::Untouched;
     for batch in &mut proxy.attempts.batches {
         let touched = batch.iter().filter(|attempt| is_touched(attempt)).count() as u64;
         proxy.skipped += batch.len() as u64 - touched;

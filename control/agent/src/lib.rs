@@ -31,6 +31,3 @@ pub use error::StartError;
 pub use metrics::AgentMonitor;
 pub use prometheus::labels;
 pub use served_policy::{ListeningProxy, SecretLookup, ServedPolicy};
-
-// Former names, which other crates still import.
-pub use {AgentMonitor as Monitor, ListeningProxy as Listening, ServedPolicy as Site};

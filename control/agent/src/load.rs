@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use brownout_loadgen::{Arrivals, Generator, Plan, Requests};
+use brownout_loadgen::{Arrivals, Generator, LoadPlan, Requests};
 use brownout_policy::Moment;
 use brownout_policy::address::HttpUrl;
 use brownout_policy::measure::SuccessCriteria;
 use brownout_policy::recording::Recording;
-use brownout_policy::scenario::{Load, Pace, Request, Scenario};
+use brownout_policy::scenario::{Load, RateSchedule, Request, Scenario};
 
 use crate::route::route_to;
 use crate::served_policy::ServedPolicy;
@@ -51,7 +51,7 @@ impl RunningLoad {
             Some(capacity) => capacity.max_rate.unwrap_or(served.policy.work.max_rate),
             None => load.peak_rate(),
         };
-        let plan = Plan {
+        let plan = LoadPlan {
             requests,
             peak_rate,
             timeout: load.timeout,
@@ -64,7 +64,7 @@ impl RunningLoad {
     }
 
     /// Sends requests at `pace` during `span`. A recording is replayed at its own pace instead.
-    pub fn offer(&mut self, pace: Pace, span: Range<Moment>) {
+    pub fn offer(&mut self, pace: RateSchedule, span: Range<Moment>) {
         let arrivals = match (&self.recording, self.poisson_seed) {
             (Some(recording), _) => Arrivals::Recorded(recording.clone()),
             (None, Some(seed)) => Arrivals::Poisson { pace, seed },
@@ -82,7 +82,7 @@ fn recording_to_replay(
 ) -> Result<Option<Arc<Recording>>, &'static str> {
     let Some(replay) = &load.replay else { return Ok(None) };
     match served.recording.get() {
-        Some(recording) if replay.is_of(recording) => Ok(Some(recording.clone())),
+        Some(recording) if replay.has_digest_of(recording) => Ok(Some(recording.clone())),
         _ => Err(
             "nothing of a recording is stored, so it is replayed only from its file, by the command that reads it",
         ),

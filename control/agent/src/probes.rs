@@ -1,11 +1,11 @@
 //! Starts the thread for a scenario's probes, and reads each probe once.
 
-use brownout_loadgen::{OnDemandRequests, ProbePlan, Reading};
+use brownout_loadgen::{OnDemandRequests, ProbeOutcome, ProbePlan};
 use brownout_policy::address::HttpUrl;
 use brownout_policy::policy_file::Protocol;
 use brownout_policy::scenario::{Probe, Scenario};
 use brownout_policy::tls::ClientTls;
-use brownout_proxy::upstream::{Prepared, Route, system_resolver};
+use brownout_proxy::upstream::{PreparedRequest, Route, system_resolver};
 
 use crate::served_policy::ServedPolicy;
 
@@ -14,7 +14,7 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 /// Each probe is identified by its position in [`Scenario::conditions`].
 pub(crate) struct StartedProbes {
     pub prober: OnDemandRequests<ProbePlan>,
-    pub initial_readings: Vec<(usize, Reading)>,
+    pub initial_readings: Vec<(usize, ProbeOutcome)>,
 }
 
 /// Waits for the first readings, so that no fault starts before its abort conditions have been
@@ -68,7 +68,7 @@ fn plan_probe(probe: &Probe, served: &ServedPolicy) -> Result<ProbePlan, String>
             (probe.timeout, MAX_HEAD_BYTES),
         );
         let route = route.map_err(|error| error.to_string())?;
-        let prepared = Prepared::new(&route, "GET", &url.target, &headers, None);
+        let prepared = PreparedRequest::new(&route, "GET", &url.target, &headers, None);
         Ok((route, prepared.map_err(|error| format!("its request would have {error}"))?))
     };
     Ok(ProbePlan {

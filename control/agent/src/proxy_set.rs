@@ -8,7 +8,7 @@ use brownout_model::FromAgent;
 use brownout_policy::Moment;
 use brownout_policy::policy_file::{Policy, ProxyPolicy};
 use brownout_proxy::io::now;
-use brownout_proxy::{Collection, Plane, PlaneError, ProxyId};
+use brownout_proxy::{CollectedTallies, DataPlane, DataPlaneError, ProxyId};
 
 use crate::access_log::{self, AccessLog};
 use crate::error::StartError;
@@ -26,7 +26,7 @@ const NEW_ERROR_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct ProxySet {
     pub served: Arc<ServedPolicy>,
-    pub plane: Plane,
+    pub plane: DataPlane,
     /// A copy of `served` for other threads to read.
     published: Arc<Mutex<Arc<ServedPolicy>>>,
     monitor: AgentMonitor,
@@ -40,7 +40,7 @@ pub(crate) struct ProxySet {
 }
 
 impl ProxySet {
-    pub fn new(served: ServedPolicy, plane: Plane, monitor: AgentMonitor) -> Self {
+    pub fn new(served: ServedPolicy, plane: DataPlane, monitor: AgentMonitor) -> Self {
         let served = Arc::new(served);
         Self {
             published: Arc::new(served.clone().into()),
@@ -138,7 +138,7 @@ impl ProxySet {
         &mut self,
         is_last: bool,
         outbox: &Outbox,
-    ) -> Result<Collection, PlaneError> {
+    ) -> Result<CollectedTallies, DataPlaneError> {
         let collection = self.plane.collect(is_last)?;
         let now = now();
         for (id, name) in &self.names {

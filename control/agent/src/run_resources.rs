@@ -3,7 +3,7 @@
 use brownout_model::{Frame, FromAgent, Job, Run, Status};
 use brownout_policy::budget::Bucket;
 use brownout_proxy::io::now;
-use brownout_proxy::{Collection, PlaneError};
+use brownout_proxy::{CollectedTallies, DataPlaneError};
 use crossbeam_channel::Sender;
 
 use crate::metrics::AgentMonitor;
@@ -39,7 +39,7 @@ impl RunResources {
         first
     }
 
-    pub fn collect_tallies(&mut self, is_last: bool) -> Result<Collection, PlaneError> {
+    pub fn collect_tallies(&mut self, is_last: bool) -> Result<CollectedTallies, DataPlaneError> {
         self.proxies.collect_tallies(is_last, &self.outbox)
     }
 

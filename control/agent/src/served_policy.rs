@@ -7,7 +7,7 @@ use brownout_model::Announcement;
 use brownout_policy::policy_file::{Policy, ProxyPolicy};
 use brownout_policy::recording::Recording;
 use brownout_proxy::io::Driver;
-use brownout_proxy::{Plane, PlaneError, ProxyId};
+use brownout_proxy::{DataPlane, DataPlaneError, ProxyId};
 
 /// Looks up a variable that the policy offers as a secret.
 pub type SecretLookup = Arc<dyn Fn(&str) -> Option<String> + Send + Sync>;
@@ -44,7 +44,7 @@ pub(crate) struct StagedPolicy {
 
 enum StagedProxy {
     Unchanged(ProxyId, SocketAddr),
-    Changed(Box<brownout_proxy::Staged>),
+    Changed(Box<brownout_proxy::StagedProxy>),
 }
 
 impl ServedPolicy {
@@ -79,8 +79,8 @@ impl ServedPolicy {
     pub(crate) fn stage(
         &self,
         policy: Policy,
-        plane: &mut Plane,
-    ) -> Result<StagedPolicy, PlaneError> {
+        plane: &mut DataPlane,
+    ) -> Result<StagedPolicy, DataPlaneError> {
         // Fixed ports are bound first, so that the kernel never hands out one of them as a free port.
         let mut binding_order: Vec<_> = policy.proxies.iter().enumerate().collect();
         binding_order.sort_by_key(|(_, proxy)| proxy.listen.port() == 0);
@@ -123,7 +123,7 @@ impl StagedPolicy {
     }
 
     /// Starts the staged proxies, and closes the listeners that are no longer wanted.
-    pub fn commit(self, plane: &Plane) -> Result<ServedPolicy, PlaneError> {
+    pub fn commit(self, plane: &DataPlane) -> Result<ServedPolicy, DataPlaneError> {
         let Self { mut served, proxies } = self;
         let old_proxies = std::mem::take(&mut served.proxies);
         for (index, staged) in proxies {

@@ -7,7 +7,7 @@ use brownout_policy::sha256_hex;
 use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
-use crate::plan::{Outage, Plan, Reading};
+use crate::plan::{Outage, Plan, ValueSource};
 use crate::secrets;
 
 pub struct Campaign {
@@ -98,8 +98,8 @@ impl Campaign {
             json!([scenario.name, scenario.version(), canary.every, canary.min_count])
         });
         let metrics = soak.metrics.iter().map(|metric| match &metric.reading {
-            Reading::Command(line) => json!([metric.name, metric.at_most, line]),
-            Reading::Probe { url, pointer, .. } => {
+            ValueSource::Command(line) => json!([metric.name, metric.at_most, line]),
+            ValueSource::Probe { url, pointer, .. } => {
                 json!([metric.name, metric.at_most, url.to_string(), pointer])
             }
         });

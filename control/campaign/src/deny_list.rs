@@ -8,7 +8,7 @@ use brownout_policy::address::{Endpoint, HttpUrl};
 
 use crate::campaign::Campaign;
 use crate::error::{Error, Result};
-use crate::plan::{Plan, Reading};
+use crate::plan::{Plan, ValueSource};
 
 /// Somewhere that the campaign may send traffic.
 struct Target {
@@ -73,7 +73,7 @@ fn targets(campaign: &Campaign, agent: &Announcement) -> Vec<Target> {
         }
     }
     for reading in readings(&campaign.plan) {
-        if let Reading::Probe { url, .. } = reading {
+        if let ValueSource::Probe { url, .. } = reading {
             targets.push(certain("a probe".into(), url.endpoint.clone()));
         }
     }
@@ -85,7 +85,7 @@ fn targets(campaign: &Campaign, agent: &Announcement) -> Vec<Target> {
     targets
 }
 
-fn readings(plan: &Plan) -> impl Iterator<Item = &Reading> {
+fn readings(plan: &Plan) -> impl Iterator<Item = &ValueSource> {
     let metrics = plan.soak.metrics.iter().map(|metric| &metric.reading);
     plan.image.iter().chain([&plan.commit]).chain(metrics)
 }
@@ -100,7 +100,7 @@ fn shell_commands(campaign: &Campaign) -> Vec<&String> {
         commands.extend(&case.command);
     }
     for reading in readings(plan) {
-        if let Reading::Command(command) = reading {
+        if let ValueSource::Command(command) = reading {
             commands.push(command);
         }
     }

@@ -11,7 +11,7 @@ use crate::campaign::{Campaign, Case};
 use crate::candidate::{Candidate, parse_identifier};
 use crate::deny_list::check_resolved_targets;
 use crate::error::{Error, Result};
-use crate::plan::{Outage, Reading};
+use crate::plan::{Outage, ValueSource};
 use crate::record::{Attempt, Outcome, RunRecord, now};
 use crate::runner::{POLL_INTERVAL, Runner, sleep_unless_stopping};
 use crate::shell::{CleanupGuard, CommandFailure, ProcessGroup, Shell};
@@ -158,13 +158,13 @@ impl<'a> TestHarness<'a> {
     }
 
     /// Reads a commit, an image or a metric, from a command or a URL.
-    pub fn read_value(&self, reading: &Reading) -> Result<String, String> {
+    pub fn read_value(&self, reading: &ValueSource) -> Result<String, String> {
         let output = match reading {
-            Reading::Command(script) => {
+            ValueSource::Command(script) => {
                 let stdout = self.shell.capture_stdout(script, &|| self.runner.is_stopping());
                 stdout.map_err(|failure| self.report_failure("its command", failure))?.into_bytes()
             }
-            Reading::Probe { url, headers, .. } => {
+            ValueSource::Probe { url, headers, .. } => {
                 let headers = headers.resolve(&|name| std::env::var(name).ok())?;
                 self.runner.fetch(url, &headers)?
             }

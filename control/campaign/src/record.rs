@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use brownout_model::{EndedBy, Run, State, Status, Timestamp};
+use brownout_model::{ConditionState, EndedBy, Run, Status, Timestamp};
 use brownout_policy::counted;
 use serde::{Deserialize, Serialize};
 
@@ -48,7 +48,7 @@ pub(crate) struct RunRecord {
     pub time_to_breach_ms: Option<u64>,
     pub faults: Vec<FaultRecord>,
     pub findings: Vec<FindingRecord>,
-    pub invariants: Vec<(String, State)>,
+    pub invariants: Vec<(String, ConditionState)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

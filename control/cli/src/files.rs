@@ -21,7 +21,7 @@ const MAX_RUNS_FILE_BYTES: usize = 64 << 20;
 pub fn policy(path: &Path) -> Result<Policy, Error> {
     let mut policy =
         Policy::from_toml(&read(path)?).map_err(|problem| invalid_file(path, &problem))?;
-    policy.anchor(parent_folder(path));
+    policy.resolve_paths(parent_folder(path));
     Ok(policy)
 }
 
@@ -41,7 +41,7 @@ pub fn campaign(path: &Path) -> Result<Campaign, Error> {
     }
     let mut plan = Plan::from_toml(&read(path)?, stem(path))
         .map_err(|problem| invalid_file(path, &problem))?;
-    plan.anchor(parent_folder(path));
+    plan.resolve_paths(parent_folder(path));
     Ok(Campaign::new(plan, path, &|file| scenario(file).map_err(|error| error.message))?)
 }
 
@@ -92,9 +92,9 @@ pub fn document(path: &Path) -> Result<Document, Error> {
     let mut document = Document::from_toml(&read(path)?, stem(path))
         .map_err(|problem| invalid_file(path, &problem))?;
     match &mut document {
-        Document::Policy(policy) => policy.anchor(parent_folder(path)),
+        Document::Policy(policy) => policy.resolve_paths(parent_folder(path)),
         Document::Scenario(scenario) => attach(scenario, parent_folder(path))?,
-        Document::Campaign(plan) => plan.anchor(parent_folder(path)),
+        Document::Campaign(plan) => plan.resolve_paths(parent_folder(path)),
         Document::Settings(_) | Document::KnownIssues(_) => {}
     }
     Ok(document)

@@ -1,7 +1,7 @@
 //! The formats in which a run is written, on stdout and by the console.
 
 use brownout_model::Run;
-use brownout_platform::Reports;
+use brownout_platform::ReportRenderer;
 use clap::ValueEnum;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -16,8 +16,8 @@ pub enum ReportFormat {
     Junit,
 }
 
-pub const CONSOLE_REPORTS: Reports =
-    Reports { assets: brownout_report::ASSETS, write: render_for_console };
+pub const CONSOLE_REPORTS: ReportRenderer =
+    ReportRenderer { assets: brownout_report::ASSETS, write: render_for_console };
 
 /// Besides the command line's formats, the console asks for an outline that it lays out itself.
 fn render_for_console(run: &Run, format: &str) -> Option<String> {

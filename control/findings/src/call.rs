@@ -1,13 +1,15 @@
 //! One attempt at an operation, reduced to hashes so that its bytes can be dropped.
 
 use brownout_policy::Moment;
-use brownout_policy::findings::{ClientOutcome, Course, Touch, UpstreamProgress};
+use brownout_policy::findings::{
+    AttemptHistory, ClientOutcome, FaultInvolvement, UpstreamProgress,
+};
 
 use crate::fingerprint::Fingerprint;
 
 #[derive(Debug, Default)]
 pub(crate) struct Call {
-    pub course: Course,
+    pub history: AttemptHistory,
     pub effect: RepeatEffect,
     /// The statements or commands that change something, if this call commits a transaction.
     pub writes: Box<[TransactionWrite]>,
@@ -61,17 +63,19 @@ pub(crate) struct TransactionWrite {
 impl Call {
     /// Whether the upstream may have kept what this call did.
     pub fn may_have_written(&self) -> bool {
-        self.effect >= RepeatEffect::Idempotent && self.course.reach != UpstreamProgress::Nothing
+        self.effect >= RepeatEffect::Idempotent
+            && self.history.upstream_progress != UpstreamProgress::Nothing
     }
 
     /// Whether the upstream may have written, although a fault kept the client from learning so.
     pub fn is_lost_write(&self) -> bool {
-        self.course.was_harmed() && self.may_have_written()
+        self.history.was_harmed() && self.may_have_written()
     }
 
     /// Whether the client had no reason to send the call again.
     pub fn succeeded(&self) -> bool {
-        self.course.client_outcome == ClientOutcome::Settled && self.course.touch != Touch::Broken
+        self.history.client_outcome == ClientOutcome::Settled
+            && self.history.touch != FaultInvolvement::Broken
     }
 
     /// The effect of making both calls. Two transactions repeat only the writes that they share.

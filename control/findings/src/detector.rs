@@ -84,7 +84,7 @@ impl Detector {
             self.load_requests_in_baseline = self.load_totals.requests;
         }
         for (proxy, traffic) in self.proxies.iter_mut().zip(&tick.proxies) {
-            proxy.client_timeouts.add(traffic.attempts.patience, is_baseline);
+            proxy.client_timeouts.add(traffic.attempts.client_waits, is_baseline);
             if traffic.was_faulted {
                 proxy.time_under_fault += length;
             }

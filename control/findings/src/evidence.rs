@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use brownout_model::Sureness;
 use brownout_policy::Moment;
-use brownout_policy::findings::{ClientOutcome, Touch, UpstreamProgress};
+use brownout_policy::findings::{ClientOutcome, FaultInvolvement, UpstreamProgress};
 use brownout_policy::measure::Latencies;
 
 use crate::call::{Call, RepeatEffect};
@@ -66,21 +66,22 @@ pub(crate) struct RetryPattern {
 
 impl EndpointEvidence {
     pub fn count(&mut self, call: &Call) {
-        let course = &call.course;
+        let history = &call.history;
         self.rate.count();
         self.writes.count(call);
-        self.completed += u64::from(course.reach.is_done());
-        if course.reach == UpstreamProgress::DoneTooLate && call.effect >= RepeatEffect::Idempotent
+        self.completed += u64::from(history.upstream_progress.is_done());
+        if history.upstream_progress == UpstreamProgress::DoneTooLate
+            && call.effect >= RepeatEffect::Idempotent
         {
-            self.late_writes.add(course.ended);
+            self.late_writes.add(history.ended);
         }
-        if course.touch == Touch::Slowed {
-            self.slowed_waits.record(course.waited());
-            self.slowed.add(course.ended);
-            self.timed_out += u64::from(course.client_outcome == ClientOutcome::Left);
+        if history.touch == FaultInvolvement::Slowed {
+            self.slowed_waits.record(history.waited());
+            self.slowed.add(history.ended);
+            self.timed_out += u64::from(history.client_outcome == ClientOutcome::Left);
         }
-        if course.was_harmed() {
-            self.harmed.add(course.began);
+        if history.was_harmed() {
+            self.harmed.add(history.began);
         }
     }
 
@@ -91,7 +92,7 @@ impl EndpointEvidence {
 
     /// `now` is the time up to which the traffic has been seen.
     pub fn add_retries(&mut self, chain: &AttemptChain<'_>, max_attempts: usize, now: Moment) {
-        if !chain.iter().any(|(call, _)| call.course.was_harmed()) {
+        if !chain.iter().any(|(call, _)| call.history.was_harmed()) {
             return;
         }
         self.add_never_completed(chain, now);
@@ -100,7 +101,7 @@ impl EndpointEvidence {
             link.is_none_or(|link| link.confidence == LinkConfidence::Possible)
         };
         for attempts in chain.split_inclusive(is_unsure) {
-            if attempts.iter().any(|(call, _)| call.course.was_harmed()) {
+            if attempts.iter().any(|(call, _)| call.history.was_harmed()) {
                 self.most_attempts = self.most_attempts.max(attempts.len() as u64);
                 self.attempts_when_harmed += attempts.len() as u64;
                 self.retried.add(attempts.get(..2));
@@ -112,18 +113,18 @@ impl EndpointEvidence {
 
     fn add_never_completed(&mut self, chain: &AttemptChain<'_>, now: Moment) {
         let was_rejected = |call: &Call| {
-            call.course.was_harmed()
-                && call.course.reach == UpstreamProgress::Nothing
+            call.history.was_harmed()
+                && call.history.upstream_progress == UpstreamProgress::Nothing
                 && !call.is_partial
         };
         let Some((last, _)) = chain.last() else { return };
         let retry_due =
-            Duration::from_millis(last.course.retry_after_ms.into()) + TYPICAL_RETRY_DELAY;
+            Duration::from_millis(last.history.retry_after_ms.into()) + TYPICAL_RETRY_DELAY;
         if last.effect != RepeatEffect::Read
             && chain.iter().all(|(call, _)| was_rejected(call))
-            && now.since(last.course.ended) >= retry_due
+            && now.since(last.history.ended) >= retry_due
         {
-            self.never_completed.add(last.course.began);
+            self.never_completed.add(last.history.began);
         }
     }
 
@@ -139,12 +140,12 @@ impl EndpointEvidence {
     }
 
     fn add_early_retry(&mut self, attempts: &AttemptChain<'_>) {
-        if attempts.iter().all(|(call, _)| call.course.retry_after_ms == 0) {
+        if attempts.iter().all(|(call, _)| call.history.retry_after_ms == 0) {
             return;
         }
         for pair in attempts.windows(2) {
             let (call, retry) = (pair[0].0, pair[1].0);
-            let asked = Duration::from_millis(call.course.retry_after_ms.into());
+            let asked = Duration::from_millis(call.history.retry_after_ms.into());
             let taken = gap_between(call, retry);
             if taken + RETRY_AFTER_SLACK < asked {
                 self.early_retries.add(Some(pair));
@@ -159,7 +160,7 @@ impl EndpointEvidence {
 }
 
 fn gap_between(earlier: &Call, later: &Call) -> Duration {
-    later.course.began.since(earlier.course.ended)
+    later.history.began.since(earlier.history.ended)
 }
 
 impl RetryPattern {
@@ -167,7 +168,7 @@ impl RetryPattern {
     fn add(&mut self, attempts: Option<&AttemptChain<'_>>) {
         self.opportunities += 1;
         let Some([earlier @ .., (last, _)]) = attempts else { return };
-        self.seen.add(last.course.began);
+        self.seen.add(last.history.began);
         let links = || earlier.iter().filter_map(|(_, link)| *link);
         // A single operation that comes again and again may be a client that polls.
         let may_be_poller = earlier.len() > 1 && links().any(|link| link.has_small_control);

@@ -99,7 +99,7 @@ impl IdempotencyKeyUse {
 /// The effect of both calls, lowered where the traffic shows that the repeat added nothing.
 fn observed_effect(first: &Call, retry: &Call) -> RepeatEffect {
     let only_sets_values = first.response_mirrors_request && retry.response_mirrors_request;
-    let was_reset_between = retry.key_reset_at > first.course.began;
+    let was_reset_between = retry.key_reset_at > first.history.began;
     match first.effect_with(retry) {
         RepeatEffect::Update if only_sets_values => RepeatEffect::Idempotent,
         RepeatEffect::Additive if was_reset_between => RepeatEffect::Idempotent,

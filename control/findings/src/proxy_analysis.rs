@@ -39,7 +39,7 @@ impl ProxyAnalysis {
             let emit = |routed: RoutedCall<'_>| self.endpoints.add(routed, context);
             if self.reader.read(attempt, context, emit).is_err() {
                 unreadable += 1;
-                self.missed_faulted_attempt |= attempt.course.was_harmed();
+                self.missed_faulted_attempt |= attempt.history.was_harmed();
             }
             read += 1;
         }

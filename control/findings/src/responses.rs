@@ -47,7 +47,7 @@ impl ResponseComparer {
     pub fn learn(calls: &[Call], is_retry: &[bool], key: HashKey) -> Self {
         let mut firsts: Vec<&Call> = Vec::new();
         for (call, is_retry) in calls.iter().zip(is_retry) {
-            if !is_retry && call.course.reach.is_done() {
+            if !is_retry && call.history.upstream_progress.is_done() {
                 firsts.push(call);
             }
         }

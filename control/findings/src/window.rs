@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use brownout_policy::Moment;
-use brownout_policy::findings::Touch;
+use brownout_policy::findings::FaultInvolvement;
 
 use crate::call::Call;
 use crate::evidence::EndpointEvidence;
@@ -57,10 +57,10 @@ impl CallWindow {
         evidence: &mut EndpointEvidence,
         window_context: WindowContext,
     ) {
-        self.calls.sort_by_key(|call| call.course.began);
+        self.calls.sort_by_key(|call| call.history.began);
         let mut is_retired = vec![false; self.calls.len()];
         is_retired[..count].fill(true);
-        if self.calls.iter().any(|call| call.course.touch != Touch::Untouched) {
+        if self.calls.iter().any(|call| call.history.touch != FaultInvolvement::Untouched) {
             self.judge(count, &mut is_retired, evidence, window_context);
         }
         let mut is_retired = is_retired.into_iter();
@@ -96,7 +96,7 @@ impl CallWindow {
             let last_position = positions[positions.len() - 1];
             let last = &calls[last_position];
             let awaits_retry =
-                last.course.was_harmed() && now.since(last.course.ended) < FAILED_CALL_RETENTION;
+                last.history.was_harmed() && now.since(last.history.ended) < FAILED_CALL_RETENTION;
             let is_kept = awaits_retry && positions.len() <= room_to_keep;
             for index in &positions {
                 is_retired[*index] = !is_kept;
@@ -125,8 +125,8 @@ impl CallWindow {
     ) -> Option<UndeterminedReason> {
         let call = &self.calls[position];
         let is_retired_early = retired < self.calls.len()
-            && context.now.since(call.course.ended) < TYPICAL_RETRY_DELAY;
-        let is_before_gap = context.last_gap.is_some_and(|gap| gap >= call.course.ended);
+            && context.now.since(call.history.ended) < TYPICAL_RETRY_DELAY;
+        let is_before_gap = context.last_gap.is_some_and(|gap| gap >= call.history.ended);
         if is_retired_early || is_before_gap {
             return Some(UndeterminedReason::TrafficMissed);
         }

@@ -60,7 +60,7 @@ impl WriteEvidence {
         let (lost, last) = (chain[start].0, chain[chain.len() - 1].0);
         self.lost += 1;
         if last.is_lost_write() && last.effect == RepeatEffect::Additive {
-            self.never_repeated.add(last.course.ended);
+            self.never_repeated.add(last.history.ended);
         }
 
         let mut worst = (RetryOutcome::Harmless, lost);
@@ -70,7 +70,7 @@ impl WriteEvidence {
         for ((_, link), (retry, _)) in chain[start..].iter().zip(&chain[start + 1..]) {
             let Some(link) = link else { break };
             confidence = confidence.min(link.confidence);
-            if retry.course.reach == UpstreamProgress::Nothing {
+            if retry.history.upstream_progress == UpstreamProgress::Nothing {
                 continue;
             }
             let outcome = self.apply_confidence(
@@ -91,7 +91,7 @@ impl WriteEvidence {
             undetermined.extend(unseen_reason);
         }
         if let (RetryOutcome::DoubleWrite(key_use), retry) = worst {
-            self.doubled.add(retry.course.began);
+            self.doubled.add(retry.history.began);
             self.hedged += u64::from(lost.succeeded());
             *self.key_uses.entry(key_use).or_default() += 1;
         } else {
@@ -109,7 +109,8 @@ impl WriteEvidence {
         (first, retry): (&Call, &Call),
         confidence: LinkConfidence,
     ) -> RetryOutcome {
-        let are_done = first.course.reach.is_done() && retry.course.reach.is_done();
+        let are_done =
+            first.history.upstream_progress.is_done() && retry.history.upstream_progress.is_done();
         let is_accounted_for = confidence == LinkConfidence::Sure
             || matches!(
                 outcome,
@@ -122,13 +123,13 @@ impl WriteEvidence {
         match (outcome, confidence) {
             (RetryOutcome::DoubleWrite(_), LinkConfidence::Sure) if are_done => outcome,
             (RetryOutcome::DoubleWrite(_), LinkConfidence::Sure) => {
-                self.likely_doubled.add(retry.course.began);
+                self.likely_doubled.add(retry.history.began);
                 RetryOutcome::Undetermined(UndeterminedReason::NoResponse)
             }
             (RetryOutcome::DoubleWrite(_), _) => {
-                self.suspected_repeats.add(retry.course.began);
+                self.suspected_repeats.add(retry.history.began);
                 if confidence == LinkConfidence::Likely {
-                    self.likely_doubled.add(retry.course.began);
+                    self.likely_doubled.add(retry.history.began);
                 }
                 RetryOutcome::Undetermined(UndeterminedReason::AmbiguousRetry)
             }

@@ -10,7 +10,7 @@ mod tools;
 use std::sync::Arc;
 
 use axum::Router;
-use brownout_platform::{Platform, Standing};
+use brownout_platform::{InProcessCaller, Platform};
 use brownout_runner::{Client, Error};
 use rmcp::ServiceExt;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
@@ -31,7 +31,7 @@ pub async fn serve_stdio(client: Client) -> Result<(), Error> {
 
 /// The `/mcp` route. It keeps no sessions, so a request depends on nothing but its token.
 pub fn routes(platform: &Platform) -> Router {
-    let client = Client::embedded(platform, Standing::User, None);
+    let client = Client::embedded(platform, InProcessCaller::User, None);
     let new_server = move || match &client {
         Ok(client) => Ok(McpServer::new(ClientSource::PerRequest(client.clone()))),
         Err(error) => Err(std::io::Error::other(error.message.clone())),

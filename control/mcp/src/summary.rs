@@ -1,7 +1,7 @@
 //! Cuts the API's responses down to what a coding agent acts on.
 
-use brownout_model::compare::{Comparison, Line};
-use brownout_model::{Figures, ProxyBounds, Run, RunResult, State};
+use brownout_model::compare::{Comparison, ComparisonLine};
+use brownout_model::{ConditionState, Figures, ProxyBounds, Run, RunResult};
 use brownout_policy::measure::Verdict;
 use brownout_policy::policy_file::Protocol;
 use brownout_runner::agents::ListedAgent;
@@ -39,7 +39,8 @@ fn of_result(result: &RunResult) -> Value {
         result.checks.iter().partition(|check| check.verdict == Verdict::Pass);
     let checks_not_passed =
         short_list(not_passed, |check| json!({ "name": check.name, "reason": check.reason }));
-    let not_held = result.invariants.iter().filter(|invariant| invariant.state != State::Held);
+    let not_held =
+        result.invariants.iter().filter(|invariant| invariant.state != ConditionState::Held);
     let findings = short_list(&result.findings, |finding| {
         json!({
             "kind": finding.kind,
@@ -89,7 +90,7 @@ fn of_figures(figures: &Figures) -> Value {
 }
 
 pub fn of_comparison(comparison: &Comparison) -> Value {
-    let of_line = |line: &Line| {
+    let of_line = |line: &ComparisonLine| {
         json!({
             "what": line.title(),
             "change": line.change,

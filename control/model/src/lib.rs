@@ -26,7 +26,7 @@ pub use frame::{Frame, Phase, SecondFigures};
 pub use knee::{Knee, KneeSearch, SearchLimit, Trial, TrialOutcome};
 pub use latency::{Interval, Latency, LatencyRecorder};
 pub use link::{
-    AddFaultOutcome, FromAgent, HEARTBEAT_EVERY, Job, JobConfirmation, MAX_MESSAGE_BYTES,
+    AddFaultOutcome, FromAgent, HEARTBEAT_INTERVAL, Job, JobConfirmation, MAX_MESSAGE_BYTES,
     MAX_SILENCE, ToAgent,
 };
 pub use result::{
@@ -40,10 +40,3 @@ pub use run::{
 pub use scorecard::{CheckResult, ConditionResult, ConditionState, Scorecard, ScorecardItem};
 pub use source_tally::SourceTally;
 pub use timestamp::Timestamp;
-
-// Former names, which other crates still import.
-pub use {
-    AddFaultOutcome as Addition, ConditionState as State, FleetAggregator as Fleet,
-    FleetUpdate as Sequel, JobConfirmation as Confirmed, ReplaySource as Replayed, RunKind as Kind,
-    RunPart as Part, StarterKind as Starter,
-};

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Announcement, CommandExit, Frame, SourceTally, StartedBy};
 
-pub const HEARTBEAT_EVERY: Duration = Duration::from_millis(500);
+pub const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
 /// After this much silence, either end treats the link as lost. That leaves time to end every fault
 /// within three seconds.
 pub const MAX_SILENCE: Duration = Duration::from_millis(2_500);

@@ -11,7 +11,7 @@ use crate::{EndedBy, FaultResult, Frame, RunResult, SourceTally, Timeline};
 impl RunResult {
     /// Faults that were still live count as having ended with the last frame. Returns `None` if the
     /// run never began.
-    pub fn salvage(
+    pub fn from_frames(
         frames: impl Iterator<Item = Frame>,
         totals: &[SourceTally],
         driver: &str,

@@ -30,7 +30,7 @@ pub struct SourceTally {
 
 impl SourceTally {
     /// The most sources that one run can have: the load, and two for each proxy.
-    pub const MOST: usize = 513;
+    pub const MAX_SOURCES: usize = 513;
 
     pub fn new(measure: Measure, proxy: Option<String>, tally: Tally) -> Self {
         Self {
@@ -70,7 +70,7 @@ impl SourceTally {
     /// Adds what another agent measured in the same time.
     pub fn merge(totals: &mut Vec<Self>, other: Vec<Self>) {
         Self::add(totals, other, Tally::merge);
-        totals.truncate(Self::MOST);
+        totals.truncate(Self::MAX_SOURCES);
     }
 
     fn add(totals: &mut Vec<Self>, more: Vec<Self>, add: fn(&mut Tally, &Tally)) {

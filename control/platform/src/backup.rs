@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::platform::Platform;
 use crate::settings::Settings;
 use crate::store::copy::copy_all_tables;
-use crate::store::{Database, Home, sqlite};
+use crate::store::{Database, StoreLocation, sqlite};
 use crate::{process_lock, runs, state_folder};
 
 const SQLITE_FILE_HEADER: [u8; 16] = *b"SQLite format 3\0";
@@ -49,7 +49,7 @@ pub async fn restore(platform: &Platform, file: &Path) -> Result<u64> {
     // Work on a copy, because an older backup has to be migrated and its open runs cancelled.
     let folder = tempfile::tempdir().map_err(Error::unavailable)?;
     copy_contents(file, &sqlite::database_path(folder.path())).map_err(Error::unavailable)?;
-    let location = Home::Kept { folder: folder.path(), database: None };
+    let location = StoreLocation::Persistent { folder: folder.path(), database: None };
     let copy = Platform::open(location, Settings::default(), Clock::default(), platform.log());
     let copy = copy.await.map_err(|error| file_error(&error))?;
     let mut tx = copy.store().begin().await?;

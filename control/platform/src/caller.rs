@@ -1,6 +1,6 @@
 //! Who is making a request, and which permissions that gives them.
 
-use brownout_model::{StartedBy, Starter};
+use brownout_model::{StartedBy, StarterKind};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -33,7 +33,7 @@ pub(crate) enum CallerKind {
 }
 
 /// The identity of a caller in this process, which needs no token because it can open the store.
-pub enum Standing {
+pub enum InProcessCaller {
     /// Has the rights of a token in the local account.
     User,
     /// Has the rights of an owner in the named account, except for confirming a run.
@@ -144,8 +144,8 @@ impl Caller {
     /// The `started_by` of a run that this caller starts.
     pub fn as_started_by(&self, change: Option<String>) -> StartedBy {
         let kind = match self.kind {
-            CallerKind::Token { .. } => Starter::Token,
-            _ => Starter::Person,
+            CallerKind::Token { .. } => StarterKind::Token,
+            _ => StarterKind::Person,
         };
         StartedBy { kind, name: Some(self.name.clone()), change }
     }

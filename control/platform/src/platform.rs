@@ -8,18 +8,18 @@ use axum::Router;
 use brownout_model::Announcement;
 
 use crate::accounts::plan::Plan;
-use crate::caller::Standing;
+use crate::caller::InProcessCaller;
 use crate::clock::Clock;
-use crate::console::Reports;
+use crate::console::ReportRenderer;
 use crate::error::{Error, Result};
-use crate::link::{Identity, Link, LinkServer};
+use crate::link::{AgentIdentity, Link, LinkServer};
 use crate::log::Log;
 use crate::process_lock::ProcessLock;
 use crate::replica::{Leadership, Replica};
-use crate::server::Bound;
+use crate::server::ServerAddress;
 use crate::settings::Settings;
 use crate::state::AppState;
-use crate::store::{Home, Store};
+use crate::store::{Store, StoreLocation};
 use crate::validate::normalize_name;
 use crate::{
     account_admin, accounts, agent_lifecycle, api, auth, maintenance, mqtt, retention, secret,
@@ -36,15 +36,15 @@ pub struct Platform {
 impl Platform {
     /// Opens the store, and ends the runs of processes that have died.
     pub async fn open(
-        location: Home<'_>,
+        location: StoreLocation<'_>,
         settings: Settings,
         clock: Clock,
         log: Log,
     ) -> Result<Self> {
         let process_id = secret::new_id("process")?;
         let (process_lock, database) = match location {
-            Home::Memory => (None, None),
-            Home::Kept { folder, database } => {
+            StoreLocation::Memory => (None, None),
+            StoreLocation::Persistent { folder, database } => {
                 let lock = ProcessLock::acquire(folder, &process_id)
                     .map_err(|error| state_folder::unusable_error(folder, &error))?;
                 (Some(lock), database)
@@ -66,7 +66,7 @@ impl Platform {
 
     /// Starts the background tasks, which last as long as the runtime. Only a platform that
     /// `is_long_lived` fires schedules and delivers events.
-    pub fn start_chores(&self, is_long_lived: bool) {
+    pub fn start_maintenance(&self, is_long_lived: bool) {
         let AppState { store, settings, replica, link_server, .. } = &self.state;
         tokio::spawn(maintenance::run(maintenance::Maintenance {
             store: store.clone(),
@@ -96,8 +96,8 @@ impl Platform {
         &self,
         address: SocketAddr,
         extra_routes: Router,
-        reports: Reports,
-    ) -> Result<Bound> {
+        reports: ReportRenderer,
+    ) -> Result<ServerAddress> {
         let settings = &self.state.settings;
         settings.check_exposure(address).map_err(Error::invalid)?;
         let tls = server::tls_acceptor(settings)?;
@@ -112,7 +112,7 @@ impl Platform {
     }
 
     /// The API for requests made in this process. A request that has a token is still judged by it.
-    pub fn router_for(&self, caller: Standing) -> Router {
+    pub fn router_for(&self, caller: InProcessCaller) -> Router {
         server::in_process_router(&self.state, caller)
     }
 
@@ -125,7 +125,11 @@ impl Platform {
     }
 
     /// Opens a link to an agent. The first message to the agent is `Welcome`.
-    pub async fn attach(&self, identity: &Identity, announcement: &Announcement) -> Result<Link> {
+    pub async fn attach(
+        &self,
+        identity: &AgentIdentity,
+        announcement: &Announcement,
+    ) -> Result<Link> {
         self.state.link_server.attach(identity, announcement).await
     }
 

@@ -91,7 +91,7 @@ pub(crate) async fn save(
     let version = scenario.version();
     // A version is short enough to forge, and a person confirms a run by its version.
     if let Some(stored) = find(tx, account, &scenario.name, Some(&version)).await?
-        && stored.meaning() != scenario.meaning()
+        && stored.canonical_json() != scenario.canonical_json()
     {
         return Err(Error::conflict("another scenario of this name has the same version"));
     }

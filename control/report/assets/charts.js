@@ -1,6 +1,6 @@
 // Draws a run's charts. A report holds this file inline, so it imports nothing.
 
-/** @import { Run, Story, Trial } from "../../platform/console/types" */
+/** @import { Run, ChartData, Trial } from "../../platform/console/types" */
 /** @typedef {{ label: string, colour: string, values: (number | null)[] }} Line */
 /** @typedef {{ title: string, lines: Line[], limit?: number | null, isShare?: boolean }} Panel */
 /**
@@ -22,9 +22,9 @@ const seconds = (value) => `${Number(value.toFixed(1))} s`;
 
 /**
  * @param {Run} run
- * @returns {Story | null}
+ * @returns {ChartData | null}
  */
-export function storyOf({ result }) {
+export function chartDataOf({ result }) {
   if (!result) return null;
   const { step_ms, points } = result.timeline;
   const lastEnd = Math.max(0, ...result.faults.map((fault) => fault.ended_ms ?? 0));
@@ -47,7 +47,7 @@ export function storyOf({ result }) {
 
 /**
  * @param {{ requests: number, failures: number, p50_ms: number | null, p99_ms: number | null }[]} rows
- * @param {Story} story
+ * @param {ChartData} story
  * @returns {Panel[]}
  */
 function qualityPanels(rows, { objective }) {
@@ -73,7 +73,7 @@ function qualityPanels(rows, { objective }) {
 }
 
 /**
- * @param {Story} story
+ * @param {ChartData} story
  * @returns {Figure}
  */
 function overTime(story) {
@@ -102,7 +102,7 @@ function overTime(story) {
 
 /**
  * Draws the trials of a capacity search. Each rate is shown once, with its worst trial.
- * @param {Story} story
+ * @param {ChartData} story
  * @returns {Figure}
  */
 function byOfferedRate(story) {
@@ -215,10 +215,10 @@ function drawFigure(place, title, figure) {
  * Draws the charts in `place`, and redraws them when its width or the colour scheme changes.
  * Returns a function that removes them.
  * @param {HTMLElement} place
- * @param {Story} story
+ * @param {ChartData} story
  * @returns {() => void}
  */
-export function drawStory(place, story) {
+export function drawCharts(place, story) {
   /** @type {uPlot[]} */
   let plots = [];
   let width = 0;

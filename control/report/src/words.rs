@@ -27,9 +27,6 @@ pub fn latency(millis: Option<f64>) -> String {
     }
 }
 
-// A former name, which other crates still import.
-pub use format_duration as span;
-
 pub fn format_duration(millis: u64) -> String {
     if millis < 1_000 { format!("{millis} ms") } else { format!("{:.1} s", millis as f64 / 1e3) }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use brownout_agent::client_config;
-use brownout_platform::{Platform, Standing, VERSION_HEADER, root_cause};
+use brownout_platform::{InProcessCaller, Platform, VERSION_HEADER, root_cause};
 use brownout_policy::address::HttpUrl;
 use brownout_policy::tls::ClientTls;
 use reqwest::{Method, Request, RequestBuilder, Response, StatusCode, Url};
@@ -51,7 +51,7 @@ impl Client {
     /// A request without a token gets the rights of `local_caller`.
     pub fn embedded(
         platform: &Platform,
-        local_caller: Standing,
+        local_caller: InProcessCaller,
         token: Option<String>,
     ) -> Result<Self, Error> {
         let placeholder_url = HttpUrl::parse("http://localhost").map_err(Error::internal)?;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use brownout_platform::{LOCAL_ACCOUNT, Platform, Standing, serving_url};
+use brownout_platform::{InProcessCaller, LOCAL_ACCOUNT, Platform, serving_url};
 use brownout_policy::address::HttpUrl;
 use serde_json::{Value, json};
 
@@ -94,11 +94,11 @@ fn open_state_folder(
         AuthMethod::Operator(account) => _ = block_on(platform.plan(account))?,
     }
     let local_caller = match auth {
-        AuthMethod::Operator(account) => Standing::Operator(account.into()),
-        AuthMethod::Token | AuthMethod::Password => Standing::User,
+        AuthMethod::Operator(account) => InProcessCaller::Operator(account.into()),
+        AuthMethod::Token | AuthMethod::Password => InProcessCaller::User,
     };
     let _runtime_context = runtime().enter();
-    platform.start_chores(false);
+    platform.start_maintenance(false);
     Client::embedded(&platform, local_caller, token)
 }
 

@@ -5,10 +5,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use axum::Router;
-use brownout_agent::{Agent, Site};
+use brownout_agent::{Agent, ServedPolicy};
 use brownout_model::Run;
 use brownout_platform::settings::Settings;
-use brownout_platform::{Bound, Identity, Platform, Reports, Standing};
+use brownout_platform::{AgentIdentity, InProcessCaller, Platform, ReportRenderer, ServerAddress};
 use brownout_policy::counted;
 use brownout_policy::policy_file::Policy;
 use brownout_policy::scenario::{Replay, Scenario};
@@ -42,7 +42,7 @@ pub enum AgentMode {
 pub struct ApiExtensions {
     pub routes: fn(&Platform) -> Router,
     /// How the console writes a run's report.
-    pub reports: Reports,
+    pub reports: ReportRenderer,
 }
 
 /// Dropping it cancels its runs, waits for their reports to be stored, and drains the proxies.
@@ -50,7 +50,7 @@ pub struct LocalAgent<'a> {
     pub agent: Arc<Agent>,
     pub signals: Signals,
     /// Where the embedded platform serves its API, if it does.
-    pub api_address: Option<Bound>,
+    pub api_address: Option<ServerAddress>,
     pub metrics_url: Option<String>,
     /// Closes when the link's relay has ended, which it does unasked only if the agent has stopped.
     pub relay_ended: Receiver<()>,
@@ -132,7 +132,7 @@ impl<'a> LocalAgent<'a> {
 
     /// A client for the embedded platform's API.
     pub fn client(&self) -> Result<Client, Error> {
-        Client::embedded(&self.embedded()?.platform, Standing::User, None)
+        Client::embedded(&self.embedded()?.platform, InProcessCaller::User, None)
     }
 
     /// The name by which the embedded platform knows the agent.
@@ -145,7 +145,7 @@ impl<'a> LocalAgent<'a> {
     pub fn prepare_run(&self, scenario: &Scenario) -> Value {
         if let Some(recording) = scenario.replay().and_then(Replay::recording) {
             self.reporter.write_log(format!("replaying {recording}").into());
-            self.agent.lend(recording);
+            self.agent.set_recording(recording);
         }
         json!({ "scenario": scenario })
     }
@@ -188,7 +188,7 @@ impl Drop for LocalAgent<'_> {
 }
 
 impl EmbeddedPlatform {
-    fn log_addresses(&self, api_address: &Bound, reporter: &dyn Reporter) {
+    fn log_addresses(&self, api_address: &ServerAddress, reporter: &dyn Reporter) {
         let line = format!("api: {}, where this agent is `{}`", api_address.url(), self.agent_name);
         reporter.write_log(line.into());
         if let Ok(link) = block_on(self.platform.sign_in_link(&api_address.local_url())) {
@@ -211,7 +211,7 @@ fn start_embedded_platform(
     policy: &Policy,
     mode: AgentMode,
     log_queue: &LogQueue,
-) -> Result<(LinkTarget, Option<Bound>), Error> {
+) -> Result<(LinkTarget, Option<ServerAddress>), Error> {
     let name = match &policy.agent.name {
         Some(name) => name.clone(),
         None => rustix::system::uname().nodename().to_string_lossy().into_owned(),
@@ -221,7 +221,10 @@ fn start_embedded_platform(
             let folder = state::folder()?;
             let settings = state::settings(None)?;
             let (platform, address) = serve_api(policy, &folder, settings, extensions, log_queue)?;
-            return Ok((LinkTarget::Embedded(platform, Identity::Embedded(name)), Some(address)));
+            return Ok((
+                LinkTarget::Embedded(platform, AgentIdentity::Embedded(name)),
+                Some(address),
+            ));
         }
         AgentMode::Private => Some(state::folder()?),
         AgentMode::Ephemeral => None,
@@ -229,10 +232,10 @@ fn start_embedded_platform(
     let platform = state::open_platform(folder.as_deref(), Settings::default(), log_queue)?;
     block_on(platform.ensure_local_account())?;
     let _runtime_context = runtime().enter();
-    platform.start_chores(false);
+    platform.start_maintenance(false);
     // Several commands may share the state folder, and each needs an agent name of its own.
     let suffix: String = std::iter::repeat_with(|| fastrand::digit(36)).take(6).collect();
-    Ok((LinkTarget::Embedded(platform, Identity::Private(format!("{name}-{suffix}"))), None))
+    Ok((LinkTarget::Embedded(platform, AgentIdentity::Private(format!("{name}-{suffix}"))), None))
 }
 
 fn serve_api(
@@ -241,7 +244,7 @@ fn serve_api(
     settings: Settings,
     extensions: ApiExtensions,
     log_queue: &LogQueue,
-) -> Result<(Platform, Bound), Error> {
+) -> Result<(Platform, ServerAddress), Error> {
     let address = policy.agent.api.unwrap_or(settings.listen);
     let is_default_address = policy.agent.api.is_none() && address == Settings::default().listen;
     let platform = state::open_platform(Some(folder), settings, log_queue)?;
@@ -257,14 +260,14 @@ fn serve_api(
             outcome => outcome?,
         };
         platform.publish(&bound.local_url())?;
-        platform.start_chores(true);
+        platform.start_maintenance(true);
         Ok::<_, Error>(bound)
     })?;
     Ok((platform, bound))
 }
 
 /// The log lines that say where an agent's proxies listen, and on which driver.
-pub fn startup_lines(site: &Site) -> Vec<String> {
+pub fn startup_lines(site: &ServedPolicy) -> Vec<String> {
     let mut lines = Vec::new();
     if let Some(reason) = &site.fallback {
         lines.push(format!("using epoll, because {reason}"));

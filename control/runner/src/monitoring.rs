@@ -8,27 +8,30 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::routing::get;
-use brownout_agent::Monitor;
+use brownout_agent::AgentMonitor;
 
 use crate::error::Error;
 
 /// Returns the URL of the metrics.
-pub(crate) async fn serve(address: SocketAddr, monitor: Monitor) -> Result<String, Error> {
+pub(crate) async fn serve(address: SocketAddr, monitor: AgentMonitor) -> Result<String, Error> {
     let routes = Router::new()
         .route("/metrics", get(metrics))
         .route(
             "/healthz",
-            get(async |monitor: State<Monitor>| probe_response(monitor.is_healthy())),
+            get(async |monitor: State<AgentMonitor>| probe_response(monitor.is_healthy())),
         )
-        .route("/readyz", get(async |monitor: State<Monitor>| probe_response(monitor.is_ready())))
+        .route(
+            "/readyz",
+            get(async |monitor: State<AgentMonitor>| probe_response(monitor.is_ready())),
+        )
         .with_state(monitor);
-    let server = brownout_platform::serve_plainly(address, routes, |_| true)
+    let server = brownout_platform::serve_plain_http(address, routes, |_| true)
         .await
         .map_err(|error| Error::refused(format!("agent.metrics: {error}")))?;
     Ok(server.url() + "/metrics")
 }
 
-async fn metrics(monitor: State<Monitor>) -> impl IntoResponse {
+async fn metrics(monitor: State<AgentMonitor>) -> impl IntoResponse {
     ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], monitor.prometheus())
 }
 

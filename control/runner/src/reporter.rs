@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use brownout_model::{FaultResult, Frame};
-use brownout_report::words::{ended_by, span};
+use brownout_report::words::{ended_by, format_duration};
 use crossbeam_channel::{Receiver, Sender};
 use serde_json::{Value, json};
 
@@ -75,7 +75,7 @@ impl LogQueue {
 pub fn describe_fault_change(fault: &FaultResult) -> String {
     let change = match fault.ended_by {
         Some(reason) => format!("ended by {}", ended_by(reason)),
-        None => format!("live for {}", span(fault.ttl_ms)),
+        None => format!("live for {}", format_duration(fault.ttl_ms)),
     };
     format!("{} on {}: {change}", fault.description, fault.proxy)
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use brownout_platform::settings::Settings;
-use brownout_platform::{Clock, Database, Home, Platform};
+use brownout_platform::{Clock, Database, Platform, StoreLocation};
 
 use crate::error::Error;
 use crate::files;
@@ -65,8 +65,8 @@ pub fn open_platform(
     };
     let database = database()?;
     let storage = match folder {
-        Some(folder) => Home::Kept { folder, database: database.as_ref() },
-        None => Home::Memory,
+        Some(folder) => StoreLocation::Persistent { folder, database: database.as_ref() },
+        None => StoreLocation::Memory,
     };
     let log_queue = log_queue.clone();
     let log = Arc::new(move |line: String| log_queue.push(line));

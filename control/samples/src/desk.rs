@@ -38,7 +38,7 @@ pub enum Flaw {
 
 /// Chooses how the order service behaves.
 #[derive(Clone, Copy, Debug)]
-pub struct Desk {
+pub struct OrderDesk {
     pub flaw: Flaw,
     pub is_repaired: bool,
     /// Every order is for the same thing, and nothing in a request's body tells them apart.
@@ -46,14 +46,14 @@ pub struct Desk {
 }
 
 struct DeskState {
-    desk: Desk,
+    desk: OrderDesk,
     warehouse: Client,
     shipments_url: Uri,
     orders: AtomicU64,
     breaker_opened: Mutex<Option<Instant>>,
 }
 
-impl Desk {
+impl OrderDesk {
     /// `POST /orders` takes an order, and `GET /stats` counts them.
     pub fn start(self, warehouse_url: &str) -> io::Result<Service> {
         let state = DeskState {

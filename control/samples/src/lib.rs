@@ -11,7 +11,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use axum::Router;
 use axum::body::Body;
 use axum::serve::ListenerExt;
-pub use desk::{Desk, Flaw};
+pub use desk::{Flaw, OrderDesk};
 pub use engine::start_engine;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;

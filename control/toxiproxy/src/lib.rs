@@ -48,6 +48,6 @@ pub fn serve(
             routes::router(registry, env_var("TOXIPROXY_AUTH_TOKEN"), options.serves_metrics);
         let address = settings.listen;
         let allows_client = move |client| settings.allows(client);
-        Ok(brownout_platform::serve_plainly(address, router, allows_client).await?.url())
+        Ok(brownout_platform::serve_plain_http(address, router, allows_client).await?.url())
     })
 }

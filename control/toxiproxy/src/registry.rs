@@ -208,7 +208,7 @@ impl ProxyRegistry {
         proxy_policy.listen = proxy.listen;
         let name_on_agent = proxy_policy.name.clone();
         proxy.listen =
-            block_in_place(|| agent.add_guest(proxy_policy)).map_err(ApiError::internal)?;
+            block_in_place(|| agent.add_dynamic_proxy(proxy_policy)).map_err(ApiError::internal)?;
         proxy.name_on_agent = Some(name_on_agent.clone());
         self.faults.wait_for_proxy(&name_on_agent).await?;
         self.toxics.start_all(proxy).await
@@ -219,7 +219,8 @@ impl ProxyRegistry {
         let agent = self.agent.upgrade()?;
         let proxy = self.proxies.get_mut(name).ok_or_else(proxy_not_found)?;
         if let Some(name_on_agent) = proxy.name_on_agent.take() {
-            block_in_place(|| agent.remove_guest(name_on_agent)).map_err(ApiError::internal)?;
+            block_in_place(|| agent.remove_dynamic_proxy(name_on_agent))
+                .map_err(ApiError::internal)?;
         }
         self.toxics.end_all(proxy).await
     }

@@ -26,9 +26,9 @@ pub trait Candidate {
 pub struct Decision<C> {
     pub delays: SmallVec<[Delay<C>; 1]>,
     /// The throttles and slices that were drawn.
-    pub shapers: Vec<C>,
+    pub pacing_faults: Vec<C>,
     /// The fault that was drawn to break the request. There is at most one.
-    pub breaker: Option<C>,
+    pub breaking_fault: Option<C>,
 }
 
 #[derive(Debug)]
@@ -42,13 +42,13 @@ impl<C> Decision<C> {
     /// Whether the request passes untouched.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.delays.is_empty() && self.shapers.is_empty() && self.breaker.is_none()
+        self.delays.is_empty() && self.pacing_faults.is_empty() && self.breaking_fault.is_none()
     }
 }
 
 impl<C> Default for Decision<C> {
     fn default() -> Self {
-        Self { delays: SmallVec::new(), shapers: Vec::new(), breaker: None }
+        Self { delays: SmallVec::new(), pacing_faults: Vec::new(), breaking_fault: None }
     }
 }
 
@@ -77,12 +77,12 @@ pub fn decide<F: Candidate>(
         {
             match fault.effect.sample_delay(random) {
                 Some(length) => decision.delays.push(Delay { claim, length, direction }),
-                None => decision.shapers.push(claim),
+                None => decision.pacing_faults.push(claim),
             }
         }
     }
     if !breakers.is_empty() {
-        decision.breaker = choose_breaker(&mut breakers, random_ppm(random));
+        decision.breaking_fault = choose_breaker(&mut breakers, random_ppm(random));
     }
     decision
 }
@@ -167,7 +167,9 @@ mod tests {
 
     fn breakers(faults: &[Live], seed: u64, requests: usize) -> Vec<Option<&'static str>> {
         let mut random = fastrand::Rng::with_seed(seed);
-        (0..requests).map(|_| decide(faults, &Request("GET", "/"), &mut random).breaker).collect()
+        (0..requests)
+            .map(|_| decide(faults, &Request("GET", "/"), &mut random).breaking_fault)
+            .collect()
     }
 
     #[test]
@@ -214,8 +216,9 @@ mod tests {
         let faults = live(&[
             "kind='drop'\nmatch={method='post', path_prefix='/pay', header={X-Tenant='a'}}",
         ]);
-        let hit =
-            |request| decide(&faults, &request, &mut fastrand::Rng::with_seed(1)).breaker.is_some();
+        let hit = |request| {
+            decide(&faults, &request, &mut fastrand::Rng::with_seed(1)).breaking_fault.is_some()
+        };
         assert!(hit(Request("POST", "/pay/1")));
         assert!(!hit(Request("GET", "/pay/1")));
         assert!(!hit(Request("POST", "/cart")));

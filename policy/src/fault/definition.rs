@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::file::{Integer, KeyError};
-use crate::measure::Successes;
+use crate::measure::SuccessRules;
 use crate::policy_file::Bounds;
 use crate::protocol::Protocol;
 use crate::show_duration;
@@ -29,7 +29,7 @@ pub(super) trait KindDefinition: Behavior + Sized {
 /// What depends on a fault's parameters.
 pub(super) trait Behavior {
     /// What a request that the fault hits looks like to an objective that accepts `successes`.
-    fn impact(&self, successes: &Successes) -> Impact;
+    fn impact(&self, successes: &SuccessRules) -> Impact;
 
     /// The parameters in a few words. Reports show this, so it holds no body or header value.
     fn describe(&self) -> Option<String> {
@@ -120,7 +120,8 @@ pub(crate) enum Impact {
 pub enum Direction {
     /// From the upstream to the client.
     #[default]
-    Answer,
+    #[serde(rename = "answer")]
+    Response,
     /// From the client to the upstream.
     Request,
 }

@@ -11,7 +11,7 @@ use crate::Moment;
 #[derive(Clone, Debug)]
 pub struct Attempt {
     pub protocol: Protocol,
-    pub course: Course,
+    pub history: AttemptHistory,
     pub request: Captured,
     /// What the upstream answered, whether or not the client got it.
     pub answer: Captured,
@@ -43,15 +43,15 @@ pub struct Connection {
 
 /// When an attempt was made, and what became of it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Course {
+pub struct AttemptHistory {
     pub began: Moment,
     /// When the client stopped waiting.
     pub ended: Moment,
     /// How long we told the client to wait before trying again; 0 if we did not.
     pub retry_after_ms: u32,
-    pub reach: UpstreamProgress,
+    pub upstream_progress: UpstreamProgress,
     pub client_outcome: ClientOutcome,
-    pub touch: Touch,
+    pub touch: FaultInvolvement,
 }
 
 /// A copy of a request or a response.
@@ -88,7 +88,7 @@ pub enum ClientOutcome {
 
 /// What faults did to a request, from the mildest to the worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Touch {
+pub enum FaultInvolvement {
     #[default]
     Untouched,
     Slowed,
@@ -105,7 +105,7 @@ pub struct Attempts {
     pub sampled_out: u64,
     /// The attempts that were left out for lack of memory.
     pub missed: u64,
-    pub patience: ClientWaits,
+    pub client_waits: ClientWaits,
 }
 
 /// How long clients wait at a place that may be in front of a faulted proxy.
@@ -117,11 +117,12 @@ pub struct ClientWaits {
     pub gave_up: u64,
 }
 
-impl Course {
+impl AttemptHistory {
     /// Whether a fault is why the client got nothing of use.
     pub fn was_harmed(&self) -> bool {
-        self.touch == Touch::Broken
-            || (self.touch == Touch::Slowed && self.client_outcome == ClientOutcome::Left)
+        self.touch == FaultInvolvement::Broken
+            || (self.touch == FaultInvolvement::Slowed
+                && self.client_outcome == ClientOutcome::Left)
     }
 
     pub fn waited(&self) -> Duration {
@@ -147,7 +148,7 @@ impl Attempts {
         self.batches.append(&mut other.batches);
         self.sampled_out += other.sampled_out;
         self.missed += other.missed;
-        self.patience.merge(other.patience);
+        self.client_waits.merge(other.client_waits);
     }
 }
 

@@ -7,8 +7,8 @@ mod route_words;
 mod settings;
 
 pub use attempt::{
-    Attempt, Attempts, Captured, ClientOutcome, ClientWaits, Connection, Course, Protocol, Touch,
-    UpstreamProgress,
+    Attempt, AttemptHistory, Attempts, Captured, ClientOutcome, ClientWaits, Connection,
+    FaultInvolvement, Protocol, UpstreamProgress,
 };
 pub use endpoint::{Endpoint, Segment, grpc_template, segments, template};
 pub use settings::{FindingKind, FindingsSettings};

@@ -2,18 +2,18 @@
 
 use std::time::Duration;
 
-use super::{Counts, Standard, Trend, Window};
+use super::{Counts, FailureTrend, Thresholds, Window};
 use crate::{Moment, counted};
 
 /// Tracks whether the traffic and the faults at one place were enough to test the objective.
 #[derive(Debug)]
-pub struct Coverage {
-    standard: Standard,
+pub struct ObjectiveCoverage {
+    thresholds: Thresholds,
     window: Window,
     /// The worst that the faults could have done: each hit counts as a failed and slow request.
     hits: Window,
     total_hits: u64,
-    trend: Trend,
+    trend: FailureTrend,
     after_baseline: Counts,
     baseline_end: Moment,
     /// The most requests that a window held after the baseline.
@@ -53,14 +53,14 @@ impl TooFewHits {
     }
 }
 
-impl Coverage {
-    pub fn new(standard: Standard, baseline_end: Moment) -> Self {
+impl ObjectiveCoverage {
+    pub fn new(thresholds: Thresholds, baseline_end: Moment) -> Self {
         Self {
-            standard,
-            window: Window::new(standard),
-            hits: Window::new(standard),
+            thresholds,
+            window: Window::new(thresholds),
+            hits: Window::new(thresholds),
             total_hits: 0,
-            trend: Trend::default(),
+            trend: FailureTrend::default(),
             after_baseline: Counts::default(),
             baseline_end,
             peak_window_requests: 0,
@@ -83,13 +83,13 @@ impl Coverage {
         let mut window = self.window.counts();
         window.requests += step.open_connections;
         self.peak_window_requests = self.peak_window_requests.max(window.requests);
-        let is_whole = self.elapsed(step) >= self.standard.window;
-        if is_whole && !self.standard.without_minimum().holds(window) {
+        let is_whole = self.elapsed(step) >= self.thresholds.window;
+        if is_whole && !self.thresholds.without_minimum().holds(window) {
             self.excused_window.get_or_insert(window);
         }
         let worst = Counts { requests: window.requests, ..self.hits.counts() };
-        self.hits_could_breach_success_rate |= self.standard.too_many_failures(worst);
-        self.hits_could_breach_p99 |= self.standard.too_many_slow(worst);
+        self.hits_could_breach_success_rate |= self.thresholds.too_many_failures(worst);
+        self.hits_could_breach_p99 |= self.thresholds.too_many_slow(worst);
     }
 
     /// Returns a reason why the traffic at `place` does not show that the objective holds, if there is one.
@@ -102,7 +102,7 @@ impl Coverage {
             return None;
         }
         let harm = self.trend.excess();
-        let has_failures = harm.failures > 0 && self.standard.bounds_failures();
+        let has_failures = harm.failures > 0 && self.thresholds.bounds_failures();
         let has_slow = harm.slow > 0;
         let hits = counted(self.total_hits, "hit");
         let Counts { failures, slow, .. } = self.trend.after;
@@ -124,8 +124,8 @@ impl Coverage {
     /// `min_requests` keeps one failure among few requests from breaching, but that does not prove
     /// that the objective holds.
     fn held_only_by_min_requests(&self, place: &str) -> Option<String> {
-        let (standard, strict) = (self.standard, self.standard.without_minimum());
-        if self.peak_window_requests >= standard.min_requests {
+        let (thresholds, strict) = (self.thresholds, self.thresholds.without_minimum());
+        if self.peak_window_requests >= thresholds.min_requests {
             return None;
         }
         let all_bad = Counts {
@@ -134,8 +134,8 @@ impl Coverage {
             slow: self.peak_window_requests,
         };
         let could_never_breach = |seen: &Counts| {
-            (strict.too_many_failures(*seen) && !standard.too_many_failures(all_bad))
-                || (strict.too_many_slow(*seen) && !standard.too_many_slow(all_bad))
+            (strict.too_many_failures(*seen) && !thresholds.too_many_failures(all_bad))
+                || (strict.too_many_slow(*seen) && !thresholds.too_many_slow(all_bad))
         };
         let seen = if strict.holds(self.after_baseline) {
             self.excused_window.filter(could_never_breach)?
@@ -151,17 +151,17 @@ impl Coverage {
             "{bad} of {} {what} {place}, which is beyond the objective, but no window held the {} \
              that min_requests asks for; send more, or lower min_requests",
             counted(seen.requests.max(bad), "request"),
-            standard.min_requests
+            thresholds.min_requests
         ))
     }
 
     fn held_only_by_fast_failures(&self, place: &str) -> Option<String> {
-        if !self.standard.misses_outage(self.after_baseline) {
+        if !self.thresholds.misses_outage(self.after_baseline) {
             return None;
         }
         // Failing fast under a fault is correct, provided that the service was seen to work.
-        let Trend { before, after } = self.trend;
-        let worked_before_faults = before.requests > 0 && !self.standard.misses_outage(before);
+        let FailureTrend { before, after } = self.trend;
+        let worked_before_faults = before.requests > 0 && !self.thresholds.misses_outage(before);
         let faults_explain_failures =
             after.successes() > 0 && after.failures / 2 <= self.total_hits;
         if self.total_hits > 0 && (worked_before_faults || faults_explain_failures) {
@@ -186,9 +186,9 @@ mod tests {
     use crate::measure::objective::tests::objective;
 
     /// Each second is its requests, its failures and its hits. The first is the baseline.
-    fn coverage(keys: &str, seconds: &[[u64; 3]]) -> Coverage {
-        let standard = objective(&format!("window = '1s'\n{keys}")).standard(true);
-        let mut coverage = Coverage::new(standard, ms(1_000));
+    fn coverage(keys: &str, seconds: &[[u64; 3]]) -> ObjectiveCoverage {
+        let thresholds = objective(&format!("window = '1s'\n{keys}")).thresholds(true);
+        let mut coverage = ObjectiveCoverage::new(thresholds, ms(1_000));
         for (second, [requests, failures, hits]) in (1..).zip(seconds.iter().copied()) {
             coverage.push(&Step {
                 window_end: ms(second * 1_000),

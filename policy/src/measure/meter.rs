@@ -26,7 +26,7 @@ pub struct Meter {
 /// Identifies a request that has begun. It must be returned to the meter exactly once.
 #[derive(Debug)]
 #[must_use = "an open request counts as slow until its ticket is handed back"]
-pub struct Ticket(usize);
+pub struct MeterTicket(usize);
 
 #[derive(Debug)]
 struct OpenRequest {
@@ -48,8 +48,8 @@ impl Meter {
     }
 
     #[inline]
-    pub fn begin(&mut self, began: Moment) -> Ticket {
-        Ticket(self.open.insert(OpenRequest {
+    pub fn begin(&mut self, began: Moment) -> MeterTicket {
+        MeterTicket(self.open.insert(OpenRequest {
             began,
             paused_at: None,
             overdue: false,
@@ -58,11 +58,11 @@ impl Meter {
     }
 
     /// Stops the request's clock, for a wait that must not count as its latency.
-    pub fn pause(&mut self, ticket: &Ticket, now: Moment) {
+    pub fn pause(&mut self, ticket: &MeterTicket, now: Moment) {
         self.open[ticket.0].paused_at.get_or_insert(now);
     }
 
-    pub fn resume(&mut self, ticket: &Ticket, now: Moment) {
+    pub fn resume(&mut self, ticket: &MeterTicket, now: Moment) {
         let open = &mut self.open[ticket.0];
         if open.is_timed {
             open.began = now - open.age(now);
@@ -71,7 +71,7 @@ impl Meter {
     }
 
     #[inline]
-    pub fn finish(&mut self, ticket: Ticket, now: Moment, failure: Option<Failure>) {
+    pub fn finish(&mut self, ticket: MeterTicket, now: Moment, failure: Option<Failure>) {
         let open = self.open.remove(ticket.0);
         let latency = open.age(now);
         if open.is_timed {
@@ -91,7 +91,7 @@ impl Meter {
 
     /// A gRPC call's code is counted in place of its HTTP status.
     #[inline]
-    pub fn count_answer(&mut self, status: u16, grpc_code: Option<GrpcCode>) {
+    pub fn count_response(&mut self, status: u16, grpc_code: Option<GrpcCode>) {
         match grpc_code {
             Some(code) => self.statuses.count_grpc(code),
             None => self.count_status(status),
@@ -99,7 +99,7 @@ impl Meter {
     }
 
     /// Forgets a request that has no result to record.
-    pub fn discard(&mut self, ticket: Ticket) {
+    pub fn discard(&mut self, ticket: MeterTicket) {
         self.open.remove(ticket.0);
     }
 
@@ -110,8 +110,8 @@ impl Meter {
 
     /// Begins something that never counts as slow: a connection that the upstream has yet to
     /// accept, or a blocking command.
-    pub fn begin_untimed(&mut self, began: Moment) -> Ticket {
-        Ticket(self.open.insert(OpenRequest {
+    pub fn begin_untimed(&mut self, began: Moment) -> MeterTicket {
+        MeterTicket(self.open.insert(OpenRequest {
             began,
             paused_at: Some(began),
             overdue: false,
@@ -120,7 +120,7 @@ impl Meter {
     }
 
     /// Records that a connection is now open, or has failed to open.
-    pub fn end_connecting(&mut self, ticket: Ticket, failure: Option<Failure>) {
+    pub fn end_connecting(&mut self, ticket: MeterTicket, failure: Option<Failure>) {
         let began = self.open.remove(ticket.0).began;
         match failure {
             None => self.open_connections += 1,
@@ -243,7 +243,7 @@ pub(super) mod tests {
         let (mut meter, mut total) = (meter(), Tally::default());
         for tick in [100, 200] {
             [404, 200, 404, 7].into_iter().for_each(|status| meter.count_status(status));
-            meter.count_answer(200, Some(GrpcCode::UNAVAILABLE));
+            meter.count_response(200, Some(GrpcCode::UNAVAILABLE));
             total.accumulate(&meter.collect(ms(tick)));
         }
         let expected = [("200", 2), ("404", 4), ("unavailable", 2)];

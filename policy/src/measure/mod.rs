@@ -2,7 +2,7 @@
 //!
 //! A [`Meter`] on each shard turns requests into a [`Tally`] every tick. Merged tallies feed a
 //! [`Window`], which finds a breach, and a [`Recovery`], which finds the first good span.
-//! [`Coverage`] tells whether a breach was possible at all, and [`Evidence`] gives the verdict.
+//! [`ObjectiveCoverage`] tells whether a breach was possible at all, and [`Evidence`] gives the verdict.
 
 mod coverage;
 mod latencies;
@@ -18,17 +18,17 @@ mod unserved;
 mod verdict;
 mod window;
 
-pub use coverage::{Coverage, Step, TooFewHits};
+pub use coverage::{ObjectiveCoverage, Step, TooFewHits};
 pub use latencies::Latencies;
-pub use meter::{Meter, Ticket};
+pub use meter::{Meter, MeterTicket};
 pub use objective::{Measure, Objective};
 pub(crate) use objective::{RawObjective, check_window};
 pub use recovery::Recovery;
 pub use statuses::Statuses;
-pub use successes::{SuccessCriteria, Successes};
+pub use successes::{SuccessCriteria, SuccessRules};
 pub use tally::{Counts, Failure, TICK, Tally};
-pub use thresholds::Standard;
-pub use trend::Trend;
-pub use unserved::{LoadOutcome, only_refusals};
+pub use thresholds::Thresholds;
+pub use trend::FailureTrend;
+pub use unserved::{LoadOutcome, explain_only_refusals};
 pub use verdict::{Evidence, Verdict};
 pub use window::Window;

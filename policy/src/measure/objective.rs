@@ -6,9 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::successes::{RawSuccesses, SuccessCriteria, Successes};
+use super::successes::{RawSuccesses, SuccessCriteria, SuccessRules};
 use super::tally::{Counts, TICK};
-use super::thresholds::Standard;
+use super::thresholds::Thresholds;
 use crate::file::{FractionalMillis, Integer, KeyError, OptionalWrapper, Seconds, UnderKey};
 use crate::{Share, show_duration};
 
@@ -23,7 +23,7 @@ pub struct Objective {
     pub stop_on_breach: bool,
     pub measure: Measure,
     pub min_requests: Option<u64>,
-    pub successes: Successes,
+    pub successes: SuccessRules,
 }
 
 /// Where the objective is measured.
@@ -45,14 +45,14 @@ impl Objective {
 
     /// Returns the thresholds for one source of tallies. `has_requests` is false where whole
     /// connections are counted instead.
-    pub fn standard(&self, has_requests: bool) -> Standard {
+    pub fn thresholds(&self, has_requests: bool) -> Thresholds {
         let allowed_failures = self.success_rate.map_or(Share::ALL, Share::rest);
         let requests_to_allow_one_failure = match allowed_failures.ppm() {
             0 => 0,
             ppm => Share::MILLION.div_ceil(ppm),
         };
         let default = if has_requests { requests_to_allow_one_failure.max(100).into() } else { 1 };
-        Standard {
+        Thresholds {
             min_requests: self.min_requests.unwrap_or(default),
             window: self.window,
             allowed_failures,
@@ -64,14 +64,14 @@ impl Objective {
     /// Says how a window with these `counts` breaches the objective at `place`.
     pub fn describe_breach(
         &self,
-        standard: Standard,
+        thresholds: Thresholds,
         counts: Counts,
         window: Duration,
         place: &str,
     ) -> String {
-        let unit = if standard.has_requests { "requests" } else { "connections" };
+        let unit = if thresholds.has_requests { "requests" } else { "connections" };
         let (count, what, allowed) = match self.success_rate {
-            Some(rate) if standard.too_many_failures(counts) => {
+            Some(rate) if thresholds.too_many_failures(counts) => {
                 (counts.failures, "failed".into(), rate.rest().to_string())
             }
             _ => (
@@ -188,8 +188,9 @@ pub(super) mod tests {
 
     #[test]
     fn exactly_on_the_bound_holds() {
-        let standard = objective("success_rate=0.99\np99_ms=300").standard(true);
-        let holds = |requests, failures, slow| standard.holds(Counts { requests, failures, slow });
+        let thresholds = objective("success_rate=0.99\np99_ms=300").thresholds(true);
+        let holds =
+            |requests, failures, slow| thresholds.holds(Counts { requests, failures, slow });
         assert!(holds(300, 3, 3));
         assert!(!holds(299, 3, 0));
         assert!(!holds(299, 0, 3));
@@ -199,7 +200,7 @@ pub(super) mod tests {
 
     #[test]
     fn min_requests_follows_the_success_rate() {
-        let min = |text, has_requests| objective(text).standard(has_requests).min_requests;
+        let min = |text, has_requests| objective(text).thresholds(has_requests).min_requests;
         assert_eq!(min("success_rate=0.9", true), 100);
         assert_eq!(min("success_rate=0.999", true), 1000);
         assert_eq!(min("success_rate=0.9997", true), 3334);

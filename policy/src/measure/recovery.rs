@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::tally::{COHORT, cohort_of};
-use super::{Counts, Standard, Tally};
+use super::{Counts, Tally, Thresholds};
 use crate::Moment;
 
 /// Finds the first span of time after the faults in which the objective holds for every source of
@@ -18,7 +18,7 @@ pub struct Recovery {
 
 #[derive(Debug)]
 struct TallySource {
-    standard: Standard,
+    thresholds: Thresholds,
     known: BTreeMap<u64, Counts>,
     worst_case_of_open: Vec<(u64, Counts)>,
     open_connections: u64,
@@ -36,9 +36,9 @@ enum SpanVerdict {
 }
 
 impl Recovery {
-    pub fn new(standards: impl IntoIterator<Item = Standard>) -> Self {
-        let source = |standard| TallySource {
-            standard,
+    pub fn new(standards: impl IntoIterator<Item = Thresholds>) -> Self {
+        let source = |thresholds| TallySource {
+            thresholds,
             known: BTreeMap::new(),
             worst_case_of_open: Vec::new(),
             open_connections: 0,
@@ -131,10 +131,10 @@ impl<'a> PrefixSums<'a> {
     }
 
     fn judge(&self, start: usize) -> SpanVerdict {
-        let TallySource { standard, open_connections, .. } = self.source;
+        let TallySource { thresholds, open_connections, .. } = self.source;
         let Some(before) = self.worst.get(start) else { return SpanVerdict::Unfinished };
-        let shortest = standard.recovery_span().div_duration_f64(COHORT).round() as usize;
-        let wanted = before.requests + standard.min_requests.saturating_sub(*open_connections);
+        let shortest = thresholds.recovery_span().div_duration_f64(COHORT).round() as usize;
+        let wanted = before.requests + thresholds.min_requests.saturating_sub(*open_connections);
         let end = self.worst.partition_point(|total| total.requests < wanted).max(start + shortest);
         if end >= self.worst.len() {
             return SpanVerdict::Unfinished;
@@ -145,7 +145,7 @@ impl<'a> PrefixSums<'a> {
             counts
         };
         let requests = between(&self.worst).requests + open_connections;
-        let is_good = |counts| standard.holds(counts) && !standard.misses_outage(counts);
+        let is_good = |counts| thresholds.holds(counts) && !thresholds.misses_outage(counts);
         if is_good(Counts { requests, ..between(&self.worst) }) {
             SpanVerdict::Good
         } else if is_good(Counts { requests, ..between(&self.known) }) {
@@ -169,7 +169,7 @@ mod tests {
     /// Returns the recovery time and when it became known, both in ms after the faults ended.
     fn recover(text: &str, gap: u64, result: impl Fn(u64) -> (u64, bool)) -> Option<(u64, u64)> {
         let objective = objective(text);
-        let mut recovery = Recovery::new([objective.standard(true)]);
+        let mut recovery = Recovery::new([objective.thresholds(true)]);
         let mut meter = Meter::default();
         meter.restart(objective.p99);
         let mut open = Vec::new();
@@ -229,7 +229,7 @@ mod tests {
     #[test]
     fn connections_that_are_still_dialling_are_not_yet_a_recovery() {
         let mut recovery =
-            Recovery::new([objective("success_rate=0.99\nwindow='1s'").standard(false)]);
+            Recovery::new([objective("success_rate=0.99\nwindow='1s'").thresholds(false)]);
         let mut meter = Meter::default();
         let dialling = meter.begin_untimed(ms(5_100));
         recovery.push(0, &meter.collect(ms(7_000)));
@@ -242,7 +242,7 @@ mod tests {
     #[test]
     fn a_connection_that_stays_open_is_a_recovered_tcp_proxy() {
         let mut recovery =
-            Recovery::new([objective("success_rate=0.99\nwindow='1s'").standard(false)]);
+            Recovery::new([objective("success_rate=0.99\nwindow='1s'").thresholds(false)]);
         recovery.push(0, &Tally::default());
         assert_eq!(recovery.find(ms(FAULTS_ENDED), ms(6_000), false), None);
         recovery.push(0, &Tally { open_connections: 1, ..Tally::default() });

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Successes;
+use super::SuccessRules;
 use crate::GrpcCode;
 
 /// HTTP statuses have three digits, so the numbers below 100 are free to stand for gRPC codes.
@@ -55,14 +55,14 @@ impl Statuses {
     }
 
     /// Counts the responses that show the service at work: successes other than refusals.
-    pub(super) fn served(&self, successes: &Successes) -> u64 {
+    pub(super) fn served(&self, successes: &SuccessRules) -> u64 {
         self.sum(|status| match grpc_code(status) {
             Some(code) => successes.accept(200, Some(code)),
             None => successes.accept(status, None) && !successes.is_refusal(status),
         })
     }
 
-    pub(super) fn refusals(&self, successes: &Successes) -> u64 {
+    pub(super) fn refusals(&self, successes: &SuccessRules) -> u64 {
         self.sum(|status| successes.is_refusal(status))
     }
 

@@ -12,7 +12,7 @@ use crate::file::{Integer, List, Wrapper, sorted_set};
 /// Which answers are successes: by default every status but 429 and 5xx, and gRPC's OK. Listed
 /// ones are added to those, except that a list with a 2xx status is the whole list of statuses.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Successes {
+pub struct SuccessRules {
     statuses: Vec<u16>,
     grpc_codes: Vec<GrpcCode>,
     errors: Vec<String>,
@@ -22,10 +22,10 @@ pub struct Successes {
 #[derive(Clone, Debug, Default)]
 pub struct SuccessCriteria {
     pub slow_after: Option<Duration>,
-    pub successes: Successes,
+    pub successes: SuccessRules,
 }
 
-impl Successes {
+impl SuccessRules {
     /// A gRPC call is judged by its code alone.
     #[inline]
     pub fn accept(&self, status: u16, grpc_code: Option<GrpcCode>) -> bool {
@@ -66,7 +66,7 @@ pub(super) struct RawSuccesses {
     ok_errors: List<ErrorCode, 500>,
 }
 
-impl From<RawSuccesses> for Successes {
+impl From<RawSuccesses> for SuccessRules {
     fn from(raw: RawSuccesses) -> Self {
         Self {
             statuses: sorted_set(raw.ok_statuses.into_inner()),
@@ -76,8 +76,8 @@ impl From<RawSuccesses> for Successes {
     }
 }
 
-impl From<&Successes> for RawSuccesses {
-    fn from(successes: &Successes) -> Self {
+impl From<&SuccessRules> for RawSuccesses {
+    fn from(successes: &SuccessRules) -> Self {
         Self {
             ok_statuses: successes.statuses.iter().copied().map(Integer).collect(),
             ok_grpc_codes: List(successes.grpc_codes.clone()),

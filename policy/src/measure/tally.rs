@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Latencies, Statuses, Successes};
+use super::{Latencies, Statuses, SuccessRules};
 use crate::Moment;
 
 /// How often tallies are merged and the objective is judged.
@@ -105,17 +105,17 @@ impl Tally {
     }
 
     /// How many requests got a whole answer that is a success and no refusal.
-    pub fn served(&self, successes: &Successes) -> u64 {
+    pub fn served(&self, successes: &SuccessRules) -> u64 {
         self.statuses.served(successes).min(self.counts.successes())
     }
 
     /// How many answers were a 4xx that counts as a success without being listed as one.
-    pub fn refusals(&self, successes: &Successes) -> u64 {
+    pub fn refusals(&self, successes: &SuccessRules) -> u64 {
         self.statuses.refusals(successes)
     }
 
     /// Whether any request or connection was neither a failure nor a refusal.
-    pub fn has_served(&self, successes: &Successes) -> bool {
+    pub fn has_served(&self, successes: &SuccessRules) -> bool {
         self.counts_with_open().successes() > self.refusals(successes)
     }
 

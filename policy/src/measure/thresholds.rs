@@ -7,7 +7,7 @@ use crate::Share;
 
 /// The thresholds of an objective, as they apply to one source of tallies.
 #[derive(Clone, Copy, Debug)]
-pub struct Standard {
+pub struct Thresholds {
     /// A window with fewer requests is judged as if it had this many.
     pub min_requests: u64,
     pub(super) window: Duration,
@@ -16,7 +16,7 @@ pub struct Standard {
     pub(super) has_requests: bool,
 }
 
-impl Standard {
+impl Thresholds {
     /// The least time over which recovery is judged.
     pub fn recovery_span(&self) -> Duration {
         self.window.min(Duration::from_secs(10))

@@ -3,12 +3,12 @@
 use super::Counts;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Trend {
+pub struct FailureTrend {
     pub before: Counts,
     pub after: Counts,
 }
 
-impl Trend {
+impl FailureTrend {
     pub fn add(&mut self, counts: Counts, have_faults_begun: bool) {
         if have_faults_begun {
             self.after += counts;
@@ -46,7 +46,7 @@ mod tests {
     fn any_failure_is_new_after_a_clean_baseline_and_the_usual_ones_are_not() {
         let has_risen = |before, after| {
             let of_100 = |failures| Counts { requests: 100, failures, slow: 0 };
-            Trend { before: of_100(before), after: of_100(after) }.has_risen()
+            FailureTrend { before: of_100(before), after: of_100(after) }.has_risen()
         };
         assert!(has_risen(0, 1) && has_risen(4, 20));
         assert!(!has_risen(0, 0) && !has_risen(4, 7));

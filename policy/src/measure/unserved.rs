@@ -1,13 +1,17 @@
 //! Whether a run's requests reached a working service at all.
 
-use super::{Counts, Objective, Successes, Tally};
+use super::{Counts, Objective, SuccessRules, Tally};
 use crate::counted;
 
 const ADVICE: &str = "; mend the request, or list the status in the objective's ok_statuses";
 
 /// Returns a reason why the run cannot pass, if all of its successes are refusals such as 401 and
 /// there are more of them than the faults explain. This is for an objective measured at proxies.
-pub fn only_refusals(tally: &Tally, objective: &Objective, fault_hits: u64) -> Option<String> {
+pub fn explain_only_refusals(
+    tally: &Tally,
+    objective: &Objective,
+    fault_hits: u64,
+) -> Option<String> {
     let successes = &objective.successes;
     if tally.served(successes) > 0 || tally.refusals(successes) <= fault_hits {
         return None;
@@ -32,7 +36,7 @@ pub struct LoadOutcome<'a> {
 impl LoadOutcome<'_> {
     /// Returns a reason why the run cannot pass, if every request was refused or failed.
     pub fn unserved(&self) -> Option<String> {
-        let default = Successes::default();
+        let default = SuccessRules::default();
         let successes = self.objective.map_or(&default, |objective| &objective.successes);
         let Tally { counts, statuses, .. } = self.judged;
         if counts.requests == 0 || self.judged.served(successes) > 0 {
@@ -101,7 +105,8 @@ mod tests {
 
     #[test]
     fn an_objective_at_a_proxy_does_not_hold_on_refusals_alone() {
-        let why = |answers, hits| only_refusals(&tally(answers), &objective("p99_ms = 9"), hits);
+        let why =
+            |answers, hits| explain_only_refusals(&tally(answers), &objective("p99_ms = 9"), hits);
         assert!(why(&[401, 401, 503], 1).unwrap().contains("status 401 (2 times)"));
         assert_eq!(why(&[401, 200], 0), None);
         assert_eq!(why(&[404, 404], 2), None, "the faults may have given them");

@@ -29,7 +29,7 @@ pub struct Evidence {
     /// A write lost its answer, and it cannot be told whether the work was repeated.
     pub unsettled_write: Option<String>,
     /// Every request of the load was refused or failed.
-    pub unserved_load: Option<String>,
+    pub load_not_served: Option<String>,
     /// A fault never started, or hit nothing.
     pub idle_fault: Option<String>,
     pub load_behind: Option<String>,
@@ -50,7 +50,7 @@ impl Evidence {
             (Verdict::Fail, self.low_capacity),
             (Verdict::Fail, self.missed_recovery_target),
             (Verdict::Fail, self.failed_command),
-            (Verdict::Inconclusive, self.unserved_load),
+            (Verdict::Inconclusive, self.load_not_served),
             (Verdict::Inconclusive, self.idle_fault),
             (Verdict::Inconclusive, self.load_behind),
             (Verdict::Inconclusive, self.unproven_objective),

@@ -2,20 +2,20 @@
 
 use std::collections::VecDeque;
 
-use super::{Counts, Standard, Tally};
+use super::{Counts, Tally, Thresholds};
 use crate::Moment;
 
 #[derive(Debug)]
 pub struct Window {
-    standard: Standard,
+    thresholds: Thresholds,
     ticks: VecDeque<(Moment, Counts)>,
     ended: Counts,
     open_connections: u64,
 }
 
 impl Window {
-    pub fn new(standard: Standard) -> Self {
-        Self { standard, ticks: VecDeque::new(), ended: Counts::default(), open_connections: 0 }
+    pub fn new(thresholds: Thresholds) -> Self {
+        Self { thresholds, ticks: VecDeque::new(), ended: Counts::default(), open_connections: 0 }
     }
 
     /// Takes the tally of the tick that ended at `tick`.
@@ -28,7 +28,7 @@ impl Window {
         self.ticks.push_back((tick, counts));
         self.ended += counts;
         while let Some((_, counts)) =
-            self.ticks.pop_front_if(|(ended, _)| tick.since(*ended) >= self.standard.window)
+            self.ticks.pop_front_if(|(ended, _)| tick.since(*ended) >= self.thresholds.window)
         {
             self.ended -= counts;
         }
@@ -42,7 +42,7 @@ impl Window {
     /// Returns the window's counts, if they breach the objective.
     pub fn breach(&self) -> Option<Counts> {
         let counts = self.counts();
-        (!self.standard.holds(counts)).then_some(counts)
+        (!self.thresholds.holds(counts)).then_some(counts)
     }
 }
 
@@ -62,7 +62,7 @@ mod tests {
 
     #[test]
     fn failures_leave_after_exactly_one_window() {
-        let mut window = Window::new(objective("success_rate=0.99\nwindow='1s'").standard(true));
+        let mut window = Window::new(objective("success_rate=0.99\nwindow='1s'").thresholds(true));
         let breached: Vec<u64> = (1..=30)
             .filter(|tick| {
                 window.push(ms(tick * 100), &tally(20, if *tick == 12 { 3 } else { 0 }, 0));
@@ -74,7 +74,7 @@ mod tests {
 
     #[test]
     fn open_connections_count_towards_n() {
-        let mut window = Window::new(objective("success_rate=0.9\nwindow='1s'").standard(false));
+        let mut window = Window::new(objective("success_rate=0.9\nwindow='1s'").thresholds(false));
         window.push(ms(100), &tally(1, 1, 9));
         assert_eq!(window.breach(), None);
         window.push(ms(200), &tally(1, 1, 8));

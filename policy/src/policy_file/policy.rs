@@ -69,7 +69,7 @@ impl Policy {
     }
 
     /// Makes the policy's relative paths start at `folder`, which is where its file is.
-    pub fn anchor(&mut self, folder: &Path) {
+    pub fn resolve_paths(&mut self, folder: &Path) {
         if let Some(path) = &mut self.agent.access_log {
             *path = folder.join(&*path);
         }

@@ -77,7 +77,7 @@ fn objective_warnings(
 fn too_few_requests(scenario: &Scenario, objective: &Objective) -> Option<String> {
     let load = scenario.load.as_ref()?;
     let planned = (load.peak_rate() * load.duration?.as_secs_f64()).ceil() as u64;
-    let needed = objective.standard(true).min_requests;
+    let needed = objective.thresholds(true).min_requests;
     if objective.measure != Measure::Load || planned >= needed {
         return None;
     }
@@ -87,7 +87,7 @@ fn too_few_requests(scenario: &Scenario, objective: &Objective) -> Option<String
 }
 
 fn recovery_too_short(recovery: Duration, objective: &Objective) -> Option<String> {
-    let span = objective.standard(true).recovery_span();
+    let span = objective.thresholds(true).recovery_span();
     if recovery.is_zero() || recovery > span {
         return None;
     }
@@ -112,7 +112,7 @@ fn too_few_hits(scenario: &Scenario, objective: &Objective) -> Option<String> {
     }
     let lead_in = scenario.baseline(false).min(objective.window);
     let requests = (load.rate * lead_in.as_secs_f64()) as u64;
-    if !objective.standard(true).holds(Counts { requests, failures: hits, slow: hits }) {
+    if !objective.thresholds(true).holds(Counts { requests, failures: hits, slow: hits }) {
         return None;
     }
     Some(format!(

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::comparison::{RawComparison, missing_comparison};
-use super::figure::{FigureTest, RawFigureTest};
+use super::figure::{MeasuredCondition, RawFigureTest};
 use super::probe::{Probe, RawProbe};
 use crate::file::{GivenKeys, KeyError, Name, OptionalWrapper, Seconds, UnderKey, key_names};
 use crate::measure::check_window;
@@ -26,7 +26,7 @@ pub struct Condition {
 /// What a condition compares.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Subject {
-    Figure(FigureTest),
+    Figure(MeasuredCondition),
     Probe(Box<Probe>),
 }
 

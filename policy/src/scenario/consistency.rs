@@ -58,7 +58,7 @@ pub(super) fn check_recovery_target(
                        has happened";
         return Err(message.into());
     };
-    let needed = target + objective.standard(true).recovery_span();
+    let needed = target + objective.thresholds(true).recovery_span();
     if recovery <= needed {
         let needed = show_duration(needed);
         return Err(format!("seeing whether this is met takes a `recovery` of over {needed}"));

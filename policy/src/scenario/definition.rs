@@ -24,7 +24,7 @@ use crate::file::{
     key_names, parse_name,
 };
 use crate::findings::{FindingKind, FindingsSettings, RawFindings};
-use crate::measure::{Measure, Objective, RawObjective, Successes, TICK};
+use crate::measure::{Measure, Objective, RawObjective, SuccessRules, TICK};
 use crate::policy_file::Policy;
 use crate::{Share, sha256_hex};
 
@@ -114,7 +114,8 @@ impl Scenario {
 
     /// Whether the agent would have to read files from its own disk to run it.
     pub fn names_files(&self) -> bool {
-        let mut tls_settings = self.aims().filter_map(|destination| destination.tls.as_ref());
+        let mut tls_settings =
+            self.destinations().filter_map(|destination| destination.tls.as_ref());
         self.replay().is_some() || tls_settings.any(|tls| tls.names_files())
     }
 
@@ -139,7 +140,7 @@ impl Scenario {
     }
 
     /// Where its load and its checks go.
-    pub fn aims(&self) -> impl Iterator<Item = &Destination> {
+    pub fn destinations(&self) -> impl Iterator<Item = &Destination> {
         let of_load = self.load.iter().map(|load| &load.destination);
         of_load.chain(self.checks.iter().map(|check| &check.destination))
     }
@@ -148,7 +149,7 @@ impl Scenario {
     pub fn targets(&self) -> Vec<String> {
         let mut targets = BTreeSet::new();
         targets.extend(self.faults.iter().map(|fault| fault.proxy.clone()));
-        targets.extend(self.aims().map(Destination::to_string));
+        targets.extend(self.destinations().map(Destination::to_string));
         targets.extend(self.probe_urls().map(HttpUrl::without_query));
         targets.into_iter().collect()
     }
@@ -156,7 +157,7 @@ impl Scenario {
     /// Every host and port that its URLs name.
     pub fn endpoints(&self) -> Vec<&Endpoint> {
         let mut endpoints = Vec::new();
-        for destination in self.aims() {
+        for destination in self.destinations() {
             match &destination.target {
                 Target::Url(url) => endpoints.push(&url.endpoint),
                 Target::Tcp(endpoint) => endpoints.push(endpoint),
@@ -210,7 +211,7 @@ impl Scenario {
     }
 
     /// Which responses count as successes.
-    pub fn successes(&self) -> Successes {
+    pub fn successes(&self) -> SuccessRules {
         self.objective.as_ref().map(|objective| objective.successes.clone()).unwrap_or_default()
     }
 
@@ -246,12 +247,12 @@ impl Scenario {
 
     /// The scenario as canonical JSON, without its name and hypothesis. Layout, spelling and
     /// written-out defaults make no difference to it.
-    pub fn meaning(&self) -> String {
+    pub fn canonical_json(&self) -> String {
         RawScenario { name: None, hypothesis: None, ..self.to_raw() }.to_json().to_string()
     }
 
     pub fn version(&self) -> String {
-        sha256_hex(self.meaning())[..16].into()
+        sha256_hex(self.canonical_json())[..16].into()
     }
 
     fn faults_proxy(&self, name: &str) -> bool {

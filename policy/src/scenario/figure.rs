@@ -11,7 +11,7 @@ use crate::measure::{Measure, Tally};
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct FigureTest {
+pub struct MeasuredCondition {
     figure: Figure,
     /// `None` stands for the place that the run's chart shows.
     pub measure: Option<Measure>,
@@ -32,7 +32,7 @@ enum Figure {
     MaxMs,
 }
 
-impl FigureTest {
+impl MeasuredCondition {
     /// Returns the figure, and whether the comparison is true of it. Returns `None` if nothing was measured.
     pub fn judge(&self, tally: &Tally) -> Option<(f64, bool)> {
         let counts = tally.counts_with_open();
@@ -106,7 +106,7 @@ impl FigureTest {
     }
 }
 
-impl fmt::Display for FigureTest {
+impl fmt::Display for MeasuredCondition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {} {}", self.figure.name(), self.comparison, self.bound)
     }
@@ -144,7 +144,11 @@ pub(super) struct RawFigureTest {
 }
 
 impl RawFigureTest {
-    pub fn validate(self, comparison: Comparison, operand: &Value) -> Result<FigureTest, KeyError> {
+    pub fn validate(
+        self,
+        comparison: Comparison,
+        operand: &Value,
+    ) -> Result<MeasuredCondition, KeyError> {
         let figure = self.figure.ok_or(KeyError::missing("figure"))?;
         let measure = match (self.measure, &self.proxy) {
             (Some(Measure::Load), Some(_)) => {
@@ -153,7 +157,7 @@ impl RawFigureTest {
             (None, Some(_)) => Some(Measure::Proxy),
             (measure, _) => measure,
         };
-        Ok(FigureTest {
+        Ok(MeasuredCondition {
             figure,
             measure,
             proxy: self.proxy.map(|name| name.0.to_ascii_lowercase()),

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::attachments::{FileReader, RecordingParser};
 use super::destination::{Destination, LOAD_PROTOCOLS, RawDestination};
-use super::pace::{Pace, RawStage, Stage};
+use super::pace::{RateSchedule, RawStage, Stage};
 use super::replay::{RawReplay, Replay};
 use super::request::{RawRequest, Request};
 use crate::file::{
@@ -58,8 +58,8 @@ impl Load {
         self.mix.iter().map(|entry| (entry.weight, &*entry.path, &entry.request)).chain(only)
     }
 
-    pub fn pace(&self, baseline: Duration) -> Pace {
-        Pace::new(self.rate, baseline, &self.stages)
+    pub fn pace(&self, baseline: Duration) -> RateSchedule {
+        RateSchedule::new(self.rate, baseline, &self.stages)
     }
 
     pub fn peak_rate(&self) -> f64 {

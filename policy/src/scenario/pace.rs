@@ -17,7 +17,7 @@ pub(super) struct Stage {
 
 /// Tells when a request is due from the number of requests before it. The last rate goes on forever.
 #[derive(Clone, Debug)]
-pub struct Pace(Vec<RateSegment>);
+pub struct RateSchedule(Vec<RateSegment>);
 
 /// A stretch of time in which the rate is constant, or changes linearly.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,7 +29,7 @@ struct RateSegment {
     slope: f64,
 }
 
-impl Pace {
+impl RateSchedule {
     pub fn steady(rate: f64) -> Self {
         Self(vec![RateSegment { start_rate: rate, ..RateSegment::default() }])
     }
@@ -124,7 +124,7 @@ mod tests {
             stage(40.0, 1, false),
             stage(0.0, 2, true),
         ];
-        let (pace, mut seconds) = (Pace::new(0.0, Duration::from_secs(1), &stages), [0; 8]);
+        let (pace, mut seconds) = (RateSchedule::new(0.0, Duration::from_secs(1), &stages), [0; 8]);
         (0..)
             .map_while(|sent| pace.time_of(f64::from(sent)))
             .for_each(|time| seconds[time.as_secs() as usize] += 1);

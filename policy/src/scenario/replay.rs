@@ -37,7 +37,7 @@ impl Replay {
     }
 
     /// Whether this was stored as the digest of `recording`.
-    pub fn is_of(&self, recording: &Recording) -> bool {
+    pub fn has_digest_of(&self, recording: &Recording) -> bool {
         matches!(&self.0, RecordingSource::Digest(digest) if *digest == recording.digest)
     }
 

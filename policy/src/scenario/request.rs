@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::attachments::FileReader;
 use super::secrets::{Headers, RawSecret, TextSource, VariableLookup};
-use super::template::{Template, Unique};
+use super::template::{PlaceholderValues, Template};
 use crate::file::{
     FilePath, HttpMethod, KeyError, OptionalWrapper, TableOr, Value, text_schema, wrapper,
 };
@@ -34,7 +34,7 @@ enum Body {
 
 /// A request with its secrets filled in, and its placeholders still open.
 #[derive(Clone, Debug)]
-pub struct Draft {
+pub struct RequestTemplate {
     method: String,
     path: Template,
     headers: Vec<(String, Template)>,
@@ -54,7 +54,7 @@ impl Request {
         path: &str,
         common: &Headers,
         lookup: VariableLookup<'_>,
-    ) -> Result<Draft, String> {
+    ) -> Result<RequestTemplate, String> {
         let mut headers = self.headers.templates(lookup)?;
         for (name, value) in common.templates(lookup)? {
             if headers.iter().all(|(own, _)| *own != name) {
@@ -69,7 +69,13 @@ impl Request {
                 return Err("an agent does not read the body's file; send it as body_base64".into());
             }
         };
-        Ok(Draft { method: self.method.clone(), path: Template::parse(path), headers, text, bytes })
+        Ok(RequestTemplate {
+            method: self.method.clone(),
+            path: Template::parse(path),
+            headers,
+            text,
+            bytes,
+        })
     }
 
     pub(super) fn has_unknown_placeholder(&self) -> bool {
@@ -104,7 +110,7 @@ impl Request {
     }
 }
 
-impl Draft {
+impl RequestTemplate {
     /// Whether it has a placeholder, and so differs from one request to the next.
     pub fn varies(&self) -> bool {
         self.path.varies()
@@ -113,7 +119,7 @@ impl Draft {
     }
 
     /// Fills in the placeholders.
-    pub fn fill(&self, unique: Unique) -> Message {
+    pub fn fill(&self, unique: PlaceholderValues) -> Message {
         let headers = self.headers.iter().map(|(name, value)| (name.clone(), value.fill(unique)));
         let body = match &self.text {
             Some(text) => Some(text.fill(unique).into_bytes()),

@@ -14,7 +14,7 @@ enum TemplatePart {
 
 /// The values of one request's placeholders. A placeholder that is used twice gets the same value twice.
 #[derive(Clone, Copy)]
-pub struct Unique {
+pub struct PlaceholderValues {
     pub seq: u64,
     pub random: u128,
 }
@@ -46,7 +46,7 @@ impl Template {
         self.0.len() > 1
     }
 
-    pub fn fill(&self, unique: Unique) -> String {
+    pub fn fill(&self, unique: PlaceholderValues) -> String {
         let mut filled = String::new();
         for part in &self.0 {
             let _ = match part {
@@ -92,7 +92,7 @@ mod tests {
 
     #[test]
     fn placeholders_are_filled_and_other_braces_stay() {
-        let fill = |text| Template::parse(text).fill(Unique { seq: 7, random: 0 });
+        let fill = |text| Template::parse(text).fill(PlaceholderValues { seq: 7, random: 0 });
         assert_eq!(fill(r#"{"a":{"n":{{seq}}}}"#), r#"{"a":{"n":7}}"#);
         assert_eq!(
             fill("é{{ UUID }}/{{seq}}{{name}}}}"),

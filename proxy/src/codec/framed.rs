@@ -1,7 +1,7 @@
 //! The interface of a protocol whose connection carries a sequence of commands and their responses.
 
 use brownout_policy::command::{MAX_NAME_BYTES, STATEMENTS};
-use brownout_policy::fault::{ErrorAnswer, RequestView};
+use brownout_policy::fault::{ErrorResponse, RequestView};
 use brownout_policy::findings::{Connection, Protocol};
 
 use super::capture::CaptureBuffer;
@@ -44,7 +44,7 @@ pub(crate) trait Codec: Default {
     fn reject(
         &mut self,
         expected: &mut Self::Expected,
-        error: &ErrorAnswer,
+        error: &ErrorResponse,
         is_alone: bool,
     ) -> Rejection;
 

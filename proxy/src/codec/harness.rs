@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::ControlFlow;
 
-use brownout_policy::fault::ErrorAnswer;
+use brownout_policy::fault::ErrorResponse;
 
 use super::framed::{Codec, RequestFrame, ResponseFrame};
 use super::postgres::Postgres;
@@ -12,7 +12,7 @@ use super::redis::Redis;
 /// Bytes that one side of a conversation sends.
 pub enum Turn<'a> {
     /// The client's bytes, and the error to inject into each command in them, if any.
-    Client(&'a [u8], Option<&'a ErrorAnswer>),
+    Client(&'a [u8], Option<&'a ErrorResponse>),
     Server(&'a [u8]),
 }
 
@@ -61,7 +61,7 @@ impl<C: Codec> Conversation<C> {
     fn read_requests(
         &mut self,
         input: &mut Vec<u8>,
-        injected_error: Option<&ErrorAnswer>,
+        injected_error: Option<&ErrorResponse>,
     ) -> ControlFlow<()> {
         while !input.is_empty() {
             let length = match self.codec.decode_request(input, true) {
@@ -90,7 +90,7 @@ impl<C: Codec> Conversation<C> {
         ControlFlow::Continue(())
     }
 
-    fn send_command(&mut self, mut expected: C::Expected, injected_error: Option<&ErrorAnswer>) {
+    fn send_command(&mut self, mut expected: C::Expected, injected_error: Option<&ErrorResponse>) {
         if let Some(error) = injected_error {
             let rejection = self.codec.reject(&mut expected, error, self.pending.is_empty());
             // Without a substitute nothing goes upstream, so no response will come.

@@ -1,7 +1,7 @@
 //! What the engine tells a relay to do.
 
 use brownout_policy::Moment;
-use brownout_policy::fault::ErrorAnswer;
+use brownout_policy::fault::ErrorResponse;
 
 /// What to do with a request or a response, once any delay is over.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,7 +15,7 @@ pub(crate) enum MessageAction<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum InjectedResponse<'a> {
-    Error(&'a ErrorAnswer),
+    Error(&'a ErrorResponse),
     /// The upstream's head on a body that does not parse.
     CorruptBody,
 }

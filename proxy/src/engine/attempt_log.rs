@@ -5,7 +5,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use brownout_policy::findings::{Attempt, Attempts, Captured, ClientWaits, Course, Protocol};
+use brownout_policy::findings::{
+    Attempt, AttemptHistory, Attempts, Captured, ClientWaits, Protocol,
+};
 
 use super::fault::ProxyId;
 use crate::codec::capture::{CaptureBuffer, CaptureCharge};
@@ -35,7 +37,7 @@ pub(super) struct AttemptLog {
 /// An attempt whose exchange has not ended.
 pub(crate) struct OpenAttempt {
     protocol: Protocol,
-    pub course: Course,
+    pub history: AttemptHistory,
     pub request: CaptureBuffer,
     pub response: CaptureBuffer,
 }
@@ -103,13 +105,13 @@ impl AttemptLog {
                 CaptureNeed::Always | CaptureNeed::Sampled => self.sampled_this_tick += 1,
             }
         }
-        let (course, request, response) = Default::default();
-        Some(Box::new(OpenAttempt { protocol, course, request, response }))
+        let (history, request, response) = Default::default();
+        Some(Box::new(OpenAttempt { protocol, history, request, response }))
     }
 
     #[inline]
     pub fn finish(&mut self, attempt: Option<Box<OpenAttempt>>, waits: ClientWaits) {
-        self.totals.patience.merge(waits);
+        self.totals.client_waits.merge(waits);
         if let Some(attempt) = attempt
             && self.is_capturing()
         {
@@ -117,7 +119,7 @@ impl AttemptLog {
             let answer = attempt.response.finish(&mut self.charge);
             self.push(Attempt {
                 protocol: attempt.protocol,
-                course: attempt.course,
+                history: attempt.history,
                 request,
                 answer,
             });
@@ -129,7 +131,7 @@ impl AttemptLog {
         if self.is_capturing() {
             self.push(Attempt {
                 protocol: Protocol::Closed(connection),
-                course: Course::default(),
+                history: AttemptHistory::default(),
                 request: Captured::default(),
                 answer: Captured::default(),
             });

@@ -74,9 +74,9 @@ impl<'a> Behavior<'a> {
             Effect::Error(error) => {
                 Self::Respond(Direction::Request, InjectedResponse::Error(error))
             }
-            Effect::Malformed => Self::Respond(Direction::Answer, InjectedResponse::CorruptBody),
+            Effect::Malformed => Self::Respond(Direction::Response, InjectedResponse::CorruptBody),
             Effect::Drop => Self::Cut(CutPoint::Before(Direction::Request)),
-            Effect::DropAnswer => Self::Cut(CutPoint::Before(Direction::Answer)),
+            Effect::DropAnswer => Self::Cut(CutPoint::Before(Direction::Response)),
             Effect::Truncate { after_bytes } => {
                 Self::Cut(CutPoint::AfterResponseBytes(*after_bytes))
             }
@@ -93,8 +93,8 @@ impl<'a> Behavior<'a> {
             | Self::DelayClose(own, _)
             | Self::Pace(own, _)
             | Self::Discard(own, _) => own == direction,
-            Self::Cut(CutPoint::Before(Direction::Answer) | CutPoint::AfterResponseBytes(_)) => {
-                direction == Direction::Answer
+            Self::Cut(CutPoint::Before(Direction::Response) | CutPoint::AfterResponseBytes(_)) => {
+                direction == Direction::Response
             }
             Self::Cut(_) | Self::Respond(..) | Self::Repeat => false,
         }

@@ -40,12 +40,16 @@ impl ExchangeFaults {
     /// Call this as the breaking fault acts. Returns false if it has ended, and so must not act.
     pub fn record_hit(&mut self) -> bool {
         self.applied.extend(self.breaking_fault().map(ShardFault::kind));
-        self.decision.breaker.as_ref().is_some_and(HitClaim::record_hit)
+        self.decision.breaking_fault.as_ref().is_some_and(HitClaim::record_hit)
     }
 
     /// `None` if none was drawn, or it has ended.
     pub fn breaking_fault(&self) -> Option<&ShardFault> {
-        self.decision.breaker.as_ref().map(|claim| &claim.fault).filter(|fault| fault.is_live())
+        self.decision
+            .breaking_fault
+            .as_ref()
+            .map(|claim| &claim.fault)
+            .filter(|fault| fault.is_live())
     }
 
     /// Removes the delay for the message that goes this way, and charges it to the budget.
@@ -72,18 +76,18 @@ impl ExchangeFaults {
         rates: &mut Option<Rc<ConnectionRates>>,
     ) -> Option<BodyFaults> {
         let pacing = self.take_pacing(direction);
-        if direction == Direction::Answer && self.repeats_request() {
+        if direction == Direction::Response && self.repeats_request() {
             self.applied.extend(self.breaking_fault().map(ShardFault::kind));
         }
         if !has_body {
             return None;
         }
         let mut cut = None;
-        if direction == Direction::Answer
+        if direction == Direction::Response
             && let Some(Behavior::Cut(CutPoint::AfterResponseBytes(bytes))) =
                 self.breaking_behavior()
         {
-            cut = self.decision.breaker.take().map(|claim| (bytes, claim));
+            cut = self.decision.breaking_fault.take().map(|claim| (bytes, claim));
         }
         if pacing.is_none() && cut.is_none() {
             return None;
@@ -101,7 +105,7 @@ impl ExchangeFaults {
 
     /// Removes the claim of the fault that sends the request again.
     pub fn take_repeat(&mut self) -> Option<HitClaim> {
-        self.decision.breaker.take_if(|claim| claim.fault.behavior() == Behavior::Repeat)
+        self.decision.breaking_fault.take_if(|claim| claim.fault.behavior() == Behavior::Repeat)
     }
 
     /// The names of the kinds that have acted, in the menu's order.
@@ -116,13 +120,15 @@ impl ExchangeFaults {
 
     /// Gives the breaking fault back, unless the user's `match` singled this request out.
     pub(super) fn keep_only_targeted_break(&mut self) {
-        self.decision.breaker.take_if(|claim| claim.fault.fault().matcher.is_empty());
+        self.decision.breaking_fault.take_if(|claim| claim.fault.fault().matcher.is_empty());
     }
 
     /// Removes the faults that pace the message that goes this way. `None` if there are none.
     pub(super) fn take_pacing(&mut self, direction: Direction) -> Option<Pacing> {
-        let drawn =
-            self.decision.shapers.extract_if(.., |claim| claim.fault.behavior().paces(direction));
+        let drawn = self
+            .decision
+            .pacing_faults
+            .extract_if(.., |claim| claim.fault.behavior().paces(direction));
         let claims: Vec<_> = drawn.filter(|claim| claim.fault.is_live()).map(Rc::new).collect();
         if claims.is_empty() {
             return None;
@@ -133,7 +139,7 @@ impl ExchangeFaults {
     /// How many bytes of a command's response pass before the breaking fault cuts in.
     pub(super) fn response_bytes_before_cut(&self) -> u64 {
         match self.breaking_behavior() {
-            Some(Behavior::Cut(CutPoint::Before(Direction::Answer))) => 0,
+            Some(Behavior::Cut(CutPoint::Before(Direction::Response))) => 0,
             Some(Behavior::Cut(CutPoint::AfterResponseBytes(bytes))) => bytes,
             _ => u64::MAX,
         }
@@ -141,10 +147,11 @@ impl ExchangeFaults {
 
     /// Moves a fault that cuts before the response out, to act on a later request instead.
     pub(super) fn split_off_response_cut(&mut self) -> Option<Box<Self>> {
-        if self.action(Direction::Answer) != MessageAction::Cut {
+        if self.action(Direction::Response) != MessageAction::Cut {
             return None;
         }
-        let decision = Decision { breaker: self.decision.breaker.take(), ..Decision::default() };
+        let decision =
+            Decision { breaking_fault: self.decision.breaking_fault.take(), ..Decision::default() };
         Some(Box::new(Self::new(decision, Duration::ZERO)))
     }
 

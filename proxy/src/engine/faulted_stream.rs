@@ -39,9 +39,9 @@ impl FaultedStream {
         proxy: &ProxyFaults,
         now: Moment,
     ) -> Result<(), Cut> {
-        let (is_end, is_from_upstream) = (bytes.is_empty(), self.direction == Direction::Answer);
+        let (is_end, is_from_upstream) = (bytes.is_empty(), self.direction == Direction::Response);
         let begins_response = is_from_upstream && awaits_response && !is_end;
-        if begins_response && faults.cuts_before(Direction::Answer) {
+        if begins_response && faults.cuts_before(Direction::Response) {
             return Err(Cut::ResetClient);
         }
         let kept = faults.bytes_to_keep(self.direction, bytes.len(), &mut proxy.random(), now);
@@ -73,7 +73,7 @@ impl FaultedStream {
             StreamAction::Forward(available @ 1..) => available,
             other => return Some(other),
         };
-        if self.direction == Direction::Answer {
+        if self.direction == Direction::Response {
             available = faults.response_bytes_before_cut(available);
             if available == 0 {
                 return Some(StreamAction::Cut(Cut::ResetClient));
@@ -87,7 +87,7 @@ impl FaultedStream {
     }
 
     pub fn pop(&mut self, count: usize, faults: &mut ConnectionFaults) -> Bytes {
-        if self.direction == Direction::Answer {
+        if self.direction == Direction::Response {
             faults.count_response_bytes(count);
         }
         self.queue.pop(count).0

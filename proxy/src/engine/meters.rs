@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use brownout_policy::findings::Attempts;
-use brownout_policy::measure::{Failure, Meter, SuccessCriteria, Successes, Tally, Ticket};
+use brownout_policy::measure::{Failure, Meter, MeterTicket, SuccessCriteria, SuccessRules, Tally};
 use brownout_policy::{GrpcCode, Moment};
 use crossbeam_channel::Sender;
 
@@ -22,7 +22,7 @@ pub(super) struct MeterState {
     pub client: Meter,
     /// What the upstream gave, without the time and the failures that faults added.
     pub upstream: Meter,
-    pub successes: Successes,
+    pub successes: SuccessRules,
     pub attempts: AttemptLog,
     pub access_log: AccessLog,
     problem: Option<String>,
@@ -53,8 +53,8 @@ pub struct ProxyTally {
 
 /// A connection carried as bytes that the upstream has not accepted yet.
 pub(crate) struct ConnectingTickets {
-    client: Ticket,
-    upstream: Ticket,
+    client: MeterTicket,
+    upstream: MeterTicket,
 }
 
 impl Meters {
@@ -79,7 +79,7 @@ impl Meters {
         let collect = if is_last { Meter::collect_last } else { Meter::collect };
         let state = &mut *self.state();
         if is_last {
-            state.successes = Successes::default();
+            state.successes = SuccessRules::default();
         }
         ProxyTally {
             proxy: collect(&mut state.client, now),

@@ -6,9 +6,9 @@
 use std::time::Duration;
 
 use brownout_policy::findings::{
-    ClientOutcome, ClientWaits, Course, Protocol, Touch, UpstreamProgress,
+    AttemptHistory, ClientOutcome, ClientWaits, FaultInvolvement, Protocol, UpstreamProgress,
 };
-use brownout_policy::measure::{Failure, Meter, Ticket};
+use brownout_policy::measure::{Failure, Meter, MeterTicket};
 use brownout_policy::{GrpcCode, Moment};
 
 use super::access_log::AccessLogEntry;
@@ -47,7 +47,7 @@ pub(crate) struct ExchangeRecord<'a> {
 enum Measurement {
     /// It has not begun, or has been counted for good.
     Closed,
-    Open(Ticket),
+    Open(MeterTicket),
     /// It was counted as a success at its first byte, and may still fail.
     Streaming,
 }
@@ -120,7 +120,7 @@ impl<'a> ExchangeRecord<'a> {
     #[inline]
     pub fn note_request_delivered(&mut self) {
         if let Some(attempt) = &mut self.attempt {
-            attempt.course.reach = UpstreamProgress::Unknown;
+            attempt.history.upstream_progress = UpstreamProgress::Unknown;
         }
     }
 
@@ -151,7 +151,7 @@ impl<'a> ExchangeRecord<'a> {
         self.invites_retry = invites_retry;
         let has_client_left = self.has_client_left();
         if let Some(attempt) = &mut self.attempt {
-            attempt.course.reach = match attempt.course.reach {
+            attempt.history.upstream_progress = match attempt.history.upstream_progress {
                 _ if !did_work => UpstreamProgress::Nothing,
                 progress if progress.is_done() => progress,
                 _ if has_client_left => UpstreamProgress::DoneTooLate,
@@ -269,15 +269,21 @@ impl<'a> ExchangeRecord<'a> {
             AnsweredLocally { cause, .. } | Failed(cause) => (ClientOutcome::Failed, Some(cause)),
         };
         let touch = match cause {
-            Some(Failure::Fault) => Touch::Broken,
-            _ if self.was_slowed => Touch::Slowed,
-            _ => Touch::Untouched,
+            Some(Failure::Fault) => FaultInvolvement::Broken,
+            _ if self.was_slowed => FaultInvolvement::Slowed,
+            _ => FaultInvolvement::Untouched,
         };
         if let Some(attempt) = &mut self.attempt {
-            attempt.course =
-                Course { began: self.began, ended, client_outcome, touch, ..attempt.course };
+            attempt.history = AttemptHistory {
+                began: self.began,
+                ended,
+                client_outcome,
+                touch,
+                ..attempt.history
+            };
         }
-        let gave_up_unfaulted = client_outcome == ClientOutcome::Left && touch == Touch::Untouched;
+        let gave_up_unfaulted =
+            client_outcome == ClientOutcome::Left && touch == FaultInvolvement::Untouched;
         ClientWaits {
             longest_wait: if self.is_timed { ended.since(self.began) } else { Duration::ZERO },
             gave_up: u64::from(self.is_metered && gave_up_unfaulted),
@@ -289,11 +295,11 @@ impl<'a> ExchangeRecord<'a> {
     fn count_status(&self, outcome: ExchangeOutcome, state: &mut MeterState) {
         let Some((status, grpc_code)) = self.status else { return };
         if !matches!(outcome, ExchangeOutcome::AnsweredLocally { .. }) {
-            state.upstream.count_answer(status, grpc_code);
+            state.upstream.count_response(status, grpc_code);
         }
         let has_failed = matches!(outcome, ExchangeOutcome::Failed(_));
         if !has_failed || matches!(self.client, Measurement::Streaming) {
-            state.client.count_answer(status, grpc_code);
+            state.client.count_response(status, grpc_code);
         }
     }
 

@@ -178,7 +178,7 @@ impl<'a, C: Codec> FramedRelay<'a, C> {
         client: &mut Transport,
     ) -> Result<(), SessionEnd> {
         loop {
-            let flushed = self.poll_release(cx, Direction::Answer, client);
+            let flushed = self.poll_release(cx, Direction::Response, client);
             if let Poll::Ready(Err(_)) = flushed {
                 return Err(CLIENT_LEFT);
             }
@@ -204,7 +204,7 @@ impl<'a, C: Codec> FramedRelay<'a, C> {
     fn takes_responses(&self, is_client_flushed: bool) -> bool {
         let deadline = self.session.reads_responses_until();
         (deadline == Moment::NEVER || now() < deadline)
-            && self.session.has_room(Direction::Answer, is_client_flushed)
+            && self.session.has_room(Direction::Response, is_client_flushed)
     }
 
     #[inline]

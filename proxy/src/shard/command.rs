@@ -58,7 +58,7 @@ pub(crate) enum ShardCommand {
     Collect {
         is_last: bool,
         lease: Moment,
-        reply: Sender<Collection>,
+        reply: Sender<CollectedTallies>,
     },
 }
 
@@ -71,7 +71,7 @@ pub(crate) struct RunSettings {
 
 /// What the shards measured since the last collection.
 #[derive(Debug, Default)]
-pub struct Collection {
+pub struct CollectedTallies {
     pub proxies: BTreeMap<ProxyId, ProxyTally>,
     /// By [`LiveFault::id`].
     pub faults: BTreeMap<u64, FaultCounts>,
@@ -79,7 +79,7 @@ pub struct Collection {
     pub lease_lapsed: bool,
 }
 
-impl Collection {
+impl CollectedTallies {
     pub(crate) fn add_tally(&mut self, id: ProxyId, tally: ProxyTally) {
         match self.proxies.get_mut(&id) {
             Some(merged) => merged.merge(tally),

@@ -11,7 +11,7 @@ use brownout_policy::policy_file::ProxyPolicy;
 use crossbeam_channel::Sender;
 
 use super::balancer::ConnectionBalancer;
-use super::command::{Collection, RunSettings, ShardCommand, ShardMailboxes};
+use super::command::{CollectedTallies, RunSettings, ShardCommand, ShardMailboxes};
 use super::worker::run_shard;
 use crate::engine::access_log::AccessLogBatch;
 use crate::engine::attempt_log::CaptureSettings;
@@ -28,7 +28,7 @@ pub const LEASE: Duration = Duration::from_secs(3);
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Dropping it closes the listeners and resets every connection.
-pub struct Plane {
+pub struct DataPlane {
     shards: Vec<Arc<Mailbox<ShardCommand>>>,
     threads: Vec<std::thread::JoinHandle<()>>,
     resolver: Resolver,
@@ -39,13 +39,13 @@ pub struct Plane {
 }
 
 /// A proxy that is ready to be added. Dropping it frees its port.
-pub struct Staged {
+pub struct StagedProxy {
     config: Arc<ProxyConfig>,
     listeners: Vec<BoundListener>,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum PlaneError {
+pub enum DataPlaneError {
     #[error("cannot start a shard: {0}")]
     Start(#[from] io::Error),
     #[error("proxy `{name}` cannot listen on {address}: {source}")]
@@ -57,7 +57,7 @@ pub enum PlaneError {
 }
 
 /// Reads a proxy's certificates and keys as starting it would, and starts nothing.
-pub fn check_tls(policy: &ProxyPolicy) -> Result<(), PlaneError> {
+pub fn check_tls(policy: &ProxyPolicy) -> Result<(), DataPlaneError> {
     if let Some(tls) = &policy.upstream_tls {
         TlsConnector::new(tls, &policy.upstream, policy.protocol)
             .map_err(|error| setup_error(policy, error))?;
@@ -65,13 +65,13 @@ pub fn check_tls(policy: &ProxyPolicy) -> Result<(), PlaneError> {
     tls_acceptor(policy).map(drop)
 }
 
-impl Plane {
+impl DataPlane {
     /// Starts `workers` shards, or one for each core that the affinity mask and cgroup allow.
     pub fn start(
         driver: Driver,
         workers: Option<usize>,
         resolver: Resolver,
-    ) -> Result<Self, PlaneError> {
+    ) -> Result<Self, DataPlaneError> {
         let workers =
             workers.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
         let cores = core_affinity::get_core_ids().unwrap_or_default();
@@ -97,7 +97,10 @@ impl Plane {
     }
 
     /// Starts a proxy, and returns the address that it listens on.
-    pub fn add_proxy(&mut self, policy: &ProxyPolicy) -> Result<(ProxyId, SocketAddr), PlaneError> {
+    pub fn add_proxy(
+        &mut self,
+        policy: &ProxyPolicy,
+    ) -> Result<(ProxyId, SocketAddr), DataPlaneError> {
         let staged = self.stage(policy, None)?;
         self.commit(staged)
     }
@@ -107,18 +110,18 @@ impl Plane {
         &mut self,
         policy: &ProxyPolicy,
         replaces: Option<ProxyId>,
-    ) -> Result<Staged, PlaneError> {
+    ) -> Result<StagedProxy, DataPlaneError> {
         let acceptor = tls_acceptor(policy)?;
         let route =
             Route::for_proxy(policy, &self.resolver).map_err(|error| setup_error(policy, error))?;
         let id = replaces.unwrap_or(ProxyId(self.balancers.len()));
         let listeners = if replaces.is_none() { self.listen(policy)? } else { Vec::new() };
         let config = Arc::new(ProxyConfig { id, policy: policy.clone(), route, acceptor });
-        Ok(Staged { config, listeners })
+        Ok(StagedProxy { config, listeners })
     }
 
     /// Starts a staged proxy, and returns the address that it listens on.
-    pub fn commit(&self, staged: Staged) -> Result<(ProxyId, SocketAddr), PlaneError> {
+    pub fn commit(&self, staged: StagedProxy) -> Result<(ProxyId, SocketAddr), DataPlaneError> {
         let (id, mut listeners) = (staged.config.id, staged.listeners.into_iter());
         let balancer = &self.balancers[id.0];
         let shards: ShardMailboxes = self.shards.iter().map(Arc::downgrade).collect();
@@ -134,12 +137,15 @@ impl Plane {
     }
 
     /// The proxy's open connections go on until they close.
-    pub fn stop_listening(&self, id: ProxyId) -> Result<(), PlaneError> {
+    pub fn stop_listening(&self, id: ProxyId) -> Result<(), DataPlaneError> {
         self.broadcast(|done| ShardCommand::StopListening { id, done }).map(drop)
     }
 
     /// Sets where the access log's entries go from now on, if anywhere.
-    pub fn set_access_log(&self, writer: Option<Sender<AccessLogBatch>>) -> Result<(), PlaneError> {
+    pub fn set_access_log(
+        &self,
+        writer: Option<Sender<AccessLogBatch>>,
+    ) -> Result<(), DataPlaneError> {
         self.broadcast(|done| ShardCommand::SetAccessLog { writer: writer.clone(), done }).map(drop)
     }
 
@@ -154,7 +160,11 @@ impl Plane {
     }
 
     /// Stops listening, lets what is under way finish for at most `grace`, and then resets the rest.
-    pub fn remove_proxies(&mut self, ids: &[ProxyId], grace: Duration) -> Result<(), PlaneError> {
+    pub fn remove_proxies(
+        &mut self,
+        ids: &[ProxyId],
+        grace: Duration,
+    ) -> Result<(), DataPlaneError> {
         let deadline = now() + grace;
         let remove = |done| ShardCommand::RemoveProxies { ids: ids.to_vec(), deadline, done };
         self.broadcast_slow(grace, remove).map(drop)
@@ -166,7 +176,7 @@ impl Plane {
         criteria: &SuccessCriteria,
         seed: u64,
         capture: Option<CaptureSettings>,
-    ) -> Result<(), PlaneError> {
+    ) -> Result<(), DataPlaneError> {
         let run = RunSettings { criteria: criteria.clone(), capture: capture.map(Arc::new) };
         let mut seeds = fastrand::Rng::with_seed(seed);
         self.broadcast(|done| ShardCommand::BeginRun {
@@ -178,15 +188,15 @@ impl Plane {
     }
 
     /// Makes exactly these faults live, and renews the lease.
-    pub fn set_faults(&self, faults: &[Arc<LiveFault>]) -> Result<(), PlaneError> {
+    pub fn set_faults(&self, faults: &[Arc<LiveFault>]) -> Result<(), DataPlaneError> {
         let (faults, lease) = (Arc::<[_]>::from(faults), now() + LEASE);
         self.broadcast(|done| ShardCommand::SetFaults { faults: faults.clone(), lease, done })
             .map(drop)
     }
 
     /// Takes and merges what the shards have measured, and renews the lease. `is_last` ends a run.
-    pub fn collect(&self, is_last: bool) -> Result<Collection, PlaneError> {
-        let (mut merged, lease) = (Collection::default(), now() + LEASE);
+    pub fn collect(&self, is_last: bool) -> Result<CollectedTallies, DataPlaneError> {
+        let (mut merged, lease) = (CollectedTallies::default(), now() + LEASE);
         for collection in self.broadcast(|reply| ShardCommand::Collect { is_last, lease, reply })? {
             merged.merge(collection);
         }
@@ -194,11 +204,11 @@ impl Plane {
     }
 
     /// Binds one listener for each shard.
-    fn listen(&mut self, policy: &ProxyPolicy) -> Result<Vec<BoundListener>, PlaneError> {
+    fn listen(&mut self, policy: &ProxyPolicy) -> Result<Vec<BoundListener>, DataPlaneError> {
         let listeners = bind(policy.listen, self.shards.len()).map_err(|source| {
-            PlaneError::Listen { name: policy.name.clone(), address: policy.listen, source }
+            DataPlaneError::Listen { name: policy.name.clone(), address: policy.listen, source }
         })?;
-        let address = listeners.first().ok_or(PlaneError::ShardLost)?.local_addr()?;
+        let address = listeners.first().ok_or(DataPlaneError::ShardLost)?.local_addr()?;
         self.balancers.push(Arc::new(ConnectionBalancer::new(address, self.shards.len())));
         Ok(listeners)
     }
@@ -207,7 +217,7 @@ impl Plane {
     fn broadcast<T>(
         &self,
         command: impl FnMut(Sender<T>) -> ShardCommand,
-    ) -> Result<Vec<T>, PlaneError> {
+    ) -> Result<Vec<T>, DataPlaneError> {
         self.broadcast_slow(Duration::ZERO, command)
     }
 
@@ -216,9 +226,9 @@ impl Plane {
         &self,
         duration: Duration,
         mut command: impl FnMut(Sender<T>) -> ShardCommand,
-    ) -> Result<Vec<T>, PlaneError> {
+    ) -> Result<Vec<T>, DataPlaneError> {
         if self.has_lost_shard.get() {
-            return Err(PlaneError::ShardLost);
+            return Err(DataPlaneError::ShardLost);
         }
         let (reply, replies) = crossbeam_channel::bounded(self.shards.len());
         for shard in &self.shards {
@@ -230,11 +240,11 @@ impl Plane {
         let receive = || replies.recv_timeout(half).or_else(|_| replies.recv_timeout(half));
         let received: Result<Vec<T>, _> = self.shards.iter().map(|_| receive()).collect();
         self.has_lost_shard.set(received.is_err());
-        received.map_err(|_| PlaneError::ShardLost)
+        received.map_err(|_| DataPlaneError::ShardLost)
     }
 }
 
-impl Drop for Plane {
+impl Drop for DataPlane {
     fn drop(&mut self) {
         self.shards.clear();
         if self.has_lost_shard.get() {
@@ -247,13 +257,13 @@ impl Drop for Plane {
     }
 }
 
-fn tls_acceptor(policy: &ProxyPolicy) -> Result<Option<TlsAcceptor>, PlaneError> {
+fn tls_acceptor(policy: &ProxyPolicy) -> Result<Option<TlsAcceptor>, DataPlaneError> {
     let Some(tls) = &policy.tls else { return Ok(None) };
     TlsAcceptor::new(tls, policy.protocol).map(Some).map_err(|error| setup_error(policy, error))
 }
 
-fn setup_error(policy: &ProxyPolicy, why: impl ToString) -> PlaneError {
-    PlaneError::Setup { name: policy.name.clone(), why: why.to_string() }
+fn setup_error(policy: &ProxyPolicy, why: impl ToString) -> DataPlaneError {
+    DataPlaneError::Setup { name: policy.name.clone(), why: why.to_string() }
 }
 
 /// Shards are pinned only where they cover every allowed core evenly. Otherwise each agent on a

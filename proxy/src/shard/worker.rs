@@ -12,7 +12,7 @@ use crossbeam_channel::Sender;
 
 use super::accept::{accept_clients, serve_client};
 use super::balancer::ConnectionBalancer;
-use super::command::{Collection, RunSettings, ShardCommand};
+use super::command::{CollectedTallies, RunSettings, ShardCommand};
 use super::hosted::HostedProxy;
 use crate::engine::access_log::AccessLogBatch;
 use crate::engine::fault::ProxyId;
@@ -150,8 +150,8 @@ impl Shard {
         removed
     }
 
-    fn collect(&mut self, is_last: bool, now: Moment) -> Collection {
-        let mut collection = Collection {
+    fn collect(&mut self, is_last: bool, now: Moment) -> CollectedTallies {
+        let mut collection = CollectedTallies {
             proxies: BTreeMap::new(),
             faults: self.faults.take_counts(),
             lease_lapsed: self.faults.take_lease_lapsed(),

@@ -25,7 +25,7 @@ const GRPC_HEADERS: [(&str, &str); 3] =
     [("content-type", "application/grpc"), ("te", "trailers"), ("transfer-encoding", "chunked")];
 
 /// A request that is encoded once and sent many times.
-pub struct Prepared {
+pub struct PreparedRequest {
     request: Request,
     body: Bytes,
 }
@@ -34,7 +34,7 @@ pub struct Prepared {
 pub struct Client(Upstream);
 
 /// A response whose body is still arriving.
-pub struct Fetched<'a> {
+pub struct FetchedResponse<'a> {
     status: u16,
     /// It is `None` unless this is a gRPC call. The inner value is the call's status, if the head
     /// settled it.
@@ -69,7 +69,7 @@ impl From<DialError> for FetchError {
     }
 }
 
-impl Prepared {
+impl PreparedRequest {
     /// Header names are in lower case, and values hold no line break. For gRPC, `body` is one
     /// encoded message.
     pub fn new(
@@ -125,7 +125,10 @@ impl Client {
         Self(Upstream::new(route))
     }
 
-    pub async fn send(&self, prepared: &Prepared) -> Result<Fetched<'_>, FetchError> {
+    pub async fn send(
+        &self,
+        prepared: &PreparedRequest,
+    ) -> Result<FetchedResponse<'_>, FetchError> {
         // Servers close connections that are idle, so one that was just used is not worth a system
         // call to check.
         let may_be_closed = !self.0.http1_pool.has_just_used_connection(now());
@@ -139,7 +142,7 @@ impl Client {
     }
 
     /// Checks that the server accepts a connection, and closes it without sending a request.
-    pub async fn knock(&self) -> Result<(), FetchError> {
+    pub async fn check_connection(&self) -> Result<(), FetchError> {
         self.0.dialer.dial().await.map(drop).map_err(Into::into)
     }
 
@@ -156,7 +159,7 @@ pub(crate) async fn fetch<'a>(
     upstream: &'a Upstream,
     request: &Request,
     body: impl Fn() -> BodyPump,
-) -> Result<Fetched<'a>, FetchError> {
+) -> Result<FetchedResponse<'a>, FetchError> {
     fetch_with_retry(upstream, request, body, true).await
 }
 
@@ -165,7 +168,7 @@ async fn fetch_with_retry<'a>(
     request: &Request,
     body: impl Fn() -> BodyPump,
     must_be_open: bool,
-) -> Result<Fetched<'a>, FetchError> {
+) -> Result<FetchedResponse<'a>, FetchError> {
     let mut is_first_try = true;
     loop {
         let slot = match poll_fn(|cx| Poll::Ready(upstream.reuse(cx, must_be_open))).await {
@@ -185,7 +188,7 @@ async fn fetch_with_retry<'a>(
                 }
             })
             .await?;
-            Ok(Fetched::new(upstream, peer, upload, request, &response))
+            Ok(FetchedResponse::new(upstream, peer, upload, request, &response))
         };
         match attempt.await {
             Err(ReadError::NotStarted { .. }) if std::mem::take(&mut is_first_try) => {}
@@ -194,7 +197,7 @@ async fn fetch_with_retry<'a>(
     }
 }
 
-impl<'a> Fetched<'a> {
+impl<'a> FetchedResponse<'a> {
     #[inline]
     fn new(
         upstream: &'a Upstream,
@@ -221,7 +224,7 @@ impl<'a> Fetched<'a> {
 
     /// Reads as much of the body as latency covers: all of a body of known length, or the first
     /// byte of a stream.
-    pub async fn arrive(&mut self) -> Result<(), FetchError> {
+    pub async fn read_timed_part(&mut self) -> Result<(), FetchError> {
         self.skip_body(self.is_stream).await
     }
 

@@ -9,5 +9,5 @@ mod http2_pool;
 pub(crate) mod route;
 
 pub use addresses::{Resolver, system_resolver};
-pub use client::{Client, FetchError, Fetched, Prepared};
+pub use client::{Client, FetchError, FetchedResponse, PreparedRequest};
 pub use route::Route;

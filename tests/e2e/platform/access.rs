@@ -7,7 +7,7 @@ use super::support::*;
 /// Each route of the OpenAPI document but sign-in: its method, its path and what it needs.
 fn routes(platform: &Platform) -> Vec<(String, String, String)> {
     let document = platform.anonymous().get("/v1/openapi.json");
-    assert_eq!(document, platform.operate("platform openapi").json());
+    assert_eq!(document, platform.run_cli("platform openapi").json());
     let mut routes = Vec::new();
     for (path, item) in
         document["paths"].as_object().unwrap().iter().filter(|(path, _)| *path != "/v1/sessions")
@@ -260,7 +260,7 @@ fn bad_requests_are_problems_that_name_the_cause() {
 fn a_command_never_reports_on_the_wrong_platform_or_starts_what_it_cannot_follow() {
     let (platform, origin) = (Platform::start(""), Origin::ok());
     let acme = platform.account("acme", "");
-    platform.operate("faults stop --json").expect(2, "a team's");
+    platform.run_cli("faults stop --json").expect(2, "a team's");
     let impostor = Origin::answering(|_| b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n".into());
     acme.cli()
         .variable("BROWNOUT_URL", impostor.http())

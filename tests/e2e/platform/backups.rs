@@ -30,17 +30,17 @@ fn a_backup_of_a_busy_store_restores_whole_and_starts_nothing() {
     let (platform, other, origin) = (Platform::start(""), Platform::start(""), Origin::ok());
     let (acme, _agent, [live, queued]) = busy_account(&platform, &origin);
     let file = platform.setup.path("backup.db").display().to_string();
-    assert_eq!(platform.operate(&format!("platform backup {file}")).code, 0);
-    platform.operate(&format!("platform backup {file} --json")).expect(2, "replaces nothing");
+    assert_eq!(platform.run_cli(&format!("platform backup {file}")).code, 0);
+    platform.run_cli(&format!("platform backup {file} --json")).expect(2, "replaces nothing");
     platform
-        .operate(&format!("platform restore {file} --json"))
+        .run_cli(&format!("platform restore {file} --json"))
         .expect(2, "already has an account");
-    other.operate("platform restore settings.toml --json").expect(2, "is not what");
+    other.run_cli("platform restore settings.toml --json").expect(2, "is not what");
 
-    other.operate("platform backup empty.db --json").expect(2, "has no account");
+    other.run_cli("platform backup empty.db --json").expect(2, "has no account");
 
     let written = std::fs::read(&file).unwrap();
-    assert_eq!(other.operate(&format!("platform restore {file}")).code, 0);
+    assert_eq!(other.run_cli(&format!("platform restore {file}")).code, 0);
     assert_eq!(std::fs::read(&file).unwrap(), written);
     let api = Api { address: other.address, ..acme.api.clone() };
     assert!(
@@ -52,5 +52,5 @@ fn a_backup_of_a_busy_store_restores_whole_and_starts_nothing() {
     let restored = Account { name: acme.name.clone(), owner: other.sign_in("acme", "olive"), api };
     let _agent = restored.agent("b", &origin);
     restored.api.ends(&restored.api.start("b", load("200ms")), "passed", "");
-    other.expect_sound_books();
+    other.expect_ledger_verifies();
 }

@@ -75,5 +75,5 @@ fn after_fifty_kills_every_acknowledged_run_is_there_and_the_ledger_adds_up() {
         [1000 - tokens, 0, 50_000 - sum("/units/spent")]
     );
     assert_eq!(platform.sql("SELECT id FROM events").unwrap().len(), runs.len());
-    platform.expect_sound_books();
+    platform.expect_ledger_verifies();
 }

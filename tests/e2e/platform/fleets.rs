@@ -49,7 +49,7 @@ fn the_load_is_shared_and_what_each_agent_measured_is_merged() {
     );
     assert_eq!((acme.api.items("runs").len(), acme.api.items("runs?agent=b").len()), (1, 1));
     assert_eq!(platform.sql("SELECT id FROM events").unwrap().len(), 1);
-    platform.expect_sound_books();
+    platform.expect_ledger_verifies();
 }
 
 #[test]
@@ -76,7 +76,7 @@ fn failures_on_one_agent_breach_only_for_all_and_then_stop_all() {
         "8 of 8 requests failed at proxy `up` on all agents",
     );
     assert_eq!(run["result"]["faults"][0]["hits"], 8);
-    platform.expect_sound_books();
+    platform.expect_ledger_verifies();
 }
 
 #[test]
@@ -96,7 +96,7 @@ fn a_lost_agent_stops_the_others_and_is_named() {
         .lines()
         .find(|line| line.starts_with("| b |") && line.contains("link"))
         .unwrap();
-    platform.expect_sound_books();
+    platform.expect_ledger_verifies();
 }
 
 #[test]
@@ -138,7 +138,7 @@ fn all_parts_start_or_none_does() {
         json!({ "labels": { "service": "shop" }, "scenario": errors("1s") }),
         "different environments",
     );
-    platform.expect_sound_books();
+    platform.expect_ledger_verifies();
 }
 
 #[test]

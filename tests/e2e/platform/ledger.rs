@@ -29,7 +29,7 @@ fn tokens_are_reserved_taken_and_refunded_once_and_survive_a_restart() {
     platform.set_clock(31 * DAY);
     assert_eq!(balance(api), [60, 0, 100]);
     drop(agent);
-    platform.expect_sound_books();
+    platform.expect_ledger_verifies();
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn two_agents_that_race_for_the_budget_cannot_overdraw_it() {
         api.ends(&winners[0], "cancelled", "");
         platform.set_clock(round * 60);
     }
-    platform.expect_sound_books();
+    platform.expect_ledger_verifies();
 }
 
 #[test]
@@ -76,9 +76,9 @@ fn the_budget_is_set_within_the_plan_and_units_run_out() {
     );
     (0..2).for_each(|_| _ = api.ends(&api.start("a", load("100ms")), "passed", ""));
     api.ends(&api.start("a", load("100ms")), "refused", "has 0 left");
-    assert_eq!(platform.operate("platform accounts plan acme --units 5 --max-budget 0").code, 0);
+    assert_eq!(platform.run_cli("platform accounts plan acme --units 5 --max-budget 0").code, 0);
     assert_eq!(balance(api), [0, 0, 3]);
-    platform.expect_sound_books();
+    platform.expect_ledger_verifies();
 }
 
 #[test]
@@ -89,7 +89,7 @@ fn the_ledger_cannot_be_changed_and_verify_names_a_difference() {
         assert!(platform.sql(statement).unwrap_err().to_string().contains("append-only"));
     }
     platform.sql("UPDATE accounts SET tokens = 57").unwrap();
-    let verified = platform.operate("platform verify --json");
+    let verified = platform.run_cli("platform verify --json");
     assert_eq!(
         (verified.code, &verified.json()["differences"]),
         (1, &Value::from(["account `acme`: has 57 tokens, and the ledger gives 50"].as_slice()))

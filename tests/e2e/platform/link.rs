@@ -34,7 +34,7 @@ fn expect_error_with_what_was_measured(
         (200, &json!(58), &json!(0))
     );
     acme.api.ends(&acme.api.start("a", load("100ms")), "passed", "");
-    platform.expect_sound_books();
+    platform.expect_ledger_verifies();
 }
 
 #[test]
@@ -85,7 +85,7 @@ fn expect_error_with_what_the_agent_had_sent(signal: Signal) {
         (&json!(58), &json!(false))
     );
     acme.api.ends(&acme.api.start("a", errors("1s")), "refused", "not connected");
-    platform.expect_sound_books();
+    platform.expect_ledger_verifies();
 }
 
 #[test]

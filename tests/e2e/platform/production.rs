@@ -40,7 +40,7 @@ fn a_run_waits_for_an_admin_and_the_confirmation_works_once() {
         .wait()
         .expect(2, "signed in with a password");
     platform
-        .operate(&format!("runs confirm {run} --json --operator acme"))
+        .run_cli(&format!("runs confirm {run} --json --operator acme"))
         .expect(2, "signed in with a password");
     acme.owner.refuses(409, "POST", &confirm, json!({ "version": "0" }), "another version");
 

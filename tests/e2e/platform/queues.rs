@@ -89,7 +89,7 @@ fn the_executor_takes_accounts_in_turn_and_never_runs_faults() {
     acme.ends(&acme.start("platform", errors("1s")), "refused", "never runs faults");
 
     let next = other.start("platform", at(&origin, "100ms"));
-    assert_eq!(platform.operate("platform accounts delete acme --yes").code, 0);
+    assert_eq!(platform.run_cli("platform accounts delete acme --yes").code, 0);
     other.ends(&next, "passed", "");
     other.ends(&other.start("platform", at(&elsewhere, "1s")), "refused", "does not allow load on");
     assert_eq!(elsewhere.connections(), 0);
@@ -152,7 +152,7 @@ fn faults_by_hand_join_one_run_within_the_bounds_and_a_hold_needs_a_person() {
         [cli("faults release --as acme/olive").code, cli("faults add up drop --ttl 1m").code],
         [0, 0]
     );
-    platform.expect_sound_books();
+    platform.expect_ledger_verifies();
 }
 
 #[test]

@@ -200,7 +200,7 @@ fn each_record_stays_for_its_time() {
         platform.set_clock(day * DAY);
         eventually(&format!("day {day} was swept"), || kept() == expected);
     }
-    platform.expect_sound_books();
+    platform.expect_ledger_verifies();
 }
 
 #[test]
@@ -217,7 +217,7 @@ fn deleting_an_account_ends_its_faults_and_leaves_nothing() {
     assert_eq!(status_through(&agent.after("ended by link_lost")), 200);
     doomed.api.expect(401, "GET", "runs", Value::Null);
     assert_eq!(platform.sql("SELECT name FROM accounts").unwrap(), [other.name]);
-    assert_eq!(platform.operate("platform accounts delete other --yes").code, 0);
+    assert_eq!(platform.run_cli("platform accounts delete other --yes").code, 0);
     for table in platform.tables() {
         assert_eq!(
             platform.sql(&format!("SELECT 'a row' FROM {table}")).unwrap(),

@@ -33,9 +33,9 @@ fn a_removal_names_the_agents_that_the_person_enrolled_and_asks() {
     };
     let (_kept, _removed) = (enrol_as("ada", "kept"), enrol_as("bob", "removed"));
 
-    platform.operate("people remove ada --operator acme --json").expect(2, "working: kept.");
+    platform.run_cli("people remove ada --operator acme --json").expect(2, "working: kept.");
     platform.sign_in("acme", "ada");
-    assert_eq!(platform.operate("people remove ada --operator acme --agents keep").code, 0);
+    assert_eq!(platform.run_cli("people remove ada --operator acme --agents keep").code, 0);
 
     let run = acme.api.start_fault("removed", errors("1m"));
     acme.owner.expect(204, "DELETE", "/v1/people/bob?agents=remove", Value::Null);

@@ -43,7 +43,7 @@ fn lose_a_replica(signal: Signal) {
     }
     api.ends(&queued, "passed", "");
     assert_eq!((api.items("runs").len(), &api.run(&live[2])["status"]), (4, &json!("running")));
-    other.expect_sound_books();
+    other.expect_ledger_verifies();
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn racing_replicas_start_each_run_once_and_overdraw_nothing() {
     let starts: Vec<_> = ours.iter().map(starts).collect();
     assert_eq!((starts.iter().sum::<usize>(), starts.iter().max()), (10, Some(&1)));
     assert_eq!(acme.api.get("budget")["available"], 1);
-    first.expect_sound_books();
+    first.expect_ledger_verifies();
 }
 
 #[test]
@@ -169,13 +169,13 @@ fn a_sqlite_store_moves_to_postgres_whole() {
     old.process = None;
     assert_eq!(mover.start(&["platform", "move"]).wait().code, 0);
     mover.start(&["platform", "move", "--json"]).wait().expect(2, "already has an account");
-    old.operate("faults stop --operator acme --json").expect(2, "set BROWNOUT_DATABASE");
+    old.run_cli("faults stop --operator acme --json").expect(2, "set BROWNOUT_DATABASE");
 
     let api = api_through(&new, &acme);
     assert_eq!(readable_records(&api), before);
     api.ends(&live, "error", "link");
     api.expect(200, "POST", &format!("runs/{queued}/cancel"), Value::Null);
-    new.expect_sound_books();
+    new.expect_ledger_verifies();
     let columns = |listing: Vec<String>| {
         std::collections::BTreeSet::from_iter(
             listing.into_iter().filter(|name| !name.contains("sql")),

@@ -78,7 +78,7 @@ fn each_kind_has_its_floor_and_every_change_is_audited() {
     ] {
         api.refuses(400, "POST", "schedules", json!({ "cron": cron, "scenario": scenario }), why);
     }
-    platform.operate("platform accounts plan acme --load-floor 59m --json").expect(2, "from 3600");
+    platform.run_cli("platform accounts plan acme --load-floor 59m --json").expect(2, "from 3600");
     let schedule = add(api, "*/30 * * * *", errors("1s"));
     api.refuses(400, "PATCH", &schedule, json!({ "scenario": load("1s") }), "is 1h");
     assert_eq!(

@@ -75,7 +75,7 @@ impl Platform {
     }
 
     /// Runs a command on the platform's own state folder.
-    pub fn operate(&self, words: &str) -> Finished {
+    pub fn run_cli(&self, words: &str) -> Finished {
         self.setup
             .start(&words.split(' ').filter(|word| !word.is_empty()).collect::<Vec<_>>())
             .typing(PASSWORD)
@@ -87,7 +87,7 @@ impl Platform {
             format!("platform accounts add {name} {plan}"),
             format!("people add olive --role owner --operator {name}"),
         ] {
-            let finished = self.operate(&words);
+            let finished = self.run_cli(&words);
             assert_eq!(finished.code, 0, "{}", finished.stderr);
         }
         let owner = self.sign_in(name, "olive");
@@ -110,8 +110,8 @@ impl Platform {
     }
 
     #[track_caller]
-    pub fn expect_sound_books(&self) {
-        let verified = self.operate("platform verify");
+    pub fn expect_ledger_verifies(&self) {
+        let verified = self.run_cli("platform verify");
         assert_eq!(verified.code, 0, "{}{}", verified.stdout, verified.stderr);
     }
 

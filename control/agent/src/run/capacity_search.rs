@@ -5,7 +5,7 @@ use std::time::Duration;
 use brownout_loadgen::LoadTally;
 use brownout_model::{Frame, Knee, KneeSearch, SearchLimit, TrialOutcome};
 use brownout_policy::Moment;
-use brownout_policy::measure::{Counts, Evidence, Standard, Successes};
+use brownout_policy::measure::{Counts, Evidence, SuccessRules, Thresholds};
 use brownout_policy::policy_file::Policy;
 use brownout_policy::scenario::{Capacity, Scenario};
 
@@ -14,8 +14,8 @@ use super::action::RunAction;
 pub(super) struct CapacitySearch {
     search: KneeSearch,
     capacity: Capacity,
-    standard: Standard,
-    successes: Successes,
+    thresholds: Thresholds,
+    successes: SuccessRules,
     window: Duration,
     deadline: Moment,
     /// When the current trial's load ends. Before the first trial, this is the end of the baseline.
@@ -37,7 +37,7 @@ impl CapacitySearch {
         let max_rate = capacity.max_rate.unwrap_or(policy.work.max_rate);
         Some(Self {
             search: KneeSearch::new(scenario.load.as_ref()?.rate, max_rate),
-            standard: objective.standard(true),
+            thresholds: objective.thresholds(true),
             successes: objective.successes.clone(),
             window: objective.window,
             deadline: baseline_end + capacity.max_duration,
@@ -59,7 +59,7 @@ impl CapacitySearch {
             // The trial stops as soon as it cannot pass, so the service is overloaded only briefly.
             let best_case =
                 Counts { requests: measured.due.max(*planned_requests), ..measured.tally.counts };
-            if now < self.load_ends && !self.standard.holds(best_case) {
+            if now < self.load_ends && !self.thresholds.holds(best_case) {
                 self.load_ends = now;
                 actions.push(RunAction::StopLoad);
             }
@@ -83,7 +83,7 @@ impl CapacitySearch {
             self.is_over = now >= self.deadline;
             return;
         }
-        let seconds_for_min_requests = (self.standard.min_requests as f64 / rate).min(1e6);
+        let seconds_for_min_requests = (self.thresholds.min_requests as f64 / rate).min(1e6);
         let length = self.window.max(Duration::from_secs_f64(seconds_for_min_requests));
         if now + length > self.deadline {
             self.is_over = true;
@@ -135,12 +135,12 @@ impl CapacitySearch {
         }
         // The generator's own lag can make requests slow, but cannot make them fail.
         let outcome = if is_refused
-            || self.standard.too_many_failures(counts)
-            || (self.standard.too_many_slow(counts) && !is_over_one_percent(measured.lagged))
+            || self.thresholds.too_many_failures(counts)
+            || (self.thresholds.too_many_slow(counts) && !is_over_one_percent(measured.lagged))
         {
             TrialOutcome::Failed
         } else if is_over_one_percent(measured.unsent)
-            || (is_over_one_percent(measured.lagged) && !self.standard.holds(counts))
+            || (is_over_one_percent(measured.lagged) && !self.thresholds.holds(counts))
         {
             TrialOutcome::GaveOut
         } else {

@@ -1,6 +1,6 @@
 //! Decides when each of a run's checks is sent, and keeps the results.
 
-use brownout_loadgen::Checked;
+use brownout_loadgen::CheckOutcome;
 use brownout_model::{CheckResult, Frame};
 use brownout_policy::Moment;
 use brownout_policy::measure::Verdict;
@@ -40,8 +40,8 @@ impl CheckSchedule {
         Self { checks: checks.collect(), blocking_failure: None }
     }
 
-    pub fn record(&mut self, outcomes: &[(usize, Checked)], actions: &mut Vec<RunAction>) {
-        for (index, Checked { status, took_ms, failure }) in outcomes.iter().cloned() {
+    pub fn record(&mut self, outcomes: &[(usize, CheckOutcome)], actions: &mut Vec<RunAction>) {
+        for (index, CheckOutcome { status, took_ms, failure }) in outcomes.iter().cloned() {
             let ScheduledCheck { is_sent, result, .. } = &mut self.checks[index];
             *is_sent = true;
             result.verdict = if failure.is_some() { Verdict::Fail } else { Verdict::Pass };

@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
-use brownout_loadgen::Reading;
+use brownout_loadgen::ProbeOutcome;
 use brownout_model::{ConditionResult, ConditionState};
 use brownout_policy::Moment;
-use brownout_policy::measure::{Successes, TICK, Tally};
+use brownout_policy::measure::{SuccessRules, TICK, Tally};
 use brownout_policy::policy_file::Policy;
-use brownout_policy::scenario::{Condition, FigureTest, Observation, Scenario, Subject};
+use brownout_policy::scenario::{Condition, MeasuredCondition, Observation, Scenario, Subject};
 
 use super::action::RunAction;
 use super::environment::RunEnvironment;
@@ -63,7 +63,7 @@ struct TrackedCondition {
     needs_evidence: bool,
     /// Whether any request that the figure covers was served, including during the baseline.
     has_served: bool,
-    successes: Successes,
+    successes: SuccessRules,
 }
 
 impl ConditionMonitor {
@@ -208,7 +208,7 @@ impl TrackedCondition {
         }
     }
 
-    fn record_initial_reading(&mut self, reading: &Reading, run_start: Moment) {
+    fn record_initial_reading(&mut self, reading: &ProbeOutcome, run_start: Moment) {
         // An abort condition that cannot be read at the start gets no second chance.
         self.failed_reads = MAX_FAILED_READS - 1;
         self.record_reading(reading, run_start);
@@ -220,7 +220,7 @@ impl TrackedCondition {
         }
     }
 
-    fn record_reading(&mut self, reading: &Reading, at: Moment) {
+    fn record_reading(&mut self, reading: &ProbeOutcome, at: Moment) {
         if self.is_final {
             return;
         }
@@ -350,7 +350,7 @@ impl TrackedCondition {
 }
 
 fn figure_sources(
-    test: &FigureTest,
+    test: &MeasuredCondition,
     scenario: &Scenario,
     policy: &Policy,
 ) -> Vec<MeasurementSource> {

@@ -1,7 +1,7 @@
 //! Tracks whether a failure stayed at the faulted proxies, or spread to any other measured source.
 
 use brownout_model::ScorecardItem;
-use brownout_policy::measure::{Counts, Measure, Successes, Trend};
+use brownout_policy::measure::{Counts, FailureTrend, Measure, SuccessRules};
 use brownout_policy::scenario::Scenario;
 
 use super::environment::RunEnvironment;
@@ -10,16 +10,16 @@ use super::source::MeasurementSource;
 
 pub(super) struct ContainmentMonitor {
     unfaulted: Vec<UnfaultedSource>,
-    successes: Successes,
+    successes: SuccessRules,
     /// Without a bound on latency, no request counts as slow.
     has_latency_bound: bool,
 }
 
 struct UnfaultedSource {
     source: MeasurementSource,
-    failed_or_slow: Trend,
+    failed_or_slow: FailureTrend,
     /// The failures in this trend are responses such as 404, which count as successes elsewhere.
-    refusals: Trend,
+    refusals: FailureTrend,
 }
 
 impl ContainmentMonitor {
@@ -34,8 +34,8 @@ impl ContainmentMonitor {
         }
         let unfaulted = |source| UnfaultedSource {
             source,
-            failed_or_slow: Trend::default(),
-            refusals: Trend::default(),
+            failed_or_slow: FailureTrend::default(),
+            refusals: FailureTrend::default(),
         };
         let objective = scenario.objective.as_ref();
         Self {

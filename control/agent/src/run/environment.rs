@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use brownout_findings::{DetectorConfig, LoadTarget};
-use brownout_loadgen::{Checked, Reading};
+use brownout_loadgen::{CheckOutcome, ProbeOutcome};
 use brownout_policy::Moment;
 use brownout_policy::address::HttpUrl;
 use brownout_policy::policy_file::Policy;
@@ -22,9 +22,9 @@ pub(crate) struct RunEnvironment<'a> {
     /// The position of the proxy to which the load connects directly, if it does.
     pub load_proxy: Option<usize>,
     /// The first reading of each probe.
-    pub initial_readings: Vec<(usize, Reading)>,
+    pub initial_readings: Vec<(usize, ProbeOutcome)>,
     /// The results of the checks that came before the run.
-    pub initial_check_results: Vec<(usize, Checked)>,
+    pub initial_check_results: Vec<(usize, CheckOutcome)>,
 }
 
 impl RunEnvironment<'_> {

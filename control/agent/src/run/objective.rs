@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use brownout_policy::Moment;
 use brownout_policy::measure::{
-    Counts, Coverage, Measure, Objective, Recovery, Standard, Step, Tally, Window,
+    Counts, Measure, Objective, ObjectiveCoverage, Recovery, Step, Tally, Thresholds, Window,
 };
 
 use super::fault_timeline::FaultTimeline;
@@ -39,8 +39,8 @@ pub(super) struct ObjectiveMonitor {
 
 pub(super) struct MonitoredSource {
     pub source: MeasurementSource,
-    pub standard: Standard,
-    pub coverage: Coverage,
+    pub thresholds: Thresholds,
+    pub coverage: ObjectiveCoverage,
     /// Only production has this guard.
     guard: Option<ThinTrafficGuard>,
     hits_so_far: u64,
@@ -68,25 +68,26 @@ impl ObjectiveMonitor {
         agents: u64,
         is_production: bool,
     ) -> Self {
-        let final_window = objective.standard(true).recovery_span().min(recovery_timeout / 2);
+        let final_window = objective.thresholds(true).recovery_span().min(recovery_timeout / 2);
         let watch = |source: &MeasurementSource| {
-            let standard = objective.standard(source.has_requests);
-            let window = Window::new(standard);
+            let thresholds = objective.thresholds(source.has_requests);
+            let window = Window::new(thresholds);
             MonitoredSource {
                 source: source.clone(),
-                standard,
-                coverage: Coverage::new(standard, baseline_end),
-                guard: is_production.then(|| ThinTrafficGuard::new(standard.shared_among(agents))),
+                thresholds,
+                coverage: ObjectiveCoverage::new(thresholds, baseline_end),
+                guard: is_production
+                    .then(|| ThinTrafficGuard::new(thresholds.shared_among(agents))),
                 hits_so_far: 0,
                 window,
-                final_window: Window::new(standard.over(final_window)),
+                final_window: Window::new(thresholds.over(final_window)),
                 ended_after_baseline: 0,
                 open_connections: 0,
             }
         };
         let sources: Vec<MonitoredSource> = totals.sources(objective.measure).map(watch).collect();
         let recovery =
-            Recovery::new(sources.iter().map(|source| source.standard.shared_among(agents)));
+            Recovery::new(sources.iter().map(|source| source.thresholds.shared_among(agents)));
         Self {
             measure: objective.measure,
             is_enforced: true,
@@ -230,7 +231,7 @@ impl MonitoredSource {
 
     fn describe_outage(&self) -> Option<String> {
         let counts @ Counts { requests, failures, .. } = self.final_window.counts();
-        self.standard.misses_outage(counts).then(|| {
+        self.thresholds.misses_outage(counts).then(|| {
             format!(
                 "{failures} of {requests} requests still failed {} after the faults had ended, so \
                  their latency does not show that the objective holds",
@@ -255,6 +256,6 @@ impl MonitoredSource {
         window: Duration,
         objective: &Objective,
     ) -> String {
-        objective.describe_breach(self.standard, counts, window, &self.source.description())
+        objective.describe_breach(self.thresholds, counts, window, &self.source.description())
     }
 }

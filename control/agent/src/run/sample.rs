@@ -1,6 +1,6 @@
 //! The input of a run's state machine.
 
-use brownout_loadgen::{Checked, LoadTally, Reading};
+use brownout_loadgen::{CheckOutcome, LoadTally, ProbeOutcome};
 use brownout_policy::Moment;
 use brownout_proxy::{FaultCounts, ProxyTally};
 
@@ -16,6 +16,6 @@ pub(crate) struct TickSample {
     pub exhausted_faults: Vec<(usize, Moment)>,
     /// Whether the shards ended the faults, because the control thread did not renew their lease.
     pub lease_lapsed: bool,
-    pub readings: Vec<(usize, Reading)>,
-    pub check_results: Vec<(usize, Checked)>,
+    pub readings: Vec<(usize, ProbeOutcome)>,
+    pub check_results: Vec<(usize, CheckOutcome)>,
 }

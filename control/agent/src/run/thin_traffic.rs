@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use brownout_policy::Moment;
-use brownout_policy::measure::{Counts, Standard, Tally, Window};
+use brownout_policy::measure::{Counts, Tally, Thresholds, Window};
 
 const RECENT_WINDOW: Duration = Duration::from_secs(30);
 /// One or two bad requests may be chance.
@@ -19,10 +19,10 @@ pub(super) struct ThinTrafficGuard {
 }
 
 impl ThinTrafficGuard {
-    pub fn new(standard: Standard) -> Self {
+    pub fn new(thresholds: Thresholds) -> Self {
         Self {
-            min_requests: standard.min_requests,
-            recent: Window::new(standard.without_minimum().over(RECENT_WINDOW)),
+            min_requests: thresholds.min_requests,
+            recent: Window::new(thresholds.without_minimum().over(RECENT_WINDOW)),
             harmed_since: None,
         }
     }
@@ -54,7 +54,7 @@ mod tests {
     fn ends_at_second(fails: impl Fn(u64) -> bool) -> Option<u64> {
         let text = b"objective = { success_rate = 0.9, window = '5s' }";
         let objective = Scenario::from_toml(text, "s").unwrap().objective.unwrap();
-        let mut guard = ThinTrafficGuard::new(objective.standard(true));
+        let mut guard = ThinTrafficGuard::new(objective.thresholds(true));
         (1..=120).find(|second| {
             let mut tally = Tally::default();
             tally.counts = Counts { requests: 1, failures: fails(*second).into(), slow: 0 };

@@ -1,6 +1,6 @@
 //! Writes up a failed attempt for the person who has to fix it.
 
-use brownout_model::State;
+use brownout_model::ConditionState;
 use brownout_model::text::escape;
 use brownout_policy::scenario::Scenario;
 use serde_json::Value;
@@ -29,7 +29,7 @@ pub(super) fn render(receipt: &Receipt) -> String {
     facts.extend(attempt.findings().map(|finding| ("Finding", finding.describe())));
     let invariants = attempt.run.iter().flat_map(|run| &run.invariants);
     for (name, state) in invariants {
-        if *state == State::Broken {
+        if *state == ConditionState::Broken {
             facts.push(("Broken invariant", name.clone()));
         }
     }

@@ -71,7 +71,7 @@ fn every_dependency_is_drafted_once_in_files_that_run_and_hold_no_credential() {
     let policy = Policy::from_toml(&fs::read(folder.join("policy.toml")).unwrap()).unwrap();
     let mut plan =
         Plan::from_toml(&fs::read(folder.join("campaign.toml")).unwrap(), "plan").unwrap();
-    plan.anchor(&folder);
+    plan.resolve_paths(&folder);
     let load = |path: &Path| {
         Ok(Scenario::from_toml(
             &fs::read(path).unwrap(),

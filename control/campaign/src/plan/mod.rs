@@ -19,7 +19,7 @@ use serde::Deserialize;
 use soak::RawSoak;
 pub use soak::{Canary, Metric, Soak};
 use value_source::RawValueSource;
-pub use value_source::Reading;
+pub use value_source::ValueSource;
 
 const MAX_CASES: usize = 1_000;
 const MAX_DENIED: usize = 1_000;
@@ -41,8 +41,8 @@ pub struct Plan {
     pub command_timeout: Duration,
     /// How long the smoke check may take to pass after a start or a restore.
     pub ready_within: Duration,
-    pub commit: Reading,
-    pub image: Option<Reading>,
+    pub commit: ValueSource,
+    pub image: Option<ValueSource>,
     pub smoke: PathBuf,
     pub baseline: PathBuf,
     pub cases: Vec<Case>,
@@ -81,11 +81,11 @@ impl Plan {
 
     /// Whether the candidate is the git checkout that its commands run in.
     pub fn is_of_checkout(&self) -> bool {
-        matches!(&self.commit, Reading::Command(line) if line == COMMIT_OF_CHECKOUT)
+        matches!(&self.commit, ValueSource::Command(line) if line == COMMIT_OF_CHECKOUT)
     }
 
     /// Makes the plan's relative paths start at `folder`.
-    pub fn anchor(&mut self, folder: &Path) {
+    pub fn resolve_paths(&mut self, folder: &Path) {
         let mut paths = vec![&mut self.directory, &mut self.smoke, &mut self.baseline];
         paths.extend(&mut self.policy);
         paths.extend(self.cases.iter_mut().map(|case| &mut case.scenario));
@@ -164,7 +164,7 @@ impl RawPlan {
             reset: self.reset.inner(),
             command_timeout: self.command_timeout.inner_or(Duration::from_secs(300)),
             ready_within: self.ready_within.inner_or(Duration::from_secs(60)),
-            commit: commit.unwrap_or(Reading::Command(COMMIT_OF_CHECKOUT.into())),
+            commit: commit.unwrap_or(ValueSource::Command(COMMIT_OF_CHECKOUT.into())),
             image: candidate_source(self.candidate.image, "image")?,
             baseline: self.baseline.inner_or(smoke.clone()),
             soak: self.soak.validate(&smoke).under("soak")?,

@@ -8,7 +8,7 @@ use brownout_policy::file::{
 };
 use serde::Deserialize;
 
-use super::value_source::{RawValueSource, Reading};
+use super::value_source::{RawValueSource, ValueSource};
 
 const MAX_SAMPLES: u64 = 10_000;
 const MAX_CANARIES: usize = 32;
@@ -38,7 +38,7 @@ pub struct Canary {
 #[non_exhaustive]
 pub struct Metric {
     pub name: String,
-    pub reading: Reading,
+    pub reading: ValueSource,
     pub at_most: Option<f64>,
 }
 

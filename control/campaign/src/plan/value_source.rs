@@ -10,14 +10,14 @@ use serde_json::Value;
 use super::command::ShellCommand;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Reading {
+pub enum ValueSource {
     /// The value is what this command prints.
     Command(String),
     /// The value is the body of the response to a `GET`, or what is at `pointer` in that body's JSON.
     Probe { url: HttpUrl, pointer: Option<String>, headers: Headers },
 }
 
-impl Reading {
+impl ValueSource {
     /// Extracts the value from what the command printed, or from the probe's response.
     pub fn pick(&self, output: &[u8]) -> Result<String, String> {
         let Self::Probe { pointer: Some(pointer), .. } = self else {
@@ -46,12 +46,12 @@ pub(super) struct RawValueSource {
 }
 
 impl RawValueSource {
-    pub fn validate(self) -> Result<Reading, KeyError> {
+    pub fn validate(self) -> Result<ValueSource, KeyError> {
         self.given.refuse_together("command", &["url", "pointer", "headers"])?;
         match (self.command, self.url) {
-            (Some(command), _) => Ok(Reading::Command(command.0)),
+            (Some(command), _) => Ok(ValueSource::Command(command.0)),
             (None, Some(url)) => {
-                Ok(Reading::Probe { url, pointer: self.pointer.inner(), headers: self.headers })
+                Ok(ValueSource::Probe { url, pointer: self.pointer.inner(), headers: self.headers })
             }
             (None, None) => Err(KeyError::at("url", "this needs a `url` or a `command`")),
         }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use brownout_platform::Bound;
+use brownout_platform::ServerAddress;
 use brownout_policy::policy_file::Policy;
 use brownout_runner::{AgentMode, ApiExtensions, Error, LocalAgent, LogLine, startup_lines};
 use brownout_toxiproxy::ServerOptions;
@@ -116,7 +116,7 @@ fn print_addresses(
     let document = json!({
         "driver": site.driver(),
         "shards": site.shards,
-        "api": local.api_address.map(Bound::local_url),
+        "api": local.api_address.map(ServerAddress::local_url),
         "metrics": local.metrics_url,
         "toxiproxy": toxiproxy_url,
         "proxies": proxies,

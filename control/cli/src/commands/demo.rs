@@ -3,7 +3,7 @@
 use brownout_model::{Run, Status};
 use brownout_policy::policy_file::Policy;
 use brownout_runner::{AgentMode, Error, LocalAgent};
-use brownout_samples::{Desk, Flaw, Service, Warehouse, start_engine, start_shop};
+use brownout_samples::{Flaw, OrderDesk, Service, Warehouse, start_engine, start_shop};
 use serde_json::{Value, json};
 
 use crate::exit::Exit;
@@ -168,7 +168,8 @@ impl DemoServices<'_> {
         // The invariant compares two totals, so each try starts both from zero.
         self.warehouse.reset();
         let warehouse_proxy_url = self.local.agent.site().proxies[1].url();
-        let desk = Desk { flaw: Flaw::DoubleWrite, is_repaired, sends_identical_requests: false };
+        let desk =
+            OrderDesk { flaw: Flaw::DoubleWrite, is_repaired, sends_identical_requests: false };
         let desk = desk.start(&warehouse_proxy_url).map_err(Error::internal)?;
         self.run_scenario(json!({
             "name": "shop-ships-each-order-once",

@@ -17,13 +17,13 @@ pub(super) struct RetryBehaviour {
 impl RetryBehaviour {
     pub fn of(calls: &[Call], pairs: &[CandidatePair]) -> Self {
         let (mut next, mut is_retry) = (vec![None; calls.len()], vec![false; calls.len()]);
-        for pair in pairs.iter().filter(|pair| calls[pair.earlier].course.was_harmed()) {
+        for pair in pairs.iter().filter(|pair| calls[pair.earlier].history.was_harmed()) {
             next[pair.earlier] = Some(pair.later);
             is_retry[pair.later] = true;
         }
         let mut by_attempts: BTreeMap<usize, usize> = BTreeMap::new();
         for first in
-            (0..calls.len()).filter(|index| calls[*index].course.was_harmed() && !is_retry[*index])
+            (0..calls.len()).filter(|index| calls[*index].history.was_harmed() && !is_retry[*index])
         {
             let attempts = std::iter::successors(Some(first), |index| next[*index]).count();
             *by_attempts.entry(attempts).or_default() += 1;

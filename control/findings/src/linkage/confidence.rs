@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use brownout_policy::findings::Touch;
+use brownout_policy::findings::FaultInvolvement;
 
 use super::behaviour::RetryBehaviour;
 use super::control_group::RepeatCounts;
@@ -140,10 +140,10 @@ impl RetrySignificanceTest<'_> {
 
 /// Whether a duplicate of this call would be a hedged request, because the call was slow but succeeded.
 pub(super) fn may_be_hedged(call: &Call) -> bool {
-    call.succeeded() && call.course.touch == Touch::Slowed
+    call.succeeded() && call.history.touch == FaultInvolvement::Slowed
 }
 
 fn is_soon_after(earlier: &Call, later: &Call) -> bool {
-    let asked = Duration::from_millis(earlier.course.retry_after_ms.into());
-    later.course.began.since(earlier.course.ended) <= asked + TYPICAL_RETRY_DELAY
+    let asked = Duration::from_millis(earlier.history.retry_after_ms.into());
+    later.history.began.since(earlier.history.ended) <= asked + TYPICAL_RETRY_DELAY
 }

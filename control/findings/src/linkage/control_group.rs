@@ -1,6 +1,6 @@
 //! The control group, which shows how often a successful call is followed by a duplicate anyway.
 
-use brownout_policy::findings::Touch;
+use brownout_policy::findings::FaultInvolvement;
 use nohash_hasher::IntMap;
 
 use super::fisher::p_value;
@@ -62,7 +62,7 @@ impl DuplicateIndex {
     pub fn control(&self, calls: &[Call], is_routine: bool, untouched_only: bool) -> RepeatCounts {
         let mut tally = RepeatCounts::default();
         for (index, call) in calls.iter().enumerate() {
-            let is_touched = untouched_only && call.course.touch != Touch::Untouched;
+            let is_touched = untouched_only && call.history.touch != FaultInvolvement::Untouched;
             if call.succeeded() && !is_touched && self.is_routine[index] == is_routine {
                 tally.add(self.distances[index], calls.len() - index - 1);
             }

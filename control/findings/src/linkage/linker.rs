@@ -176,7 +176,7 @@ impl<'a> RetryLinker<'a> {
         for (index, call) in self.calls.iter().enumerate() {
             let is_counted =
                 !self.is_paired[index] && (counts_each_call || self.first_attempts[index] == index);
-            let met_fault = call.course.was_harmed() || may_be_hedged(call);
+            let met_fault = call.history.was_harmed() || may_be_hedged(call);
             if is_counted && met_fault && self.stratum_of(index, duplicates) == stratum {
                 counts.add(None, calls_after(index));
             }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use brownout_policy::Moment;
-use brownout_policy::findings::{ClientOutcome, Course, Touch};
+use brownout_policy::findings::{AttemptHistory, ClientOutcome, FaultInvolvement};
 use nohash_hasher::IntMap;
 
 use super::difference::{RequestDifference, shared_rare_values, shared_unique_values};
@@ -69,23 +69,23 @@ pub(super) fn find_pairs(calls: &[Call], profile: &FieldProfile) -> Vec<Candidat
 }
 
 fn may_be_retried(call: &Call) -> bool {
-    !call.succeeded() || call.course.touch == Touch::Slowed
+    !call.succeeded() || call.history.touch == FaultInvolvement::Slowed
 }
 
 /// The span in which a retry of this call could have begun.
-fn retry_span(course: &Course) -> std::ops::Range<Moment> {
+fn retry_span(history: &AttemptHistory) -> std::ops::Range<Moment> {
     let may_have_timed_out =
-        course.touch == Touch::Slowed || course.client_outcome == ClientOutcome::Left;
-    let after_end = course.ended - CLOCK_SLACK.min(course.waited() / 4);
-    match (may_have_timed_out, course.client_outcome, course.touch) {
+        history.touch == FaultInvolvement::Slowed || history.client_outcome == ClientOutcome::Left;
+    let after_end = history.ended - CLOCK_SLACK.min(history.waited() / 4);
+    match (may_have_timed_out, history.client_outcome, history.touch) {
         // The call succeeded in the end, so only a call that began meanwhile can be its hedge.
-        (_, ClientOutcome::Settled, Touch::Slowed) => {
-            course.began + MIN_CLIENT_TIMEOUT..course.ended
+        (_, ClientOutcome::Settled, FaultInvolvement::Slowed) => {
+            history.began + MIN_CLIENT_TIMEOUT..history.ended
         }
         (true, ..) => {
-            after_end.min(course.began + MIN_CLIENT_TIMEOUT)..course.ended + MAX_RETRY_DELAY
+            after_end.min(history.began + MIN_CLIENT_TIMEOUT)..history.ended + MAX_RETRY_DELAY
         }
-        (false, ..) => after_end..course.ended + MAX_RETRY_DELAY,
+        (false, ..) => after_end..history.ended + MAX_RETRY_DELAY,
     }
 }
 
@@ -107,8 +107,8 @@ impl ValueIndex {
         earlier: usize,
         is_taken: &'a [bool],
     ) -> impl Iterator<Item = usize> + 'a {
-        let course = calls[earlier].course;
-        let span = retry_span(&course);
+        let history = calls[earlier].history;
+        let span = retry_span(&history);
         let mut lists: Vec<&[u32]> = Vec::new();
         for key in index_keys(&calls[earlier]) {
             lists.extend(self.0.get(&key).map(Vec::as_slice));
@@ -118,9 +118,10 @@ impl ValueIndex {
         lists.sort_by_key(|positions| positions.len());
         lists.truncate(RAREST_VALUES);
         lists.into_iter().chain(same_core).flat_map(move |positions| {
-            let began = |index: &u32| calls[*index as usize].course.began;
-            let first = positions
-                .partition_point(|index| began(index) < span.start || began(index) <= course.began);
+            let began = |index: &u32| calls[*index as usize].history.began;
+            let first = positions.partition_point(|index| {
+                began(index) < span.start || began(index) <= history.began
+            });
             let in_time = positions[first..]
                 .iter()
                 .take(MAX_SCANNED_CALLS)

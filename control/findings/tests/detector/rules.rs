@@ -3,7 +3,9 @@
 use brownout_findings::{LoadTarget, RetrySummary};
 use brownout_model::{Finding, StormDetails, Sureness};
 use brownout_policy::findings::FindingKind::{self, *};
-use brownout_policy::findings::{Attempt, ClientOutcome, Protocol, Touch, UpstreamProgress};
+use brownout_policy::findings::{
+    Attempt, ClientOutcome, FaultInvolvement, Protocol, UpstreamProgress,
+};
 
 use crate::size::is_full_size;
 use crate::traffic::{attempt, detect, lose_response, ms};
@@ -31,8 +33,8 @@ fn lost(order: u64, at: u64) -> Attempt {
     lose_response(ok(order, at))
 }
 
-fn with_progress(reach: UpstreamProgress, mut attempt: Attempt) -> Attempt {
-    attempt.course.reach = reach;
+fn with_progress(upstream_progress: UpstreamProgress, mut attempt: Attempt) -> Attempt {
+    attempt.history.upstream_progress = upstream_progress;
     attempt
 }
 
@@ -41,7 +43,7 @@ fn refused(order: u64, at: u64) -> Attempt {
 }
 
 fn told_to_wait(mut attempt: Attempt) -> Attempt {
-    attempt.course.retry_after_ms = 1_000;
+    attempt.history.retry_after_ms = 1_000;
     attempt
 }
 
@@ -169,8 +171,8 @@ fn traffic_teaches_that_a_plain_number_changes_with_each_attempt() {
 fn a_held_write_is_joined_with_a_retry_that_ended_before_it() {
     let held = |order, at, client_outcome| {
         let mut attempt = ok(order, at);
-        (attempt.course.ended, attempt.course.touch, attempt.course.client_outcome) =
-            (ms(at + 900), Touch::Slowed, client_outcome);
+        (attempt.history.ended, attempt.history.touch, attempt.history.client_outcome) =
+            (ms(at + 900), FaultInvolvement::Slowed, client_outcome);
         attempt
     };
     assert_eq!(

@@ -6,8 +6,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use brownout_findings::{Detector, DetectorConfig, LoadTarget, LoadTick, ProxyTick, TrafficTick};
 use brownout_policy::Moment;
 use brownout_policy::findings::{
-    Attempt, Attempts, Captured, ClientOutcome, Course, FindingsSettings, Protocol, Touch,
-    UpstreamProgress,
+    Attempt, AttemptHistory, Attempts, Captured, ClientOutcome, FaultInvolvement, FindingsSettings,
+    Protocol, UpstreamProgress,
 };
 
 /// Seconds since 1970 at the start of every run.
@@ -26,11 +26,11 @@ pub fn attempt(
 ) -> Attempt {
     Attempt {
         protocol,
-        course: Course {
+        history: AttemptHistory {
             began: ms(at),
             ended: ms(at + 1),
-            reach: UpstreamProgress::Done,
-            ..Course::default()
+            upstream_progress: UpstreamProgress::Done,
+            ..AttemptHistory::default()
         },
         request: Captured { bytes: request.into(), is_whole: true },
         answer: Captured { bytes: response.into(), is_whole: true },
@@ -38,7 +38,8 @@ pub fn attempt(
 }
 
 pub fn lose_response(mut attempt: Attempt) -> Attempt {
-    (attempt.course.client_outcome, attempt.course.touch) = (ClientOutcome::Failed, Touch::Broken);
+    (attempt.history.client_outcome, attempt.history.touch) =
+        (ClientOutcome::Failed, FaultInvolvement::Broken);
     attempt
 }
 
@@ -57,16 +58,17 @@ pub fn detect(
         wall_clock: UNIX_EPOCH + Duration::from_secs(START_UNIX_SECONDS),
         hash_key: [7; 16],
     });
-    attempts.sort_by_key(|attempt| attempt.course.ended);
-    let touched = attempts.iter().filter(|attempt| attempt.course.touch != Touch::Untouched);
-    let fault_times: Vec<_> = touched.map(|attempt| attempt.course.began).collect();
+    attempts.sort_by_key(|attempt| attempt.history.ended);
+    let touched =
+        attempts.iter().filter(|attempt| attempt.history.touch != FaultInvolvement::Untouched);
+    let fault_times: Vec<_> = touched.map(|attempt| attempt.history.began).collect();
     let (first, last) = (fault_times.iter().min().copied(), fault_times.iter().max().copied());
     let mut attempts = attempts.into_iter().peekable();
     let mut failures = Some(failures);
     for end in (100..).step_by(100) {
         let span = ms(end - 100)..ms(end);
         let batch =
-            std::iter::from_fn(|| attempts.next_if(|attempt| attempt.course.ended < span.end));
+            std::iter::from_fn(|| attempts.next_if(|attempt| attempt.history.ended < span.end));
         let proxy = ProxyTick {
             attempts: Attempts { batches: vec![Arc::new(batch.collect())], ..Attempts::default() },
             was_faulted: first.is_some_and(|first| first < span.end) && last >= Some(span.start),

@@ -12,6 +12,3 @@ mod statuses;
 
 pub use comparison::{Comparison, MAX_REPEATS, compare};
 pub use line::{Change, ComparisonLine, ComparisonSubject};
-
-// A former name, which other crates still import.
-pub use ComparisonLine as Line;

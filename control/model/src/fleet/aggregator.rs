@@ -72,13 +72,13 @@ impl FleetAggregator {
     }
 
     /// Marks a part as ready. Returns whether it was the last one, so that all may start.
-    pub fn is_last_ready(&mut self, part: &str) -> bool {
+    pub fn mark_ready(&mut self, part: &str) -> bool {
         self.unready_parts.remove(part)
             && self.unready_parts.is_empty()
             && self.stopping_part.is_none()
     }
 
-    pub fn hear_frame(
+    pub fn on_part_frame(
         &mut self,
         part: &str,
         agent: &str,
@@ -116,7 +116,7 @@ impl FleetAggregator {
         FleetUpdate { frames: Vec::from_iter(is_shown.then(|| frame.clone())), stop }
     }
 
-    pub fn hear_second(&mut self, part: &str, at_ms: u64, tallies: &[SourceTally]) {
+    pub fn on_part_second(&mut self, part: &str, at_ms: u64, tallies: &[SourceTally]) {
         let Some(last_second) = self.last_second.get_mut(part) else { return };
         // A part's last report covers only a fraction of a second, and counts as the next second.
         *last_second = last_second.saturating_add(1).max(at_ms / 1_000);
@@ -125,7 +125,7 @@ impl FleetAggregator {
     }
 
     /// `totals` holds everything that the part measured.
-    pub fn hear_end(&mut self, part: &str, status: Status, totals: Vec<SourceTally>) {
+    pub fn on_part_end(&mut self, part: &str, status: Status, totals: Vec<SourceTally>) {
         self.last_second.remove(part);
         SourceTally::merge(&mut self.totals, totals);
         if !matches!(status, Status::Passed | Status::Failed) {
@@ -142,7 +142,7 @@ impl FleetAggregator {
     }
 
     /// Whether there is a second that every part has reported, and that has not been judged.
-    pub fn has_whole_second(&self) -> bool {
+    pub fn has_second_to_judge(&self) -> bool {
         let Some((second, _)) = self.pending_seconds.first_key_value() else { return false };
         self.last_second.values().all(|reported| reported >= second)
     }
@@ -151,7 +151,7 @@ impl FleetAggregator {
     pub fn judge(&mut self, scenario: &Scenario) -> FleetUpdate {
         let mut update = FleetUpdate::default();
         let baseline_ms = scenario.baseline(false).as_millis() as u64;
-        while self.has_whole_second()
+        while self.has_second_to_judge()
             && let Some((second, tallies)) = self.pending_seconds.pop_first()
         {
             let at_ms = second.saturating_mul(1_000);
@@ -231,13 +231,13 @@ impl FleetAggregator {
         for counts in self.window.iter().filter_map(|(_, counts)| counts.get(source)) {
             window += *counts;
         }
-        let standard = objective.standard(!self.tcp_proxies.contains(source));
-        if standard.holds(window) {
+        let thresholds = objective.thresholds(!self.tcp_proxies.contains(source));
+        if thresholds.holds(window) {
             return None;
         }
         let proxy = (!source.is_empty()).then(|| source.to_owned());
         let place = format!("{} on all agents", self.measure.place(proxy.as_deref()));
-        let why = objective.describe_breach(standard, window, objective.window, &place);
+        let why = objective.describe_breach(thresholds, window, objective.window, &place);
         Some((Breach { at_ms, proxy, window }, why))
     }
 }
@@ -266,12 +266,12 @@ mod tests {
             for (part, failures) in parts.iter().zip(*failures) {
                 let mut tally = Tally::default();
                 tally.counts = Counts { requests: 50, failures, slow: 0 };
-                fleet.hear_second(
+                fleet.on_part_second(
                     &part.run,
                     second * 1_000,
                     &[SourceTally::new(Measure::Proxy, Some("p".into()), tally)],
                 );
-                assert_eq!(fleet.has_whole_second(), part.run == "c");
+                assert_eq!(fleet.has_second_to_judge(), part.run == "c");
                 stops += usize::from(fleet.judge(&scenario).stop.is_some());
             }
         }
@@ -287,7 +287,7 @@ mod tests {
             let (mut fleet, mut tally) =
                 (FleetAggregator::new(&[], &scenario, BTreeSet::new()), Tally::default());
             tally.counts.requests = requests;
-            fleet.hear_end(
+            fleet.on_part_end(
                 "a",
                 Status::Passed,
                 vec![SourceTally::new(Measure::Proxy, Some("p".into()), tally)],

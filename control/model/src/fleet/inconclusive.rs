@@ -4,7 +4,9 @@
 use std::time::Duration;
 
 use brownout_policy::Moment;
-use brownout_policy::measure::{Coverage, Measure, Step, TooFewHits, only_refusals};
+use brownout_policy::measure::{
+    Measure, ObjectiveCoverage, Step, TooFewHits, explain_only_refusals,
+};
 use brownout_policy::scenario::{Scenario, Subject};
 
 use super::totals::FleetTotals;
@@ -33,7 +35,7 @@ pub(super) fn untested_reason(
         return Some(reason);
     }
     let total = totals.total(totals.measure, None);
-    if let Some(reason) = only_refusals(&total, objective, total_hits(result)) {
+    if let Some(reason) = explain_only_refusals(&total, objective, total_hits(result)) {
         return Some(reason);
     }
     too_few_hits(totals, result, scenario)?.doubt(scenario.judges_harm_otherwise(false))
@@ -76,13 +78,18 @@ pub(super) fn too_few_hits(
     coverage(totals, result, scenario)?.too_few_hits(ON_ALL_AGENTS)
 }
 
-fn coverage(totals: &FleetTotals<'_>, result: &RunResult, scenario: &Scenario) -> Option<Coverage> {
+fn coverage(
+    totals: &FleetTotals<'_>,
+    result: &RunResult,
+    scenario: &Scenario,
+) -> Option<ObjectiveCoverage> {
     // Each second counts every open TCP connection again, so those seconds cannot be added up.
     if totals.after_baseline.keys().any(|source| totals.tcp_proxies.contains(source)) {
         return None;
     }
     let baseline_end = Moment::ZERO + scenario.baseline(false);
-    let mut coverage = Coverage::new(scenario.objective.as_ref()?.standard(true), baseline_end);
+    let mut coverage =
+        ObjectiveCoverage::new(scenario.objective.as_ref()?.thresholds(true), baseline_end);
     // The parts report their hits only when they end, so all hits are put into the first faulted second.
     let mut hits = total_hits(result);
     for SecondFigures { at_ms, figures } in totals.seconds {
@@ -106,7 +113,7 @@ fn too_few_requests(totals: &FleetTotals<'_>, scenario: &Scenario) -> Option<Str
     let mut shortfalls = Vec::new();
     for (source, counts) in totals.after_baseline {
         let requests = counts.requests + totals.open_connections(source);
-        let needed = objective.standard(!totals.tcp_proxies.contains(source)).min_requests;
+        let needed = objective.thresholds(!totals.tcp_proxies.contains(source)).min_requests;
         if requests < needed {
             shortfalls.push((requests, needed));
         }

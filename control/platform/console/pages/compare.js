@@ -2,7 +2,7 @@
 
 import { queryString } from "../api.js";
 import { useMemo, usePoll } from "../hooks.js";
-import { storyOf } from "../report/charts.js";
+import { chartDataOf } from "../report/charts.js";
 import { Form, badge, emptyState, html, navigate, renderWhenLoaded, runLink, select, table } from "../ui.js";
 import { Charts } from "./run.js";
 
@@ -35,7 +35,7 @@ function intervalBars({ before_interval: before, after_interval: after }) {
 function ComparedRun({ side, id }) {
   /** @type {{ data?: Run }} */
   const { data: run } = usePoll(`runs/${encodeURIComponent(id)}`, Infinity);
-  const story = useMemo(() => (run ? storyOf(run) : null), [run]);
+  const story = useMemo(() => (run ? chartDataOf(run) : null), [run]);
   return html`<div>
     <h2>${side}: ${runLink(id)}</h2>
     <${Charts} story=${story} />

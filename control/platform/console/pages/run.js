@@ -3,7 +3,7 @@
 import { apiEvents, apiRequest, apiWrite, streamFrames } from "../api.js";
 import { useEffect, useLayoutEffect, useMemo, usePoll, useRef, useState } from "../hooks.js";
 import { objectiveBadge } from "../live.js";
-import { drawStory, storyOf } from "../report/charts.js";
+import { drawCharts, chartDataOf } from "../report/charts.js";
 import {
   ActionButton,
   badge,
@@ -17,7 +17,7 @@ import {
 } from "../ui.js";
 import { ConfirmationCard } from "./confirmations.js";
 
-/** @import { Frame, Outline, PageProps, Run, Story } from "../types" */
+/** @import { Frame, Outline, PageProps, Run, ChartData } from "../types" */
 
 const REPORT_FORMATS = [
   ["html", "HTML", "html"],
@@ -25,11 +25,11 @@ const REPORT_FORMATS = [
   ["junit", "JUnit", "xml"],
 ];
 
-/** @param {{ story: Story | null }} props */
+/** @param {{ story: ChartData | null }} props */
 export function Charts({ story }) {
   const container = useRef(/** @type {HTMLElement | null} */ (null));
   useLayoutEffect(
-    () => (story && container.current ? drawStory(container.current, story) : undefined),
+    () => (story && container.current ? drawCharts(container.current, story) : undefined),
     [story],
   );
   return html`<div ref=${container} data-steps=${story?.steps.length}></div>`;
@@ -37,7 +37,7 @@ export function Charts({ story }) {
 
 /** @param {Frame[]} frames */
 function chartDataFromFrames(frames) {
-  /** @type {Story} */
+  /** @type {ChartData} */
   const story = {
     steps: [],
     end_ms: 0,
@@ -60,7 +60,7 @@ function chartDataFromFrames(frames) {
   return story;
 }
 
-/** @type {(story: Story, hasTraffic: boolean) => string} */
+/** @type {(story: ChartData, hasTraffic: boolean) => string} */
 function objectiveState({ breach_ms, objective }, hasTraffic) {
   if (breach_ms !== null) return "breached";
   if (!objective) return "none";
@@ -116,7 +116,7 @@ export function RunPage({ id, session }) {
   useEffect(() => setFinished(status !== undefined && !["queued", "running"].includes(status)), [status]);
   /** @type {{ data?: Outline }} */
   const { data: outline } = usePoll(isFinished ? `/console/api/runs/${id}/outline` : null, Infinity);
-  const story = useMemo(() => (state.data ? storyOf(state.data) : null), [state.data]);
+  const story = useMemo(() => (state.data ? chartDataOf(state.data) : null), [state.data]);
   /** @param {Run} run */
   const render = (run) => {
     const awaitsConfirmation = status === "queued" && run.confirmation && !run.confirmation.confirmed_by;

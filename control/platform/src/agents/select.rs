@@ -100,7 +100,7 @@ pub(crate) fn refusal_reason(agent: &Agent, scenario: &Scenario) -> Option<Strin
 }
 
 fn load_refusal_reason(policy: &Announcement, scenario: &Scenario) -> Option<String> {
-    let sends_requests = scenario.aims().next().is_some();
+    let sends_requests = scenario.destinations().next().is_some();
     if sends_requests && !policy.load {
         return Some(
             "the policy does not allow load or checks; set load = true under [work]".into(),
@@ -117,7 +117,7 @@ fn load_refusal_reason(policy: &Announcement, scenario: &Scenario) -> Option<Str
 
 fn only_suitable_agent(mut agents: Vec<Agent>, scenario: &Scenario) -> Result<Agent> {
     let mut proxies: Vec<&str> = scenario.faults.iter().map(|fault| &*fault.proxy).collect();
-    proxies.extend(scenario.aims().filter_map(Destination::proxy));
+    proxies.extend(scenario.destinations().filter_map(Destination::proxy));
     let urls = parse_urls(&scenario.targets());
 
     // A disconnected agent stays a candidate. Otherwise its run could go to a proxy of the same name

@@ -10,7 +10,7 @@ use futures_util::{SinkExt, StreamExt};
 use tokio::time::timeout;
 
 use crate::error::{Error, Result};
-use crate::link::{Identity, Link, LinkServer};
+use crate::link::{AgentIdentity, Link, LinkServer};
 use crate::state::AppState;
 use crate::{agents, auth, secret};
 
@@ -32,7 +32,7 @@ async fn relay(link_server: LinkServer, token: String, socket: WebSocket) {
     let attached = match receive(&mut source).await {
         None => return,
         Some(Ok(FromAgent::Hello(announcement))) => {
-            link_server.attach(&Identity::Enrolled(token), &announcement).await
+            link_server.attach(&AgentIdentity::Enrolled(token), &announcement).await
         }
         Some(_) => Err(Error::invalid(
             "the platform cannot read this agent's greeting; are their versions far apart?",

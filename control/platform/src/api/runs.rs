@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, StatusCode};
-use brownout_model::{CommandExit, Frame, Kind, Run, Status, Timestamp};
+use brownout_model::{CommandExit, Frame, Run, RunKind, Status, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
@@ -27,7 +27,7 @@ const MAX_IDEMPOTENCY_KEY_BYTES: usize = 255;
 #[into_params(parameter_in = Query)]
 pub(super) struct ListQuery {
     status: Option<Status>,
-    kind: Option<Kind>,
+    kind: Option<RunKind>,
     environment: Option<String>,
     agent: Option<String>,
     scenario: Option<String>,

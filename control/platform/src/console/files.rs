@@ -5,7 +5,7 @@ use axum::http::Uri;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 
-use super::reports::Reports;
+use super::reports::ReportRenderer;
 use crate::error::{Error, Result};
 
 macro_rules! files {
@@ -39,7 +39,7 @@ const FILES: &[(&str, &str)] = files![
 ];
 
 pub(super) async fn serve_file(
-    Extension(reports): Extension<Reports>,
+    Extension(reports): Extension<ReportRenderer>,
     uri: Uri,
 ) -> Result<impl IntoResponse> {
     let path = match uri.path().strip_prefix("/console/") {

@@ -13,7 +13,7 @@ use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
 use axum::{Extension, Router};
-pub use reports::Reports;
+pub use reports::ReportRenderer;
 
 use crate::auth::origin::check_host_and_origin;
 use crate::error::Result;
@@ -24,7 +24,7 @@ const SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 
 /// The only body that these routes take is a sign-in.
 const MAX_BODY_BYTES: usize = 16 << 10;
 
-pub(crate) fn routes(reports: Reports) -> Router<AppState> {
+pub(crate) fn routes(reports: ReportRenderer) -> Router<AppState> {
     Router::new()
         .route("/", get(Redirect::temporary("console/")))
         .route("/console", get(Redirect::temporary("console/")))

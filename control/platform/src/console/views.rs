@@ -6,7 +6,7 @@ use brownout_policy::fault::Kind;
 use brownout_policy::policy_file::Protocol;
 use serde_json::{Value, json};
 
-use super::reports::Reports;
+use super::reports::ReportRenderer;
 use super::session::ConsoleUser;
 use crate::accounts;
 use crate::caller::Permission;
@@ -69,7 +69,7 @@ pub(super) async fn live_status(
 pub(super) async fn run_report(
     State(store): State<Store>,
     ConsoleUser(caller): ConsoleUser,
-    Extension(reports): Extension<Reports>,
+    Extension(reports): Extension<ReportRenderer>,
     Path((id, format)): Path<(String, String)>,
 ) -> Result<String> {
     let run = runs::get(&mut store.reader(), &caller.account, &id).await?.run;

@@ -5,7 +5,7 @@ mod inbound;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use brownout_model::{Announcement, FromAgent, HEARTBEAT_EVERY, ToAgent};
+use brownout_model::{Announcement, FromAgent, HEARTBEAT_INTERVAL, ToAgent};
 use tokio::sync::{Notify, mpsc};
 
 use crate::accounts::LOCAL_ACCOUNT;
@@ -31,7 +31,7 @@ pub struct Link {
 
 /// How an agent that opens a link says who it is.
 #[derive(Clone)]
-pub enum Identity {
+pub enum AgentIdentity {
     /// The token of an enrolled agent.
     Enrolled(String),
     /// The name of an agent in this process, in the local account. A name in use gets a number added.
@@ -68,14 +68,18 @@ impl LinkServer {
     }
 
     /// Opens a link. The first message to the agent is `Welcome`.
-    pub async fn attach(&self, identity: &Identity, announcement: &Announcement) -> Result<Link> {
+    pub async fn attach(
+        &self,
+        identity: &AgentIdentity,
+        announcement: &Announcement,
+    ) -> Result<Link> {
         if !self.replica.is_connected() {
             return Err(Error::unavailable("this replica has lost its database"));
         }
         let (outbound, to_agent) = mpsc::unbounded_channel();
         let (from_agent, inbound) = mpsc::channel(match identity {
-            Identity::Enrolled(_) => REMOTE_BACKLOG,
-            Identity::Embedded(_) | Identity::Private(_) => EMBEDDED_BACKLOG,
+            AgentIdentity::Enrolled(_) => REMOTE_BACKLOG,
+            AgentIdentity::Embedded(_) | AgentIdentity::Private(_) => EMBEDDED_BACKLOG,
         });
         let link_id = secret::new_id("link")?;
         let close_signal = self.registry().register(&link_id, &outbound);
@@ -83,9 +87,11 @@ impl LinkServer {
 
         let mut tx = self.store.begin().await?;
         let (agent_id, name) = match identity {
-            Identity::Enrolled(token) => self.admit_enrolled(&mut tx, token, announcement).await?,
-            Identity::Embedded(name) => self.admit_embedded(&mut tx, name, false).await?,
-            Identity::Private(name) => self.admit_embedded(&mut tx, name, true).await?,
+            AgentIdentity::Enrolled(token) => {
+                self.admit_enrolled(&mut tx, token, announcement).await?
+            }
+            AgentIdentity::Embedded(name) => self.admit_embedded(&mut tx, name, false).await?,
+            AgentIdentity::Private(name) => self.admit_embedded(&mut tx, name, true).await?,
         };
         // Runs that have waited too long for this agent must be cancelled before it counts as back.
         runs::expiry::cancel_overdue(&mut tx).await?;
@@ -156,7 +162,7 @@ impl LinkServer {
         let send_heartbeats = async {
             loop {
                 let _ = outbound.send(ToAgent::Heartbeat);
-                tokio::time::sleep(HEARTBEAT_EVERY).await;
+                tokio::time::sleep(HEARTBEAT_INTERVAL).await;
             }
         };
         let store_error = tokio::select! {

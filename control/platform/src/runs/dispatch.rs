@@ -3,7 +3,7 @@
 //! There is no global queue: a run waits only for its own account and its own agent. Each function
 //! reads before it begins a transaction, so that an idle process never takes the store's write lock.
 
-use brownout_model::{Confirmed, Job, Run, Status, ToAgent};
+use brownout_model::{Job, JobConfirmation, Run, Status, ToAgent};
 use brownout_policy::scenario::Scenario;
 
 use super::finish::finish_run;
@@ -109,7 +109,7 @@ fn confirmed_by(run: &Run) -> Option<String> {
 }
 
 fn new_job(run: &Run, scenario: Scenario, confirmed_by: Option<String>) -> Job {
-    let confirmed = confirmed_by.map(|by| Confirmed {
+    let confirmed = confirmed_by.map(|by| JobConfirmation {
         run: run.id.clone(),
         agent: run.executor.clone(),
         version: scenario.version(),

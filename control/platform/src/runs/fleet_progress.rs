@@ -1,6 +1,8 @@
 //! Merges what the parts of a fleet run report into the state and the frames of their parent run.
 
-use brownout_model::{Fleet, Frame, Part, Run, Sequel, SourceTally, Status, ToAgent};
+use brownout_model::{
+    FleetAggregator, FleetUpdate, Frame, Run, RunPart, SourceTally, Status, ToAgent,
+};
 
 use super::tables::runs::StoredRun;
 use super::tables::{fleets, frames, open_runs, orders};
@@ -15,7 +17,7 @@ pub(super) async fn grant_budget_when_all_ready(
     part: &StoredRun,
 ) -> Result<()> {
     let mut fleet = fleets::get(tx, parent_id).await?;
-    if fleet.is_last_ready(&part.run.id) {
+    if fleet.mark_ready(&part.run.id) {
         let cost_per_part = part.load_scenario(tx).await?.cost();
         let part_ids = open_runs::parts_of(tx, parent_id).await?;
         let mut ledger = AccountLedger::open(tx, &part.account).await?;
@@ -43,7 +45,7 @@ pub(super) async fn merge_frame(
     }
     let mut fleet = fleets::get(tx, parent_id).await?;
     let scenario = part.load_scenario(tx).await?;
-    let effects = fleet.hear_frame(&part.run.id, &part.run.executor, frame, &scenario);
+    let effects = fleet.on_part_frame(&part.run.id, &part.run.executor, frame, &scenario);
     apply_and_save(tx, parent_id, &fleet, effects).await
 }
 
@@ -55,8 +57,8 @@ pub(super) async fn merge_tallies(
     tallies: &[SourceTally],
 ) -> Result<()> {
     let mut fleet = fleets::get(tx, parent_id).await?;
-    fleet.hear_second(&part.run.id, at_ms, tallies);
-    if !fleet.has_whole_second() {
+    fleet.on_part_second(&part.run.id, at_ms, tallies);
+    if !fleet.has_second_to_judge() {
         return fleets::save(tx, parent_id, &fleet).await;
     }
     let effects = fleet.judge(&part.load_scenario(tx).await?);
@@ -71,7 +73,7 @@ pub(super) async fn record_part_end(
     status: Status,
 ) -> Result<()> {
     let mut fleet = fleets::get(tx, parent_id).await?;
-    fleet.hear_end(part_id, status, open_runs::tallies(tx, part_id).await?);
+    fleet.on_part_end(part_id, status, open_runs::tallies(tx, part_id).await?);
     fleets::save(tx, parent_id, &fleet).await?;
     fleets::set_needs_reconciling(tx, parent_id, true).await
 }
@@ -80,8 +82,8 @@ pub(super) async fn record_part_end(
 pub(super) async fn apply_and_save(
     tx: &mut Transaction,
     parent_id: &str,
-    fleet: &Fleet,
-    effects: Sequel,
+    fleet: &FleetAggregator,
+    effects: FleetUpdate,
 ) -> Result<()> {
     for frame in &effects.frames {
         frames::append(tx, parent_id, frame).await?;
@@ -96,8 +98,8 @@ pub(super) async fn apply_and_save(
 }
 
 /// The entry for a part in its parent's `parts`.
-pub(super) fn summarize_part(part: &Run) -> Part {
-    Part {
+pub(super) fn summarize_part(part: &Run) -> RunPart {
+    RunPart {
         agent: part.executor.clone(),
         run: part.id.clone(),
         status: part.status,

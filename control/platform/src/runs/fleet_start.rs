@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use brownout_model::{Fleet, Run, StartedBy, Status};
+use brownout_model::{FleetAggregator, Run, StartedBy, Status};
 use brownout_policy::counted;
 use brownout_policy::scenario::Scenario;
 
@@ -63,7 +63,7 @@ pub(super) async fn start_fleet_run(
     }
     let entry = QueueEntry { account, number, agent_id: NO_AGENT, ..QueueEntry::default() };
     enqueue(tx, &parent, scenario, entry).await?;
-    let fleet = Fleet::new(&parent.parts, scenario, tcp_proxy_names(&agents));
+    let fleet = FleetAggregator::new(&parent.parts, scenario, tcp_proxy_names(&agents));
     fleets::insert(tx, &parent.id, &fleet).await?;
     Ok(parent)
 }

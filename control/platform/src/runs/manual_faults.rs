@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use brownout_model::{Addition, Run, Status, ToAgent};
+use brownout_model::{AddFaultOutcome, Run, Status, ToAgent};
 use brownout_policy::scenario::{MAX_FAULTS, Scenario};
 use brownout_policy::show_duration;
 use serde::Serialize;
@@ -125,10 +125,10 @@ pub(crate) async fn record_agent_reply(
     tx: &mut Transaction,
     mut stored: StoredRun,
     order_id: i64,
-    addition: Addition,
+    addition: AddFaultOutcome,
 ) -> Result<()> {
     let is_first_reply = orders::set_reply(tx, order_id, &stored.run.id, &addition).await?;
-    let Addition::Live(scenario) = addition else {
+    let AddFaultOutcome::Live(scenario) = addition else {
         let mut ledger = AccountLedger::open(tx, &stored.account).await?;
         return ledger.release_tokens(tx, &stored.run.id, order_id).await;
     };

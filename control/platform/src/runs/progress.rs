@@ -68,13 +68,13 @@ pub(crate) async fn record_tallies(
     if let Some(load_tally) = tallies.iter().find(|tally| tally.proxy.is_none()) {
         record_histogram(tx, &stored.run, at_ms, load_tally).await?;
     }
-    tallies.truncate(SourceTally::MOST);
+    tallies.truncate(SourceTally::MAX_SOURCES);
     if let Some(parent_id) = &stored.run.part_of {
         fleet_progress::merge_tallies(tx, parent_id, stored, at_ms, &tallies).await?;
     }
     let mut totals = open_runs::tallies(tx, &stored.run.id).await?;
     SourceTally::accumulate(&mut totals, tallies);
-    totals.truncate(SourceTally::MOST);
+    totals.truncate(SourceTally::MAX_SOURCES);
     open_runs::set_tallies(tx, &stored.run.id, &totals).await
 }
 

@@ -1,6 +1,6 @@
 //! Starts a run on one agent. The run is queued or refused, and is recorded either way.
 
-use brownout_model::{Kind, Replayed, Run, StartedBy, Status};
+use brownout_model::{ReplaySource, Run, RunKind, StartedBy, Status};
 use brownout_policy::scenario::Scenario;
 
 use super::confirm::{START_DEADLINE, confirmation_request};
@@ -28,7 +28,7 @@ pub(crate) struct RunRequest<'a> {
     pub scenario: &'a Scenario,
     pub with_command: bool,
     pub accepts_manual_faults: bool,
-    pub replay_of: Option<Replayed>,
+    pub replay_of: Option<ReplaySource>,
 }
 
 /// If this returns a client error, it has written nothing, so the transaction can go on.
@@ -37,7 +37,7 @@ pub(crate) async fn start_run(tx: &mut Transaction, request: RunRequest<'_>) -> 
     ensure_within_start_limits(tx, account).await?;
     let mut run = new_run(tx, scenario, agent.environment(), &agent.name, &request.started_by)?;
     if request.replay_of.is_some() {
-        run.kind = Kind::Replay;
+        run.kind = RunKind::Replay;
         run.replay_of = request.replay_of.clone();
     }
     let number = runs::insert(tx, account, &agent.id, &run).await?;

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use axum::http::StatusCode;
-use brownout_model::{Replayed, Run};
+use brownout_model::{ReplaySource, Run};
 use brownout_policy::scenario::Scenario;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -50,7 +50,7 @@ pub(crate) enum SubmitOutcome {
 struct ReplayInputs {
     scenario: Scenario,
     agent_name: String,
-    replayed: Replayed,
+    replayed: ReplaySource,
 }
 
 impl NewRun {
@@ -140,7 +140,7 @@ async fn replay_inputs(
             "{earlier_id} ran a command, which is never stored; give it again after `--`"
         )));
     }
-    let replayed = Replayed { run: earlier_id.into(), seed: result.seed };
+    let replayed = ReplaySource { run: earlier_id.into(), seed: result.seed };
     let scenario = earlier.load_scenario(db).await?;
     let agent_name = match &new.agent {
         Some(name) => name.clone(),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use brownout_model::{StartedBy, Starter, Timestamp};
+use brownout_model::{StartedBy, StarterKind, Timestamp};
 use brownout_policy::show_duration;
 
 use super::table::{self, Schedule};
@@ -92,7 +92,7 @@ async fn start_scheduled_run(
     let request = RunRequest {
         account,
         audit_name: format!("schedule {}", schedule.id),
-        started_by: StartedBy { kind: Starter::Schedule, name, change: None },
+        started_by: StartedBy { kind: StarterKind::Schedule, name, change: None },
         agent: &agent,
         scenario: &scenario,
         with_command: false,

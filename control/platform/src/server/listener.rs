@@ -35,12 +35,12 @@ type ClientFilter = Box<dyn Fn(IpAddr) -> bool + Send>;
 
 /// The address on which a server listens, and whether it uses TLS.
 #[derive(Clone, Copy)]
-pub struct Bound {
+pub struct ServerAddress {
     address: SocketAddr,
     has_tls: bool,
 }
 
-impl Bound {
+impl ServerAddress {
     /// Keeps a wildcard address as it is, so that a banner shows who can reach the server.
     pub fn url(self) -> String {
         format!("{}://{}", if self.has_tls { "https" } else { "http" }, self.address)
@@ -59,11 +59,11 @@ impl Bound {
 
 /// Serves another crate's routes in plain HTTP, with the API's limits on connections. A client whose
 /// address `is_allowed` refuses is reset before anything is read from it.
-pub async fn serve_plainly(
+pub async fn serve_plain_http(
     address: SocketAddr,
     routes: Router,
     is_allowed: impl Fn(IpAddr) -> bool + Send + 'static,
-) -> Result<Bound> {
+) -> Result<ServerAddress> {
     spawn_server(address, None, routes, Box::new(is_allowed))
 }
 
@@ -72,7 +72,7 @@ pub(crate) fn serve(
     address: SocketAddr,
     tls: Option<TlsAcceptor>,
     router: Router,
-) -> Result<Bound> {
+) -> Result<ServerAddress> {
     spawn_server(address, tls, router, Box::new(|_| true))
 }
 
@@ -103,13 +103,13 @@ fn spawn_server(
     tls: Option<TlsAcceptor>,
     router: Router,
     is_allowed: ClientFilter,
-) -> Result<Bound> {
+) -> Result<ServerAddress> {
     let listen_error = |error| Error::conflict(format!("cannot listen on {address}: {error}"));
     let listener = bind(address).map_err(listen_error)?;
     let address = listener.local_addr().map_err(listen_error)?;
     let has_tls = tls.is_some();
     tokio::spawn(accept_connections(listener, tls, router, is_allowed));
-    Ok(Bound { address, has_tls })
+    Ok(ServerAddress { address, has_tls })
 }
 
 fn bind(address: SocketAddr) -> io::Result<TcpListener> {
@@ -181,7 +181,7 @@ mod tests {
             ("[::]:1", "http://[::]:1", "http://[::1]:1"),
             ("127.0.0.2:1", "http://127.0.0.2:1", "http://127.0.0.2:1"),
         ] {
-            let server = Bound { address: address.parse().unwrap(), has_tls: false };
+            let server = ServerAddress { address: address.parse().unwrap(), has_tls: false };
             assert_eq!([server.url(), server.local_url()], [url, local_url]);
         }
     }

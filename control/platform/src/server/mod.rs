@@ -3,7 +3,7 @@
 mod listener;
 mod router;
 
-pub use listener::{Bound, serve_plainly};
+pub use listener::{ServerAddress, serve_plain_http};
 pub(crate) use listener::{serve, tls_acceptor};
 pub use router::VERSION_HEADER;
 pub(crate) use router::{in_process_router, public_router};

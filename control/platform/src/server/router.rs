@@ -11,8 +11,8 @@ use tokio::time::timeout;
 
 use crate::accounts::LOCAL_ACCOUNT;
 use crate::api;
-use crate::caller::{Caller, CallerKind, Standing};
-use crate::console::{self, Reports};
+use crate::caller::{Caller, CallerKind, InProcessCaller};
+use crate::console::{self, ReportRenderer};
 use crate::error::Error;
 use crate::state::AppState;
 
@@ -22,15 +22,19 @@ pub const VERSION_HEADER: &str = "brownout-version";
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Only a caller with a valid token reaches `extra_routes`.
-pub(crate) fn public_router(state: &AppState, extra_routes: Router, reports: Reports) -> Router {
+pub(crate) fn public_router(
+    state: &AppState,
+    extra_routes: Router,
+    reports: ReportRenderer,
+) -> Router {
     build_router(state, extra_routes, console::routes(reports))
 }
 
 /// The API alone, in which a request without a token comes from `identity`.
-pub(crate) fn in_process_router(state: &AppState, identity: Standing) -> Router {
+pub(crate) fn in_process_router(state: &AppState, identity: InProcessCaller) -> Router {
     let (account, name, kind) = match identity {
-        Standing::User => (LOCAL_ACCOUNT.into(), "local user", CallerKind::LocalUser),
-        Standing::Operator(account) => {
+        InProcessCaller::User => (LOCAL_ACCOUNT.into(), "local user", CallerKind::LocalUser),
+        InProcessCaller::Operator(account) => {
             (account.trim().to_ascii_lowercase(), "operator", CallerKind::Operator)
         }
     };

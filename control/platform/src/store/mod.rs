@@ -31,11 +31,11 @@ use crate::sync::lock;
 
 /// Where a platform keeps its records.
 #[derive(Clone, Copy)]
-pub enum Home<'a> {
+pub enum StoreLocation<'a> {
     /// Nothing outlives the process.
     Memory,
     /// In the PostgreSQL database if there is one, and otherwise in SQLite in the state folder.
-    Kept { folder: &'a Path, database: Option<&'a Database> },
+    Persistent { folder: &'a Path, database: Option<&'a Database> },
 }
 
 /// This process's handle on the store. Clones share it.
@@ -52,14 +52,14 @@ struct Shared {
 }
 
 impl Store {
-    pub async fn open(location: Home<'_>, clock: Clock, process_id: &str) -> Result<Self> {
+    pub async fn open(location: StoreLocation<'_>, clock: Clock, process_id: &str) -> Result<Self> {
         let pools = match location {
-            Home::Memory => sqlite::open_in_memory().await?,
-            Home::Kept { folder, database: None } => {
+            StoreLocation::Memory => sqlite::open_in_memory().await?,
+            StoreLocation::Persistent { folder, database: None } => {
                 sqlite::ensure_not_moved(folder)?;
                 sqlite::open_in_folder(folder).await?
             }
-            Home::Kept { database: Some(database), .. } => database.open().await?,
+            StoreLocation::Persistent { database: Some(database), .. } => database.open().await?,
         };
         Ok(Self(Arc::new(Shared {
             pools,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brownout_agent::Agent;
-use brownout_model::{Frame, FromAgent, HEARTBEAT_EVERY, ToAgent};
+use brownout_model::{Frame, FromAgent, HEARTBEAT_INTERVAL, ToAgent};
 use brownout_platform::Link;
 use serde_json::json;
 use tokio::sync::{mpsc, watch};
@@ -150,7 +150,7 @@ impl LinkRelay {
         link: &mut Link,
         is_stopping: bool,
     ) -> Result<(), AgentStopped> {
-        let mut budget_timer = interval(HEARTBEAT_EVERY);
+        let mut budget_timer = interval(HEARTBEAT_INTERVAL);
         let mut reported_tokens = None;
         while !is_stopping || self.has_unfinished_runs() {
             tokio::select! {

@@ -2,7 +2,7 @@
 
 use brownout_agent::Agent;
 use brownout_model::ToAgent;
-use brownout_platform::{Identity, Link, Platform};
+use brownout_platform::{AgentIdentity, Link, Platform};
 use brownout_policy::policy_file;
 
 use super::websocket;
@@ -10,7 +10,7 @@ use crate::error::Error;
 
 /// The platform to which an agent links.
 pub(crate) enum LinkTarget {
-    Embedded(Platform, Identity),
+    Embedded(Platform, AgentIdentity),
     Remote(policy_file::Platform),
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use brownout_model::{
-    Announcement, FromAgent, HEARTBEAT_EVERY, MAX_MESSAGE_BYTES, MAX_SILENCE, ToAgent,
+    Announcement, FromAgent, HEARTBEAT_INTERVAL, MAX_MESSAGE_BYTES, MAX_SILENCE, ToAgent,
 };
 use brownout_platform::{Link, root_cause};
 use brownout_policy::policy_file::Platform;
@@ -87,7 +87,7 @@ async fn send_messages(
         if sink.send(Message::text(text)).await.is_err() {
             return;
         }
-        message = match timeout(HEARTBEAT_EVERY, outgoing.recv()).await {
+        message = match timeout(HEARTBEAT_INTERVAL, outgoing.recv()).await {
             Ok(Some(message)) => message,
             Ok(None) => return,
             Err(_) => FromAgent::Heartbeat,

@@ -10,7 +10,7 @@ use crate::fault::definition::{
     is_byte_stream,
 };
 use crate::file::{Integer, KeyError, Millis, OptionalWrapper};
-use crate::measure::Successes;
+use crate::measure::SuccessRules;
 use crate::policy_file::Bounds;
 use crate::protocol::Protocol;
 use crate::show_duration;
@@ -79,7 +79,7 @@ impl KindDefinition for Blackhole {
 }
 
 impl Behavior for Blackhole {
-    fn impact(&self, _: &Successes) -> Impact {
+    fn impact(&self, _: &SuccessRules) -> Impact {
         Impact::MayFail
     }
 

@@ -4,7 +4,7 @@ use crate::fault::definition::{
     Behavior, Impact, KindDefinition, NoParameters, Properties, Selection,
 };
 use crate::file::KeyError;
-use crate::measure::Successes;
+use crate::measure::SuccessRules;
 
 /// This fault holds no bytes.
 pub(super) struct DropRequest;
@@ -29,7 +29,7 @@ impl KindDefinition for DropRequest {
 }
 
 impl Behavior for DropRequest {
-    fn impact(&self, _: &Successes) -> Impact {
+    fn impact(&self, _: &SuccessRules) -> Impact {
         Impact::Fails
     }
 }

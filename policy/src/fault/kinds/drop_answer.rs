@@ -4,7 +4,7 @@ use crate::fault::definition::{
     Behavior, Impact, KindDefinition, NoParameters, Properties, Selection,
 };
 use crate::file::KeyError;
-use crate::measure::Successes;
+use crate::measure::SuccessRules;
 
 /// When the fault ends, a response that is being discarded is cut off at once, and later ones pass.
 pub(super) struct DropAnswer;
@@ -32,7 +32,7 @@ impl KindDefinition for DropAnswer {
 }
 
 impl Behavior for DropAnswer {
-    fn impact(&self, _: &Successes) -> Impact {
+    fn impact(&self, _: &SuccessRules) -> Impact {
         Impact::Fails
     }
 }

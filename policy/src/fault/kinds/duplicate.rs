@@ -4,7 +4,7 @@ use crate::fault::definition::{
     Behavior, Impact, KindDefinition, NoParameters, Properties, Selection,
 };
 use crate::file::KeyError;
-use crate::measure::Successes;
+use crate::measure::SuccessRules;
 use crate::protocol::Protocol;
 
 /// A copy that is still held when the fault ends is never sent.
@@ -33,7 +33,7 @@ impl KindDefinition for Duplicate {
 }
 
 impl Behavior for Duplicate {
-    fn impact(&self, _: &Successes) -> Impact {
+    fn impact(&self, _: &SuccessRules) -> Impact {
         Impact::Harmless
     }
 }

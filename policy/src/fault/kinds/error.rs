@@ -12,7 +12,7 @@ use crate::file::{
     FramedHeaders, HeaderTable, HeaderValue, Integer, KeyError, OptionalWrapper, Seconds, Value,
     Wrapper, text_schema, wrapper,
 };
-use crate::measure::Successes;
+use crate::measure::SuccessRules;
 use crate::policy_file::Bounds;
 use crate::protocol::Protocol;
 
@@ -22,7 +22,7 @@ const DEFAULT_STATUS: u16 = 503;
 /// The response that Brownout gives in the upstream's place. This fault holds no bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct ErrorAnswer {
+pub struct ErrorResponse {
     pub status: u16,
     /// The code for a gRPC call. `None` stands for `unavailable`.
     pub grpc_code: Option<GrpcCode>,
@@ -63,7 +63,7 @@ fn parse_body(value: &Value) -> Result<String, String> {
     Ok(body.into())
 }
 
-impl KindDefinition for ErrorAnswer {
+impl KindDefinition for ErrorResponse {
     type Raw = RawErrorAnswer;
 
     const PROPERTIES: Properties = Properties {
@@ -108,8 +108,8 @@ impl KindDefinition for ErrorAnswer {
     }
 }
 
-impl Behavior for ErrorAnswer {
-    fn impact(&self, successes: &Successes) -> Impact {
+impl Behavior for ErrorResponse {
+    fn impact(&self, successes: &SuccessRules) -> Impact {
         let is_success = match &self.code {
             Some(code) => successes.accept_error(code.as_bytes()),
             None => successes.accept(self.status, self.grpc_code),
@@ -153,7 +153,7 @@ impl Behavior for ErrorAnswer {
     }
 }
 
-impl ErrorAnswer {
+impl ErrorResponse {
     fn first_http_only_key(&self) -> Option<&'static str> {
         if self.status != DEFAULT_STATUS {
             Some("status")

@@ -10,7 +10,7 @@ use crate::fault::definition::{
     Behavior, Direction, Impact, KindDefinition, Properties, Selection,
 };
 use crate::file::{KeyError, Millis, OptionalWrapper, PositiveMillis};
-use crate::measure::Successes;
+use crate::measure::SuccessRules;
 use crate::show_duration;
 use crate::time::nanos;
 
@@ -126,7 +126,7 @@ impl KindDefinition for Latency {
 }
 
 impl Behavior for Latency {
-    fn impact(&self, _: &Successes) -> Impact {
+    fn impact(&self, _: &SuccessRules) -> Impact {
         Impact::Delays
     }
 

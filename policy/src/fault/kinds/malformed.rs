@@ -4,7 +4,7 @@ use crate::fault::definition::{
     Behavior, Impact, KindDefinition, NoParameters, Properties, Selection,
 };
 use crate::file::KeyError;
-use crate::measure::Successes;
+use crate::measure::SuccessRules;
 use crate::protocol::Protocol;
 
 /// When the fault ends, a body that is being discarded is replaced at once, and later ones pass.
@@ -33,7 +33,7 @@ impl KindDefinition for Malformed {
 }
 
 impl Behavior for Malformed {
-    fn impact(&self, _: &Successes) -> Impact {
+    fn impact(&self, _: &SuccessRules) -> Impact {
         Impact::Corrupts
     }
 }

@@ -20,7 +20,7 @@ pub use blackhole::Blackhole;
 use drop::DropRequest as Drop;
 use drop_answer::DropAnswer;
 use duplicate::Duplicate;
-pub use error::ErrorAnswer;
+pub use error::ErrorResponse;
 pub use latency::Latency;
 use malformed::Malformed;
 pub use packet_loss::PacketLoss;
@@ -35,7 +35,7 @@ use truncate::Truncate;
 use super::define_kinds::{define_kinds, variant};
 use super::definition::{Behavior, Direction, Impact, KindDefinition, Properties, Selection};
 use crate::file::{KeyError, Value, deserialize, key_names};
-use crate::measure::Successes;
+use crate::measure::SuccessRules;
 use crate::policy_file::Bounds;
 use crate::protocol::Protocol;
 
@@ -44,7 +44,7 @@ define_kinds! {
     Latency(Latency),
     Throttle(Throttle),
     Slice(Slice),
-    Error(ErrorAnswer),
+    Error(ErrorResponse),
     Drop,
     Truncate { after_bytes: u64 },
     Malformed,
@@ -132,7 +132,7 @@ impl Effect {
         self.ask(|fault| fault.share_delayed_beyond(limit))
     }
 
-    pub(crate) fn impact(&self, successes: &Successes) -> Impact {
+    pub(crate) fn impact(&self, successes: &SuccessRules) -> Impact {
         self.ask(|fault| fault.impact(successes))
     }
 

@@ -8,7 +8,7 @@ use crate::fault::definition::{
     Behavior, Direction, Impact, KindDefinition, Properties, Selection, is_byte_stream,
 };
 use crate::file::KeyError;
-use crate::measure::Successes;
+use crate::measure::SuccessRules;
 
 /// This fault holds no bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,7 +67,7 @@ impl KindDefinition for PacketLoss {
 }
 
 impl Behavior for PacketLoss {
-    fn impact(&self, _: &Successes) -> Impact {
+    fn impact(&self, _: &SuccessRules) -> Impact {
         Impact::Corrupts
     }
 

@@ -4,7 +4,7 @@ use crate::fault::definition::{
     Behavior, Impact, KindDefinition, NoParameters, Properties, Selection,
 };
 use crate::file::KeyError;
-use crate::measure::Successes;
+use crate::measure::SuccessRules;
 use crate::policy_file::Bounds;
 use crate::protocol::Protocol;
 
@@ -27,7 +27,7 @@ impl KindDefinition for Restart {
 }
 
 impl Behavior for Restart {
-    fn impact(&self, _: &Successes) -> Impact {
+    fn impact(&self, _: &SuccessRules) -> Impact {
         Impact::Fails
     }
 

@@ -9,7 +9,7 @@ use crate::fault::definition::{
     Behavior, Direction, Impact, KindDefinition, Properties, Selection, admit_pause,
 };
 use crate::file::{Integer, KeyError, Millis, OptionalWrapper};
-use crate::measure::Successes;
+use crate::measure::SuccessRules;
 use crate::policy_file::Bounds;
 use crate::protocol::Protocol;
 use crate::show_duration;
@@ -61,7 +61,7 @@ impl KindDefinition for Slice {
 }
 
 impl Behavior for Slice {
-    fn impact(&self, _: &Successes) -> Impact {
+    fn impact(&self, _: &SuccessRules) -> Impact {
         Impact::SlowsBySize
     }
 

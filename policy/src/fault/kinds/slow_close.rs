@@ -9,7 +9,7 @@ use crate::fault::definition::{
     Behavior, Direction, Impact, KindDefinition, Properties, Selection, is_byte_stream,
 };
 use crate::file::{KeyError, PositiveMillis};
-use crate::measure::Successes;
+use crate::measure::SuccessRules;
 use crate::show_duration;
 
 /// When the fault ends, a close that it holds is passed on.
@@ -47,7 +47,7 @@ impl KindDefinition for SlowClose {
 }
 
 impl Behavior for SlowClose {
-    fn impact(&self, _: &Successes) -> Impact {
+    fn impact(&self, _: &SuccessRules) -> Impact {
         Impact::Harmless
     }
 

@@ -7,7 +7,7 @@ use crate::fault::definition::{
     Behavior, Direction, Impact, KindDefinition, Properties, Selection,
 };
 use crate::file::{Integer, KeyError};
-use crate::measure::Successes;
+use crate::measure::SuccessRules;
 use crate::policy_file::Bounds;
 use crate::protocol::Protocol;
 
@@ -70,7 +70,7 @@ impl KindDefinition for Throttle {
 }
 
 impl Behavior for Throttle {
-    fn impact(&self, _: &Successes) -> Impact {
+    fn impact(&self, _: &SuccessRules) -> Impact {
         Impact::SlowsBySize
     }
 

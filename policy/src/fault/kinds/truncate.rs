@@ -7,7 +7,7 @@ use crate::fault::definition::{
     Behavior, ByteOffset, Impact, KindDefinition, Properties, Selection,
 };
 use crate::file::{Integer, KeyError, OptionalWrapper};
-use crate::measure::Successes;
+use crate::measure::SuccessRules;
 
 /// A response that has not reached `after_bytes` when the fault ends passes whole.
 pub(super) struct Truncate {
@@ -38,7 +38,7 @@ impl KindDefinition for Truncate {
 }
 
 impl Behavior for Truncate {
-    fn impact(&self, _: &Successes) -> Impact {
+    fn impact(&self, _: &SuccessRules) -> Impact {
         if self.after_bytes == 0 { Impact::Fails } else { Impact::MayFail }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::refusal::{Refusal, refuse};
 use crate::fault::{Fault, Impact};
-use crate::measure::{Measure, Objective, Successes};
+use crate::measure::{Measure, Objective, SuccessRules};
 use crate::scenario::{Load, Scenario};
 use crate::{Share, show_duration};
 
@@ -26,7 +26,7 @@ pub(super) fn admit_in_production(scenario: &Scenario, environment: &str) -> Res
     let guard = scenario.objective.as_ref().filter(|objective| {
         objective.measure != Measure::Upstream
             && objective.stop_on_breach
-            && objective.successes == Successes::default()
+            && objective.successes == SuccessRules::default()
     });
     let Some(objective) = guard else {
         refuse!(
@@ -65,8 +65,8 @@ fn admit_bounds(objective: &Objective) -> Result<(), Refusal> {
     if let Some(p99) = objective.p99.filter(|p99| *p99 > MAX_P99) {
         refuse!("a `p99_ms` of {} is over {}", p99.as_millis(), MAX_P99.as_millis());
     }
-    let standard = objective.standard(true);
-    let (min_requests, tolerated) = (standard.min_requests, standard.tolerated(0));
+    let thresholds = objective.thresholds(true);
+    let (min_requests, tolerated) = (thresholds.min_requests, thresholds.tolerated(0));
     if tolerated > MAX_TOLERATED {
         refuse!(
             "a `min_requests` of {min_requests} lets {tolerated} bad requests pass however few \
@@ -120,9 +120,10 @@ fn admit_load(load: &Load, scenario: &Scenario, objective: &Objective) -> Result
         let [duration, timeline] = [duration, timeline].map(show_duration);
         refuse!("the load's `duration` is {duration}, and the faults go on until {timeline}");
     }
-    let standard = objective.standard(true);
+    let thresholds = objective.thresholds(true);
     // The window also holds what was sent before the harm began, at up to the peak rate.
-    let tolerated = standard.tolerated((load.peak_rate() * objective.window.as_secs_f64()) as u64);
+    let tolerated =
+        thresholds.tolerated((load.peak_rate() * objective.window.as_secs_f64()) as u64);
     let span = objective.window.min(REACTION_TIME);
     for fault in &scenario.faults {
         let rate = load.lowest_rate(fault.at..fault.until());

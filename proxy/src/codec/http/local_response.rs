@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use brownout_policy::GrpcCode;
-use brownout_policy::fault::ErrorAnswer;
+use brownout_policy::fault::ErrorResponse;
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, response};
@@ -53,7 +53,7 @@ impl LocalResponse {
     }
 
     /// The response of an `error` fault.
-    pub fn for_injected_error(error: &ErrorAnswer, is_grpc: bool) -> Self {
+    pub fn for_injected_error(error: &ErrorResponse, is_grpc: bool) -> Self {
         let text = error.body.clone().unwrap_or_else(|| "brownout: injected error\n".into());
         let mut response = if is_grpc {
             Self::grpc(error.grpc_code.unwrap_or(GrpcCode::UNAVAILABLE), &text)

@@ -9,7 +9,7 @@ pub(crate) mod startup;
 mod state;
 
 use backend::BackendDecoder;
-use brownout_policy::fault::ErrorAnswer;
+use brownout_policy::fault::ErrorResponse;
 use brownout_policy::findings::{Connection, Protocol};
 use frontend::{FrontendDecoder, ROLL_BACK};
 use prepared::PreparedStatement;
@@ -102,7 +102,7 @@ impl Codec for Postgres {
     fn reject(
         &mut self,
         expected: &mut ExpectedResponse,
-        error: &ErrorAnswer,
+        error: &ErrorResponse,
         is_alone: bool,
     ) -> Rejection {
         let FrontendDecoder { was_in_transaction, last_summary: summary, is_unsynced, .. } =

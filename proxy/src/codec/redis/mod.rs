@@ -5,7 +5,7 @@ mod replies;
 mod requests;
 mod value;
 
-use brownout_policy::fault::ErrorAnswer;
+use brownout_policy::fault::ErrorResponse;
 use brownout_policy::findings::{Connection, Protocol};
 use replies::{ExpectedReply, ReplyDecoder};
 use requests::RequestDecoder;
@@ -51,7 +51,12 @@ impl Codec for Redis {
         self.replies.is_between_replies()
     }
 
-    fn reject(&mut self, expected: &mut ExpectedReply, error: &ErrorAnswer, _: bool) -> Rejection {
+    fn reject(
+        &mut self,
+        expected: &mut ExpectedReply,
+        error: &ErrorResponse,
+        _: bool,
+    ) -> Rejection {
         let requests = &mut self.requests;
         let (substitute, omitted) = match (requests.was_in_transaction, requests.is_in_transaction)
         {
@@ -67,7 +72,7 @@ impl Codec for Redis {
     }
 }
 
-fn encode_error(error: &ErrorAnswer) -> Vec<u8> {
+fn encode_error(error: &ErrorResponse) -> Vec<u8> {
     let code = error.code.as_deref().unwrap_or("LOADING");
     let text =
         error.body.as_deref().unwrap_or(DEFAULT_ERROR_MESSAGE).replace(char::is_control, " ");

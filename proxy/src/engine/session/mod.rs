@@ -137,7 +137,7 @@ impl<'a, C: Codec> Session<'a, C> {
     pub fn is_next_release_paced(&self, direction: Direction) -> Option<bool> {
         match direction {
             Direction::Request => self.held_requests.is_front_paced(),
-            Direction::Answer => self.held_responses.is_front_paced(),
+            Direction::Response => self.held_responses.is_front_paced(),
         }
     }
 
@@ -146,7 +146,7 @@ impl<'a, C: Codec> Session<'a, C> {
         let max_latency = self.faults.max_latency();
         let action = match direction {
             Direction::Request => self.held_requests.next(max_latency, now),
-            Direction::Answer => self.held_responses.next(max_latency, now),
+            Direction::Response => self.held_responses.next(max_latency, now),
         };
         match (action, direction) {
             (Some(StreamAction::Forward(count)), Direction::Request) => {
@@ -156,7 +156,7 @@ impl<'a, C: Codec> Session<'a, C> {
                     request.note_sent(now);
                 }
             }
-            (Some(StreamAction::Forward(count)), Direction::Answer) => {
+            (Some(StreamAction::Forward(count)), Direction::Response) => {
                 let (bytes, finished) = self.held_responses.pop(count);
                 to.write(&bytes);
                 if let Some((mut record, outcome)) = finished {
@@ -178,7 +178,7 @@ impl<'a, C: Codec> Session<'a, C> {
     pub fn has_room(&self, direction: Direction, is_receiver_flushed: bool) -> bool {
         let held_bytes = match direction {
             Direction::Request => self.held_requests.held_bytes(),
-            Direction::Answer => self.held_responses.held_bytes(),
+            Direction::Response => self.held_responses.held_bytes(),
         };
         if held_bytes == 0 { is_receiver_flushed } else { may_hold_more(held_bytes) }
     }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use brownout_policy::Moment;
-use brownout_policy::fault::{Direction, ErrorAnswer, RequestView};
+use brownout_policy::fault::{Direction, ErrorResponse, RequestView};
 use brownout_policy::findings::Connection;
 
 use super::cursor::{Cursor, Output};
@@ -204,7 +204,7 @@ impl<'a, C: Codec> Session<'a, C> {
         expected: &mut C::Expected,
         cursor: &mut Cursor<'_, impl Output>,
     ) -> Box<CommandFaults> {
-        let [mut request_slowdown, response_slowdown] = [Direction::Request, Direction::Answer]
+        let [mut request_slowdown, response_slowdown] = [Direction::Request, Direction::Response]
             .map(|direction| Slowdown {
                 delay: drawn.take_delay(direction),
                 pacing: drawn.take_pacing(direction).map(Rc::new),
@@ -235,7 +235,7 @@ impl<'a, C: Codec> Session<'a, C> {
     fn plan_error(
         &mut self,
         drawn: &ExchangeFaults,
-        error: &ErrorAnswer,
+        error: &ErrorResponse,
         expected: &mut C::Expected,
         now: Moment,
     ) -> (ResponsePlan, &'static [u8]) {

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use brownout_policy::Moment;
-use brownout_policy::fault::{Direction, ErrorAnswer};
+use brownout_policy::fault::{Direction, ErrorResponse};
 
 use super::cursor::Output;
 use super::{Session, SessionEnd};
@@ -57,7 +57,7 @@ impl Codec for Lines {
         true
     }
 
-    fn reject(&mut self, id: &mut u64, _: &ErrorAnswer, _: bool) -> Rejection {
+    fn reject(&mut self, id: &mut u64, _: &ErrorResponse, _: bool) -> Rejection {
         Rejection { error: format!("{id} injected\n").into(), substitute: None, is_fatal: false }
     }
 
@@ -96,7 +96,7 @@ fn send(session: &mut Session<'_, Lines>, requests: &str) -> String {
 fn respond(session: &mut Session<'_, Lines>, responses: &str, now: Moment) -> String {
     let mut client = String::new();
     session.read_responses(responses.as_bytes(), &mut client, now);
-    while session.release(Direction::Answer, &mut client, now) {}
+    while session.release(Direction::Response, &mut client, now) {}
     client
 }
 

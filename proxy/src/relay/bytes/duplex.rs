@@ -126,7 +126,7 @@ impl<'a> DuplexRelay<'a> {
     ) -> ControlFlow<ConnectionEnd> {
         let (receiver, direction) = match sender {
             Side::Client => (Side::Upstream, Direction::Request),
-            Side::Upstream => (Side::Client, Direction::Answer),
+            Side::Upstream => (Side::Client, Direction::Response),
         };
         let flow = &mut self.flows[sender as usize];
         if !flow.is_done {

@@ -36,7 +36,7 @@ pub(super) async fn before_request(exchange: &mut Exchange<'_>) -> Result<(), Ab
     };
     if let Some(abort) = abort {
         // What the client gets from us is delayed like any response.
-        delay(exchange, Direction::Answer, Moment::NEVER).await?;
+        delay(exchange, Direction::Response, Moment::NEVER).await?;
         // If the fault ended during that delay, the request goes on after all.
         if record_hit(exchange) {
             return Err(abort);
@@ -62,12 +62,12 @@ pub(super) async fn before_response(
     mut response: Response,
 ) -> Result<Response, Abort> {
     const CORRUPT_BODY: MessageAction<'_> = MessageAction::Respond(InjectedResponse::CorruptBody);
-    delay(exchange, Direction::Answer, Moment::NEVER).await?;
+    delay(exchange, Direction::Response, Moment::NEVER).await?;
     let mut has_body = response.has_body();
-    if has_body && exchange.action(Direction::Answer) == CORRUPT_BODY {
+    if has_body && exchange.action(Direction::Response) == CORRUPT_BODY {
         has_body = body_has_data(exchange).await?;
     }
-    match exchange.action(Direction::Answer) {
+    match exchange.action(Direction::Response) {
         MessageAction::Forward => {}
         MessageAction::Respond(InjectedResponse::CorruptBody) if !has_body => {}
         MessageAction::Respond(injected) => {
@@ -86,7 +86,7 @@ pub(super) async fn before_response(
     }
     if let Some(faults) = &mut exchange.faults {
         let rates = &mut exchange.client.rates;
-        exchange.download.set_faults(faults.take_body_faults(Direction::Answer, has_body, rates));
+        exchange.download.set_faults(faults.take_body_faults(Direction::Response, has_body, rates));
     }
     if let Some(names) = fault_header_value(exchange) {
         response.add_field(FAULT_HEADER, &names);

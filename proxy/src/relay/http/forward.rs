@@ -228,7 +228,7 @@ fn forward_interim_response(exchange: &mut Exchange<'_>, response: Response, is_
         return;
     }
     // A client that is to lose its response still gets a 100, or the upstream might never get the work.
-    if is_continue || exchange.action(Direction::Answer) != MessageAction::Cut {
+    if is_continue || exchange.action(Direction::Response) != MessageAction::Cut {
         // An interim response is only advice, so one that cannot be translated is left out.
         let _ = exchange.client.peer.write_response(response, exchange.info.response_options(true));
     }

@@ -90,7 +90,7 @@ pub(super) fn collect_captures(exchange: &mut Exchange<'_>) {
 pub(super) async fn capture_abort(exchange: &mut Exchange<'_>, abort: &Abort) {
     let Some(attempt) = &mut exchange.record.attempt else { return };
     if let Abort::Respond(response, Failure::Fault) = abort {
-        attempt.course.retry_after_ms = response.retry_after_ms();
+        attempt.history.retry_after_ms = response.retry_after_ms();
     }
     if exchange.upstream.is_some() {
         capture_arrived_response(exchange).await;

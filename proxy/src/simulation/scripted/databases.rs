@@ -63,14 +63,14 @@ fn postgres() -> Dialogue {
 fn commands_are_counted_alike_wherever_the_bytes_are_split() {
     for Dialogue { protocol, turns, commands, failures } in [redis(), postgres()] {
         for seed in 0..50 {
-            let stage = Stage::with(protocol, "", seed, SPLIT_ANYWHERE);
-            let (mut client, mut server) = (stage.connect(), stage.accept());
+            let bed = TestBed::with(protocol, "", seed, SPLIT_ANYWHERE);
+            let (mut client, mut server) = (bed.connect(), bed.accept());
             for (request, response) in &turns {
                 client.send(request);
                 server.expect(request).send(response);
                 client.expect(response);
             }
-            let report = stage.report();
+            let report = bed.report();
             let counted =
                 (report.client.counts.requests, report.client.counts.failures, report.unfollowed);
             assert_eq!(counted, (commands, failures, 0), "{protocol} with seed {seed}");
@@ -82,8 +82,8 @@ fn commands_are_counted_alike_wherever_the_bytes_are_split() {
 fn whatever_either_side_sends_arrives_whole() {
     const DAMAGE: &[u8] = b"\0\x01\xff\r\n*$-9EZSQ";
     for Dialogue { protocol, turns, .. } in [redis(), postgres()] {
-        let stage = Stage::with(protocol, "", 1, SPLIT_ANYWHERE);
-        stage.fault("kind = 'latency'\ndelay = '1ms'\nshare = 0.3");
+        let bed = TestBed::with(protocol, "", 1, SPLIT_ANYWHERE);
+        bed.fault("kind = 'latency'\ndelay = '1ms'\nshare = 0.3");
         let (requests, responses): (Vec<_>, Vec<_>) = turns.into_iter().unzip();
         for seed in 0..300 {
             let mut random = fastrand::Rng::with_seed(seed);
@@ -94,7 +94,7 @@ fn whatever_either_side_sends_arrives_whole() {
                     bytes[index] = DAMAGE[random.usize(..DAMAGE.len())];
                 }
             }
-            let (mut client, mut server) = (stage.connect(), stage.accept());
+            let (mut client, mut server) = (bed.connect(), bed.accept());
             client.send(&sent[0]).half_close();
             server.send(&sent[1]).half_close();
             let received = [server.rest(), client.rest()];
@@ -104,33 +104,33 @@ fn whatever_either_side_sends_arrives_whole() {
                 "{protocol} with seed {seed}"
             );
         }
-        assert!(stage.report().unfollowed > 0);
+        assert!(bed.report().unfollowed > 0);
     }
 }
 
 #[test]
 fn an_upstream_of_another_protocol_is_counted_even_if_it_closes_at_once() {
     for Dialogue { protocol, turns, .. } in [redis(), postgres()] {
-        let stage = Stage::new(protocol, "");
+        let bed = TestBed::new(protocol, "");
         let (request, refusal) = (&turns[0].0, "500 Unknown command\r\n");
-        let (mut client, mut server) = (stage.connect(), stage.accept());
+        let (mut client, mut server) = (bed.connect(), bed.accept());
         client.send(request);
         server.expect(request).send(refusal).half_close();
         assert_eq!(client.rest(), (refusal.into(), End::Fin));
-        assert_eq!(stage.report().unfollowed, 1, "{protocol}");
+        assert_eq!(bed.report().unfollowed, 1, "{protocol}");
     }
 }
 
 #[test]
 fn responses_before_a_cut_arrive_and_commands_after_a_drop_never_run() {
-    let stage = Stage::new("redis", "");
-    stage.fault("kind = 'drop'\nmatch.command = 'DEL'");
-    stage.fault("kind = 'truncate'\nafter_bytes = 6\nmatch.command = 'GET'");
-    let (mut client, mut server) = (stage.connect(), stage.accept());
+    let bed = TestBed::new("redis", "");
+    bed.fault("kind = 'drop'\nmatch.command = 'DEL'");
+    bed.fault("kind = 'truncate'\nafter_bytes = 6\nmatch.command = 'GET'");
+    let (mut client, mut server) = (bed.connect(), bed.accept());
     client.send("PING\r\nDEL a\r\nPING\r\n");
     server.expect("PING\r\n").send("+PONG\r\n").expect_end(End::Fin);
     assert_eq!(client.rest(), (b"+PONG\r\n".into(), End::Reset));
-    let (mut client, mut server) = (stage.connect(), stage.accept());
+    let (mut client, mut server) = (bed.connect(), bed.accept());
     client.send("GET a\r\n");
     server.expect("GET a\r\n").send("$5\r\nhello\r\n");
     assert_eq!(client.rest(), (b"$5\r\nhe".into(), End::Reset));
@@ -138,22 +138,22 @@ fn responses_before_a_cut_arrive_and_commands_after_a_drop_never_run() {
 
 #[test]
 fn a_pipeline_that_is_written_before_anything_is_read_cannot_stall() {
-    let (stage, pings) = (Stage::new("redis", ""), "PING\r\n".repeat(40_000));
-    let (mut client, mut server) = (stage.connect(), stage.accept());
+    let (bed, pings) = (TestBed::new("redis", ""), "PING\r\n".repeat(40_000));
+    let (mut client, mut server) = (bed.connect(), bed.accept());
     client.send_in_background(pings.clone());
     assert_eq!(time_of(|| server.expect(&pings)), ms(250));
-    assert_eq!(stage.report().unfollowed, 1);
+    assert_eq!(bed.report().unfollowed, 1);
 }
 
 #[test]
 fn what_is_held_is_released_in_order_when_the_fault_ends() {
-    let stage = Stage::new("redis", LONG_MAX_LATENCY);
-    stage.fault("kind = 'latency'\ndelay = '4m'\nmatch.command = 'GET'");
-    let (mut client, mut server) = (stage.connect(), stage.accept());
+    let bed = TestBed::new("redis", LONG_MAX_LATENCY);
+    bed.fault("kind = 'latency'\ndelay = '4m'\nmatch.command = 'GET'");
+    let (mut client, mut server) = (bed.connect(), bed.accept());
     client.send("PING\r\nGET a\r\nPING\r\n");
     server.expect("PING\r\nGET a\r\nPING\r\n").send("+1\r\n+2\r\n+3\r\n");
     client.expect("+1\r\n");
     assert!(run(until(now() + ms(60_000), client.0.fill())).is_none());
-    stage.withdraw_faults();
+    bed.withdraw_faults();
     assert_eq!(time_of(|| client.expect("+2\r\n+3\r\n")), ms(0));
 }

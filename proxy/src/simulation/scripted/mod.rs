@@ -20,17 +20,17 @@ use crate::io::{now, sleep_until, spawn, until};
 const LONG_MAX_LATENCY: &str = "max_latency = '5m'";
 
 /// A proxy, and the upstream's listener.
-struct Stage {
+struct TestBed {
     world: Rc<World>,
     listener: RefCell<Option<Listener>>,
     faults: RefCell<Vec<Arc<LiveFault>>>,
-    /// The requests that [`Stage::respond_to`] has answered.
+    /// The requests that [`TestBed::respond_to`] has answered.
     requests: Rc<Cell<usize>>,
 }
 
 struct Connection(Peer);
 
-impl Stage {
+impl TestBed {
     fn new(protocol: &str, policy_keys: &str) -> Self {
         Self::with(protocol, policy_keys, 7, Disorder::default())
     }

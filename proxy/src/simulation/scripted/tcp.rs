@@ -10,23 +10,23 @@ fn echoes(client: &mut Connection) -> bool {
 
 #[test]
 fn drop_resets_open_and_new_connections_and_the_upstream_sees_no_new_one() {
-    let stage = Stage::new("tcp", "");
-    let (mut open, mut upstream) = (stage.connect(), stage.accept());
-    stage.fault("kind = 'drop'");
+    let bed = TestBed::new("tcp", "");
+    let (mut open, mut upstream) = (bed.connect(), bed.accept());
+    bed.fault("kind = 'drop'");
     open.expect_end(End::Reset);
     upstream.expect_end(End::Reset);
-    stage.connect().expect_end(End::Reset);
-    assert!(!stage.has_connection_waiting());
-    let report = stage.report();
+    bed.connect().expect_end(End::Reset);
+    assert!(!bed.has_connection_waiting());
+    let report = bed.report();
     assert_eq!((hits(&report), report.upstream.counts.failures), (vec![2], 0));
     assert_eq!(report.client.failures, [(Failure::Fault, 2)].into());
 }
 
 #[test]
 fn the_draw_is_once_for_each_connection() {
-    let stage = Stage::new("tcp", "");
-    stage.echo().fault("kind = 'drop'\nshare = 0.5");
-    let mut survivors: Vec<_> = (0..200).map(|_| stage.connect()).collect();
+    let bed = TestBed::new("tcp", "");
+    bed.echo().fault("kind = 'drop'\nshare = 0.5");
+    let mut survivors: Vec<_> = (0..200).map(|_| bed.connect()).collect();
     survivors.retain_mut(echoes);
     assert!((65..=135).contains(&survivors.len()), "{}", survivors.len());
     assert!((0..5).all(|_| survivors.iter_mut().all(echoes)));
@@ -34,9 +34,9 @@ fn the_draw_is_once_for_each_connection() {
 
 #[test]
 fn drop_answer_spares_a_greeting_and_cuts_at_the_first_response() {
-    let stage = Stage::new("tcp", "");
-    stage.fault("kind = 'drop_answer'");
-    let (mut client, mut upstream) = (stage.connect(), stage.accept());
+    let bed = TestBed::new("tcp", "");
+    bed.fault("kind = 'drop_answer'");
+    let (mut client, mut upstream) = (bed.connect(), bed.accept());
     upstream.send("welcome");
     client.expect("welcome").send("INCR");
     upstream.expect("INCR").send("1");
@@ -46,31 +46,31 @@ fn drop_answer_spares_a_greeting_and_cuts_at_the_first_response() {
 
 #[test]
 fn a_count_is_spent_on_a_connection_that_is_used_and_not_on_idle_ones() {
-    let stage = Stage::new("tcp", "");
-    stage.echo();
-    let mut pool: Vec<_> = (0..10).map(|_| stage.connect()).collect();
-    stage.fault("kind = 'drop_answer'\ncount = 1");
-    assert!(!stage.is_spent(0));
+    let bed = TestBed::new("tcp", "");
+    bed.echo();
+    let mut pool: Vec<_> = (0..10).map(|_| bed.connect()).collect();
+    bed.fault("kind = 'drop_answer'\ncount = 1");
+    assert!(!bed.is_spent(0));
     pool.pop().unwrap().send("write").expect_end(End::Reset);
     assert!(pool.iter_mut().all(echoes));
-    assert!(stage.is_spent(0));
-    assert_eq!(hits(&stage.report()), [1]);
+    assert!(bed.is_spent(0));
+    assert_eq!(hits(&bed.report()), [1]);
 }
 
 #[test]
 fn delays_overlap_so_a_megabyte_is_late_only_once() {
-    let stage = Stage::new("tcp", "");
-    stage.echo().fault("kind = 'latency'\ndelay = '200ms'");
-    let (mut client, bytes) = (stage.connect(), numbered(1 << 20));
+    let bed = TestBed::new("tcp", "");
+    bed.echo().fault("kind = 'latency'\ndelay = '200ms'");
+    let (mut client, bytes) = (bed.connect(), numbered(1 << 20));
     assert_eq!(time_of(|| client.send_in_background(bytes.clone()).expect(&bytes)), ms(200));
 }
 
 #[test]
 fn under_latency_each_fin_follows_the_bytes_before_it() {
-    let (stage, jittery) =
-        (Stage::new("tcp", ""), "kind = 'latency'\ndelay = '100ms'\njitter = '50ms'");
-    stage.fault(jittery).fault(&format!("{jittery}\ndirection = 'request'"));
-    let (mut peers, bytes) = ([stage.connect(), stage.accept()], numbered(2_000));
+    let (bed, jittery) =
+        (TestBed::new("tcp", ""), "kind = 'latency'\ndelay = '100ms'\njitter = '50ms'");
+    bed.fault(jittery).fault(&format!("{jittery}\ndirection = 'request'"));
+    let (mut peers, bytes) = ([bed.connect(), bed.accept()], numbered(2_000));
     for _ in 0..2 {
         let [from, to] = &mut peers;
         for piece in bytes.chunks(10) {
@@ -86,9 +86,9 @@ fn under_latency_each_fin_follows_the_bytes_before_it() {
 
 #[test]
 fn a_receiver_that_dies_under_latency_closes_the_stream() {
-    let stage = Stage::new("tcp", LONG_MAX_LATENCY);
-    stage.fault("kind = 'latency'\ndelay = '2m'");
-    let (client, mut upstream) = (stage.connect(), stage.accept());
+    let bed = TestBed::new("tcp", LONG_MAX_LATENCY);
+    bed.fault("kind = 'latency'\ndelay = '2m'");
+    let (client, mut upstream) = (bed.connect(), bed.accept());
     upstream.send(numbered(100_000));
     client.reset();
     assert_eq!(time_of(|| upstream.expect_end(End::Reset)), ms(0));
@@ -96,20 +96,20 @@ fn a_receiver_that_dies_under_latency_closes_the_stream() {
 
 #[test]
 fn with_no_fault_live_a_reset_clients_last_bytes_do_not_wait_for_max_latency() {
-    let stage = Stage::new("tcp", LONG_MAX_LATENCY);
-    let (mut client, _unread) = (stage.connect(), stage.accept());
+    let bed = TestBed::new("tcp", LONG_MAX_LATENCY);
+    let (mut client, _unread) = (bed.connect(), bed.accept());
     assert!(run(until(now() + ms(1), client.0.write(&numbered(1 << 20)))).is_none());
     client.reset();
     pause(ms(4_999));
-    assert_eq!(stage.report().client.open_connections, 1);
+    assert_eq!(bed.report().client.open_connections, 1);
     pause(ms(2));
-    assert_eq!(stage.report().client.open_connections, 0);
+    assert_eq!(bed.report().client.open_connections, 0);
 }
 
 #[test]
 fn an_idle_connection_outlasts_every_timeout() {
-    let stage = Stage::new("tcp", "connect_timeout = '500ms'");
-    let mut client = stage.echo().connect();
+    let bed = TestBed::new("tcp", "connect_timeout = '500ms'");
+    let mut client = bed.echo().connect();
     pause(Duration::from_secs(1_800));
     assert!(echoes(&mut client));
 }

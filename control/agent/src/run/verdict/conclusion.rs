@@ -30,7 +30,7 @@ pub(in crate::run) fn conclude(
         None => (Vec::new(), None),
     };
     // A service that served nothing was not seen to recover, however well it met the bounds.
-    let served_nothing = inconclusive::unserved_load(&run).is_some()
+    let served_nothing = inconclusive::load_not_served(&run).is_some()
         || inconclusive::all_requests_refused(&run).is_some();
     if served_nothing && let Some(objective) = &mut run.objective {
         objective.recovered_after = None;

@@ -20,7 +20,7 @@ pub(super) fn gather_evidence(
         broken_invariant: run.conditions.broken_invariant(),
         failed_command: run.command_exit.as_ref().and_then(failed_command),
         failed_check: run.checks.describe_first(Verdict::Fail),
-        unserved_load: inconclusive::unserved_load(run),
+        load_not_served: inconclusive::load_not_served(run),
         unproven_objective: inconclusive::unproven_objective(run),
         unsettled_write: undetermined_double_write(run, findings, retries),
         unjudged: run

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use brownout_model::{EndedBy, FaultResult, LoadResult, ProxyResult};
 use brownout_policy::fault::{Fault, Kind};
-use brownout_policy::measure::{LoadOutcome, Measure, TooFewHits, only_refusals};
+use brownout_policy::measure::{LoadOutcome, Measure, TooFewHits, explain_only_refusals};
 
 use super::finished_run::FinishedRun;
 use crate::run::objective::{MonitoredSource, ObjectiveMonitor};
 use crate::run::totals::RunTotals;
 
-pub(super) fn unserved_load(run: &FinishedRun) -> Option<String> {
+pub(super) fn load_not_served(run: &FinishedRun) -> Option<String> {
     let outcome = LoadOutcome {
         judged: &run.totals.load_after_baseline,
         whole: &run.totals.total(Measure::Load)?,
@@ -44,7 +44,7 @@ pub(super) fn unproven_objective(run: &FinishedRun) -> Option<String> {
 
 pub(super) fn all_requests_refused(run: &FinishedRun) -> Option<String> {
     let objective = run.scenario.objective.as_ref()?;
-    only_refusals(&run.totals.total(objective.measure)?, objective, run.timeline.hits(None))
+    explain_only_refusals(&run.totals.total(objective.measure)?, objective, run.timeline.hits(None))
 }
 
 /// Returns `None` if the faults hit often enough that they could have breached the objective at
@@ -83,7 +83,7 @@ fn harms_one_request_per_hit(fault: &Fault, measure: Measure, totals: &RunTotals
 fn too_few_requests(run: &FinishedRun, objective: &ObjectiveMonitor) -> Option<String> {
     let is_short = |monitored: &MonitoredSource| {
         // We do not control how much a command sends, so one request is enough.
-        let needed = if run.with_command { 1 } else { monitored.standard.min_requests };
+        let needed = if run.with_command { 1 } else { monitored.thresholds.min_requests };
         monitored.measured_after_baseline() < needed
     };
     if run.scenario.faults.is_empty() && !objective.sources.iter().all(is_short) {
@@ -99,7 +99,7 @@ fn too_few_requests(run: &FinishedRun, objective: &ObjectiveMonitor) -> Option<S
     Some(format!(
         "only {} requests were measured {place} after the baseline, and min_requests is {}",
         short.measured_after_baseline(),
-        short.standard.min_requests
+        short.thresholds.min_requests
     ))
 }
 

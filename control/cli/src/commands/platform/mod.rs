@@ -110,7 +110,7 @@ fn serve(args: &Args, output: &Output) -> Result<Exit, Error> {
         let routes = (API_EXTENSIONS.routes)(&platform);
         let address = platform.listen(listen, routes, API_EXTENSIONS.reports).await?;
         executor::start(&platform, settings.executor.as_ref(), &folder, &output.log_queue).await?;
-        platform.start_chores(true);
+        platform.start_maintenance(true);
         Ok::<_, Error>(address)
     })?;
     let url = address.local_url();

@@ -35,13 +35,13 @@ pub(super) fn read(
     }
 
     let mut call = Call {
-        course: attempt.course,
+        history: attempt.history,
         effect: intent.effect,
         is_http: true,
         request: request::fingerprint(
             &request,
             target,
-            context.fingerprint_builder(attempt.course.began),
+            context.fingerprint_builder(attempt.history.began),
             context,
         ),
         is_partial: !attempt.request.is_whole,
@@ -50,7 +50,7 @@ pub(super) fn read(
     if call.effect != RepeatEffect::Read || intent.is_guessed_from_path {
         let request_summary =
             RequestSummary { path, intent: &intent, document: request.document.as_ref() };
-        let builder = context.fingerprint_builder(attempt.course.ended);
+        let builder = context.fingerprint_builder(attempt.history.ended);
         response::read(&attempt.answer.bytes, &request_summary, builder, &mut call);
     }
     let route = Route { method, path: Some(path), is_grpc: request.is_grpc() };

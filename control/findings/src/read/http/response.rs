@@ -49,7 +49,7 @@ pub(super) fn read(
     let Some(response) = HttpMessage::parse(rest, &mut header_slots) else { return };
     let document = response.document.as_ref();
     if request_summary.intent.procedure.is_some() && document.is_some_and(is_refusal) {
-        call.course.reach = UpstreamProgress::Nothing;
+        call.history.upstream_progress = UpstreamProgress::Nothing;
     }
     call.is_replay = is_replay(&response);
     call.response_mirrors_request = call.effect == RepeatEffect::Update

@@ -10,7 +10,9 @@ mod wire;
 
 use std::collections::HashMap;
 
-use brownout_policy::findings::{Attempt, ClientOutcome, Connection, Course, UpstreamProgress};
+use brownout_policy::findings::{
+    Attempt, AttemptHistory, ClientOutcome, Connection, UpstreamProgress,
+};
 use statement::{Statement, StatementCache, TransactionControl};
 use transaction::Transaction;
 use wire::{CommandCompletion, Parameter, Request, Response};
@@ -31,7 +33,7 @@ struct Session {
     login: u64,
     transaction: Transaction,
     /// The combined timing and outcome of the commands that the next Sync will commit.
-    unsynced: Option<Course>,
+    unsynced: Option<AttemptHistory>,
 }
 
 impl ConnectionReader for PostgresReader {
@@ -53,7 +55,7 @@ impl ConnectionReader for PostgresReader {
         session.transaction.is_partial |= !attempt.request.is_whole;
         let response = Response::parse(&attempt.answer.bytes);
         let mut exchange =
-            CommandExchange { session, course: attempt.course, response, context, emit };
+            CommandExchange { session, history: attempt.history, response, context, emit };
         match &request {
             Some(Request::Query(text)) => {
                 exchange.run(&self.cache.split(text, context.key), &[]);
@@ -87,9 +89,10 @@ impl ConnectionReader for PostgresReader {
         else {
             return;
         };
-        if let (Some(course), Some(verb)) = (unsynced, transaction.verb()) {
-            let course = Course { reach: UpstreamProgress::Nothing, ..course };
-            emit(RoutedCall::of_command(verb, transaction.into_call(course, login, context)));
+        if let (Some(history), Some(verb)) = (unsynced, transaction.verb()) {
+            let history =
+                AttemptHistory { upstream_progress: UpstreamProgress::Nothing, ..history };
+            emit(RoutedCall::of_command(verb, transaction.into_call(history, login, context)));
         }
     }
 }
@@ -97,7 +100,7 @@ impl ConnectionReader for PostgresReader {
 /// One message from the client, with its response.
 struct CommandExchange<'a> {
     session: Session,
-    course: Course,
+    history: AttemptHistory,
     response: Response<'a>,
     context: &'a ReadContext,
     emit: &'a mut dyn FnMut(RoutedCall<'_>),
@@ -112,7 +115,8 @@ impl CommandExchange<'_> {
         for (index, statement) in statements.iter().enumerate() {
             let completion = completions.get(index);
             let has_failed = completion.is_none()
-                && (self.response.has_error || self.course.reach == UpstreamProgress::Nothing);
+                && (self.response.has_error
+                    || self.history.upstream_progress == UpstreamProgress::Nothing);
             let transaction = &mut self.session.transaction;
             transaction.has_failed |= has_failed;
             match statement.control {
@@ -128,7 +132,7 @@ impl CommandExchange<'_> {
                     let call = transaction.add(
                         statement,
                         (parameters, completion),
-                        &self.course,
+                        &self.history,
                         self.context,
                     );
                     if transaction.is_explicit {
@@ -143,12 +147,12 @@ impl CommandExchange<'_> {
             }
         }
         if let Some((verb, call)) = last_call {
-            (self.emit)(RoutedCall::of_command(verb, Call { course: self.course, ..call }));
+            (self.emit)(RoutedCall::of_command(verb, Call { history: self.history, ..call }));
         }
     }
 
     fn commit(&mut self, completion: Option<&CommandCompletion<'_>>) {
-        let reach = match completion {
+        let upstream_progress = match completion {
             Some(completion) => {
                 // The server responds to the COMMIT of a failed transaction with ROLLBACK.
                 self.session.transaction.has_failed |= completion.tag != "COMMIT";
@@ -156,7 +160,7 @@ impl CommandExchange<'_> {
             }
             None => UpstreamProgress::Unknown,
         };
-        self.end_transaction("COMMIT", Course { reach, ..self.course });
+        self.end_transaction("COMMIT", AttemptHistory { upstream_progress, ..self.history });
     }
 
     fn run_unknown_statement(&mut self) {
@@ -174,13 +178,14 @@ impl CommandExchange<'_> {
         if !transaction.is_explicit && self.session.unsynced.is_some() {
             transaction.has_failed |= self.response.has_error;
             let verb = transaction.verb().unwrap_or("OTHER");
-            let reach = match (self.response.is_in_transaction, self.course.reach) {
-                (Some(_), _) => self.completed_progress(),
-                (None, UpstreamProgress::Nothing) => UpstreamProgress::Nothing,
-                (None, _) => UpstreamProgress::Unknown,
-            };
-            let course = self.extend_unsynced();
-            self.end_transaction(verb, Course { reach, ..course });
+            let upstream_progress =
+                match (self.response.is_in_transaction, self.history.upstream_progress) {
+                    (Some(_), _) => self.completed_progress(),
+                    (None, UpstreamProgress::Nothing) => UpstreamProgress::Nothing,
+                    (None, _) => UpstreamProgress::Unknown,
+                };
+            let history = self.extend_unsynced();
+            self.end_transaction(verb, AttemptHistory { upstream_progress, ..history });
         }
         // The server's transaction status overrides what we inferred.
         match self.response.is_in_transaction {
@@ -194,15 +199,15 @@ impl CommandExchange<'_> {
     }
 
     fn completed_progress(&self) -> UpstreamProgress {
-        if self.course.reach == UpstreamProgress::DoneTooLate {
+        if self.history.upstream_progress == UpstreamProgress::DoneTooLate {
             UpstreamProgress::DoneTooLate
         } else {
             UpstreamProgress::Done
         }
     }
 
-    fn extend_unsynced(&mut self) -> Course {
-        let current = self.course;
+    fn extend_unsynced(&mut self) -> AttemptHistory {
+        let current = self.history;
         let mut joint = current;
         if let Some(earlier) = self.session.unsynced {
             joint.began = earlier.began;
@@ -215,12 +220,12 @@ impl CommandExchange<'_> {
         *self.session.unsynced.insert(joint)
     }
 
-    fn end_transaction(&mut self, verb: &str, course: Course) {
+    fn end_transaction(&mut self, verb: &str, history: AttemptHistory) {
         let next = self.session.without_transaction();
         let Session { login, transaction, .. } = std::mem::replace(&mut self.session, next);
         (self.emit)(RoutedCall::of_command(
             verb,
-            transaction.into_call(course, login, self.context),
+            transaction.into_call(history, login, self.context),
         ));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use brownout_policy::findings::{Course, UpstreamProgress};
+use brownout_policy::findings::{AttemptHistory, UpstreamProgress};
 use nohash_hasher::IntSet;
 
 use super::statement::{Statement, ValueSource};
@@ -48,7 +48,7 @@ impl Transaction {
         &mut self,
         statement: &Statement,
         (parameters, completion): (&[Parameter<'_>], Option<&CommandCompletion<'_>>),
-        course: &Course,
+        history: &AttemptHistory,
         context: &ReadContext,
     ) -> Call {
         let values = values(statement, parameters);
@@ -57,7 +57,7 @@ impl Transaction {
         } else {
             self.effect(statement, &values, completion)
         };
-        let fields = self.fingerprint(statement, &values, course, context);
+        let fields = self.fingerprint(statement, &values, history, context);
         self.is_partial |= statement.verb == "COPY" && effect != RepeatEffect::Read;
         if statement.analysis.generates_values && self.generated.len() < MAX_GENERATED_VALUES {
             let columns = completion.iter().flat_map(|completion| &completion.values);
@@ -108,12 +108,12 @@ impl Transaction {
             .map(|executed| executed.verb)
     }
 
-    /// `course.reach` says whether the commit was seen to succeed.
-    pub fn into_call(self, mut course: Course, login: u64, context: &ReadContext) -> Call {
+    /// `history.upstream_progress` says whether the commit was seen to succeed.
+    pub fn into_call(self, mut history: AttemptHistory, login: u64, context: &ReadContext) -> Call {
         if self.has_failed {
-            course.reach = UpstreamProgress::Nothing;
+            history.upstream_progress = UpstreamProgress::Nothing;
         }
-        let mut builder = context.fingerprint_builder(course.began);
+        let mut builder = context.fingerprint_builder(history.began);
         builder.add_as(
             FieldPath::root(MessagePart::Body),
             FieldValue::Integer(login.cast_signed()),
@@ -135,7 +135,7 @@ impl Transaction {
         writes.dedup_by_key(|write| write.shape);
         writes.retain(|write| write.effect != RepeatEffect::Read);
         Call {
-            course,
+            history,
             effect: writes.iter().map(|write| write.effect).max().unwrap_or_default(),
             writes: writes.into(),
             request: builder.finish(),
@@ -172,10 +172,10 @@ impl Transaction {
         &self,
         statement: &Statement,
         values: &[Option<Cow<'_, str>>],
-        course: &Course,
+        history: &AttemptHistory,
         context: &ReadContext,
     ) -> Fingerprint {
-        let mut builder = context.fingerprint_builder(course.began);
+        let mut builder = context.fingerprint_builder(history.began);
         let root = FieldPath::root(MessagePart::Statement).scoped(statement.shape);
         builder.add_as(root, FieldValue::Integer(0), FieldRole::Plain);
         let follows_read = statement.verb == "UPDATE"

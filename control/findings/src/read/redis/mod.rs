@@ -63,18 +63,18 @@ impl ConnectionReader for RedisReader {
         let command = Command { name: &name, arguments };
         let reply = resp::reply(&attempt.answer.bytes);
         let mut call = Call {
-            course: attempt.course,
+            history: attempt.history,
             is_partial: !attempt.request.is_whole,
             ..Call::default()
         };
-        let mut builder = context.fingerprint_builder(attempt.course.began);
-        let mut response = context.fingerprint_builder(attempt.course.ended);
+        let mut builder = context.fingerprint_builder(attempt.history.began);
+        let mut response = context.fingerprint_builder(attempt.history.ended);
         let root = FieldPath::root(MessagePart::Body);
         let follows_read = self.keys.follows_read(&command, context.key);
         match command.name {
             "MULTI" if self.transactions.len() < MAX_CONNECTIONS => {
                 let transaction =
-                    Transaction::new(context.fingerprint_builder(attempt.course.began));
+                    Transaction::new(context.fingerprint_builder(attempt.history.began));
                 self.transactions.insert(connection.id, transaction);
             }
             "DISCARD" | "RESET" => _ = self.transactions.remove(&connection.id),
@@ -134,7 +134,7 @@ impl RedisReader {
             let reset_at = self.keys.reset_by(connection_id, command, context.key);
             call.key_reset_at = reset_at.unwrap_or_default();
         }
-        self.keys.record(command, reply, (connection_id, call.course.began), context.key);
+        self.keys.record(command, reply, (connection_id, call.history.began), context.key);
     }
 }
 

@@ -72,7 +72,7 @@ impl Run {
                 upstream.respond(&mut work_log, number, request.key.as_ref(), &mut random);
             let mut sent = caller.format.encode(&request, &response, at, &mut random);
             let ended = at + random.u64(2..20);
-            sent.course.ended = ms(ended);
+            sent.history.ended = ms(ended);
             let is_lost = number >= fault_from && fault.hits(&mut random);
             attempts.push(if is_lost { lose_response(sent) } else { sent });
             if is_lost && attempt + 1 < caller.attempts {

@@ -1,22 +1,30 @@
 //! The `fleets` table: the merged state of each open fleet run, keyed by its parent run's id.
 
-use brownout_model::Fleet;
+use brownout_model::FleetAggregator;
 
 use crate::error::Result;
 use crate::store::{Connection, Transaction, from_json, to_json};
 
-pub(crate) async fn insert(tx: &mut Transaction, parent_id: &str, fleet: &Fleet) -> Result<()> {
+pub(crate) async fn insert(
+    tx: &mut Transaction,
+    parent_id: &str,
+    fleet: &FleetAggregator,
+) -> Result<()> {
     sql!("INSERT INTO fleets (run, state) VALUES ($1, $2)", parent_id, to_json(fleet)?)
         .execute(tx)
         .await?;
     Ok(())
 }
 
-pub(crate) async fn get(db: &mut Connection, parent_id: &str) -> Result<Fleet> {
+pub(crate) async fn get(db: &mut Connection, parent_id: &str) -> Result<FleetAggregator> {
     from_json(sql!("SELECT state FROM fleets WHERE run = $1", parent_id).value(db).await?)
 }
 
-pub(crate) async fn save(tx: &mut Transaction, parent_id: &str, fleet: &Fleet) -> Result<()> {
+pub(crate) async fn save(
+    tx: &mut Transaction,
+    parent_id: &str,
+    fleet: &FleetAggregator,
+) -> Result<()> {
     sql!("UPDATE fleets SET state = $2 WHERE run = $1", parent_id, to_json(fleet)?)
         .execute(tx)
         .await?;

@@ -1,6 +1,6 @@
 //! The `frames` table: each run's progress reports, numbered from 1.
 
-use brownout_model::{Frame, Second, Timestamp};
+use brownout_model::{Frame, SecondFigures, Timestamp};
 use serde::de::DeserializeOwned;
 
 use crate::error::Result;
@@ -77,7 +77,7 @@ pub(crate) async fn for_partial_result(db: &mut Connection, run_id: &str) -> Res
 }
 
 /// The frames that each describe one second of traffic.
-pub(crate) async fn load_frames(db: &mut Connection, run_id: &str) -> Result<Vec<Second>> {
+pub(crate) async fn load_frames(db: &mut Connection, run_id: &str) -> Result<Vec<SecondFigures>> {
     let select =
         sql!("SELECT body FROM frames WHERE run = $1 AND event = 'load' ORDER BY id", run_id);
     Ok(parse_readable(select.values(db).await?))

@@ -1,7 +1,7 @@
 //! The `orders` table. An order is a message for a run's agent. It goes through the store because
 //! another process may be the one that holds the agent's link.
 
-use brownout_model::{Addition, Timestamp, ToAgent};
+use brownout_model::{AddFaultOutcome, Timestamp, ToAgent};
 
 use crate::error::Result;
 use crate::store::{Connection, Transaction, from_json, to_json};
@@ -73,10 +73,10 @@ pub(crate) async fn set_reply(
     tx: &mut Transaction,
     id: i64,
     run_id: &str,
-    addition: &Addition,
+    addition: &AddFaultOutcome,
 ) -> Result<bool> {
     let refusal = match addition {
-        Addition::Refused(reason) => Some(reason),
+        AddFaultOutcome::Refused(reason) => Some(reason),
         _ => None,
     };
     let update = sql!(
@@ -84,7 +84,7 @@ pub(crate) async fn set_reply(
          WHERE id = $1 AND run = $2 AND NOT is_answered",
         id,
         run_id,
-        matches!(addition, Addition::Live(_)),
+        matches!(addition, AddFaultOutcome::Live(_)),
         refusal
     );
     Ok(update.execute(tx).await? == 1)

@@ -1,6 +1,6 @@
 //! The `runs` table, which holds every run as JSON beside the columns that lists filter on.
 
-use brownout_model::{Kind, Run, Status, Timestamp, Units};
+use brownout_model::{Run, RunKind, Status, Timestamp, Units};
 use brownout_policy::scenario::Scenario;
 use futures_util::{Stream, StreamExt};
 use serde::Deserialize;
@@ -23,7 +23,7 @@ pub(crate) struct StoredRun {
 /// A run matches if it agrees with every field that is set.
 pub(crate) struct RunFilter {
     pub status: Option<Status>,
-    pub kind: Option<Kind>,
+    pub kind: Option<RunKind>,
     pub environment: Option<String>,
     /// The parts of fleet runs are listed only if this is set.
     pub agent: Option<String>,
@@ -148,7 +148,7 @@ pub(crate) async fn list(
         account,
         page.before(),
         filter.status.map(Status::name),
-        filter.kind.map(Kind::name),
+        filter.kind.map(RunKind::name),
         filter.environment.map(|name| name.to_lowercase()),
         filter.agent.map(|name| name.to_ascii_lowercase()),
         filter.scenario,
