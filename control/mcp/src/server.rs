@@ -1,5 +1,5 @@
-//! Connects the tools to the MCP library. Its macros would do the same, at the cost of six more
-//! crates in the build.
+//! Connects the tools to the MCP library. Its macros would do the same, but they add five crates
+//! and a second copy of `serde_json` to the build.
 
 use std::sync::LazyLock;
 
