@@ -17,10 +17,12 @@ pub(super) fn read(name: &str, repository: &Repository) -> Result<Patch> {
 
 fn parse(bytes: &[u8], repository: &Repository) -> Result<Patch, String> {
     check_patch_size(bytes)?;
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    // A patch holds its files' bytes in whatever encoding they have. Without a byte-order mark,
+    // Windows-1252 maps each byte to one character and back, so all of them are kept.
+    let (text, encoding, is_malformed) = encoding_rs::WINDOWS_1252.decode(bytes);
     // Replacing the malformed bytes would silently change the candidate's code.
     if is_malformed {
-        return Err("it is not UTF-8 or marked UTF-16; give this change as a branch".into());
+        return Err("it is not in the encoding that its byte-order mark names".into());
     }
     let lines: Vec<_> = text.split_terminator('\n').collect();
     let directory = base_directory(&lines, repository);
@@ -32,7 +34,7 @@ fn parse(bytes: &[u8], repository: &Repository) -> Result<Patch, String> {
     } else {
         lines.iter().flat_map(|line| [line, "\n"]).collect()
     };
-    Ok(Patch { bytes: patch.into_bytes(), directory })
+    Ok(Patch { bytes: encoding.encode(&patch).0.into_owned(), directory })
 }
 
 /// Undoes a conversion to CRLF. Headers end in LF again, and the lines of each file end as they do
@@ -155,10 +157,12 @@ mod tests {
     }
 
     #[test]
-    fn a_missing_last_newline_is_added_and_malformed_text_is_refused() {
+    fn a_missing_last_newline_is_added_and_every_byte_is_kept() {
         let (_folder, repository) = changed_repository();
         assert_eq!(parse(b"+one\n+two", &repository).unwrap().bytes, b"+one\n+two\n");
         assert!(parse(b"", &repository).unwrap().bytes.is_empty());
-        assert!(parse(b"+caf\xe9\n", &repository).is_err());
+        let all_bytes: Vec<u8> = b"+\n+".iter().copied().chain(0..=255).chain(*b"\n").collect();
+        assert_eq!(parse(&all_bytes, &repository).unwrap().bytes, all_bytes);
+        assert!(parse(b"\xef\xbb\xbf+caf\xe9\n", &repository).is_err());
     }
 }
