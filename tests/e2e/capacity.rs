@@ -19,6 +19,7 @@ fn limited(capacity: f64) -> Origin {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn the_knee_of_an_origin_with_a_known_capacity_falls_inside_the_bracket() {
     // A trial of 500 ms finds 100 places in hand and gains 200, so up to 600 a second all succeed.
     let (origin, setup) = (limited(400.0), Setup::empty());
@@ -51,6 +52,7 @@ fn the_knee_of_an_origin_with_a_known_capacity_falls_inside_the_bracket() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn a_limit_of_ours_gives_at_least_and_a_dead_service_fails() {
     let (origin, slow) =
         (Origin::ok(), Origin::answering(|_| (std::thread::sleep(ms(50)), OK.into()).1));

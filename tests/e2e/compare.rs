@@ -33,6 +33,7 @@ fn service() -> (Origin, Arc<AtomicBool>) {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn a_change_that_breaks_things_is_regressed_and_its_repair_is_improved() {
     let (origin, is_broken) = service();
     let (setup, url) = (Setup::to(&origin.http()), origin.http());
@@ -202,6 +203,7 @@ fn each_kind_of_difference_is_told_and_unlike_runs_are_refused() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn quick_refusals_are_a_regression_and_no_gain_in_speed() {
     let status = Arc::new(AtomicU16::new(200));
     let of_private_paths = status.clone();

@@ -6,6 +6,7 @@ use serde_json::json;
 use crate::support::*;
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn the_demo_breaches_under_latency_and_names_a_double_write() {
     let finished = brownout(&["demo", "--json", "--driver", &driver()]);
     let runs = &finished.json()["runs"];
@@ -31,6 +32,7 @@ fn the_demo_breaches_under_latency_and_names_a_double_write() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn the_demo_repeats_a_run_that_the_machine_held_up_and_says_so() {
     let mut demo = Setup::empty().start(&["demo", "--json", "--driver", &driver()]);
     // The first pause breaches the objective. The second, in the last run, only makes the load late.
@@ -50,6 +52,7 @@ fn the_demo_repeats_a_run_that_the_machine_held_up_and_says_so() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn the_demo_gives_up_on_a_machine_that_holds_up_every_try() {
     let mut demo = Setup::empty().start(&["demo", "--json", "--driver", &driver()]);
     for _ in 0..3 {

@@ -75,6 +75,7 @@ fn a_double_write_fails_the_run_and_has_the_same_signature_each_time() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn a_retry_storm_has_its_factor_and_fails_a_run_only_if_asked() {
     let finding = only_finding(&run(buggy(Flaw::RetryStorm), "").result(), "retry_storm");
     assert!(
@@ -98,19 +99,19 @@ fn a_timeout_inversion_is_named() {
 
 #[test]
 fn a_write_that_is_done_for_a_caller_who_left_is_an_inversion() {
-    let origin = Origin::by_hand();
+    let origin = Origin::manual();
     let run = Setup::to(&origin.http())
         .faulted(&["kind = 'latency'\ndelay = '1ms'\ndirection = 'request'"]);
-    let mut caller = run.connect();
-    caller.send(write("/", ""));
+    let mut client = run.connect();
+    client.send(write("/", ""));
     let mut upstream = origin.accept();
     upstream.message();
     // Only a close that comes this long after the request is taken for giving up.
     std::thread::sleep(ms(100));
-    caller.half_close();
+    client.half_close();
     std::thread::sleep(ms(300));
     upstream.send(OK);
-    caller.message();
+    client.message();
     let finding = only_finding(&run.finish(), "timeout_inversion");
     assert!(finding["summary"].as_str().unwrap().contains("after the caller had left"));
 }
@@ -121,6 +122,7 @@ fn a_breaker_that_never_closes_is_named() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn twenty_seeded_runs_of_the_repaired_desks_find_nothing() {
     std::thread::scope(|scope| {
         for lane in 0..2 {
@@ -187,6 +189,7 @@ fn one_procedure_of_a_path_can_be_called_safe_without_the_others() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn keys_paths_and_safe_endpoints_are_the_users_to_name() {
     let found = |top, first, second| {
         after_a_lost_answer(top, &write("/users/ann/7", first), &write("/users/ann/7", second))

@@ -9,19 +9,19 @@ use serde_json::json;
 use crate::support::*;
 
 fn pair() -> (Origin, Brownout) {
-    let origin = Origin::by_hand();
+    let origin = Origin::manual();
     let proxy = Setup::to(&origin.http()).agent_lines("workers = 1").watched();
     (origin, proxy)
 }
 
 /// Sends `request` and answers it with `answer`, checking that both arrive byte for byte.
 fn pass(origin: &Origin, proxy: &Brownout, request: &str, answer: &str) -> (Conn, Conn) {
-    let mut caller = proxy.connect();
-    caller.send(request);
+    let mut client = proxy.connect();
+    client.send(request);
     let mut up = origin.accept();
     up.expect(request).send(answer);
-    caller.expect(answer);
-    (caller, up)
+    client.expect(answer);
+    (client, up)
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn messages_pass_byte_for_byte_however_they_are_split() {
         ..Default::default()
     };
     let outcome = TestRunner::new(config).run(&cases, |(target, request, answer, sizes)| {
-        let (caller, up) = &mut *conns.borrow_mut();
+        let (client, up) = &mut *conns.borrow_mut();
         let relay = |from: &mut Conn, to: &mut Conn, message: String| {
             let (mut rest, mut sizes) = (message.as_bytes(), sizes.iter().cycle());
             while let Some(piece) = rest
@@ -68,8 +68,8 @@ fn messages_pass_byte_for_byte_however_they_are_split() {
             }
             to.expect(&message);
         };
-        relay(caller, up, format!("PUT {target} HTTP/1.1\r\nHost: Shop.Example\r\n{request}"));
-        relay(up, caller, format!("HTTP/1.1 201 Made It\r\n{answer}"));
+        relay(client, up, format!("PUT {target} HTTP/1.1\r\nHost: Shop.Example\r\n{request}"));
+        relay(up, client, format!("HTTP/1.1 201 Made It\r\n{answer}"));
         Ok(())
     });
     outcome.unwrap();
@@ -96,25 +96,25 @@ fn pipelined_requests_are_answered_in_order_even_after_a_half_close() {
         [b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\n", &request.body[..]].concat()
     });
     let run = Setup::to(&origin.http()).watched();
-    let mut caller = run.connect();
-    caller
+    let mut client = run.connect();
+    client
         .send(
             (100..300).flat_map(|number| post(number.to_string().as_bytes())).collect::<Vec<u8>>(),
         )
         .half_close();
-    (100..300).for_each(|number| assert_eq!(caller.message().text(), number.to_string()));
-    caller.expect_fin();
+    (100..300).for_each(|number| assert_eq!(client.message().text(), number.to_string()));
+    client.expect_fin();
 }
 
 #[test]
 fn a_half_close_is_passed_on_and_is_no_failure() {
     let (origin, proxy) = pair();
-    let mut caller = proxy.connect();
-    caller.send(GET).half_close();
+    let mut client = proxy.connect();
+    client.send(GET).half_close();
     let mut up = origin.accept();
     up.expect(GET).expect_fin();
     up.send(OK);
-    caller.expect(OK).expect_fin();
+    client.expect(OK).expect_fin();
     let measured = &proxy.finish()["measured"]["proxy"];
     assert_eq!((&measured["requests"], &measured["failures"]), (&json!(1), &json!(0)));
 }
@@ -139,8 +139,8 @@ fn a_caller_that_leaves_has_abandoned_its_request_whether_or_not_an_answer_comes
 #[test]
 fn bodies_of_any_size_stream_both_ways_at_once() {
     let (origin, proxy) = pair();
-    let (mut caller, bytes) = (proxy.connect(), numbered(128 << 20));
-    let (mut writer, request) = (caller.twin(), post(&bytes));
+    let (mut client, bytes) = (proxy.connect(), numbered(128 << 20));
+    let (mut writer, request) = (client.second_handle(), post(&bytes));
     thread::spawn(move || _ = writer.send(request).send(GET));
     let mut up = origin.accept();
     up.head();
@@ -152,14 +152,14 @@ fn bodies_of_any_size_stream_both_ways_at_once() {
         }
         up.send("0\r\n\r\n").expect(GET).send(OK);
     });
-    assert!(caller.message().body == bytes && proxy.peak_resident_mib() < 110);
-    caller.expect(OK);
+    assert!(client.message().body == bytes && proxy.peak_resident_mib() < 110);
+    client.expect(OK);
 }
 
 #[test]
 fn answers_without_a_body_end_at_their_head() {
     let (origin, proxy) = pair();
-    let (mut caller, mut up) = pass(
+    let (mut client, mut up) = pass(
         &origin,
         &proxy,
         "HEAD / HTTP/1.1\r\nHost: a\r\n\r\n",
@@ -172,9 +172,9 @@ fn answers_without_a_body_end_at_their_head() {
         &hints,
         OK,
     ] {
-        caller.send(GET);
+        client.send(GET);
         up.expect(GET).send(answer);
-        caller.expect(answer);
+        client.expect(answer);
     }
 }
 
@@ -188,9 +188,9 @@ fn a_connection_that_either_side_wants_closed_is_closed() {
     pass(&origin, &proxy, GET, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")
         .0
         .expect_fin();
-    let (mut caller, up) = pass(&origin, &proxy, GET, "HTTP/1.1 200 OK\r\n\r\nuntil the end");
+    let (mut client, up) = pass(&origin, &proxy, GET, "HTTP/1.1 200 OK\r\n\r\nuntil the end");
     drop(up);
-    caller.expect_fin();
+    client.expect_fin();
     assert_eq!(proxy.finish()["measured"]["proxy"]["failures"], 0);
 }
 
@@ -199,13 +199,13 @@ fn an_answer_that_is_cut_never_looks_whole() {
     let (origin, proxy) = pair();
     for start in ["Content-Length: 9\r\n\r\nabc", "Transfer-Encoding: chunked\r\n\r\n3\r\nabc\r\n"]
     {
-        let (mut caller, up) = pass(&origin, &proxy, GET, &format!("HTTP/1.1 200 OK\r\n{start}"));
+        let (mut client, up) = pass(&origin, &proxy, GET, &format!("HTTP/1.1 200 OK\r\n{start}"));
         drop(up);
-        caller.expect_fin();
+        client.expect_fin();
     }
-    let (mut caller, up) = pass(&origin, &proxy, GET, "HTTP/1.1 200 OK\r\n\r\nabc");
+    let (mut client, up) = pass(&origin, &proxy, GET, "HTTP/1.1 200 OK\r\n\r\nabc");
     up.reset();
-    caller.expect_reset();
+    client.expect_reset();
     let measured = &proxy.finish()["measured"]["proxy"];
     assert_eq!((&measured["requests"], &measured["failed_by"]), (&json!(3), &json!({ "cut": 3 })));
 }
@@ -218,14 +218,14 @@ fn a_head_that_expects_100_is_forwarded_without_its_body() {
         .0
         .expect_fin();
 
-    let (mut caller, up) = pass(&origin, &proxy, head, "HTTP/1.1 100 Continue\r\n\r\n");
+    let (mut client, up) = pass(&origin, &proxy, head, "HTTP/1.1 100 Continue\r\n\r\n");
     drop(up);
-    assert_eq!(caller.message().status(), 502);
+    assert_eq!(client.message().status(), 502);
 
-    let (mut caller, mut up) = pass(&origin, &proxy, head, "HTTP/1.1 100 Continue\r\n\r\n");
-    caller.send("body");
+    let (mut client, mut up) = pass(&origin, &proxy, head, "HTTP/1.1 100 Continue\r\n\r\n");
+    client.send("body");
     up.expect("body").send(OK);
-    caller.expect(OK);
+    client.expect(OK);
 }
 
 #[test]
@@ -235,38 +235,38 @@ fn an_early_refusal_of_a_large_upload_arrives_and_the_rest_is_never_a_request() 
         up.send("HTTP/1.1 413 Too Large\r\nContent-Length: 3\r\n\r\nbig");
     });
     let proxy = Setup::to(&origin.http()).agent();
-    let mut caller = proxy.connect();
-    let answer = caller.ask(post(GET.repeat(1_000_000).as_bytes()));
+    let mut client = proxy.connect();
+    let answer = client.ask(post(GET.repeat(1_000_000).as_bytes()));
     assert_eq!((answer.status(), answer.text()), (413, "big"));
-    caller.expect_fin();
+    client.expect_fin();
     assert_eq!(origin.connections(), 1);
 }
 
 #[test]
 fn an_upstream_that_answers_early_still_gets_the_whole_body() {
     let (origin, proxy) = pair();
-    let (mut caller, mut up) =
+    let (mut client, mut up) =
         pass(&origin, &proxy, "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 8\r\n\r\nhalf", OK);
-    caller.send("more").send(GET);
+    client.send("more").send(GET);
     up.expect("more");
     origin.accept().expect(GET).send(OK);
-    caller.expect(OK);
+    client.expect(OK);
 }
 
 #[test]
 fn a_pooled_connection_that_closed_or_spoke_while_idle_is_not_used() {
     let (origin, proxy) = pair();
-    let (mut caller, mut up) = pass(&origin, &proxy, GET, OK);
+    let (mut client, mut up) = pass(&origin, &proxy, GET, OK);
     for (request, last_words) in
         [(GET.into(), ""), (post(b"x"), ""), (GET.into(), "HTTP/1.1 200 Extra\r\n\r\n")]
     {
         up.send(last_words).half_close();
         // The pool notices by itself, and closes its side.
         up.rest();
-        caller.send(&request);
+        client.send(&request);
         up = origin.accept();
         up.expect(&request).send(OK);
-        caller.expect(OK);
+        client.expect(OK);
     }
     assert_eq!(proxy.finish()["proxies"]["up"]["resends"], 0);
 }
@@ -274,20 +274,20 @@ fn a_pooled_connection_that_closed_or_spoke_while_idle_is_not_used() {
 #[test]
 fn when_a_pooled_connection_closes_on_a_request_only_a_get_is_sent_again_and_only_once() {
     let (origin, proxy) = pair();
-    let (mut caller, mut up) = pass(&origin, &proxy, GET, OK);
-    caller.send(GET);
+    let (mut client, mut up) = pass(&origin, &proxy, GET, OK);
+    client.send(GET);
     up.expect(GET).half_close();
     up = origin.accept();
     up.expect(GET).send(OK);
-    caller.expect(OK).send(post(b"x"));
+    client.expect(OK).send(post(b"x"));
     up.expect(post(b"x")).half_close();
-    assert_eq!((caller.message().status(), origin.connections()), (502, 2));
+    assert_eq!((client.message().status(), origin.connections()), (502, 2));
 
-    let (mut caller, mut up) = pass(&origin, &proxy, GET, OK);
-    caller.send(GET);
+    let (mut client, mut up) = pass(&origin, &proxy, GET, OK);
+    client.send(GET);
     up.expect(GET).half_close();
     origin.accept().expect(GET);
-    assert_eq!((caller.message().status(), origin.connections()), (502, 4));
+    assert_eq!((client.message().status(), origin.connections()), (502, 4));
     assert_eq!(proxy.finish()["proxies"]["up"]["resends"], 2);
 }
 
@@ -297,14 +297,14 @@ fn a_tunnel_starts_only_after_a_101() {
     let upgrade = |protocol| {
         format!("GET / HTTP/1.1\r\nHost: a\r\nConnection: Upgrade\r\nUpgrade: {protocol}\r\n\r\n")
     };
-    let (mut caller, mut up) = pass(&origin, &proxy, &upgrade("SPDY/3.1"), OK);
-    caller.send(upgrade("websocket"));
+    let (mut client, mut up) = pass(&origin, &proxy, &upgrade("SPDY/3.1"), OK);
+    client.send(upgrade("websocket"));
     up.expect(upgrade("websocket")).send(OK);
-    caller.expect(OK).send(upgrade("websocket") + "\0early");
+    client.expect(OK).send(upgrade("websocket") + "\0early");
     up.expect(upgrade("websocket"))
         .send("HTTP/1.1 101 Switching Protocols\r\n\r\n\0hello")
         .expect("\0early");
-    caller.expect("HTTP/1.1 101 Switching Protocols\r\n\r\n\0hello").send("\0more").half_close();
+    client.expect("HTTP/1.1 101 Switching Protocols\r\n\r\n\0hello").send("\0more").half_close();
     up.expect("\0more").expect_fin();
     assert_eq!(proxy.finish()["measured"]["proxy"]["requests"], 3);
 }
@@ -318,13 +318,13 @@ fn an_offer_to_go_on_in_another_http_is_withheld_so_every_request_is_faulted_and
         None => answer(200, &request.head),
     });
     let run = Setup::to(&origin.http()).unbounded().faulted(&["kind = 'error'\nmatch.path = '/b'"]);
-    let mut caller = run.connect();
+    let mut client = run.connect();
     for offer in [
         "Connection: Upgrade, HTTP2-Settings\r\nHTTP2-Settings: AAEAAEAA\r\nUpgrade: h2c",
         "Connection: Upgrade\r\nUpgrade: TLS/1.2",
     ] {
         let head = |path| format!("POST {path} HTTP/1.1\r\nHost: a\r\nContent-Length: 1\r\n");
-        let mut ask = |path| caller.ask(format!("{}{offer}\r\n\r\nx", head(path)));
+        let mut ask = |path| client.ask(format!("{}{offer}\r\n\r\nx", head(path)));
         assert_eq!(ask("/a").text(), head("/a") + "\r\n");
         assert_eq!(ask("/b").status(), 503);
     }
@@ -354,41 +354,41 @@ fn ambiguous_requests_are_refused_and_never_forwarded() {
         ("1.1", "X: no host", 400),
         ("3.0", "Host: a", 505),
     ] {
-        let mut caller = proxy.connect();
+        let mut client = proxy.connect();
         assert_eq!(
-            caller.ask(format!("POST / HTTP/{version}\r\n{fields}\r\n\r\n0\r\n\r\n{GET}")).status(),
+            client.ask(format!("POST / HTTP/{version}\r\n{fields}\r\n\r\n0\r\n\r\n{GET}")).status(),
             status,
             "{fields}"
         );
-        caller.expect_fin();
+        client.expect_fin();
     }
     assert_eq!(origin.connections(), 0);
-    let mut caller = proxy.connect();
+    let mut client = proxy.connect();
     assert_eq!(
-        caller
+        client
             .ask(
                 "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n1\nx\r\n0\r\n\r\n"
             )
             .status(),
         400
     );
-    caller.expect_fin();
+    client.expect_fin();
     assert_eq!(origin.requests(), 0);
 }
 
 #[test]
 fn an_ambiguous_answer_becomes_a_502_and_its_connection_is_dropped() {
     let (origin, proxy) = pair();
-    let mut caller = proxy.connect();
+    let mut client = proxy.connect();
     for bad in [
         "HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nab",
         "HTTP/1.1 200 OK\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
         "HTTP/1.1 101 Switching Protocols\r\n\r\n",
         "+PONG\r\n",
     ] {
-        caller.send(post(b"x"));
+        client.send(post(b"x"));
         origin.accept().expect(post(b"x")).send(bad).rest();
-        let answer = caller.message();
+        let answer = client.message();
         assert!(
             answer.status() == 502 && answer.text().starts_with("brownout: the upstream sent"),
             "{}",
@@ -401,32 +401,32 @@ fn an_ambiguous_answer_becomes_a_502_and_its_connection_is_dropped() {
 fn a_dead_upstream_gives_502_and_recovers_by_itself() {
     let (port, address) = dead_port();
     let proxy = Setup::to(&format!("http://localhost:{}", address.port())).agent();
-    let mut caller = proxy.connect();
-    let answer = caller.ask(post(b"x"));
+    let mut client = proxy.connect();
+    let answer = client.ask(post(b"x"));
     assert!(answer.status() == 502 && answer.text().contains("refused"), "{}", answer.text());
     let _origin = Origin::on(port, |mut up| _ = up.expect(GET).send(OK));
-    caller.send(GET).expect(OK);
+    client.send(GET).expect(OK);
 }
 
 #[test]
 fn rewrite_host_names_the_upstream() {
-    let origin = Origin::by_hand();
+    let origin = Origin::manual();
     let proxy = Setup::to(&origin.http()).with("rewrite_host = true").agent();
-    let mut caller = proxy.connect();
-    caller.send("GET /a HTTP/1.1\r\nX: 1\r\nhost: outside\r\n\r\n");
+    let mut client = proxy.connect();
+    client.send("GET /a HTTP/1.1\r\nX: 1\r\nhost: outside\r\n\r\n");
     origin.accept().expect(format!("GET /a HTTP/1.1\r\nHost: {}\r\nX: 1\r\n\r\n", origin.address));
 }
 
 #[test]
 fn a_resend_keeps_the_requests_pipelined_behind_it() {
     let (origin, proxy) = pair();
-    let (mut caller, mut up) = pass(&origin, &proxy, GET, OK);
+    let (mut client, mut up) = pass(&origin, &proxy, GET, OK);
     for _ in 0..50 {
         up.reset();
-        caller.send([GET.as_bytes(), &post(b"kept")].concat());
+        client.send([GET.as_bytes(), &post(b"kept")].concat());
         up = origin.accept();
         up.expect(GET).send(OK).expect(post(b"kept")).send(OK);
-        caller.expect(OK.repeat(2));
+        client.expect(OK.repeat(2));
     }
 }
 
@@ -434,23 +434,23 @@ fn a_resend_keeps_the_requests_pipelined_behind_it() {
 fn an_authenticated_connection_stays_with_its_caller_after_an_early_challenge() {
     let (origin, proxy) = pair();
     let start = "POST / HTTP/1.1\r\nHost: a\r\nAuthorization: NTLM a\r\nContent-Length: 4\r\n\r\n";
-    let (mut caller, mut up) =
+    let (mut client, mut up) =
         pass(&origin, &proxy, start, "HTTP/1.1 401 Who\r\nContent-Length: 0\r\n\r\n");
-    caller.send("body").send(GET);
+    client.send("body").send(GET);
     up.expect("body").expect(GET);
 }
 
 #[test]
 fn a_caller_that_resets_while_it_is_pushed_back_is_noticed() {
     for scheme in ["http", "tcp"] {
-        let origin = Origin::by_hand();
+        let origin = Origin::manual();
         let run = Setup::to(&format!("{scheme}://{}", origin.address))
             .with("max_latency = '1ms'")
             .watched();
-        let (before, mut caller) = (run.descriptors(), run.connect());
-        caller.send_until_blocked(&post(&vec![0; 100 << 20]));
+        let (before, mut client) = (run.descriptors(), run.connect());
+        client.send_until_blocked(&post(&vec![0; 100 << 20]));
         let _never_reads = origin.accept();
-        caller.reset();
+        client.reset();
         eventually("both sockets were closed", || run.descriptors() <= before);
         assert_eq!(run.finish()["measured"]["proxy"]["failed_by"], json!({ "abandoned": 1 }));
     }

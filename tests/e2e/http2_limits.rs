@@ -17,59 +17,59 @@ fn a_full_connection_leads_to_another_and_past_the_cap_to_a_clear_error() {
         }
     });
     let proxy = to_h2(&origin).with("connect_timeout = '1s'").agent();
-    let hold = |caller: &mut H2| {
-        let id = caller.request(&[], false);
-        assert_eq!(caller.get().body(), b"ok");
+    let hold = |client: &mut H2| {
+        let id = client.request(&[], false);
+        assert_eq!(client.get().body(), b"ok");
         id
     };
-    let mut callers = [0, 1].map(|_| H2::client(proxy.connect()));
-    callers.iter_mut().for_each(|caller| _ = hold(caller));
+    let mut clients = [0, 1].map(|_| H2::client(proxy.connect()));
+    clients.iter_mut().for_each(|client| _ = hold(client));
     assert_eq!(origin.connections(), 2);
 
-    let [caller, _] = &mut callers;
-    (2..127).for_each(|_| _ = hold(caller));
-    let last = caller.request(&[], false);
-    let (answer, took) = timed(|| caller.get());
+    let [client, _] = &mut clients;
+    (2..127).for_each(|_| _ = hold(client));
+    let last = client.request(&[], false);
+    let (answer, took) = timed(|| client.get());
     assert!(
         String::from_utf8(answer.body()).unwrap().contains("no stream free") && took >= ms(1_000)
     );
-    let waiting = caller.request(&[], true);
+    let waiting = client.request(&[], true);
     assert_eq!(
-        (caller.data(last, b"", true).whole(waiting).body(), origin.connections()),
+        (client.data(last, b"", true).whole(waiting).body(), origin.connections()),
         (b"ok".into(), 64)
     );
 }
 
 #[test]
 fn an_unread_download_and_a_held_upload_do_not_hold_up_their_neighbours() {
-    let (origin, bytes) = (Origin::by_hand(), numbered(10 << 20));
+    let (origin, bytes) = (Origin::manual(), numbered(10 << 20));
     let run = to_h2(&origin)
         .unbounded()
         .faulted(&["kind = 'latency'\ndelay = '2m'\ndirection = 'request'\nmatch.method = 'POST'"]);
-    let mut caller = H2::client_with_window(run.connect(), 1_000);
-    let download = caller.request(&[], true);
+    let mut client = H2::client_with_window(run.connect(), 1_000);
+    let download = client.request(&[], true);
     let mut up = H2::server(origin.accept(), &[]);
     up.whole(1);
     up.headers(1, &[(":status", "200")], false);
-    let upload = caller.request(&[], false);
+    let upload = client.request(&[], false);
 
     let (mut downloaded, mut uploaded) = (0, 0);
     for round in 0..100 {
-        let room = (up.window(1), caller.window(upload));
+        let room = (up.window(1), client.window(upload));
         up.data(1, &bytes[downloaded..][..room.0], false);
-        caller.data(upload, &bytes[..room.1], false);
+        client.data(upload, &bytes[..room.1], false);
         (downloaded, uploaded) = (downloaded + room.0, uploaded + room.1);
-        let small = caller.request(&[], true);
+        let small = client.request(&[], true);
         up.whole(3 + 2 * round);
         up.ok(3 + 2 * round, b"ok");
-        assert_eq!(caller.whole(small).body(), b"ok");
+        assert_eq!(client.whole(small).body(), b"ok");
     }
     assert!(downloaded <= 300 << 10 && uploaded <= 128 << 10, "{downloaded} {uploaded}");
 
-    caller.grant(download, 1 << 29);
+    client.grant(download, 1 << 29);
     thread::scope(|scope| {
         scope.spawn(|| _ = up.data(1, &bytes[downloaded..], true));
-        assert!(caller.whole(download).body() == bytes);
+        assert!(client.whole(download).body() == bytes);
     });
 }
 
@@ -82,11 +82,11 @@ fn thousands_of_tiny_frames_survive_being_held_in_either_direction() {
     });
     let held = "kind = 'latency'\ndelay = '1s'\nmatch.method = 'POST'";
     let run = to_h2(&origin).faulted(&[held, &format!("{held}\ndirection = 'request'")]);
-    let (mut caller, bytes) = (H2::client(run.connect()), numbered(100_000));
-    let id = caller.call(&[]);
-    bytes.chunks(20).for_each(|message| _ = caller.data(id, message, false));
-    assert_eq!(caller.data(id, b"", true).get().field(":status"), Some("200"));
-    assert!(caller.whole(id).body() == bytes);
+    let (mut client, bytes) = (H2::client(run.connect()), numbered(100_000));
+    let id = client.call(&[]);
+    bytes.chunks(20).for_each(|message| _ = client.data(id, message, false));
+    assert_eq!(client.data(id, b"", true).get().field(":status"), Some("200"));
+    assert!(client.whole(id).body() == bytes);
     assert_eq!(origin.connections(), 1);
 }
 
@@ -98,23 +98,23 @@ fn a_long_stream_survives_thousands_of_uploads_that_are_cancelled_or_dropped() {
         }
     });
     let run = to_h2(&origin).unbounded().faulted(&["kind = 'drop'\nmatch.path = '/dropped'"]);
-    let mut caller = H2::client(run.connect());
-    let long = caller.request(&[], false);
+    let mut client = H2::client(run.connect());
+    let long = client.request(&[], false);
     // Each drop waits a moment for the rest of its body, so they wait together.
     for _ in 0..100 {
         let pairs = [(); 20].map(|()| {
             let (cancelled, dropped) =
-                (caller.request(&[], false), caller.request(&[(":path", "/dropped")], false));
-            caller.data(cancelled, b"small", false).data(dropped, b"small", false);
+                (client.request(&[], false), client.request(&[(":path", "/dropped")], false));
+            client.data(cancelled, b"small", false).data(dropped, b"small", false);
             (cancelled, dropped)
         });
         for (cancelled, dropped) in pairs {
-            assert_eq!(caller.whole(dropped).reset, Some(2));
-            caller.data(dropped, b"already on its way", false).reset(cancelled, CANCEL);
+            assert_eq!(client.whole(dropped).reset, Some(2));
+            client.data(dropped, b"already on its way", false).reset(cancelled, CANCEL);
         }
     }
     assert_eq!(
-        (caller.data(long, b"alive", true).whole(long).body(), origin.connections()),
+        (client.data(long, b"alive", true).whole(long).body(), origin.connections()),
         (b"alive".into(), 1)
     );
 }
@@ -142,14 +142,14 @@ fn large_heads_and_trailers_pass_and_larger_ones_get_a_named_error() {
         .map(|name| (&**name, "v"))
         .chain([("big", &*big), ("want", "32000")])
         .collect();
-    let mut caller = H2::client(proxy.connect());
-    let id = caller.request(&many, false);
-    assert_eq!(caller.headers(id, &[("t", &trailer)], true).whole(id).field("t"), Some(&*trailer));
+    let mut client = H2::client(proxy.connect());
+    let id = client.request(&many, false);
+    assert_eq!(client.headers(id, &[("t", &trailer)], true).whole(id).field("t"), Some(&*trailer));
 
-    let id = caller.request(&[("big", &big), ("bigger", &big), ("biggest", &trailer)], true);
-    assert_eq!(caller.whole(id).field(":status"), Some("431"));
-    let id = caller.request(&[("want", "66000")], true);
-    assert!(String::from_utf8(caller.whole(id).body()).unwrap().contains("max_head_bytes"));
+    let id = client.request(&[("big", &big), ("bigger", &big), ("biggest", &trailer)], true);
+    assert_eq!(client.whole(id).field(":status"), Some("431"));
+    let id = client.request(&[("want", "66000")], true);
+    assert!(String::from_utf8(client.whole(id).body()).unwrap().contains("max_head_bytes"));
 }
 
 #[test]

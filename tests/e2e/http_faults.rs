@@ -41,8 +41,8 @@ fn with_a_count_of_one_on_two_shards_exactly_one_answer_is_lost_and_the_retry_ge
             assert_eq!(Conn::to(address).ask(post(b"order")).status(), 200);
             2
         };
-        let callers: Vec<_> = (0..32).map(|_| scope.spawn(write)).collect();
-        callers.into_iter().map(|caller| caller.join().unwrap()).sum()
+        let clients: Vec<_> = (0..32).map(|_| scope.spawn(write)).collect();
+        clients.into_iter().map(|client| client.join().unwrap()).sum()
     });
     assert_eq!((attempts, origin.requests()), (33, 33));
     assert_eq!(run.after("ended by count").finish()["faults"][0]["hits"], 1);
@@ -53,21 +53,21 @@ fn error_answers_as_it_is_told_and_keeps_the_connection() {
     let origin = Origin::ok();
     let fault = "kind = 'error'\nstatus = 429\nretry_after = '1500ms'\nbody = '{}'\nheaders.Content-Type = 'application/json'";
     let run = Setup::to(&origin.http()).unbounded().faulted(&[fault]);
-    let mut caller = run.connect();
-    assert_eq!(caller.send("HEAD / HTTP/1.1\r\nHost: a\r\n\r\n").head().status(), 429);
+    let mut client = run.connect();
+    assert_eq!(client.send("HEAD / HTTP/1.1\r\nHost: a\r\n\r\n").head().status(), 429);
     // None of an upload that looks like requests is taken for one.
     for request in [post(GET.repeat(1_000_000).as_bytes()), GET.into()] {
-        let answer = caller.ask(request);
+        let answer = client.ask(request);
         assert_eq!((answer.status(), answer.text()), (429, "{}"));
         assert_eq!(
             (answer.header("retry-after"), answer.header("content-type")),
             (Some("2"), Some("application/json"))
         );
     }
-    let answer = caller
+    let answer = client
         .ask("POST / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 4\r\n\r\n");
     assert_eq!((answer.status(), answer.header("connection")), (429, Some("close")));
-    caller.expect_fin();
+    client.expect_fin();
     assert_eq!((&run.finish()["faults"][0]["hits"], origin.connections()), (&json!(4), 0));
 }
 
@@ -81,8 +81,8 @@ fn a_seed_repeats_its_draws_and_another_does_not() {
             .agent_lines("workers = 1")
             .open_run(&scenario)
             .after("live for");
-        let mut caller = run.connect();
-        (0..64).map(|_| caller.ask(GET).status()).collect::<Vec<_>>()
+        let mut client = run.connect();
+        (0..64).map(|_| client.ask(GET).status()).collect::<Vec<_>>()
     };
     assert_eq!(draws(1), draws(1));
     assert_ne!(draws(1), draws(2));
@@ -106,10 +106,10 @@ fn a_drop_spares_the_answer_before_it() {
     let origin = Origin::answering(move |_| answer.clone());
     let run =
         Setup::to(&origin.http()).faulted(&["kind = 'drop'\ncount = 1\nmatch.method = 'POST'"]);
-    let mut caller = run.connect();
-    caller.send(GET).send(post(b"x"));
+    let mut client = run.connect();
+    client.send(GET).send(post(b"x"));
     // A slow reader leaves the first answer in the proxy's kernel buffer.
     thread::sleep(ms(200));
-    assert!(caller.message().body == body);
-    caller.expect_reset();
+    assert!(client.message().body == body);
+    client.expect_reset();
 }

@@ -17,6 +17,7 @@ fn with_requests(origin: &Origin, scenario: &str, requests: usize) -> Finished {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn a_fault_that_never_started_is_named() {
     let origin = Origin::ok();
     let faults = Setup::faults(&[SLOW, "kind = 'error'\ncount = 1\nat = '5m'"]);
@@ -26,6 +27,7 @@ fn a_fault_that_never_started_is_named() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn with_a_command_an_objective_needs_requests_that_were_served() {
     let [well, broken, locked] =
         [200, 500, 401].map(|status| Origin::answering(move |_| answer(status, "")));
@@ -39,6 +41,7 @@ fn with_a_command_an_objective_needs_requests_that_were_served() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn an_invariant_on_a_figure_needs_requests_too() {
     let (well, broken) = (Origin::ok(), Origin::answering(|_| answer(500, "")));
     let invariant = |keys: &str| format!("invariant = {{ {keys} }}");
@@ -59,6 +62,7 @@ fn an_invariant_on_a_figure_needs_requests_too() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn load_that_nothing_serves_is_no_pass() {
     let (_port, closed) = dead_port();
     let locked = Origin::answering(|_| answer(401, ""));
@@ -82,6 +86,7 @@ fn load_that_nothing_serves_is_no_pass() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn faults_that_are_too_few_to_breach_do_not_show_that_the_objective_holds() {
     let origin = Origin::ok();
     let run = |fault: &str| {
@@ -101,6 +106,7 @@ fn faults_that_are_too_few_to_breach_do_not_show_that_the_objective_holds() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn failures_at_the_front_door_are_excused_only_by_a_bound_of_their_own() {
     let run = |invariant: &str| {
         let scenario = format!(

@@ -7,8 +7,8 @@ use socket2::{Domain, Socket, Type};
 
 use crate::support::*;
 
-fn is_served(caller: std::io::Result<Conn>) -> bool {
-    caller.and_then(|mut caller| caller.try_send(GET).and_then(|()| caller.try_message())).is_ok()
+fn is_served(client: std::io::Result<Conn>) -> bool {
+    client.and_then(|mut client| client.try_send(GET).and_then(|()| client.try_message())).is_ok()
 }
 
 #[test]
@@ -26,7 +26,7 @@ fn callers_outside_allow_from_are_closed_at_once() {
 
 #[test]
 fn large_heads_and_trailers_pass_and_larger_ones_get_a_named_error() {
-    let origin = Origin::by_hand();
+    let origin = Origin::manual();
     let proxy = Setup::to(&origin.http()).agent();
     let fields: String = (0..150).map(|number| format!("X-{number}: v\r\n")).collect();
     let large = format!(
@@ -36,15 +36,15 @@ fn large_heads_and_trailers_pass_and_larger_ones_get_a_named_error() {
     );
     let (request, answer) =
         (format!("POST / HTTP/1.1\r\nHost: a\r\n{large}"), format!("HTTP/1.1 200 OK\r\n{large}"));
-    let mut caller = proxy.connect();
-    caller.send(&request);
+    let mut client = proxy.connect();
+    client.send(&request);
     let mut up = origin.accept();
     up.expect(&request).send(&answer);
-    caller.expect(&answer).send(GET);
+    client.expect(&answer).send(GET);
 
     let too_large = format!("X-Big: {}\r\n\r\n", "b".repeat(70_000));
     up.expect(GET).send(format!("HTTP/1.1 200 OK\r\n{too_large}"));
-    let answer = caller.message();
+    let answer = client.message();
     assert!(answer.status() == 502 && answer.text().contains("max_head_bytes"));
     for fields in [too_large, "X: v\r\n".repeat(600) + "\r\n"] {
         assert_eq!(
@@ -69,7 +69,7 @@ fn max_connections_counts_all_shards_together() {
     let origin = Origin::ok();
     let proxy = Setup::to(&origin.http()).with("max_connections = 8").agent();
     let mut open: Vec<Conn> = (0..8).map(|_| proxy.connect()).collect();
-    open.iter_mut().for_each(|caller| drop(caller.ask(GET)));
+    open.iter_mut().for_each(|client| drop(client.ask(GET)));
     assert!(!is_served(Conn::try_to(proxy.address())));
     open.pop();
     eventually("a place came free", || is_served(Conn::try_to(proxy.address())));

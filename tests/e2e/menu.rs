@@ -85,9 +85,9 @@ fn exchange(run: &Brownout, speaks: &str, connection_survives: bool) -> (Seen, O
         };
         return (seen, head.header("brownout-fault").map(Into::into));
     }
-    let mut caller = H2::client(conn);
-    let id = if speaks == "grpc" { caller.call(&[]) } else { caller.request(&[], false) };
-    let Some(answer) = caller.data(id, &BODY, true).try_whole(id) else {
+    let mut client = H2::client(conn);
+    let id = if speaks == "grpc" { client.call(&[]) } else { client.request(&[], false) };
+    let Some(answer) = client.data(id, &BODY, true).try_whole(id) else {
         assert!(!connection_survives, "a cut touches its own stream alone");
         return (Seen::Cut(0), None);
     };
@@ -152,6 +152,7 @@ fn check(case: &Case) {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn the_kinds_that_slow() {
     for fault in [
         "kind = 'latency'\ndelay = '200ms'",
@@ -165,6 +166,7 @@ fn the_kinds_that_slow() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn the_kinds_that_break() {
     for case in [
         Case { works_on_tcp: false, ..case("kind = 'error'", Seen::Error, 0) },
@@ -185,10 +187,10 @@ fn slices_arrive_one_by_one() {
     let run = Setup::to(&origin.http())
         .with("protocol = 'http2'")
         .faulted(&["kind = 'slice'\nbytes = 300"]);
-    let mut caller = H2::client(run.connect());
-    let id = caller.request(&[], false);
+    let mut client = H2::client(run.connect());
+    let id = client.request(&[], false);
     let sizes: Vec<usize> =
-        caller.data(id, &BODY, true).whole(id).pieces.iter().map(Vec::len).collect();
+        client.data(id, &BODY, true).whole(id).pieces.iter().map(Vec::len).collect();
     assert_eq!(sizes, [300, 300, 300, 300, 300, 300, 200]);
 }
 
@@ -221,26 +223,13 @@ fn the_menu_lists_kinds_prices_and_a_policys_bounds() {
         .iter()
         .map(|kind| format!("{} {}", kind["kind"].as_str().unwrap(), kind["price"]))
         .collect();
-    assert_eq!(
-        prices.join(", "),
-        "latency 1, throttle 1, slice 1, error 2, drop 2, truncate 2, malformed 2, drop_answer 3, duplicate 3, restart 3, \
-         slow_close 1, blackhole 2, packet_loss 3"
-    );
-    assert_eq!(
-        menu["policy"]["proxies"][0]["kinds"],
-        json!([
-            "latency",
-            "throttle",
-            "slice",
-            "drop",
-            "truncate",
-            "drop_answer",
-            "slow_close",
-            "blackhole",
-            "packet_loss"
-        ])
-    );
-    assert!(
-        setup.start(&["faults", "menu", "--policy", "policy.toml"]).wait().stdout.contains("750ms")
+    // A new kind joins the end of the menu, so these are only its start.
+    let released = "latency 1, throttle 1, slice 1, error 2, drop 2, truncate 2, malformed 2, drop_answer 3, \
+                    duplicate 3, restart 3, slow_close 1, blackhole 2, packet_loss 3";
+    assert!(prices.join(", ").starts_with(released), "{prices:?}");
+    let on_tcp = "latency throttle slice drop truncate drop_answer slow_close blackhole packet_loss";
+    let offered = menu["policy"]["proxies"][0]["kinds"].as_array().unwrap();
+    assert!(offered.starts_with(&Vec::from_iter(on_tcp.split(' ').map(|kind| json!(kind)))), "{offered:?}");
+    assert!(setup.start(&["faults", "menu", "--policy", "policy.toml"]).wait().stdout.contains("750ms")
     );
 }

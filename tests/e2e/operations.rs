@@ -23,10 +23,10 @@ fn metrics_count_traffic_faults_and_the_budget_in_and_between_runs() {
         .with("[budget]\nrefill_every = '1h'")
         .agent_lines(MONITORED);
     let agent = setup.agent();
-    let mut caller = agent.connect();
-    (0..5).for_each(|_| assert_eq!(caller.ask(GET).status(), 200));
+    let mut client = agent.connect();
+    (0..5).for_each(|_| assert_eq!(client.ask(GET).status(), 200));
     assert_eq!(setup.say("faults add UP error --ttl 1m").code, 0);
-    (0..3).for_each(|_| assert_eq!(caller.ask(GET).status(), 503));
+    (0..3).for_each(|_| assert_eq!(client.ask(GET).status(), 503));
     for line in [
         r#"requests_total{proxy="up",measure="proxy"} 8"#,
         r#"requests_total{proxy="up",measure="upstream"} 5"#,
@@ -49,17 +49,17 @@ fn metrics_count_traffic_faults_and_the_budget_in_and_between_runs() {
 fn a_few_long_lived_connections_spread_evenly_over_the_shards() {
     let origin = Origin::ok();
     let setup = Setup::to(&origin.http()).agent_lines("workers = 4\nmetrics = '127.0.0.1:0'");
-    let (agent, mut callers) = (setup.agent(), Vec::new());
+    let (agent, mut clients) = (setup.agent(), Vec::new());
     for each in 1..=3 {
         for _ in 0..4 {
-            callers.push(agent.connect());
-            assert_eq!(callers.last_mut().unwrap().ask(GET).status(), 200);
+            clients.push(agent.connect());
+            assert_eq!(clients.last_mut().unwrap().ask(GET).status(), 200);
         }
         for shard in 0..4 {
             agent.await_metric(&format!(r#"shard_connections{{shard="{shard}"}} {each}"#));
         }
     }
-    drop(callers);
+    drop(clients);
     agent.await_metric(r#"connections{proxy="up"} 0"#);
 }
 
@@ -76,17 +76,17 @@ fn a_runs_idea_of_success_ends_with_it() {
 
 #[test]
 fn a_draining_agent_is_healthy_and_not_ready() {
-    let origin = Origin::by_hand();
+    let origin = Origin::manual();
     let agent = Setup::to(&origin.http()).agent_lines(MONITORED).agent();
     assert_eq!(["/healthz", "/readyz"].map(|path| agent.monitor(path).status()), [200, 200]);
-    let mut caller = agent.connect();
-    caller.send(GET);
+    let mut client = agent.connect();
+    client.send(GET);
     let mut upstream = origin.accept();
     agent.signal(Signal::SIGTERM);
     eventually("it is not ready", || agent.monitor("/readyz").status() == 503);
     assert_eq!(agent.monitor("/healthz").status(), 200);
     upstream.send(OK);
-    assert_eq!(caller.message().status(), 200);
+    assert_eq!(client.message().status(), 200);
 }
 
 #[test]

@@ -13,8 +13,8 @@ fn no_request_fails_through_reloads_and_an_open_connection_follows_the_new_upstr
     let (old, new) = (saying("old"), saying("new"));
     let before = Setup::to(&old.http());
     let (after, mut agent) = (before.clone().replacing(&old.http(), &new.http()), before.agent());
-    let (mut caller, address, is_done) = (agent.connect(), agent.address(), AtomicBool::new(false));
-    caller.ask(GET);
+    let (mut client, address, is_done) = (agent.connect(), agent.address(), AtomicBool::new(false));
+    client.ask(GET);
     let descriptors = agent.descriptors();
     let agent = std::thread::scope(|scope| {
         scope.spawn(|| {
@@ -29,7 +29,7 @@ fn no_request_fails_through_reloads_and_an_open_connection_follows_the_new_upstr
         let mut heard = Vec::new();
         for setup in [&after, &before].repeat(15) {
             agent = agent.reloading(setup, "reloaded");
-            heard.push(caller.ask(GET).text().to_owned());
+            heard.push(client.ask(GET).text().to_owned());
         }
         is_done.store(true, SeqCst);
         assert_eq!(heard, ["new", "old"].repeat(15));

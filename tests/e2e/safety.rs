@@ -43,6 +43,7 @@ impl Drop for Stall {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn a_shard_that_stops_answering_ends_the_agent_loudly() {
     let origin = Origin::ok();
     let setup = Setup::to(&origin.http()).agent_lines("workers = 2");
@@ -87,7 +88,7 @@ fn with_the_control_thread_stalled_a_long_fault_ends_with_its_lease_and_the_run_
 #[test]
 fn a_signal_ends_every_fault_first_then_drains_and_still_reports() {
     for signal in [Signal::SIGINT, Signal::SIGTERM] {
-        let origin = Origin::by_hand();
+        let origin = Origin::manual();
         let run = Setup::to(&origin.http())
             .unbounded()
             .run(&Setup::faults(&[HOLD]), &[])
@@ -111,7 +112,7 @@ fn a_signal_ends_every_fault_first_then_drains_and_still_reports() {
 
 #[test]
 fn a_stopping_agent_lets_a_tcp_call_finish_and_closes_idle_connections_cleanly() {
-    let origin = Origin::by_hand();
+    let origin = Origin::manual();
     let proxy = Setup::to(&origin.tcp()).agent();
     let (mut idle, _idle_up) = (proxy.connect(), origin.accept());
     let (mut busy, mut up) = (proxy.connect(), origin.accept());
@@ -207,10 +208,10 @@ fn a_signal_ends_the_faults_even_while_stderr_is_blocked() {
     let script = "mkfifo log; exec 3<&0; (exec 4<&0; sed '/latency.*live for/q' >&2; cat <&3) <log >/dev/null &\n\
                   exec \"$0\" run scenario.toml --policy policy.toml -- sh -c 'sleep 0.2; exec yes >&2' 2>log";
     let run = setup.spawn(Command::new("sh").args(["-c", script]).arg(binary())).after("live for");
-    let mut caller = run.connect();
-    assert_eq!(caller.ask(GET).status(), 503);
+    let mut client = run.connect();
+    assert_eq!(client.ask(GET).status(), 503);
     run.signal(Signal::SIGTERM);
-    eventually("the fault ended", || caller.ask(GET).status() == 200);
+    eventually("the fault ended", || client.ask(GET).status() == 200);
 }
 
 #[test]

@@ -8,37 +8,37 @@ use crate::support::*;
 
 #[test]
 fn a_half_close_is_passed_on_and_the_answer_still_arrives() {
-    let origin = Origin::by_hand();
+    let origin = Origin::manual();
     let proxy = Setup::to(&origin.tcp()).agent();
-    let mut caller = proxy.connect();
-    caller.send("abc").half_close();
+    let mut client = proxy.connect();
+    client.send("abc").half_close();
     let mut up = origin.accept();
     up.expect("abc").expect_fin();
     up.send("late").half_close();
-    caller.expect("late").expect_fin();
+    client.expect("late").expect_fin();
 }
 
 #[test]
 fn the_upstream_may_speak_and_close_first() {
-    let origin = Origin::by_hand();
+    let origin = Origin::manual();
     let proxy = Setup::to(&origin.tcp()).agent();
-    let (mut caller, mut up) = (proxy.connect(), origin.accept());
+    let (mut client, mut up) = (proxy.connect(), origin.accept());
     up.send("hello").half_close();
-    caller.expect("hello").expect_fin();
-    caller.send("still here").half_close();
+    client.expect("hello").expect_fin();
+    client.send("still here").half_close();
     up.expect("still here").expect_fin();
 }
 
 #[test]
 fn a_reset_reaches_the_other_side_as_a_reset_after_the_bytes_before_it() {
-    let origin = Origin::by_hand();
+    let origin = Origin::manual();
     let run = Setup::to(&origin.tcp()).watched();
-    let (mut caller, mut up) = (run.connect(), origin.accept());
+    let (mut client, mut up) = (run.connect(), origin.accept());
     up.send("bye");
     up.reset();
-    caller.expect("bye").expect_reset();
-    let (caller, mut up) = (run.connect(), origin.accept());
-    caller.reset();
+    client.expect("bye").expect_reset();
+    let (client, mut up) = (run.connect(), origin.accept());
+    client.reset();
     up.expect_reset();
     assert_eq!(run.finish()["measured"]["proxy"]["failed_by"], json!({ "cut": 1, "abandoned": 1 }));
 }
@@ -47,31 +47,31 @@ fn a_reset_reaches_the_other_side_as_a_reset_after_the_bytes_before_it() {
 fn bulk_crosses_both_ways_at_once_and_small_messages_follow() {
     let origin = Origin::echo();
     let proxy = Setup::to(&origin.tcp()).agent();
-    let (mut caller, bytes) = (proxy.connect(), numbered(64 << 20));
+    let (mut client, bytes) = (proxy.connect(), numbered(64 << 20));
     for _ in 0..2 {
         thread::scope(|scope| {
-            let (mut writer, bytes) = (caller.twin(), &bytes);
+            let (mut writer, bytes) = (client.second_handle(), &bytes);
             scope.spawn(move || _ = writer.send(bytes));
-            caller.expect(bytes);
+            client.expect(bytes);
         });
         for number in 0..100 {
-            caller.send(number.to_string()).expect(number.to_string());
+            client.send(number.to_string()).expect(number.to_string());
         }
     }
-    caller.half_close().expect_fin();
+    client.half_close().expect_fin();
 }
 
 #[test]
 fn a_receiver_that_stops_pushes_back_on_the_sender_and_loses_nothing() {
-    let origin = Origin::by_hand();
+    let origin = Origin::manual();
     let proxy = Setup::to(&origin.tcp()).agent();
-    let (mut caller, mut up, bytes) = (proxy.connect(), origin.accept(), numbered(200 << 20));
+    let (mut client, mut up, bytes) = (proxy.connect(), origin.accept(), numbered(200 << 20));
     // A half-closed socket is always "ready" in one way, which must not pass for "writable".
     up.half_close();
-    let sent = caller.send_until_blocked(&bytes);
+    let sent = client.send_until_blocked(&bytes);
     assert!(sent < bytes.len() && proxy.peak_resident_mib() < 110, "{sent} bytes were taken");
     assert!(queued_towards(&origin) < 2 << 20, "the kernel's memory is everyone's");
-    caller.half_close();
+    client.half_close();
     up.expect(&bytes[..sent]).expect_fin();
 }
 
@@ -90,8 +90,8 @@ fn queued_towards(origin: &Origin) -> usize {
 fn a_dead_upstream_gives_a_reset_and_recovers_by_itself() {
     let (port, address) = dead_port();
     let proxy = Setup::to(&address.to_string()).agent();
-    if let Ok(mut caller) = Conn::try_to(proxy.address()) {
-        caller.expect_reset();
+    if let Ok(mut client) = Conn::try_to(proxy.address()) {
+        client.expect_reset();
     }
     let _origin = Origin::on(port, Conn::echo);
     proxy.connect().send("back").expect("back");
@@ -105,7 +105,7 @@ fn an_upstream_that_speaks_and_resets_before_the_proxy_has_looked_is_still_heard
     });
     let proxy = Setup::to(&origin.tcp()).agent_lines("workers = 1").agent();
     // A crowd keeps the shard busy between starting each connection and looking at it.
-    let callers: Vec<_> = (0..300).filter_map(|_| Conn::try_to(proxy.address()).ok()).collect();
-    assert!(callers.len() > 200);
-    callers.into_iter().for_each(|mut caller| caller.expect("too many clients").expect_reset());
+    let clients: Vec<_> = (0..300).filter_map(|_| Conn::try_to(proxy.address()).ok()).collect();
+    assert!(clients.len() > 200);
+    clients.into_iter().for_each(|mut client| client.expect("too many clients").expect_reset());
 }

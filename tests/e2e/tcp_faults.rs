@@ -8,13 +8,13 @@ fn after_a_baseline(faults: &[&str]) -> String {
     format!("baseline = '2s'\nseed = 7\n{}", Setup::faults(faults))
 }
 
-fn echoes(caller: &mut Conn) -> bool {
-    caller.try_send("?").and_then(|()| caller.try_take(1)).is_ok()
+fn echoes(client: &mut Conn) -> bool {
+    client.try_send("?").and_then(|()| client.try_take(1)).is_ok()
 }
 
 #[test]
 fn a_fault_ends_on_time_although_the_reader_has_stopped_and_no_byte_is_lost() {
-    let origin = Origin::by_hand();
+    let origin = Origin::manual();
     let run = Setup::to(&origin.tcp())
         .unbounded()
         .faulted(&["kind = 'latency'\ndelay = '2m'\nttl = '3s'"]);
@@ -39,7 +39,7 @@ fn small_calls_and_expiry_are_on_time_beside_bulk_on_one_shard() {
         .unbounded()
         .open_run(&after_a_baseline(&[fault]));
     let (mut bulk, mut small) = (run.connect(), run.connect());
-    let (mut writer, mut closer) = (bulk.twin(), bulk.twin());
+    let (mut writer, mut closer) = (bulk.second_handle(), bulk.second_handle());
     thread::spawn(move || (0..100_000).try_for_each(|_| writer.try_send([0; 256 << 10])));
     let reader =
         thread::spawn(move || std::iter::from_fn(|| bulk.try_take(256 << 10).ok()).count());

@@ -26,6 +26,7 @@ fn assert_within(value: &Value, range: std::ops::RangeInclusive<u64>) {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn a_fault_that_the_objective_allows_passes() {
     let origin = Origin::ok();
     let fault = "kind = 'latency'\ndelay = '20ms'\nshare = 0.5\nttl = '1s'";
@@ -59,6 +60,7 @@ fn a_fault_that_the_objective_allows_passes() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn a_breach_fails_the_run_ends_the_fault_and_refunds_what_was_not_used() {
     let origin = Origin::ok();
     let text = scenario(LOAD, "kind = 'error'\nshare = 0.5\nttl = '10m'", "success_rate = 0.99");
@@ -74,6 +76,7 @@ fn a_breach_fails_the_run_ends_the_fault_and_refunds_what_was_not_used() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn measured_at_the_upstream_the_same_fault_passes() {
     let origin = Origin::ok();
     let text = scenario(
@@ -86,6 +89,7 @@ fn measured_at_the_upstream_the_same_fault_passes() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn a_service_with_a_one_second_circuit_breaker_takes_a_second_to_recover() {
     let origin = Origin::ok();
     let (port, front_door) = dead_port();
@@ -119,6 +123,7 @@ fn a_service_with_a_one_second_circuit_breaker_takes_a_second_to_recover() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn a_hung_upstream_breaches_on_time_and_never_recovers() {
     let started = std::sync::OnceLock::new();
     let origin = Origin::answering(move |_| {
@@ -133,6 +138,7 @@ fn a_hung_upstream_breaches_on_time_and_never_recovers() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn a_breach_in_the_baseline_is_inconclusive_and_nothing_is_injected() {
     let origin = Origin::answering(|_| BROKEN.into());
     let finished = Setup::to(&origin.http())
@@ -151,6 +157,7 @@ fn a_breach_in_the_baseline_is_inconclusive_and_nothing_is_injected() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn a_fault_that_traffic_goes_around_is_inconclusive_and_has_no_recovery_phase() {
     let origin = Origin::ok();
     let direct = format!("[load]\nurl = '{}'\nrate = 200", origin.http());
@@ -165,6 +172,7 @@ fn a_fault_that_traffic_goes_around_is_inconclusive_and_has_no_recovery_phase() 
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn load_that_falls_behind_is_inconclusive() {
     let origin = Origin::ok();
     let text = format!(
@@ -176,6 +184,7 @@ fn load_that_falls_behind_is_inconclusive() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn too_few_requests_are_inconclusive_unless_a_command_made_them() {
     let origin = Origin::ok();
     let fault = "kind = 'latency'\ndelay = '1ms'\nttl = '1s'";
@@ -188,6 +197,7 @@ fn too_few_requests_are_inconclusive_unless_a_command_made_them() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn on_tcp_a_connection_is_a_request() {
     let origin = Origin::ok();
     let text = scenario(LOAD, "kind = 'drop'\ncount = 1", "success_rate = 0.99");
@@ -200,6 +210,7 @@ fn on_tcp_a_connection_is_a_request() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn a_command_gets_the_proxies_outlives_a_ttl_and_decides_the_verdict() {
     let origin = Origin::ok();
     let setup = Setup::to(&origin.http())
@@ -222,6 +233,7 @@ fn a_command_gets_the_proxies_outlives_a_ttl_and_decides_the_verdict() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn load_without_a_duration_lasts_the_whole_timeline_even_if_a_count_is_spent() {
     let origin = Origin::ok();
     let text = format!("{LOAD}{}", Setup::faults(&["kind = 'error'\ncount = 1\nttl = '1s'"]));

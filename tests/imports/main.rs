@@ -50,14 +50,15 @@ fn cycles(imports: &Imports) -> BTreeSet<String> {
     let mut cycles = BTreeSet::new();
     for start in imports.keys() {
         let mut members = reachable(imports, start);
+        if !members.contains(start) {
+            continue;
+        }
         members.retain(|member| reachable(imports, member).contains(start));
         let lines = members.iter().map(|member| {
             let targets: Vec<_> = imports[member].intersection(&members).map(name).collect();
             format!("    {} uses {}\n", name(member), targets.join(", "))
         });
-        if !members.is_empty() {
-            cycles.insert(lines.collect());
-        }
+        cycles.insert(lines.collect());
     }
     cycles
 }

@@ -105,7 +105,8 @@ def test_faults_are_bounded_and_a_refusal_says_what_would_be_accepted(origin, tm
             )
             (proxy,) = (await call(client, "list_agents"))["agents"][0]["proxies"]
             kinds = {kind["kind"] for kind in (await call(client, "list_faults"))["kinds"]}
-            assert kinds - set(proxy["kinds"]) == {"restart", "slow_close", "blackhole", "packet_loss"}
+            assert kinds - set(proxy["kinds"]) >= {"restart", "slow_close", "blackhole", "packet_loss"}
+            assert {"latency", "error", "drop_answer", "duplicate"} <= set(proxy["kinds"])
 
             run = await finish(client, "run_faults", faults=[fault], load={"proxy": "up", "rate": 100})
             assert run["verdict"] == "pass" and run["faults"][0]["hits"] > 0

@@ -71,7 +71,7 @@ impl Agent {
     }
 
     /// The policy that is being served now, with the addresses of its proxies.
-    pub fn site(&self) -> Arc<ServedPolicy> {
+    pub fn served_policy(&self) -> Arc<ServedPolicy> {
         lock(&self.served).clone()
     }
 
@@ -90,7 +90,7 @@ impl Agent {
     pub fn add_dynamic_proxy(&self, proxy: ProxyPolicy) -> Result<SocketAddr, String> {
         let name = proxy.name.clone();
         self.change_config(ConfigChange::AddProxy(proxy.into()))?;
-        let served = self.site();
+        let served = self.served_policy();
         let added = served.proxies.iter().find(|proxy| proxy.policy.name == name);
         Ok(added.ok_or("it was removed at once")?.address)
     }
@@ -103,7 +103,7 @@ impl Agent {
     /// Sets the one recording that this agent's runs may replay. It is passed directly so that
     /// recorded traffic is never stored.
     pub fn set_recording(&self, recording: &Arc<Recording>) {
-        self.site().recording.get_or_init(|| recording.clone());
+        self.served_policy().recording.get_or_init(|| recording.clone());
     }
 
     /// Delivers a message from the platform to the control thread.
@@ -112,7 +112,7 @@ impl Agent {
     }
 
     /// The agent's messages for the platform. The channel closes if the control thread dies.
-    pub fn news(&self) -> &Receiver<FromAgent> {
+    pub fn outbox(&self) -> &Receiver<FromAgent> {
         &self.outbox
     }
 

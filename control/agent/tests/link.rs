@@ -43,7 +43,7 @@ fn start(agent: &Agent, run: &str, ttl: &str) {
 /// Replies to the agent's messages until a run finishes.
 fn await_finished_run(agent: &Agent, refusal: Option<&str>, on_fault: impl Fn(String)) -> Run {
     loop {
-        let message = agent.news().recv_timeout(Duration::from_secs(30)).unwrap();
+        let message = agent.outbox().recv_timeout(Duration::from_secs(30)).unwrap();
         match serde_json::from_value(json!(message)).unwrap() {
             FromAgent::BudgetWanted { run, .. } => {
                 agent.send(ToAgent::BudgetGranted { run, refusal: refusal.map(Into::into) })

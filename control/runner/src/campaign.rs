@@ -107,7 +107,7 @@ fn scenario_refused(scenario: &Scenario, reason: impl Display) -> Error {
 impl Runner for CampaignRunner<'_> {
     fn agent(&self) -> Result<Announcement, CampaignError> {
         let (client, name) = match &self.agent {
-            CampaignAgent::Local(local) => return Ok(local.agent.site().announcement()),
+            CampaignAgent::Local(local) => return Ok(local.agent.served_policy().announcement()),
             CampaignAgent::Remote { client, name, .. } => (client, name),
         };
         match connected_agents(client)?.into_iter().find(|agent| agent.name == *name) {

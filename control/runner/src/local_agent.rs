@@ -88,7 +88,7 @@ impl<'a> LocalAgent<'a> {
         let agent = Arc::new(agent.map_err(Error::refused)?);
         let metrics_url = if is_server { serve_metrics(&agent, reporter)? } else { None };
 
-        let site = agent.site();
+        let site = agent.served_policy();
         let (target, api_address) = match &site.policy.platform {
             Some(remote) => (LinkTarget::Remote(remote.clone()), None),
             None => start_embedded_platform(&site.policy, mode, reporter.log_queue())?,
@@ -158,7 +158,7 @@ impl<'a> LocalAgent<'a> {
         let run = client.start_run(&run_request, None).fetch_blocking()?;
         let command = UserCommand {
             argv,
-            proxies: self.agent.site().announcement().proxies,
+            proxies: self.agent.served_policy().announcement().proxies,
             descriptor_limit: self.original_descriptor_limit,
         };
         let follower = RunFollower {
@@ -200,7 +200,7 @@ impl EmbeddedPlatform {
 
 /// Returns the URL of the metrics, if the policy asks for them.
 fn serve_metrics(agent: &Agent, reporter: &dyn Reporter) -> Result<Option<String>, Error> {
-    let Some(address) = agent.site().policy.agent.metrics else { return Ok(None) };
+    let Some(address) = agent.served_policy().policy.agent.metrics else { return Ok(None) };
     let url = block_on(monitoring::serve(address, agent.monitor().clone()))?;
     reporter.write_log(format!("metrics: {url}").into());
     Ok(Some(url))

@@ -22,7 +22,7 @@ impl AgentHandle {
 
     /// The policy's `[toxiproxy]` as it is now, since a reload may change it.
     pub fn settings(&self) -> Result<Toxiproxy> {
-        let settings = self.upgrade()?.site().policy.toxiproxy.clone();
+        let settings = self.upgrade()?.served_policy().policy.toxiproxy.clone();
         settings.ok_or_else(|| ApiError::internal("the policy has no [toxiproxy]"))
     }
 }

@@ -202,7 +202,12 @@ impl ProxyRegistry {
             return Ok(());
         }
         let mut proxy_policy = settings
-            .proxy(name, proxy.requested_listen, &proxy.upstream, &agent.site().policy.proxies)
+            .proxy(
+                name,
+                proxy.requested_listen,
+                &proxy.upstream,
+                &agent.served_policy().policy.proxies,
+            )
             .map_err(ApiError::internal)?;
         // A proxy that asked for any free port gets the same one back when it is enabled again.
         proxy_policy.listen = proxy.listen;

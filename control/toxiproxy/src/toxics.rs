@@ -110,7 +110,7 @@ impl ToxicController {
             return Ok(());
         }
         let scenario = Scenario::from_json(&json!({ "fault": faults })).map_err(toxic_refused)?;
-        let mut policy = self.agent.upgrade()?.site().policy.clone();
+        let mut policy = self.agent.upgrade()?.served_policy().policy.clone();
         policy.proxies = vec![proxy_policy];
         admit_faults(&scenario, &policy).map_err(toxic_refused)
     }

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use super::callers::{Caller, Speech};
+use super::clients::{Caller, Speech};
 use crate::support::*;
 
 const CAP_MIB: u64 = 768;
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn callers_that_behave_are_served_through_every_abuse_at_once() {
     let (crowd, rounds) = if super::is_full_size() { (9_000, 1_000) } else { (900, 10) };
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
@@ -52,13 +53,13 @@ fn callers_that_behave_are_served_through_every_abuse_at_once() {
 
     let (calls, slowest) = std::thread::scope(|scope| {
         let behave = |speech: Speech| {
-            let (mut caller, is_over) =
+            let (mut client, is_over) =
                 (Caller::new(speech, agent.address_of(&speech.name()), false), &is_over);
-            assert!(caller.call(b"first"));
+            assert!(client.call(b"first"));
             scope.spawn(move || {
                 let calls = std::iter::from_fn(|| {
                     (!is_over.load(SeqCst)).then(|| {
-                        (std::thread::sleep(ms(2)), timed(|| caller.call(&numbered(500)))).1
+                        (std::thread::sleep(ms(2)), timed(|| client.call(&numbered(500)))).1
                     })
                 });
                 Vec::from_iter(calls.map(|(is_whole, took)| {
@@ -66,7 +67,7 @@ fn callers_that_behave_are_served_through_every_abuse_at_once() {
                 }))
             })
         };
-        let callers = speeches.map(behave);
+        let clients = speeches.map(behave);
         let abuse = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
             let uploads =
                 Vec::from_iter((0..40).map(|_| (Conn::to(held), &big)).map(|(mut conn, big)| {
@@ -101,7 +102,7 @@ fn callers_that_behave_are_served_through_every_abuse_at_once() {
             uploads.into_iter().for_each(Conn::reset);
         }));
         is_over.store(true, SeqCst);
-        let times: [Vec<Duration>; 3] = callers.map(|caller| caller.join().unwrap());
+        let times: [Vec<Duration>; 3] = clients.map(|client| client.join().unwrap());
         abuse.unwrap();
         (times.concat().len(), times.map(|times| times.into_iter().max().unwrap()))
     });

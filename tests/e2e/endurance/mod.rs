@@ -1,7 +1,7 @@
 //! Long runs and abuse. `bench/run endurance` runs these at full size on the release build, and shows their figures.
 
 mod abuse;
-mod callers;
+mod clients;
 mod soak;
 mod stalls;
 

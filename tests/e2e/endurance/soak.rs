@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use super::callers::{Caller, Speech};
+use super::clients::{Caller, Speech};
 use crate::support::*;
 
 /// For pools: of upstream connections, and of the store's.
@@ -31,7 +31,7 @@ impl Drop for Ending<'_> {
     }
 }
 
-fn keep_calling(mut caller: Caller, is_victim: bool, score: &Score, draws: &mut Rng) {
+fn keep_calling(mut client: Caller, is_victim: bool, score: &Score, draws: &mut Rng) {
     let noise: Vec<u8> = numbered(1 << 19).iter().map(|byte| b'0' + byte % 10).collect();
     // A connection that a fault has reset tells so only at the next call.
     let mut last_began = 1;
@@ -40,12 +40,12 @@ fn keep_calling(mut caller: Caller, is_victim: bool, score: &Score, draws: &mut 
         let size = draws.usize(1..largest);
         let (payload, began) =
             (&noise[draws.usize(..noise.len() - size)..][..size], score.era.load(SeqCst));
-        let is_whole = caller.call(payload);
+        let is_whole = client.call(payload);
         let may_be_faulted = is_victim && (began % 2 == 1 || score.era.load(SeqCst) != last_began);
         last_began = began;
         assert!(is_whole || may_be_faulted, "a request that no fault touched failed");
         if draws.u8(..) == 0 {
-            caller.hang_up();
+            client.hang_up();
         }
         score.calls.fetch_add(1, SeqCst);
         score.bytes.fetch_add(size as u64 * u64::from(is_whole), SeqCst);
@@ -113,6 +113,7 @@ fn overstay(clock: &mut Conn, is_over: impl Fn() -> bool) -> Duration {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn no_byte_is_wrong_no_bystander_fails_and_no_fault_outlives_its_deadline() {
     let (length, origins, plain) = (
         Duration::from_secs(if super::is_full_size() { 900 } else { 8 }),
@@ -145,10 +146,10 @@ fn no_byte_is_wrong_no_bystander_fails_and_no_fault_outlives_its_deadline() {
         {
             let name =
                 if speech == Speech::Tcp && !is_victim { "up".into() } else { speech.name() };
-            let (caller, mut draws) =
+            let (client, mut draws) =
                 (Caller::new(speech, agent.address_of(&name), is_victim), draws.fork());
             scope.spawn(move || {
-                (Ending(score), keep_calling(caller, is_victim, score, &mut draws)).1
+                (Ending(score), keep_calling(client, is_victim, score, &mut draws)).1
             });
         }
         while began.elapsed() < length && !score.is_over.load(SeqCst) {

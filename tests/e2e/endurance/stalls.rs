@@ -34,36 +34,39 @@ struct Uploader {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn thousands_of_streams_to_an_upstream_that_does_not_read_wait_and_can_go_on() {
     let rig = Rig::new("http");
-    let mut callers = Vec::from_iter((0..4).map(|index| rig.uploader(index, 1_000)));
-    send_until_pushed_back(&mut callers);
-    rig.serves_others(&mut callers[0].h2);
+    let mut clients = Vec::from_iter((0..4).map(|index| rig.uploader(index, 1_000)));
+    send_until_pushed_back(&mut clients);
+    rig.serves_others(&mut clients[0].h2);
 
     let mut unread = Vec::from_iter((0..4_000).map(|_| rig.next_unread()));
     for (head, up) in unread.iter_mut().step_by(500) {
-        let (caller, upload) = head.request_line()["PUT /".len()..].split_once('/').unwrap();
-        let caller = &mut callers[caller.parse::<usize>().unwrap()];
-        let (id, sent) = caller.sent[upload.parse::<usize>().unwrap()];
+        let (client, upload) = head.request_line()["PUT /".len()..].split_once('/').unwrap();
+        let client = &mut clients[client.parse::<usize>().unwrap()];
+        let (id, sent) = client.sent[upload.parse::<usize>().unwrap()];
         std::thread::scope(|scope| {
             scope.spawn(|| _ = up.expect(&*BODY).send(OK));
-            assert_eq!(caller.h2.data(id, &BODY[sent..], true).whole(id).body(), b"ok");
+            assert_eq!(client.h2.data(id, &BODY[sent..], true).whole(id).body(), b"ok");
         });
     }
     rig.report("4 × 1,000 streams");
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn thousands_of_delayed_streams_wait_beside_those_that_are_not() {
     let rig = Rig::new("http");
     assert_eq!(rig.setup.say(&format!("{DELAY} --method PUT")).code, 0);
-    let mut callers = Vec::from_iter((0..100).map(|index| rig.uploader(index, 100)));
-    send_until_pushed_back(&mut callers);
-    rig.serves_others(&mut callers[0].h2);
+    let mut clients = Vec::from_iter((0..100).map(|index| rig.uploader(index, 100)));
+    send_until_pushed_back(&mut clients);
+    rig.serves_others(&mut clients[0].h2);
     rig.report("100 × 100 delayed streams");
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn http_1_uploads_to_an_upstream_that_does_not_read_wait_and_can_go_on() {
     let rig = Rig::new("http");
     let head = format!("PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n", BODY.len());
@@ -81,66 +84,69 @@ fn http_1_uploads_to_an_upstream_that_does_not_read_wait_and_can_go_on() {
     }));
     rig.serves_others(&mut H2::client(rig.agent.connect()));
 
-    for (caller, sent, up) in uploads.iter_mut().step_by(100) {
+    for (client, sent, up) in uploads.iter_mut().step_by(100) {
         std::thread::scope(|scope| {
             scope.spawn(|| _ = up.expect(&*BODY).send(OK));
-            caller.send(&request[*sent..]).expect(OK);
+            client.send(&request[*sent..]).expect(OK);
         });
     }
     rig.report("1,200 HTTP/1.1 uploads");
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn what_a_delay_holds_on_tcp_is_within_the_budget_and_none_of_it_is_lost() {
     let rig = Rig::new("tcp");
     assert_eq!(rig.setup.say(DELAY).code, 0);
     let head = format!("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n", BODY.len());
-    let mut callers = rig.send_at_once(250, &BODY, |caller| _ = caller.send(&head));
+    let mut clients = rig.send_at_once(250, &BODY, |client| _ = client.send(&head));
     rig.setup.say("faults stop");
-    for (caller, sent) in callers.iter_mut().step_by(25) {
-        assert!(caller.ask(&BODY[*sent..]).body == *BODY);
+    for (client, sent) in clients.iter_mut().step_by(25) {
+        assert!(client.ask(&BODY[*sent..]).body == *BODY);
     }
     rig.report("250 delayed TCP connections");
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn callers_that_fill_their_first_window_unasked_are_bounded_and_noticed_when_they_leave() {
     let rig = Rig::new("http");
     assert_eq!(rig.setup.say(&format!("{DELAY} --method PUT")).code, 0);
     let idle = rig.agent.descriptors();
-    let callers = Vec::from_iter((0..4_000).map(|index| {
-        let mut caller = rig.uploader(index, 1);
-        caller.send_what_fits();
-        caller
+    let clients = Vec::from_iter((0..4_000).map(|index| {
+        let mut client = rig.uploader(index, 1);
+        client.send_what_fits();
+        client
     }));
     assert!(rig.agent.connect().ask(post(&BODY)).body == *BODY);
     let mut other = H2::client(rig.agent.connect());
     let id = other.request(&[], false);
     assert!(other.data(id, &BODY, true).whole(id).body() == *BODY);
     rig.report("4,000 first windows");
-    drop(callers);
+    drop(clients);
     eventually("the descriptors are back", || rig.agent.descriptors() <= idle + 32);
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn thousands_of_grpc_answers_that_are_not_read_wait_and_can_go_on() {
     let (sender, accepted) = channel();
     let rig = Rig::with("http", "protocol = 'grpc'", move |conn| drop(sender.send(conn)));
     let mut pairs = Vec::from_iter((0..4).map(|_| {
         // Its windows are wide open, so only the socket pushes back.
-        let mut caller = H2::client(rig.agent.connect());
+        let mut client = H2::client(rig.agent.connect());
         for _ in 0..1_024 {
-            let id = caller.call(&[]);
-            caller.data(id, &id.to_be_bytes(), true);
+            let id = client.call(&[]);
+            client.data(id, &id.to_be_bytes(), true);
         }
-        let mut up = H2::server(accepted.recv_timeout(PATIENCE).unwrap(), &[]);
+        let mut up = H2::server(accepted.recv_timeout(WAIT_TIMEOUT).unwrap(), &[]);
         let calls = Vec::from_iter((0..1_024).map(|_| up.next_whole().unwrap()));
         let first_call = u32::from_be_bytes(calls[0].1.body().try_into().unwrap());
         let sent = Vec::from_iter(calls.iter().map(|(id, _)| (*id, 0)));
         for (id, _) in &sent {
             up.headers(*id, &[(":status", "200"), ("content-type", "application/grpc")], false);
         }
-        (caller, first_call, Uploader { h2: up, sent })
+        (client, first_call, Uploader { h2: up, sent })
     }));
     let mut quiet_rounds = 0;
     while quiet_rounds < 3 {
@@ -148,19 +154,20 @@ fn thousands_of_grpc_answers_that_are_not_read_wait_and_can_go_on() {
         quiet_rounds = if sent.sum::<usize>() == 0 { quiet_rounds + 1 } else { 0 };
     }
 
-    let (caller, first_call, up) = &mut pairs[0];
+    let (client, first_call, up) = &mut pairs[0];
     let (id, sent) = up.sent[0];
     std::thread::scope(|scope| {
         scope.spawn(|| {
             up.h2.data(id, &BODY[sent..], false).headers(id, &[("grpc-status", "0")], true);
         });
-        let answer = caller.whole(*first_call);
+        let answer = client.whole(*first_call);
         assert!(answer.body() == *BODY && answer.field("grpc-status") == Some("0"));
     });
     rig.report("4 × 1,024 unread gRPC answers");
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn large_database_commands_under_a_delay_wait_and_none_is_lost() {
     let value = "v".repeat(250_000);
     let set = format!("*3\r\n$3\r\nSET\r\n$1\r\nk\r\n${}\r\n{value}\r\n", value.len());
@@ -183,15 +190,15 @@ fn large_database_commands_under_a_delay_wait_and_none_is_lost() {
             }
         });
         assert_eq!(rig.setup.say(&format!("{DELAY} --command {name}")).code, 0);
-        let mut callers = rig.send_at_once(2_000, command, |caller| {
-            caller.send(hello).expect(welcome);
+        let mut clients = rig.send_at_once(2_000, command, |client| {
+            client.send(hello).expect(welcome);
         });
         rig.agent.connect().send(hello).expect(welcome);
 
         rig.setup.say("faults stop");
         std::thread::scope(|scope| {
-            for (caller, sent) in &mut callers {
-                scope.spawn(|| _ = caller.send(&command[*sent..]).expect(done));
+            for (client, sent) in &mut clients {
+                scope.spawn(|| _ = client.send(&command[*sent..]).expect(done));
             }
         });
         rig.report(&format!("2,000 delayed {protocol} commands"));
@@ -199,6 +206,7 @@ fn large_database_commands_under_a_delay_wait_and_none_is_lost() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn deep_pipelines_under_a_delay_wait_and_every_command_is_answered() {
     const DEPTH: usize = 10_000;
     let rig = Rig::with("tcp", "protocol = 'redis'", |mut conn| {
@@ -206,29 +214,29 @@ fn deep_pipelines_under_a_delay_wait_and_every_command_is_answered() {
     });
     assert_eq!(rig.setup.say(&format!("{DELAY} --command PING")).code, 0);
     let pipeline = "PING\r\n".repeat(DEPTH);
-    let mut callers = Vec::from_iter((0..200).map(|_| rig.agent.connect()));
-    callers.iter_mut().for_each(|caller| _ = caller.send(&pipeline));
+    let mut clients = Vec::from_iter((0..200).map(|_| rig.agent.connect()));
+    clients.iter_mut().for_each(|client| _ = client.send(&pipeline));
     // Shards serve their connections in turn, so each round trip gives the others a read.
     let mut other = rig.agent.connect();
     (0..30).for_each(|_| _ = other.send("DBSIZE\r\n").expect("+PONG\r\n"));
     rig.report("200 delayed pipelines");
 
-    let mut last = callers.pop().unwrap();
-    callers.into_iter().for_each(Conn::reset);
+    let mut last = clients.pop().unwrap();
+    clients.into_iter().for_each(Conn::reset);
     rig.setup.say("faults stop");
     last.expect("+PONG\r\n".repeat(DEPTH));
 }
 
 /// Each round ends with a request on the same connection, which the uploads must not hold up.
-fn send_until_pushed_back(callers: &mut [Uploader]) {
+fn send_until_pushed_back(clients: &mut [Uploader]) {
     let mut quiet_rounds = 0;
     while quiet_rounds < 2 {
         quiet_rounds += 1;
-        for caller in &mut *callers {
-            if caller.send_what_fits() > 0 {
+        for client in &mut *clients {
+            if client.send_what_fits() > 0 {
                 quiet_rounds = 0;
             }
-            assert_eq!(caller.h2.get().field(":status"), Some("200"));
+            assert_eq!(client.h2.get().field(":status"), Some("200"));
         }
     }
 }
@@ -292,7 +300,7 @@ impl Rig {
         self.unread
             .as_ref()
             .unwrap()
-            .recv_timeout(PATIENCE)
+            .recv_timeout(WAIT_TIMEOUT)
             .expect("every upload reaches the upstream")
     }
 
@@ -331,10 +339,10 @@ impl Rig {
 
     /// Large bodies and a large head still pass whole, on a new connection and on `neighbour`.
     fn serves_others(&self, neighbour: &mut H2) {
-        let mut caller = self.agent.connect();
-        assert!(caller.ask(post(&BODY)).body == *BODY);
+        let mut client = self.agent.connect();
+        assert!(client.ask(post(&BODY)).body == *BODY);
         let large = format!("GET / HTTP/1.1\r\nHost: a\r\nCookie: {}\r\n\r\n", "c".repeat(50_000));
-        assert_eq!(caller.ask(large).status(), 200);
+        assert_eq!(client.ask(large).status(), 200);
         let id = neighbour.request(&[], false);
         assert!(neighbour.data(id, &BODY, true).whole(id).body() == *BODY);
     }

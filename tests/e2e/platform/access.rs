@@ -52,7 +52,7 @@ fn every_route_refuses_no_token_the_wrong_scope_and_too_low_a_role() {
             "admin" => vec![&acme.api, &member],
             _ => vec![&acme.api, &member, &admin],
         };
-        too_low.into_iter().for_each(|caller| _ = caller.expect(403, &method, &path, json!({})));
+        too_low.into_iter().for_each(|client| _ = client.expect(403, &method, &path, json!({})));
     }
     for (method, path) in [
         ("POST", "runs/x/confirm"),

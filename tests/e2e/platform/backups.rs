@@ -26,6 +26,7 @@ pub fn busy_account(platform: &Platform, origin: &Origin) -> (Account, Brownout,
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn a_backup_of_a_busy_store_restores_whole_and_starts_nothing() {
     let (platform, other, origin) = (Platform::start(""), Platform::start(""), Origin::ok());
     let (acme, _agent, [live, queued]) = busy_account(&platform, &origin);

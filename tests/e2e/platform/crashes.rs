@@ -31,6 +31,7 @@ fn unspent_tokens(api: &Api) -> u64 {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn after_fifty_kills_every_acknowledged_run_is_there_and_the_ledger_adds_up() {
     let (mut platform, origin) = (Platform::start(""), Origin::ok());
     let acme = platform.account("acme", "--max-budget 1000");

@@ -17,6 +17,7 @@ fn parts(run: &Value) -> Vec<Value> {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn the_load_is_shared_and_what_each_agent_measured_is_merged() {
     let origin = Origin::ok();
     let (platform, acme, _agents) = three_sidecars("staging", &origin);
@@ -53,6 +54,7 @@ fn the_load_is_shared_and_what_each_agent_measured_is_merged() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn failures_on_one_agent_breach_only_for_all_and_then_stop_all() {
     let origin = Origin::ok();
     let (platform, acme, agents) = three_sidecars("staging", &origin);
@@ -80,6 +82,7 @@ fn failures_on_one_agent_breach_only_for_all_and_then_stop_all() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn a_lost_agent_stops_the_others_and_is_named() {
     let origin = Origin::ok();
     let (platform, acme, agents) = three_sidecars("staging", &origin);
@@ -100,6 +103,7 @@ fn a_lost_agent_stops_the_others_and_is_named() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn all_parts_start_or_none_does() {
     let origin = Origin::ok();
     let (platform, acme, agents) = three_sidecars("staging", &origin);
@@ -142,6 +146,7 @@ fn all_parts_start_or_none_does() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn in_production_one_confirmation_covers_all_and_each_agent_still_guards_its_callers() {
     let origin = Origin::ok();
     let (_platform, acme, agents) = three_sidecars("production", &origin);
@@ -166,8 +171,9 @@ fn in_production_one_confirmation_covers_all_and_each_agent_still_guards_its_cal
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn no_agent_injects_until_every_one_has_passed_its_first_checks() {
-    let (origin, down) = (Origin::ok(), Origin::by_hand());
+    let (origin, down) = (Origin::ok(), Origin::manual());
     let platform = Platform::start("");
     let acme = platform.account("acme", "");
     let _agents = [("a", &origin), ("b", &down)]

@@ -49,6 +49,7 @@ fn a_killed_platform_ends_the_fault() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn a_frozen_platform_ends_the_fault() {
     let origin = Origin::ok();
     let (platform, acme, agent, run) = under_fault(&origin);
@@ -94,6 +95,7 @@ fn a_killed_agents_run_is_an_error_with_what_it_had_sent() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn a_frozen_agents_run_is_an_error_with_what_it_had_sent() {
     expect_error_with_what_the_agent_had_sent(Signal::SIGSTOP);
 }
@@ -161,7 +163,7 @@ fn a_full_disk_gives_a_clear_error_and_ends_faults() {
 
 #[test]
 fn a_stop_that_comes_while_a_run_waits_for_its_probe_injects_nothing() {
-    let (platform, origin, probed) = (Platform::start(""), Origin::ok(), Origin::by_hand());
+    let (platform, origin, probed) = (Platform::start(""), Origin::ok(), Origin::manual());
     let acme = platform.account("acme", "");
     let work = format!("[work]\ntargets = ['{}']", probed.http());
     let (api, _agent, mut scenario) = (

@@ -88,9 +88,9 @@ fn every_kind_of_run_with_a_fault_waits_and_needs_a_strict_objective() {
     let (_platform, acme, agent) = production(&origin);
     let (api, mut with_invariant) = (&acme.api, production_scenario());
     with_invariant["invariant"] = json!({ "figure": "failures", "equals": 0 });
-    let by_hand = json!({ "fault": errors("1m")["fault"], "objective": { "success_rate": 0.99 } });
+    let manual = json!({ "fault": errors("1m")["fault"], "objective": { "success_rate": 0.99 } });
     for run in
-        [api.run(&api.start("live", with_invariant)), api.expect(201, "POST", "faults", by_hand)]
+        [api.run(&api.start("live", with_invariant)), api.expect(201, "POST", "faults", manual)]
     {
         assert!(run["status"] == "queued" && run["confirmation"].is_object(), "{run}");
     }

@@ -39,6 +39,7 @@ fn every_viewer_gets_every_frame_wherever_it_joins() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn a_viewer_that_reads_nothing_holds_up_nobody_and_misses_nothing() {
     let (platform, origin) = (Platform::start(""), Origin::ok());
     let acme = platform.account("acme", "--max-budget 1000 --min-refill 1ms");

@@ -368,7 +368,7 @@ impl Api {
         let began = std::time::Instant::now();
         std::iter::from_fn(move || {
             loop {
-                assert!(began.elapsed() < 2 * PATIENCE, "the stream went on and on");
+                assert!(began.elapsed() < 2 * WAIT_TIMEOUT, "the stream went on and on");
                 let size = usize::from_str_radix(conn.line().ok()?.trim(), 16)
                     .ok()
                     .filter(|size| *size > 0)?;

@@ -13,7 +13,7 @@ pub use process::{Brownout, Finished, Setup, binary, brownout, driver};
 pub use wire::{Conn, GET, Message, post};
 
 /// The longest that a test waits for anything.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -35,7 +35,7 @@ pub fn numbered(length: usize) -> Vec<u8> {
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
-        assert!(started.elapsed() < PATIENCE, "never saw that {what}");
+        assert!(started.elapsed() < WAIT_TIMEOUT, "never saw that {what}");
         std::thread::sleep(ms(5));
     }
 }

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use socket2::{Domain, Socket, Type};
 
-use super::{Conn, H2, Message, PATIENCE, Reply};
+use super::{Conn, H2, Message, WAIT_TIMEOUT, Reply};
 
 pub const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
 
@@ -44,7 +44,7 @@ pub fn own_address() -> SocketAddr {
 
 impl Origin {
     /// The test plays the upstream itself, on connections from `accept`.
-    pub fn by_hand() -> Self {
+    pub fn manual() -> Self {
         let (sender, accepted) = channel();
         let mut origin = Self::serving(move |conn| drop(sender.send(conn)));
         origin.accepted = Some(Mutex::new(accepted));
@@ -134,7 +134,7 @@ impl Origin {
             .unwrap()
             .lock()
             .unwrap()
-            .recv_timeout(PATIENCE)
+            .recv_timeout(WAIT_TIMEOUT)
             .expect("a connection")
     }
 

@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Conn, PATIENCE};
+use super::{Conn, WAIT_TIMEOUT};
 
 pub fn binary() -> &'static Path {
     static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -242,7 +242,7 @@ impl Brownout {
         loop {
             let line = self
                 .lines
-                .recv_timeout(PATIENCE)
+                .recv_timeout(WAIT_TIMEOUT)
                 .unwrap_or_else(|_| panic!("no {words:?} in:\n{}", self.stderr));
             self.stderr += &format!("{line}\n");
             if line.contains(words) {
@@ -341,13 +341,13 @@ impl Brownout {
     }
 
     pub fn wait(mut self) -> Finished {
-        let stdout = self.stdout.recv_timeout(PATIENCE);
+        let stdout = self.stdout.recv_timeout(WAIT_TIMEOUT);
         if stdout.is_err() {
             self.child.kill().unwrap();
         }
         let _input = self.child.stdin.take();
         let status = self.child.wait().unwrap();
-        let rest: String = std::iter::from_fn(|| self.lines.recv_timeout(PATIENCE).ok())
+        let rest: String = std::iter::from_fn(|| self.lines.recv_timeout(WAIT_TIMEOUT).ok())
             .map(|line| line + "\n")
             .collect();
         let stderr = self.stderr.clone() + &rest;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use socket2::SockRef;
 
-use super::PATIENCE;
+use super::WAIT_TIMEOUT;
 
 pub const GET: &str = "GET / HTTP/1.1\r\nHost: test\r\n\r\n";
 
@@ -58,13 +58,13 @@ impl Conn {
 
     pub fn new(stream: TcpStream) -> Self {
         stream.set_nodelay(true).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
+        stream.set_write_timeout(Some(WAIT_TIMEOUT)).unwrap();
         Self(BufReader::new(stream))
     }
 
     /// A second handle, for writing from another thread.
-    pub fn twin(&self) -> Self {
+    pub fn second_handle(&self) -> Self {
         Self::new(self.0.get_ref().try_clone().unwrap())
     }
 
@@ -85,7 +85,7 @@ impl Conn {
         while let Ok(count @ 1..) = self.0.get_mut().write(&bytes[sent..]) {
             sent += count;
         }
-        self.0.get_ref().set_write_timeout(Some(PATIENCE)).unwrap();
+        self.0.get_ref().set_write_timeout(Some(WAIT_TIMEOUT)).unwrap();
         sent
     }
 

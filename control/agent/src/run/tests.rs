@@ -121,7 +121,7 @@ fn without_stop_on_breach_the_fault_lives_out_its_ttl_and_the_run_still_fails() 
 #[test]
 fn a_service_that_never_recovers_is_waited_for_only_so_long() {
     // An hour of requests takes seconds to simulate, so only the full test run waits that long.
-    let is_full_size = std::env::var("BROWNOUT_TEST_FULL").is_ok_and(|value| value == "1");
+    let is_full_size = std::env::var("BROWNOUT_FULL_SIMULATIONS").is_ok_and(|value| value == "1");
     let minutes = if is_full_size { 60 } else { 5 };
     let text = scenario(&format!("recovery='{minutes}m'"), "ttl='2s'", "window='1s'");
     let run = simulate(&text, |at, _| at > 1_000);

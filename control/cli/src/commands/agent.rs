@@ -44,7 +44,7 @@ pub fn serve_until_stopped(
     output: &Output,
 ) -> Result<Exit, Error> {
     let mut toxiproxy_url = None;
-    if let Some(settings) = local.agent.site().policy.toxiproxy.clone() {
+    if let Some(settings) = local.agent.served_policy().policy.toxiproxy.clone() {
         let url = brownout_toxiproxy::serve(local, settings, toxiproxy_options)?;
         output.log(format_args!("toxiproxy: {url}"));
         toxiproxy_url = Some(url);
@@ -75,14 +75,14 @@ pub fn reload(local: &LocalAgent<'_>, policy_file: &Path, output: &Output) {
     let fields = json!({ "event": "reload", "ok": outcome.is_ok() });
     let text = match outcome {
         Ok(()) => {
-            for line in startup_lines(&local.agent.site()) {
+            for line in startup_lines(&local.agent.served_policy()) {
                 output.log_queue.push(line);
             }
             format!("reloaded {}", policy_file.display())
         }
         Err(reason) => {
             // Reloading the old policy still reopens the access log, which may have been rotated.
-            let _ = local.agent.reload(local.agent.site().policy.clone());
+            let _ = local.agent.reload(local.agent.served_policy().policy.clone());
             format!("error: the old policy stands: {reason}")
         }
     };
@@ -106,7 +106,7 @@ fn print_addresses(
     toxiproxy_url: Option<&str>,
     output: &Output,
 ) -> Result<(), Error> {
-    let site = local.agent.site();
+    let site = local.agent.served_policy();
     let mut proxies = Vec::new();
     for proxy in &site.proxies {
         proxies.push(

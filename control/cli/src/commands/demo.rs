@@ -90,7 +90,8 @@ pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
     });
     let policy = Policy::from_json(&policy).map_err(Error::internal)?;
     let local = LocalAgent::start(policy, AgentMode::Ephemeral, output)?;
-    let shop = start_shop(&local.agent.site().proxies[0].url()).map_err(Error::internal)?;
+    let shop =
+        start_shop(&local.agent.served_policy().proxies[0].url()).map_err(Error::internal)?;
     let services = DemoServices { local, shop, warehouse };
 
     let mut runs = Vec::new();
@@ -167,7 +168,7 @@ impl DemoServices<'_> {
     fn run_orders(&self, is_repaired: bool) -> Result<Run, Error> {
         // The invariant compares two totals, so each try starts both from zero.
         self.warehouse.reset();
-        let warehouse_proxy_url = self.local.agent.site().proxies[1].url();
+        let warehouse_proxy_url = self.local.agent.served_policy().proxies[1].url();
         let desk =
             OrderDesk { flaw: Flaw::DoubleWrite, is_repaired, sends_identical_requests: false };
         let desk = desk.start(&warehouse_proxy_url).map_err(Error::internal)?;

@@ -47,7 +47,7 @@ impl LinkRelay {
         is_long_running: bool,
     ) -> std::io::Result<Self> {
         // The control thread's channel blocks, so a thread copies it to one that can be awaited.
-        let blocking_messages = agent.news().clone();
+        let blocking_messages = agent.outbox().clone();
         let (sender, agent_messages) = mpsc::unbounded_channel();
         let forward = move || {
             for message in blocking_messages {
@@ -138,7 +138,9 @@ impl LinkRelay {
 
     fn resend_state(&self, link: &Link) {
         // The policy may have been reloaded while the link was being made.
-        let _ = link.from_agent.try_send(FromAgent::Hello(self.agent.site().announcement().into()));
+        let _ = link
+            .from_agent
+            .try_send(FromAgent::Hello(self.agent.served_policy().announcement().into()));
         for report in &self.unacknowledged_reports {
             let _ = link.from_agent.try_send(report.clone());
         }

@@ -18,7 +18,7 @@ impl LinkTarget {
     /// Returns the link, and the name by which the platform knows the agent. Successive values of
     /// `attempt` try a remote platform's replicas in turn.
     pub async fn connect(&self, agent: &Agent, attempt: usize) -> Result<(Link, String), Error> {
-        let announcement = agent.site().announcement();
+        let announcement = agent.served_policy().announcement();
         let mut link = match self {
             Self::Embedded(platform, identity) => platform.attach(identity, &announcement).await?,
             Self::Remote(platform) => websocket::connect(platform, attempt, &announcement).await?,
