@@ -1,11 +1,15 @@
 //! The settings that all rows of one benchmark run share.
 
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+#[derive(Clone)]
 pub struct BenchConfig {
+    /// The `brownout` binary that is measured.
+    pub program: PathBuf,
     pub rounds: usize,
     /// How long each contender is measured in each round.
     pub round_length: Duration,

@@ -97,8 +97,8 @@ impl Contender {
         );
         let scenario =
             format!("[[fault]]\nproxy = 'p0'\nttl = '10m'\n{}", fault.unwrap_or_default());
-        let program = std::env::current_exe()?.with_file_name("brownout");
-        let mut arguments = vec![program.to_str().context("the path to brownout is not UTF-8")?];
+        let mut arguments =
+            vec![bench.program.to_str().context("the path to brownout is not UTF-8")?];
         // `cat` keeps the run going until its input closes.
         arguments.extend(if fault.is_some() {
             &["run", "scenario", "--policy", "policy", "--", "cat"][..]

@@ -65,7 +65,7 @@ async fn load(
     seconds: u32,
     max_in_flight: u32,
 ) -> Result<(Value, f64)> {
-    let program = std::env::current_exe()?.with_file_name("brownout");
+    let program = &bench.program;
     let flags = format!(
         "load http://{origin}/ --rate {rate} --duration {seconds}s --max-in-flight {max_in_flight} --driver {} --json",
         bench.driver

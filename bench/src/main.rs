@@ -16,6 +16,7 @@ mod stalled;
 mod stats;
 mod traffic;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -37,6 +38,9 @@ pub struct Options {
     /// Brownout's driver
     #[arg(long, default_value = "io_uring", value_parser = ["io_uring", "epoll"])]
     driver: String,
+    /// Compare with this other `brownout` binary, rather than with the peers
+    #[arg(long, value_name = "BINARY")]
+    baseline: Option<PathBuf>,
 }
 
 fn main() -> Result<()> {
@@ -47,12 +51,21 @@ fn main() -> Result<()> {
     raise_descriptor_limit();
     let round_length = Duration::from_millis(options.millis);
     let bench = BenchConfig {
+        program: std::env::current_exe()?.with_file_name("brownout"),
         rounds: options.rounds as usize,
         round_length,
         driver: options.driver,
         proxy_core: cores[0].id,
         second_core: cores.get(2).unwrap_or(&cores[0]).id,
         certificate_pem: self_signed_certificate()?,
+    };
+    let baseline = match &options.baseline {
+        Some(path) => {
+            let program =
+                path.canonicalize().with_context(|| format!("cannot find {}", path.display()))?;
+            Some(BenchConfig { program, ..bench.clone() })
+        }
+        None => None,
     };
     let is_selected =
         |name: &str| options.rows.is_empty() || options.rows.iter().any(|word| name.contains(word));
@@ -73,10 +86,13 @@ fn main() -> Result<()> {
             }
         });
         for row in rows {
-            println!(
-                "{}",
-                row.measure(&bench).await.with_context(|| format!("in row {}", row.name))?
-            );
+            let measured = match &baseline {
+                Some(baseline) => row.compare_builds(&bench, baseline).await,
+                None => row.measure(&bench).await,
+            };
+            let (result, details) = measured.with_context(|| format!("in row {}", row.name))?;
+            let target = if baseline.is_some() { "" } else { row.target };
+            println!("| {} | {result} | {target} | {details} |", row.name);
         }
         Ok(())
     })?

@@ -23,7 +23,7 @@ const ROW_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Row {
     pub name: &'static str,
-    target: &'static str,
+    pub target: &'static str,
     mode: TrafficKind,
     measurement: Measurement,
 }
@@ -227,9 +227,9 @@ pub const ALL: [Row; 28] = [
 ];
 
 impl Row {
-    /// Returns a line of a Markdown table.
-    pub async fn measure(&self, bench: &BenchConfig) -> Result<String> {
-        let (result, details) = match self.measurement {
+    /// Returns the result and its details.
+    pub async fn measure(&self, bench: &BenchConfig) -> Result<(String, String)> {
+        Ok(match self.measurement {
             Measurement::Cpu(workload) => {
                 let contenders = self.all_contenders(bench, self.origin(workload)?)?;
                 compare(bench, &contenders, self.mode, workload, bench.rounds).await?
@@ -274,8 +274,40 @@ impl Row {
             Measurement::Overshoot => until(now() + ROW_TIMEOUT, self.overshoot(bench))
                 .await
                 .context("a request hung")??,
+        })
+    }
+
+    /// Compares two builds. In a row about CPU they take turns, and the result is their ratio.
+    /// Any other row is measured once for each.
+    pub async fn compare_builds(
+        &self,
+        bench: &BenchConfig,
+        baseline: &BenchConfig,
+    ) -> Result<(String, String)> {
+        let (workload, deployment, fault) = match self.measurement {
+            Measurement::Cpu(workload) => (workload, Deployment::PLAIN, None),
+            Measurement::Scale(deployment) => (SMALL_REQUESTS, deployment, None),
+            Measurement::UnmatchedFault => {
+                (SMALL_REQUESTS, Deployment::PLAIN, Some(self.unmatched_fault(false)))
+            }
+            Measurement::Findings { is_hit: true } => {
+                (SMALL_REQUESTS, Deployment::PLAIN, Some(rare_delay(true)))
+            }
+            Measurement::Findings { is_hit: false } => {
+                (SMALL_REQUESTS, Deployment::PLAIN, Some(self.unmatched_fault(true)))
+            }
+            _ => {
+                let (result, _) = self.measure(bench).await?;
+                let (baseline_result, _) = self.measure(baseline).await?;
+                return Ok((result, format!("the baseline has {baseline_result}")));
+            }
         };
-        Ok(format!("| {} | {result} | {} | {details} |", self.name, self.target))
+        let origin = self.origin(workload)?;
+        let start = |config| {
+            Contender::brownout_in(deployment, config, self.mode, origin, fault.as_deref())
+        };
+        let both = [start(bench)?.named("this build"), start(baseline)?.named("baseline")];
+        compare(bench, &both, self.mode, workload, bench.rounds).await
     }
 
     fn origin(&self, workload: Workload) -> Result<SocketAddr> {

@@ -227,9 +227,14 @@ fn the_menu_lists_kinds_prices_and_a_policys_bounds() {
     let released = "latency 1, throttle 1, slice 1, error 2, drop 2, truncate 2, malformed 2, drop_answer 3, \
                     duplicate 3, restart 3, slow_close 1, blackhole 2, packet_loss 3";
     assert!(prices.join(", ").starts_with(released), "{prices:?}");
-    let on_tcp = "latency throttle slice drop truncate drop_answer slow_close blackhole packet_loss";
+    let on_tcp =
+        "latency throttle slice drop truncate drop_answer slow_close blackhole packet_loss";
     let offered = menu["policy"]["proxies"][0]["kinds"].as_array().unwrap();
-    assert!(offered.starts_with(&Vec::from_iter(on_tcp.split(' ').map(|kind| json!(kind)))), "{offered:?}");
-    assert!(setup.start(&["faults", "menu", "--policy", "policy.toml"]).wait().stdout.contains("750ms")
+    assert!(
+        offered.starts_with(&Vec::from_iter(on_tcp.split(' ').map(|kind| json!(kind)))),
+        "{offered:?}"
+    );
+    assert!(
+        setup.start(&["faults", "menu", "--policy", "policy.toml"]).wait().stdout.contains("750ms")
     );
 }

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use socket2::{Domain, Socket, Type};
 
-use super::{Conn, H2, Message, WAIT_TIMEOUT, Reply};
+use super::{Conn, H2, Message, Reply, WAIT_TIMEOUT};
 
 pub const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
 
