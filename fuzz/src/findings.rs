@@ -7,8 +7,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use brownout_findings::{Detector, DetectorConfig, LoadTarget, LoadTick, ProxyTick, TrafficTick};
 use brownout_policy::Moment;
 use brownout_policy::findings::{
-    Attempt, AttemptHistory, Attempts, Captured, ClientOutcome, Connection, FaultInvolvement,
-    FindingsSettings, Protocol, UpstreamProgress,
+    Attempt, AttemptHistory, Attempts, CapturedMessage, ClientOutcome, Connection,
+    FaultInvolvement, FindingsSettings, Protocol, UpstreamProgress,
 };
 
 /// This byte separates the request from the response in the input.
@@ -17,21 +17,21 @@ const SEPARATOR: u8 = b'~';
 pub(crate) fn check(input: &[u8]) -> bool {
     let mut halves = input.splitn(2, |byte| *byte == SEPARATOR);
     let [request, answer] = [halves.next(), halves.next()]
-        .map(|half| Captured { bytes: half.unwrap_or_default().into(), is_whole: true });
+        .map(|half| CapturedMessage { bytes: half.unwrap_or_default().into(), is_whole: true });
     let protocol = match input {
         [b'*', ..] => Protocol::Redis(Connection::default()),
         [_, 0, ..] => Protocol::Postgres(Connection::default()),
         _ => Protocol::Http,
     };
     let at = |millis| Moment::ZERO + Duration::from_millis(millis);
-    let attempt = |began, client_outcome, touch| Attempt {
+    let attempt = |began, client_outcome, fault_involvement| Attempt {
         protocol,
         history: AttemptHistory {
             began: at(began),
             ended: at(began + 1),
             upstream_progress: UpstreamProgress::Done,
             client_outcome,
-            touch,
+            fault_involvement,
             retry_after_ms: 0,
         },
         request: request.clone(),

@@ -1,6 +1,6 @@
 //! Checks HTTP/1.1 framing: hyper must split what we forward into the same messages, or refuse it.
 
-use brownout_proxy::http1_harness::{Forwarded, requests, responses};
+use brownout_proxy::http1_harness::{ForwardedMessage, requests, responses};
 
 use crate::second_opinion;
 
@@ -22,7 +22,7 @@ pub fn check(input: &[u8]) -> bool {
     }
 }
 
-fn assert_same_body(ours: Option<&Forwarded>, theirs: &[u8]) {
+fn assert_same_body(ours: Option<&ForwardedMessage>, theirs: &[u8]) {
     let ours = ours.expect("hyper found a message that we did not");
     assert!(
         ours.is_whole && ours.body == theirs,

@@ -3,7 +3,7 @@
 use schemars::json_schema;
 use serde::{Serialize, Serializer};
 
-use crate::file::{Value, choose, impl_file_value};
+use crate::file::{Value, impl_file_value, match_keyword};
 
 const NAMES: [&str; 17] = [
     "ok",
@@ -70,7 +70,7 @@ impl GrpcCode {
             return value.integer(0..=NAMES.len() as u64 - 1).map(Self);
         }
         let codes = NAMES.into_iter().zip((0..).map(Self));
-        choose(value.text()?, codes.chain([("canceled", Self(1))]))
+        match_keyword(value.text()?, codes.chain([("canceled", Self(1))]))
     }
 }
 

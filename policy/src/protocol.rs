@@ -3,7 +3,7 @@
 use schemars::json_schema;
 
 use crate::command;
-use crate::file::{choose, impl_file_value};
+use crate::file::{impl_file_value, match_keyword};
 
 /// The list of protocols whose requests are commands, as `Variant in module => properties`.
 ///
@@ -144,7 +144,7 @@ impl Protocol {
 
     /// Finds the protocol with this name among `allowed`.
     pub(crate) fn parse(name: &str, allowed: &[Self]) -> Result<Self, String> {
-        choose(name, allowed.iter().map(|protocol| (protocol.name(), *protocol)))
+        match_keyword(name, allowed.iter().map(|protocol| (protocol.name(), *protocol)))
     }
 
     /// Names the protocols that have a property, for a message such as "this is for redis and postgres".

@@ -30,7 +30,7 @@ pub use codec::{harness as framed_harness, http::harness as http1_harness};
 pub use engine::access_log::{AccessLogBatch, AccessLogEntry};
 pub use engine::attempt_log::CaptureSettings;
 pub use engine::fault::{FaultCounts, LiveFault, ProxyId};
-pub use engine::meters::ProxyTally;
+pub use engine::meters::{ByteCounts, ProxyTally};
 pub use shard::command::CollectedTallies;
 pub use shard::plane::{DataPlane, DataPlaneError, LEASE, StagedProxy, check_tls};
 pub use transport::tls::client_config;

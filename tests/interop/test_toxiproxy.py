@@ -194,6 +194,18 @@ def test_a_real_client_drives_every_toxic(client, serve, upstream, shell):
     assert {"run.start", "fault.end"} <= {line["action"] for line in audit}
 
 
+def test_metrics_count_each_direction_by_itself(serve, upstream):
+    api = serve("-proxy-metrics")
+    assert is_well(api.proxy(upstream))
+
+    def counts():
+        lines = [line for line in api.raw("GET", "/metrics")[1].splitlines() if line.startswith("toxiproxy_proxy_sent")]
+        return {line.split('"')[1]: int(line.rsplit(" ", 1)[1]) for line in lines}
+
+    assert len(PING) != len(PONG)
+    eventually(lambda: counts() == {"upstream": len(PING), "downstream": len(PONG)})
+
+
 def test_routes_statuses_and_error_bodies(serve, upstream):
     api, taken = serve("-proxy-metrics"), upstream
     assert api.raw("GET", "/version")[1] == '{"version": "2.12.0"}\n' and api(200, "GET", "/proxies") == {}

@@ -65,7 +65,8 @@ impl FindingsThread {
 
 /// Drops attempts that the analysis has no time for, and counts them.
 fn shed_attempts(proxy: &mut ProxyTick, keeps_touched: bool) {
-    let is_touched = |attempt: &Attempt| attempt.history.touch != FaultInvolvement::Untouched;
+    let is_touched =
+        |attempt: &Attempt| attempt.history.fault_involvement != FaultInvolvement::Untouched;
     for batch in &mut proxy.attempts.batches {
         let touched = batch.iter().filter(|attempt| is_touched(attempt)).count() as u64;
         proxy.skipped += batch.len() as u64 - touched;

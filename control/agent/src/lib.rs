@@ -26,7 +26,7 @@ mod served_policy;
 mod sync;
 
 pub use agent::Agent;
-pub use brownout_proxy::{check_tls, client_config};
+pub use brownout_proxy::{ByteCounts, check_tls, client_config};
 pub use error::StartError;
 pub use metrics::AgentMonitor;
 pub use prometheus::labels;

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use brownout_policy::Moment;
 use brownout_policy::measure::{Failure, Tally};
-use brownout_proxy::ProxyTally;
 use brownout_proxy::io::now;
+use brownout_proxy::{ByteCounts, ProxyTally};
 
 use crate::prometheus::{PrometheusText, labels};
 use crate::sync::lock;
@@ -51,8 +51,7 @@ pub(crate) struct Metrics {
 pub(crate) struct ProxyMetrics {
     pub connections: usize,
     resends: u64,
-    /// The bytes from clients, and the bytes from the upstream.
-    tcp_bytes: [u64; 2],
+    tcp_bytes: ByteCounts,
     at_proxy: RequestMetrics,
     at_upstream: RequestMetrics,
 }
@@ -82,7 +81,7 @@ impl AgentMonitor {
     }
 
     /// The bytes that clients and the upstream sent on the proxy's closed TCP connections.
-    pub fn tcp_bytes(&self, proxy: &str) -> [u64; 2] {
+    pub fn tcp_bytes(&self, proxy: &str) -> ByteCounts {
         lock(&self.0).proxies.get(proxy).map(|proxy| proxy.tcp_bytes).unwrap_or_default()
     }
 
@@ -116,9 +115,7 @@ impl Metrics {
         proxy.at_proxy.add(&tally.proxy);
         proxy.at_upstream.add(&tally.upstream);
         proxy.resends += tally.resends;
-        for (total, bytes) in proxy.tcp_bytes.iter_mut().zip(tally.bytes) {
-            *total += bytes;
-        }
+        proxy.tcp_bytes += tally.bytes;
         self.dropped_log_entries += tally.unlogged;
     }
 

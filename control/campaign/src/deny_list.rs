@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::plan::{Plan, ValueSource};
 
 /// Somewhere that the campaign may send traffic.
-struct Target {
+struct TrafficTarget {
     /// What names it, for the error message.
     source: String,
     endpoint: Endpoint,
@@ -21,15 +21,19 @@ struct Target {
 
 /// Sends nothing, not even a DNS query, and so does not compare host names with denied networks.
 pub fn check_targets(campaign: &Campaign, agent: &Announcement) -> Result<()> {
-    check(campaign, agent, false)
+    refuse_denied_targets(campaign, agent, false)
 }
 
 /// Also resolves each host name, to compare its addresses with the denied networks.
 pub(crate) fn check_resolved_targets(campaign: &Campaign, agent: &Announcement) -> Result<()> {
-    check(campaign, agent, campaign.plan.deny.iter().any(HostPattern::is_network))
+    refuse_denied_targets(campaign, agent, campaign.plan.deny.iter().any(HostPattern::is_network))
 }
 
-fn check(campaign: &Campaign, agent: &Announcement, resolves_names: bool) -> Result<()> {
+fn refuse_denied_targets(
+    campaign: &Campaign,
+    agent: &Announcement,
+    resolves_names: bool,
+) -> Result<()> {
     if agent.production {
         return Err(Error::refused(format!(
             "the environment `{}` counts as production, where no campaign or trial runs",
@@ -38,17 +42,21 @@ fn check(campaign: &Campaign, agent: &Announcement, resolves_names: bool) -> Res
     }
     let deny = &campaign.plan.deny;
     let mut resolved = Vec::new();
-    for target in targets(campaign, agent) {
+    for target in traffic_targets(campaign, agent) {
         refuse_if_denied(deny, &target, &[])?;
         if resolves_names && target.is_certain && !resolved.contains(&target.endpoint) {
-            refuse_if_denied(deny, &target, &resolve(&target)?)?;
+            refuse_if_denied(deny, &target, &resolve_addresses(&target)?)?;
             resolved.push(target.endpoint);
         }
     }
     Ok(())
 }
 
-fn refuse_if_denied(deny: &[HostPattern], target: &Target, addresses: &[IpAddr]) -> Result<()> {
+fn refuse_if_denied(
+    deny: &[HostPattern],
+    target: &TrafficTarget,
+    addresses: &[IpAddr],
+) -> Result<()> {
     match deny.iter().find(|entry| entry.covers(&target.endpoint, addresses)) {
         Some(entry) => Err(Error::refused(format!(
             "{} names {}, and `{entry}` is on the deny list",
@@ -58,8 +66,8 @@ fn refuse_if_denied(deny: &[HostPattern], target: &Target, addresses: &[IpAddr])
     }
 }
 
-fn targets(campaign: &Campaign, agent: &Announcement) -> Vec<Target> {
-    let certain = |source, endpoint| Target { source, endpoint, is_certain: true };
+fn traffic_targets(campaign: &Campaign, agent: &Announcement) -> Vec<TrafficTarget> {
+    let certain = |source, endpoint| TrafficTarget { source, endpoint, is_certain: true };
     let mut targets = Vec::new();
     // Under load the service calls through every proxy, whether or not a case faults it.
     for proxy in &agent.proxies {
@@ -72,20 +80,20 @@ fn targets(campaign: &Campaign, agent: &Announcement) -> Vec<Target> {
             targets.push(certain(format!("the scenario `{}`", scenario.name), endpoint.clone()));
         }
     }
-    for reading in readings(&campaign.plan) {
+    for reading in value_sources(&campaign.plan) {
         if let ValueSource::Probe { url, .. } = reading {
             targets.push(certain("a probe".into(), url.endpoint.clone()));
         }
     }
     for command in shell_commands(campaign) {
         for endpoint in hosts_in(command) {
-            targets.push(Target { source: "a command".into(), endpoint, is_certain: false });
+            targets.push(TrafficTarget { source: "a command".into(), endpoint, is_certain: false });
         }
     }
     targets
 }
 
-fn readings(plan: &Plan) -> impl Iterator<Item = &ValueSource> {
+fn value_sources(plan: &Plan) -> impl Iterator<Item = &ValueSource> {
     let metrics = plan.soak.metrics.iter().map(|metric| &metric.reading);
     plan.image.iter().chain([&plan.commit]).chain(metrics)
 }
@@ -99,7 +107,7 @@ fn shell_commands(campaign: &Campaign) -> Vec<&String> {
         }
         commands.extend(&case.command);
     }
-    for reading in readings(plan) {
+    for reading in value_sources(plan) {
         if let ValueSource::Command(command) = reading {
             commands.push(command);
         }
@@ -107,7 +115,7 @@ fn shell_commands(campaign: &Campaign) -> Vec<&String> {
     commands
 }
 
-fn resolve(target: &Target) -> Result<Vec<IpAddr>> {
+fn resolve_addresses(target: &TrafficTarget) -> Result<Vec<IpAddr>> {
     let Endpoint { host, port } = &target.endpoint;
     let addresses = (host.as_str(), *port).to_socket_addrs().map_err(|error| {
         Error::refused(format!(

@@ -74,11 +74,11 @@ pub(crate) struct SoakRecord {
     pub measured_ms: u64,
     /// A count for each canary, in the plan's order.
     pub canary_passes: Vec<u64>,
-    pub samples: Vec<Sample>,
+    pub samples: Vec<SoakSample>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Sample {
+pub(crate) struct SoakSample {
     pub at: Timestamp,
     pub metrics: BTreeMap<String, f64>,
 }

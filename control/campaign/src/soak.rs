@@ -11,13 +11,13 @@ use crate::error::Result;
 use crate::harness::TestHarness;
 use crate::plan::Soak;
 use crate::processes::resource_usage;
-use crate::record::{Attempt, Outcome, Sample, SoakRecord, now};
+use crate::record::{Attempt, Outcome, SoakRecord, SoakSample, now};
 use crate::runner::sleep_unless_stopping;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum SoakTask {
     Canary(usize),
-    Sample,
+    SoakSample,
 }
 
 /// Says which task is due next, in time since the soak began. An interval counts as measured only
@@ -48,7 +48,7 @@ impl<'a> SoakSchedule<'a> {
         if self.measured >= self.soak.duration {
             return None;
         }
-        let mut next = (self.interval_start + self.sample_interval(), SoakTask::Sample);
+        let mut next = (self.interval_start + self.sample_interval(), SoakTask::SoakSample);
         for (index, &due) in self.canaries_due.iter().enumerate() {
             if due < next.0 {
                 next = (due, SoakTask::Canary(index));
@@ -66,7 +66,7 @@ impl<'a> SoakSchedule<'a> {
                 let every = self.soak.canaries[index].every;
                 self.canaries_due[index] = reschedule_from(self.canaries_due[index], every) + every;
             }
-            SoakTask::Sample => {
+            SoakTask::SoakSample => {
                 let sample_interval = self.sample_interval();
                 self.interval_start =
                     reschedule_from(self.interval_start + sample_interval, sample_interval);
@@ -116,7 +116,7 @@ fn run_schedule(
                     attempt.run = Some(run);
                 }
             }
-            SoakTask::Sample => match take_sample(harness, candidate) {
+            SoakTask::SoakSample => match take_sample(harness, candidate) {
                 Ok(sample) => {
                     record.samples.push(sample);
                     record.measured_ms = schedule.measured.as_millis() as u64;
@@ -156,7 +156,7 @@ fn check_canary_counts(campaign: &Campaign, record: &SoakRecord) -> Result<(), S
     Ok(())
 }
 
-fn take_sample(harness: &TestHarness<'_>, candidate: &Candidate) -> Result<Sample, String> {
+fn take_sample(harness: &TestHarness<'_>, candidate: &Candidate) -> Result<SoakSample, String> {
     harness.check_candidate(candidate)?;
     let mut metrics = BTreeMap::new();
     if let Some(service) = &harness.service {
@@ -183,7 +183,7 @@ fn take_sample(harness: &TestHarness<'_>, candidate: &Candidate) -> Result<Sampl
         }
         metrics.insert(name.clone(), value);
     }
-    Ok(Sample { at: now(), metrics })
+    Ok(SoakSample { at: now(), metrics })
 }
 
 #[cfg(test)]
@@ -208,7 +208,7 @@ mod tests {
             schedule.mark_done(task, now);
             match task {
                 SoakTask::Canary(index) => tasks[index] += 1,
-                SoakTask::Sample => samples += 1,
+                SoakTask::SoakSample => samples += 1,
             }
         }
         (now.as_secs(), samples, tasks)

@@ -10,7 +10,7 @@ use brownout_policy::scenario::Scenario;
 
 /// A file that may be of any kind.
 #[derive(Debug)]
-pub enum Document {
+pub enum AnyInputFile {
     Policy(Box<Policy>),
     Scenario(Box<Scenario>),
     Settings(Box<Settings>),
@@ -18,7 +18,7 @@ pub enum Document {
     KnownIssues(Vec<KnownIssue>),
 }
 
-impl Document {
+impl AnyInputFile {
     /// Tells the kind from the top-level keys. `default_name` names a scenario that has no `name`.
     pub fn from_toml(bytes: &[u8], default_name: &str) -> Result<Self, Problem> {
         let file = ParsedFile::from_toml(bytes)?;

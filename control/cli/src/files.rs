@@ -14,7 +14,7 @@ use brownout_runner::files::{invalid_file, parent_folder, read, read_up_to};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::document::Document;
+use crate::document::AnyInputFile;
 
 const MAX_RUNS_FILE_BYTES: usize = 64 << 20;
 
@@ -26,9 +26,9 @@ pub fn policy(path: &Path) -> Result<Policy, Error> {
 }
 
 pub fn scenario(path: &Path) -> Result<Scenario, Error> {
-    let mut scenario = Scenario::from_toml(&read(path)?, stem(path))
+    let mut scenario = Scenario::from_toml(&read(path)?, default_name(path))
         .map_err(|problem| invalid_file(path, &problem))?;
-    attach(&mut scenario, parent_folder(path))?;
+    read_attachments(&mut scenario, parent_folder(path))?;
     Ok(scenario)
 }
 
@@ -39,7 +39,7 @@ pub fn campaign(path: &Path) -> Result<Campaign, Error> {
             path.display()
         )));
     }
-    let mut plan = Plan::from_toml(&read(path)?, stem(path))
+    let mut plan = Plan::from_toml(&read(path)?, default_name(path))
         .map_err(|problem| invalid_file(path, &problem))?;
     plan.resolve_paths(parent_folder(path));
     Ok(Campaign::new(plan, path, &|file| scenario(file).map_err(|error| error.message))?)
@@ -88,20 +88,20 @@ pub fn json(path: &Path) -> Result<Value, Error> {
 }
 
 /// Loads a file of any kind, which its keys reveal.
-pub fn document(path: &Path) -> Result<Document, Error> {
-    let mut document = Document::from_toml(&read(path)?, stem(path))
+pub fn document(path: &Path) -> Result<AnyInputFile, Error> {
+    let mut document = AnyInputFile::from_toml(&read(path)?, default_name(path))
         .map_err(|problem| invalid_file(path, &problem))?;
     match &mut document {
-        Document::Policy(policy) => policy.resolve_paths(parent_folder(path)),
-        Document::Scenario(scenario) => attach(scenario, parent_folder(path))?,
-        Document::Campaign(plan) => plan.resolve_paths(parent_folder(path)),
-        Document::Settings(_) | Document::KnownIssues(_) => {}
+        AnyInputFile::Policy(policy) => policy.resolve_paths(parent_folder(path)),
+        AnyInputFile::Scenario(scenario) => read_attachments(scenario, parent_folder(path))?,
+        AnyInputFile::Campaign(plan) => plan.resolve_paths(parent_folder(path)),
+        AnyInputFile::Settings(_) | AnyInputFile::KnownIssues(_) => {}
     }
     Ok(document)
 }
 
 /// Reads the files that a scenario names into it, and resolves its other paths against `folder`.
-pub fn attach(scenario: &mut Scenario, folder: &Path) -> Result<(), Error> {
+pub fn read_attachments(scenario: &mut Scenario, folder: &Path) -> Result<(), Error> {
     scenario
         .attach(
             folder,
@@ -120,7 +120,7 @@ fn read_text(path: &Path, limit: usize) -> Result<String, Error> {
 }
 
 /// A scenario or a plan without a `name` is named after its file.
-fn stem(path: &Path) -> &str {
+fn default_name(path: &Path) -> &str {
     path.file_stem().and_then(|stem| stem.to_str()).unwrap_or_default()
 }
 

@@ -25,7 +25,7 @@ pub fn saturating_millis(duration: Duration) -> u64 {
 }
 
 /// Normalises a value that must be one of the API's fixed words. The platform checks it.
-pub fn parse_keyword(text: &str) -> Result<String, Infallible> {
+pub fn normalize_keyword(text: &str) -> Result<String, Infallible> {
     Ok(text.trim().to_lowercase())
 }
 

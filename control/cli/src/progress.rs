@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use brownout_model::{FaultResult, Figures, Frame, Phase};
-use brownout_report::words::{latency, percent, printable, trial_outcome};
+use brownout_report::words::{format_latency, percent, printable, trial_outcome};
 use brownout_runner::{ProgressView, Reporter, describe_fault_change};
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -139,7 +139,7 @@ fn terminal_spinner() -> Option<ProgressBar> {
 }
 
 fn p99_and_success(figures: &Figures) -> (String, String) {
-    (latency(figures.p99_ms), percent(figures.success_rate))
+    (format_latency(figures.p99_ms), percent(figures.success_rate))
 }
 
 fn phase_name(phase: Phase) -> &'static str {

@@ -75,7 +75,7 @@ impl Call {
     /// Whether the client had no reason to send the call again.
     pub fn succeeded(&self) -> bool {
         self.history.client_outcome == ClientOutcome::Settled
-            && self.history.touch != FaultInvolvement::Broken
+            && self.history.fault_involvement != FaultInvolvement::Broken
     }
 
     /// The effect of making both calls. Two transactions repeat only the writes that they share.

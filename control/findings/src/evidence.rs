@@ -75,7 +75,7 @@ impl EndpointEvidence {
         {
             self.late_writes.add(history.ended);
         }
-        if history.touch == FaultInvolvement::Slowed {
+        if history.fault_involvement == FaultInvolvement::Slowed {
             self.slowed_waits.record(history.waited());
             self.slowed.add(history.ended);
             self.timed_out += u64::from(history.client_outcome == ClientOutcome::Left);

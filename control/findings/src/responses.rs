@@ -90,7 +90,7 @@ impl ResponseComparer {
         };
         let is_of_another_kind = first.outcome_hash != retry.outcome_hash
             || first.response.fields().iter().any(lacks_id);
-        match decide(&fields) {
+        match combine_field_comparisons(&fields) {
             differ @ ResponseComparison::Differ(meaning) if meaning.is_id() => differ,
             _ if fields.iter().any(|field| self.was_applied_twice(field, retry, has_same_key)) => {
                 ResponseComparison::AppliedTwice
@@ -263,7 +263,7 @@ fn may_be_renamed_echo(call: &Call, id: &HashedField) -> bool {
 }
 
 /// The fields that most certainly name the result decide, if they agree with each other.
-fn decide(fields: &[FieldComparison<'_>]) -> ResponseComparison {
+fn combine_field_comparisons(fields: &[FieldComparison<'_>]) -> ResponseComparison {
     let informative =
         || fields.iter().filter(|field| field.comparison != ResponseComparison::Uninformative);
     let Some(top) = informative().max_by_key(|field| field.weight()) else {

@@ -60,7 +60,11 @@ impl CallWindow {
         self.calls.sort_by_key(|call| call.history.began);
         let mut is_retired = vec![false; self.calls.len()];
         is_retired[..count].fill(true);
-        if self.calls.iter().any(|call| call.history.touch != FaultInvolvement::Untouched) {
+        if self
+            .calls
+            .iter()
+            .any(|call| call.history.fault_involvement != FaultInvolvement::Untouched)
+        {
             self.judge(count, &mut is_retired, evidence, window_context);
         }
         let mut is_retired = is_retired.into_iter();

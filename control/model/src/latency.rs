@@ -66,7 +66,7 @@ impl Interval {
 
     /// Like `of_mean`, but on a logarithmic scale.
     pub(crate) fn of_geometric_mean(values: impl Iterator<Item = f64>) -> Self {
-        Self::of_mean(&Vec::from_iter(values.map(log))).exp()
+        Self::of_mean(&Vec::from_iter(values.map(log_millis))).exp()
     }
 
     fn exp(self) -> Self {
@@ -157,7 +157,7 @@ fn min_margin(logs: &[f64]) -> f64 {
     STUDENT_T_95[BATCHES - 2] * MAD_TO_MEDIAN_ERROR * scatter / (logs.len() as f64 / 2.0).sqrt()
 }
 
-fn log(millis: f64) -> f64 {
+fn log_millis(millis: f64) -> f64 {
     millis.max(0.001).ln()
 }
 
@@ -179,8 +179,10 @@ pub(crate) fn typical_second(
         return None;
     }
     let interval = |which: usize| {
-        let logs: Vec<f64> =
-            warm[warm.len() - batch * BATCHES..].iter().map(|second| log(second[which])).collect();
+        let logs: Vec<f64> = warm[warm.len() - batch * BATCHES..]
+            .iter()
+            .map(|second| log_millis(second[which]))
+            .collect();
         let Interval { value, high, .. } =
             Interval::of_mean(&Vec::from_iter(logs.chunks(batch).map(median)));
         let margin = (high - value).max(min_margin(&logs));

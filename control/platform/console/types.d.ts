@@ -133,7 +133,7 @@ export interface Run {
   } | null;
 }
 /** What the charts draw, of a finished run or of the frames so far. */
-export interface Story {
+export interface ChartData {
   steps: (Figures & { at_ms: number; rate: number | null })[];
   end_ms: number;
   faults: Fault[];

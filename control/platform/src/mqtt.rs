@@ -109,7 +109,10 @@ async fn connect(settings: &Mqtt) -> Result<BrokerConnection> {
     request.keep_alive = KEEP_ALIVE_SECONDS;
     if let Some((user, password_file)) = &settings.login {
         let bytes = read_file(password_file)?;
-        let (password, _, _) = encoding_rs::UTF_8.decode(&bytes);
+        let (password, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        if is_malformed {
+            return Err(format!("cannot read {}: it is not UTF-8", password_file.display()).into());
+        }
         request.set_login(user, password.trim());
     }
     let codec = Codec { max_incoming_size: MAX_PACKET_BYTES, max_outgoing_size: MAX_PACKET_BYTES };
@@ -137,7 +140,10 @@ async fn open_transport(settings: &Mqtt) -> Result<Box<dyn Transport>> {
 fn tls_connector(ca_file: &Path) -> Result<TlsConnector> {
     let pem = read_file(ca_file)?;
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&pem).flatten());
+    let certificates: std::result::Result<Vec<_>, _> =
+        CertificateDer::pem_slice_iter(&pem).collect();
+    let unreadable = |error| format!("cannot read {}: {error}", ca_file.display());
+    roots.add_parsable_certificates(certificates.map_err(unreadable)?);
     if roots.is_empty() {
         return Err("TLS: No valid CA certificate provided".into());
     }

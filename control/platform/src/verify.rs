@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use futures_util::TryStreamExt;
 
-use crate::accounts::budget::{self, Amounts};
+use crate::accounts::budget::{self, TokensAndUnits};
 use crate::error::Result;
 use crate::ledger::entries;
 use crate::runs::tables::runs;
@@ -13,8 +13,8 @@ use crate::store::{Connection, Store};
 #[derive(Default)]
 struct Verification {
     entry_count: u64,
-    sums_by_account: BTreeMap<String, Amounts>,
-    sums_by_run: BTreeMap<String, Amounts>,
+    sums_by_account: BTreeMap<String, TokensAndUnits>,
+    sums_by_run: BTreeMap<String, TokensAndUnits>,
     differences: Vec<String>,
 }
 

@@ -47,7 +47,7 @@ export function chartDataOf({ result }) {
 
 /**
  * @param {{ requests: number, failures: number, p50_ms: number | null, p99_ms: number | null }[]} rows
- * @param {ChartData} story
+ * @param {ChartData} chart
  * @returns {Panel[]}
  */
 function qualityPanels(rows, { objective }) {
@@ -73,16 +73,16 @@ function qualityPanels(rows, { objective }) {
 }
 
 /**
- * @param {ChartData} story
+ * @param {ChartData} chart
  * @returns {Figure}
  */
-function overTime(story) {
-  const { steps, end_ms, breach_ms, recovered_ms } = story;
+function overTime(chart) {
+  const { steps, end_ms, breach_ms, recovered_ms } = chart;
   const rate = { label: "rate", colour: "faint", values: steps.map((step) => step.rate) };
   /** @type {(ms: number | null, tone: string, what: string) => Figure["marks"]} */
   const mark = (ms, tone, what) =>
     ms === null ? [] : [{ at: ms / 1000, tone, label: `${what} at ${seconds(ms / 1000)}` }];
-  const bands = story.faults
+  const bands = chart.faults
     .filter((fault) => fault.started_ms !== null)
     .map((fault, index) => ({
       from: (fault.started_ms ?? 0) / 1000,
@@ -96,19 +96,19 @@ function overTime(story) {
     range: [0, Math.max(end_ms / 1000, 1)],
     bands,
     marks: [...mark(breach_ms, "bad", "breach"), ...mark(recovered_ms, "good", "recovered")],
-    panels: [...qualityPanels(steps, story), { title: "Requests a second", lines: [rate] }],
+    panels: [...qualityPanels(steps, chart), { title: "Requests a second", lines: [rate] }],
   };
 }
 
 /**
  * Draws the trials of a capacity search. Each rate is shown once, with its worst trial.
- * @param {ChartData} story
+ * @param {ChartData} chart
  * @returns {Figure}
  */
-function byOfferedRate(story) {
+function byOfferedRate(chart) {
   /** @param {Trial} trial */
   const badness = (trial) => (trial.outcome === "failed" ? 1e9 : 0) + (trial.p99_ms ?? 0);
-  const sorted = [...story.trials].sort((a, b) => a.rate - b.rate || badness(b) - badness(a));
+  const sorted = [...chart.trials].sort((a, b) => a.rate - b.rate || badness(b) - badness(a));
   const trials = sorted.filter((trial, index) => trial.rate !== sorted[index - 1]?.rate);
   /** @type {(rate: number | null | undefined, tone: string, what: string) => Figure["marks"]} */
   const mark = (at, tone, what) => (at ? [{ at, tone, label: `${what} at ${number(at)}/s` }] : []);
@@ -117,8 +117,8 @@ function byOfferedRate(story) {
     showX: (rate) => `${number(rate)}/s`,
     range: [0, trials[trials.length - 1].rate * 1.05],
     bands: [],
-    marks: [...mark(story.knee?.low, "good", "the knee: holds"), ...mark(story.knee?.high, "bad", "fails")],
-    panels: qualityPanels(trials, story),
+    marks: [...mark(chart.knee?.low, "good", "the knee: holds"), ...mark(chart.knee?.high, "bad", "fails")],
+    panels: qualityPanels(trials, chart),
   };
 }
 
@@ -215,10 +215,10 @@ function drawFigure(place, title, figure) {
  * Draws the charts in `place`, and redraws them when its width or the colour scheme changes.
  * Returns a function that removes them.
  * @param {HTMLElement} place
- * @param {ChartData} story
+ * @param {ChartData} chart
  * @returns {() => void}
  */
-export function drawCharts(place, story) {
+export function drawCharts(place, chart) {
   /** @type {uPlot[]} */
   let plots = [];
   let width = 0;
@@ -228,9 +228,9 @@ export function drawCharts(place, story) {
     place.style.minHeight = `${place.offsetHeight}px`;
     clear();
     place.replaceChildren();
-    plots = story.trials.length ? drawFigure(place, "The sweep, by offered rate", byOfferedRate(story)) : [];
-    if (story.steps.some((step) => step.requests))
-      plots.push(...drawFigure(place, "Over time", overTime(story)));
+    plots = chart.trials.length ? drawFigure(place, "The sweep, by offered rate", byOfferedRate(chart)) : [];
+    if (chart.steps.some((step) => step.requests))
+      plots.push(...drawFigure(place, "Over time", overTime(chart)));
     [width, place.style.minHeight] = [place.clientWidth, ""];
   };
   const scheme = matchMedia("(prefers-color-scheme: dark)");

@@ -2,12 +2,12 @@
 
 use brownout_model::{RunResult, TimelinePoint};
 
-use crate::words::{format_duration, latency};
+use crate::words::{format_duration, format_latency};
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
 /// Each row has a label, one character for each step of the timeline, and a note.
-pub(crate) fn rows(result: &RunResult) -> Vec<[String; 3]> {
+pub(crate) fn sparkline_rows(result: &RunResult) -> Vec<[String; 3]> {
     let points = &result.timeline.points;
     if points.iter().all(|point| point.counts.requests == 0) {
         return Vec::new();
@@ -25,8 +25,9 @@ fn p99_row(result: &RunResult) -> Option<[String; 3]> {
     // The scale reaches the objective's limit, so that noise far below it does not look alarming.
     let limit = result.objective.as_ref().and_then(|objective| objective.p99_ms);
     let scale = peak.max(limit.unwrap_or(0.001));
-    let bars = points.iter().map(|point| point.p99_ms.map_or(' ', |p99| bar(p99 / scale)));
-    Some(["p99".into(), bars.collect(), format!("peak {}", latency(Some(peak)))])
+    let bars =
+        points.iter().map(|point| point.p99_ms.map_or(' ', |p99| bar_character(p99 / scale)));
+    Some(["p99".into(), bars.collect(), format!("peak {}", format_latency(Some(peak)))])
 }
 
 /// Marks when faults were live, when the objective was breached, and when the service recovered.
@@ -76,10 +77,10 @@ fn failure_bar(point: &TimelinePoint) -> char {
     match (point.counts.failures, point.counts.requests) {
         (0, 0) => ' ',
         (0, _) => '·',
-        (failures, requests) => bar(failures as f64 / requests.max(failures) as f64),
+        (failures, requests) => bar_character(failures as f64 / requests.max(failures) as f64),
     }
 }
 
-fn bar(share: f64) -> char {
+fn bar_character(share: f64) -> char {
     BARS[((share * 7.0).round() as usize).min(7)]
 }

@@ -4,7 +4,7 @@
 use askama::Template;
 use brownout_model::{ConditionResult, ConditionState, Run, RunResult, Status};
 
-use crate::outcomes::{details, summary_with_time};
+use crate::outcomes::{condition_details, summary_with_time};
 use crate::words::printable;
 
 #[derive(Template)]
@@ -58,7 +58,7 @@ fn supporting_cases(result: &RunResult) -> Vec<TestCase> {
         cases.push(case("check", &check.into(), check.reason.clone().unwrap_or_default()));
     }
     for invariant in &result.invariants {
-        cases.push(case("invariant", invariant, details(invariant)));
+        cases.push(case("invariant", invariant, condition_details(invariant)));
     }
     for finding in result.findings.iter().filter(|finding| finding.fails_run) {
         cases.push(TestCase {

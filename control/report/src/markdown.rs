@@ -13,7 +13,7 @@ pub fn markdown(run: &Run) -> String {
     // A label comes first, since a reason at the start of a line could read as a list.
     blocks.extend(outline.reason.iter().map(|reason| format!("Why: {}", escape(reason))));
     // The chart holds nothing that a user wrote, so it needs no escaping.
-    let chart = run.result.as_ref().map(chart::rows).filter(|rows| !rows.is_empty());
+    let chart = run.result.as_ref().map(chart::sparkline_rows).filter(|rows| !rows.is_empty());
     blocks.extend(chart.map(|rows| format!("```text\n{}```", crate::table(&rows))));
     blocks.extend(outline.sections.iter().map(section));
     blocks.push(format!("<sub>{}</sub>\n", escape(&outline.provenance)));

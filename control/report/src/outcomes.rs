@@ -5,7 +5,7 @@ use brownout_model::{
 };
 use brownout_policy::measure::Verdict;
 
-use crate::words::{format_duration, latency};
+use crate::words::{format_duration, format_latency};
 
 /// Further findings appear only in the JSON.
 const MAX_FINDINGS: usize = 10;
@@ -40,7 +40,7 @@ pub(crate) fn summary_with_time(Finding { summary, first_ms, last_ms, .. }: &Fin
     }
 }
 
-pub(crate) fn checks(result: &RunResult) -> Vec<[String; 5]> {
+pub(crate) fn check_rows(result: &RunResult) -> Vec<[String; 5]> {
     let row = |check: &CheckResult| {
         let verdict = match check.verdict {
             Verdict::Pass => "pass",
@@ -51,21 +51,21 @@ pub(crate) fn checks(result: &RunResult) -> Vec<[String; 5]> {
             "check".into(),
             check.name.clone(),
             verdict.into(),
-            latency(check.took_ms),
+            format_latency(check.took_ms),
             check.reason.clone().unwrap_or_default(),
         ]
     };
     result.checks.iter().map(row).collect()
 }
 
-pub(crate) fn conditions(result: &RunResult) -> Vec<[String; 4]> {
+pub(crate) fn condition_rows(result: &RunResult) -> Vec<[String; 4]> {
     let row = |what: &str, words: [&str; 2], condition: &ConditionResult| {
         let state = match condition.state {
             ConditionState::Held => words[0],
             ConditionState::Broken => words[1],
             ConditionState::Unknown => UNDETERMINED,
         };
-        [what.into(), condition.name.clone(), state.into(), details(condition)]
+        [what.into(), condition.name.clone(), state.into(), condition_details(condition)]
     };
     let mut rows = Vec::new();
     for invariant in &result.invariants {
@@ -78,7 +78,7 @@ pub(crate) fn conditions(result: &RunResult) -> Vec<[String; 4]> {
 }
 
 /// Joins the values that a condition was judged on and its note.
-pub(crate) fn details(condition: &ConditionResult) -> String {
+pub(crate) fn condition_details(condition: &ConditionResult) -> String {
     Vec::from_iter(condition.values().into_iter().chain(condition.note.clone())).join("; ")
 }
 

@@ -26,14 +26,14 @@ pub(crate) struct Section {
 
 pub fn outline(run: &Run) -> Outline {
     let mut sections = Vec::from_iter(run.result.iter().flat_map(|result| sections(run, result)));
-    sections.push(Section::headed("Agents", &rows::parts(run)));
+    sections.push(Section::headed("Agents", &rows::fleet_part_rows(run)));
     sections.push(Section::labelled("Confirmation", &rows::confirmation(run)));
     sections.retain(|section| !section.rows.is_empty());
     Outline {
         headline: headline(run),
         name: printable(&run.scenario.id),
-        reason: rows::reason(run).as_deref().map(printable),
-        provenance: printable(&rows::provenance(run)),
+        reason: rows::verdict_reason(run).as_deref().map(printable),
+        provenance: printable(&rows::provenance_footer(run)),
         sections,
     }
 }
@@ -42,8 +42,8 @@ fn sections(run: &Run, result: &RunResult) -> Vec<Section> {
     let warnings =
         Vec::from_iter(result.warnings.iter().map(|words| ["warning".into(), words.clone()]));
     let mut sections = vec![
-        Section::labelled("Checks", &outcomes::checks(result)),
-        Section::labelled("Invariants", &outcomes::conditions(result)),
+        Section::labelled("Checks", &outcomes::check_rows(result)),
+        Section::labelled("Invariants", &outcomes::condition_rows(result)),
     ];
     sections.extend(result.findings.iter().map(finding));
     sections.extend([
@@ -51,7 +51,7 @@ fn sections(run: &Run, result: &RunResult) -> Vec<Section> {
         Section::labelled("Scorecard", &outcomes::scorecard(result)),
         Section::headed("Trials", &rows::trials(result)),
         Section::headed("Faults", &rows::faults(result)),
-        Section::headed("Measured", &rows::measured(result)),
+        Section::headed("Measured", &rows::figure_rows(result)),
     ]);
     sections
 }

@@ -5,16 +5,18 @@ use brownout_model::{EndedBy, FaultResult, Figures, LoadResult, ObjectiveSummary
 use brownout_policy::counted;
 
 use crate::outcomes::UNDETERMINED;
-use crate::words::{ended_by, failure, format_duration, latency, percent, trial_outcome};
+use crate::words::{
+    ended_by, failure_label, format_duration, format_latency, percent, trial_outcome,
+};
 
 /// The line under the verdict.
-pub(crate) fn reason(run: &Run) -> Option<String> {
+pub(crate) fn verdict_reason(run: &Run) -> Option<String> {
     let knee = run.result.as_ref().and_then(|result| result.knee.as_ref());
     run.reason.clone().or(knee.map(|knee| format!("the knee is {knee}")))
 }
 
 /// The footer, which says which run this is and where it ran.
-pub(crate) fn provenance(run: &Run) -> String {
+pub(crate) fn provenance_footer(run: &Run) -> String {
     let (seed, driver) = match &run.result {
         Some(result) => (format!(" seed {},", result.seed), format!(", {}", result.driver)),
         None => Default::default(),
@@ -23,7 +25,7 @@ pub(crate) fn provenance(run: &Run) -> String {
 }
 
 /// The parts of a run on several agents, under a heading.
-pub(crate) fn parts(run: &Run) -> Vec<[String; 4]> {
+pub(crate) fn fleet_part_rows(run: &Run) -> Vec<[String; 4]> {
     let rows = run.parts.iter().map(|part| {
         [
             part.agent.clone(),
@@ -43,27 +45,27 @@ pub(crate) fn confirmation(run: &Run) -> Vec<[String; 2]> {
     }
     let mut rows = Vec::new();
     if let Some(name) = &run.started_by.name {
-        rows.push(labelled("asked by", name));
+        rows.push(labelled_row("asked by", name));
     }
-    rows.push(labelled("version", &run.scenario.version));
+    rows.push(labelled_row("version", &run.scenario.version));
     if let Some(load) = &confirmation.load {
-        rows.push(labelled("load", load));
+        rows.push(labelled_row("load", load));
     }
-    rows.extend(confirmation.checks.iter().map(|check| labelled("check", check)));
-    rows.extend(confirmation.faults.iter().map(|fault| labelled("fault", fault)));
+    rows.extend(confirmation.checks.iter().map(|check| labelled_row("check", check)));
+    rows.extend(confirmation.faults.iter().map(|fault| labelled_row("fault", fault)));
     if let Some(objective) = &confirmation.objective {
-        rows.push(labelled("objective", describe_objective(objective)));
+        rows.push(labelled_row("objective", describe_objective(objective)));
     }
-    rows.push(labelled("price", counted(confirmation.tokens, "token")));
+    rows.push(labelled_row("price", counted(confirmation.tokens, "token")));
     if run.awaits_confirmation() {
         let needs =
             format!("an owner's or an admin's confirmation before {}", confirmation.lapses_at);
-        rows.push(labelled("needs", needs));
+        rows.push(labelled_row("needs", needs));
     }
     rows
 }
 
-fn labelled(label: &str, value: impl Into<String>) -> [String; 2] {
+fn labelled_row(label: &str, value: impl Into<String>) -> [String; 2] {
     [label.into(), value.into()]
 }
 
@@ -83,10 +85,10 @@ fn describe_objective(objective: &ObjectiveSummary) -> String {
 pub(crate) fn summary(run: &Run, result: &RunResult) -> Vec<[String; 2]> {
     let mut rows = Vec::new();
     if let Some(earlier) = &run.replay_of {
-        rows.push(labelled("replay of", &earlier.run));
+        rows.push(labelled_row("replay of", &earlier.run));
     }
     if let Some(hypothesis) = &result.hypothesis {
-        rows.push(labelled("hypothesis", hypothesis));
+        rows.push(labelled_row("hypothesis", hypothesis));
     }
     rows.extend(objective_rows(result));
     let was_left_out = |fault: &&FaultResult| {
@@ -95,7 +97,7 @@ pub(crate) fn summary(run: &Run, result: &RunResult) -> Vec<[String; 2]> {
     let untried = result.faults.iter().filter(was_left_out).count() as u64;
     if untried > 0 && result.command.is_some() {
         let faults = counted(untried, "fault");
-        rows.push(labelled("not tried", format!("{faults}, since the command exited first")));
+        rows.push(labelled_row("not tried", format!("{faults}, since the command exited first")));
     }
     rows.extend(load_rows(result));
     rows.extend(proxy_problem_rows(result));
@@ -111,12 +113,12 @@ fn objective_rows(result: &RunResult) -> Vec<[String; 2]> {
         let has_conditions = !result.invariants.is_empty() || !result.abort_if.is_empty();
         let text =
             if has_conditions { "none" } else { "none, so failed requests do not fail the run" };
-        return vec![labelled("objective", text)];
+        return vec![labelled_row("objective", text)];
     };
-    let mut rows = vec![labelled("objective", describe_objective(objective))];
+    let mut rows = vec![labelled_row("objective", describe_objective(objective))];
     if result.faults.iter().any(|fault| fault.hits > 0) {
-        rows.push(labelled("time to breach", time_to_breach(result)));
-        rows.push(labelled("time to recover", time_to_recover(result)));
+        rows.push(labelled_row("time to breach", time_to_breach(result)));
+        rows.push(labelled_row("time to recover", time_to_recover(result)));
     }
     rows
 }
@@ -127,9 +129,9 @@ fn load_rows(result: &RunResult) -> Vec<[String; 2]> {
     };
     let up_to = if result.knee.is_some() { "up to " } else { "" };
     let load = format!("{up_to}{rate}/s to {url}: {due} due, {unsent} not sent, {late} late");
-    let mut rows = vec![labelled("load", load)];
+    let mut rows = vec![labelled_row("load", load)];
     if let Some(trouble) = trouble {
-        rows.push(labelled("first trouble", trouble));
+        rows.push(labelled_row("first trouble", trouble));
     }
     rows
 }
@@ -138,13 +140,13 @@ fn proxy_problem_rows(result: &RunResult) -> Vec<[String; 2]> {
     let mut rows = Vec::new();
     for (name, proxy) in &result.proxies {
         if let Some(trouble) = &proxy.trouble {
-            rows.push(labelled("first trouble", format!("on {name}, {trouble}")));
+            rows.push(labelled_row("first trouble", format!("on {name}, {trouble}")));
         }
     }
     for (name, proxy) in &result.proxies {
         if proxy.unfollowed > 0 {
             let connections = counted(proxy.unfollowed, "connection");
-            rows.push(labelled(
+            rows.push(labelled_row(
                 "unfollowed",
                 format!("{connections} to {name}, neither measured nor faulted"),
             ));
@@ -202,15 +204,15 @@ pub(crate) fn trials(result: &RunResult) -> Vec<[String; 5]> {
         [
             format!("{}/s", trials[0].rate),
             percent(worst(|figures| figures.success_rate, f64::min)),
-            latency(worst(|figures| figures.p50_ms, f64::max)),
-            latency(worst(|figures| figures.p99_ms, f64::max)),
+            format_latency(worst(|figures| figures.p50_ms, f64::max)),
+            format_latency(worst(|figures| figures.p99_ms, f64::max)),
             Vec::from_iter(trials.iter().map(|trial| trial_outcome(trial.outcome))).join(", "),
         ]
     });
     with_heading(["offered", "success", "p50", "p99", "trials"], rows.collect())
 }
 
-pub(crate) fn measured(result: &RunResult) -> Vec<[String; 7]> {
+pub(crate) fn figure_rows(result: &RunResult) -> Vec<[String; 7]> {
     let mut places: Vec<(String, &Figures)> =
         result.measured.load.iter().map(|load| ("load".into(), load)).collect();
     for (name, proxy) in &result.proxies {
@@ -223,9 +225,9 @@ pub(crate) fn measured(result: &RunResult) -> Vec<[String; 7]> {
         let causes: Vec<_> = figures
             .failed_by
             .iter()
-            .map(|(cause, count)| format!("{count} {}", failure(*cause)))
+            .map(|(cause, count)| format!("{count} {}", failure_label(*cause)))
             .collect();
-        let (p50, p99) = (latency(figures.p50_ms), latency(figures.p99_ms));
+        let (p50, p99) = (format_latency(figures.p50_ms), format_latency(figures.p99_ms));
         let failures = if causes.is_empty() { "0".into() } else { causes.join(", ") };
         let (requests, success) = (figures.requests.to_string(), percent(figures.success_rate));
         [place, requests, success, p50, p99, failures, status_counts(&figures.statuses)]

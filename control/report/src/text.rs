@@ -3,7 +3,10 @@
 use brownout_model::{Run, Status};
 use console::{Alignment, Style, measure_text_width, pad_str};
 
-use crate::rows::{confirmation, faults, measured, parts, provenance, reason, summary, trials};
+use crate::rows::{
+    confirmation, faults, figure_rows, fleet_part_rows, provenance_footer, summary, trials,
+    verdict_reason,
+};
 use crate::words::{headline, printable};
 use crate::{chart, outcomes};
 
@@ -18,26 +21,26 @@ pub fn text(run: &Run, colour: bool) -> String {
         style.bold().force_styling(colour).apply_to(headline(run)),
         printable(&run.scenario.id)
     )];
-    if let Some(reason) = reason(run) {
+    if let Some(reason) = verdict_reason(run) {
         sections[0] += &format!("  {}\n", printable(&reason));
     }
-    sections.extend([table(&confirmation(run)), table(&parts(run))]);
+    sections.extend([table(&confirmation(run)), table(&fleet_part_rows(run))]);
     if let Some(result) = &run.result {
         sections.extend([
             outcomes::findings(result),
-            table(&outcomes::checks(result)),
-            table(&outcomes::conditions(result)),
+            table(&outcomes::check_rows(result)),
+            table(&outcomes::condition_rows(result)),
             table(&trials(result)),
             table(&outcomes::scorecard(result)),
             table(&summary(run, result)),
             table(&faults(result)),
-            table(&measured(result)),
+            table(&figure_rows(result)),
         ]);
         if result.measured != Default::default() {
-            sections.push(table(&chart::rows(result)));
+            sections.push(table(&chart::sparkline_rows(result)));
         }
     }
-    sections.push(format!("  {}\n", provenance(run)));
+    sections.push(format!("  {}\n", provenance_footer(run)));
     // The first section holds our own colour codes, and its text was made printable above.
     for section in &mut sections[1..] {
         *section = printable(section);

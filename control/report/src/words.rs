@@ -18,7 +18,7 @@ pub fn headline(run: &Run) -> &'static str {
     }
 }
 
-pub fn latency(millis: Option<f64>) -> String {
+pub fn format_latency(millis: Option<f64>) -> String {
     match millis {
         None => "-".into(),
         Some(millis) if millis < 10.0 => format!("{millis:.2} ms"),
@@ -56,7 +56,7 @@ pub fn trial_outcome(outcome: TrialOutcome) -> &'static str {
     }
 }
 
-pub fn failure(cause: Failure) -> &'static str {
+pub fn failure_label(cause: Failure) -> &'static str {
     match cause {
         Failure::Status => "by status",
         Failure::Unreachable => "unreachable",

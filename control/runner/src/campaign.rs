@@ -32,7 +32,7 @@ pub struct CampaignRunner<'a> {
 
 /// The agent that takes a campaign's runs.
 enum CampaignAgent<'a> {
-    Local(LocalAgent<'a>),
+    Local(Box<LocalAgent<'a>>),
     Remote { client: &'a Client, name: String, signals: Signals },
 }
 
@@ -45,7 +45,7 @@ impl<'a> CampaignRunner<'a> {
     ) -> Result<Self, Error> {
         check_against_policy(campaign, &policy)?;
         let agent = LocalAgent::start(policy, AgentMode::Private, reporter)?;
-        Ok(Self { agent: CampaignAgent::Local(agent), reporter })
+        Ok(Self { agent: CampaignAgent::Local(Box::new(agent)), reporter })
     }
 
     pub fn remote(

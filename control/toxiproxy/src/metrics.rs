@@ -12,9 +12,9 @@ pub fn render(registry: &ProxyRegistry) -> String {
         page += &format!("# HELP {counter} Bytes passed on, counted as each connection ends.\n");
         page += &format!("# TYPE {counter} counter\n");
         for proxy in registry.proxies() {
-            let [upstream_bytes, downstream_bytes] = registry.bytes_transferred(proxy);
+            let counts = registry.bytes_transferred(proxy);
             for (direction, bytes) in
-                [("upstream", upstream_bytes), ("downstream", downstream_bytes)]
+                [("upstream", counts.from_clients), ("downstream", counts.from_upstream)]
             {
                 let labels = brownout_agent::labels([
                     ("direction", direction),

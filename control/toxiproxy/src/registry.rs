@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+use brownout_agent::ByteCounts;
 use brownout_policy::scenario::MAX_FAULTS;
 use serde_json::Value;
 use tokio::task::block_in_place;
@@ -43,10 +44,10 @@ impl ProxyRegistry {
 
     /// The bytes sent upstream and downstream, on connections that have ended since the proxy was
     /// enabled.
-    pub fn bytes_transferred(&self, proxy: &Proxy) -> [u64; 2] {
+    pub fn bytes_transferred(&self, proxy: &Proxy) -> ByteCounts {
         match (self.agent.upgrade(), &proxy.name_on_agent) {
             (Ok(agent), Some(name)) => agent.monitor().tcp_bytes(name),
-            _ => [0, 0],
+            _ => ByteCounts::default(),
         }
     }
 

@@ -22,7 +22,7 @@ macro_rules! define_kinds {
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
             #[inline]
-            fn properties(self) -> &'static Properties {
+            fn properties(self) -> &'static KindProperties {
                 match self {
                     $(Self::$variant => &<variant!(type $variant $(($parameters))?)>::PROPERTIES,)*
                 }

@@ -18,7 +18,7 @@ pub(super) trait KindDefinition: Behavior + Sized {
     /// The keys of `[[fault]]` that this kind takes beside the common ones.
     type Raw: DeserializeOwned + Serialize + JsonSchema;
 
-    const PROPERTIES: Properties;
+    const PROPERTIES: KindProperties;
 
     fn from_raw(raw: Self::Raw) -> Result<Self, KeyError>;
 
@@ -67,7 +67,7 @@ pub(super) trait Behavior {
     }
 }
 
-pub(super) struct Properties {
+pub(super) struct KindProperties {
     /// The value of `kind` in a scenario.
     pub name: &'static str,
     /// Other values of `kind` that mean the same.
@@ -76,7 +76,7 @@ pub(super) struct Properties {
     pub summary: &'static str,
     /// Tokens for each started minute.
     pub price: u64,
-    pub selection: Selection,
+    pub selection: HitSelection,
     pub works_on: fn(Protocol) -> bool,
     /// Whether the upstream does the work and the client does not get the whole response.
     pub loses_responses: bool,
@@ -84,7 +84,7 @@ pub(super) struct Properties {
 
 /// How a kind chooses the requests that it hits.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Selection {
+pub(super) enum HitSelection {
     /// It breaks nothing, so it has its own draw and `max_error_share` does not bound it.
     Independent,
     /// It breaks the request. All such faults share one draw, so a request gets at most one of them.
@@ -133,13 +133,13 @@ pub(super) struct NoParameters {}
 /// A position in a body or a stream.
 pub(super) type ByteOffset = Integer<u64, 0, { 1 << 40 }>;
 
-impl Properties {
+impl KindProperties {
     /// The properties of a kind that works on every protocol.
     pub const fn new(
         name: &'static str,
         summary: &'static str,
         price: u64,
-        selection: Selection,
+        selection: HitSelection,
     ) -> Self {
         let works_on = |_| true;
         Self { name, aliases: &[], summary, price, selection, works_on, loses_responses: false }

@@ -8,7 +8,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::kinds::{Effect, Kind};
-use crate::file::{KeyError, Value, ValueVisitor, choose, impl_file_value};
+use crate::file::{KeyError, Value, ValueVisitor, impl_file_value, match_keyword};
 
 /// The keys of all kinds, each once.
 static PARAMETER_KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| {
@@ -129,7 +129,7 @@ fn parse_kind(value: &Value) -> Result<Kind, String> {
                       or `drop_answer`";
         return Err(advice.into());
     }
-    choose(name, kind_names())
+    match_keyword(name, kind_names())
 }
 
 fn kind_schema() -> Schema {

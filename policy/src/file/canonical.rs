@@ -9,14 +9,16 @@ use super::deserializer::FLATTEN_PREFIX;
 /// in `keep_empty` are those for which an empty list differs from the default.
 pub(crate) fn to_canonical_json(raw: &impl Serialize, keep_empty: &[&str]) -> Value {
     let json = serde_json::to_value(raw).expect("raw structs have only text for keys");
-    let mut json = tidy(json, keep_empty);
+    let mut json = strip_empty_values(json, keep_empty);
     json.sort_all_objects();
     json
 }
 
-fn tidy(json: Value, keep_empty: &[&str]) -> Value {
+fn strip_empty_values(json: Value, keep_empty: &[&str]) -> Value {
     match json {
-        Value::Array(items) => items.into_iter().map(|item| tidy(item, keep_empty)).collect(),
+        Value::Array(items) => {
+            items.into_iter().map(|item| strip_empty_values(item, keep_empty)).collect()
+        }
         Value::Object(entries) => Value::Object(tidy_entries(entries, keep_empty)),
         scalar => scalar,
     }
@@ -25,7 +27,7 @@ fn tidy(json: Value, keep_empty: &[&str]) -> Value {
 fn tidy_entries(entries: Map<String, Value>, keep_empty: &[&str]) -> Map<String, Value> {
     let mut kept = Map::new();
     for (key, value) in entries {
-        match tidy(value, keep_empty) {
+        match strip_empty_values(value, keep_empty) {
             Value::Null => {}
             Value::Object(inner) if key.starts_with(FLATTEN_PREFIX) => kept.extend(inner),
             Value::Object(inner) if inner.is_empty() => {}

@@ -9,7 +9,7 @@ use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::error::KeyError;
-use super::wrapper::Wrapper;
+use super::wrapper::ValidatingNewtype;
 
 /// A list of at most `MAX` items. A single value reads as a list of one.
 #[derive(Serialize)]
@@ -46,7 +46,7 @@ impl<T, const MAX: usize> List<T, MAX> {
     }
 }
 
-impl<T: Wrapper, const MAX: usize> Wrapper for List<T, MAX> {
+impl<T: ValidatingNewtype, const MAX: usize> ValidatingNewtype for List<T, MAX> {
     type Inner = Vec<T::Inner>;
 
     fn into_inner(self) -> Self::Inner {

@@ -10,7 +10,7 @@ use serde::de::{
 };
 
 use super::error::KeyError;
-use super::spelling::choose;
+use super::spelling::match_keyword;
 use super::value::Value;
 
 /// A field whose name starts with this reads its keys from the table of the struct that holds it.
@@ -52,7 +52,7 @@ impl<'de> Deserializer<'de> for ValueDeserializer<'_> {
             return visitor.visit_bool(*flag);
         }
         let words = [("true", true), ("false", false)];
-        match self.value.text().and_then(|text| choose(text, words)) {
+        match self.value.text().and_then(|text| match_keyword(text, words)) {
             Ok(flag) => visitor.visit_bool(flag),
             Err(_) => Err(self.value.expected("true or false").into()),
         }
@@ -114,7 +114,8 @@ impl<'de> Deserializer<'de> for ValueDeserializer<'_> {
             let tagged = MapDeserializer::new(iter::once((variant, self)));
             return visitor.visit_enum(MapAccessDeserializer::new(tagged));
         }
-        let variant = choose(self.value.text()?, variants.iter().map(|name| (*name, *name)))?;
+        let variant =
+            match_keyword(self.value.text()?, variants.iter().map(|name| (*name, *name)))?;
         visitor.visit_enum(StrDeserializer::new(variant))
     }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use super::collections::Map;
 use super::spelling::is_blank;
 use super::value::{Value, serialize_entries};
-use super::wrapper::{Wrapper, text_schema, wrapper};
+use super::wrapper::{ValidatingNewtype, text_schema, wrapper};
 
 const MAX_HEADERS: usize = 64;
 const MAX_VALUE_BYTES: usize = 8192;
@@ -80,7 +80,7 @@ impl HeaderTable<HeaderValue> {
     }
 }
 
-impl<T: Wrapper> Wrapper for HeaderTable<T> {
+impl<T: ValidatingNewtype> ValidatingNewtype for HeaderTable<T> {
     type Inner = Vec<(String, T::Inner)>;
 
     fn into_inner(self) -> Self::Inner {

@@ -37,10 +37,10 @@ pub use scalars::{
     FilePath, HttpMethod, Integer, ListenAddress, Name, RATES, Rate, RateOrZero, RequestTarget,
 };
 pub(crate) use scalars::{parse_name, parse_share};
-pub(crate) use spelling::choose;
+pub(crate) use spelling::match_keyword;
 pub use spelling::nearest;
 pub use text::MAX_FILE_BYTES;
 pub use value::Value;
 pub(crate) use value::ValueVisitor;
-pub use wrapper::{OptionalWrapper, Wrapper};
+pub use wrapper::{OptionalWrapper, ValidatingNewtype};
 pub(crate) use wrapper::{impl_file_value, number_schema, text_schema, wrapper};

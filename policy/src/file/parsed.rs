@@ -37,7 +37,7 @@ impl ParsedFile {
     /// Counts the top-level keys that are among `keys`, or a typo of one. This tells kinds of file apart.
     pub fn resemblance(&self, keys: &[&str]) -> usize {
         let entries = self.root.entries().unwrap_or_default();
-        entries.iter().filter(|(name, _)| spelling::resembles(name, keys)).count()
+        entries.iter().filter(|(name, _)| spelling::is_known_or_typo(name, keys)).count()
     }
 
     pub(crate) fn has_key(&self, section: &str, key: &str) -> bool {

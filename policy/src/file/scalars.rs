@@ -9,7 +9,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::value::{Value, parse_finite};
-use super::wrapper::{Wrapper, impl_file_value, number_schema, text_schema, wrapper};
+use super::wrapper::{ValidatingNewtype, impl_file_value, number_schema, text_schema, wrapper};
 use crate::address::{Endpoint, HttpUrl, parse_listen, parse_target};
 use crate::{HostPattern, Share};
 
@@ -132,7 +132,7 @@ impl Serialize for FilePath {
     }
 }
 
-impl<T, const MIN: u64, const MAX: u64> Wrapper for Integer<T, MIN, MAX> {
+impl<T, const MIN: u64, const MAX: u64> ValidatingNewtype for Integer<T, MIN, MAX> {
     type Inner = T;
 
     fn into_inner(self) -> T {

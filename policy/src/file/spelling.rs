@@ -17,7 +17,7 @@ pub fn nearest(word: &str, known: &[&str]) -> String {
 }
 
 /// Finds `written` among `choices`, in any letter case and with a space or hyphen for an underscore.
-pub(crate) fn choose<'a, T: Copy>(
+pub(crate) fn match_keyword<'a, T: Copy>(
     written: &str,
     choices: impl IntoIterator<Item = (&'a str, T)>,
 ) -> Result<T, String> {
@@ -33,7 +33,7 @@ pub(crate) fn choose<'a, T: Copy>(
 }
 
 /// Whether `word` is one of `known`, or a typo of one.
-pub(super) fn resembles(word: &str, known: &[&str]) -> bool {
+pub(super) fn is_known_or_typo(word: &str, known: &[&str]) -> bool {
     most_similar(word, known).is_some_and(|(_, similarity)| similarity > TYPO_SIMILARITY)
 }
 

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use schemars::{Schema, json_schema};
 
 /// A newtype that exists only to check a value as it is read.
-pub trait Wrapper {
+pub trait ValidatingNewtype {
     type Inner;
 
     fn into_inner(self) -> Self::Inner;
@@ -17,7 +17,7 @@ pub trait OptionalWrapper<T> {
     fn inner_or(self, default: T) -> T;
 }
 
-impl<W: Wrapper> OptionalWrapper<W::Inner> for Option<W> {
+impl<W: ValidatingNewtype> OptionalWrapper<W::Inner> for Option<W> {
     fn inner(self) -> Option<W::Inner> {
         self.map(W::into_inner)
     }
@@ -58,13 +58,13 @@ macro_rules! impl_file_value {
     };
 }
 
-/// Defines a [`Wrapper`], given its schema and a function from a `&Value` to its inner value.
+/// Defines a [`ValidatingNewtype`], given its schema and a function from a `&Value` to its inner value.
 macro_rules! wrapper {
     ($(#[$attribute:meta])* $visibility:vis struct $name:ident($inner:ty), $schema:expr, $parse:expr) => {
         $(#[$attribute])*
         $visibility struct $name(pub $inner);
 
-        impl $crate::file::Wrapper for $name {
+        impl $crate::file::ValidatingNewtype for $name {
             type Inner = $inner;
 
             fn into_inner(self) -> $inner {

@@ -12,9 +12,9 @@ use crate::Moment;
 pub struct Attempt {
     pub protocol: Protocol,
     pub history: AttemptHistory,
-    pub request: Captured,
+    pub request: CapturedMessage,
     /// What the upstream answered, whether or not the client got it.
-    pub answer: Captured,
+    pub answer: CapturedMessage,
 }
 
 /// Says how to read an attempt's bytes.
@@ -51,12 +51,12 @@ pub struct AttemptHistory {
     pub retry_after_ms: u32,
     pub upstream_progress: UpstreamProgress,
     pub client_outcome: ClientOutcome,
-    pub touch: FaultInvolvement,
+    pub fault_involvement: FaultInvolvement,
 }
 
 /// A copy of a request or a response.
 #[derive(Clone, Default)]
-pub struct Captured {
+pub struct CapturedMessage {
     pub bytes: Vec<u8>,
     /// False if the message was too large, unfinished, or not copied for lack of memory.
     pub is_whole: bool,
@@ -69,7 +69,7 @@ pub enum UpstreamProgress {
     #[default]
     Nothing,
     /// It had the whole request, and its answer was not seen.
-    Unknown,
+    Delivered,
     Done,
     /// It finished after the client had left.
     DoneTooLate,
@@ -120,8 +120,8 @@ pub struct ClientWaits {
 impl AttemptHistory {
     /// Whether a fault is why the client got nothing of use.
     pub fn was_harmed(&self) -> bool {
-        self.touch == FaultInvolvement::Broken
-            || (self.touch == FaultInvolvement::Slowed
+        self.fault_involvement == FaultInvolvement::Broken
+            || (self.fault_involvement == FaultInvolvement::Slowed
                 && self.client_outcome == ClientOutcome::Left)
     }
 
@@ -130,7 +130,7 @@ impl AttemptHistory {
     }
 }
 
-impl fmt::Debug for Captured {
+impl fmt::Debug for CapturedMessage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} bytes", self.bytes.len())
     }

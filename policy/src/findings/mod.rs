@@ -7,7 +7,7 @@ mod route_words;
 mod settings;
 
 pub use attempt::{
-    Attempt, AttemptHistory, Attempts, Captured, ClientOutcome, ClientWaits, Connection,
+    Attempt, AttemptHistory, Attempts, CapturedMessage, ClientOutcome, ClientWaits, Connection,
     FaultInvolvement, Protocol, UpstreamProgress,
 };
 pub use endpoint::{Endpoint, Segment, grpc_template, segments, template};

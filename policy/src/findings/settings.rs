@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::file::{
-    HeaderName, Integer, KeyError, List, OptionalWrapper, Wrapper, sorted_set, text_schema, wrapper,
+    HeaderName, Integer, KeyError, List, OptionalWrapper, ValidatingNewtype, sorted_set,
+    text_schema, wrapper,
 };
 use crate::path_pattern;
 

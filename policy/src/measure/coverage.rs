@@ -26,7 +26,7 @@ pub struct ObjectiveCoverage {
 }
 
 /// What was measured during one tick.
-pub struct Step {
+pub struct TickMeasurement {
     /// When the window ends. It stands still while the run finishes.
     pub window_end: Moment,
     pub counts: Counts,
@@ -70,7 +70,7 @@ impl ObjectiveCoverage {
         }
     }
 
-    pub fn push(&mut self, step: &Step) {
+    pub fn push(&mut self, step: &TickMeasurement) {
         let hits = Counts { requests: 0, failures: step.hits, slow: step.hits };
         self.window.push_counts(step.window_end, step.counts);
         self.hits.push_counts(step.window_end, hits);
@@ -174,7 +174,7 @@ impl ObjectiveCoverage {
         ))
     }
 
-    fn elapsed(&self, step: &Step) -> Duration {
+    fn elapsed(&self, step: &TickMeasurement) -> Duration {
         step.window_end.since(self.baseline_end)
     }
 }
@@ -190,7 +190,7 @@ mod tests {
         let thresholds = objective(&format!("window = '1s'\n{keys}")).thresholds(true);
         let mut coverage = ObjectiveCoverage::new(thresholds, ms(1_000));
         for (second, [requests, failures, hits]) in (1..).zip(seconds.iter().copied()) {
-            coverage.push(&Step {
+            coverage.push(&TickMeasurement {
                 window_end: ms(second * 1_000),
                 counts: Counts { requests, failures, slow: 0 },
                 open_connections: 0,

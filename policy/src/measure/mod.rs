@@ -18,7 +18,7 @@ mod unserved;
 mod verdict;
 mod window;
 
-pub use coverage::{ObjectiveCoverage, Step, TooFewHits};
+pub use coverage::{ObjectiveCoverage, TickMeasurement, TooFewHits};
 pub use latencies::Latencies;
 pub use meter::{Meter, MeterTicket};
 pub use objective::{Measure, Objective};

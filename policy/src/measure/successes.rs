@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::GrpcCode;
 use crate::command::ErrorCode;
-use crate::file::{Integer, List, Wrapper, sorted_set};
+use crate::file::{Integer, List, ValidatingNewtype, sorted_set};
 
 /// Which answers are successes: by default every status but 429 and 5xx, and gRPC's OK. Listed
 /// ones are added to those, except that a list with a 2xx status is the whole list of statuses.

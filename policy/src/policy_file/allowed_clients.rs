@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::file::{List, Value, Wrapper, text_schema, wrapper};
+use crate::file::{List, ValidatingNewtype, Value, text_schema, wrapper};
 
 /// `None` stands for loopback and the private ranges.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]

@@ -12,7 +12,8 @@ use super::proxy::{MAX_PROXIES, ProxyPolicy, RawProxy};
 use crate::HostPattern;
 use crate::address::{Endpoint, is_link_local};
 use crate::file::{
-    List, ListenAddress, OptionalWrapper, ParsedFile, Value, Wrapper, text_schema, wrapper,
+    List, ListenAddress, OptionalWrapper, ParsedFile, ValidatingNewtype, Value, text_schema,
+    wrapper,
 };
 
 const MAX_ENTRIES: usize = 256;

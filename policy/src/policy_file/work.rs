@@ -5,7 +5,8 @@ use serde::Deserialize;
 
 use crate::address::{Endpoint, HttpUrl};
 use crate::file::{
-    Integer, List, Name, OptionalWrapper, Rate, Value, Wrapper, impl_file_value, text_schema,
+    Integer, List, Name, OptionalWrapper, Rate, ValidatingNewtype, Value, impl_file_value,
+    text_schema,
 };
 
 #[derive(Clone, Debug, PartialEq)]

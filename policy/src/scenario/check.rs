@@ -11,10 +11,11 @@ use super::attachments::FileReader;
 use super::comparison::{Comparison, RawComparison, missing_comparison};
 use super::destination::{CHECK_PROTOCOLS, Destination, RawDestination};
 use super::request::{RawRequest, Request};
-use super::value::{JsonPointer, describe_constant, describe_pointer, pick};
+use super::value::{JsonPointer, describe_constant, describe_pointer, value_at_pointer};
 use crate::file::{
     FractionalMillis, Integer, KeyError, List, Name, OptionalWrapper, PositiveSeconds, Seconds,
-    UnderKey, Value, Wrapper, choose, deserialize, impl_file_value, sorted_set, text_schema,
+    UnderKey, ValidatingNewtype, Value, deserialize, impl_file_value, match_keyword, sorted_set,
+    text_schema,
 };
 use crate::policy_file::Policy;
 use crate::protocol::Protocol;
@@ -88,7 +89,7 @@ impl Check {
         let Some(BodyExpectation { pointer, comparison, constant }) = &self.expected_body else {
             return Ok(());
         };
-        let found = pick(body, pointer).map_err(|why| format!("the server {why}"))?;
+        let found = value_at_pointer(body, pointer).map_err(|why| format!("the server {why}"))?;
         let subject = describe_pointer(pointer);
         if comparison.holds(&found, constant).map_err(|why| format!("at {subject}, {why}"))? {
             return Ok(());
@@ -255,7 +256,7 @@ fn parse_when(value: &Value) -> Result<When, String> {
         let Seconds(at) = deserialize(value).map_err(|error| error.to_string())?;
         return Ok(When::At(at));
     }
-    choose(value.text()?, [("before", When::Before), ("after", When::After)])
+    match_keyword(value.text()?, [("before", When::Before), ("after", When::After)])
         .map_err(|_| "this is \"before\", \"after\", or a time such as \"5s\"".into())
 }
 

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::comparison::{RawComparison, missing_comparison};
-use super::figure::{MeasuredCondition, RawFigureTest};
+use super::figure::{MeasuredCondition, RawFigureSelector};
 use super::probe::{Probe, RawProbe};
 use crate::file::{GivenKeys, KeyError, Name, OptionalWrapper, Seconds, UnderKey, key_names};
 use crate::measure::check_window;
@@ -70,7 +70,7 @@ pub(super) struct RawCondition<Own> {
     own: Own,
     #[serde(rename = "(flatten) figure")]
     #[schemars(flatten)]
-    figure: RawFigureTest,
+    figure: RawFigureSelector,
     #[serde(rename = "(flatten) probe")]
     #[schemars(flatten)]
     probe: RawProbe,
@@ -114,7 +114,7 @@ impl<Own: Default> RawCondition<Own> {
                 Subject::Figure(self.figure.validate(comparison, &operand)?)
             }
             (false, true) => {
-                refuse_keys_of("figure", key_names::<RawFigureTest>(), &self.given)?;
+                refuse_keys_of("figure", key_names::<RawFigureSelector>(), &self.given)?;
                 refuse_keys_of("figure", &["window"], &self.given)?;
                 Subject::Probe(Box::new(self.probe.validate(comparison, &operand)?))
             }

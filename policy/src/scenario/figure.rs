@@ -96,8 +96,8 @@ impl MeasuredCondition {
         self.figure != Figure::Requests && matches!(self.measure, None | Some(Measure::Load))
     }
 
-    pub(super) fn to_raw(&self) -> (RawFigureTest, RawComparison) {
-        let raw = RawFigureTest {
+    pub(super) fn to_raw(&self) -> (RawFigureSelector, RawComparison) {
+        let raw = RawFigureSelector {
             figure: Some(self.figure),
             measure: self.measure,
             proxy: self.proxy.clone().map(Name),
@@ -134,7 +134,7 @@ impl Figure {
 }
 
 #[derive(Default, Deserialize, Serialize, JsonSchema)]
-pub(super) struct RawFigureTest {
+pub(super) struct RawFigureSelector {
     /// Something that the run measures
     figure: Option<Figure>,
     /// Where it is measured
@@ -143,7 +143,7 @@ pub(super) struct RawFigureTest {
     proxy: Option<Name>,
 }
 
-impl RawFigureTest {
+impl RawFigureSelector {
     pub fn validate(
         self,
         comparison: Comparison,

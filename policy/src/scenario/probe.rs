@@ -134,7 +134,7 @@ impl JsonField {
     }
 
     fn pick(&self, body: Option<&Vec<u8>>) -> Result<Value, String> {
-        value::pick(body.map_or(&[], Vec::as_slice), &self.pointer)
+        value::value_at_pointer(body.map_or(&[], Vec::as_slice), &self.pointer)
             .map_err(|why| format!("{} {why}", self.url.without_query()))
     }
 }
@@ -181,9 +181,10 @@ impl RawProbe {
             field,
             comparison,
             headers: self.headers,
-            timeout: within(timeout, Duration::from_millis(1)..=MAX_TIMEOUT).under("timeout")?,
-            every: within(every, TICK..=MAX_WAIT).under("every")?,
-            settle: within(settle, Duration::ZERO..=MAX_WAIT).under("settle")?,
+            timeout: check_duration_range(timeout, Duration::from_millis(1)..=MAX_TIMEOUT)
+                .under("timeout")?,
+            every: check_duration_range(every, TICK..=MAX_WAIT).under("every")?,
+            settle: check_duration_range(settle, Duration::ZERO..=MAX_WAIT).under("settle")?,
         })
     }
 }
@@ -206,7 +207,10 @@ fn validate_operand(
     Ok(Operand::Constant(constant))
 }
 
-fn within(duration: Duration, range: RangeInclusive<Duration>) -> Result<Duration, String> {
+fn check_duration_range(
+    duration: Duration,
+    range: RangeInclusive<Duration>,
+) -> Result<Duration, String> {
     if !range.contains(&duration) {
         let [shortest, longest] = [*range.start(), *range.end()].map(show_duration);
         return Err(format!("this runs from {shortest} to {longest}"));

@@ -4,7 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::template::Template;
-use crate::file::{FramedHeaders, HeaderTable, HeaderValue, Name, TableOr, Wrapper, header_value};
+use crate::file::{
+    FramedHeaders, HeaderTable, HeaderValue, Name, TableOr, ValidatingNewtype, header_value,
+};
 
 /// The headers of a request that Brownout sends. Names are in lower case.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -88,7 +90,7 @@ impl TextSource {
         }
     }
 
-    pub fn from_raw(raw: TableOr<RawSecret, impl Wrapper<Inner = String>>) -> Self {
+    pub fn from_raw(raw: TableOr<RawSecret, impl ValidatingNewtype<Inner = String>>) -> Self {
         match raw {
             TableOr::Table(secret) => Self::Secret { variable: secret.env.0 },
             TableOr::Other(literal) => Self::Literal(literal.into_inner()),

@@ -14,7 +14,7 @@ wrapper! {
 }
 
 /// Returns the value at `pointer` in a JSON body. An error completes a sentence about the server.
-pub fn pick(body: &[u8], pointer: &str) -> Result<Value, String> {
+pub fn value_at_pointer(body: &[u8], pointer: &str) -> Result<Value, String> {
     let (text, ..) = encoding_rs::UTF_8.decode(body);
     let mut json: Value = serde_json::from_str(&text).map_err(|_| "did not answer with JSON")?;
     match json.pointer_mut(pointer) {

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use brownout_policy::findings::Captured;
+use brownout_policy::findings::CapturedMessage;
 
 /// The limit covers captures in progress and those not yet collected. Past it, captures are
 /// truncated.
@@ -73,9 +73,9 @@ impl CaptureBuffer {
 
     /// Returns the capture. Its bytes go on counting against the limit, as part of `owner`.
     #[inline]
-    pub fn finish(mut self, owner: &mut CaptureCharge) -> Captured {
+    pub fn finish(mut self, owner: &mut CaptureCharge) -> CapturedMessage {
         owner.0 += std::mem::take(&mut self.charge.0);
-        Captured { bytes: self.bytes, is_whole: !self.is_truncated }
+        CapturedMessage { bytes: self.bytes, is_whole: !self.is_truncated }
     }
 }
 

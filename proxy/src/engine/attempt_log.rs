@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use brownout_policy::findings::{
-    Attempt, AttemptHistory, Attempts, Captured, ClientWaits, Protocol,
+    Attempt, AttemptHistory, Attempts, CapturedMessage, ClientWaits, Protocol,
 };
 
 use super::fault::ProxyId;
@@ -132,8 +132,8 @@ impl AttemptLog {
             self.push(Attempt {
                 protocol: Protocol::Closed(connection),
                 history: AttemptHistory::default(),
-                request: Captured::default(),
-                answer: Captured::default(),
+                request: CapturedMessage::default(),
+                answer: CapturedMessage::default(),
             });
         }
     }

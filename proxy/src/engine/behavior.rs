@@ -17,7 +17,7 @@ pub(super) enum Behavior<'a> {
     /// Lets bytes pass a few at a time.
     Pace(Direction, Pace),
     /// Throws bytes of a stream away.
-    Discard(Direction, Loss<'a>),
+    Discard(Direction, DiscardRule<'a>),
     /// Answers the client in place of forwarding the message that goes this way.
     Respond(Direction, InjectedResponse<'a>),
     Cut(CutPoint),
@@ -39,7 +39,7 @@ pub(super) enum Pace {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Loss<'a> {
+pub(super) enum DiscardRule<'a> {
     /// Everything after some number of bytes is lost, and the connection is closed later.
     Tail(&'a Blackhole),
     /// Each read is lost by chance.
@@ -69,8 +69,8 @@ impl<'a> Behavior<'a> {
             Effect::Slice(slice) => {
                 Self::Pace(slice.direction, Pace::Pieces { bytes: slice.bytes, gap: slice.gap })
             }
-            Effect::Blackhole(hole) => Self::Discard(hole.direction, Loss::Tail(hole)),
-            Effect::PacketLoss(loss) => Self::Discard(loss.direction, Loss::Random(loss)),
+            Effect::Blackhole(hole) => Self::Discard(hole.direction, DiscardRule::Tail(hole)),
+            Effect::PacketLoss(loss) => Self::Discard(loss.direction, DiscardRule::Random(loss)),
             Effect::Error(error) => {
                 Self::Respond(Direction::Request, InjectedResponse::Error(error))
             }

@@ -9,8 +9,8 @@ use brownout_policy::Moment;
 use brownout_policy::fault::{Candidate, Direction, draw};
 
 use super::action::Cut;
-use super::behavior::{Behavior, CutPoint, Loss};
-use super::delay::Delay;
+use super::behavior::{Behavior, CutPoint, DiscardRule};
+use super::delay::{Delay, DelaySamples};
 use super::fault::{HitClaim, ShardFault};
 use super::proxy_faults::ProxyFaults;
 
@@ -89,7 +89,7 @@ impl ConnectionFaults {
     pub fn scheduled_cut(&mut self, now: Moment) -> Option<(Moment, Cut)> {
         let mut earliest: Option<(Moment, Cut)> = None;
         for sampled in &mut self.faults {
-            let Behavior::Discard(_, Loss::Tail(&hole)) = sampled.fault.behavior() else {
+            let Behavior::Discard(_, DiscardRule::Tail(&hole)) = sampled.fault.behavior() else {
                 continue;
             };
             let is_reached = !hole.on_data && sampled.passed_bytes >= hole.after_bytes;
@@ -142,7 +142,7 @@ impl ConnectionFaults {
         is_end: bool,
         proxy: &ProxyFaults,
     ) -> Delay {
-        let (longest_delays, mut samples) = (self.longest_delays(), Vec::new());
+        let (longest_delays, mut samples) = (self.longest_delays(), DelaySamples::new());
         for sampled in &mut self.faults {
             match sampled.fault.behavior() {
                 Behavior::Delay(own, &latency) if own == direction => {
@@ -250,13 +250,13 @@ impl SampledFault {
     /// Returns how many of the `available` bytes are kept.
     fn discard(
         &mut self,
-        loss: Loss<'_>,
+        loss: DiscardRule<'_>,
         available: usize,
         random: &mut fastrand::Rng,
         now: Moment,
     ) -> usize {
         match loss {
-            Loss::Tail(hole) => {
+            DiscardRule::Tail(hole) => {
                 let left = hole.after_bytes.saturating_sub(self.passed_bytes);
                 let kept = left.min(available as u64) as usize;
                 self.passed_bytes += kept as u64;
@@ -267,7 +267,7 @@ impl SampledFault {
                 self.closes_at = self.closes_at.min(now + hole.delay);
                 kept
             }
-            Loss::Random(loss) => {
+            DiscardRule::Random(loss) => {
                 self.has_discarded = loss.loses(self.has_discarded, random) && self.hit().is_some();
                 if self.has_discarded { 0 } else { available }
             }
@@ -276,7 +276,9 @@ impl SampledFault {
 
     /// How the connection ends, if this fault discards the tail of a stream.
     fn closing_cut(&self) -> Option<Cut> {
-        let Behavior::Discard(_, Loss::Tail(hole)) = self.fault.behavior() else { return None };
+        let Behavior::Discard(_, DiscardRule::Tail(hole)) = self.fault.behavior() else {
+            return None;
+        };
         Some(if hole.reset { Cut::ResetBoth } else { Cut::CloseBoth })
     }
 }

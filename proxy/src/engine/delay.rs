@@ -5,23 +5,27 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use brownout_policy::Moment;
+use smallvec::SmallVec;
 
 use super::fault::HitClaim;
 
 /// The delays that hold one message, or one read of a stream. They add up.
 #[derive(Default)]
 pub(crate) struct Delay {
-    samples: Vec<(Rc<HitClaim>, Duration)>,
+    samples: DelaySamples,
     /// The most that the samples may add up to.
     limit: Duration,
 }
+
+/// One sample is stored inline, so that the memory budget's charge for a held read covers it.
+pub(super) type DelaySamples = SmallVec<[(Rc<HitClaim>, Duration); 1]>;
 
 /// What is left of `max_latency` for one exchange. All of its delays and pacers share it.
 #[derive(Clone, Default)]
 pub(crate) struct LatencyBudget(Rc<Cell<Duration>>);
 
 impl Delay {
-    pub(super) fn new(samples: Vec<(Rc<HitClaim>, Duration)>, limit: Duration) -> Self {
+    pub(super) fn new(samples: DelaySamples, limit: Duration) -> Self {
         Self { samples, limit }
     }
 
@@ -30,8 +34,9 @@ impl Delay {
         self.samples.is_empty()
     }
 
-    /// When something that arrived at `arrived` may pass. A fault that has ended no longer holds it.
-    pub fn release_time(&self, arrived: Moment) -> Moment {
+    /// Records a hit for each fault that is still live, and returns when something that arrived at
+    /// `arrived` may pass. A fault that has ended no longer holds it.
+    pub fn hold_from(&self, arrived: Moment) -> Moment {
         let live = self.samples.iter().filter(|(claim, _)| claim.record_hit());
         arrived + self.limit.min(live.map(|(_, length)| *length).sum())
     }

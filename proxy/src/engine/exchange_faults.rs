@@ -8,7 +8,7 @@ use brownout_policy::fault::{Candidate, Decision, Direction, Kind};
 use super::action::MessageAction;
 use super::behavior::{Behavior, CutPoint};
 use super::body_faults::BodyFaults;
-use super::delay::{Delay, LatencyBudget};
+use super::delay::{Delay, DelaySamples, LatencyBudget};
 use super::fault::{HitClaim, ShardFault};
 use super::pacer::{ConnectionRates, Pacing};
 
@@ -26,7 +26,7 @@ impl ExchangeFaults {
     }
 
     /// What the breaking fault wants done with the message that goes this way. Nothing is counted
-    /// until [`Self::record_hit`], since the fault may end while a delay runs.
+    /// until [`Self::record_breaking_hit`], since the fault may end while a delay runs.
     pub fn action(&self, direction: Direction) -> MessageAction<'_> {
         match self.breaking_behavior() {
             Some(Behavior::Respond(own, response)) if own == direction => {
@@ -38,7 +38,7 @@ impl ExchangeFaults {
     }
 
     /// Call this as the breaking fault acts. Returns false if it has ended, and so must not act.
-    pub fn record_hit(&mut self) -> bool {
+    pub fn record_breaking_hit(&mut self) -> bool {
         self.applied.extend(self.breaking_fault().map(ShardFault::kind));
         self.decision.breaking_fault.as_ref().is_some_and(HitClaim::record_hit)
     }
@@ -54,7 +54,7 @@ impl ExchangeFaults {
 
     /// Removes the delay for the message that goes this way, and charges it to the budget.
     pub fn take_delay(&mut self, direction: Direction) -> Delay {
-        let (mut samples, mut wanted) = (Vec::new(), Duration::ZERO);
+        let (mut samples, mut wanted) = (DelaySamples::new(), Duration::ZERO);
         for delay in self.decision.delays.drain_filter(|delay| delay.direction == direction) {
             if !delay.claim.fault.is_live() {
                 continue;

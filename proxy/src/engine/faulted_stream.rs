@@ -79,10 +79,12 @@ impl FaultedStream {
                 return Some(StreamAction::Cut(Cut::ResetClient));
             }
         }
-        // Pacing is looked up now, so that a fault which started after the bytes arrived paces them too.
-        let claims = faults.pacing_claims(self.direction);
-        let pacing = Pacing { claims, budget: self.budget.clone(), has_rate_floor: true };
         self.last_busy_at = now;
+        // Pacing is looked up for each piece, so that a fault which started after the bytes arrived
+        // paces them too. It does not act on a piece that is already planned, so it claims no hit.
+        let needs_plan = !self.queue.has_planned_piece();
+        let claims = if needs_plan { faults.pacing_claims(self.direction) } else { Vec::new() };
+        let pacing = Pacing { claims, budget: self.budget.clone(), has_rate_floor: true };
         Some(self.queue.pace(&pacing, available, now))
     }
 

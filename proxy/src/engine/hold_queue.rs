@@ -103,7 +103,7 @@ impl<T> HoldQueue<T> {
     /// What to do with the first entry, if there is one. After `Forward`, call [`Self::pop`].
     pub(super) fn next(&mut self, max_latency: Duration, now: Moment) -> Option<StreamAction> {
         let front = self.entries.front()?;
-        let release = front.slowdown.delay.release_time(front.arrived);
+        let release = front.slowdown.delay.hold_from(front.arrived);
         if release > now {
             return Some(StreamAction::HoldUntil(release));
         }
@@ -115,6 +115,10 @@ impl<T> HoldQueue<T> {
         let until_latest = (front.arrived + max_latency).since(now);
         pacing.budget.set(pacing.budget.left().min(until_latest));
         Some(self.pace(&pacing, available, now))
+    }
+
+    pub(super) fn has_planned_piece(&self) -> bool {
+        self.pacer.as_ref().is_some_and(|pacer| pacer.0.has_planned_piece())
     }
 
     pub(super) fn pace(&mut self, pacing: &Pacing, available: usize, now: Moment) -> StreamAction {

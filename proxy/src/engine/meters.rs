@@ -27,8 +27,15 @@ pub(super) struct MeterState {
     pub access_log: AccessLog,
     problem: Option<String>,
     resends: u64,
-    bytes: [u64; 2],
+    bytes: ByteCounts,
     unfollowed: u64,
+}
+
+/// The bytes that a proxy has forwarded, by who sent them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ByteCounts {
+    pub from_clients: u64,
+    pub from_upstream: u64,
 }
 
 /// What one proxy measured since the last collection.
@@ -40,8 +47,8 @@ pub struct ProxyTally {
     pub upstream: Tally,
     /// Requests sent again: a GET or HEAD on a stale connection, or one that was never started.
     pub resends: u64,
-    /// Bytes from clients and from the upstream, on connections that were carried as bytes and have ended.
-    pub bytes: [u64; 2],
+    /// Counted on connections that were carried as bytes and have ended.
+    pub bytes: ByteCounts,
     /// Connections whose commands a database proxy could not decode.
     pub unfollowed: u64,
     pub attempts: Attempts,
@@ -123,10 +130,8 @@ impl Meters {
         self.report_problem(&format_args!("a connection passes unfollowed, because {reason}"));
     }
 
-    /// Adds to the bytes from clients and from the upstream.
-    pub fn count_bytes(&self, bytes: [u64; 2]) {
-        let totals = &mut self.state().bytes;
-        *totals = [totals[0] + bytes[0], totals[1] + bytes[1]];
+    pub fn count_bytes(&self, bytes: ByteCounts) {
+        self.state().bytes += bytes;
     }
 
     /// A connection that we refuse counts as one failed request.
@@ -221,12 +226,19 @@ impl Meters {
     }
 }
 
+impl std::ops::AddAssign for ByteCounts {
+    fn add_assign(&mut self, other: Self) {
+        self.from_clients += other.from_clients;
+        self.from_upstream += other.from_upstream;
+    }
+}
+
 impl ProxyTally {
     pub(crate) fn merge(&mut self, other: Self) {
         self.proxy.merge(&other.proxy);
         self.upstream.merge(&other.upstream);
         self.resends += other.resends;
-        self.bytes = [self.bytes[0] + other.bytes[0], self.bytes[1] + other.bytes[1]];
+        self.bytes += other.bytes;
         self.unfollowed += other.unfollowed;
         self.unlogged += other.unlogged;
         self.attempts.merge(other.attempts);

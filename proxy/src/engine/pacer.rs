@@ -78,6 +78,11 @@ impl Pacer {
         StreamAction::Forward(count)
     }
 
+    /// Whether the next piece is planned, by faults that are all still live.
+    pub fn has_planned_piece(&self) -> bool {
+        self.next_piece.as_ref().is_some_and(|piece| piece.faults.iter().all(ShardFault::is_live))
+    }
+
     pub fn is_waiting(&self) -> bool {
         self.next_piece.is_some()
     }

@@ -23,8 +23,8 @@ pub(crate) struct ExchangeRecord<'a> {
     meters: &'a Meters,
     began: Moment,
     is_metered: bool,
-    client: Measurement,
-    upstream: Measurement,
+    client: MeterEntry,
+    upstream: MeterEntry,
     /// Whether the upstream's response is a success so far. `None` until its head has arrived.
     is_success: Option<bool>,
     /// The response's status, and for gRPC its code.
@@ -35,16 +35,23 @@ pub(crate) struct ExchangeRecord<'a> {
     is_timed: bool,
     /// The upstream's response gives the client a reason to try again.
     invites_retry: bool,
-    /// When the client stopped waiting, if that was before the end, and whether it did so by leaving.
-    wait_ended: Option<(Moment, bool)>,
+    /// Set if the client stopped waiting before the exchange ended.
+    wait_ended: Option<WaitEnd>,
     /// `None` unless the findings capture this exchange.
     pub attempt: Option<Box<OpenAttempt>>,
     /// `None` unless there is an access log.
     log_entry: Option<Box<AccessLogEntry>>,
 }
 
+#[derive(Clone, Copy)]
+struct WaitEnd {
+    at: Moment,
+    /// Otherwise it got the first byte of a streamed response.
+    has_client_left: bool,
+}
+
 /// The exchange's state in one of the two meters.
-enum Measurement {
+enum MeterEntry {
     /// It has not begun, or has been counted for good.
     Closed,
     Open(MeterTicket),
@@ -67,7 +74,7 @@ impl<'a> ExchangeRecord<'a> {
     #[inline]
     pub fn begin(meters: &'a Meters, began: Moment, is_timed: bool) -> Self {
         let mut record = Self::unmetered(meters, began);
-        record.client = Measurement::begin(&mut meters.state().client, began, is_timed);
+        record.client = MeterEntry::begin(&mut meters.state().client, began, is_timed);
         record.is_metered = true;
         record.is_timed = is_timed;
         record
@@ -80,8 +87,8 @@ impl<'a> ExchangeRecord<'a> {
             meters,
             began,
             is_metered: false,
-            client: Measurement::Closed,
-            upstream: Measurement::Closed,
+            client: MeterEntry::Closed,
+            upstream: MeterEntry::Closed,
             is_success: None,
             status: None,
             was_slowed: false,
@@ -112,7 +119,7 @@ impl<'a> ExchangeRecord<'a> {
     pub fn start_upstream_clock(&mut self, now: Moment) {
         if self.is_metered {
             let meter = &mut self.meters.state().upstream;
-            self.upstream = Measurement::begin(meter, now, self.is_timed);
+            self.upstream = MeterEntry::begin(meter, now, self.is_timed);
         }
     }
 
@@ -120,7 +127,7 @@ impl<'a> ExchangeRecord<'a> {
     #[inline]
     pub fn note_request_delivered(&mut self) {
         if let Some(attempt) = &mut self.attempt {
-            attempt.history.upstream_progress = UpstreamProgress::Unknown;
+            attempt.history.upstream_progress = UpstreamProgress::Delivered;
         }
     }
 
@@ -166,25 +173,32 @@ impl<'a> ExchangeRecord<'a> {
     }
 
     /// The upstream's clock stops while a fault holds the exchange.
-    pub fn set_held(&mut self, is_held: bool, now: Moment) {
+    pub fn pause_upstream_clock(&mut self, now: Moment) {
         self.was_slowed = true;
-        let Measurement::Open(ticket) = &self.upstream else { return };
-        let meter = &mut self.meters.state().upstream;
-        if is_held { meter.pause(ticket, now) } else { meter.resume(ticket, now) }
+        if let MeterEntry::Open(ticket) = &self.upstream {
+            self.meters.state().upstream.pause(ticket, now);
+        }
+    }
+
+    pub fn resume_upstream_clock(&mut self, now: Moment) {
+        self.was_slowed = true;
+        if let MeterEntry::Open(ticket) = &self.upstream {
+            self.meters.state().upstream.resume(ticket, now);
+        }
     }
 
     /// The first byte of a streamed response has passed, which is where its latency ends.
     pub fn note_first_streamed_byte(&mut self, now: Moment) {
-        self.wait_ended.get_or_insert((now, false));
+        self.wait_ended.get_or_insert(WaitEnd { at: now, has_client_left: false });
         let failure = self.status_failure();
         let state = &mut *self.meters.state();
         for (measurement, meter) in
             [(&mut self.client, &mut state.client), (&mut self.upstream, &mut state.upstream)]
         {
-            if matches!(measurement, Measurement::Open(_)) {
+            if matches!(measurement, MeterEntry::Open(_)) {
                 measurement.finish(meter, self.began, now, failure);
                 if failure.is_none() {
-                    *measurement = Measurement::Streaming;
+                    *measurement = MeterEntry::Streaming;
                 }
             }
         }
@@ -196,7 +210,7 @@ impl<'a> ExchangeRecord<'a> {
             // Leaving is the normal way to end a command that blocks.
             return self.discard();
         }
-        self.wait_ended.get_or_insert((now, true));
+        self.wait_ended.get_or_insert(WaitEnd { at: now, has_client_left: true });
         let meter = &mut self.meters.state().client;
         self.client.finish(meter, self.began, now, Some(Failure::Abandoned));
     }
@@ -260,7 +274,7 @@ impl<'a> ExchangeRecord<'a> {
     #[inline]
     fn finish_attempt(&mut self, outcome: ExchangeOutcome, now: Moment) -> ClientWaits {
         use ExchangeOutcome::{Answered, AnsweredLocally, Failed};
-        let ended = self.wait_ended.map_or(now, |(ended, _)| ended);
+        let ended = self.wait_ended.map_or(now, |end| end.at);
         let (client_outcome, cause) = match outcome {
             _ if self.has_client_left() => (ClientOutcome::Left, None),
             Failed(Failure::Abandoned) if self.wait_ended.is_none() => (ClientOutcome::Left, None),
@@ -268,7 +282,7 @@ impl<'a> ExchangeRecord<'a> {
             Answered | Failed(Failure::Abandoned) => (ClientOutcome::Settled, None),
             AnsweredLocally { cause, .. } | Failed(cause) => (ClientOutcome::Failed, Some(cause)),
         };
-        let touch = match cause {
+        let fault_involvement = match cause {
             Some(Failure::Fault) => FaultInvolvement::Broken,
             _ if self.was_slowed => FaultInvolvement::Slowed,
             _ => FaultInvolvement::Untouched,
@@ -278,12 +292,12 @@ impl<'a> ExchangeRecord<'a> {
                 began: self.began,
                 ended,
                 client_outcome,
-                touch,
+                fault_involvement,
                 ..attempt.history
             };
         }
-        let gave_up_unfaulted =
-            client_outcome == ClientOutcome::Left && touch == FaultInvolvement::Untouched;
+        let gave_up_unfaulted = client_outcome == ClientOutcome::Left
+            && fault_involvement == FaultInvolvement::Untouched;
         ClientWaits {
             longest_wait: if self.is_timed { ended.since(self.began) } else { Duration::ZERO },
             gave_up: u64::from(self.is_metered && gave_up_unfaulted),
@@ -298,14 +312,14 @@ impl<'a> ExchangeRecord<'a> {
             state.upstream.count_response(status, grpc_code);
         }
         let has_failed = matches!(outcome, ExchangeOutcome::Failed(_));
-        if !has_failed || matches!(self.client, Measurement::Streaming) {
+        if !has_failed || matches!(self.client, MeterEntry::Streaming) {
             state.client.count_response(status, grpc_code);
         }
     }
 
     #[inline]
     fn has_client_left(&self) -> bool {
-        matches!(self.wait_ended, Some((_, true)))
+        self.wait_ended.is_some_and(|end| end.has_client_left)
     }
 
     #[inline]
@@ -314,7 +328,7 @@ impl<'a> ExchangeRecord<'a> {
     }
 }
 
-impl Measurement {
+impl MeterEntry {
     #[inline]
     fn begin(meter: &mut Meter, began: Moment, is_timed: bool) -> Self {
         Self::Open(if is_timed { meter.begin(began) } else { meter.begin_untimed(began) })

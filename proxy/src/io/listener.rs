@@ -59,10 +59,10 @@ fn listen(address: SocketAddr, reuses_port: bool) -> io::Result<TcpListener> {
 pub struct Listener(Source);
 
 /// A connection that belongs to no thread yet.
-pub struct Accepted(OwnedFd);
+pub struct AcceptedSocket(OwnedFd);
 
-impl From<Accepted> for Socket {
-    fn from(accepted: Accepted) -> Self {
+impl From<AcceptedSocket> for Socket {
+    fn from(accepted: AcceptedSocket) -> Self {
         Self::new(accepted.0)
     }
 }
@@ -77,7 +77,7 @@ impl Listener {
     pub fn poll_accept(
         &mut self,
         cx: &mut Context<'_>,
-    ) -> Poll<io::Result<(Accepted, SocketAddr)>> {
+    ) -> Poll<io::Result<(AcceptedSocket, SocketAddr)>> {
         while self.0.state().readable {
             match net::acceptfrom_with(&self.0, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC) {
                 Ok((fd, peer)) => {
@@ -87,7 +87,7 @@ impl Listener {
                     self.0.state().readable =
                         poll(&mut watched, Some(&Default::default())) != Ok(0);
                     if let Some(peer) = peer.and_then(|peer| SocketAddr::try_from(peer).ok()) {
-                        return Poll::Ready(Ok((Accepted(fd), peer)));
+                        return Poll::Ready(Ok((AcceptedSocket(fd), peer)));
                     }
                 }
                 Err(Errno::AGAIN) => self.0.state().readable = false,

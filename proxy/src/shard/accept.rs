@@ -11,7 +11,7 @@ use brownout_policy::policy_file::Protocol;
 use super::command::ShardCommand;
 use super::hosted::HostedProxy;
 use crate::codec::framed::Codec;
-use crate::io::{Accepted, Listener, Socket, now, sleep_until, spawn, until, yield_now};
+use crate::io::{AcceptedSocket, Listener, Socket, now, sleep_until, spawn, until, yield_now};
 use crate::relay::bytes::serve_bytes;
 use crate::relay::close::close_lingering;
 use crate::relay::framed::serve_framed;
@@ -64,7 +64,7 @@ pub(super) async fn accept_clients(first_version: Rc<HostedProxy>, mut listener:
     }
 }
 
-fn assign_to_shard(hosted: &Rc<HostedProxy>, client: Accepted) {
+fn assign_to_shard(hosted: &Rc<HostedProxy>, client: AcceptedSocket) {
     let shard = hosted.balancer.assign(hosted.shard);
     if shard == hosted.shard {
         serve_client(hosted, client);
@@ -78,7 +78,7 @@ fn assign_to_shard(hosted: &Rc<HostedProxy>, client: Accepted) {
 }
 
 /// Starts the task for a client that has been assigned to this shard.
-pub(super) fn serve_client(hosted: &Rc<HostedProxy>, client: Accepted) {
+pub(super) fn serve_client(hosted: &Rc<HostedProxy>, client: AcceptedSocket) {
     let (proxy, client) = (&hosted.proxy, Socket::from(client));
     let is_over_limit = hosted.balancer.open_connection() >= proxy.policy().limits.max_connections;
     let permit = ConnectionPermit(hosted.clone());

@@ -12,7 +12,7 @@ use crate::engine::access_log::AccessLogBatch;
 use crate::engine::attempt_log::CaptureSettings;
 use crate::engine::fault::{FaultCounts, LiveFault, ProxyId};
 use crate::engine::meters::ProxyTally;
-use crate::io::{Accepted, BoundListener, Mailbox};
+use crate::io::{AcceptedSocket, BoundListener, Mailbox};
 use crate::relay::proxy::ProxyConfig;
 
 /// A shard ends when its mailbox is dropped, which the other shards must not prevent.
@@ -30,7 +30,7 @@ pub(crate) enum ShardCommand {
     /// Another shard has accepted this client, and has more connections than this one.
     Adopt {
         balancer: Arc<ConnectionBalancer>,
-        client: Accepted,
+        client: AcceptedSocket,
     },
     StopListening {
         id: ProxyId,

@@ -17,7 +17,9 @@ use super::hosted::HostedProxy;
 use crate::engine::access_log::AccessLogBatch;
 use crate::engine::fault::ProxyId;
 use crate::engine::shard_faults::ShardFaults;
-use crate::io::{Accepted, BoundListener, Listener, Socket, Timer, now, spawn, until, yield_now};
+use crate::io::{
+    AcceptedSocket, BoundListener, Listener, Socket, Timer, now, spawn, until, yield_now,
+};
 use crate::relay::lifecycle::Phase;
 use crate::relay::proxy::Proxy;
 
@@ -129,7 +131,7 @@ impl Shard {
         self.publish_faults();
     }
 
-    fn adopt(&self, balancer: &Arc<ConnectionBalancer>, client: Accepted) {
+    fn adopt(&self, balancer: &Arc<ConnectionBalancer>, client: AcceptedSocket) {
         match self.proxies.iter().rfind(|hosted| Arc::ptr_eq(&hosted.balancer, balancer)) {
             Some(newest) => serve_client(newest, client),
             // The proxy has been removed, so the client is reset as if it were in a closed port's backlog.

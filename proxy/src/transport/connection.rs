@@ -181,7 +181,7 @@ impl Drop for Transport {
         {
             tls.omits_close_notify |= tls.unencrypted_bytes() > 0;
             tls.send_close_notify(&mut self.socket);
-            self.socket.send_last();
+            self.socket.flush_before_drop();
         }
     }
 }

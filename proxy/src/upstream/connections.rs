@@ -95,7 +95,7 @@ impl RequestSlot {
     /// As [`Self::send`], but an HTTP/2 head is moved out rather than copied, and is empty
     /// afterwards.
     #[inline]
-    pub fn send_last(self, request: &mut Request) -> Result<HttpPeer, ReadError> {
+    pub fn send_taking_head(self, request: &mut Request) -> Result<HttpPeer, ReadError> {
         match (self, request) {
             (Self::H2(lease), Request::H2 { head, has_body }) => {
                 let head = std::mem::replace(&mut **head, http::Request::new(()).into_parts().0);

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use brownout_policy::Moment;
 use brownout_policy::measure::{
-    Counts, Measure, Objective, ObjectiveCoverage, Recovery, Step, Tally, Thresholds, Window,
+    Counts, Measure, Objective, ObjectiveCoverage, Recovery, Tally, Thresholds, TickMeasurement,
+    Window,
 };
 
 use super::fault_timeline::FaultTimeline;
@@ -214,7 +215,7 @@ impl MonitoredSource {
             self.ended_after_baseline += tally.counts.requests;
         }
         let hits = timeline.hits(self.source.proxy_name().as_deref());
-        self.coverage.push(&Step {
+        self.coverage.push(&TickMeasurement {
             window_end,
             counts: tally.counts,
             open_connections: tally.open_connections,

@@ -1,7 +1,7 @@
 //! Reads an evidence folder's plan, receipts and known issues.
 
 use super::folder::EvidenceFolder;
-use super::format::{KNOWN_ISSUES, PLAN, PlanRecord, Receipt, receipt_name};
+use super::format::{AttemptReceipt, KNOWN_ISSUES, PLAN, PlanRecord, receipt_name};
 use crate::error::{Error, Result};
 use crate::plan::KnownIssue;
 use crate::secrets::redact;
@@ -9,7 +9,7 @@ use crate::secrets::redact;
 pub(super) struct EvidenceContents {
     pub plan: PlanRecord,
     /// The oldest comes first.
-    pub receipts: Vec<Receipt>,
+    pub receipts: Vec<AttemptReceipt>,
     pub known_issues: Vec<KnownIssue>,
     /// Says why each file that is left out could not be read.
     pub read_errors: Vec<String>,
@@ -24,7 +24,7 @@ impl EvidenceContents {
         let receipt_count = listed_names.filter(|name| name.starts_with("receipts/")).count();
         for number in 1..=receipt_count {
             let name = receipt_name(number);
-            match folder.read_json::<Receipt>(&name) {
+            match folder.read_json::<AttemptReceipt>(&name) {
                 Ok(receipt) if receipt.number == number => receipts.push(receipt),
                 Ok(_) => read_errors.push(format!("{name} is out of order")),
                 Err(reason) => read_errors.push(reason),
@@ -38,12 +38,12 @@ impl EvidenceContents {
     }
 
     /// The attempts at a case, or with `None` at the soak.
-    pub fn attempts(&self, case: Option<&str>) -> impl Iterator<Item = &Receipt> {
+    pub fn attempts(&self, case: Option<&str>) -> impl Iterator<Item = &AttemptReceipt> {
         self.receipts.iter().filter(move |receipt| receipt.case.as_deref() == case)
     }
 
     /// The latest soak, unless a case has been attempted since then.
-    pub fn current_soak(&self) -> Option<&Receipt> {
+    pub fn current_soak(&self) -> Option<&AttemptReceipt> {
         self.receipts.last().filter(|receipt| receipt.case.is_none())
     }
 }

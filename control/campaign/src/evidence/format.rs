@@ -90,7 +90,7 @@ pub(super) struct PlannedCanary {
 
 /// The stored record of one attempt.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Receipt {
+pub(super) struct AttemptReceipt {
     pub number: usize,
     pub candidate: Candidate,
     /// This is `None` for the soak.
@@ -126,7 +126,7 @@ pub(super) fn receipt_name(number: usize) -> String {
     format!("receipts/{number:04}.json")
 }
 
-impl Receipt {
+impl AttemptReceipt {
     pub fn case_name(&self) -> &str {
         self.case.as_deref().unwrap_or("soak")
     }
@@ -187,7 +187,7 @@ impl PlannedCase {
 }
 
 /// Lists, for each scenario, what must hold for it to pass.
-pub(super) fn invariants(campaign: &Campaign) -> Value {
+pub(super) fn pass_conditions_json(campaign: &Campaign) -> Value {
     let claims = |scenario: &Scenario| {
         json!({
             "scenario": scenario.name,

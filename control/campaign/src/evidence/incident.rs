@@ -5,7 +5,7 @@ use brownout_model::text::escape;
 use brownout_policy::scenario::Scenario;
 use serde_json::Value;
 
-use super::format::Receipt;
+use super::format::AttemptReceipt;
 use crate::secrets::{REDACTED, redact};
 
 /// These headers keep their values. The value of any other header may be a credential
@@ -13,7 +13,7 @@ use crate::secrets::{REDACTED, redact};
 const HARMLESS_HEADERS: [&str; 5] =
     ["accept", "content-type", "idempotency-key", "retry-after", "user-agent"];
 
-pub(super) fn render(receipt: &Receipt) -> String {
+pub(super) fn render(receipt: &AttemptReceipt) -> String {
     let attempt = &receipt.attempt;
     let recovery = attempt.recovery_ms.map_or("not seen".into(), |ms| format!("{ms} ms"));
     let mut facts = vec![

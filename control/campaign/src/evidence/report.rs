@@ -8,7 +8,7 @@ use brownout_policy::{counted, show_duration};
 
 use super::blockers::find_blockers;
 use super::contents::EvidenceContents;
-use super::format::{EvidenceState, Manifest, PlanRecord, Receipt};
+use super::format::{AttemptReceipt, EvidenceState, Manifest, PlanRecord};
 use crate::plan::KnownIssue;
 use crate::record::{Outcome, SoakRecord};
 
@@ -63,7 +63,7 @@ fn known_issues_table(issues: &[KnownIssue]) -> String {
     markdown_table(&["Issue", "Severity", "Owner", "Disposition"], &rows)
 }
 
-fn attempt_row(receipt: &Receipt) -> [String; 7] {
+fn attempt_row(receipt: &AttemptReceipt) -> [String; 7] {
     let attempt = &receipt.attempt;
     [
         receipt.number.to_string(),

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::blockers::find_blockers;
 use super::contents::EvidenceContents;
 use super::folder::EvidenceFolder;
-use super::format::{EvidenceState, Receipt};
+use super::format::{AttemptReceipt, EvidenceState};
 use crate::candidate::Candidate;
 use crate::error::Result;
 use crate::record::Outcome;
@@ -73,7 +73,7 @@ pub(super) fn summarise(folder: &EvidenceFolder) -> Result<EvidenceSummary> {
 
 /// With `None`, it summarises the soak.
 fn summarise_case(contents: &EvidenceContents, case: Option<&str>) -> CaseSummary {
-    let has_failed = |receipt: &&Receipt| receipt.attempt.outcome == Outcome::Failed;
+    let has_failed = |receipt: &&AttemptReceipt| receipt.attempt.outcome == Outcome::Failed;
     let last = contents.attempts(case).last();
     let findings = last.iter().flat_map(|receipt| receipt.attempt.findings());
     CaseSummary {

@@ -7,8 +7,8 @@ use brownout_model::Announcement;
 use super::contents::EvidenceContents;
 use super::folder::EvidenceFolder;
 use super::format::{
-    self, AttemptInProgress, EvidenceState, INVARIANTS, KNOWN_ISSUES, MANIFEST, PLAN, PlanRecord,
-    REPORT, Receipt, receipt_name,
+    self, AttemptInProgress, AttemptReceipt, EvidenceState, INVARIANTS, KNOWN_ISSUES, MANIFEST,
+    PLAN, PlanRecord, REPORT, receipt_name,
 };
 use super::summary::{EvidenceSummary, summarise};
 use super::{incident, report};
@@ -48,7 +48,7 @@ impl<'a> EvidenceWriter<'a> {
         } else {
             let mut folder = EvidenceFolder::create(path, candidate.clone())?;
             folder.add_redacted_json(PLAN, &plan)?;
-            folder.add_redacted_json(INVARIANTS, &format::invariants(campaign))?;
+            folder.add_redacted_json(INVARIANTS, &format::pass_conditions_json(campaign))?;
             folder.write(KNOWN_ISSUES, KNOWN_ISSUES_TEMPLATE)?;
             folder.commit()?;
             folder
@@ -149,7 +149,7 @@ impl<'a> EvidenceWriter<'a> {
         let planned =
             self.contents.plan.cases.iter().find(|planned| Some(&planned.name) == case.as_ref());
         let number = self.contents.receipts.len() + 1;
-        let receipt = Receipt {
+        let receipt = AttemptReceipt {
             number,
             candidate: self.folder.manifest.candidate.clone(),
             faults: planned.map(|planned| planned.faults.clone()).unwrap_or_default(),
@@ -161,7 +161,7 @@ impl<'a> EvidenceWriter<'a> {
         };
         self.folder.add_redacted_json(&receipt_name(number), &receipt)?;
         // The receipt is read back, so that everything made from it is redacted too.
-        let receipt: Receipt =
+        let receipt: AttemptReceipt =
             self.folder.read_json(&receipt_name(number)).map_err(Error::Internal)?;
         if attempt.outcome == Outcome::Failed {
             self.write_incident(&receipt, attempt.run.as_ref())?;
@@ -171,7 +171,7 @@ impl<'a> EvidenceWriter<'a> {
     }
 
     /// Writes a report of the failure, and a scenario that reproduces it.
-    fn write_incident(&mut self, receipt: &Receipt, run: Option<&RunRecord>) -> Result<()> {
+    fn write_incident(&mut self, receipt: &AttemptReceipt, run: Option<&RunRecord>) -> Result<()> {
         let scenario = run.and_then(|run| {
             self.campaign.scenarios().find(|scenario| scenario.version() == run.version)
         });
@@ -192,7 +192,7 @@ impl<'a> EvidenceWriter<'a> {
     }
 
     fn has_run_everything_due(&self) -> bool {
-        let ran_to_end = |receipt: Option<&Receipt>| {
+        let ran_to_end = |receipt: Option<&AttemptReceipt>| {
             receipt.is_some_and(|last| last.attempt.outcome != Outcome::Interrupted)
         };
         let contents = &self.contents;

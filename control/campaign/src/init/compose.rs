@@ -38,7 +38,7 @@ impl ComposeReader {
                 if let Some(&(_, host_port)) = ports.first() {
                     project.service.port.get_or_insert(host_port);
                 }
-                read_variables(&environment(service), file, project);
+                read_variables(&service_variables(service), file, project);
             }
             self.published_ports.entry(name.to_ascii_lowercase()).or_default().extend(ports);
         }
@@ -82,7 +82,7 @@ fn parse_port_mapping(entry: &Value) -> Option<(u16, u16)> {
 }
 
 /// Compose takes either a list of `NAME=value` or a map.
-fn environment(service: &Value) -> Variables {
+fn service_variables(service: &Value) -> Variables {
     let mut variables = Variables::new();
     match &service["environment"] {
         Value::Array(entries) => {

@@ -1,6 +1,6 @@
 //! A shell command in a plan.
 
-use brownout_policy::file::Wrapper;
+use brownout_policy::file::ValidatingNewtype;
 use serde::Deserialize;
 
 const MAX_COMMAND_BYTES: usize = 16 << 10;
@@ -23,7 +23,7 @@ impl TryFrom<String> for ShellCommand {
     }
 }
 
-impl Wrapper for ShellCommand {
+impl ValidatingNewtype for ShellCommand {
     type Inner = String;
 
     fn into_inner(self) -> String {

@@ -17,7 +17,7 @@ use command::ShellCommand;
 pub use known_issue::{KnownIssue, Severity};
 use serde::Deserialize;
 use soak::RawSoak;
-pub use soak::{Canary, Metric, Soak};
+pub use soak::{Canary, Soak, SoakMetric};
 use value_source::RawValueSource;
 pub use value_source::ValueSource;
 

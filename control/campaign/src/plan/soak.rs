@@ -21,7 +21,7 @@ pub struct Soak {
     pub duration: Duration,
     pub sample_every: Duration,
     pub canaries: Vec<Canary>,
-    pub metrics: Vec<Metric>,
+    pub metrics: Vec<SoakMetric>,
 }
 
 /// A scenario that is run again and again during the soak.
@@ -36,7 +36,7 @@ pub struct Canary {
 /// A number that is sampled throughout the soak.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct Metric {
+pub struct SoakMetric {
     pub name: String,
     pub reading: ValueSource,
     pub at_most: Option<f64>,
@@ -131,9 +131,9 @@ struct RawMetric {
 }
 
 impl RawMetric {
-    fn validate(self) -> Result<Metric, KeyError> {
+    fn validate(self) -> Result<SoakMetric, KeyError> {
         let at_most = self.at_most.map(|limit| limit.number(-1e18..=1e18));
-        Ok(Metric {
+        Ok(SoakMetric {
             name: self.name.0,
             reading: self.source.validate()?,
             at_most: at_most.transpose().under("at_most")?,

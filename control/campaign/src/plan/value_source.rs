@@ -23,7 +23,7 @@ impl ValueSource {
         let Self::Probe { pointer: Some(pointer), .. } = self else {
             return Ok(encoding_rs::UTF_8.decode(output).0.trim().into());
         };
-        Ok(match value::pick(output, pointer)? {
+        Ok(match value::value_at_pointer(output, pointer)? {
             Value::String(text) => text.trim().into(),
             other => other.to_string(),
         })

@@ -9,7 +9,7 @@ use brownout_runner::Error;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::document::Document;
+use crate::document::AnyInputFile;
 use crate::exit::Exit;
 use crate::files;
 use crate::output::Output;
@@ -35,7 +35,7 @@ pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
         args.files.iter().map(|path| (path.as_path(), files::document(path))).collect();
     let mut policies = Vec::new();
     for (path, document) in &documents {
-        if let Ok(Document::Policy(policy)) = document {
+        if let Ok(AnyInputFile::Policy(policy)) = document {
             policies.push((*path, &**policy));
         }
     }
@@ -59,18 +59,18 @@ pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
 
 fn check_file(
     path: &Path,
-    document: &Result<Document, Error>,
+    document: &Result<AnyInputFile, Error>,
     policies: &[(&Path, &Policy)],
 ) -> FileReport {
     let mut report = FileReport { file: path.display().to_string(), ..FileReport::default() };
     match document {
         Err(error) => report.errors.push(error.message.clone()),
-        Ok(Document::Policy(policy)) => check_policy(policy, &mut report),
-        Ok(Document::Settings(settings)) => {
+        Ok(AnyInputFile::Policy(policy)) => check_policy(policy, &mut report),
+        Ok(AnyInputFile::Settings(settings)) => {
             report.kind = Some("settings");
             report.summary = format!("settings for a platform on {}", settings.listen);
         }
-        Ok(Document::Campaign(plan)) => {
+        Ok(AnyInputFile::Campaign(plan)) => {
             report.kind = Some("campaign");
             let cases = counted(plan.cases.len() as u64, "case");
             report.summary = format!(
@@ -78,11 +78,11 @@ fn check_file(
                 plan.name
             );
         }
-        Ok(Document::KnownIssues(issues)) => {
+        Ok(AnyInputFile::KnownIssues(issues)) => {
             report.kind = Some("known_issues");
             report.summary = counted(issues.len() as u64, "known issue");
         }
-        Ok(Document::Scenario(scenario)) => check_scenario(scenario, policies, &mut report),
+        Ok(AnyInputFile::Scenario(scenario)) => check_scenario(scenario, policies, &mut report),
     }
     report
 }

@@ -21,12 +21,12 @@ const MAX_TRIES: u32 = 3;
 
 struct DemoStep {
     question: &'static str,
-    workload: Workload,
+    workload: DemoWorkload,
     expected: Status,
     lesson: &'static str,
 }
 
-enum Workload {
+enum DemoWorkload {
     Checkouts { name: &'static str, fault: Value },
     Orders { is_repaired: bool },
 }
@@ -41,11 +41,11 @@ struct DemoServices<'a> {
 const INTRODUCTION: &str = "A small shop asks a pricing engine for every checkout, and has a warehouse ship every order.\n\
 It retries when either fails. Brownout sits in between, and measures what the shop's customers get.\n";
 
-fn steps() -> [DemoStep; 4] {
+fn demo_steps() -> [DemoStep; 4] {
     [
         DemoStep {
             question: "What if three in ten of the engine's answers are errors?",
-            workload: Workload::Checkouts {
+            workload: DemoWorkload::Checkouts {
                 name: "shop-survives-engine-errors",
                 fault: json!({ "proxy": "engine", "kind": "error", "share": 0.3, "ttl": "2s" }),
             },
@@ -54,7 +54,7 @@ fn steps() -> [DemoStep; 4] {
         },
         DemoStep {
             question: "What if a fifth of them are 400 ms late?",
-            workload: Workload::Checkouts {
+            workload: DemoWorkload::Checkouts {
                 name: "shop-survives-slow-engine",
                 fault: json!({ "proxy": "engine", "kind": "latency", "delay": "400ms", "share": 0.2, "ttl": "2s" }),
             },
@@ -63,13 +63,13 @@ fn steps() -> [DemoStep; 4] {
         },
         DemoStep {
             question: "What if the warehouse ships one order, and its answer is lost?",
-            workload: Workload::Orders { is_repaired: false },
+            workload: DemoWorkload::Orders { is_repaired: false },
             expected: Status::Failed,
             lesson: "No customer noticed a thing, and one of them got two shipments.",
         },
         DemoStep {
             question: "And once the shop sends an idempotency key with each order?",
-            workload: Workload::Orders { is_repaired: true },
+            workload: DemoWorkload::Orders { is_repaired: true },
             expected: Status::Passed,
             lesson: "The same lost answer and the same retry, and one shipment for each order.",
         },
@@ -97,7 +97,7 @@ pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
     let mut runs = Vec::new();
     let mut discarded_runs = Vec::new();
     let mut exit = Exit::Passed;
-    for (number, step) in (1..).zip(steps()) {
+    for (number, step) in (1..).zip(demo_steps()) {
         output.print_text(format_args!("\n{number}. {}\n\n", step.question))?;
         let mut run = services.run_workload(&step.workload)?;
         for _ in 1..MAX_TRIES {
@@ -154,14 +154,14 @@ fn was_machine_busy(run: &Run) -> bool {
 }
 
 impl DemoServices<'_> {
-    fn run_workload(&self, workload: &Workload) -> Result<Run, Error> {
+    fn run_workload(&self, workload: &DemoWorkload) -> Result<Run, Error> {
         match workload {
-            Workload::Checkouts { name, fault } => self.run_scenario(json!({
+            DemoWorkload::Checkouts { name, fault } => self.run_scenario(json!({
                 "name": name,
                 "load": { "url": format!("{}/checkout", self.shop.url()) },
                 "fault": fault,
             })),
-            Workload::Orders { is_repaired } => self.run_orders(*is_repaired),
+            DemoWorkload::Orders { is_repaired } => self.run_orders(*is_repaired),
         }
     }
 

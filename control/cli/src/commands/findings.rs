@@ -4,7 +4,7 @@ use brownout_runner::{Client, Error};
 use serde_json::json;
 
 use crate::exit::Exit;
-use crate::flags::parse_keyword;
+use crate::flags::normalize_keyword;
 use crate::listing::{Column, PagingArgs};
 use crate::output::Output;
 
@@ -13,10 +13,10 @@ pub enum Command {
     /// List what runs have found, once for each signature
     List {
         /// open or closed
-        #[arg(long, value_parser = parse_keyword)]
+        #[arg(long, value_parser = normalize_keyword)]
         status: Option<String>,
         /// Such as double_write
-        #[arg(long, value_parser = parse_keyword)]
+        #[arg(long, value_parser = normalize_keyword)]
         kind: Option<String>,
         #[command(flatten)]
         paging: PagingArgs,

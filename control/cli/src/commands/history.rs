@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::auth::AuthArgs;
 use crate::exit::Exit;
-use crate::flags::parse_keyword;
+use crate::flags::normalize_keyword;
 use crate::listing::PagingArgs;
 use crate::output::{Output, write_stdout};
 
@@ -16,7 +16,7 @@ pub struct AuditArgs {
     #[arg(long, value_name = "ID")]
     run: Option<String>,
     /// Such as run.start or run.confirm
-    #[arg(long, value_parser = parse_keyword)]
+    #[arg(long, value_parser = normalize_keyword)]
     action: Option<String>,
     #[command(flatten)]
     paging: PagingArgs,

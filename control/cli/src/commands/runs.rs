@@ -7,7 +7,7 @@ use brownout_runner::{Client, Error, RunFollower};
 use serde_json::{Value, json};
 
 use crate::exit::Exit;
-use crate::flags::parse_keyword;
+use crate::flags::normalize_keyword;
 use crate::hdr_log::HdrLogFile;
 use crate::listing::PagingArgs;
 use crate::output::Output;
@@ -43,10 +43,10 @@ pub enum Command {
 #[derive(clap::Args)]
 pub struct RunFilter {
     /// queued, running, passed, failed, error, cancelled or refused
-    #[arg(long, value_parser = parse_keyword)]
+    #[arg(long, value_parser = normalize_keyword)]
     status: Option<String>,
     /// checks, load, capacity, replay, faults or scenario
-    #[arg(long, value_parser = parse_keyword)]
+    #[arg(long, value_parser = normalize_keyword)]
     kind: Option<String>,
     #[arg(long)]
     environment: Option<String>,

@@ -95,7 +95,7 @@ impl UrlRunArgs {
         self.apply_to(&mut scenario)?;
         let url = &scenario["load"]["url"];
         let mut scenario = Scenario::from_json(&scenario).map_err(flag_error)?;
-        files::attach(&mut scenario, Path::new(""))?;
+        files::read_attachments(&mut scenario, Path::new(""))?;
         let policy = json!({
             "agent": { "driver": self.driver.driver },
             "work": { "load": true, "targets": [url], "max_rate": max_rate(&scenario) },

@@ -140,7 +140,7 @@ impl RetrySignificanceTest<'_> {
 
 /// Whether a duplicate of this call would be a hedged request, because the call was slow but succeeded.
 pub(super) fn may_be_hedged(call: &Call) -> bool {
-    call.succeeded() && call.history.touch == FaultInvolvement::Slowed
+    call.succeeded() && call.history.fault_involvement == FaultInvolvement::Slowed
 }
 
 fn is_soon_after(earlier: &Call, later: &Call) -> bool {

@@ -62,7 +62,8 @@ impl DuplicateIndex {
     pub fn control(&self, calls: &[Call], is_routine: bool, untouched_only: bool) -> RepeatCounts {
         let mut tally = RepeatCounts::default();
         for (index, call) in calls.iter().enumerate() {
-            let is_touched = untouched_only && call.history.touch != FaultInvolvement::Untouched;
+            let is_touched =
+                untouched_only && call.history.fault_involvement != FaultInvolvement::Untouched;
             if call.succeeded() && !is_touched && self.is_routine[index] == is_routine {
                 tally.add(self.distances[index], calls.len() - index - 1);
             }

@@ -45,7 +45,7 @@ struct RetryLinker<'a> {
 
 /// Calls are compared only with others of the same stratum.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Stratum {
+struct ComparisonGroup {
     is_routine: bool,
     may_be_hedged: bool,
 }
@@ -126,7 +126,7 @@ impl<'a> RetryLinker<'a> {
         duplicates: &DuplicateIndex,
         next: &mut [Option<RetryLink>],
     ) {
-        let mut strata: BTreeMap<Stratum, Vec<&CandidatePair>> = BTreeMap::new();
+        let mut strata: BTreeMap<ComparisonGroup, Vec<&CandidatePair>> = BTreeMap::new();
         for pair in pairs {
             strata.entry(self.stratum_of(pair.earlier, duplicates)).or_default().push(pair);
         }
@@ -161,7 +161,7 @@ impl<'a> RetryLinker<'a> {
     fn repeats_after_faults(
         &self,
         pairs: &[&CandidatePair],
-        stratum: Stratum,
+        stratum: ComparisonGroup,
         duplicates: &DuplicateIndex,
         counts_each_call: bool,
     ) -> RepeatCounts {
@@ -184,8 +184,8 @@ impl<'a> RetryLinker<'a> {
         counts
     }
 
-    fn stratum_of(&self, index: usize, duplicates: &DuplicateIndex) -> Stratum {
-        Stratum {
+    fn stratum_of(&self, index: usize, duplicates: &DuplicateIndex) -> ComparisonGroup {
+        ComparisonGroup {
             is_routine: duplicates.is_routine(index),
             may_be_hedged: may_be_hedged(&self.calls[index]),
         }

@@ -69,15 +69,15 @@ pub(super) fn find_pairs(calls: &[Call], profile: &FieldProfile) -> Vec<Candidat
 }
 
 fn may_be_retried(call: &Call) -> bool {
-    !call.succeeded() || call.history.touch == FaultInvolvement::Slowed
+    !call.succeeded() || call.history.fault_involvement == FaultInvolvement::Slowed
 }
 
 /// The span in which a retry of this call could have begun.
 fn retry_span(history: &AttemptHistory) -> std::ops::Range<Moment> {
-    let may_have_timed_out =
-        history.touch == FaultInvolvement::Slowed || history.client_outcome == ClientOutcome::Left;
+    let may_have_timed_out = history.fault_involvement == FaultInvolvement::Slowed
+        || history.client_outcome == ClientOutcome::Left;
     let after_end = history.ended - CLOCK_SLACK.min(history.waited() / 4);
-    match (may_have_timed_out, history.client_outcome, history.touch) {
+    match (may_have_timed_out, history.client_outcome, history.fault_involvement) {
         // The call succeeded in the end, so only a call that began meanwhile can be its hedge.
         (_, ClientOutcome::Settled, FaultInvolvement::Slowed) => {
             history.began + MIN_CLIENT_TIMEOUT..history.ended

@@ -98,7 +98,7 @@ fn one_lost_write_and_its_retry_are_enough() {
         [(DoubleWrite, Sureness::Sure)]
     );
     assert_eq!(
-        found([with_progress(UpstreamProgress::Unknown, lost(1, 0)), ok(1, 5)]),
+        found([with_progress(UpstreamProgress::Delivered, lost(1, 0)), ok(1, 5)]),
         [(DoubleWrite, Sureness::Likely)]
     );
 }
@@ -171,8 +171,11 @@ fn traffic_teaches_that_a_plain_number_changes_with_each_attempt() {
 fn a_held_write_is_joined_with_a_retry_that_ended_before_it() {
     let held = |order, at, client_outcome| {
         let mut attempt = ok(order, at);
-        (attempt.history.ended, attempt.history.touch, attempt.history.client_outcome) =
-            (ms(at + 900), FaultInvolvement::Slowed, client_outcome);
+        (
+            attempt.history.ended,
+            attempt.history.fault_involvement,
+            attempt.history.client_outcome,
+        ) = (ms(at + 900), FaultInvolvement::Slowed, client_outcome);
         attempt
     };
     assert_eq!(

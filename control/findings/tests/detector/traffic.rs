@@ -6,8 +6,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use brownout_findings::{Detector, DetectorConfig, LoadTarget, LoadTick, ProxyTick, TrafficTick};
 use brownout_policy::Moment;
 use brownout_policy::findings::{
-    Attempt, AttemptHistory, Attempts, Captured, ClientOutcome, FaultInvolvement, FindingsSettings,
-    Protocol, UpstreamProgress,
+    Attempt, AttemptHistory, Attempts, CapturedMessage, ClientOutcome, FaultInvolvement,
+    FindingsSettings, Protocol, UpstreamProgress,
 };
 
 /// Seconds since 1970 at the start of every run.
@@ -32,13 +32,13 @@ pub fn attempt(
             upstream_progress: UpstreamProgress::Done,
             ..AttemptHistory::default()
         },
-        request: Captured { bytes: request.into(), is_whole: true },
-        answer: Captured { bytes: response.into(), is_whole: true },
+        request: CapturedMessage { bytes: request.into(), is_whole: true },
+        answer: CapturedMessage { bytes: response.into(), is_whole: true },
     }
 }
 
 pub fn lose_response(mut attempt: Attempt) -> Attempt {
-    (attempt.history.client_outcome, attempt.history.touch) =
+    (attempt.history.client_outcome, attempt.history.fault_involvement) =
         (ClientOutcome::Failed, FaultInvolvement::Broken);
     attempt
 }
@@ -59,8 +59,9 @@ pub fn detect(
         hash_key: [7; 16],
     });
     attempts.sort_by_key(|attempt| attempt.history.ended);
-    let touched =
-        attempts.iter().filter(|attempt| attempt.history.touch != FaultInvolvement::Untouched);
+    let touched = attempts
+        .iter()
+        .filter(|attempt| attempt.history.fault_involvement != FaultInvolvement::Untouched);
     let fault_times: Vec<_> = touched.map(|attempt| attempt.history.began).collect();
     let (first, last) = (fault_times.iter().min().copied(), fault_times.iter().max().copied());
     let mut attempts = attempts.into_iter().peekable();

@@ -9,7 +9,7 @@ use super::results::ResultsBySide;
 use crate::{ConditionState, Run, RunResult};
 
 /// What one run showed about one subject.
-struct Observation {
+struct SubjectState {
     is_bad: bool,
     reason: Option<String>,
 }
@@ -22,7 +22,7 @@ struct SideSummary {
 
 pub(super) fn lines(sides: &ResultsBySide<'_>, after: &[Run]) -> Vec<ComparisonLine> {
     let reason = after.iter().find_map(|run| run.reason.clone());
-    let verdict = |result: &RunResult| Observation::of_verdict(result.verdict, &reason);
+    let verdict = |result: &RunResult| SubjectState::of_verdict(result.verdict, &reason);
     let mut lines = Vec::from_iter(line(sides, ComparisonSubject::Verdict, None, verdict));
 
     // Runs of one scenario version have the same checks and invariants, in the same order.
@@ -30,7 +30,7 @@ pub(super) fn lines(sides: &ResultsBySide<'_>, after: &[Run]) -> Vec<ComparisonL
     for (index, check) in first.checks.iter().enumerate() {
         let observe = |result: &RunResult| {
             let check = result.checks.get(index)?;
-            Observation::of_verdict(check.verdict, &check.reason)
+            SubjectState::of_verdict(check.verdict, &check.reason)
         };
         lines.extend(line(sides, ComparisonSubject::Check, Some(&check.name), observe));
     }
@@ -39,7 +39,7 @@ pub(super) fn lines(sides: &ResultsBySide<'_>, after: &[Run]) -> Vec<ComparisonL
             let invariant = result.invariants.get(index)?;
             let is_bad = invariant.state == ConditionState::Broken;
             let is_known = invariant.state != ConditionState::Unknown;
-            is_known.then(|| Observation { is_bad, reason: invariant.values() })
+            is_known.then(|| SubjectState { is_bad, reason: invariant.values() })
         };
         lines.extend(line(sides, ComparisonSubject::Invariant, Some(&invariant.name), observe));
     }
@@ -57,7 +57,7 @@ fn finding_lines(sides: &ResultsBySide<'_>) -> Vec<ComparisonLine> {
         let note = format!("{}: {}", finding.sureness.name(), finding.summary);
         let observe = |result: &RunResult| {
             let is_bad = result.findings.iter().any(|other| other.signature == *signature);
-            Some(Observation { is_bad, reason: Some(note.clone()) })
+            Some(SubjectState { is_bad, reason: Some(note.clone()) })
         };
         let name = format!("{} on {}", finding.kind.name(), finding.place());
         lines.extend(line(sides, ComparisonSubject::Finding, Some(&name), observe));
@@ -71,7 +71,7 @@ fn line(
     sides: &ResultsBySide<'_>,
     subject: ComparisonSubject,
     name: Option<&str>,
-    observe: impl Fn(&RunResult) -> Option<Observation>,
+    observe: impl Fn(&RunResult) -> Option<SubjectState>,
 ) -> Option<ComparisonLine> {
     let [earlier, later] = sides
         .each_ref()
@@ -90,7 +90,7 @@ fn line(
     Some(ComparisonLine { name: name.map(String::from), ..line })
 }
 
-impl Observation {
+impl SubjectState {
     fn of_verdict(verdict: Verdict, reason: &Option<String>) -> Option<Self> {
         let is_known = verdict != Verdict::Inconclusive;
         is_known.then(|| Self { is_bad: verdict == Verdict::Fail, reason: reason.clone() })
@@ -98,7 +98,7 @@ impl Observation {
 }
 
 impl SideSummary {
-    fn of(observations: &[Observation]) -> Option<Self> {
+    fn of(observations: &[SubjectState]) -> Option<Self> {
         let bad_runs = observations.iter().filter(|run| run.is_bad).count();
         (!observations.is_empty()).then_some(Self { runs: observations.len(), bad_runs })
     }

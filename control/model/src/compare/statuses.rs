@@ -30,7 +30,8 @@ pub(super) fn lines(sides: &ResultsBySide<'_>, warnings: &mut Vec<String>) -> Ve
 }
 
 pub(super) fn is_mostly_unserved(figures: &Figures) -> bool {
-    let refused = count(&figures.statuses, |status| classify(status) == StatusClass::Refused);
+    let refused =
+        count_matching(&figures.statuses, |status| status_class(status) == StatusClass::Refused);
     refused.max(figures.failures) > figures.requests / 2
 }
 
@@ -40,7 +41,7 @@ fn line(
     warnings: &mut Vec<String>,
 ) -> Option<ComparisonLine> {
     let [before, after] = sides.each_ref().map(|results| statuses_of_each_run(results, measure));
-    let totals = [&before, &after].map(|runs| total(runs));
+    let totals = [&before, &after].map(|runs| sum_over_runs(runs));
     let (change, note) = match (before.is_empty(), after.is_empty()) {
         (true, true) => return None,
         (false, false) => match compare_statuses(&[before, after], warnings) {
@@ -75,7 +76,7 @@ fn statuses_of_each_run(results: &[&RunResult], measure: Measure) -> Vec<StatusC
         // A capacity search overloads the service on purpose, so its failures mean nothing.
         let is_search = result.knee.is_some();
         statuses.retain(|status, count| {
-            *count > 0 && !(is_search && classify(status) == StatusClass::Failed)
+            *count > 0 && !(is_search && status_class(status) == StatusClass::Failed)
         });
         if !statuses.is_empty() {
             runs.push(statuses);
@@ -96,8 +97,8 @@ fn compare_statuses(
             risen.push(status);
         }
     }
-    let has_more_refusals = risen.iter().any(|status| classify(status) == StatusClass::Refused);
-    let unserved = change_in_share(sides, |status| classify(status) != StatusClass::Served);
+    let has_more_refusals = risen.iter().any(|status| status_class(status) == StatusClass::Refused);
+    let unserved = change_in_share(sides, |status| status_class(status) != StatusClass::Served);
     let change = if has_more_refusals { Change::Regressed } else { unserved };
     let note = match (change, risen.join(", ")) {
         (Change::Unchanged, risen) if risen.is_empty() => NO_DIFFERENCE.into(),
@@ -113,7 +114,8 @@ fn compare_statuses(
 
 fn serves_more(sides: &ResultsBySide<'_>, measure: Measure) -> bool {
     let unserved_and_all = |figures: &Figures| {
-        let served = count(&figures.statuses, |status| classify(status) == StatusClass::Served);
+        let served =
+            count_matching(&figures.statuses, |status| status_class(status) == StatusClass::Served);
         (figures.requests.saturating_sub(served) as f64, figures.requests.max(1) as f64)
     };
     let unserved = sides.each_ref().map(|results| {
@@ -126,8 +128,9 @@ fn serves_more(sides: &ResultsBySide<'_>, measure: Measure) -> bool {
 
 /// Returns `Regressed` if the share of the counted statuses rose, by the same rule as for failures.
 fn change_in_share(sides: &[Vec<StatusCounts>; 2], is_counted: impl Fn(&str) -> bool) -> Change {
-    let part_and_whole =
-        |run: &StatusCounts| (count(run, &is_counted) as f64, count(run, |_| true) as f64);
+    let part_and_whole = |run: &StatusCounts| {
+        (count_matching(run, &is_counted) as f64, count_matching(run, |_| true) as f64)
+    };
     let [before, after] =
         sides.each_ref().map(|runs| Vec::from_iter(runs.iter().map(part_and_whole)));
     let is_worse_than_all = |run: &&(f64, f64)| {
@@ -160,11 +163,12 @@ fn has_new_refusals(sides: &ResultsBySide<'_>, after: &[StatusCounts]) -> bool {
         Some(StatusCounts::from([("200".into(), requests)]))
     };
     let before = sides[0].iter().filter_map(all_served).collect();
-    change_in_share(&[before, after.to_vec()], |status| classify(status) == StatusClass::Refused)
-        == Change::Regressed
+    change_in_share(&[before, after.to_vec()], |status| {
+        status_class(status) == StatusClass::Refused
+    }) == Change::Regressed
 }
 
-fn classify(status: &str) -> StatusClass {
+fn status_class(status: &str) -> StatusClass {
     match status.parse::<u16>() {
         Ok(..300 | 304) => StatusClass::Served,
         Ok(300..400) => StatusClass::Redirected,
@@ -175,12 +179,12 @@ fn classify(status: &str) -> StatusClass {
     }
 }
 
-fn count(statuses: &StatusCounts, is_counted: impl Fn(&str) -> bool) -> u64 {
+fn count_matching(statuses: &StatusCounts, is_counted: impl Fn(&str) -> bool) -> u64 {
     let counted = statuses.iter().filter(|(status, _)| is_counted(status));
     counted.fold(0, |sum, (_, count)| count.saturating_add(sum))
 }
 
-fn total(runs: &[StatusCounts]) -> StatusCounts {
+fn sum_over_runs(runs: &[StatusCounts]) -> StatusCounts {
     let mut total = StatusCounts::new();
     for (status, count) in runs.iter().flatten() {
         let sum = total.entry(status.clone()).or_default();

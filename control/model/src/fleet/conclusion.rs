@@ -25,7 +25,7 @@ pub(super) fn conclude(
         untested_reason =
             inconclusive::untested_reason(totals, result, scenario).or(unproven_invariant);
     }
-    let evidence = evidence(totals, parts, stopping_part, scenario);
+    let evidence = verdict_evidence(totals, parts, stopping_part, scenario);
     let (status, reason) = match (evidence.verdict(), stopping_part) {
         ((Verdict::Pass, _), Some(part)) if part.status != Status::Passed => {
             (part.status, Some(describe_part(part)))
@@ -44,7 +44,7 @@ pub(super) fn conclude(
     (status, reason, result)
 }
 
-fn evidence(
+fn verdict_evidence(
     totals: &FleetTotals<'_>,
     parts: &[Run],
     stopping_part: Option<&Run>,
@@ -73,7 +73,7 @@ fn describe_part(part: &Run) -> String {
 fn fill_in_totals(result: &mut RunResult, totals: &FleetTotals<'_>, scenario: &Scenario) {
     result.measured = SourceTally::measured(totals.tallies);
     result.proxies = SourceTally::by_proxy(totals.tallies);
-    result.timeline = timeline(totals.seconds, totals.measure);
+    result.timeline = merged_timeline(totals.seconds, totals.measure);
     result.scorecard = None;
     result.latency = None;
     result.objective = scenario.objective.as_ref().map(Into::into);
@@ -89,7 +89,7 @@ fn fill_in_totals(result: &mut RunResult, totals: &FleetTotals<'_>, scenario: &S
     }
 }
 
-fn timeline(seconds: &[SecondFigures], measure: Measure) -> Timeline {
+fn merged_timeline(seconds: &[SecondFigures], measure: Measure) -> Timeline {
     let seconds_per_step = seconds.len().div_ceil(MAX_TIMELINE_STEPS).max(1);
     let points = seconds.chunks(seconds_per_step).map(timeline_point).collect();
     Timeline { measure, step_ms: seconds_per_step as u64 * 1_000, points }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use brownout_policy::Moment;
 use brownout_policy::measure::{
-    Measure, ObjectiveCoverage, Step, TooFewHits, explain_only_refusals,
+    Measure, ObjectiveCoverage, TickMeasurement, TooFewHits, explain_only_refusals,
 };
 use brownout_policy::scenario::{Scenario, Subject};
 
@@ -29,7 +29,7 @@ pub(super) fn untested_reason(
     if let Some(reason) = too_few_requests(totals, scenario) {
         return Some(reason);
     }
-    if let Some(coverage) = coverage(totals, result, scenario)
+    if let Some(coverage) = fault_coverage(totals, result, scenario)
         && let Some(reason) = coverage.doubt(ON_ALL_AGENTS)
     {
         return Some(reason);
@@ -75,10 +75,10 @@ pub(super) fn too_few_hits(
     if !has_one_source || totals.measure == Measure::Upstream || totals.breach.is_some() {
         return None;
     }
-    coverage(totals, result, scenario)?.too_few_hits(ON_ALL_AGENTS)
+    fault_coverage(totals, result, scenario)?.too_few_hits(ON_ALL_AGENTS)
 }
 
-fn coverage(
+fn fault_coverage(
     totals: &FleetTotals<'_>,
     result: &RunResult,
     scenario: &Scenario,
@@ -95,7 +95,7 @@ fn coverage(
     for SecondFigures { at_ms, figures } in totals.seconds {
         let window_end = Moment::ZERO + Duration::from_millis(*at_ms);
         let have_faults_begun = totals.had_faults_begun(*at_ms);
-        coverage.push(&Step {
+        coverage.push(&TickMeasurement {
             window_end,
             counts: figures.counts(),
             open_connections: 0,

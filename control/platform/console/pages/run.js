@@ -25,20 +25,20 @@ const REPORT_FORMATS = [
   ["junit", "JUnit", "xml"],
 ];
 
-/** @param {{ story: ChartData | null }} props */
-export function Charts({ story }) {
+/** @param {{ chart: ChartData | null }} props */
+export function Charts({ chart }) {
   const container = useRef(/** @type {HTMLElement | null} */ (null));
   useLayoutEffect(
-    () => (story && container.current ? drawCharts(container.current, story) : undefined),
-    [story],
+    () => (chart && container.current ? drawCharts(container.current, chart) : undefined),
+    [chart],
   );
-  return html`<div ref=${container} data-steps=${story?.steps.length}></div>`;
+  return html`<div ref=${container} data-steps=${chart?.steps.length}></div>`;
 }
 
 /** @param {Frame[]} frames */
 function chartDataFromFrames(frames) {
   /** @type {ChartData} */
-  const story = {
+  const chart = {
     steps: [],
     end_ms: 0,
     faults: [],
@@ -49,18 +49,18 @@ function chartDataFromFrames(frames) {
     knee: null,
   };
   for (const frame of frames) {
-    if ("at_ms" in frame) story.end_ms = Math.max(story.end_ms, frame.at_ms);
-    if (frame.event === "started") story.objective = frame.objective;
+    if ("at_ms" in frame) chart.end_ms = Math.max(chart.end_ms, frame.at_ms);
+    if (frame.event === "started") chart.objective = frame.objective;
     if (frame.event === "load")
-      story.steps.push({ ...frame, at_ms: frame.at_ms - 500, rate: frame.requests });
-    if (frame.event === "trial") story.trials.push(frame);
-    if (frame.event === "timeline") story.faults[frame.index] = frame.fault;
-    if (frame.event === "breach") story.breach_ms ??= frame.at_ms;
+      chart.steps.push({ ...frame, at_ms: frame.at_ms - 500, rate: frame.requests });
+    if (frame.event === "trial") chart.trials.push(frame);
+    if (frame.event === "timeline") chart.faults[frame.index] = frame.fault;
+    if (frame.event === "breach") chart.breach_ms ??= frame.at_ms;
   }
-  return story;
+  return chart;
 }
 
-/** @type {(story: ChartData, hasTraffic: boolean) => string} */
+/** @type {(chart: ChartData, hasTraffic: boolean) => string} */
 function objectiveState({ breach_ms, objective }, hasTraffic) {
   if (breach_ms !== null) return "breached";
   if (!objective) return "none";
@@ -83,17 +83,17 @@ function LiveRun({ id }) {
     );
     return () => stop.abort();
   }, [id]);
-  const story = useMemo(() => chartDataFromFrames(frames), [frames]);
+  const chart = useMemo(() => chartDataFromFrames(frames), [frames]);
   const phase = frames.findLast((frame) => frame.event === "phase")?.phase ?? "starting";
   const rows = frames.flatMap((frame) =>
     frame.event === "check" ? [[frame.check.name, frame.check.state, frame.check.note ?? ""]] : [],
   );
-  const hasTraffic = story.steps.some((step) => step.requests);
+  const hasTraffic = chart.steps.some((step) => step.requests);
   return html` <p class="row">
-      ${objectiveBadge(objectiveState(story, hasTraffic))}
-      <span>${phase}, ${formatDuration(story.end_ms)} in</span>
+      ${objectiveBadge(objectiveState(chart, hasTraffic))}
+      <span>${phase}, ${formatDuration(chart.end_ms)} in</span>
     </p>
-    <${Charts} story=${story} />
+    <${Charts} chart=${chart} />
     ${!hasTraffic && html`<p class="card faint">No request has been measured yet. The charts begin with the first.</p>`}
     ${rows.length > 0 && reportSection({ title: "Checks", is_alarm: false, heading: [], rows })}`;
 }
@@ -116,7 +116,7 @@ export function RunPage({ id, session }) {
   useEffect(() => setFinished(status !== undefined && !["queued", "running"].includes(status)), [status]);
   /** @type {{ data?: Outline }} */
   const { data: outline } = usePoll(isFinished ? `/console/api/runs/${id}/outline` : null, Infinity);
-  const story = useMemo(() => (state.data ? chartDataOf(state.data) : null), [state.data]);
+  const chart = useMemo(() => (state.data ? chartDataOf(state.data) : null), [state.data]);
   /** @param {Run} run */
   const render = (run) => {
     const awaitsConfirmation = status === "queued" && run.confirmation && !run.confirmation.confirmed_by;
@@ -138,7 +138,7 @@ export function RunPage({ id, session }) {
       </p>
       ${awaitsConfirmation && html`<${ConfirmationCard} id=${id} session=${session} />`}
       ${status === "queued" && !awaitsConfirmation && html`<p class="card faint">It starts when its agent is free.</p>`}
-      ${status === "running" ? html`<${LiveRun} id=${id} />` : story && html`<${Charts} story=${story} />`}
+      ${status === "running" ? html`<${LiveRun} id=${id} />` : chart && html`<${Charts} chart=${chart} />`}
       ${outline?.sections.map(reportSection)}`;
   };
   return renderWhenLoaded(state, render);

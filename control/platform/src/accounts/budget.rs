@@ -16,7 +16,7 @@ pub(crate) struct BudgetLimits {
 
 /// A balance, or a change to one. Faults cost tokens, and minutes of running cost units.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Amounts {
+pub(crate) struct TokensAndUnits {
     pub tokens: i64,
     /// The part of `tokens` that runs have reserved.
     pub held: i64,
@@ -26,13 +26,13 @@ pub(crate) struct Amounts {
 pub(crate) struct StoredBudget {
     pub limits: BudgetLimits,
     pub refilled_at: Timestamp,
-    pub balance: Amounts,
+    pub balance: TokensAndUnits,
     /// The month for which the units were granted, counted from the year 0.
     pub units_month: i64,
     pub hold_by: Option<String>,
 }
 
-impl Amounts {
+impl TokensAndUnits {
     pub const ZERO: Self = Self { tokens: 0, held: 0, units: 0 };
 
     pub fn from_columns((tokens, held, units): (i64, i64, i64)) -> Self {
@@ -44,7 +44,7 @@ impl Amounts {
     }
 }
 
-impl AddAssign for Amounts {
+impl AddAssign for TokensAndUnits {
     fn add_assign(&mut self, change: Self) {
         self.tokens += change.tokens;
         self.held += change.held;
@@ -52,7 +52,7 @@ impl AddAssign for Amounts {
     }
 }
 
-pub(crate) async fn read(db: &mut Connection, account: &str) -> Result<StoredBudget> {
+pub(crate) async fn load_stored(db: &mut Connection, account: &str) -> Result<StoredBudget> {
     type Row = (i64, i64, i64, i64, i64, i64, i64, Option<String>);
     let row: Row = sql!(
         "SELECT budget_capacity, budget_refill_ms, refilled_at, tokens, held, units, units_month, hold_by
@@ -65,17 +65,17 @@ pub(crate) async fn read(db: &mut Connection, account: &str) -> Result<StoredBud
     Ok(StoredBudget {
         limits: BudgetLimits { capacity: capacity as u64, refill_ms: refill_ms as u64 },
         refilled_at: Timestamp::from_ms(refilled_at),
-        balance: Amounts { tokens, held, units },
+        balance: TokensAndUnits { tokens, held, units },
         units_month,
         hold_by,
     })
 }
 
-pub(crate) async fn all_balances(db: &mut Connection) -> Result<Vec<(String, Amounts)>> {
+pub(crate) async fn all_balances(db: &mut Connection) -> Result<Vec<(String, TokensAndUnits)>> {
     let select = sql!("SELECT name, tokens, held, units FROM accounts");
     let mut balances = Vec::new();
     for (account, tokens, held, units) in select.rows(db).await? {
-        balances.push((account, Amounts { tokens, held, units }));
+        balances.push((account, TokensAndUnits { tokens, held, units }));
     }
     Ok(balances)
 }
@@ -116,8 +116,8 @@ pub(crate) async fn set_units_month(tx: &mut Transaction, account: &str, month: 
 pub(crate) async fn add_to_balance(
     tx: &mut Transaction,
     account: &str,
-    change: Amounts,
-) -> Result<Amounts> {
+    change: TokensAndUnits,
+) -> Result<TokensAndUnits> {
     let update = sql!(
         "UPDATE accounts SET tokens = tokens + $2, held = held + $3, units = units + $4
          WHERE name = $1 RETURNING tokens, held, units",
@@ -126,5 +126,5 @@ pub(crate) async fn add_to_balance(
         change.held,
         change.units
     );
-    Ok(Amounts::from_columns(update.row(tx).await?))
+    Ok(TokensAndUnits::from_columns(update.row(tx).await?))
 }

@@ -15,7 +15,7 @@ const MAX_FLEET_AGENTS: usize = 256;
 const MAX_NAMES_IN_MESSAGE: usize = 20;
 
 /// Without a name, chooses the only agent that could run the scenario, and fails rather than guess.
-pub(crate) async fn choose(
+pub(crate) async fn choose_agent(
     db: &mut Connection,
     account: &str,
     name: Option<&str>,
@@ -131,9 +131,9 @@ fn only_suitable_agent(mut agents: Vec<Agent>, scenario: &Scenario) -> Result<Ag
             "no agent has all the proxies that this names; `brownout agents list` shows theirs",
         ));
     }
-    prefer(&mut agents, |agent| has_proxies(agent, &proxies));
-    prefer(&mut agents, |agent| allows_targets(agent, &urls));
-    prefer(&mut agents, |agent| !agent.shared);
+    narrow_to_preferred(&mut agents, |agent| has_proxies(agent, &proxies));
+    narrow_to_preferred(&mut agents, |agent| allows_targets(agent, &urls));
+    narrow_to_preferred(&mut agents, |agent| !agent.shared);
 
     if agents.len() > 1 {
         let shown = agents.iter().take(MAX_NAMES_IN_MESSAGE);
@@ -151,7 +151,7 @@ fn only_suitable_agent(mut agents: Vec<Agent>, scenario: &Scenario) -> Result<Ag
 }
 
 /// Keeps only the preferred agents, unless that would leave none.
-fn prefer(agents: &mut Vec<Agent>, is_preferred: impl Fn(&Agent) -> bool) {
+fn narrow_to_preferred(agents: &mut Vec<Agent>, is_preferred: impl Fn(&Agent) -> bool) {
     if agents.iter().any(&is_preferred) {
         agents.retain(is_preferred);
     }

@@ -23,11 +23,11 @@ pub(super) async fn upgrade(
     // An unknown token is refused before the upgrade, so that it costs no socket.
     agents::get_by_token(&mut state.store.reader(), &secret::digest(&token)).await?;
     let upgrade = upgrade.max_message_size(MAX_MESSAGE_BYTES);
-    Ok(upgrade.on_upgrade(move |socket| relay(state.link_server, token, socket)))
+    Ok(upgrade.on_upgrade(move |socket| relay_link_messages(state.link_server, token, socket)))
 }
 
 /// Relays messages between the socket and the link. The first error closes both.
-async fn relay(link_server: LinkServer, token: String, socket: WebSocket) {
+async fn relay_link_messages(link_server: LinkServer, token: String, socket: WebSocket) {
     let (mut sink, mut source) = socket.split();
     let attached = match receive(&mut source).await {
         None => return,

@@ -15,10 +15,10 @@ const MAX_TRACKED_NAMES: usize = 100_000;
 
 /// Keyed by account and person.
 #[derive(Default)]
-pub(crate) struct SignInThrottle(Mutex<HashMap<(String, String), Failures>>);
+pub(crate) struct SignInThrottle(Mutex<HashMap<(String, String), FailedSignIns>>);
 
 /// The failed sign-ins since the last successful one.
-struct Failures {
+struct FailedSignIns {
     count: u32,
     window_end: Timestamp,
 }
@@ -30,7 +30,8 @@ impl SignInThrottle {
         person: &str,
         now: Timestamp,
     ) -> Result<()> {
-        if let Some(Failures { count, window_end }) = lock(&self.0).get(&key(account, person))
+        if let Some(FailedSignIns { count, window_end }) =
+            lock(&self.0).get(&throttle_key(account, person))
             && *count >= MAX_FAILURES
             && now < *window_end
         {
@@ -44,24 +45,26 @@ impl SignInThrottle {
     /// Names that do not exist are counted too, or a lockout would reveal which names do. When the
     /// table is full they are ignored, so a flood of them cannot stop real names from being counted.
     pub(super) fn record_failure(&self, account: &str, person: &str, exists: bool, now: Timestamp) {
-        let key = key(account, person);
+        let key = throttle_key(account, person);
         let mut tracked = lock(&self.0);
         let has_expired = tracked.get(&key).is_some_and(|failures| now >= failures.window_end);
         if has_expired || tracked.len() >= MAX_TRACKED_NAMES {
             tracked.retain(|_, failures| now < failures.window_end);
         }
         if exists || tracked.len() < MAX_TRACKED_NAMES {
-            tracked.entry(key).or_insert(Failures { count: 0, window_end: now + WINDOW }).count +=
-                1;
+            tracked
+                .entry(key)
+                .or_insert(FailedSignIns { count: 0, window_end: now + WINDOW })
+                .count += 1;
         }
     }
 
     pub(super) fn record_success(&self, account: &str, person: &str) {
-        lock(&self.0).remove(&key(account, person));
+        lock(&self.0).remove(&throttle_key(account, person));
     }
 }
 
-fn key(account: &str, person: &str) -> (String, String) {
+fn throttle_key(account: &str, person: &str) -> (String, String) {
     (account.into(), person.into())
 }
 

@@ -2,7 +2,7 @@
 
 use futures_util::{Stream, StreamExt};
 
-use crate::accounts::budget::Amounts;
+use crate::accounts::budget::TokensAndUnits;
 use crate::error::Result;
 use crate::store::{Connection, Transaction};
 
@@ -45,7 +45,7 @@ pub(crate) struct LedgerEntry {
     pub id: i64,
     pub account: String,
     pub run: Option<String>,
-    pub change: Amounts,
+    pub change: TokensAndUnits,
 }
 
 impl<'a> EntryKey<'a> {
@@ -71,7 +71,7 @@ pub(super) async fn insert(
     tx: &mut Transaction,
     account: &str,
     key: EntryKey<'_>,
-    change: Amounts,
+    change: TokensAndUnits,
 ) -> Result<bool> {
     let (entry, run, part) = key.columns();
     let insert = sql!(
@@ -89,7 +89,7 @@ pub(super) async fn insert(
     Ok(insert.execute(tx).await? == 1)
 }
 
-pub(super) async fn find(db: &mut Connection, key: EntryKey<'_>) -> Result<Option<Amounts>> {
+pub(super) async fn find(db: &mut Connection, key: EntryKey<'_>) -> Result<Option<TokensAndUnits>> {
     let (entry, run, part) = key.columns();
     let select = sql!(
         "SELECT tokens, held, units FROM ledger WHERE run = $1 AND entry = $2 AND part = $3",
@@ -97,13 +97,13 @@ pub(super) async fn find(db: &mut Connection, key: EntryKey<'_>) -> Result<Optio
         entry,
         part
     );
-    Ok(select.optional_row(db).await?.map(Amounts::from_columns))
+    Ok(select.optional_row(db).await?.map(TokensAndUnits::from_columns))
 }
 
-pub(super) async fn sum_for_run(db: &mut Connection, run: &str) -> Result<Amounts> {
-    let mut sum = Amounts::ZERO;
+pub(super) async fn sum_for_run(db: &mut Connection, run: &str) -> Result<TokensAndUnits> {
+    let mut sum = TokensAndUnits::ZERO;
     for row in sql!("SELECT tokens, held, units FROM ledger WHERE run = $1", run).rows(db).await? {
-        sum += Amounts::from_columns(row);
+        sum += TokensAndUnits::from_columns(row);
     }
     Ok(sum)
 }
@@ -123,6 +123,6 @@ pub(crate) fn stream_all(db: &mut Connection) -> impl Stream<Item = Result<Ledge
     let select = sql!("SELECT id, account, run, tokens, held, units FROM ledger ORDER BY id");
     select.stream(db).map(|row| {
         let (id, account, run, tokens, held, units) = row?.decode()?;
-        Ok(LedgerEntry { id, account, run, change: Amounts { tokens, held, units } })
+        Ok(LedgerEntry { id, account, run, change: TokensAndUnits { tokens, held, units } })
     })
 }

@@ -11,7 +11,7 @@ use brownout_policy::policy_file::BudgetPolicy;
 use chrono::{DateTime, Datelike};
 use entries::EntryKey;
 
-use crate::accounts::budget::{Amounts, BudgetLimits};
+use crate::accounts::budget::{BudgetLimits, TokensAndUnits};
 use crate::accounts::plan::Plan;
 use crate::accounts::{self, budget};
 use crate::error::Result;
@@ -26,7 +26,7 @@ pub(crate) struct AccountLedger {
     refilled_at: Timestamp,
     pub plan: Plan,
     pub limits: BudgetLimits,
-    pub balance: Amounts,
+    pub balance: TokensAndUnits,
     /// Who put the account's faults on hold, if anyone did.
     pub hold_by: Option<String>,
 }
@@ -35,7 +35,7 @@ impl AccountLedger {
     /// Adds the tokens that were earned since the last refill, and renews the units in a new month.
     pub async fn open(tx: &mut Transaction, account: &str) -> Result<Self> {
         let plan = accounts::plan_of(tx, account).await?;
-        let stored = budget::read(tx, account).await?;
+        let stored = budget::load_stored(tx, account).await?;
         let mut ledger = Self {
             account: account.into(),
             refilled_at: stored.refilled_at,
@@ -73,7 +73,7 @@ impl AccountLedger {
         if let Some(shortfall) = self.token_shortfall(cost, tx.now) {
             return Ok(Some(shortfall));
         }
-        let change = Amounts { held: cost as i64, ..Amounts::ZERO };
+        let change = TokensAndUnits { held: cost as i64, ..TokensAndUnits::ZERO };
         self.post(tx, EntryKey::ReserveTokens { run, reservation }, change).await?;
         Ok(None)
     }
@@ -88,7 +88,7 @@ impl AccountLedger {
         let reserved = entries::find(tx, EntryKey::ReserveTokens { run, reservation }).await?;
         let still_held = entries::sum_for_run(tx, run).await?.held;
         let released = reserved.unwrap_or_default().held.min(still_held);
-        let change = Amounts { held: -released, ..Amounts::ZERO };
+        let change = TokensAndUnits { held: -released, ..TokensAndUnits::ZERO };
         self.post(tx, EntryKey::ReleaseTokens { run, reservation }, change).await
     }
 
@@ -107,7 +107,7 @@ impl AccountLedger {
             // If the report comes after its run was given up, the reservation is gone. The charge
             // then takes only what is available.
             let tokens = cost.min(from_reservation + self.balance.available_tokens());
-            let change = Amounts { tokens: -tokens, held: -from_reservation, units: 0 };
+            let change = TokensAndUnits { tokens: -tokens, held: -from_reservation, units: 0 };
             return self.post(tx, charge_key, change).await;
         };
         let overpaid = -charge.tokens - cost;
@@ -116,7 +116,7 @@ impl AccountLedger {
         }
         // A refund of zero is recorded too, so that it cannot be claimed later when the bucket has room.
         let room = (self.limits.capacity as i64 - self.balance.tokens).max(0);
-        let refund = Amounts { tokens: overpaid.min(room), ..Amounts::ZERO };
+        let refund = TokensAndUnits { tokens: overpaid.min(room), ..TokensAndUnits::ZERO };
         self.post_even_if_zero(tx, EntryKey::RefundFault { run, index }, refund).await
     }
 
@@ -133,7 +133,7 @@ impl AccountLedger {
         if additional > self.balance.units.max(0) {
             return Ok(false);
         }
-        let change = Amounts { units: -additional, ..Amounts::ZERO };
+        let change = TokensAndUnits { units: -additional, ..TokensAndUnits::ZERO };
         self.post(tx, EntryKey::ReserveUnits { run, total }, change).await?;
         Ok(true)
     }
@@ -147,7 +147,7 @@ impl AccountLedger {
     ) -> Result<()> {
         let so_far = entries::sum_for_run(tx, run).await?;
         let unspent_units = -so_far.units - units_spent as i64;
-        let change = Amounts { tokens: 0, held: -so_far.held, units: unspent_units };
+        let change = TokensAndUnits { tokens: 0, held: -so_far.held, units: unspent_units };
         self.post(tx, EntryKey::Settle { run }, change).await
     }
 
@@ -159,7 +159,7 @@ impl AccountLedger {
         units: u64,
     ) -> Result<u64> {
         let units_before = self.balance.units;
-        let change = Amounts { units: -(units as i64), ..Amounts::ZERO };
+        let change = TokensAndUnits { units: -(units as i64), ..TokensAndUnits::ZERO };
         self.post(tx, EntryKey::LateUnits { run }, change).await?;
         Ok((units_before - self.balance.units) as u64)
     }
@@ -182,7 +182,7 @@ impl AccountLedger {
         };
         self.set_limits(tx, limits).await?;
         let units = plan.units as i64 - self.plan.units as i64;
-        self.post(tx, EntryKey::PlanChange, Amounts { units, ..Amounts::ZERO }).await
+        self.post(tx, EntryKey::PlanChange, TokensAndUnits { units, ..TokensAndUnits::ZERO }).await
     }
 
     fn bucket(&self) -> Bucket {
@@ -199,7 +199,8 @@ impl AccountLedger {
         let (tokens, refilled_at) = self.bucket().state(to_moment(tx.now));
         self.refilled_at = Timestamp::from_ms((refilled_at.as_nanos() / 1_000_000) as i64);
         budget::set_refilled_at(tx, &self.account, self.refilled_at).await?;
-        let change = Amounts { tokens: tokens as i64 - self.balance.tokens, ..Amounts::ZERO };
+        let change =
+            TokensAndUnits { tokens: tokens as i64 - self.balance.tokens, ..TokensAndUnits::ZERO };
         self.post(tx, EntryKey::Refill, change).await
     }
 
@@ -208,16 +209,17 @@ impl AccountLedger {
         let reserved = entries::units_reserved_by_open_runs(tx, &self.account).await?;
         budget::set_units_month(tx, &self.account, month).await?;
         let units = self.plan.units as i64 - reserved - self.balance.units;
-        self.post(tx, EntryKey::MonthlyRenewal, Amounts { units, ..Amounts::ZERO }).await
+        self.post(tx, EntryKey::MonthlyRenewal, TokensAndUnits { units, ..TokensAndUnits::ZERO })
+            .await
     }
 
     async fn post(
         &mut self,
         tx: &mut Transaction,
         key: EntryKey<'_>,
-        change: Amounts,
+        change: TokensAndUnits,
     ) -> Result<()> {
-        if change == Amounts::ZERO {
+        if change == TokensAndUnits::ZERO {
             return Ok(());
         }
         self.post_even_if_zero(tx, key, change).await
@@ -227,7 +229,7 @@ impl AccountLedger {
         &mut self,
         tx: &mut Transaction,
         key: EntryKey<'_>,
-        change: Amounts,
+        change: TokensAndUnits,
     ) -> Result<()> {
         if entries::insert(tx, &self.account, key, change).await? {
             self.balance = budget::add_to_balance(tx, &self.account, change).await?;

@@ -42,7 +42,8 @@ pub(crate) async fn cancel_in_all_accounts(tx: &mut Transaction, reason: &str) -
 
 /// Cancels one of the caller's runs.
 pub(crate) async fn cancel_for_caller(store: &Store, caller: &Caller, run_id: &str) -> Result<Run> {
-    let links = open_runs::links(&mut store.reader(), &caller.account, Some(run_id)).await?;
+    let links =
+        open_runs::connected_link_ids(&mut store.reader(), &caller.account, Some(run_id)).await?;
     let write = async {
         let mut tx = store.begin().await?;
         let run = cancel_and_audit(&mut tx, caller, run_id).await?;
@@ -54,7 +55,7 @@ pub(crate) async fn cancel_for_caller(store: &Store, caller: &Caller, run_id: &s
 
 /// Cancels every open run of the caller's account. With `hold`, also refuses new faults from now on.
 pub(crate) async fn stop_all(store: &Store, caller: &Caller, hold: bool) -> Result<Vec<Run>> {
-    let links = open_runs::links(&mut store.reader(), &caller.account, None).await?;
+    let links = open_runs::connected_link_ids(&mut store.reader(), &caller.account, None).await?;
     let write = async {
         let mut tx = store.begin().await?;
         let mut cancelled = Vec::new();

@@ -43,7 +43,7 @@ pub(crate) async fn dispatch_fleet_runs(store: &Store) -> Result<()> {
 
 /// An order is marked as sent before it is sent, so that no fault is ever added twice.
 pub(crate) async fn deliver_orders(store: &Store) -> Result<()> {
-    let unsent = orders::unsent(&mut store.reader(), store.process_id()).await?;
+    let unsent = orders::list_unsent(&mut store.reader(), store.process_id()).await?;
     if unsent.is_empty() {
         return Ok(());
     }

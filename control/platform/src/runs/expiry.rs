@@ -45,6 +45,6 @@ pub(crate) async fn cancel_overdue(tx: &mut Transaction) -> Result<()> {
 }
 
 async fn find_overdue(db: &mut Connection, now: Timestamp) -> Result<Vec<OverdueRun>> {
-    open_runs::overdue(db, now, now - AGENT_RECONNECT_TIMEOUT, now - COMMAND_HEARTBEAT_TIMEOUT)
+    open_runs::list_overdue(db, now, now - AGENT_RECONNECT_TIMEOUT, now - COMMAND_HEARTBEAT_TIMEOUT)
         .await
 }

@@ -115,7 +115,7 @@ pub(crate) async fn fail_with_partial_result(
 ) -> Result<()> {
     let Some(mut stored) = runs::find(tx, run_id).await? else { return Ok(()) };
     let frames = frames::for_partial_result(tx, run_id).await?;
-    let totals = open_runs::tallies(tx, run_id).await?;
+    let totals = open_runs::tally_totals(tx, run_id).await?;
     stored.run.result = RunResult::from_frames(frames.into_iter(), &totals, driver);
     finish_run(tx, stored, Status::Error, Some(format!("{cause}, which ends every fault"))).await?;
     Ok(())

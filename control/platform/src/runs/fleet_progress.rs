@@ -73,7 +73,7 @@ pub(super) async fn record_part_end(
     status: Status,
 ) -> Result<()> {
     let mut fleet = fleets::get(tx, parent_id).await?;
-    fleet.on_part_end(part_id, status, open_runs::tallies(tx, part_id).await?);
+    fleet.on_part_end(part_id, status, open_runs::tally_totals(tx, part_id).await?);
     fleets::save(tx, parent_id, &fleet).await?;
     fleets::set_needs_reconciling(tx, parent_id, true).await
 }

@@ -79,7 +79,7 @@ pub(crate) async fn live_faults(
 
 pub(crate) async fn live_runs(db: &mut Connection, account: &str) -> Result<Vec<LiveRun>> {
     let mut live = Vec::new();
-    for running in open_runs::running(db, account).await? {
+    for running in open_runs::list_running(db, account).await? {
         let objective = objective_state(&running);
         let RunningRun { run_id, scenario, agent, .. } = running;
         live.push(LiveRun { run: run_id, scenario, agent, objective });

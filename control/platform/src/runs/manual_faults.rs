@@ -51,7 +51,7 @@ pub(crate) async fn quote(
 ) -> Result<FaultQuote> {
     // Opening the ledger refills it, which needs a transaction. This one is never committed.
     let mut tx = store.begin().await?;
-    let agent = agents::select::choose(&mut tx, account, agent_name, scenario).await?;
+    let agent = agents::select::choose_agent(&mut tx, account, agent_name, scenario).await?;
     let ledger = AccountLedger::open(&mut tx, account).await?;
     let mut description = String::new();
     for fault in &scenario.faults {
@@ -146,7 +146,7 @@ async fn place_fault(
     scenario: &Scenario,
 ) -> Result<FaultPlacement> {
     let account = &caller.account;
-    let agent = agents::select::choose(tx, account, agent_name, scenario).await?;
+    let agent = agents::select::choose_agent(tx, account, agent_name, scenario).await?;
     let can_share_a_run = scenario.objective.is_none();
     if can_share_a_run
         && let Some(run_id) =
@@ -204,7 +204,7 @@ async fn add_to_running_run(
     if let Some(reason) = refusal_reason(added, agent, &ledger, tx.process_id()) {
         return Err(Error::conflict(reason));
     }
-    let order_id = orders::allocate(tx, &run.id).await?;
+    let order_id = orders::insert_placeholder(tx, &run.id).await?;
     let cost = if agent.private { 0 } else { added.cost() };
     if let Some(shortfall) = ledger.reserve_tokens(tx, &run.id, order_id, cost).await? {
         return Err(Error::conflict(shortfall));
@@ -219,7 +219,7 @@ async fn add_to_running_run(
 /// Polls the store for the agent's reply, because another process may be the one that receives it.
 async fn wait_until_live(store: &Store, order_id: i64, deadline: Instant) -> Result<bool> {
     while Instant::now() < deadline {
-        match orders::reply(&mut store.reader(), order_id).await? {
+        match orders::load_reply(&mut store.reader(), order_id).await? {
             AddFaultReply::Pending => sleep(REPLY_POLL_INTERVAL).await,
             AddFaultReply::Live => return Ok(true),
             AddFaultReply::NotAdded => return Ok(false),

@@ -72,7 +72,7 @@ pub(crate) async fn record_tallies(
     if let Some(parent_id) = &stored.run.part_of {
         fleet_progress::merge_tallies(tx, parent_id, stored, at_ms, &tallies).await?;
     }
-    let mut totals = open_runs::tallies(tx, &stored.run.id).await?;
+    let mut totals = open_runs::tally_totals(tx, &stored.run.id).await?;
     SourceTally::accumulate(&mut totals, tallies);
     totals.truncate(SourceTally::MAX_SOURCES);
     open_runs::set_tallies(tx, &stored.run.id, &totals).await

@@ -108,7 +108,7 @@ async fn create_run(tx: &mut Transaction, caller: &Caller, new: NewRun) -> Resul
     if let Some(labels) = &new.labels {
         return start_fleet_run(tx, caller, labels, &scenario, started_by).await;
     }
-    let agent = agents::select::choose(tx, account, agent_name.as_deref(), &scenario).await?;
+    let agent = agents::select::choose_agent(tx, account, agent_name.as_deref(), &scenario).await?;
     let request = RunRequest {
         account,
         audit_name: caller.audit_name(),

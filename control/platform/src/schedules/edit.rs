@@ -85,7 +85,8 @@ async fn validate_and_save(
     }
     let scenario = scenarios::resolve(&mut tx, account, &new.scenario).await?;
     ensure_schedulable(&mut tx, account, &scenario, shortest_interval).await?;
-    let agent = agents::select::choose(&mut tx, account, new.agent.as_deref(), &scenario).await?;
+    let agent =
+        agents::select::choose_agent(&mut tx, account, new.agent.as_deref(), &scenario).await?;
     if let Some(reason) = agents::select::refusal_reason(&agent, &scenario) {
         return Err(Error::invalid(format!("every run of it would be refused: {reason}")));
     }

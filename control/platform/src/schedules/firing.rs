@@ -22,7 +22,7 @@ pub(crate) async fn fire_due(store: &Store, up_since: Timestamp) -> Result<()> {
     for (account, id) in table::due(&mut store.reader(), store.now()).await? {
         let mut tx = store.begin().await?;
         if let Some(schedule) = table::find(&mut tx, &account, &id).await? {
-            advance(&mut tx, &account, schedule, up_since).await?;
+            fire_and_advance(&mut tx, &account, schedule, up_since).await?;
         }
         tx.commit().await?;
     }
@@ -30,7 +30,7 @@ pub(crate) async fn fire_due(store: &Store, up_since: Timestamp) -> Result<()> {
 }
 
 /// Moves the schedule past the present, starting at most one run.
-async fn advance(
+async fn fire_and_advance(
     tx: &mut Transaction,
     account: &str,
     mut schedule: Schedule,
@@ -87,7 +87,7 @@ async fn start_scheduled_run(
             show_duration(min_interval)
         )));
     }
-    let agent = agents::select::choose(tx, account, Some(&schedule.agent), &scenario).await?;
+    let agent = agents::select::choose_agent(tx, account, Some(&schedule.agent), &scenario).await?;
     let name = Some(schedule.id.clone());
     let request = RunRequest {
         account,

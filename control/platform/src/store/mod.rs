@@ -40,9 +40,9 @@ pub enum StoreLocation<'a> {
 
 /// This process's handle on the store. Clones share it.
 #[derive(Clone)]
-pub(crate) struct Store(Arc<Shared>);
+pub(crate) struct Store(Arc<StoreInner>);
 
-struct Shared {
+struct StoreInner {
     pools: Pools,
     clock: Clock,
     process_id: Arc<str>,
@@ -61,7 +61,7 @@ impl Store {
             }
             StoreLocation::Persistent { database: Some(database), .. } => database.open().await?,
         };
-        Ok(Self(Arc::new(Shared {
+        Ok(Self(Arc::new(StoreInner {
             pools,
             clock,
             process_id: process_id.into(),
@@ -83,7 +83,7 @@ impl Store {
 
     pub async fn begin(&self) -> Result<Transaction> {
         let connection = self.0.pools.begin_write().await?;
-        let Shared { process_id, notifier, .. } = &*self.0;
+        let StoreInner { process_id, notifier, .. } = &*self.0;
         Ok(Transaction::new(connection, self.now(), process_id.clone(), notifier.clone()))
     }
 

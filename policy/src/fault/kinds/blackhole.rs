@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::fault::definition::{
-    Behavior, ByteOffset, Direction, Impact, KindDefinition, Properties, Selection, admit_pause,
-    is_byte_stream,
+    Behavior, ByteOffset, Direction, HitSelection, Impact, KindDefinition, KindProperties,
+    admit_pause, is_byte_stream,
 };
 use crate::file::{Integer, KeyError, Millis, OptionalWrapper};
 use crate::measure::SuccessRules;
@@ -47,13 +47,13 @@ pub(in crate::fault) struct RawBlackhole {
 impl KindDefinition for Blackhole {
     type Raw = RawBlackhole;
 
-    const PROPERTIES: Properties = Properties {
+    const PROPERTIES: KindProperties = KindProperties {
         works_on: is_byte_stream,
-        ..Properties::new(
+        ..KindProperties::new(
             "blackhole",
             "bytes are discarded, and then the connection is closed",
             2,
-            Selection::PerDirection,
+            HitSelection::PerDirection,
         )
     };
 

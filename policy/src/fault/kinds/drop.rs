@@ -1,7 +1,7 @@
 //! `drop`: the client is cut off before its request reaches the upstream.
 
 use crate::fault::definition::{
-    Behavior, Impact, KindDefinition, NoParameters, Properties, Selection,
+    Behavior, HitSelection, Impact, KindDefinition, KindProperties, NoParameters,
 };
 use crate::file::KeyError;
 use crate::measure::SuccessRules;
@@ -12,11 +12,11 @@ pub(super) struct DropRequest;
 impl KindDefinition for DropRequest {
     type Raw = NoParameters;
 
-    const PROPERTIES: Properties = Properties::new(
+    const PROPERTIES: KindProperties = KindProperties::new(
         "drop",
         "the caller is cut off; the upstream never sees it",
         2,
-        Selection::Exclusive,
+        HitSelection::Exclusive,
     );
 
     fn from_raw(_: NoParameters) -> Result<Self, KeyError> {

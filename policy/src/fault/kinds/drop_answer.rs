@@ -1,7 +1,7 @@
 //! `drop_answer`: the upstream does the work, and the client is cut off without the response.
 
 use crate::fault::definition::{
-    Behavior, Impact, KindDefinition, NoParameters, Properties, Selection,
+    Behavior, HitSelection, Impact, KindDefinition, KindProperties, NoParameters,
 };
 use crate::file::KeyError;
 use crate::measure::SuccessRules;
@@ -12,13 +12,13 @@ pub(super) struct DropAnswer;
 impl KindDefinition for DropAnswer {
     type Raw = NoParameters;
 
-    const PROPERTIES: Properties = Properties {
+    const PROPERTIES: KindProperties = KindProperties {
         loses_responses: true,
-        ..Properties::new(
+        ..KindProperties::new(
             "drop_answer",
             "the upstream does the work; the caller is cut off",
             3,
-            Selection::Exclusive,
+            HitSelection::Exclusive,
         )
     };
 

@@ -1,7 +1,7 @@
 //! `duplicate`: the upstream gets the request a second time.
 
 use crate::fault::definition::{
-    Behavior, Impact, KindDefinition, NoParameters, Properties, Selection,
+    Behavior, HitSelection, Impact, KindDefinition, KindProperties, NoParameters,
 };
 use crate::file::KeyError;
 use crate::measure::SuccessRules;
@@ -13,13 +13,13 @@ pub(super) struct Duplicate;
 impl KindDefinition for Duplicate {
     type Raw = NoParameters;
 
-    const PROPERTIES: Properties = Properties {
+    const PROPERTIES: KindProperties = KindProperties {
         works_on: Protocol::is_http,
-        ..Properties::new(
+        ..KindProperties::new(
             "duplicate",
             "the upstream gets the request a second time",
             3,
-            Selection::Exclusive,
+            HitSelection::Exclusive,
         )
     };
 

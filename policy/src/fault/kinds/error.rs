@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::GrpcCode;
 use crate::command::ErrorCode;
-use crate::fault::definition::{Behavior, Impact, KindDefinition, Properties, Selection};
+use crate::fault::definition::{Behavior, HitSelection, Impact, KindDefinition, KindProperties};
 use crate::file::{
-    FramedHeaders, HeaderTable, HeaderValue, Integer, KeyError, OptionalWrapper, Seconds, Value,
-    Wrapper, text_schema, wrapper,
+    FramedHeaders, HeaderTable, HeaderValue, Integer, KeyError, OptionalWrapper, Seconds,
+    ValidatingNewtype, Value, text_schema, wrapper,
 };
 use crate::measure::SuccessRules;
 use crate::policy_file::Bounds;
@@ -66,14 +66,14 @@ fn parse_body(value: &Value) -> Result<String, String> {
 impl KindDefinition for ErrorResponse {
     type Raw = RawErrorAnswer;
 
-    const PROPERTIES: Properties = Properties {
+    const PROPERTIES: KindProperties = KindProperties {
         aliases: &["errors"],
         works_on: Protocol::has_requests,
-        ..Properties::new(
+        ..KindProperties::new(
             "error",
             "answered by Brownout; the upstream never sees it",
             2,
-            Selection::Exclusive,
+            HitSelection::Exclusive,
         )
     };
 

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::fault::definition::{
-    Behavior, Direction, Impact, KindDefinition, Properties, Selection,
+    Behavior, Direction, HitSelection, Impact, KindDefinition, KindProperties,
 };
 use crate::file::{KeyError, Millis, OptionalWrapper, PositiveMillis};
 use crate::measure::SuccessRules;
@@ -102,8 +102,8 @@ impl RawLatency {
 impl KindDefinition for Latency {
     type Raw = RawLatency;
 
-    const PROPERTIES: Properties =
-        Properties::new("latency", "held, then passed on", 1, Selection::Independent);
+    const PROPERTIES: KindProperties =
+        KindProperties::new("latency", "held, then passed on", 1, HitSelection::Independent);
 
     fn from_raw(raw: RawLatency) -> Result<Self, KeyError> {
         Ok(Self { direction: raw.direction, distribution: raw.into_distribution()? })

@@ -1,7 +1,7 @@
 //! `malformed`: the response keeps its head, and gets a body that does not parse.
 
 use crate::fault::definition::{
-    Behavior, Impact, KindDefinition, NoParameters, Properties, Selection,
+    Behavior, HitSelection, Impact, KindDefinition, KindProperties, NoParameters,
 };
 use crate::file::KeyError;
 use crate::measure::SuccessRules;
@@ -13,13 +13,13 @@ pub(super) struct Malformed;
 impl KindDefinition for Malformed {
     type Raw = NoParameters;
 
-    const PROPERTIES: Properties = Properties {
+    const PROPERTIES: KindProperties = KindProperties {
         works_on: Protocol::is_http,
-        ..Properties::new(
+        ..KindProperties::new(
             "malformed",
             "a well-framed answer whose body does not parse",
             2,
-            Selection::Exclusive,
+            HitSelection::Exclusive,
         )
     };
 

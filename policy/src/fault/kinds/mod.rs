@@ -33,7 +33,9 @@ pub use throttle::Throttle;
 use truncate::Truncate;
 
 use super::define_kinds::{define_kinds, variant};
-use super::definition::{Behavior, Direction, Impact, KindDefinition, Properties, Selection};
+use super::definition::{
+    Behavior, Direction, HitSelection, Impact, KindDefinition, KindProperties,
+};
 use crate::file::{KeyError, Value, deserialize, key_names};
 use crate::measure::SuccessRules;
 use crate::policy_file::Bounds;
@@ -78,17 +80,17 @@ impl Kind {
     /// Whether it breaks a share of the traffic, and so counts against `max_error_share`.
     #[inline]
     pub fn breaks(self) -> bool {
-        matches!(self.properties().selection, Selection::Exclusive | Selection::PerDirection)
+        matches!(self.properties().selection, HitSelection::Exclusive | HitSelection::PerDirection)
     }
 
     /// Whether it breaks only one direction. It then has its own draw, since the other may be broken too.
     pub fn draws_alone(self) -> bool {
-        self.properties().selection == Selection::PerDirection
+        self.properties().selection == HitSelection::PerDirection
     }
 
     /// Whether it hits all of a proxy's traffic, and so takes no `share`, `count` or `match`.
     pub fn hits_whole_proxy(self) -> bool {
-        self.properties().selection == Selection::WholeProxy
+        self.properties().selection == HitSelection::WholeProxy
     }
 
     pub(crate) fn loses_responses(self) -> bool {

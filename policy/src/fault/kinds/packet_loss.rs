@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Share;
 use crate::fault::definition::{
-    Behavior, Direction, Impact, KindDefinition, Properties, Selection, is_byte_stream,
+    Behavior, Direction, HitSelection, Impact, KindDefinition, KindProperties, is_byte_stream,
 };
 use crate::file::KeyError;
 use crate::measure::SuccessRules;
@@ -42,13 +42,13 @@ pub(in crate::fault) struct RawPacketLoss {
 impl KindDefinition for PacketLoss {
     type Raw = RawPacketLoss;
 
-    const PROPERTIES: Properties = Properties {
+    const PROPERTIES: KindProperties = KindProperties {
         works_on: is_byte_stream,
-        ..Properties::new(
+        ..KindProperties::new(
             "packet_loss",
             "pieces of the stream go missing",
             3,
-            Selection::PerDirection,
+            HitSelection::PerDirection,
         )
     };
 

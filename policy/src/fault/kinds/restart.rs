@@ -1,7 +1,7 @@
 //! `restart`: every connection is reset, as if the upstream were restarting.
 
 use crate::fault::definition::{
-    Behavior, Impact, KindDefinition, NoParameters, Properties, Selection,
+    Behavior, HitSelection, Impact, KindDefinition, KindProperties, NoParameters,
 };
 use crate::file::KeyError;
 use crate::measure::SuccessRules;
@@ -14,8 +14,12 @@ pub(super) struct Restart;
 impl KindDefinition for Restart {
     type Raw = NoParameters;
 
-    const PROPERTIES: Properties =
-        Properties::new("restart", "open and new connections are reset", 3, Selection::WholeProxy);
+    const PROPERTIES: KindProperties = KindProperties::new(
+        "restart",
+        "open and new connections are reset",
+        3,
+        HitSelection::WholeProxy,
+    );
 
     fn from_raw(_: NoParameters) -> Result<Self, KeyError> {
         Ok(Self)

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::fault::definition::{
-    Behavior, Direction, Impact, KindDefinition, Properties, Selection, admit_pause,
+    Behavior, Direction, HitSelection, Impact, KindDefinition, KindProperties, admit_pause,
 };
 use crate::file::{Integer, KeyError, Millis, OptionalWrapper};
 use crate::measure::SuccessRules;
@@ -39,8 +39,8 @@ pub(in crate::fault) struct RawSlice {
 impl KindDefinition for Slice {
     type Raw = RawSlice;
 
-    const PROPERTIES: Properties =
-        Properties::new("slice", "delivered in small pieces", 1, Selection::Independent);
+    const PROPERTIES: KindProperties =
+        KindProperties::new("slice", "delivered in small pieces", 1, HitSelection::Independent);
 
     fn from_raw(raw: RawSlice) -> Result<Self, KeyError> {
         let gap = raw.gap.inner_or(Duration::from_millis(1));

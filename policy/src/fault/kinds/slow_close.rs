@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::fault::definition::{
-    Behavior, Direction, Impact, KindDefinition, Properties, Selection, is_byte_stream,
+    Behavior, Direction, HitSelection, Impact, KindDefinition, KindProperties, is_byte_stream,
 };
 use crate::file::{KeyError, PositiveMillis};
 use crate::measure::SuccessRules;
@@ -32,9 +32,14 @@ pub(in crate::fault) struct RawSlowClose {
 impl KindDefinition for SlowClose {
     type Raw = RawSlowClose;
 
-    const PROPERTIES: Properties = Properties {
+    const PROPERTIES: KindProperties = KindProperties {
         works_on: is_byte_stream,
-        ..Properties::new("slow_close", "the close is passed on late", 1, Selection::Independent)
+        ..KindProperties::new(
+            "slow_close",
+            "the close is passed on late",
+            1,
+            HitSelection::Independent,
+        )
     };
 
     fn from_raw(raw: RawSlowClose) -> Result<Self, KeyError> {

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::fault::definition::{
-    Behavior, Direction, Impact, KindDefinition, Properties, Selection,
+    Behavior, Direction, HitSelection, Impact, KindDefinition, KindProperties,
 };
 use crate::file::{Integer, KeyError};
 use crate::measure::SuccessRules;
@@ -49,8 +49,8 @@ enum RateScope {
 impl KindDefinition for Throttle {
     type Raw = RawThrottle;
 
-    const PROPERTIES: Properties =
-        Properties::new("throttle", "a slow stream", 1, Selection::Independent);
+    const PROPERTIES: KindProperties =
+        KindProperties::new("throttle", "a slow stream", 1, HitSelection::Independent);
 
     fn from_raw(raw: RawThrottle) -> Result<Self, KeyError> {
         Ok(Self {

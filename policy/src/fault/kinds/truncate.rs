@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::fault::definition::{
-    Behavior, ByteOffset, Impact, KindDefinition, Properties, Selection,
+    Behavior, ByteOffset, HitSelection, Impact, KindDefinition, KindProperties,
 };
 use crate::file::{Integer, KeyError, OptionalWrapper};
 use crate::measure::SuccessRules;
@@ -23,9 +23,14 @@ pub(in crate::fault) struct RawTruncate {
 impl KindDefinition for Truncate {
     type Raw = RawTruncate;
 
-    const PROPERTIES: Properties = Properties {
+    const PROPERTIES: KindProperties = KindProperties {
         loses_responses: true,
-        ..Properties::new("truncate", "the answer starts and is cut off", 2, Selection::Exclusive)
+        ..KindProperties::new(
+            "truncate",
+            "the answer starts and is cut off",
+            2,
+            HitSelection::Exclusive,
+        )
     };
 
     fn from_raw(raw: RawTruncate) -> Result<Self, KeyError> {

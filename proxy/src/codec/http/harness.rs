@@ -6,7 +6,7 @@ use super::head::{Framing, RequestHead, ResponseHead};
 const MAX_TRAILER_BYTES: usize = 1 << 16;
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Forwarded {
+pub struct ForwardedMessage {
     pub bytes: Vec<u8>,
     /// The body's data, without its framing.
     pub body: Vec<u8>,
@@ -14,7 +14,7 @@ pub struct Forwarded {
 }
 
 /// The requests that would be forwarded. Their bodies arrive `step` bytes at a time.
-pub fn requests(mut input: &[u8], step: usize) -> Vec<Forwarded> {
+pub fn requests(mut input: &[u8], step: usize) -> Vec<ForwardedMessage> {
     let mut messages = Vec::new();
     while let Ok(Some((head, length))) = RequestHead::parse(skip_blank_lines(&mut input)) {
         input = &input[length..];
@@ -27,7 +27,7 @@ pub fn requests(mut input: &[u8], step: usize) -> Vec<Forwarded> {
 }
 
 /// The responses to one GET, up to the final one. The connection closes where the input ends.
-pub fn responses(mut input: &[u8], step: usize) -> Vec<Forwarded> {
+pub fn responses(mut input: &[u8], step: usize) -> Vec<ForwardedMessage> {
     let Ok(Some((request, _))) = RequestHead::parse(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n") else {
         return Vec::new();
     };
@@ -48,9 +48,14 @@ fn skip_blank_lines<'a>(input: &mut &'a [u8]) -> &'a [u8] {
     input
 }
 
-fn forward_message(head: &[u8], framing: Framing, input: &mut &[u8], step: usize) -> Forwarded {
+fn forward_message(
+    head: &[u8],
+    framing: Framing,
+    input: &mut &[u8],
+    step: usize,
+) -> ForwardedMessage {
     let (mut body, mut arrived) = (BodyDecoder::new(framing, MAX_TRAILER_BYTES), 0);
-    let mut forwarded = Forwarded { bytes: head.into(), ..Forwarded::default() };
+    let mut forwarded = ForwardedMessage { bytes: head.into(), ..ForwardedMessage::default() };
     loop {
         let length = match body.next(&input[..arrived]) {
             Ok(Some(BodyPiece::Data(length))) => {
@@ -62,7 +67,7 @@ fn forward_message(head: &[u8], framing: Framing, input: &mut &[u8], step: usize
                 arrived = input.len().min(arrived.saturating_add(step));
                 continue;
             }
-            Ok(_) => return Forwarded { is_whole: body.close(), ..forwarded },
+            Ok(_) => return ForwardedMessage { is_whole: body.close(), ..forwarded },
             Err(_) => return forwarded,
         };
         forwarded.bytes.extend(&input[..length]);

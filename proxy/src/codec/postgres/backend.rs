@@ -13,12 +13,12 @@ pub(super) struct BackendDecoder {
     /// An extended-query message has failed, so the server ignores everything until a Sync.
     is_skipping_to_sync: bool,
     /// How many bytes of the current message are still to come, and what they belong to.
-    remainder: Option<(usize, Remainder)>,
+    remainder: Option<(usize, PartialMessageOwner)>,
 }
 
 /// What the rest of a partly read message belongs to.
 #[derive(Clone, Copy)]
-enum Remainder {
+enum PartialMessageOwner {
     Unsolicited,
     Response { is_omitted: bool, ends_response: bool },
 }
@@ -93,9 +93,9 @@ impl BackendDecoder {
             let remainder = match part {
                 Some((role, ends_response)) => {
                     let is_omitted = matches!(role, ResponseRole::Omit | ResponseRole::Replace);
-                    Remainder::Response { is_omitted, ends_response }
+                    PartialMessageOwner::Response { is_omitted, ends_response }
                 }
-                None => Remainder::Unsolicited,
+                None => PartialMessageOwner::Unsolicited,
             };
             self.remainder = Some((full_length - length, remainder));
         }
@@ -117,11 +117,11 @@ impl BackendDecoder {
         &mut self,
         input: &[u8],
         remaining: usize,
-        remainder: Remainder,
+        remainder: PartialMessageOwner,
     ) -> ResponseFrame<'a> {
         let length = remaining.min(input.len());
         self.remainder = (length < remaining).then_some((remaining - length, remainder));
-        let Remainder::Response { is_omitted, ends_response } = remainder else {
+        let PartialMessageOwner::Response { is_omitted, ends_response } = remainder else {
             return ResponseFrame::Unsolicited { length };
         };
         let role = if is_omitted { ResponseRole::Omit } else { ResponseRole::Bulk };

@@ -223,7 +223,7 @@ impl<'a, C: Codec> Session<'a, C> {
                 return CommandFaults::new(drawn, response_slowdown, ResponsePlan::Forward);
             }
         };
-        drawn.record_hit();
+        drawn.record_breaking_hit();
         self.arriving_command = None;
         // The frames before this command must be written before anything is queued behind them.
         cursor.take(0);
@@ -278,7 +278,7 @@ impl<'a, C: Codec> Session<'a, C> {
                     && let Some(request) = self.pending.newest()
                     && let Some(record) = &mut request.record
                 {
-                    record.set_held(true, cursor.now);
+                    record.pause_upstream_clock(cursor.now);
                 }
             }
             None => _ = cursor.take(length),

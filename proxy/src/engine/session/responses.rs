@@ -187,7 +187,7 @@ impl<'a, C: Codec> Session<'a, C> {
                 if length as u64 > room
                     && let Some(fault) = faults.drawn.breaking_fault().cloned()
                 {
-                    faults.drawn.record_hit();
+                    faults.drawn.record_breaking_hit();
                     bytes = &bytes[..room as usize];
                     self.pending_cut = Some(PendingCut {
                         fault,
@@ -261,7 +261,7 @@ impl<'a, C: Codec> Session<'a, C> {
         if self.held_responses.is_empty() {
             record.end(outcome, now);
         } else {
-            record.set_held(true, now);
+            record.pause_upstream_clock(now);
             self.held_responses.attach((record, outcome));
         }
     }

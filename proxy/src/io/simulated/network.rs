@@ -26,7 +26,7 @@ pub struct BoundListener(SocketAddr);
 
 pub struct Listener(SocketAddr);
 
-pub struct Accepted(pub Endpoint);
+pub struct AcceptedSocket(pub Endpoint);
 
 /// One end of a connection. Dropping it closes that end.
 pub struct Endpoint {
@@ -76,12 +76,12 @@ impl Listener {
     pub fn poll_accept(
         &mut self,
         cx: &mut Context<'_>,
-    ) -> Poll<io::Result<(Accepted, SocketAddr)>> {
+    ) -> Poll<io::Result<(AcceptedSocket, SocketAddr)>> {
         BACKLOGS.with_borrow_mut(|backlogs| {
             let backlog = backlogs.entry(self.0).or_default();
             backlog.waker = Some(cx.waker().clone());
             match backlog.connections.pop_front() {
-                Some(endpoint) => Poll::Ready(Ok((Accepted(endpoint), self.0))),
+                Some(endpoint) => Poll::Ready(Ok((AcceptedSocket(endpoint), self.0))),
                 None => Poll::Pending,
             }
         })

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use super::executor::wake_later;
-use super::network::{Accepted, Endpoint, Interest};
+use super::network::{AcceptedSocket, Endpoint, Interest};
 use crate::memory::budget;
 use crate::memory::buffer::Buffer;
 
@@ -23,8 +23,8 @@ pub struct Socket {
     was_read_split: bool,
 }
 
-impl From<Accepted> for Socket {
-    fn from(accepted: Accepted) -> Self {
+impl From<AcceptedSocket> for Socket {
+    fn from(accepted: AcceptedSocket) -> Self {
         Self::new(accepted.0)
     }
 }
@@ -130,7 +130,7 @@ impl Socket {
         self.output.len()
     }
 
-    pub fn send_last(&mut self) {
+    pub fn flush_before_drop(&mut self) {
         if !self.output.is_empty() {
             let _ = self.endpoint.try_write(&self.output);
         }

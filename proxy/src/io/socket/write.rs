@@ -107,7 +107,7 @@ impl Socket {
     }
 
     /// Tries once to send what is queued, for a socket about to be dropped.
-    pub fn send_last(&mut self) {
+    pub fn flush_before_drop(&mut self) {
         if !self.output.is_empty() {
             let _ = net::send(&self.source, &self.output, SendFlags::NOSIGNAL);
         }

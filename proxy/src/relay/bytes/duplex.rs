@@ -60,7 +60,7 @@ impl<'a> DuplexRelay<'a> {
             faults,
             awaits_response: false,
             has_moved_bytes: false,
-            forwarded_bytes: [0; 2],
+            forwarded_bytes: Default::default(),
             next_release: Moment::NEVER,
         };
         let (flows, timer) = Default::default();

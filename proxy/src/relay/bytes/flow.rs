@@ -9,6 +9,7 @@ use crate::engine::action::{Cut, StreamAction};
 use crate::engine::connection_faults::ConnectionFaults;
 use crate::engine::faulted_stream::FaultedStream;
 use crate::engine::hold_queue::may_hold_more;
+use crate::engine::meters::ByteCounts;
 use crate::io::now;
 use crate::relay::proxy::Proxy;
 use crate::transport::connection::Transport;
@@ -44,8 +45,7 @@ pub(super) struct FlowContext<'a> {
     /// The client's bytes were the last to pass.
     pub awaits_response: bool,
     pub has_moved_bytes: bool,
-    /// By direction.
-    pub forwarded_bytes: [u64; 2],
+    pub forwarded_bytes: ByteCounts,
     /// When held bytes are next due.
     pub next_release: Moment,
 }
@@ -193,7 +193,10 @@ impl Flow {
 impl FlowContext<'_> {
     #[inline]
     fn count_forwarded(&mut self, direction: Direction, count: usize) {
-        self.forwarded_bytes[direction as usize] += count as u64;
+        match direction {
+            Direction::Request => self.forwarded_bytes.from_clients += count as u64,
+            Direction::Response => self.forwarded_bytes.from_upstream += count as u64,
+        }
         self.has_moved_bytes = true;
         self.awaits_response = direction == Direction::Request;
     }

@@ -7,11 +7,11 @@ use brownout_policy::measure::Failure;
 use brownout_policy::{GrpcCode, Moment};
 use h2::Reason;
 
+use super::capture;
 use super::client::{ClientFin, Upload};
 use super::exchange::Exchange;
 use super::faults::{FAULT_HEADER, fault_header_value};
 use super::outcome::{Abort, Delivered, Disconnect, NextStep};
-use super::recording;
 use crate::codec::http::grpc;
 use crate::codec::http::local_response::LocalResponse;
 use crate::engine::record::ExchangeOutcome;
@@ -32,7 +32,7 @@ pub(super) fn is_simple(exchange: &Exchange<'_>, delivered: Delivered) -> bool {
 #[inline]
 pub(super) fn end_simply(mut exchange: Exchange<'_>, delivered: Delivered) -> NextStep {
     let ended = now();
-    recording::collect_captures(&mut exchange);
+    capture::collect_captures(&mut exchange);
     exchange.record.end(ExchangeOutcome::Answered, ended);
     keep_upstream(&mut exchange, delivered, ended);
     if delivered.client_persists {
@@ -50,9 +50,9 @@ pub(super) async fn end(mut exchange: Exchange<'_>, result: Result<Delivered, Ab
     let can_persist =
         exchange.info.persists && exchange.client.upload != Upload::Stopped && !is_body_withheld;
     if let Err(abort) = &result {
-        recording::capture_abort(&mut exchange, abort).await;
+        capture::capture_abort(&mut exchange, abort).await;
     }
-    recording::collect_captures(&mut exchange);
+    capture::collect_captures(&mut exchange);
     match result {
         Ok(delivered) => end_delivered(&mut exchange, delivered, can_persist).await,
         Err(Abort::Respond(response, cause)) => {

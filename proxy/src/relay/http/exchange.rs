@@ -31,7 +31,7 @@ pub(super) struct Exchange<'a> {
     /// It is translated to the upstream's version of HTTP before it is sent.
     pub request: Request,
     pub info: RequestInfo,
-    /// When the request's head was read.
+    /// When the request's head was read. The record may begin earlier, when a pipelined request arrived.
     pub began: Moment,
     /// `None` if no fault was drawn.
     pub faults: Option<Box<ExchangeFaults>>,
@@ -171,7 +171,11 @@ impl<'a> Exchange<'a> {
             self.download.is_waiting_on_fault() || self.client.pump.is_waiting_on_fault();
         if is_being_paced != self.is_being_paced {
             self.is_being_paced = is_being_paced;
-            self.record.set_held(is_being_paced, now());
+            if is_being_paced {
+                self.record.pause_upstream_clock(now());
+            } else {
+                self.record.resume_upstream_clock(now());
+            }
         }
     }
 }

@@ -141,7 +141,7 @@ fn inject(
 }
 
 fn record_hit(exchange: &mut Exchange<'_>) -> bool {
-    exchange.faults.as_mut().is_some_and(|faults| faults.record_hit())
+    exchange.faults.as_mut().is_some_and(|faults| faults.record_breaking_hit())
 }
 
 /// The time that a gRPC call is delayed comes off its deadline, and may use it up.
@@ -174,21 +174,22 @@ async fn delay(
     latest: Moment,
 ) -> Result<bool, Abort> {
     let Some(faults) = &mut exchange.faults else { return Ok(false) };
-    // It is dropped after the wait, which is when a fault with a `count` has finished this hit.
+    // `delay` holds each fault's claim until the wait is over, so a fault with a `count` does not
+    // end during its last hit.
     let delay = faults.take_delay(direction);
     let began = now();
     let start = exchange.client.pipeline.delay_start(began);
-    let release_time = || delay.release_time(start).min(latest);
+    let release_time = || delay.hold_from(start).min(latest);
     let nominal = release_time().since(start);
     if nominal.is_zero() {
         return Ok(false);
     }
-    exchange.record.set_held(true, began);
+    exchange.record.pause_upstream_clock(began);
     let waited = exchange
         .wait_for(|exchange, cx| exchange.client.timer.poll_until(cx, release_time()).map(Ok))
         .await;
     let ended = now();
-    exchange.record.set_held(false, ended);
+    exchange.record.resume_upstream_clock(ended);
     exchange.client.pipeline.note_delay(nominal, ended.since(began));
     waited.map(|()| true)
 }

@@ -73,7 +73,7 @@ pub(super) async fn send_request(exchange: &mut Exchange<'_>) -> Result<Response
             None => Box::pin(connect(exchange)).await?,
         };
         let sent = if is_last_use {
-            slot.send_last(&mut exchange.request)
+            slot.send_taking_head(&mut exchange.request)
         } else {
             slot.send(&exchange.request)
         };

@@ -1,5 +1,6 @@
 //! Relays HTTP. `http1` and `http2` read requests from a client, and give each to [`steps::relay_exchange`].
 
+mod capture;
 mod client;
 mod ending;
 mod exchange;
@@ -8,7 +9,6 @@ mod forward;
 mod http1;
 mod http2;
 mod outcome;
-mod recording;
 mod steps;
 
 use std::rc::Rc;

@@ -7,7 +7,7 @@ use brownout_policy::GrpcCode;
 use super::client::HttpClient;
 use super::exchange::Exchange;
 use super::outcome::{Abort, Delivered, NextStep};
-use super::{ending, faults, forward, recording};
+use super::{capture, ending, faults, forward};
 use crate::codec::http::message::Request;
 use crate::relay::proxy::Proxy;
 
@@ -20,7 +20,7 @@ pub(super) async fn relay_exchange(
 ) -> NextStep {
     // This opens the exchange's record, and has the engine draw its faults.
     let mut exchange = Exchange::begin(proxy, client, request);
-    recording::capture_request(&mut exchange);
+    capture::capture_request(&mut exchange);
     // Both endings close the record. The rare paths are boxed, which keeps every task small.
     match run_steps(&mut exchange).await {
         Ok(delivered) if ending::is_simple(&exchange, delivered) => {
@@ -38,7 +38,7 @@ async fn run_steps(exchange: &mut Exchange<'_>) -> Result<Delivered, Abort> {
     }
 
     let mut response = forward::send_request(exchange).await?;
-    recording::capture_response(exchange, &response);
+    capture::capture_response(exchange, &response);
     // Most gRPC calls have their result in the trailers, and count as OK until then.
     let grpc_code = exchange.info.is_grpc.then(|| response.grpc_code());
     let code_so_far = grpc_code.map(|code| code.unwrap_or(GrpcCode::OK));

@@ -61,7 +61,7 @@ pub(super) async fn handle_openings(
             Some(ClientOpening::Startup { length }) => return log_in(negotiation, length).await,
             Some(_) => break,
             None => {
-                report_missing_startup(negotiation, has_declined_tls);
+                diagnose_missing_startup_message(negotiation, has_declined_tls);
                 break;
             }
         }
@@ -134,7 +134,7 @@ async fn handle_direct_tls(negotiation: &mut Negotiation<'_>) -> Result<(), NoSe
         return accept_tls(negotiation, acceptor).await;
     }
     if negotiation.has_tls_settings() {
-        report_missing_startup(negotiation, true);
+        diagnose_missing_startup_message(negotiation, true);
         return Err(NoSession::Close);
     }
     if let Some(why) = reason_to_pass_through(negotiation).await {
@@ -182,7 +182,7 @@ async fn accept_tls(
 }
 
 /// Reports the likely reason why a client sent no startup message.
-fn report_missing_startup(negotiation: &Negotiation<'_>, has_declined_tls: bool) {
+fn diagnose_missing_startup_message(negotiation: &Negotiation<'_>, has_declined_tls: bool) {
     if has_declined_tls && negotiation.has_tls_settings() {
         negotiation.proxy.meters.report_problem(&"a caller needs TLS, and the proxy has no `tls`");
     } else if negotiation.client.is_tls()

@@ -67,10 +67,9 @@ impl Actors {
                 ),
             };
             let Some(mut connection) = connection else {
-                batch
-                    .ids
-                    .clone()
-                    .for_each(|id| _ = self.note(id, &Reply::default(), false, info, sent));
+                for id in batch.ids.clone() {
+                    self.note(id, &Reply::default(), false, info, sent);
+                }
                 continue;
             };
             let is_usable = match &mut connection {

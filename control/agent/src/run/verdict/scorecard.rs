@@ -28,7 +28,7 @@ pub(super) fn build_scorecard(
         None => ScorecardItem::new(None, "findings are not enabled"),
     };
     Some(Scorecard {
-        detected: detected(run, retries),
+        detected: score_detection(run, retries),
         contained: run.containment.scorecard_item(has_load_breached),
         no_duplicate_work: allow_for_injected_duplicates(duplicate_work, faults),
         recovered_in_time: recovered_in_time(run),
@@ -36,7 +36,7 @@ pub(super) fn build_scorecard(
 }
 
 /// A failure counts as detected if a client reacted to it, or if one of the scenario's alarms fired.
-fn detected(run: &FinishedRun, retries: Option<&RetrySummary>) -> ScorecardItem {
+fn score_detection(run: &FinishedRun, retries: Option<&RetrySummary>) -> ScorecardItem {
     let RetrySummary { retried, extra_attempts, timed_out, .. } =
         retries.cloned().unwrap_or_default();
     let sign = if retried > 0 {

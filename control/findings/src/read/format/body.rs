@@ -36,7 +36,7 @@ pub(in crate::read) fn add_non_document(
     }
     let text = as_text(body);
     let may_be_protobuf = content_type.contains("proto") || text.is_none();
-    if may_be_protobuf && protobuf::add(builder, path, body) {
+    if may_be_protobuf && protobuf::try_add_fields(builder, path, body) {
         return;
     }
     match text {

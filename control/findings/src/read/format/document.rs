@@ -36,9 +36,9 @@ fn from_msgpack(value: rmpv::Value) -> Json {
         Ext(-1, bytes) => serde_json::json!({ "timestamp": from_binary(&bytes) }),
         Binary(bytes) | Ext(_, bytes) => from_binary(&bytes),
         Array(items) => items.into_iter().map(from_msgpack).collect(),
-        Map(members) => {
-            object(members.into_iter().map(|(key, value)| (from_msgpack(key), from_msgpack(value))))
-        }
+        Map(members) => json_object(
+            members.into_iter().map(|(key, value)| (from_msgpack(key), from_msgpack(value))),
+        ),
     }
 }
 
@@ -53,7 +53,7 @@ fn from_cbor(value: ciborium::Value) -> Json {
         Tag(_, tagged) => from_cbor(*tagged),
         Array(items) => items.into_iter().map(from_cbor).collect(),
         Map(members) => {
-            object(members.into_iter().map(|(key, value)| (from_cbor(key), from_cbor(value))))
+            json_object(members.into_iter().map(|(key, value)| (from_cbor(key), from_cbor(value))))
         }
         _ => Json::Null,
     }
@@ -63,7 +63,7 @@ fn from_binary(bytes: &[u8]) -> Json {
     as_text(bytes).map_or_else(|| hex::encode(bytes).into(), Json::from)
 }
 
-fn object(members: impl Iterator<Item = (Json, Json)>) -> Json {
+fn json_object(members: impl Iterator<Item = (Json, Json)>) -> Json {
     let named = |(key, value): (Json, Json)| match key {
         Json::String(key) => (key, value),
         other => (other.to_string(), value),

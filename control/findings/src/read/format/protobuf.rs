@@ -11,7 +11,11 @@ const MAX_FIELD_NUMBER: u32 = 20_000;
 type Message<'a> = Vec<(u32, FieldValue<'a>)>;
 
 /// Returns whether the bytes are a message. If they are not, nothing is added.
-pub(super) fn add(builder: &mut FingerprintBuilder, path: FieldPath, bytes: &[u8]) -> bool {
+pub(super) fn try_add_fields(
+    builder: &mut FingerprintBuilder,
+    path: FieldPath,
+    bytes: &[u8],
+) -> bool {
     let Some(message) = parse(bytes) else { return false };
     add_message(builder, path, &message);
     true

@@ -9,7 +9,7 @@ use crate::call::RepeatEffect;
 use crate::read::format::xml;
 use crate::read::verbs::effect_of_name;
 
-pub(super) fn intent(
+pub(super) fn infer_intent(
     request: &HttpMessage<'_>,
     method: &str,
     (path, query): (&str, &str),
@@ -41,7 +41,9 @@ fn of_post(request: &HttpMessage<'_>, path: &str, query: &str) -> RequestIntent 
     if document["grant_type"].is_string() || form_value(text, "grant_type").is_some() {
         return RequestIntent::plain(RepeatEffect::Read);
     }
-    let Some(name) = procedure(request, query) else { return RequestIntent::of_path(path) };
+    let Some(name) = rpc_procedure_name(request, query) else {
+        return RequestIntent::of_path(path);
+    };
     let intent = RequestIntent::of_procedure(&name, RepeatEffect::Additive);
     match document["UpdateExpression"].as_str() {
         Some(expression) => {
@@ -52,7 +54,7 @@ fn of_post(request: &HttpMessage<'_>, path: &str, query: &str) -> RequestIntent 
 }
 
 /// Finds the procedure's name where Amazon's two protocols, XML-RPC and SOAP put it.
-fn procedure(request: &HttpMessage<'_>, query: &str) -> Option<String> {
+fn rpc_procedure_name(request: &HttpMessage<'_>, query: &str) -> Option<String> {
     let text = request.text();
     match request.headers.get("x-amz-target") {
         "" if text.trim_start().starts_with('<') => xml::procedure(text),

@@ -27,7 +27,7 @@ pub(super) fn read(
     let target @ (path, _) = split_target(target);
     let mut header_slots = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let request = HttpMessage::parse(rest, &mut header_slots).ok_or(UnreadableAttempt)?;
-    let mut intent = effect::intent(&request, method, target);
+    let mut intent = effect::infer_intent(&request, method, target);
     if let Some(name) = &intent.procedure
         && context.findings_settings.is_safe_procedure(path, name)
     {

@@ -173,12 +173,12 @@ fn outcome_hash(response: &HttpMessage<'_>, key: HashKey) -> u64 {
 /// value.
 fn mirrors_request(shown: &Json, sent: &Json) -> bool {
     let inner = shown.as_object().into_iter().flat_map(|members| members.values());
-    inner.chain([shown]).any(|shown| contains(shown, sent))
+    inner.chain([shown]).any(|shown| echoes_sent_value(shown, sent))
 }
 
-fn contains(shown: &Json, sent: &Json) -> bool {
+fn echoes_sent_value(shown: &Json, sent: &Json) -> bool {
     match sent.as_object().filter(|members| !members.is_empty()) {
-        Some(members) => members.iter().all(|(name, value)| contains(&shown[name], value)),
+        Some(members) => members.iter().all(|(name, value)| echoes_sent_value(&shown[name], value)),
         None => shown == sent,
     }
 }

@@ -90,7 +90,7 @@ impl StatementAnalysis {
         Self {
             effect: if is_json { effect_on_json } else { classify(RepeatEffect::Additive) },
             effect_on_json,
-            table: key.hash(table(tokens).to_ascii_lowercase()),
+            table: key.hash(target_table(tokens).to_ascii_lowercase()),
             generates_values: ["returning", "nextval", "currval", "lastval"].into_iter().any(has),
             counts_rows: !matches!(verb, "SELECT" | "WITH") || has("returning"),
         }
@@ -112,7 +112,7 @@ fn parse(tokens: &[Token]) -> Option<Statement> {
 }
 
 /// The name after the first `INTO`, `UPDATE`, `FROM` or `TRUNCATE`, without its schema.
-fn table(tokens: &[Token]) -> &str {
+fn target_table(tokens: &[Token]) -> &str {
     let is_one_of = |token: &Token, keywords: &[Keyword]| match token {
         Token::Word(word) => keywords.contains(&word.keyword),
         _ => false,
@@ -240,7 +240,7 @@ impl WriteClassifier {
                     name if ADDITIVE_FUNCTIONS.contains(&name) => RepeatEffect::Additive,
                     _ => RepeatEffect::Unknown,
                 };
-                arguments(&function.args).map(of).fold(own, RepeatEffect::max)
+                argument_expressions(&function.args).map(of).fold(own, RepeatEffect::max)
             }
             Expr::Case { conditions, else_result, .. } => {
                 let otherwise = else_result.as_deref();
@@ -270,7 +270,7 @@ fn is_column(expression: &Expr) -> bool {
     matches!(expression, Expr::Identifier(_) | Expr::CompoundIdentifier(_))
 }
 
-fn arguments(arguments: &FunctionArguments) -> impl Iterator<Item = &Expr> {
+fn argument_expressions(arguments: &FunctionArguments) -> impl Iterator<Item = &Expr> {
     let list = if let FunctionArguments::List(list) = arguments { &list.args[..] } else { &[] };
     list.iter().filter_map(|argument| match argument {
         FunctionArg::Unnamed(FunctionArgExpr::Expr(expression)) => Some(expression),

@@ -158,7 +158,7 @@ impl CommandExchange<'_> {
                 self.session.transaction.has_failed |= completion.tag != "COMMIT";
                 self.completed_progress()
             }
-            None => UpstreamProgress::Unknown,
+            None => UpstreamProgress::Delivered,
         };
         self.end_transaction("COMMIT", AttemptHistory { upstream_progress, ..self.history });
     }
@@ -182,7 +182,7 @@ impl CommandExchange<'_> {
                 match (self.response.is_in_transaction, self.history.upstream_progress) {
                     (Some(_), _) => self.completed_progress(),
                     (None, UpstreamProgress::Nothing) => UpstreamProgress::Nothing,
-                    (None, _) => UpstreamProgress::Unknown,
+                    (None, _) => UpstreamProgress::Delivered,
                 };
             let history = self.extend_unsynced();
             self.end_transaction(verb, AttemptHistory { upstream_progress, ..history });
@@ -212,7 +212,7 @@ impl CommandExchange<'_> {
         if let Some(earlier) = self.session.unsynced {
             joint.began = earlier.began;
             joint.ended = earlier.ended.max(current.ended);
-            joint.touch = earlier.touch.max(current.touch);
+            joint.fault_involvement = earlier.fault_involvement.max(current.fault_involvement);
             if earlier.client_outcome != ClientOutcome::Settled {
                 joint.client_outcome = earlier.client_outcome;
             }

@@ -90,7 +90,7 @@ impl StatementCache {
     fn read(&mut self, tokens: &[Token], key: HashKey) -> Statement {
         let (mut shape, mut values, mut is_assigned) = (0, Vec::new(), false);
         for token in tokens {
-            let part = match (token, source(token)) {
+            let part = match (token, value_source(token)) {
                 (_, Some(source)) => {
                     values.push(StatementValue { source, is_assigned });
                     0
@@ -107,13 +107,13 @@ impl StatementCache {
             };
             shape = mix_hashes(shape, part);
         }
-        let verb = verb(tokens);
+        let verb = statement_verb(tokens);
         let analysis = self.by_shape.get(&shape).cloned().unwrap_or_else(|| {
             let analysis = Arc::new(StatementAnalysis::of(verb, tokens, key));
             insert_bounded(&mut self.by_shape, shape, analysis.clone());
             analysis
         });
-        Statement { verb, shape, values, control: control(verb, tokens, key), analysis }
+        Statement { verb, shape, values, control: transaction_control(verb, tokens, key), analysis }
     }
 }
 
@@ -124,7 +124,7 @@ fn insert_bounded<T>(cache: &mut HashMap<u64, T>, hash: u64, entry: T) {
     cache.insert(hash, entry);
 }
 
-fn source(token: &Token) -> Option<ValueSource> {
+fn value_source(token: &Token) -> Option<ValueSource> {
     match token {
         Token::Number(text, _)
         | Token::SingleQuotedString(text)
@@ -143,13 +143,13 @@ fn source(token: &Token) -> Option<ValueSource> {
     }
 }
 
-fn verb(tokens: &[Token]) -> &'static str {
+fn statement_verb(tokens: &[Token]) -> &'static str {
     let first = words(tokens).next().unwrap_or_default();
     let first = statement_alias(first.as_bytes()).unwrap_or(first);
     STATEMENTS.iter().copied().find(|known| known.eq_ignore_ascii_case(first)).unwrap_or("OTHER")
 }
 
-fn control(verb: &str, tokens: &[Token], key: HashKey) -> Option<TransactionControl> {
+fn transaction_control(verb: &str, tokens: &[Token], key: HashKey) -> Option<TransactionControl> {
     let is = |index, wanted| {
         words(tokens).nth(index).is_some_and(|word| word.eq_ignore_ascii_case(wanted))
     };

@@ -51,7 +51,7 @@ impl Transaction {
         history: &AttemptHistory,
         context: &ReadContext,
     ) -> Call {
-        let values = values(statement, parameters);
+        let values = bound_values(statement, parameters);
         let effect = if context.findings_settings.is_safe_to_repeat(statement.verb, None) {
             RepeatEffect::Read
         } else {
@@ -210,7 +210,10 @@ impl Transaction {
 }
 
 /// Returns the text of each of the statement's values, or `None` for NULL.
-fn values<'a>(statement: &'a Statement, parameters: &[Parameter<'a>]) -> Vec<Option<Cow<'a, str>>> {
+fn bound_values<'a>(
+    statement: &'a Statement,
+    parameters: &[Parameter<'a>],
+) -> Vec<Option<Cow<'a, str>>> {
     let value = |source: &'a ValueSource| match source {
         ValueSource::Literal(text) => Some(value::from_text(text)),
         ValueSource::Parameter(index) => value::canonical(*parameters.get(*index)?),

@@ -163,7 +163,7 @@ pub(crate) async fn awaiting_confirmation(
 
 /// The run id and the link id of each open run whose agent is connected. With `only_run`, that is
 /// limited to one run and its parts.
-pub(crate) async fn links(
+pub(crate) async fn connected_link_ids(
     db: &mut Connection,
     account: &str,
     only_run: Option<&str>,
@@ -179,7 +179,7 @@ pub(crate) async fn links(
 }
 
 /// Oldest first, without the parts of fleet runs.
-pub(crate) async fn running(db: &mut Connection, account: &str) -> Result<Vec<RunningRun>> {
+pub(crate) async fn list_running(db: &mut Connection, account: &str) -> Result<Vec<RunningRun>> {
     let select = sql!(
         r#"SELECT o.run, o.scenario, r.agent,
              (SELECT body FROM frames WHERE run = o.run AND event = 'started' LIMIT 1),
@@ -245,7 +245,7 @@ pub(crate) async fn set_command_seen_at(
 }
 
 /// The totals of the tallies that the run's agent has sent so far.
-pub(crate) async fn tallies(db: &mut Connection, run_id: &str) -> Result<Vec<SourceTally>> {
+pub(crate) async fn tally_totals(db: &mut Connection, run_id: &str) -> Result<Vec<SourceTally>> {
     from_json(sql!("SELECT tallies FROM open_runs WHERE run = $1", run_id).value(db).await?)
 }
 
@@ -262,7 +262,7 @@ pub(crate) async fn set_tallies(
 
 /// The runs that are past their start deadline, whose command was last seen before `command_cutoff`,
 /// or whose agent has been disconnected since before `agent_cutoff`.
-pub(crate) async fn overdue(
+pub(crate) async fn list_overdue(
     db: &mut Connection,
     now: Timestamp,
     agent_cutoff: Timestamp,

@@ -22,12 +22,12 @@ pub(crate) enum AddFaultReply {
 }
 
 pub(crate) async fn enqueue(tx: &mut Transaction, run_id: &str, message: &ToAgent) -> Result<()> {
-    let id = allocate(tx, run_id).await?;
+    let id = insert_placeholder(tx, run_id).await?;
     set_message(tx, id, message).await
 }
 
 /// Makes an empty order, for a message that has to contain its order's id.
-pub(crate) async fn allocate(tx: &mut Transaction, run_id: &str) -> Result<i64> {
+pub(crate) async fn insert_placeholder(tx: &mut Transaction, run_id: &str) -> Result<i64> {
     sql!("INSERT INTO orders (run, at) VALUES ($1, $2) RETURNING id", run_id, tx.now)
         .value(tx)
         .await
@@ -40,7 +40,7 @@ pub(crate) async fn set_message(tx: &mut Transaction, id: i64, message: &ToAgent
 }
 
 /// The orders for the agents whose links this process holds, oldest first.
-pub(crate) async fn unsent(db: &mut Connection, process_id: &str) -> Result<Vec<UnsentOrder>> {
+pub(crate) async fn list_unsent(db: &mut Connection, process_id: &str) -> Result<Vec<UnsentOrder>> {
     let select = sql!(
         "SELECT d.id, g.link, d.message FROM open_runs o JOIN orders d ON d.run = o.run
          JOIN agents g ON g.id = o.agent_id
@@ -90,7 +90,7 @@ pub(crate) async fn set_reply(
     Ok(update.execute(tx).await? == 1)
 }
 
-pub(crate) async fn reply(db: &mut Connection, id: i64) -> Result<AddFaultReply> {
+pub(crate) async fn load_reply(db: &mut Connection, id: i64) -> Result<AddFaultReply> {
     let select = sql!("SELECT is_answered, is_live, refusal FROM orders WHERE id = $1", id);
     Ok(match select.optional_row(db).await? {
         Some((_, _, Some(reason))) => AddFaultReply::Refused(reason),
