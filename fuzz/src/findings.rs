@@ -26,6 +26,8 @@ pub(crate) fn check(input: &[u8]) -> bool {
     let at = |millis| Moment::ZERO + Duration::from_millis(millis);
     let attempt = |began, client_outcome, fault_involvement| Attempt {
         protocol,
+        captured_connection: 0,
+        status: 0,
         history: AttemptHistory {
             began: at(began),
             ended: at(began + 1),

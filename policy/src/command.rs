@@ -92,6 +92,22 @@ pub fn is_name(name: &[u8]) -> bool {
             .all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'_' | b'-'))
 }
 
+/// The first key among a Redis command's arguments. `name` is in upper case.
+pub fn redis_key<'a>(
+    name: &[u8],
+    mut arguments: impl Iterator<Item = &'a [u8]>,
+) -> Option<&'a [u8]> {
+    match name {
+        // These have the script and the number of keys first.
+        b"EVAL" | b"EVALSHA" | b"EVAL_RO" | b"EVALSHA_RO" | b"FCALL" | b"FCALL_RO" => {
+            arguments.nth(1).filter(|count| *count != b"0")?;
+            arguments.next()
+        }
+        b"AUTH" | b"HELLO" => None,
+        _ => arguments.next(),
+    }
+}
+
 pub(crate) fn parse_name(text: &str) -> Result<String, String> {
     if is_name(text.as_bytes()) {
         Ok(text.to_ascii_uppercase())

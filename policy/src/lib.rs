@@ -20,13 +20,14 @@ mod grpc;
 mod hosts;
 pub mod measure;
 mod message;
-mod path_pattern;
+pub mod path_pattern;
 pub mod policy_file;
 mod protocol;
 pub mod recording;
 pub mod scenario;
 pub mod schema;
 mod share;
+pub mod sql;
 mod time;
 pub mod tls;
 

@@ -4,7 +4,7 @@ use crate::address::parse_target;
 
 /// Whether `pattern` stands for the whole of `path`.
 #[inline]
-pub(crate) fn matches(pattern: &str, path: &str) -> bool {
+pub fn matches(pattern: &str, path: &str) -> bool {
     rest_after(pattern, path).is_some_and(str::is_empty)
 }
 

@@ -31,6 +31,8 @@ pub use engine::access_log::{AccessLogBatch, AccessLogEntry};
 pub use engine::attempt_log::CaptureSettings;
 pub use engine::fault::{FaultCounts, LiveFault, ProxyId};
 pub use engine::meters::{ByteCounts, ProxyTally};
+pub use relay::capture_hooks::{CaptureEvent, CaptureHooks};
+pub use relay::captured::CapturedConnection;
 pub use shard::command::CollectedTallies;
 pub use shard::plane::{DataPlane, DataPlaneError, LEASE, StagedProxy, check_tls};
 pub use transport::tls::client_config;

@@ -7,12 +7,13 @@ use std::thread::JoinHandle;
 use brownout_model::{FromAgent, ToAgent};
 use brownout_policy::policy_file::{Policy, ProxyPolicy};
 use brownout_policy::recording::Recording;
-use brownout_proxy::DataPlane;
 use brownout_proxy::io::{Driver, raise_descriptor_limit};
 use brownout_proxy::upstream::system_resolver;
+use brownout_proxy::{CapturedConnection, DataPlane};
 use crossbeam_channel::{Receiver, Sender};
 
 use crate::control_loop::{ConfigChange, ControlLoop, ControlMessage};
+use crate::differential::{Judgement, TappedTraffic};
 use crate::error::StartError;
 use crate::metrics::AgentMonitor;
 use crate::proxy_set::ProxySet;
@@ -35,7 +36,8 @@ impl Agent {
     pub fn start(policy: Policy, secrets: SecretLookup) -> Result<Self, StartError> {
         raise_descriptor_limit();
         let (driver, fallback) = Driver::choose(policy.agent.driver)?;
-        let needs_shards = !policy.proxies.is_empty() || policy.toxiproxy.is_some();
+        let needs_shards =
+            policy.captures || !policy.proxies.is_empty() || policy.toxiproxy.is_some();
         let workers = if needs_shards { policy.agent.workers } else { Some(0) };
         let plane = DataPlane::start(driver, workers, system_resolver())?;
         let not_yet_listening = ServedPolicy {
@@ -98,6 +100,28 @@ impl Agent {
     /// Removes a proxy that `add_dynamic_proxy` made, and resets its connections.
     pub fn remove_dynamic_proxy(&self, name: String) -> Result<(), String> {
         self.change_config(ConfigChange::RemoveProxy(name))
+    }
+
+    /// Makes the proxy of a captured destination, so that a scenario can name it.
+    pub fn add_captured_proxy(&self, name: &str) -> Result<(), String> {
+        self.change_config(ConfigChange::AddProxy(ProxyPolicy::captured(name.into()).into()))
+    }
+
+    /// Serves a captured connection on the proxy with this name, which is made if it is new.
+    pub fn serve_captured(&self, proxy: String, connection: CapturedConnection) {
+        self.post(ControlMessage::Captured(proxy, connection));
+    }
+
+    /// From now on, the copies of traffic that differential runs make are sent here.
+    pub fn tap_traffic(&self) -> Receiver<TappedTraffic> {
+        let (sender, receiver) = crossbeam_channel::unbounded();
+        self.post(ControlMessage::TapTraffic(sender));
+        receiver
+    }
+
+    /// Gives a differential run its findings. Call this before its command is reported to have exited.
+    pub fn judge(&self, run: &str, judgement: Judgement) {
+        self.post(ControlMessage::Judged(run.into(), judgement));
     }
 
     /// Sets the one recording that this agent's runs may replay. It is passed directly so that

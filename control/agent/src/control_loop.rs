@@ -7,12 +7,13 @@ use brownout_policy::Moment;
 use brownout_policy::budget::Reservation;
 use brownout_policy::policy_file::{Policy, ProxyPolicy};
 use brownout_policy::scenario::Refusal;
-use brownout_proxy::LEASE;
 use brownout_proxy::io::now;
+use brownout_proxy::{CapturedConnection, LEASE};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use crate::active_run::ActiveRun;
 use crate::admission::JobAdmission;
+use crate::differential::{Judgement, TappedTraffic};
 use crate::error::StartError;
 use crate::prepared_run::PreparedRun;
 use crate::run::Interruption;
@@ -25,6 +26,11 @@ pub(crate) enum ControlMessage {
     FromPlatform(ToAgent),
     /// The outcome of the change goes back through the sender.
     ChangeConfig(ConfigChange, Sender<Result<(), String>>),
+    /// A connection, with the name of its proxy.
+    Captured(String, CapturedConnection),
+    TapTraffic(Sender<TappedTraffic>),
+    /// The judgement of the run with this id.
+    Judged(String, Judgement),
 }
 
 pub(crate) enum ConfigChange {
@@ -115,6 +121,15 @@ impl ControlLoop {
     fn handle(&mut self, message: ControlMessage) {
         match message {
             ControlMessage::FromPlatform(message) => self.handle_platform_message(message),
+            ControlMessage::Captured(proxy, connection) => {
+                self.resources.proxies.serve_captured(&proxy, connection)
+            }
+            ControlMessage::TapTraffic(sender) => self.resources.proxies.traffic_tap = Some(sender),
+            ControlMessage::Judged(run, judgement) => {
+                if let Some(active) = find_run(&mut self.running, &run) {
+                    active.state.judgement = Some(judgement);
+                }
+            }
             ControlMessage::ChangeConfig(change, reply) => {
                 let outcome = self.change_config(change);
                 if outcome.is_ok() {

@@ -10,6 +10,7 @@ mod admission;
 mod agent;
 mod checks;
 mod control_loop;
+mod differential;
 mod error;
 mod findings_thread;
 mod load;
@@ -27,6 +28,7 @@ mod sync;
 
 pub use agent::Agent;
 pub use brownout_proxy::{ByteCounts, check_tls, client_config};
+pub use differential::{Judgement, TappedTraffic};
 pub use error::StartError;
 pub use metrics::AgentMonitor;
 pub use prometheus::labels;

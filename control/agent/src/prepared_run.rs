@@ -48,8 +48,11 @@ impl PreparedRun {
         if !scenario.is_exclusive() {
             return Ok(());
         }
-        let capture =
-            scenario.seeks_findings().then(|| capture_settings(job, &resources.proxies.served));
+        let capture = if scenario.findings_settings.is_differential {
+            Some(CaptureSettings::everything())
+        } else {
+            scenario.seeks_findings().then(|| capture_settings(job, &resources.proxies.served))
+        };
         // Beginning a run clears the shards' tallies, so they are added to the metrics first.
         resources.collect_tallies(false).map_err(|error| error.to_string())?;
         let plane = &mut resources.proxies.plane;

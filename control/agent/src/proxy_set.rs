@@ -6,11 +6,14 @@ use std::time::Duration;
 
 use brownout_model::FromAgent;
 use brownout_policy::Moment;
+use brownout_policy::findings::Attempts;
 use brownout_policy::policy_file::{Policy, ProxyPolicy};
 use brownout_proxy::io::now;
-use brownout_proxy::{CollectedTallies, DataPlane, DataPlaneError, ProxyId};
+use brownout_proxy::{CapturedConnection, CollectedTallies, DataPlane, DataPlaneError, ProxyId};
+use crossbeam_channel::Sender;
 
 use crate::access_log::{self, AccessLog};
+use crate::differential::TappedTraffic;
 use crate::error::StartError;
 use crate::metrics::{AgentMonitor, Metrics};
 use crate::outbox::Outbox;
@@ -27,6 +30,7 @@ const NEW_ERROR_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) struct ProxySet {
     pub served: Arc<ServedPolicy>,
     pub plane: DataPlane,
+    pub traffic_tap: Option<Sender<TappedTraffic>>,
     /// A copy of `served` for other threads to read.
     published: Arc<Mutex<Arc<ServedPolicy>>>,
     monitor: AgentMonitor,
@@ -47,6 +51,7 @@ impl ProxySet {
             served,
             plane,
             monitor,
+            traffic_tap: None,
             access_log: None,
             names: BTreeMap::new(),
             dynamic_proxies: Vec::new(),
@@ -106,11 +111,23 @@ impl ProxySet {
     }
 
     pub fn add_dynamic(&mut self, proxy: ProxyPolicy) -> Result<(), StartError> {
+        if proxy.is_captured && self.served.policy.proxy_index(&proxy.name).is_some() {
+            return Ok(());
+        }
         let mut policy = self.served.policy.clone();
         policy.proxies.push(proxy.clone());
         let staged = self.served.stage(policy, &mut self.plane)?;
         self.dynamic_proxies.push(proxy);
         self.commit_proxies(staged)
+    }
+
+    /// If the proxy cannot be made, the shard is lost, and dropping the connection closes it.
+    pub fn serve_captured(&mut self, name: &str, connection: CapturedConnection) {
+        if self.add_dynamic(ProxyPolicy::captured(name.into())).is_ok()
+            && let Some(index) = self.served.policy.proxy_index(name)
+        {
+            self.plane.serve_captured(self.served.proxies[index].id, connection);
+        }
     }
 
     pub fn remove_dynamic(&mut self, name: &str) -> Result<(), StartError> {
@@ -139,8 +156,15 @@ impl ProxySet {
         is_last: bool,
         outbox: &Outbox,
     ) -> Result<CollectedTallies, DataPlaneError> {
-        let collection = self.plane.collect(is_last)?;
         let now = now();
+        let collection = self.plane.collect(is_last)?;
+        if let Some(tap) = &self.traffic_tap {
+            let mut attempts = Attempts::default();
+            for tally in collection.proxies.values() {
+                attempts.merge(tally.attempts.clone());
+            }
+            let _ = tap.send(TappedTraffic { complete_until: now, attempts });
+        }
         for (id, name) in &self.names {
             let Some(tally) = collection.proxies.get(id) else { continue };
             self.monitor.update(|metrics| metrics.add_tally(name, tally));

@@ -55,7 +55,8 @@ impl Campaign {
                 outage: planned.outage.clone(),
                 command: planned.command.clone(),
             };
-            case.validate().map_err(|reason| file_error(&planned.scenario, reason))?;
+            case.validate(plan.capture.is_some())
+                .map_err(|reason| file_error(&planned.scenario, reason))?;
             cases.push(case);
         }
         let canaries = plan.soak.canaries.iter().map(|canary| load_health_check(&canary.scenario));
@@ -103,7 +104,7 @@ impl Campaign {
                 json!([metric.name, metric.at_most, url.to_string(), pointer])
             }
         });
-        let content = json!([
+        let mut content = json!([
             self.cases.iter().map(case).collect::<Value>(),
             [self.smoke.version(), self.baseline.version()],
             [start, reset],
@@ -111,6 +112,10 @@ impl Campaign {
             canaries.collect::<Value>(),
             metrics.collect::<Value>(),
         ]);
+        // A plan without capture keeps the version that its stored evidence has.
+        if let (Some(capture), Some(parts)) = (&self.plan.capture, content.as_array_mut()) {
+            parts.push(json!([capture.command, capture.allow, capture.skip]));
+        }
         sha256_hex(content.to_string())[..16].into()
     }
 
@@ -163,11 +168,13 @@ impl Case {
         descriptions
     }
 
-    fn validate(&self) -> Result<(), &'static str> {
+    fn validate(&self, is_captured: bool) -> Result<(), &'static str> {
         let mut periods: Vec<_> =
             self.scenario.faults.iter().map(|fault| (fault.at, fault.until())).collect();
         periods.sort();
-        let have_overlap = periods.windows(2).any(|pair| pair[1].0 < pair[0].1);
+        // In a differential run, a second fault hits only the call that the first brings about.
+        let have_overlap = !self.scenario.findings_settings.is_differential
+            && periods.windows(2).any(|pair| pair[1].0 < pair[0].1);
         match (periods.is_empty(), &self.outage) {
             (true, None) => Err(
                 "a case needs a failure: a [[fault]] here, or `inject` and `restore` in the plan",
@@ -178,7 +185,9 @@ impl Case {
             _ if have_overlap => {
                 Err("a campaign has one failure at a time, and two of these faults overlap")
             }
-            _ if !self.scenario.ends_by_itself() && self.command.is_none() => Err(NEVER_ENDS),
+            _ if !self.scenario.ends_by_itself() && self.command.is_none() && !is_captured => {
+                Err(NEVER_ENDS)
+            }
             _ => Ok(()),
         }
     }
@@ -194,6 +203,8 @@ fn file_error(path: &Path, reason: impl std::fmt::Display) -> Error {
 fn validate_health_check(scenario: &Scenario) -> Result<(), &'static str> {
     if !scenario.faults.is_empty() {
         Err("a smoke check, a baseline or a canary cannot have a fault")
+    } else if scenario.findings_settings.is_differential {
+        Ok(())
     } else if !scenario.ends_by_itself() {
         Err(NEVER_ENDS)
     } else if scenario.checks.is_empty()

@@ -79,6 +79,11 @@ fn traffic_targets(campaign: &Campaign, agent: &Announcement) -> Vec<TrafficTarg
         for endpoint in scenario.endpoints() {
             targets.push(certain(format!("the scenario `{}`", scenario.name), endpoint.clone()));
         }
+        // With capture, a fault names its destination.
+        let faults = scenario.faults.iter().filter(|_| campaign.plan.capture.is_some());
+        for endpoint in faults.filter_map(|fault| Endpoint::parse(&fault.proxy).ok()) {
+            targets.push(certain(format!("the scenario `{}`", scenario.name), endpoint));
+        }
     }
     for reading in value_sources(&campaign.plan) {
         if let ValueSource::Probe { url, .. } = reading {
@@ -101,6 +106,9 @@ fn value_sources(plan: &Plan) -> impl Iterator<Item = &ValueSource> {
 fn shell_commands(campaign: &Campaign) -> Vec<&String> {
     let plan = &campaign.plan;
     let mut commands: Vec<_> = plan.start.iter().chain(&plan.reset).collect();
+    if let Some(capture) = &plan.capture {
+        commands.extend(capture.allow.iter().chain([&capture.command]));
+    }
     for case in &campaign.cases {
         if let Some(outage) = &case.outage {
             commands.extend([&outage.inject, &outage.restore]);

@@ -13,7 +13,7 @@ use crate::deny_list::check_resolved_targets;
 use crate::error::{Error, Result};
 use crate::plan::{Outage, ValueSource};
 use crate::record::{Attempt, Outcome, RunRecord, now};
-use crate::runner::{POLL_INTERVAL, Runner, sleep_unless_stopping};
+use crate::runner::{CapturedCommands, POLL_INTERVAL, Runner, sleep_unless_stopping};
 use crate::shell::{CleanupGuard, CommandFailure, ProcessGroup, Shell};
 
 const SMOKE_RETRY_INTERVAL: Duration = Duration::from_millis(500);
@@ -74,6 +74,8 @@ impl<'a> TestHarness<'a> {
         let plan = &self.campaign.plan;
         let needs_reset = std::mem::take(&mut self.needs_reset);
         match (&plan.start, &plan.reset) {
+            // Each captured run starts the service for itself.
+            _ if plan.capture.is_some() => return Ok(ServiceState::Ready),
             (Some(start), _) if needs_reset || self.service.is_none() => {
                 self.restart_service(start)?
             }
@@ -154,7 +156,32 @@ impl<'a> TestHarness<'a> {
         if let Some(service) = &self.service {
             service.trim_log();
         }
-        Ok(RunRecord::from(&self.runner.run(scenario, &[])?))
+        Ok(self.run_with_command(scenario, None)?.0)
+    }
+
+    /// Also returns the run's time to recover.
+    fn run_with_command(
+        &self,
+        scenario: &Scenario,
+        command: Option<&String>,
+    ) -> Result<(RunRecord, Option<u64>)> {
+        let (plan, argv) = (&self.campaign.plan, |script: &String| self.shell.argv(script));
+        let run = match &plan.capture {
+            None => self.runner.run(scenario, &command.map(argv).unwrap_or_default())?,
+            Some(capture) => {
+                let commands = CapturedCommands {
+                    command: argv(command.unwrap_or(&capture.command)),
+                    start: plan.start.as_ref().map(argv),
+                    ready: capture.ready.clone(),
+                    reset: plan.reset.as_ref().map(argv),
+                };
+                match self.runner.run_captured(scenario, commands)? {
+                    Ok(run) => run,
+                    Err(reason) => return Ok((RunRecord::never_started(scenario, reason), None)),
+                }
+            }
+        };
+        Ok((RunRecord::from(&run), run.result.and_then(|result| result.time_to_recover_ms)))
     }
 
     /// Reads a commit, an image or a metric, from a command or a URL.
@@ -219,10 +246,8 @@ impl<'a> TestHarness<'a> {
         attempt: &mut Attempt,
         save_partial: SavePartial<'_>,
     ) -> Result<()> {
-        let argv = case.command.as_ref().map(|script| self.shell.argv(script)).unwrap_or_default();
-        let run = self.runner.run(&case.scenario, &argv)?;
-        let record = RunRecord::from(&run);
-        attempt.recovery_ms = run.result.and_then(|result| result.time_to_recover_ms);
+        let (record, recovery_ms) = self.run_with_command(&case.scenario, case.command.as_ref())?;
+        attempt.recovery_ms = recovery_ms;
         attempt.record_problem(record.outcome, record.explanation());
         attempt.run = Some(record);
         save_partial(attempt)

@@ -24,4 +24,5 @@ pub use error::Error;
 pub use evidence::{EvidenceState, EvidenceSummary, finalize, verify};
 pub use record::Outcome;
 pub use run::run_campaign;
-pub use runner::Runner;
+pub use runner::{CapturedCommands, Runner};
+pub use slug::slug;

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use brownout_model::{ConditionState, EndedBy, Run, Status, Timestamp};
 use brownout_policy::counted;
+use brownout_policy::scenario::Scenario;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -143,6 +144,24 @@ impl Attempt {
 }
 
 impl RunRecord {
+    pub fn never_started(scenario: &Scenario, reason: String) -> Self {
+        Self {
+            id: String::new(),
+            scenario: scenario.name.clone(),
+            version: scenario.version(),
+            outcome: Outcome::Inconclusive,
+            reason: Some(reason),
+            seed: None,
+            requests: 0,
+            failures: 0,
+            p99_ms: None,
+            time_to_breach_ms: None,
+            faults: Vec::new(),
+            findings: Vec::new(),
+            invariants: Vec::new(),
+        }
+    }
+
     pub fn explanation(&self) -> &str {
         self.reason.as_deref().unwrap_or(self.outcome.name())
     }

@@ -3,7 +3,7 @@
 const MAX_CHARS: usize = 60;
 
 /// Keeps ASCII letters and digits, in lower case, with a dash between words.
-pub(crate) fn slug(name: &str) -> String {
+pub fn slug(name: &str) -> String {
     let words = name.split(|c: char| !c.is_ascii_alphanumeric());
     let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
     if words.is_empty() {

@@ -5,9 +5,9 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::auth::ApiCommand;
 use crate::commands::{
-    agent, agents, budget, campaign, capacity, check, compare, console, demo, faults, findings,
-    generate, history, init, load, mcp, people, platform, replay, run, runs, scenarios, schedules,
-    tokens, toxiproxy, trial, webhooks,
+    agent, agents, budget, campaign, capacity, check, compare, console, demo, explore, faults,
+    findings, generate, history, init, load, mcp, people, platform, replay, run, runs, scenarios,
+    schedules, tokens, toxiproxy, trial, webhooks,
 };
 use crate::exit::Exit;
 use crate::output::Output;
@@ -18,7 +18,7 @@ use crate::report_format::ReportFormat;
 #[command(
     version,
     after_help = "Exit codes: 0 passed, 1 failed or regressed, 2 bad input or refused, 3 inconclusive, error or cancelled.\n\
-                  New here? Try `brownout demo`."
+                  New here? Try `brownout demo`, and then `brownout explore -- YOUR TESTS`."
 )]
 pub struct Cli {
     #[command(subcommand)]
@@ -35,6 +35,8 @@ pub struct Cli {
 enum Command {
     /// Show real runs against a built-in sample shop
     Demo(demo::Args),
+    /// Find the bugs in an unchanged service, by faulting each call that its tests cause
+    Explore(Box<explore::Args>),
     /// Validate policies and scenarios, and run nothing
     Check(check::Args),
     /// Serve a policy's proxies, and take runs on them, until stopped
@@ -111,6 +113,7 @@ impl Cli {
     pub fn run(self, output: &Output) -> Result<Exit, Error> {
         match self.command {
             Command::Demo(args) => demo::run(&args, output),
+            Command::Explore(args) => explore::run(&args, output),
             Command::Check(args) => check::run(&args, output),
             Command::Agent(args) => agent::run(&args, output),
             Command::Run(args) => run::run(&args, output),
@@ -146,6 +149,7 @@ impl Command {
     /// What the command's own `--format` asks for.
     fn format(&self) -> Option<ReportFormat> {
         match self {
+            Self::Explore(args) => args.format,
             Self::Run(args) => args.launch.format,
             Self::Replay(args) => args.launch.format,
             Self::Compare(args) if args.format == Some(compare::ComparisonFormat::Json) => {

@@ -2,6 +2,7 @@
 
 mod args;
 mod auth;
+mod capture_flags;
 mod commands;
 mod document;
 mod exit;

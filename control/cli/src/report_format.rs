@@ -1,6 +1,6 @@
 //! The formats in which a run is written, on stdout and by the console.
 
-use brownout_model::Run;
+use brownout_model::{Exploration, Run};
 use brownout_platform::ReportRenderer;
 use clap::ValueEnum;
 
@@ -35,6 +35,16 @@ impl ReportFormat {
             Self::Markdown => brownout_report::markdown(run),
             Self::Html => brownout_report::html(run),
             Self::Junit => brownout_report::junit(run),
+        }
+    }
+
+    pub fn render_exploration(self, exploration: &Exploration) -> String {
+        match self {
+            Self::Text => brownout_report::exploration_text(exploration, console::colors_enabled()),
+            Self::Json => serde_json::json!(exploration).to_string(),
+            Self::Markdown => brownout_report::exploration_markdown(exploration),
+            Self::Html => brownout_report::exploration_html(exploration),
+            Self::Junit => brownout_report::exploration_junit(exploration),
         }
     }
 }

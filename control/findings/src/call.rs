@@ -7,7 +7,7 @@ use brownout_policy::findings::{
 
 use crate::fingerprint::Fingerprint;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Call {
     pub history: AttemptHistory,
     pub effect: RepeatEffect,

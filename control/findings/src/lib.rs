@@ -7,6 +7,7 @@
 //! `read` turns each request and response into a `fingerprint` of hashed fields. `linkage` pairs a
 //! call that failed with its retry, and tests the pair against the calls that succeeded. `responses`
 //! compares the two responses, and `outcome` says whether the work was done twice.
+//! `trace` keeps every call of a run instead, for comparing it with a fault-free run.
 //! `docs/findings.md` describes the method.
 
 mod call;
@@ -25,6 +26,7 @@ mod rate;
 mod read;
 mod responses;
 mod rules;
+pub mod trace;
 mod window;
 mod writes;
 

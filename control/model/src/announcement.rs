@@ -28,6 +28,9 @@ pub struct Announcement {
     pub budget_capacity: u64,
     pub budget_refill_every_ms: u64,
     pub proxies: Vec<ProxyBounds>,
+    /// The agent makes a proxy for each destination of a captured command, and lists none.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub captures: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -73,6 +76,7 @@ impl Announcement {
         let urls_allowed = policy.work.targets.iter().map(|url| url.without_query());
         let tcp_allowed =
             policy.work.tcp_targets.iter().map(|endpoint| format!("tcp://{endpoint}"));
+        let listed = policy.proxies.iter().filter(|proxy| !proxy.is_captured);
         Self {
             name: policy.agent.name.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
@@ -87,14 +91,18 @@ impl Announcement {
             max_concurrent_jobs: policy.work.max_concurrent_jobs as u32,
             budget_capacity: policy.budget.capacity,
             budget_refill_every_ms: policy.budget.refill_every.as_millis() as u64,
-            proxies: policy.proxies.iter().zip(urls).map(bounds).collect(),
+            proxies: listed.zip(urls).map(bounds).collect(),
+            captures: policy.captures,
         }
     }
 
     /// Builds a policy with the same bounds on faults, so that nobody is asked to confirm what the
     /// agent would refuse. Returns `None` if a newer agent announces values that this version
-    /// cannot read.
+    /// cannot read, or if the agent's proxies are not known beforehand.
     pub fn fault_bounds(&self) -> Option<Policy> {
+        if self.captures {
+            return None;
+        }
         let span = |ms: f64| show_duration(Duration::from_nanos((ms * 1e6).round() as u64));
         let proxy = |proxy: &ProxyBounds| {
             json!({
@@ -125,6 +133,6 @@ impl Announcement {
     }
 
     pub fn has_proxy(&self, name: &str) -> bool {
-        self.proxies.iter().any(|proxy| proxy.name.eq_ignore_ascii_case(name))
+        self.captures || self.proxies.iter().any(|proxy| proxy.name.eq_ignore_ascii_case(name))
     }
 }

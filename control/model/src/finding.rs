@@ -125,6 +125,18 @@ fn suggested_fix(kind: FindingKind, is_command: bool) -> &'static str {
         FindingKind::NoRecovery => {
             "Look for a breaker that never closes, a pool that never refills, or a backlog that retries keep alive."
         }
+        FindingKind::Crash => {
+            "Handle the errors of this call and of its connection, including those of idle connections in a pool."
+        }
+        FindingKind::PartialWrite => {
+            "Make the writes in one transaction, undo the earlier ones after a failure, or finish them from an outbox."
+        }
+        FindingKind::LongWait => {
+            "Give this call a timeout that is shorter than its own caller will wait."
+        }
+        FindingKind::HardDependency => {
+            "Catch the failure, and answer from the source, from a default, or without that part."
+        }
     }
 }
 

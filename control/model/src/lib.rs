@@ -2,6 +2,7 @@
 
 mod announcement;
 pub mod compare;
+pub mod exploration;
 mod figures;
 mod finding;
 mod fleet;
@@ -19,6 +20,7 @@ pub mod text;
 mod timestamp;
 
 pub use announcement::{Announcement, ProxyBounds};
+pub use exploration::Exploration;
 pub use figures::{Figures, Measured, ProxyResult};
 pub use finding::{Finding, StormDetails, Sureness};
 pub use fleet::{FleetAggregator, FleetUpdate};

@@ -31,6 +31,7 @@ impl RunResult {
         let note =
             "the agent never reported, so this holds only what it had sent, and no fault's hits";
         Some(Self {
+            exploration: None,
             verdict: Verdict::Inconclusive,
             time_to_breach_ms: None,
             time_to_recover_ms: None,

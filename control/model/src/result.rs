@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    CheckResult, ConditionResult, Finding, Knee, Latency, Measured, ProxyResult, Scorecard,
+    CheckResult, ConditionResult, Exploration, Finding, Knee, Latency, Measured, ProxyResult,
+    Scorecard,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -52,6 +53,9 @@ pub struct RunResult {
     pub tokens: u64,
     pub warnings: Vec<String>,
     pub timeline: Timeline,
+    /// Only the last run of `brownout explore` has this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exploration: Option<Box<Exploration>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

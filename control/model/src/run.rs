@@ -5,7 +5,7 @@ use brownout_policy::scenario::Scenario;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{ObjectiveSummary, RunResult, Timestamp};
+use crate::{Exploration, ObjectiveSummary, RunResult, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Run {
@@ -128,6 +128,11 @@ pub struct Units {
 }
 
 impl Run {
+    /// The report of `brownout explore`, if this is the run that keeps it.
+    pub fn exploration(&self) -> Option<&Exploration> {
+        self.result.as_ref()?.exploration.as_deref()
+    }
+
     pub fn queued(
         id: String,
         scenario: &Scenario,

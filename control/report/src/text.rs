@@ -1,26 +1,21 @@
 //! Writes the report for a terminal: the verdict first, and then the evidence for it.
 
-use brownout_model::{Run, Status};
+use brownout_model::{Exploration, Run, Status};
 use console::{Alignment, Style, measure_text_width, pad_str};
 
+use crate::outline::Section;
 use crate::rows::{
     confirmation, faults, figure_rows, fleet_part_rows, provenance_footer, summary, trials,
     verdict_reason,
 };
 use crate::words::{headline, printable};
-use crate::{chart, outcomes};
+use crate::{chart, exploration, outcomes};
 
 pub fn text(run: &Run, colour: bool) -> String {
-    let style = match run.status {
-        Status::Passed => Style::new().green(),
-        Status::Failed => Style::new().red(),
-        _ => Style::new().yellow(),
-    };
-    let mut sections = vec![format!(
-        "{}  {}\n",
-        style.bold().force_styling(colour).apply_to(headline(run)),
-        printable(&run.scenario.id)
-    )];
+    if let Some(exploration) = run.exploration() {
+        return exploration_text(exploration, colour);
+    }
+    let mut sections = vec![title(run.status, headline(run), &run.scenario.id, colour)];
     if let Some(reason) = verdict_reason(run) {
         sections[0] += &format!("  {}\n", printable(&reason));
     }
@@ -49,18 +44,45 @@ pub fn text(run: &Run, colour: bool) -> String {
     sections.join("\n")
 }
 
+pub fn exploration_text(exploration: &Exploration, colour: bool) -> String {
+    let outline = exploration::outline(exploration, exploration.run.as_deref());
+    let mut text = title(exploration.verdict.into(), outline.headline, &outline.name, colour);
+    text.extend(outline.reason.iter().map(|reason| format!("  {reason}\n")));
+    for Section { title, is_alarm, heading, rows } in &outline.sections {
+        let style = if *is_alarm { Style::new().red().bold() } else { Style::new().bold() };
+        let all_rows = Vec::from_iter(
+            std::iter::once(heading).filter(|heading| !heading.is_empty()).chain(rows),
+        );
+        text += &format!("\n{}\n{}", style.force_styling(colour).apply_to(title), table(&all_rows));
+    }
+    text + &format!("\n  {}\n", outline.provenance)
+}
+
+fn title(status: Status, headline: &str, name: &str, colour: bool) -> String {
+    let style = match status {
+        Status::Passed => Style::new().green(),
+        Status::Failed => Style::new().red(),
+        _ => Style::new().yellow(),
+    };
+    format!("{}  {}\n", style.bold().force_styling(colour).apply_to(headline), printable(name))
+}
+
 /// Formats rows as aligned columns.
-pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0)
-    });
-    let line = |row: &[String; N]| {
+pub fn table(rows: &[impl AsRef<[String]>]) -> String {
+    let mut widths: Vec<usize> = Vec::new();
+    for row in rows.iter().map(AsRef::as_ref) {
+        widths.resize(widths.len().max(row.len()), 0);
+        for (width, cell) in widths.iter_mut().zip(row) {
+            *width = measure_text_width(cell).max(*width);
+        }
+    }
+    let line = |row: &[String]| {
         let cells: Vec<_> = row
             .iter()
-            .zip(widths)
-            .map(|(cell, width)| pad_str(cell, width, Alignment::Left, None))
+            .zip(&widths)
+            .map(|(cell, width)| pad_str(cell, *width, Alignment::Left, None))
             .collect();
         format!("  {}\n", cells.join("  ").trim_end())
     };
-    rows.iter().map(line).collect()
+    rows.iter().map(|row| line(row.as_ref())).collect()
 }

@@ -1,13 +1,13 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <testsuites name="brownout">
-  <testsuite name="{{ run.scenario.id }}" tests="{{ cases.len() }}" failures="{{ self.count("failure") }}" errors="{{ self.count("error") }}" skipped="{{ self.count("skipped") }}" time="{{ cases[0].seconds }}">
+  <testsuite name="{{ name }}" tests="{{ cases.len() }}" failures="{{ self.count("failure") }}" errors="{{ self.count("error") }}" skipped="{{ self.count("skipped") }}" time="{{ cases[0].seconds }}">
     <properties>
-      <property name="run" value="{{ run.id }}"/>
-      <property name="version" value="{{ run.scenario.version }}"/>
-      <property name="environment" value="{{ run.environment }}"/>
+      {%- for (property, value) in properties %}
+      <property name="{{ property }}" value="{{ value }}"/>
+      {%- endfor %}
     </properties>
     {%- for case in cases %}
-    <testcase classname="{{ run.scenario.id }}" name="{{ case.name }}" time="{{ case.seconds }}">
+    <testcase classname="{{ name }}" name="{{ case.name }}" time="{{ case.seconds }}">
       {%- if let Some(element) = case.element %}
       <{{ element }} message="{{ case.message }}">{{ case.message }}</{{ element }}>
       {%- endif %}

@@ -2,28 +2,24 @@
 
 use std::ffi::OsString;
 use std::fmt::Display;
-use std::time::Duration;
 
 use brownout_campaign::{Campaign, Error as CampaignError, Runner, check_targets};
 use brownout_model::{Announcement, Run};
-use brownout_platform::root_cause;
 use brownout_policy::address::HttpUrl;
 use brownout_policy::policy_file::Policy;
 use brownout_policy::scenario::{Scenario, admit, admit_faults};
 use serde_json::{Value, json};
 
 use crate::agents::{self, ListedAgent};
-use crate::client::{Client, http_client};
+use crate::client::Client;
 use crate::command::UserCommand;
 use crate::error::Error;
 use crate::follow::RunFollower;
 use crate::local_agent::{AgentMode, LocalAgent};
+use crate::probe;
 use crate::reporter::Reporter;
 use crate::runtime::block_on;
 use crate::signals::Signals;
-
-const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_PROBE_BYTES: usize = 4 << 20;
 
 pub struct CampaignRunner<'a> {
     agent: CampaignAgent<'a>,
@@ -133,7 +129,7 @@ impl Runner for CampaignRunner<'_> {
             );
         }
         // A campaign's command line sets the proxies' variables itself.
-        let command = UserCommand::new(argv, Vec::new());
+        let command = UserCommand::new(argv, &[]);
         let follower = RunFollower {
             client,
             reporter: self.reporter,
@@ -144,7 +140,7 @@ impl Runner for CampaignRunner<'_> {
     }
 
     fn fetch(&self, url: &HttpUrl, headers: &[(String, String)]) -> Result<Vec<u8>, String> {
-        block_on(fetch_probe(url, headers))
+        probe::fetch(url, headers)
     }
 
     fn is_stopping(&self) -> bool {
@@ -157,28 +153,4 @@ impl Runner for CampaignRunner<'_> {
     fn log(&self, line: &str) {
         self.reporter.write_log(line.into());
     }
-}
-
-async fn fetch_probe(url: &HttpUrl, headers: &[(String, String)]) -> Result<Vec<u8>, String> {
-    let client = http_client(url, None).map_err(|error| error.message)?;
-    let mut request = client.get(url.to_string()).timeout(PROBE_TIMEOUT);
-    for (name, value) in headers {
-        request = request.header(name, value);
-    }
-    // Errors leave the query string out, because it may hold a credential.
-    let shown_url = url.without_query();
-    let describe =
-        |error: reqwest::Error| format!("{shown_url}: {}", root_cause(&error.without_url()));
-    let mut response = request.send().await.map_err(describe)?;
-    if !response.status().is_success() {
-        return Err(format!("{shown_url} answered {}", response.status()));
-    }
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(describe)? {
-        body.extend(chunk);
-        if body.len() > MAX_PROBE_BYTES {
-            return Err(format!("{shown_url} answered with over {} MiB", MAX_PROBE_BYTES >> 20));
-        }
-    }
-    Ok(body)
 }

@@ -9,7 +9,7 @@ use crossbeam_channel::{Receiver, never, select};
 use serde_json::{Value, json};
 
 use crate::client::Client;
-use crate::command::{RunningCommand, SupervisorProcess, UserCommand};
+use crate::command::{CommandStreams, RunningCommand, SupervisorProcess, UserCommand};
 use crate::error::Error;
 use crate::events::subscribe_to_run;
 use crate::reporter::Reporter;
@@ -50,7 +50,7 @@ impl RunFollower<'_> {
         let outcome = std::thread::scope(|scope| {
             let (_closes_when_done, done) = crossbeam_channel::bounded(0);
             scope.spawn(move || self.watch_signals(id, sends_heartbeats, &done));
-            self.show_frames(id, command, &mut running_command)
+            self.show_frames(id, command, &mut running_command, &|_| {})
         });
         if let Some(command) = running_command {
             command.stop(self.signals.is_some_and(Signals::was_ctrl_c));
@@ -58,8 +58,47 @@ impl RunFollower<'_> {
         outcome
     }
 
+    /// Follows a run whose command is `drive`. That runs on a thread of its own, and is given the
+    /// run's id and a channel that closes if the run ends first. With `starts_early`, it does not wait
+    /// for a fault's `at`.
+    pub fn follow_driven(
+        &self,
+        run: Run,
+        starts_early: bool,
+        drive: impl FnOnce(&str, &Receiver<()>) -> CommandExit + Send,
+    ) -> Result<Run, Error> {
+        if run.status.is_final() {
+            return Ok(run);
+        }
+        let id = &run.id;
+        std::thread::scope(|scope| {
+            let (_closes_when_done, done) = crossbeam_channel::bounded(0);
+            let (start, started) = crossbeam_channel::bounded(1);
+            let done_for_signals = done.clone();
+            scope.spawn(move || self.watch_signals(id, false, &done_for_signals));
+            scope.spawn(move || {
+                if started.recv().is_ok() {
+                    let exit = drive(id, &done);
+                    if !self.is_stop_requested() {
+                        self.report_command_exit(id, exit);
+                    }
+                }
+            });
+            self.show_frames(id, None, &mut None, &|frame| {
+                let is_past_baseline = matches!(frame, Frame::Phase { phase: Phase::Faults, .. });
+                if starts_command(frame) || (starts_early && is_past_baseline) {
+                    let _ = start.try_send(());
+                }
+            })
+        })
+    }
+
     fn watch_signals(&self, id: &str, sends_heartbeats: bool, done: &Receiver<()>) {
         let stop = self.signals.map_or(never(), |signals| signals.stop.clone());
+        // The one message may have gone to an earlier run.
+        if self.is_stop_requested() {
+            self.cancel(id);
+        }
         loop {
             select! {
                 recv(done) -> _ => return,
@@ -76,12 +115,14 @@ impl RunFollower<'_> {
         id: &str,
         command: Option<UserCommand<'_>>,
         running_command: &mut Option<RunningCommand>,
+        on_frame: &dyn Fn(&Frame),
     ) -> Result<Run, Error> {
-        let mut progress = self.reporter.show_progress(command.is_some());
+        let is_captured =
+            self.local_agent.is_some_and(|agent| agent.served_policy().policy.captures);
+        let mut progress = self.reporter.show_progress(command.is_some() || is_captured);
         let events = subscribe_to_run(self.client, id);
-        let reserves_stdout = self.reporter.reserves_stdout();
-        let mut supervisor =
-            command.map(|command| SupervisorProcess::spawn(&command, reserves_stdout));
+        let streams = CommandStreams::Shared { stdout_to_stderr: self.reporter.reserves_stdout() };
+        let mut supervisor = command.map(|command| SupervisorProcess::spawn(&command, streams));
         let mut queued_notice_at =
             self.local_agent.is_none().then(|| Instant::now() + QUEUED_NOTICE_DELAY);
         let mut has_announced_stop = false;
@@ -117,6 +158,7 @@ impl RunFollower<'_> {
                 None => continue,
             };
             progress.show_frame(&frame);
+            on_frame(&frame);
             if starts_command(&frame)
                 && !self.is_stop_requested()
                 && let Some(supervisor) = supervisor.take()

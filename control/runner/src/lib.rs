@@ -15,6 +15,7 @@ mod follow;
 pub mod link;
 mod local_agent;
 mod monitoring;
+pub mod probe;
 mod reporter;
 mod runtime;
 mod signals;

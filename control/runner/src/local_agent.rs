@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use axum::Router;
 use brownout_agent::{Agent, ServedPolicy};
-use brownout_model::Run;
+use brownout_model::{CommandExit, Run};
 use brownout_platform::settings::Settings;
 use brownout_platform::{AgentIdentity, InProcessCaller, Platform, ReportRenderer, ServerAddress};
 use brownout_policy::counted;
@@ -156,18 +156,39 @@ impl<'a> LocalAgent<'a> {
         run_request["with_command"] = json!(!argv.is_empty());
         let client = self.client()?;
         let run = client.start_run(&run_request, None).fetch_blocking()?;
-        let command = UserCommand {
-            argv,
-            proxies: self.agent.served_policy().announcement().proxies,
-            descriptor_limit: self.original_descriptor_limit,
-        };
-        let follower = RunFollower {
-            client: &client,
+        self.follower(&client).follow(run, Some(self.command(argv)))
+    }
+
+    /// Runs to the end on this agent, with `drive` in the place of a command. See
+    /// [`RunFollower::follow_driven`].
+    pub fn run_driven(
+        &self,
+        scenario: &Scenario,
+        change: Option<&str>,
+        drive: impl FnOnce(&str, &Receiver<()>) -> CommandExit + Send,
+    ) -> Result<Run, Error> {
+        let mut run_request = self.prepare_run(scenario);
+        run_request["agent"] = json!(self.name()?);
+        run_request["with_command"] = json!(true);
+        run_request["change"] = json!(change);
+        let client = self.client()?;
+        let run = client.start_run(&run_request, None).fetch_blocking()?;
+        self.follower(&client).follow_driven(run, scenario.findings_settings.is_differential, drive)
+    }
+
+    /// A command with the proxies' variables, and with the limits that this process was started with.
+    pub fn command<'c>(&self, argv: &'c [OsString]) -> UserCommand<'c> {
+        let command = UserCommand::new(argv, &self.agent.served_policy().announcement().proxies);
+        UserCommand { descriptor_limit: self.original_descriptor_limit, ..command }
+    }
+
+    fn follower<'f>(&'f self, client: &'f Client) -> RunFollower<'f> {
+        RunFollower {
+            client,
             reporter: self.reporter,
             signals: Some(&self.signals),
             local_agent: Some(&self.agent),
-        };
-        follower.follow(run, Some(command))
+        }
     }
 
     fn embedded(&self) -> Result<&EmbeddedPlatform, Error> {

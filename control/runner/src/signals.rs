@@ -71,7 +71,7 @@ impl Signals {
         self.last_signal.load(Ordering::SeqCst) != 0
     }
 
-    pub(crate) fn was_ctrl_c(&self) -> bool {
+    pub fn was_ctrl_c(&self) -> bool {
         self.last_signal.load(Ordering::SeqCst) == SIGINT as usize
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::address::parse_target;
 use crate::command::CommandName;
 use crate::file::{
-    HeaderTable, HeaderValue, HttpMethod, KeyError, List, OptionalWrapper, Value, sorted_set,
+    HeaderTable, HeaderValue, HttpMethod, KeyError, List, Name, OptionalWrapper, Value, sorted_set,
     text_schema, wrapper,
 };
 use crate::path_pattern;
@@ -25,6 +25,10 @@ pub trait RequestView {
     fn is_command(&self, _name: &str) -> bool {
         false
     }
+    /// Whether this is a database's command on this table, or on a key that starts with this text.
+    fn has_target(&self, _target: &str) -> bool {
+        false
+    }
 }
 
 /// A fault's `match`. Every condition that is given must hold.
@@ -36,6 +40,38 @@ pub struct Matcher {
     headers: Vec<(String, String)>,
     /// The request must be any one of these.
     commands: Vec<String>,
+    target: Option<String>,
+    during: Option<FrontRequest>,
+}
+
+/// The method and the path of the requests during which a fault applies.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FrontRequest {
+    method: String,
+    path: String,
+}
+
+impl FrontRequest {
+    pub fn matches(&self, request: &impl RequestView) -> bool {
+        self.method.eq_ignore_ascii_case(request.method())
+            && path_pattern::matches(&self.path, request.path())
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let words: Vec<&str> = text.split_whitespace().collect();
+        match words[..] {
+            [method, path] if method.bytes().all(|byte| byte.is_ascii_alphabetic()) => {
+                Ok(Self { method: method.to_ascii_uppercase(), path: path_pattern::parse(path)? })
+            }
+            _ => Err("write a method and a path, as in \"POST /orders/{id}\"".into()),
+        }
+    }
+}
+
+impl fmt::Display for FrontRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.method, self.path)
+    }
 }
 
 impl Matcher {
@@ -56,10 +92,18 @@ impl Matcher {
         {
             return false;
         }
+        let is_command = |name: &String| request.is_command(name);
         let has_headers = self.headers.iter().all(|(name, value)| request.has_header(name, value));
         has_headers
-            && (self.commands.is_empty()
-                || self.commands.iter().any(|name| request.is_command(name)))
+            && (self.commands.is_empty() || self.commands.iter().any(is_command))
+            && self.target.as_ref().is_none_or(|target| request.has_target(target))
+    }
+
+    /// If this is set, the fault applies only while such a request is open at any proxy. The data
+    /// plane checks that, since [`Self::matches`] sees only one request.
+    #[inline]
+    pub fn during(&self) -> Option<&FrontRequest> {
+        self.during.as_ref()
     }
 
     /// Whether every request matches.
@@ -74,7 +118,11 @@ impl Matcher {
             return Err(format!("{name} has no requests to `match`"));
         }
         if self.has_http_conditions() && !protocol.is_http() {
-            return Err(format!("on {name}, `match` takes only `command`"));
+            return Err(format!("on {name}, `match` takes only `command`, `target` and `during`"));
+        }
+        if self.target.is_some() && !protocol.has_commands() {
+            let databases = Protocol::names_where(Protocol::has_commands);
+            return Err(format!("{name} has no `target` to match; that is for {databases}"));
         }
         if !self.commands.is_empty() && !protocol.has_commands() {
             let databases = Protocol::names_where(Protocol::has_commands);
@@ -103,6 +151,10 @@ pub(super) struct RawMatcher {
     header: Option<HeaderTable<HeaderValue>>,
     /// A database's commands, each by its first word
     command: Option<List<CommandName, 64>>,
+    /// A table, or the start of a key
+    target: Option<Name>,
+    /// Only while a request such as "POST /orders" is open at any proxy
+    during: Option<FrontRequestText>,
 }
 
 impl RawMatcher {
@@ -120,6 +172,8 @@ impl RawMatcher {
             path_prefix: self.path_prefix.inner(),
             headers: self.header.inner_or(Vec::new()),
             commands: sorted_set(self.command.inner_or(Vec::new())),
+            target: self.target.inner(),
+            during: self.during.and_then(|text| FrontRequest::parse(&text.0).ok()),
         })
     }
 }
@@ -132,6 +186,8 @@ impl From<&Matcher> for RawMatcher {
             path_prefix: matcher.path_prefix.clone().map(MatchedPath),
             header: Some(HeaderTable::from_pairs(&matcher.headers)),
             command: Some(matcher.commands.iter().cloned().map(CommandName).collect()),
+            target: matcher.target.clone().map(Name),
+            during: matcher.during.as_ref().map(|front| FrontRequestText(front.to_string())),
         }
     }
 }
@@ -140,6 +196,12 @@ wrapper! {
     /// A path with no query and no wildcard.
     #[derive(Serialize)]
     struct MatchedPath(String), text_schema(), parse_path
+}
+
+wrapper! {
+    /// A method and a path template.
+    #[derive(Serialize)]
+    struct FrontRequestText(String), text_schema(), |value| FrontRequest::parse(value.text()?).map(|front| front.to_string())
 }
 
 fn parse_path(value: &Value) -> Result<String, String> {
@@ -166,6 +228,8 @@ impl fmt::Display for Matcher {
         if !self.commands.is_empty() {
             parts.push(self.commands.join(" or "));
         }
+        parts.extend(self.target.iter().map(|target| format!("on {target}")));
+        parts.extend(self.during.iter().map(|front| format!("during {front}")));
         f.write_str(&parts.join(" "))
     }
 }

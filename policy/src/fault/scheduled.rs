@@ -27,6 +27,8 @@ pub struct Fault {
     pub share: Share,
     /// The fault ends after this many hits.
     pub count: Option<u64>,
+    /// This many of the requests that it would hit pass first.
+    pub after: u64,
     pub matcher: Matcher,
 }
 
@@ -68,6 +70,9 @@ impl fmt::Display for Fault {
         if let Some(count) = self.count {
             write!(f, ", count {count}")?;
         }
+        if self.after > 0 {
+            write!(f, ", after {}", self.after)?;
+        }
         if !self.matcher.is_empty() {
             write!(f, ", matching {}", self.matcher)?;
         }
@@ -77,7 +82,7 @@ impl fmt::Display for Fault {
 
 #[derive(Deserialize, Serialize, JsonSchema)]
 pub(crate) struct RawFault {
-    /// A proxy of the policy
+    /// A proxy of the policy, or with --capture a host:port
     proxy: Name,
     /// `brownout faults menu` says what each does
     kind: Kind,
@@ -89,6 +94,8 @@ pub(crate) struct RawFault {
     share: Option<Share>,
     /// It ends after this many hits
     count: Option<Integer<u64, 1, 1_000_000_000>>,
+    /// This many of the requests that it would hit pass first
+    after: Option<Integer<u64, 0, 1_000_000_000>>,
     /// Which requests
     #[serde(rename = "match", default)]
     matcher: RawMatcher,
@@ -103,7 +110,7 @@ pub(crate) struct RawFault {
 impl RawFault {
     pub fn validate(self) -> Result<Fault, KeyError> {
         if self.kind.hits_whole_proxy()
-            && let Some(key) = self.given.first_of(&["share", "count", "match"])
+            && let Some(key) = self.given.first_of(&["share", "count", "after", "match"])
         {
             return Err(not_taken_by(self.kind, key));
         }
@@ -114,6 +121,7 @@ impl RawFault {
             ttl: self.ttl.0,
             share: self.share.unwrap_or(Share::ALL),
             count: self.count.inner(),
+            after: self.after.inner_or(0),
             matcher: self.matcher.validate().under("match")?,
         })
     }
@@ -129,6 +137,7 @@ impl From<&Fault> for RawFault {
             at: Some(Seconds(fault.at)),
             share: if kind.hits_whole_proxy() { None } else { Some(fault.share) },
             count: fault.count.map(Integer),
+            after: (fault.after > 0).then_some(Integer(fault.after)),
             matcher: RawMatcher::from(&fault.matcher),
             parameters: RawParameters::FromEffect(fault.effect.clone()),
             given: GivenKeys::default(),

@@ -11,6 +11,10 @@ use crate::Moment;
 #[derive(Clone, Debug)]
 pub struct Attempt {
     pub protocol: Protocol,
+    /// The id of the captured connection that carried it, or 0.
+    pub captured_connection: u64,
+    /// The HTTP status of the response, or 0.
+    pub status: u16,
     pub history: AttemptHistory,
     pub request: CapturedMessage,
     /// What the upstream answered, whether or not the client got it.

@@ -3,7 +3,7 @@
 //! A name or a token can be spelt like any word, so a segment is kept only for a reason: it is made
 //! of words that routes use, and it stands where a route has such a word.
 
-use super::route_words::{is_action_word, is_route_word};
+use super::route_words::{is_action_word, is_key_word, is_route_word};
 
 const PLACEHOLDER: &str = "{id}";
 const MAX_SEGMENTS: usize = 12;
@@ -51,6 +51,23 @@ pub fn grpc_template(path: &str) -> Option<&str> {
     let is_service_and_method = path.matches('/').count() == 2;
     (path.len() <= MAX_GRPC_PATH_BYTES && is_service_and_method && path.bytes().all(is_identifier))
         .then_some(path)
+}
+
+/// The start of a Redis key that is made of known words, such as `cart:` of `cart:alice`.
+pub fn key_prefix(key: &[u8]) -> Option<&str> {
+    const MAX_PARTS: usize = 2;
+    let key = key.utf8_chunks().next()?.valid();
+    let mut length = 0;
+    for part in key.split_inclusive(':').take(MAX_PARTS) {
+        let is_known = words(part).next().is_some() && words(part).all(is_key_word);
+        // The last part of a longer key is where its value stands.
+        let is_last_of_many = length > 0 && !part.ends_with(':');
+        if !is_known || is_last_of_many || part.len() > MAX_SEGMENT_BYTES {
+            break;
+        }
+        length += part.len();
+    }
+    key.get(..length).filter(|prefix| !prefix.is_empty())
 }
 
 /// Classifies each segment of a path. The first is the empty one before the root.
@@ -152,6 +169,23 @@ fn is_plural(text: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_key_keeps_only_its_known_start() {
+        for (key, prefix) in [
+            ("cart:alice", Some("cart:")),
+            ("user:alice:cart", Some("user:")),
+            ("rq:queue:default", Some("rq:queue:")),
+            ("cache:product:17:price", Some("cache:product:")),
+            ("user:admin", Some("user:")),
+            ("email_jobs", Some("email_jobs")),
+            ("alice:cart", None),
+            ("order17", None),
+            (":", None),
+        ] {
+            assert_eq!(key_prefix(key.as_bytes()), prefix, "{key}");
+        }
+    }
 
     #[test]
     fn route_words_stay_and_all_else_is_taken_out() {

@@ -10,6 +10,6 @@ pub use attempt::{
     Attempt, AttemptHistory, Attempts, CapturedMessage, ClientOutcome, ClientWaits, Connection,
     FaultInvolvement, Protocol, UpstreamProgress,
 };
-pub use endpoint::{Endpoint, Segment, grpc_template, segments, template};
+pub use endpoint::{Endpoint, Segment, grpc_template, key_prefix, segments, template};
 pub use settings::{FindingKind, FindingsSettings};
 pub(crate) use settings::{RawFailOn, RawFindings};

@@ -72,6 +72,25 @@ pub(super) fn is_route_word(word: &str) -> bool {
     look_up(word).is_some()
 }
 
+/// Keys have the words of routes, and the prefixes of common libraries.
+pub(super) fn is_key_word(word: &str) -> bool {
+    const PREFIXES: [&str; 12] = [
+        "bull",
+        "celery",
+        "dedup",
+        "idem",
+        "idempotency",
+        "kombu",
+        "mutex",
+        "ratelimit",
+        "resque",
+        "rq",
+        "sess",
+        "sidekiq",
+    ];
+    is_route_word(word) || PREFIXES.iter().any(|prefix| prefix.eq_ignore_ascii_case(word))
+}
+
 pub(super) fn is_action_word(word: &str) -> bool {
     look_up(word) == Some(true)
 }

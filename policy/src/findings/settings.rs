@@ -1,12 +1,14 @@
 //! A scenario's `fail_on` and `[findings]`: which bugs a run looks for, and how it recognises them.
 
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::file::{
-    HeaderName, Integer, KeyError, List, OptionalWrapper, ValidatingNewtype, sorted_set,
-    text_schema, wrapper,
+    HeaderName, Integer, KeyError, List, OptionalWrapper, PositiveSeconds, ValidatingNewtype,
+    sorted_set, text_schema, wrapper,
 };
 use crate::path_pattern;
 
@@ -24,6 +26,10 @@ pub enum FindingKind {
     TimeoutInversion,
     NoRecovery,
     LostWrite,
+    Crash,
+    PartialWrite,
+    LongWait,
+    HardDependency,
 }
 
 /// A scenario's `fail_on` and `[findings]`.
@@ -41,17 +47,35 @@ pub struct FindingsSettings {
     pub paths: Vec<String>,
     /// Templates and commands that do no harm when repeated, whatever they look like.
     pub safe_to_repeat: Vec<String>,
+    /// Whether the run is judged against a fault-free run of the same command.
+    pub is_differential: bool,
+    /// In such a run, a wait this long is a `long_wait`.
+    pub stall: Duration,
 }
 
 impl FindingKind {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 10] = [
         Self::DoubleWrite,
         Self::RetryStorm,
         Self::IgnoredRetryAfter,
         Self::TimeoutInversion,
         Self::NoRecovery,
         Self::LostWrite,
+        Self::Crash,
+        Self::PartialWrite,
+        Self::LongWait,
+        Self::HardDependency,
     ];
+
+    /// Whether only a comparison with the fault-free run can show it.
+    pub fn needs_fault_free_run(self) -> bool {
+        matches!(self, Self::Crash | Self::PartialWrite | Self::LongWait | Self::HardDependency)
+    }
+
+    /// Whether a comparison with the fault-free run looks for it.
+    pub fn is_differential(self) -> bool {
+        !matches!(self, Self::IgnoredRetryAfter | Self::TimeoutInversion)
+    }
 
     pub fn name(self) -> &'static str {
         match self {
@@ -61,6 +85,10 @@ impl FindingKind {
             Self::TimeoutInversion => "timeout_inversion",
             Self::NoRecovery => "no_recovery",
             Self::LostWrite => "lost_write",
+            Self::Crash => "crash",
+            Self::PartialWrite => "partial_write",
+            Self::LongWait => "long_wait",
+            Self::HardDependency => "hard_dependency",
         }
     }
 }
@@ -75,6 +103,8 @@ impl Default for FindingsSettings {
             trusts_idempotency_keys: false,
             paths: Vec::new(),
             safe_to_repeat: Vec::new(),
+            is_differential: false,
+            stall: Duration::from_secs(10),
         }
     }
 }
@@ -129,6 +159,10 @@ pub(crate) struct RawFindings {
     paths: List<PathTemplate, 64>,
     /// Templates and commands that are never taken for writes
     safe_to_repeat: List<RepeatableOperation, 64>,
+    /// With --capture, the run is compared with a fault-free run, and the command may fail
+    differential: Option<bool>,
+    /// In a differential run, a wait this long is a long_wait
+    stall: Option<PositiveSeconds>,
 }
 
 wrapper! {
@@ -151,6 +185,12 @@ impl RawFindings {
             let message = "findings are not enabled, so none could fail the run";
             return Err(KeyError::at("fail_on", message));
         }
+        let is_differential = self.differential.unwrap_or(false);
+        if let Some(message) =
+            fail_on.iter().flatten().find_map(|kind| never_found(*kind, is_differential))
+        {
+            return Err(KeyError::at("fail_on", message));
+        }
         let headers = self.idempotency_headers.inner_or(default.idempotency_headers);
         Ok(FindingsSettings {
             is_enabled,
@@ -160,6 +200,8 @@ impl RawFindings {
             trusts_idempotency_keys: self.trust_idempotency_keys.unwrap_or(false),
             paths: self.paths.into_inner(),
             safe_to_repeat: sorted_set(self.safe_to_repeat.into_inner()),
+            is_differential,
+            stall: self.stall.inner_or(default.stall),
         })
     }
 }
@@ -182,7 +224,23 @@ impl From<&FindingsSettings> for RawFindings {
                 .cloned()
                 .map(RepeatableOperation)
                 .collect(),
+            differential: unless_default(&settings.is_differential, &false),
+            stall: unless_default(&settings.stall, &default.stall).map(PositiveSeconds),
         }
+    }
+}
+
+/// Says why a run would pass without having looked for this kind.
+fn never_found(kind: FindingKind, is_differential: bool) -> Option<String> {
+    let name = kind.name();
+    match is_differential {
+        true if !kind.is_differential() => {
+            Some(format!("a differential run does not look for `{name}`"))
+        }
+        false if kind.needs_fault_free_run() => {
+            Some(format!("`{name}` shows only with differential = true under [findings]"))
+        }
+        _ => None,
     }
 }
 

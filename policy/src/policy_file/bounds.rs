@@ -31,6 +31,25 @@ pub struct Limits {
     pub idle_timeout: Duration,
 }
 
+impl Bounds {
+    pub const CAPTURED: Self = Self {
+        max_latency: Duration::from_secs(120),
+        max_error_share: Share::ALL,
+        max_fault_ttl: Duration::from_secs(3_600),
+        allow_restart: true,
+    };
+}
+
+impl Limits {
+    pub(super) const CAPTURED: Self = Self {
+        max_connections: 10_000,
+        max_head_bytes: 1 << 20,
+        connect_timeout: Duration::from_secs(30),
+        head_timeout: Duration::from_secs(3_600),
+        idle_timeout: Duration::from_secs(86_400),
+    };
+}
+
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct RawBounds {
     /// The most that faults add to one exchange

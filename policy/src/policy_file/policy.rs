@@ -44,6 +44,8 @@ pub struct Policy {
     pub platform: Option<Platform>,
     pub toxiproxy: Option<Toxiproxy>,
     pub proxies: Vec<ProxyPolicy>,
+    /// The agent makes a proxy for each destination of a captured command. No file can set this.
+    pub captures: bool,
 }
 
 impl Policy {
@@ -174,7 +176,15 @@ impl RawPolicy {
             capacity: self.budget.capacity.inner_or(60),
             refill_every: self.budget.refill_every.inner_or(Duration::from_secs(3)),
         };
-        let policy = Policy { agent, work: self.work.into(), budget, platform, toxiproxy, proxies };
+        let policy = Policy {
+            agent,
+            work: self.work.into(),
+            budget,
+            platform,
+            toxiproxy,
+            proxies,
+            captures: false,
+        };
         if policy.toxiproxy.is_some() {
             policy.check_toxiproxy_is_usable().under("toxiproxy")?;
         }

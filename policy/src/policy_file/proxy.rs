@@ -36,12 +36,40 @@ pub struct ProxyPolicy {
     pub(super) tls_passthrough: Option<bool>,
     /// This is set when a client of the Toxiproxy API chose the upstream, rather than the policy.
     pub refuses_link_local: bool,
+    /// It has no listener. Its connections are handed to it, each with its own upstream connection.
+    pub is_captured: bool,
     pub bounds: Bounds,
     pub limits: Limits,
     pub(super) allow_from: AllowedClients,
 }
 
 impl ProxyPolicy {
+    /// The proxy of a captured destination. Nobody chose its limits, so they are as wide as is safe.
+    pub fn captured(name: String) -> Self {
+        let nowhere = SocketAddr::from(([127, 0, 0, 1], 0));
+        Self {
+            name,
+            listen: nowhere,
+            upstream: nowhere.into(),
+            protocol: Protocol::Http,
+            rewrite_host: false,
+            fault_header: false,
+            tls: None,
+            upstream_tls: None,
+            tls_passthrough: None,
+            refuses_link_local: false,
+            is_captured: true,
+            bounds: Bounds::CAPTURED,
+            limits: Limits::CAPTURED,
+            allow_from: AllowedClients::default(),
+        }
+    }
+
+    /// The settings of one captured connection, once its protocol is known.
+    pub fn for_connection(&self, to: SocketAddr, protocol: Protocol, follows_tls: bool) -> Self {
+        Self { upstream: to.into(), protocol, tls_passthrough: Some(!follows_tls), ..self.clone() }
+    }
+
     /// Whether a client at this address may connect.
     pub fn allows(&self, client: IpAddr) -> bool {
         self.allow_from.contains(client)
@@ -179,6 +207,7 @@ impl RawProxy {
             upstream_tls,
             tls_passthrough: self.tls_passthrough,
             refuses_link_local: false,
+            is_captured: false,
             bounds: Bounds { allow_restart: self.allow_restart, ..self.bounds.into() },
             limits: self.limits.into(),
             allow_from: self.allow_from,

@@ -48,7 +48,9 @@ fn has_unknown_placeholder(scenario: &Scenario) -> bool {
 
 fn recovery_cannot_be_found(scenario: &Scenario) -> Option<String> {
     let warning = "`no_recovery` is in fail_on, and cannot be found without an [objective]";
-    scenario.findings_settings.fail_on.contains(&FindingKind::NoRecovery).then(|| warning.into())
+    let settings = &scenario.findings_settings;
+    (settings.fail_on.contains(&FindingKind::NoRecovery) && !settings.is_differential)
+        .then(|| warning.into())
 }
 
 fn objective_warnings(

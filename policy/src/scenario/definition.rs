@@ -109,6 +109,7 @@ impl Scenario {
         self.load.is_some()
             || !self.faults.is_empty()
             || self.objective.is_some()
+            || self.findings_settings.is_differential
             || self.conditions().any(|condition| condition.probe().is_none())
     }
 
@@ -221,9 +222,10 @@ impl Scenario {
         self.objective.as_ref().map_or(implied, |objective| objective.measure)
     }
 
-    /// Whether the run looks for findings, which takes a fault to provoke them.
+    /// Whether the agent's own detector looks for findings, which takes a fault to provoke them.
     pub fn seeks_findings(&self) -> bool {
-        self.findings_settings.is_enabled && !self.faults.is_empty()
+        let settings = &self.findings_settings;
+        settings.is_enabled && !settings.is_differential && !self.faults.is_empty()
     }
 
     /// Whether something other than the objective judges the harm that the faults do. The run can
@@ -321,7 +323,8 @@ impl Scenario {
             && load.is_none()
             && self.faults.is_empty()
             && self.invariants.is_empty()
-            && self.checks.is_empty();
+            && self.checks.is_empty()
+            && !self.findings_settings.is_differential;
         if is_empty {
             return Err(KeyError::new(
                 "nothing to do: a scenario needs a [[check]], [[fault]], [load], [objective] or \

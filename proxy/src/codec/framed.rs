@@ -25,7 +25,8 @@ pub(crate) trait Codec: Default {
     /// Tells the findings how to read captured commands. Nothing is captured without it.
     const FINDINGS_PROTOCOL: Option<fn(Connection) -> Protocol> = None;
 
-    /// Reads the next frame from the client. With `is_capturing`, `capture_request` may follow.
+    /// Reads the next frame from the client. With `is_capturing`, `capture_request` and `has_target`
+    /// may follow.
     fn decode_request(&mut self, input: &[u8], is_capturing: bool) -> RequestFrame<Self::Expected>;
 
     /// Reads the next frame from the upstream. `expected` belongs to the request that it responds
@@ -57,6 +58,11 @@ pub(crate) trait Codec: Default {
     /// It is `None` for a message without one, and until enough bytes have arrived.
     fn response_id(&self, _input: &[u8]) -> Option<u64> {
         None
+    }
+
+    /// Whether the command that `decode_request` has just returned acts on this table or key.
+    fn has_target(&self, _frame: &[u8], _target: &str) -> bool {
+        false
     }
 
     /// Copies, for the findings, the frame that `decode_request` has just returned.
@@ -196,6 +202,13 @@ pub(crate) struct Command {
     pub is_setup: bool,
 }
 
+/// The command that a codec has just decoded, as faults match it.
+pub(crate) struct CommandView<'a, C> {
+    pub command: &'a Command,
+    pub frame: &'a [u8],
+    pub codec: &'a C,
+}
+
 /// A command's name in upper case, stored inline to save an allocation.
 #[derive(Clone, Copy)]
 pub(crate) struct CommandName {
@@ -242,12 +255,17 @@ impl CommandName {
     pub fn bytes(&self) -> &[u8] {
         &self.bytes[..self.length]
     }
+
+    #[inline]
+    pub fn as_str(&self) -> &str {
+        str::from_utf8(self.bytes()).unwrap_or_default()
+    }
 }
 
-impl RequestView for Command {
+impl<C: Codec> RequestView for CommandView<'_, C> {
     #[inline]
     fn method(&self) -> &str {
-        str::from_utf8(self.name.bytes()).unwrap_or_default()
+        self.command.name.as_str()
     }
 
     fn path(&self) -> &str {
@@ -260,8 +278,13 @@ impl RequestView for Command {
 
     #[inline]
     fn is_command(&self, name: &str) -> bool {
-        self.name.bytes() == name.as_bytes()
-            || self.alias == Some(name)
-            || (self.statements.count_ones() > 1 && self.has_statement(name))
+        let command = self.command;
+        command.name.bytes() == name.as_bytes()
+            || command.alias == Some(name)
+            || (command.statements.count_ones() > 1 && command.has_statement(name))
+    }
+
+    fn has_target(&self, target: &str) -> bool {
+        self.codec.has_target(self.frame, target)
     }
 }

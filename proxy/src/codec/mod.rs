@@ -4,6 +4,7 @@
 //! way to fail a request.
 
 pub(crate) mod capture;
+pub(crate) mod detect;
 pub(crate) mod framed;
 #[cfg(feature = "harness")]
 pub mod harness;

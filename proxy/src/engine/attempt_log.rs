@@ -18,7 +18,8 @@ const SAMPLE_PER_TICK: usize = 256;
 /// Says which proxies capture requests during one run. All shards share it.
 #[derive(Debug)]
 pub struct CaptureSettings {
-    faulted: Vec<ProxyId>,
+    /// `None` stands for every proxy, including those that are added during the run.
+    faulted: Option<Vec<ProxyId>>,
     has_fault_hit: AtomicBool,
 }
 
@@ -37,6 +38,8 @@ pub(super) struct AttemptLog {
 /// An attempt whose exchange has not ended.
 pub(crate) struct OpenAttempt {
     protocol: Protocol,
+    pub captured_connection: u64,
+    pub status: u16,
     pub history: AttemptHistory,
     pub request: CaptureBuffer,
     pub response: CaptureBuffer,
@@ -55,7 +58,16 @@ pub(crate) enum CaptureNeed {
 
 impl CaptureSettings {
     pub fn new(faulted: Vec<ProxyId>) -> Self {
-        Self { faulted, has_fault_hit: AtomicBool::new(false) }
+        Self { faulted: Some(faulted), has_fault_hit: AtomicBool::new(false) }
+    }
+
+    /// Every request of every proxy is copied, with no sampling.
+    pub fn everything() -> Self {
+        Self { faulted: None, has_fault_hit: AtomicBool::new(true) }
+    }
+
+    fn covers(&self, proxy: ProxyId) -> bool {
+        self.faulted.as_ref().is_none_or(|faulted| faulted.contains(&proxy))
     }
 }
 
@@ -74,7 +86,7 @@ impl AttemptLog {
     pub fn new(proxy: ProxyId, settings: Option<&Arc<CaptureSettings>>) -> Self {
         Self {
             is_enabled: settings.is_some(),
-            settings: settings.filter(|settings| settings.faulted.contains(&proxy)).cloned(),
+            settings: settings.filter(|settings| settings.covers(proxy)).cloned(),
             ..Self::default()
         }
     }
@@ -105,8 +117,15 @@ impl AttemptLog {
                 CaptureNeed::Always | CaptureNeed::Sampled => self.sampled_this_tick += 1,
             }
         }
-        let (history, request, response) = Default::default();
-        Some(Box::new(OpenAttempt { protocol, history, request, response }))
+        let (captured_connection, status, history, request, response) = Default::default();
+        Some(Box::new(OpenAttempt {
+            protocol,
+            captured_connection,
+            status,
+            history,
+            request,
+            response,
+        }))
     }
 
     #[inline]
@@ -119,6 +138,8 @@ impl AttemptLog {
             let answer = attempt.response.finish(&mut self.charge);
             self.push(Attempt {
                 protocol: attempt.protocol,
+                captured_connection: attempt.captured_connection,
+                status: attempt.status,
                 history: attempt.history,
                 request,
                 answer,
@@ -127,10 +148,12 @@ impl AttemptLog {
     }
 
     /// A database connection has ended, and with it any transaction.
-    pub fn note_connection_closed(&mut self, connection: u64) {
+    pub fn note_connection_closed(&mut self, connection: u64, captured_connection: u64) {
         if self.is_capturing() {
             self.push(Attempt {
                 protocol: Protocol::Closed(connection),
+                captured_connection,
+                status: 0,
                 history: AttemptHistory::default(),
                 request: CapturedMessage::default(),
                 answer: CapturedMessage::default(),

@@ -209,6 +209,10 @@ impl ConnectionFaults {
             let kind = fault.kind();
             kind.breaks() && !kind.draws_alone() && fault.fault().count.is_none()
         };
+        // A captured destination may have both connections with requests and connections without.
+        if !fault.fault().matcher.is_empty() || fault.fault().after > 0 {
+            return false;
+        }
         let mut used_ppm = 0;
         if shares_the_draw(fault) {
             for earlier in self.faults.iter().filter(|earlier| shares_the_draw(&earlier.fault)) {

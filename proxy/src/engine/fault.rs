@@ -25,6 +25,10 @@ pub struct LiveFault {
     claimed_hits: AtomicU64,
     finished_hits: AtomicU64,
     last_finished_nanos: AtomicU64,
+    /// How many requests `after` has let pass.
+    spared_requests: AtomicU64,
+    /// How many requests that `match.during` names are open.
+    open_front_requests: AtomicU64,
     /// When a rate that all connections share next has room.
     rate_free_at_nanos: AtomicU64,
 }
@@ -59,6 +63,9 @@ pub(crate) struct HitClaim {
     is_recorded: Cell<bool>,
 }
 
+/// While this lives, the faults whose `match.during` names its request can hit.
+pub(crate) struct FrontRequestScope(Vec<ShardFault>);
+
 impl LiveFault {
     pub fn new(id: u64, proxy: ProxyId, fault: Fault, deadline: Moment) -> Arc<Self> {
         Arc::new(Self {
@@ -69,6 +76,8 @@ impl LiveFault {
             claimed_hits: AtomicU64::new(0),
             finished_hits: AtomicU64::new(0),
             last_finished_nanos: AtomicU64::new(0),
+            spared_requests: AtomicU64::new(0),
+            open_front_requests: AtomicU64::new(0),
             rate_free_at_nanos: AtomicU64::new(0),
         })
     }
@@ -151,16 +160,41 @@ impl Candidate for ShardFault {
     #[inline]
     fn is_open(&self) -> bool {
         let has_hits_left = |count| self.0.shared.claimed_hits.load(Ordering::Relaxed) < count;
-        self.is_live() && self.fault().count.is_none_or(has_hits_left)
+        let is_in_scope = |_| self.0.shared.open_front_requests.load(Ordering::Relaxed) > 0;
+        self.is_live()
+            && self.fault().count.is_none_or(has_hits_left)
+            && self.fault().matcher.during().is_none_or(is_in_scope)
     }
 
     fn claim(&self) -> Option<HitClaim> {
+        if let after @ 1.. = self.fault().after {
+            let spare_one = |spared| (spared < after).then_some(spared + 1);
+            let spared_requests = &self.0.shared.spared_requests;
+            spared_requests.fetch_update(Ordering::Relaxed, Ordering::Relaxed, spare_one).err()?;
+        }
         if let Some(count) = self.fault().count {
             let take_one = |claimed| (claimed < count).then_some(claimed + 1);
             let claimed_hits = &self.0.shared.claimed_hits;
             claimed_hits.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take_one).ok()?;
         }
         Some(HitClaim { fault: self.clone(), is_recorded: Cell::new(false) })
+    }
+}
+
+impl FrontRequestScope {
+    pub(super) fn open(faults: Vec<ShardFault>) -> Self {
+        for fault in &faults {
+            fault.shared().open_front_requests.fetch_add(1, Ordering::Relaxed);
+        }
+        Self(faults)
+    }
+}
+
+impl Drop for FrontRequestScope {
+    fn drop(&mut self) {
+        for fault in &self.0 {
+            fault.shared().open_front_requests.fetch_sub(1, Ordering::Relaxed);
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::cell::{RefCell, RefMut};
 use std::fmt::Display;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use brownout_policy::findings::Attempts;
@@ -14,7 +15,11 @@ use super::attempt_log::{AttemptLog, CaptureSettings};
 use super::fault::ProxyId;
 
 #[derive(Default)]
-pub(crate) struct Meters(RefCell<MeterState>);
+pub(crate) struct Meters {
+    state: Rc<RefCell<MeterState>>,
+    /// The id of the captured connection that this handle measures, or 0.
+    pub(super) captured_connection: u64,
+}
 
 #[derive(Default)]
 pub(super) struct MeterState {
@@ -65,6 +70,11 @@ pub(crate) struct ConnectingTickets {
 }
 
 impl Meters {
+    /// A handle on the same meters, which marks its attempts as this connection's.
+    pub fn for_connection(&self, captured_connection: u64) -> Self {
+        Self { state: self.state.clone(), captured_connection }
+    }
+
     /// Forgets what was measured, and judges by these criteria from here on.
     pub fn begin_run(
         &self,
@@ -201,7 +211,7 @@ impl Meters {
 
     #[inline]
     pub(super) fn state(&self) -> RefMut<'_, MeterState> {
-        self.0.borrow_mut()
+        self.state.borrow_mut()
     }
 
     fn log_connection(

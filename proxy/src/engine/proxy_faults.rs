@@ -9,7 +9,7 @@ use brownout_policy::fault::{Candidate, RequestView, decide};
 
 use super::behavior::{Behavior, CutPoint};
 use super::exchange_faults::ExchangeFaults;
-use super::fault::ShardFault;
+use super::fault::{FrontRequestScope, ShardFault};
 use super::shard_faults::ShardFaults;
 
 pub(crate) struct ProxyFaults {
@@ -85,6 +85,12 @@ impl ProxyFaults {
             return None;
         }
         Some(Box::new(ExchangeFaults::new(decision, self.max_latency())))
+    }
+
+    /// Call this for each HTTP request, after its own faults are drawn.
+    #[inline]
+    pub fn open_scope(&self, request: &impl RequestView) -> Option<Box<FrontRequestScope>> {
+        self.shard.open_scope(request)
     }
 
     /// Whether a live fault wants every connection reset.

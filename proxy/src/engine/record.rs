@@ -288,6 +288,8 @@ impl<'a> ExchangeRecord<'a> {
             _ => FaultInvolvement::Untouched,
         };
         if let Some(attempt) = &mut self.attempt {
+            attempt.captured_connection = self.meters.captured_connection;
+            attempt.status = self.status.map_or(0, |(status, _)| status);
             attempt.history = AttemptHistory {
                 began: self.began,
                 ended,

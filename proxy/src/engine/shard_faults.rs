@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use brownout_policy::Moment;
+use brownout_policy::fault::RequestView;
 
-use super::fault::{Clock, FaultCounts, LiveFault, ProxyId, ShardFault};
+use super::fault::{Clock, FaultCounts, FrontRequestScope, LiveFault, ProxyId, ShardFault};
 
 pub(crate) struct ShardFaults {
     /// Includes faults that have ended, so that a set which arrives late cannot revive one.
@@ -15,6 +16,8 @@ pub(crate) struct ShardFaults {
     lease: Cell<Moment>,
     has_lease_lapsed: Cell<bool>,
     next_expiry: Cell<Moment>,
+    /// Some fault has `match.during`, so every proxy has to look at its requests.
+    has_scoped_fault: Cell<bool>,
     uncollected_counts: RefCell<BTreeMap<u64, FaultCounts>>,
     pub(super) random: RefCell<fastrand::Rng>,
     clock: Clock,
@@ -27,6 +30,7 @@ impl ShardFaults {
             lease: Cell::default(),
             has_lease_lapsed: Cell::default(),
             next_expiry: Cell::new(Moment::NEVER),
+            has_scoped_fault: Cell::default(),
             uncollected_counts: RefCell::default(),
             random: RefCell::default(),
             clock,
@@ -55,6 +59,19 @@ impl ShardFaults {
         faults.iter().filter(is_wanted).cloned().collect()
     }
 
+    /// Lets the faults that wait for this request hit, until the result is dropped.
+    #[inline]
+    pub fn open_scope(&self, request: &impl RequestView) -> Option<Box<FrontRequestScope>> {
+        if !self.has_scoped_fault.get() {
+            return None;
+        }
+        let mut waiting = self.faults.borrow().clone();
+        waiting.retain(|fault| {
+            fault.shared().fault.matcher.during().is_some_and(|front| front.matches(request))
+        });
+        Some(Box::new(FrontRequestScope::open(waiting)))
+    }
+
     /// Makes exactly these faults live, and ends the others.
     pub fn replace(&self, wanted: &[Arc<LiveFault>], lease: Moment) {
         self.gather_counts();
@@ -66,6 +83,7 @@ impl ShardFaults {
             });
         }
         old.iter().for_each(ShardFault::end);
+        self.has_scoped_fault.set(wanted.iter().any(|live| live.fault.matcher.during().is_some()));
         self.faults.replace(new);
         self.renew_lease(lease);
     }

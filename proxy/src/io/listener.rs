@@ -1,7 +1,7 @@
 //! Listening sockets, one for each shard on the same port.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -60,6 +60,15 @@ pub struct Listener(Source);
 
 /// A connection that belongs to no thread yet.
 pub struct AcceptedSocket(OwnedFd);
+
+impl AcceptedSocket {
+    /// Takes over a connection that was made elsewhere.
+    pub fn adopt(stream: TcpStream) -> io::Result<Self> {
+        stream.set_nonblocking(true)?;
+        super::socket::set_tcp_options(&stream)?;
+        Ok(Self(stream.into()))
+    }
+}
 
 impl From<AcceptedSocket> for Socket {
     fn from(accepted: AcceptedSocket) -> Self {

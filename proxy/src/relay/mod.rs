@@ -5,6 +5,8 @@
 //! HTTP/1.1 request, and `splice` for bulk.
 
 pub(crate) mod bytes;
+pub(crate) mod capture_hooks;
+pub(crate) mod captured;
 pub(crate) mod close;
 pub(crate) mod framed;
 pub(crate) mod http;

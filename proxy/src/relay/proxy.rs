@@ -7,6 +7,7 @@ use std::sync::Arc;
 use brownout_policy::measure::Failure;
 use brownout_policy::policy_file::ProxyPolicy;
 
+use super::capture_hooks::{CaptureEvent, CaptureHooks};
 use super::lifecycle::Lifecycle;
 use crate::engine::fault::ProxyId;
 use crate::engine::meters::Meters;
@@ -30,9 +31,11 @@ pub(crate) struct ProxyConfig {
 pub(crate) struct Proxy {
     pub config: Arc<ProxyConfig>,
     pub upstream: Upstream,
-    pub faults: ProxyFaults,
+    pub faults: Rc<ProxyFaults>,
     pub meters: Meters,
-    pub lifecycle: Lifecycle,
+    pub lifecycle: Rc<Lifecycle>,
+    /// It is set if this serves one captured connection.
+    pub capture_hooks: Option<Box<dyn CaptureHooks>>,
     /// Each duplicate request under way holds a reference, so the count bounds them.
     pub open_duplicates: Rc<()>,
     /// After a reload, the newest version of this proxy that still speaks HTTP.
@@ -43,12 +46,39 @@ impl Proxy {
     pub fn new(config: Arc<ProxyConfig>, shard_faults: Rc<ShardFaults>) -> Self {
         Self {
             upstream: Upstream::new(config.route.clone()),
-            faults: ProxyFaults::new(shard_faults, config.policy.bounds.max_latency),
+            faults: Rc::new(ProxyFaults::new(shard_faults, config.policy.bounds.max_latency)),
             meters: Meters::default(),
-            lifecycle: Lifecycle::default(),
+            lifecycle: Rc::default(),
+            capture_hooks: None,
             open_duplicates: Rc::default(),
             http_successor: RefCell::default(),
             config,
+        }
+    }
+
+    /// A proxy for one captured connection. It shares this one's faults and meters, and has an
+    /// upstream of its own.
+    pub fn for_connection(
+        &self,
+        config: ProxyConfig,
+        connection_id: u64,
+        hooks: Box<dyn CaptureHooks>,
+    ) -> Self {
+        Self {
+            upstream: Upstream::new(config.route.clone()),
+            faults: self.faults.clone(),
+            meters: self.meters.for_connection(connection_id),
+            lifecycle: self.lifecycle.clone(),
+            capture_hooks: Some(hooks),
+            open_duplicates: self.open_duplicates.clone(),
+            http_successor: RefCell::default(),
+            config: Arc::new(config),
+        }
+    }
+
+    pub fn note_capture_event(&self, event: CaptureEvent) {
+        if let Some(hooks) = &self.capture_hooks {
+            hooks.note(event);
         }
     }
 

@@ -13,6 +13,7 @@ use super::hosted::HostedProxy;
 use crate::codec::framed::Codec;
 use crate::io::{AcceptedSocket, Listener, Socket, now, sleep_until, spawn, until, yield_now};
 use crate::relay::bytes::serve_bytes;
+use crate::relay::captured::{CapturedConnection, open_captured};
 use crate::relay::close::close_lingering;
 use crate::relay::framed::serve_framed;
 use crate::relay::http::serve_http;
@@ -27,7 +28,11 @@ const ACCEPTS_PER_TURN: u64 = 32;
 const LINGER_AFTER_TLS_ERROR: Duration = Duration::from_secs(1);
 
 /// Counts as one of the proxy's `max_connections` until it is dropped.
-struct ConnectionPermit(Rc<HostedProxy>);
+struct ConnectionPermit {
+    hosted: Rc<HostedProxy>,
+    /// The hosted proxy, or the one that was made for a captured connection.
+    proxy: Rc<Proxy>,
+}
 
 /// Runs until the proxy stops listening.
 pub(super) async fn accept_clients(first_version: Rc<HostedProxy>, mut listener: Listener) {
@@ -79,27 +84,36 @@ fn assign_to_shard(hosted: &Rc<HostedProxy>, client: AcceptedSocket) {
 
 /// Starts the task for a client that has been assigned to this shard.
 pub(super) fn serve_client(hosted: &Rc<HostedProxy>, client: AcceptedSocket) {
-    let (proxy, client) = (&hosted.proxy, Socket::from(client));
-    let is_over_limit = hosted.balancer.open_connection() >= proxy.policy().limits.max_connections;
-    let permit = ConnectionPermit(hosted.clone());
-    if is_over_limit {
-        proxy.meters.report_problem(&"max_connections is reached, so callers are being reset");
+    let client = Socket::from(client);
+    match ConnectionPermit::acquire(hosted) {
+        // The transport is boxed so that the task holds it only once, however it is passed along.
+        Some(permit) => spawn_relay_for_protocol(permit, Box::new(Transport::plain(client))),
+        None => client.reset(),
     }
-    if let Some(cause) =
-        proxy.lifecycle.interruption().or(is_over_limit.then_some(Failure::Brownout))
-    {
-        proxy.meters.count_refusal(cause, now());
-        return client.reset();
-    }
-    // The transport is boxed so that the task holds it only once, however it is passed along.
-    spawn_relay_for_protocol(permit, Box::new(Transport::plain(client)));
+}
+
+/// Starts a task that learns a captured connection's protocol, and then starts that protocol's relay.
+pub(super) fn serve_captured(hosted: &Rc<HostedProxy>, connection: CapturedConnection) {
+    hosted.balancer.assign(hosted.shard);
+    let Some(mut permit) = ConnectionPermit::acquire(hosted) else {
+        return Socket::from(connection.client).reset();
+    };
+    spawn(async move {
+        let hosted = permit.hosted.clone();
+        let _registration = hosted.proxy.lifecycle.register_task().await;
+        let opened = open_captured(&hosted.proxy, &hosted.captured_postgres_tls, connection).await;
+        if let Some((proxy, client)) = opened {
+            permit.proxy = Rc::new(proxy);
+            spawn_relay_for_protocol(permit, client);
+        }
+    });
 }
 
 macro_rules! define_spawn_relay_for_protocol {
     ($($variant:ident in $module:ident => $properties:expr,)*) => {
         /// A task is as large as the relay that it runs, so each protocol has a task type of its own.
         fn spawn_relay_for_protocol(permit: ConnectionPermit, client: Box<Transport>) {
-            match permit.proxy().policy().protocol {
+            match permit.proxy.policy().protocol {
                 Protocol::Http | Protocol::Http2 | Protocol::Grpc => {
                     spawn_relay(permit, client, serve_http)
                 }
@@ -126,7 +140,9 @@ fn spawn_relay(
     relay: impl AsyncFnOnce(&Rc<Proxy>, Box<Transport>) + 'static,
 ) {
     spawn(async move {
-        let proxy = permit.proxy();
+        // The whole permit moves into the task, and not only the field that is used.
+        let permit = permit;
+        let proxy = &permit.proxy;
         let _registration = proxy.lifecycle.register_task().await;
         // PostgreSQL negotiates TLS within its own protocol.
         let starts_with_tls =
@@ -156,16 +172,30 @@ async fn accept_tls(proxy: &Proxy, client: &mut Transport) -> bool {
 }
 
 impl ConnectionPermit {
-    fn proxy(&self) -> &Rc<Proxy> {
-        &self.0.proxy
+    /// `None` if the connection has to be reset, which this counts.
+    fn acquire(hosted: &Rc<HostedProxy>) -> Option<Self> {
+        let proxy = &hosted.proxy;
+        let is_over_limit =
+            hosted.balancer.open_connection() >= proxy.policy().limits.max_connections;
+        let permit = Self { hosted: hosted.clone(), proxy: proxy.clone() };
+        if is_over_limit {
+            proxy.meters.report_problem(&"max_connections is reached, so callers are being reset");
+        }
+        if let Some(cause) =
+            proxy.lifecycle.interruption().or(is_over_limit.then_some(Failure::Brownout))
+        {
+            proxy.meters.count_refusal(cause, now());
+            return None;
+        }
+        Some(permit)
     }
 }
 
 impl Drop for ConnectionPermit {
     fn drop(&mut self) {
-        self.0.balancer.close_connection(self.0.shard);
-        if self.proxy().lifecycle.interruption() == Some(Failure::Fault) {
-            self.proxy().faults.record_connection_cut();
+        self.hosted.balancer.close_connection(self.hosted.shard);
+        if self.proxy.lifecycle.interruption() == Some(Failure::Fault) {
+            self.proxy.faults.record_connection_cut();
         }
     }
 }

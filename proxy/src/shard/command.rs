@@ -13,6 +13,7 @@ use crate::engine::attempt_log::CaptureSettings;
 use crate::engine::fault::{FaultCounts, LiveFault, ProxyId};
 use crate::engine::meters::ProxyTally;
 use crate::io::{AcceptedSocket, BoundListener, Mailbox};
+use crate::relay::captured::CapturedConnection;
 use crate::relay::proxy::ProxyConfig;
 
 /// A shard ends when its mailbox is dropped, which the other shards must not prevent.
@@ -23,7 +24,7 @@ pub(crate) enum ShardCommand {
         config: Arc<ProxyConfig>,
         balancer: Arc<ConnectionBalancer>,
         shards: ShardMailboxes,
-        /// `None` takes over the listener of the proxy with the same id.
+        /// `None` takes over the listener of the proxy with the same id, if there is one.
         listener: Option<BoundListener>,
         done: Sender<()>,
     },
@@ -31,6 +32,10 @@ pub(crate) enum ShardCommand {
     Adopt {
         balancer: Arc<ConnectionBalancer>,
         client: AcceptedSocket,
+    },
+    ServeCaptured {
+        id: ProxyId,
+        connection: CapturedConnection,
     },
     StopListening {
         id: ProxyId,

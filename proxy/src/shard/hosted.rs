@@ -1,6 +1,6 @@
 //! A proxy together with what its shard needs in order to accept connections for it.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -9,6 +9,7 @@ use super::command::ShardMailboxes;
 use crate::engine::fault::ProxyId;
 use crate::relay::lifecycle::Phase;
 use crate::relay::proxy::Proxy;
+use crate::transport::tls::postgres::PostgresTls;
 
 /// After a reload, the old version stays for as long as it has open connections.
 pub(super) struct HostedProxy {
@@ -17,6 +18,8 @@ pub(super) struct HostedProxy {
     /// The index of the shard that hosts it.
     pub shard: usize,
     pub shards: ShardMailboxes,
+    /// What the captured PostgreSQL connections of this proxy share.
+    pub captured_postgres_tls: OnceCell<Option<Arc<PostgresTls>>>,
     is_listening: Cell<bool>,
     /// The newest version, once a reload has replaced this one.
     successor: RefCell<Option<Rc<HostedProxy>>>,
@@ -30,7 +33,16 @@ impl HostedProxy {
         shards: ShardMailboxes,
     ) -> Rc<Self> {
         let (is_listening, successor) = (Cell::new(true), RefCell::default());
-        Rc::new(Self { proxy: Rc::new(proxy), balancer, shard, shards, is_listening, successor })
+        let (proxy, captured_postgres_tls) = (Rc::new(proxy), OnceCell::new());
+        Rc::new(Self {
+            proxy,
+            balancer,
+            shard,
+            shards,
+            captured_postgres_tls,
+            is_listening,
+            successor,
+        })
     }
 
     pub fn id(&self) -> ProxyId {

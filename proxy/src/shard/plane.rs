@@ -17,6 +17,7 @@ use crate::engine::access_log::AccessLogBatch;
 use crate::engine::attempt_log::CaptureSettings;
 use crate::engine::fault::{LiveFault, ProxyId};
 use crate::io::{BoundListener, Driver, Inbox, Mailbox, bind, now, start_thread};
+use crate::relay::captured::CapturedConnection;
 use crate::relay::proxy::ProxyConfig;
 use crate::transport::tls::{TlsAcceptor, TlsConnector};
 use crate::upstream::Resolver;
@@ -132,8 +133,18 @@ impl DataPlane {
             listener: listeners.next(),
             done,
         })?;
-        balancer.enable_handoff();
+        if !staged.config.policy.is_captured {
+            balancer.enable_handoff();
+        }
         Ok((id, balancer.address))
+    }
+
+    /// Hands a connection to a captured proxy. One shard serves them all, so that their records are
+    /// in one order.
+    pub fn serve_captured(&self, id: ProxyId, connection: CapturedConnection) {
+        if let Some(shard) = self.shards.first() {
+            shard.send(ShardCommand::ServeCaptured { id, connection });
+        }
     }
 
     /// The proxy's open connections go on until they close.
@@ -205,6 +216,11 @@ impl DataPlane {
 
     /// Binds one listener for each shard.
     fn listen(&mut self, policy: &ProxyPolicy) -> Result<Vec<BoundListener>, DataPlaneError> {
+        if policy.is_captured {
+            self.balancers
+                .push(Arc::new(ConnectionBalancer::new(policy.listen, self.shards.len())));
+            return Ok(Vec::new());
+        }
         let listeners = bind(policy.listen, self.shards.len()).map_err(|source| {
             DataPlaneError::Listen { name: policy.name.clone(), address: policy.listen, source }
         })?;

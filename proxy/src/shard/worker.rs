@@ -10,7 +10,7 @@ use std::time::Duration;
 use brownout_policy::Moment;
 use crossbeam_channel::Sender;
 
-use super::accept::{accept_clients, serve_client};
+use super::accept::{accept_clients, serve_captured, serve_client};
 use super::balancer::ConnectionBalancer;
 use super::command::{CollectedTallies, RunSettings, ShardCommand};
 use super::hosted::HostedProxy;
@@ -79,6 +79,11 @@ impl Shard {
                 let _ = done.send(());
             }
             ShardCommand::Adopt { balancer, client } => self.adopt(&balancer, client),
+            ShardCommand::ServeCaptured { id, connection } => {
+                if let Some(hosted) = self.versions_of(id).last() {
+                    serve_captured(hosted, connection);
+                }
+            }
             ShardCommand::StopListening { id, done } => {
                 self.versions_of(id).for_each(|hosted| hosted.stop_listening());
                 let _ = done.send(());

@@ -4,6 +4,8 @@ use std::future::poll_fn;
 use std::io;
 use std::task::{Context, Poll, ready};
 
+use rustls::pki_types::CertificateDer;
+
 use super::tls::session::TlsSession;
 use crate::io::Socket;
 use crate::memory::budget;
@@ -38,6 +40,11 @@ impl Transport {
 
     pub fn peer_certificate(&self) -> Option<&[u8]> {
         self.tls.as_ref()?.peer_certificate()
+    }
+
+    /// The peer's certificate, and then its intermediates. It is empty without TLS.
+    pub fn peer_chain(&self) -> &[CertificateDer<'static>] {
+        self.tls.as_ref().map_or(&[], |tls| tls.peer_chain())
     }
 
     #[inline]

@@ -42,6 +42,11 @@ impl ResolvedAddresses {
         Ok(Self { latest, refresh })
     }
 
+    pub fn fixed(address: Option<SocketAddr>) -> Self {
+        let latest = Arc::new(ArcSwapOption::from_pointee(Vec::from_iter(address)));
+        Self { latest, refresh: crossbeam_channel::bounded(0).0 }
+    }
+
     /// `None` until the first lookup is over.
     pub(super) fn latest(&self) -> Option<Arc<Vec<SocketAddr>>> {
         self.latest.load_full()

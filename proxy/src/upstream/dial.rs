@@ -26,6 +26,8 @@ pub(crate) struct Dialer {
     /// The position of the address that worked last, which is tried first.
     preferred_index: Cell<usize>,
     refuses_link_local: bool,
+    /// A connection that is already open, which the next dial returns.
+    pub open_connection: Cell<Option<Box<Transport>>>,
 }
 
 /// Why a connection could not be opened. Each message is to follow "the upstream".
@@ -74,10 +76,14 @@ impl Dialer {
             timeout: route.connect_timeout,
             preferred_index: Cell::new(0),
             refuses_link_local: route.refuses_link_local,
+            open_connection: Cell::new(None),
         }
     }
 
     pub async fn dial(&self) -> Result<Transport, DialError> {
+        if let Some(transport) = self.open_connection.take() {
+            return Ok(*transport);
+        }
         let deadline = now() + self.timeout;
         let mut transport = Transport::plain(self.connect(deadline).await?);
         if let Some(tls) = &self.tls {

@@ -64,6 +64,24 @@ impl Route {
         Ok(Self { refuses_link_local: policy.refuses_link_local, ..route })
     }
 
+    /// The route of one captured connection, whose policy names an address.
+    pub(crate) fn for_connection(
+        policy: &ProxyPolicy,
+        tls: Option<TlsConnector>,
+        postgres_tls: Option<Arc<PostgresTls>>,
+    ) -> Self {
+        Self {
+            addresses: ResolvedAddresses::fixed(policy.upstream.literal()),
+            host: policy.upstream.host_header(tls.is_some()),
+            tls,
+            postgres_tls,
+            protocol: policy.protocol,
+            connect_timeout: policy.limits.connect_timeout,
+            max_head_bytes: policy.limits.max_head_bytes,
+            refuses_link_local: false,
+        }
+    }
+
     /// `None` unless the server speaks PostgreSQL.
     pub(crate) fn postgres_tls(&self) -> Option<&PostgresTls> {
         self.postgres_tls.as_deref()

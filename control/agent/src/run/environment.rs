@@ -37,11 +37,11 @@ impl RunEnvironment<'_> {
         let mut targets = BTreeSet::new();
         for name in names {
             targets.insert(match self.policy.proxy_index(&name) {
-                Some(index) => {
+                Some(index) if !self.policy.captures => {
                     let proxy = &self.policy.proxies[index];
                     format!("{} -> {}", proxy.name, proxy.upstream)
                 }
-                None => name,
+                _ => name,
             });
         }
         Vec::from_iter(targets)

@@ -26,6 +26,7 @@ use super::sample::TickSample;
 use super::time::millis;
 use super::totals::RunTotals;
 use super::verdict::{self, FinishedRun, RunConclusion};
+use crate::differential::Judgement;
 use crate::findings_thread::FindingsThread;
 
 /// How long an interrupted run waits for its load's last responses.
@@ -59,6 +60,8 @@ pub(crate) struct RunState {
     conditions: ConditionMonitor,
     containment: ContainmentMonitor,
     findings_thread: Option<FindingsThread>,
+    /// A differential run has this in place of a findings thread.
+    pub judgement: Option<Judgement>,
 
     /// Why the platform ended the faults on all agents of the run.
     fleet_breach: Option<String>,
@@ -116,6 +119,7 @@ impl RunState {
             ),
             containment: ContainmentMonitor::new(&scenario, environment),
             findings_thread,
+            judgement: None,
             fleet_breach: None,
             command_exit: None,
             interruption: None,
@@ -288,6 +292,7 @@ impl RunState {
             checks: self.checks,
             conditions: self.conditions,
             containment: self.containment,
+            judgement: self.judgement,
             fleet_breach: self.fleet_breach,
             command_exit: self.command_exit,
             interruption: self.interruption,

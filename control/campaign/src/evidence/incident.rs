@@ -45,6 +45,7 @@ pub(super) fn render(receipt: &AttemptReceipt) -> String {
         "# Attempt {}: {} failed\n\n{facts}\n## Reproducing it\n\n\
          With the service running, from the evidence folder{outage}:\n\n\
          ```sh\nbrownout run {scenario} --policy POLICY\n```\n\n\
+         If the plan has `[capture]`, write `--capture -- COMMAND` in place of the policy. \
          Where that scenario says `redacted`, put the real value back first.\n",
         receipt.number,
         escape(receipt.case_name()),

@@ -1,5 +1,6 @@
 //! A campaign's plan: which failures one candidate must survive, and the soak that follows.
 
+mod capture;
 mod command;
 mod known_issue;
 mod soak;
@@ -13,6 +14,8 @@ use brownout_policy::file::{
     FilePath, GivenKeys, KeyError, List, Name, OptionalWrapper, ParsedFile, PositiveSeconds,
     Problem, UnderKey,
 };
+pub use capture::Capture;
+use capture::RawCapture;
 use command::ShellCommand;
 pub use known_issue::{KnownIssue, Severity};
 use serde::Deserialize;
@@ -33,6 +36,8 @@ pub struct Plan {
     /// If there is no policy, an agent that is already running takes the runs.
     pub policy: Option<PathBuf>,
     pub agent: Option<String>,
+    /// In place of either, each run captures the connections of the service and of a command.
+    pub capture: Option<Capture>,
     /// Where commands run.
     pub directory: PathBuf,
     pub deny: Vec<HostPattern>,
@@ -104,6 +109,8 @@ struct RawPlan {
     policy: Option<FilePath>,
     /// A running agent to use instead.
     agent: Option<Name>,
+    /// Captures the service's connections, in place of a policy's proxies.
+    capture: Option<RawCapture>,
     /// Where commands run.
     directory: Option<FilePath>,
     /// Hosts that no scenario may reach.
@@ -144,7 +151,10 @@ struct RawCandidate {
 impl RawPlan {
     fn validate(self, default_name: &str) -> Result<Plan, KeyError> {
         self.given.refuse_together("policy", &["agent"])?;
-        self.given.refuse_together("start", &["reset"])?;
+        self.given.refuse_together("capture", &["policy", "agent"])?;
+        if self.capture.is_none() {
+            self.given.refuse_together("start", &["reset"])?;
+        }
         let cases = self.case.validate_each(RawCase::validate).under("case")?;
         if cases.is_empty() {
             return Err(KeyError::at("case", "a campaign needs at least one"));
@@ -158,6 +168,7 @@ impl RawPlan {
             name: self.name.inner_or(default_name.into()),
             policy: self.policy.inner(),
             agent: self.agent.inner(),
+            capture: self.capture.map(RawCapture::validate).transpose().under("capture")?,
             directory: self.directory.inner_or(".".into()),
             deny: self.deny.0,
             start: self.start.inner(),

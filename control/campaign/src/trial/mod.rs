@@ -43,7 +43,7 @@ pub struct Trial<'a> {
 
 impl<'a> Trial<'a> {
     pub fn new(campaign: &'a Campaign, options: &'a TrialOptions) -> Result<Self> {
-        if campaign.plan.start.is_none() {
+        if campaign.plan.start.is_none() && campaign.plan.capture.is_none() {
             return Err(Error::refused(
                 "a trial starts each candidate itself; give --start, or `start` in the plan",
             ));

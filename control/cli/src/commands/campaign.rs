@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 
 use brownout_campaign::{
-    Campaign, EvidenceState, EvidenceSummary, Outcome, finalize, run_campaign, verify,
+    Campaign, EvidenceState, EvidenceSummary, Outcome, Runner, check_targets, finalize,
+    run_campaign, verify,
 };
+use brownout_explore::CapturingRunner;
 use brownout_policy::{counted, show_duration};
 use brownout_report::table;
 use brownout_report::words::printable;
@@ -76,16 +78,19 @@ pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
     })
 }
 
-/// Runs `work` on an agent in this process if the plan names a policy, and otherwise through the
+/// Runs `work` on an agent in this process if the plan names a policy or captures, and otherwise through the
 /// platform.
 pub fn with_runner<T>(
     campaign: &Campaign,
     auth: &AuthArgs,
     output: &Output,
-    work: impl FnOnce(&CampaignRunner<'_>) -> Result<T, Error>,
+    work: impl FnOnce(&dyn Runner) -> Result<T, Error>,
 ) -> Result<T, Error> {
     let reporter = output.without_progress();
     match &campaign.plan.policy {
+        None if campaign.plan.capture.is_some() => {
+            work(&CapturingRunner::start(campaign, &reporter)?)
+        }
         Some(file) => work(&CampaignRunner::local(campaign, files::policy(file)?, &reporter)?),
         None => auth.with_client(output, |client| {
             work(&CampaignRunner::remote(campaign, client, &reporter)?)
@@ -129,6 +134,9 @@ fn dry_run(campaign: &Campaign, auth: &AuthArgs, output: &Output) -> Result<Exit
     let plan = &campaign.plan;
     match &plan.policy {
         Some(file) => check_against_policy(campaign, &files::policy(file)?)?,
+        None if plan.capture.is_some() => {
+            check_targets(campaign, &CapturingRunner::start(campaign, output)?.agent()?)?
+        }
         None => _ = auth.with_client(output, |client| choose_agent(campaign, client))?,
     }
     let outline = campaign.outline();

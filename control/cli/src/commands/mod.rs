@@ -9,6 +9,7 @@ pub mod check;
 pub mod compare;
 pub mod console;
 pub mod demo;
+pub mod explore;
 pub mod faults;
 pub mod findings;
 pub mod generate;

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use brownout_explore::{Session, TestBed};
 use brownout_model::Run;
+use brownout_policy::scenario::Scenario;
 use brownout_runner::command::{UserCommand, ensure_runnable};
 use brownout_runner::{
     AgentMode, Client, Error, LocalAgent, RunFollower, Signals, agents, block_on,
@@ -12,6 +14,7 @@ use brownout_runner::{
 use serde_json::{Value, json};
 
 use crate::auth::AuthArgs;
+use crate::capture_flags::CaptureArgs;
 use crate::exit::Exit;
 use crate::files;
 use crate::output::Output;
@@ -19,11 +22,17 @@ use crate::repeats::RepeatArgs;
 use crate::report_format::ReportFormat;
 
 #[derive(clap::Args)]
+#[command(mut_group("capture_flags", |group| group.requires("capture")))]
 pub struct Args {
     /// The scenario's file, or without --policy a stored one's ID or ID@VERSION
     scenario: PathBuf,
     #[command(flatten)]
     pub launch: LaunchArgs,
+    /// Capture the command's connections, with no policy. A fault's `proxy` is then a host:port
+    #[arg(long, requires = "command", conflicts_with_all = ["policy", "agent", "labels", "no_wait", "idempotency_key", "person", "operator"], help_heading = "Capture")]
+    capture: bool,
+    #[command(flatten, next_help_heading = "Capture")]
+    capture_flags: CaptureArgs,
 }
 
 #[derive(clap::Args)]
@@ -63,7 +72,13 @@ fn parse_label(text: &str) -> Result<(String, String), &'static str> {
     Ok((key.into(), value.into()))
 }
 
-pub fn run(Args { scenario, launch }: &Args, output: &Output) -> Result<Exit, Error> {
+pub fn run(
+    Args { scenario, launch, capture, capture_flags }: &Args,
+    output: &Output,
+) -> Result<Exit, Error> {
+    if *capture {
+        return launch.run_captured(&files::scenario(scenario)?, capture_flags, output);
+    }
     let Some(policy_file) = &launch.policy else {
         return launch.start(json!({ "scenario": files::scenario_or_id(scenario)? }), output);
     };
@@ -79,6 +94,29 @@ impl LaunchArgs {
         }
         ensure_runnable(&self.command)?;
         self.auth.with_client(output, |client| self.run_on_platform(run_request, client, output))
+    }
+
+    fn run_captured(
+        &self,
+        scenario: &Scenario,
+        flags: &CaptureArgs,
+        output: &Output,
+    ) -> Result<Exit, Error> {
+        ensure_runnable(&self.command)?;
+        self.repeats.validate(&json!({ "scenario": scenario }), output)?;
+        let options = flags.options(&self.command);
+        // A differential run is several runs, of which only the last matters.
+        let reporter = if scenario.findings_settings.is_differential {
+            output.without_progress()
+        } else {
+            output.clone()
+        };
+        let session = Session::start(options.settings()?, "auto", AgentMode::Private, &reporter)?;
+        self.repeats.run(&session.local.client()?, &session.local.signals, output, || {
+            let mut test_bed = TestBed::new(&session, options.workload());
+            test_bed.change.clone_from(&self.change);
+            test_bed.run(scenario)
+        })
     }
 
     fn run_on_local_agent(
@@ -126,7 +164,7 @@ impl LaunchArgs {
             output.log(format_args!("{}: on {} in {}", run.id, run.executor, run.environment));
             let agent = agents.iter().find(|agent| agent.name == run.executor);
             let proxies = agent.map(|agent| agent.policy.proxies.clone()).unwrap_or_default();
-            follower.follow(run, Some(UserCommand::new(&self.command, proxies)))
+            follower.follow(run, Some(UserCommand::new(&self.command, &proxies)))
         })
     }
 

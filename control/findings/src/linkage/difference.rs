@@ -10,7 +10,7 @@ const MAX_UNEXPECTED_FIELDS: usize = 2;
 
 /// The kinds are ordered from the most likely to be a retry to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum DifferenceKind {
+pub(crate) enum DifferenceKind {
     /// The later request says that it is the next attempt.
     DeclaredRetry,
     Identical,
@@ -24,7 +24,7 @@ pub(super) enum DifferenceKind {
     Unexpected,
 }
 
-pub(super) struct RequestDifference {
+pub(crate) struct RequestDifference {
     pub kind: DifferenceKind,
     /// The sorted path hashes of the fields that differ.
     pub paths: Vec<u32>,

@@ -14,4 +14,5 @@ mod pairing;
 
 pub(crate) use confidence::{LinkConfidence, TYPICAL_RETRY_DELAY};
 pub(crate) use control_group::RepeatCounts;
+pub(crate) use difference::{DifferenceKind, RequestDifference};
 pub(crate) use linker::{RetryLink, link_retries};

@@ -16,8 +16,10 @@ use std::mem::{Discriminant, discriminant};
 
 use brownout_policy::findings::{Attempt, Protocol};
 pub(crate) use context::ReadContext;
+pub(crate) use postgres::sql_text;
 pub(crate) use protocol::RoutedCall;
 use protocol::{ConnectionReader, UnreadableAttempt};
+pub(crate) use redis::command_words;
 
 use crate::call::RepeatEffect;
 

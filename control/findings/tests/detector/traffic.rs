@@ -26,6 +26,8 @@ pub fn attempt(
 ) -> Attempt {
     Attempt {
         protocol,
+        captured_connection: 0,
+        status: 0,
         history: AttemptHistory {
             began: ms(at),
             ended: ms(at + 1),

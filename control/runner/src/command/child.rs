@@ -1,9 +1,10 @@
 //! Starts the supervisor, and through it starts and stops the user's command.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::net::Shutdown;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -16,7 +17,7 @@ use brownout_model::{CommandExit, ProxyBounds};
 use crossbeam_channel::Receiver;
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 
-use super::supervisor;
+use super::{descriptors, supervisor};
 use crate::error::Error;
 
 /// A terminal sends Ctrl-C to the command too, so it gets this long to exit before we signal it.
@@ -25,15 +26,26 @@ const CTRL_C_GRACE: Duration = Duration::from_secs(1);
 /// The command after `--`.
 pub struct UserCommand<'a> {
     pub(crate) argv: &'a [OsString],
-    /// The command gets an environment variable with the address of each.
-    pub(crate) proxies: Vec<ProxyBounds>,
+    /// These are added to its environment.
+    pub variables: Vec<(OsString, OsString)>,
     pub(crate) descriptor_limit: Rlimit,
 }
 
 impl<'a> UserCommand<'a> {
-    pub fn new(argv: &'a [OsString], proxies: Vec<ProxyBounds>) -> Self {
-        Self { argv, proxies, descriptor_limit: getrlimit(Resource::Nofile) }
+    /// The command gets an environment variable with the address of each proxy.
+    pub fn new(argv: &'a [OsString], proxies: &[ProxyBounds]) -> Self {
+        let settings = proxies.iter().filter_map(ProxyBounds::setting);
+        let variables = settings.map(|(name, url)| (name.into(), url.into())).collect();
+        Self { argv, variables, descriptor_limit: getrlimit(Resource::Nofile) }
     }
+}
+
+/// What a command reads and writes.
+pub enum CommandStreams {
+    /// It has our own streams.
+    Shared { stdout_to_stderr: bool },
+    /// It reads nothing, writes to this, and has a process group of its own.
+    Detached(OwnedFd),
 }
 
 /// Refuses a command that cannot be found, before any budget is spent on its run.
@@ -62,35 +74,68 @@ fn is_executable(path: &Path) -> bool {
 /// The supervisor is spawned before the faults start, so that the command then starts promptly and
 /// needs none of our descriptors. Dropping this ends the command and its descendants, and waits
 /// until they are gone.
-pub(crate) struct SupervisorProcess {
+pub struct SupervisorProcess {
     process: Child,
+    is_detached: bool,
     /// The supervisor ends everything when this closes, which also happens if we are killed.
     control_socket: Arc<UnixStream>,
 }
 
 impl SupervisorProcess {
-    pub fn spawn(user_command: &UserCommand<'_>, stdout_to_stderr: bool) -> io::Result<Self> {
+    pub fn spawn(user_command: &UserCommand<'_>, streams: CommandStreams) -> io::Result<Self> {
         let (control_socket, supervisor_end) = UnixStream::pair()?;
         // This path still names the running program if its file has been replaced.
         let mut command = Command::new("/proc/self/exe");
         command.arg0(supervisor::PROGRAM_NAME).args(user_command.argv);
         command.stdin(OwnedFd::from(supervisor_end));
-        command.envs(user_command.proxies.iter().filter_map(ProxyBounds::setting));
-        if stdout_to_stderr {
-            command.stdout(io::stderr());
+        command.envs(user_command.variables.iter().cloned());
+        let is_detached = matches!(streams, CommandStreams::Detached(_));
+        match streams {
+            CommandStreams::Shared { stdout_to_stderr: false } => {}
+            CommandStreams::Shared { stdout_to_stderr: true } => _ = command.stdout(io::stderr()),
+            CommandStreams::Detached(output) => {
+                command.stdout(output.try_clone()?).stderr(output).process_group(0);
+            }
         }
         let process = command.spawn()?;
         // Some programs close every descriptor up to the limit, so the command must not inherit
         // the high limit that an agent sets for itself.
         let pid = Pid::from_child(&process);
         let _ = prlimit(Some(pid), Resource::Nofile, user_command.descriptor_limit);
-        Ok(Self { process, control_socket: Arc::new(control_socket) })
+        Ok(Self { process, is_detached, control_socket: Arc::new(control_socket) })
     }
 
     pub fn start_command(self) -> io::Result<RunningCommand> {
+        self.send_cue(supervisor::START)?;
+        self.watch_for_exit()
+    }
+
+    /// Also returns the seccomp listener. The command waits in its first `connect` until that is served.
+    pub fn start_captured_command(self) -> io::Result<(RunningCommand, OwnedFd)> {
+        self.send_cue(supervisor::START_CAPTURED)?;
+        let (_, listener) = descriptors::receive(&self.control_socket)?;
+        let mut command = self.watch_for_exit()?;
+        if let Some(listener) = listener {
+            return Ok((command, listener));
+        }
+        let _ = command.exited.recv();
+        Err(io::Error::other(match command.take_exit() {
+            CommandExit::NotStarted(why) => why,
+            other => format!("its supervising process reported {other:?}"),
+        }))
+    }
+
+    fn send_cue(&self, cue: u8) -> io::Result<()> {
+        let stdin: OwnedFd = match self.is_detached {
+            true => File::open("/dev/null")?.into(),
+            false => io::stdin().as_fd().try_clone_to_owned()?,
+        };
+        descriptors::send(&self.control_socket, cue, Some(stdin.as_fd()))
+    }
+
+    fn watch_for_exit(self) -> io::Result<RunningCommand> {
         let (closes_on_exit, exited) = crossbeam_channel::bounded::<()>(0);
         let (exit_sender, exit) = crossbeam_channel::bounded(1);
-        supervisor::send_stdin(&self.control_socket)?;
         let control_socket = self.control_socket.clone();
         std::thread::Builder::new().name("command".into()).spawn(move || {
             let mut line = String::new();
@@ -111,7 +156,7 @@ impl Drop for SupervisorProcess {
     }
 }
 
-pub(crate) struct RunningCommand {
+pub struct RunningCommand {
     supervisor: SupervisorProcess,
     /// Closes when the command has exited.
     pub exited: Receiver<()>,

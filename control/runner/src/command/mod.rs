@@ -2,7 +2,7 @@
 //! command and this process, so that nothing the command starts outlives the run.
 
 mod child;
+mod descriptors;
 pub mod supervisor;
 
-pub(crate) use child::{RunningCommand, SupervisorProcess};
-pub use child::{UserCommand, ensure_runnable};
+pub use child::{CommandStreams, RunningCommand, SupervisorProcess, UserCommand, ensure_runnable};

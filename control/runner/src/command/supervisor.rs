@@ -7,9 +7,8 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::io::{self, IoSlice, IoSliceMut, Read, Write};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
@@ -17,13 +16,11 @@ use std::time::{Duration, Instant};
 use brownout_model::CommandExit;
 use crossbeam_channel::{Receiver, Sender, select};
 use rustix::io::retry_on_intr;
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
-};
 use rustix::process::{
     Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, setpgid, wait,
 };
+
+use super::descriptors;
 
 /// The name under which Brownout starts itself as a supervisor.
 pub const PROGRAM_NAME: &str = "brownout-supervisor";
@@ -33,18 +30,11 @@ const TERM_GRACE: Duration = Duration::from_secs(5);
 const KILL_TIMEOUT: Duration = Duration::from_secs(2);
 const KILL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Passes our stdin to the supervisor, which takes that as its cue to start the command.
-pub(super) fn send_stdin(control_socket: &UnixStream) -> io::Result<()> {
-    let stdin = io::stdin();
-    let descriptors = [stdin.as_fd()];
-    let mut buffer = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut ancillary = SendAncillaryBuffer::new(&mut buffer);
-    ancillary.push(SendAncillaryMessage::ScmRights(&descriptors));
-    retry_on_intr(|| {
-        sendmsg(control_socket, &[IoSlice::new(&[0])], &mut ancillary, SendFlags::NOSIGNAL)
-    })?;
-    Ok(())
-}
+/// The byte that comes with the command's stdin, as the cue to start it.
+pub(super) const START: u8 = 0;
+/// After this cue, the supervisor first replies with one byte, and with the seccomp listener unless
+/// it could not be made.
+pub(super) const START_CAPTURED: u8 = 1;
 
 /// The supervisor's `main`.
 pub fn run(argv: impl Iterator<Item = OsString>) -> ExitCode {
@@ -89,7 +79,13 @@ fn start_command(
     mut argv: impl Iterator<Item = OsString>,
     control_socket: &UnixStream,
 ) -> io::Result<Pid> {
-    let stdin = receive_stdin(control_socket)?;
+    let (cue, stdin) = descriptors::receive(control_socket)?;
+    let stdin = stdin.ok_or(io::ErrorKind::UnexpectedEof)?;
+    if cue == START_CAPTURED {
+        let listener = brownout_capture::install_filter();
+        descriptors::send(control_socket, cue, listener.as_ref().ok().map(AsFd::as_fd))?;
+        listener?;
+    }
     set_child_subreaper(Some(getpid()))?;
     let program = argv.next().ok_or(io::ErrorKind::InvalidInput)?;
     let command = Pid::from_child(&Command::new(program).args(argv).stdin(stdin).spawn()?);
@@ -97,24 +93,6 @@ fn start_command(
     // The supervisor leaves that group, so that a signal to the whole group does not kill it.
     let _ = setpgid(None, None);
     Ok(command)
-}
-
-fn receive_stdin(control_socket: &UnixStream) -> io::Result<OwnedFd> {
-    let mut buffer = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut ancillary = RecvAncillaryBuffer::new(&mut buffer);
-    retry_on_intr(|| {
-        recvmsg(
-            control_socket,
-            &mut [IoSliceMut::new(&mut [0])],
-            &mut ancillary,
-            RecvFlags::CMSG_CLOEXEC,
-        )
-    })?;
-    let stdin = ancillary.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
-        _ => None,
-    });
-    stdin.ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
 }
 
 /// Returns once no descendant is left.

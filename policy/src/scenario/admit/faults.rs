@@ -6,7 +6,7 @@ use super::production::admit_in_production;
 use super::refusal::{Refusal, find_proxy, refuse};
 use crate::budget::Bucket;
 use crate::fault::Fault;
-use crate::policy_file::{Bounds, Policy};
+use crate::policy_file::{Bounds, Policy, Protocol};
 use crate::scenario::Scenario;
 use crate::{Moment, Share, show_duration};
 
@@ -36,15 +36,12 @@ pub fn admit_faults(scenario: &Scenario, policy: &Policy) -> Result<(), Refusal>
 
 fn admit_fault(fault: &Fault, all_faults: &[Fault], policy: &Policy) -> Result<(), Refusal> {
     let proxy = find_proxy(&fault.proxy, policy)?;
-    let (protocol, bounds) = (proxy.protocol, &proxy.bounds);
-    if !fault.effect.kind().works_on(protocol) {
-        refuse!(
-            "this kind has no meaning on {}; `brownout faults menu` lists those that have",
-            protocol.name()
-        );
+    let bounds = &proxy.bounds;
+    // The protocol of a captured destination is known only once its traffic is seen.
+    let fits = |protocol| admit_on_protocol(fault, protocol, bounds).is_ok();
+    if !(proxy.is_captured && Protocol::ALL.into_iter().any(fits)) {
+        admit_on_protocol(fault, proxy.protocol, bounds)?;
     }
-    fault.matcher.admit(protocol).map_err(Refusal)?;
-    fault.effect.admit(protocol, bounds).map_err(Refusal)?;
     if fault.ttl > bounds.max_fault_ttl {
         let [ttl, limit] = [fault.ttl, bounds.max_fault_ttl].map(show_duration);
         refuse!("ttl {ttl} is over max_fault_ttl, {limit}");
@@ -54,6 +51,20 @@ fn admit_fault(fault: &Fault, all_faults: &[Fault], policy: &Policy) -> Result<(
     let live: Vec<&Fault> = all_faults.iter().filter(is_live_too).collect();
     admit_total_delay(fault, &live, bounds)?;
     admit_total_error_share(fault, &live, bounds, policy.agent.production)
+}
+
+fn admit_on_protocol(fault: &Fault, protocol: Protocol, bounds: &Bounds) -> Result<(), Refusal> {
+    if !fault.effect.kind().works_on(protocol) {
+        refuse!(
+            "this kind has no meaning on {}; `brownout faults menu` lists those that have",
+            protocol.name()
+        );
+    }
+    if fault.after > 0 && !protocol.has_requests() {
+        refuse!("{} has no requests for `after` to count", protocol.name());
+    }
+    fault.matcher.admit(protocol).map_err(Refusal)?;
+    fault.effect.admit(protocol, bounds).map_err(Refusal)
 }
 
 fn admit_total_delay(fault: &Fault, live: &[&Fault], bounds: &Bounds) -> Result<(), Refusal> {

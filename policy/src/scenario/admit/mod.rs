@@ -16,6 +16,9 @@ use crate::policy_file::{Policy, ProxyPolicy};
 
 /// Checks the whole timeline, the load and the objective before anything starts.
 pub fn admit(scenario: &Scenario, policy: &Policy) -> Result<(), Refusal> {
+    if scenario.findings_settings.is_differential && !policy.captures {
+        refuse!("this scenario compares captured runs of a command; run it with --capture");
+    }
     admit_faults(scenario, policy)?;
     if policy.platform.is_some() && scenario.names_files() {
         refuse!("a scenario that comes from a platform cannot name files on the agent");

@@ -11,7 +11,9 @@ mod state;
 use backend::BackendDecoder;
 use brownout_policy::fault::ErrorResponse;
 use brownout_policy::findings::{Connection, Protocol};
+use brownout_policy::sql::first_table;
 use frontend::{FrontendDecoder, ROLL_BACK};
+use message::split_c_string;
 use prepared::PreparedStatement;
 use sql::TransactionBoundary;
 use state::{ExpectedResponse, RequestKind, ResponseRewrite, SessionState};
@@ -58,6 +60,16 @@ impl Codec for Postgres {
         is_capturing: bool,
     ) -> RequestFrame<ExpectedResponse> {
         self.frontend.decode(&mut self.state, input, is_capturing)
+    }
+
+    fn has_target(&self, frame: &[u8], target: &str) -> bool {
+        let text = match (frame, self.frontend.executed_portal.parse.as_deref()) {
+            ([b'Q', _, _, _, _, text @ ..], _) => text,
+            ([b'E', ..], Some([_, _, _, _, _, parse @ ..])) => split_c_string(parse).1,
+            _ => return false,
+        };
+        let table = first_table(split_c_string(text).0);
+        table.is_some_and(|table| table.eq_ignore_ascii_case(target.as_bytes()))
     }
 
     fn capture_request(&mut self, frame: &[u8], capture: &mut CaptureBuffer) {

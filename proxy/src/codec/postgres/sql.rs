@@ -2,6 +2,7 @@
 //! transaction.
 
 use brownout_policy::command::{STATEMENTS, statement_alias};
+use brownout_policy::sql::{Token, Tokens};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct SqlSummary {
@@ -19,12 +20,6 @@ pub(super) struct SqlSummary {
 pub(super) enum TransactionBoundary {
     Begin,
     End,
-}
-
-#[derive(Clone, Copy)]
-enum Token<'a> {
-    Word(&'a [u8]),
-    Symbol(u8),
 }
 
 #[inline]
@@ -60,115 +55,6 @@ pub(super) fn summarize(text: &[u8]) -> SqlSummary {
         summary.name = Some("COMMIT");
     }
     summary
-}
-
-impl<'a> Token<'a> {
-    #[inline]
-    fn word(self) -> Option<&'a [u8]> {
-        match self {
-            Self::Word(word) => Some(word),
-            Self::Symbol(_) => None,
-        }
-    }
-
-    #[inline]
-    fn is(self, keyword: &str) -> bool {
-        matches!(self, Self::Word(word) if word.eq_ignore_ascii_case(keyword.as_bytes()))
-    }
-}
-
-/// Splits SQL into tokens, skipping spaces, comments, strings and quoted names.
-struct Tokens<'a>(&'a [u8]);
-
-impl<'a> Iterator for Tokens<'a> {
-    type Item = Token<'a>;
-
-    #[inline]
-    fn next(&mut self) -> Option<Token<'a>> {
-        loop {
-            self.0 = self.0.trim_ascii_start();
-            match self.0 {
-                [] => return None,
-                [b'-', b'-', ..] => self.skip_past(2, b"\n"),
-                [b'/', b'*', ..] => self.skip_comment(),
-                [b'\'', ..] => self.skip_past(1, b"'"),
-                [b'E' | b'e', b'\'', ..] => self.skip_escaped_string(),
-                [b'"', ..] => self.skip_past(1, b"\""),
-                [b'$', ..] => self.skip_dollar_token(),
-                [first, rest @ ..] if !is_word_byte(*first) => {
-                    self.0 = rest;
-                    return Some(Token::Symbol(*first));
-                }
-                text => {
-                    let (word, rest) =
-                        text.split_at(text.iter().take_while(|byte| is_word_byte(**byte)).count());
-                    self.0 = rest;
-                    return Some(Token::Word(word));
-                }
-            }
-        }
-    }
-}
-
-impl Tokens<'_> {
-    /// Whether a semicolon is left anywhere but at the very end.
-    #[inline]
-    fn may_hold_another_statement(&self) -> bool {
-        matches!(self.0.trim_ascii_end(), [rest @ .., _] if rest.contains(&b';'))
-    }
-
-    /// Skips a dollar-quoted string such as `$tag$text$tag$`, or a parameter such as `$1`.
-    #[inline]
-    fn skip_dollar_token(&mut self) {
-        let rest = &self.0[1..];
-        let tag_length =
-            rest.iter().take_while(|byte| is_word_byte(**byte) && **byte != b'$').count();
-        match self.0.get(..tag_length + 2) {
-            Some(quote) if quote.ends_with(b"$") && !quote[1].is_ascii_digit() => {
-                self.skip_past(quote.len(), quote)
-            }
-            _ => self.0 = &rest[tag_length..],
-        }
-    }
-
-    /// Skips an opening delimiter of this length, and everything up to and including `closing`.
-    fn skip_past(&mut self, opening: usize, closing: &[u8]) {
-        let text = &self.0[opening..];
-        let end = memchr::memmem::find(text, closing).unwrap_or(text.len());
-        self.0 = text.get(end + closing.len()..).unwrap_or_default();
-    }
-
-    fn skip_comment(&mut self) {
-        let mut depth = 0_usize;
-        loop {
-            (self.0, depth) = match self.0 {
-                [b'/', b'*', rest @ ..] => (rest, depth + 1),
-                [b'*', b'/', rest @ ..] => (rest, depth - 1),
-                [_, rest @ ..] => (rest, depth),
-                [] => return,
-            };
-            if depth == 0 {
-                return;
-            }
-        }
-    }
-
-    fn skip_escaped_string(&mut self) {
-        self.0 = &self.0[2..];
-        loop {
-            match self.0 {
-                [b'\\', _, rest @ ..] | [b'\'', b'\'', rest @ ..] => self.0 = rest,
-                [b'\'', rest @ ..] => return self.0 = rest,
-                [_, rest @ ..] => self.0 = rest,
-                [] => return,
-            }
-        }
-    }
-}
-
-#[inline]
-fn is_word_byte(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$' | 0x80..)
 }
 
 #[cfg(test)]

@@ -5,10 +5,12 @@ mod replies;
 mod requests;
 mod value;
 
+use brownout_policy::command::redis_key;
 use brownout_policy::fault::ErrorResponse;
 use brownout_policy::findings::{Connection, Protocol};
 use replies::{ExpectedReply, ReplyDecoder};
 use requests::RequestDecoder;
+use value::{bulk_strings, parse_line};
 
 use super::framed::{Codec, DEFAULT_ERROR_MESSAGE, Rejection, RequestFrame, ResponseFrame};
 
@@ -31,6 +33,16 @@ impl Codec for Redis {
     #[inline]
     fn decode_request(&mut self, input: &[u8], _: bool) -> RequestFrame<ExpectedReply> {
         self.requests.decode(input)
+    }
+
+    fn has_target(&self, frame: &[u8], target: &str) -> bool {
+        let words: Vec<&[u8]> = match parse_line(frame) {
+            Ok(Some((b'*', _, header_length))) => bulk_strings(&frame[header_length..]).collect(),
+            _ => frame.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).collect(),
+        };
+        let Some((name, arguments)) = words.split_first() else { return false };
+        let key = redis_key(&name.to_ascii_uppercase(), arguments.iter().copied());
+        key.is_some_and(|key| key.starts_with(target.as_bytes()))
     }
 
     #[inline]

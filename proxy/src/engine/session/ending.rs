@@ -85,7 +85,10 @@ impl<C: Codec> Session<'_, C> {
                 }
             }
         }
-        self.meters.state().attempts.note_connection_closed(self.connection_id);
+        self.meters
+            .state()
+            .attempts
+            .note_connection_closed(self.connection_id, self.meters.captured_connection);
     }
 
     fn check_pending_cut(&mut self, now: Moment) -> Option<SessionEnd> {

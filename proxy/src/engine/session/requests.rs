@@ -4,14 +4,16 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use brownout_policy::Moment;
-use brownout_policy::fault::{Direction, ErrorResponse, RequestView};
+use brownout_policy::fault::{Direction, ErrorResponse};
 use brownout_policy::findings::Connection;
 
 use super::cursor::{Cursor, Output};
 use super::pending::{CommandFaults, PendingRequest, ResponsePlan};
 use super::{ClientState, PendingCut, Session};
 use crate::codec::capture::CaptureBuffer;
-use crate::codec::framed::{Codec, Command, MAX_BUFFERED_COMMAND_BYTES, Rejection, RequestFrame};
+use crate::codec::framed::{
+    Codec, Command, CommandView, MAX_BUFFERED_COMMAND_BYTES, Rejection, RequestFrame,
+};
 use crate::engine::access_log::AccessLogEntry;
 use crate::engine::action::{Cut, InjectedResponse, MessageAction};
 use crate::engine::attempt_log::CaptureNeed;
@@ -32,7 +34,7 @@ impl<'a, C: Codec> Session<'a, C> {
         now: Moment,
     ) -> usize {
         let mut cursor = Cursor::new(input, upstream, now);
-        let is_capturing = self.meters.state().attempts.is_capturing();
+        let is_capturing = self.meters.state().attempts.is_capturing() || !self.faults.is_empty();
         while self.accepts_commands() && !cursor.rest().is_empty() {
             let rest = cursor.rest();
             let (length, is_last) = match self.codec.decode_request(rest, is_capturing) {
@@ -134,10 +136,11 @@ impl<'a, C: Codec> Session<'a, C> {
     ) {
         let mut record = ExchangeRecord::begin(self.meters, cursor.now, command.is_timed);
         record.begin_log_entry(|| AccessLogEntry {
-            method: Some(command.method().into()),
+            method: Some(command.name.as_str().into()),
             ..Default::default()
         });
-        let mut drawn = self.faults.draw_for_request(command, cursor.now);
+        let view = CommandView { command, frame, codec: &self.codec };
+        let mut drawn = self.faults.draw_for_request(&view, cursor.now);
         if let Some(faults) = drawn.as_mut().filter(|_| command.is_setup) {
             // A lost SELECT or MULTI would change the meaning of the commands pipelined behind it.
             faults.keep_only_targeted_break();

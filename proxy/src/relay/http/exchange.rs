@@ -19,6 +19,7 @@ use crate::codec::http::message::Request;
 use crate::codec::http::translate::ResponseOptions;
 use crate::engine::action::MessageAction;
 use crate::engine::exchange_faults::ExchangeFaults;
+use crate::engine::fault::FrontRequestScope;
 use crate::engine::record::ExchangeRecord;
 use crate::io::now;
 use crate::relay::proxy::Proxy;
@@ -42,6 +43,7 @@ pub(super) struct Exchange<'a> {
     pub download: BodyPump,
     pub has_response_started: bool,
     is_being_paced: bool,
+    _scope: Option<Box<FrontRequestScope>>,
 }
 
 /// What the client's own head said, before any translation.
@@ -79,6 +81,7 @@ impl<'a> Exchange<'a> {
         Self {
             record: ExchangeRecord::begin(&proxy.meters, arrived, true),
             faults: proxy.faults.draw_for_request(&request, began),
+            _scope: proxy.faults.open_scope(&request),
             proxy,
             client,
             request,
@@ -135,6 +138,10 @@ impl<'a> Exchange<'a> {
         let explanation = format!("the upstream {what_it_did}");
         if cause != Failure::Abandoned {
             self.proxy.meters.report_problem(&explanation);
+        }
+        // A captured client does not know of a proxy, so it gets what the upstream gave: no response.
+        if self.proxy.policy().is_captured {
+            return Abort::Disconnect(Disconnect::Reset, cause);
         }
         Abort::respond(LocalResponse::with_explanation(502, explanation, self.info.is_grpc), cause)
     }

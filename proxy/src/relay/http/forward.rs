@@ -111,7 +111,9 @@ pub(super) async fn send_response(
     let opens_tunnel = response.opens_tunnel();
     let upstream_persists = response.persists() && exchange.request.persists();
     let mut awaits_first_byte = response.is_stream();
-    let options = exchange.info.response_options(exchange.info.persists);
+    // A captured client's connection lasts as long as its own connection to the upstream.
+    let may_persist = upstream_persists || !exchange.proxy.policy().is_captured;
+    let options = exchange.info.response_options(exchange.info.persists && may_persist);
     let client_persists = match exchange.client.peer.write_response(response, options) {
         Ok(persists) => persists,
         Err(error) => return Err(exchange.bad_gateway(&ReadError::from(error), Failure::Cut)),

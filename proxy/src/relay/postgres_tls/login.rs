@@ -16,6 +16,7 @@ use brownout_policy::measure::Failure;
 use super::negotiation::{Negotiated, Negotiation, NoSession, UpstreamTls, poll_parse};
 use crate::codec::postgres::startup::{INVALID_AUTHORIZATION, LoginMessage, is_readiness_probe};
 use crate::io::{now, until};
+use crate::relay::capture_hooks::CaptureEvent;
 
 const CHANNEL_BINDING_FAILED: &str = "a SCRAM login cannot be bound to the server's certificate through this proxy; \
      connect with channel_binding=disable, or give the proxy the server's own certificate in `tls`";
@@ -87,6 +88,7 @@ async fn send_startup(
 fn report_certificate_demand(negotiation: &Negotiation<'_>, reply: &LoginMessage) {
     if reply.demands_certificate() {
         negotiation.tls.login_history.note_refusal(now());
+        negotiation.proxy.note_capture_event(CaptureEvent::CertificateRefused);
         negotiation.proxy.meters.report_problem(
             &"the upstream asks for a client certificate; give `cert` and `key` in `upstream_tls`, \
               or set tls_passthrough = true",

@@ -13,6 +13,7 @@ use std::time::Duration;
 use negotiation::{Negotiated, Negotiation, NoSession, UpstreamTls};
 
 use super::bytes::tunnel;
+use super::capture_hooks::CaptureEvent;
 use super::close::close_lingering;
 use super::proxy::Proxy;
 use crate::io::now;
@@ -35,6 +36,7 @@ pub(super) async fn negotiate(
         Ok(Ok(negotiated)) => return Some(negotiated),
         Ok(Err(NoSession::PassThrough(why))) => {
             proxy.meters.count_unfollowed(why);
+            proxy.note_capture_event(CaptureEvent::TlsPassedThrough);
             tunnel(proxy, client, upstream).await;
         }
         Ok(Err(NoSession::RelayRefusal)) => tunnel(proxy, client, upstream).await,

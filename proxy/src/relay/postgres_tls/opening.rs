@@ -12,10 +12,11 @@ use crate::codec::postgres::startup::{
     ClientOpening, GSS_REQUEST, INVALID_AUTHORIZATION, LoginMessage, SSL_REQUEST,
 };
 use crate::io::{now, sleep_until, until};
+use crate::relay::capture_hooks::CaptureEvent;
 use crate::relay::lifecycle::Phase;
 use crate::transport::error::describe_tls_error;
-use crate::transport::tls::TlsAcceptor;
 use crate::transport::tls::postgres::TlsHandling;
+use crate::transport::tls::{POSTGRES_ALPN, TlsAcceptor};
 
 const FALLBACK_POLL_INTERVAL: Duration = Duration::from_millis(5);
 /// A GSSENCRequest, an SSLRequest and the startup message.
@@ -126,7 +127,7 @@ async fn handle_ssl_request(negotiation: &mut Negotiation<'_>) -> Result<(), NoS
         return Err(NoSession::PassThrough(NO_COMMON_TLS));
     }
     negotiation.send_to_client(b"S").await?;
-    accept_tls(negotiation, &negotiation.tls.self_signed).await
+    accept_tls(negotiation, &stand_in_acceptor(negotiation)).await
 }
 
 async fn handle_direct_tls(negotiation: &mut Negotiation<'_>) -> Result<(), NoSession> {
@@ -147,7 +148,16 @@ async fn handle_direct_tls(negotiation: &mut Negotiation<'_>) -> Result<(), NoSe
         negotiation.reconnect_upstream().await?;
         return Err(NoSession::PassThrough(NO_COMMON_TLS));
     }
-    accept_tls(negotiation, &negotiation.tls.self_signed).await
+    accept_tls(negotiation, &stand_in_acceptor(negotiation)).await
+}
+
+/// What a client is shown in place of the upstream's certificate, when the policy has no `tls`.
+fn stand_in_acceptor(negotiation: &Negotiation<'_>) -> TlsAcceptor {
+    let hooks = negotiation.proxy.capture_hooks.as_ref();
+    let identity = hooks.and_then(|hooks| hooks.mirror(negotiation.upstream.peer_chain()));
+    let mirrored =
+        identity.map(|identity| TlsAcceptor::intercepting(identity, Some(POSTGRES_ALPN)));
+    mirrored.and_then(Result::ok).unwrap_or_else(|| negotiation.tls.self_signed.clone())
 }
 
 async fn reason_to_pass_through(negotiation: &Negotiation<'_>) -> Option<&'static str> {
@@ -200,6 +210,7 @@ fn client_has_left(negotiation: &Negotiation<'_>) -> bool {
 
 fn note_refused_certificate(negotiation: &Negotiation<'_>) {
     negotiation.tls.login_history.note_refusal(now());
+    negotiation.proxy.note_capture_event(CaptureEvent::CertificateRefused);
     negotiation.proxy.meters.report_problem(
         &"a caller refused Brownout's self-signed certificate; give the proxy one that it trusts in `tls`, \
           or set tls_passthrough = true",

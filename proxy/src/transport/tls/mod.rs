@@ -2,6 +2,7 @@
 
 pub(crate) mod error;
 mod files;
+pub(crate) mod intercept;
 pub(crate) mod postgres;
 pub(crate) mod session;
 mod verify;
@@ -19,7 +20,7 @@ use rustls::{ClientConfig, ClientConnection, ServerConfig, ServerConnection};
 use session::TlsSession;
 
 /// PostgreSQL's name in ALPN, which a direct TLS connection must agree on.
-const POSTGRES_ALPN: &[u8] = b"postgresql";
+pub(crate) const POSTGRES_ALPN: &[u8] = b"postgresql";
 
 /// Starts TLS sessions with clients.
 #[derive(Clone)]

@@ -3,6 +3,8 @@
 use std::io::{self, BufRead, Write};
 use std::task::{Context, Poll, ready};
 
+use rustls::pki_types::CertificateDer;
+
 use crate::io::Socket;
 use crate::memory::budget;
 use crate::memory::budget::{MemoryCharge, Pressure};
@@ -61,6 +63,10 @@ impl TlsSession {
 
     pub fn peer_certificate(&self) -> Option<&[u8]> {
         Some(self.connection.peer_certificates()?.first()?)
+    }
+
+    pub fn peer_chain(&self) -> &[CertificateDer<'static>] {
+        self.connection.peer_certificates().unwrap_or_default()
     }
 
     pub fn poll_handshake(

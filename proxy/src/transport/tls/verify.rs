@@ -19,7 +19,7 @@ use super::files::crypto_provider;
 /// req -x509` makes such certificates, and the usual checks refuse them for being a CA.
 #[derive(Debug)]
 pub(super) struct CertificateVerifier {
-    /// `None` with `verify = false`.
+    /// `None` with `verify = false`, or if one certificate is pinned.
     roots: Option<Arc<RootCertStore>>,
     ca_certificates: Vec<CertificateDer<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
@@ -44,6 +44,12 @@ impl CertificateVerifier {
         })
     }
 
+    /// Accepts only `pinned`, or any certificate without it.
+    pub fn pinned(pinned: Option<CertificateDer<'static>>) -> Self {
+        let algorithms = crypto_provider().signature_verification_algorithms;
+        Self { roots: None, ca_certificates: Vec::from_iter(pinned), algorithms }
+    }
+
     /// rustls cannot take the key from an X.509 v1 certificate, which `openssl x509 -req` long made
     /// by default. Where any certificate is accepted, a signature by its key proves nothing anyway.
     fn skips_signature(&self, certificate: &CertificateDer<'_>) -> bool {
@@ -60,7 +66,14 @@ impl ServerCertVerifier for CertificateVerifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let Some(roots) = &self.roots else { return Ok(ServerCertVerified::assertion()) };
+        let Some(roots) = &self.roots else {
+            return match self.ca_certificates.first() {
+                Some(pinned) if pinned != certificate => {
+                    Err(CertificateError::UnknownIssuer.into())
+                }
+                _ => Ok(ServerCertVerified::assertion()),
+            };
+        };
         let parsed = ParsedCertificate::try_from(certificate)?;
         if self.ca_certificates.iter().any(|trusted| trusted == certificate) {
             let valid = files::validity(certificate).ok_or(CertificateError::BadEncoding)?;

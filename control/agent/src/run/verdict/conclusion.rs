@@ -25,9 +25,14 @@ pub(in crate::run) fn conclude(
     analysis: Option<(Vec<Finding>, RetrySummary)>,
 ) -> RunConclusion {
     let faults = run.timeline.results();
-    let (findings, retries) = match analysis {
-        Some((detected, retries)) => (findings::complete_findings(&run, detected), Some(retries)),
-        None => (Vec::new(), None),
+    let (findings, retries) = match (analysis, &run.judgement) {
+        (Some((detected, retries)), _) => {
+            (findings::complete_findings(&run, detected), Some(retries))
+        }
+        (None, Some(judgement)) => {
+            (findings::complete_findings(&run, judgement.findings.clone()), None)
+        }
+        (None, None) => (Vec::new(), None),
     };
     // A service that served nothing was not seen to recover, however well it met the bounds.
     let served_nothing = inconclusive::load_not_served(&run).is_some()
@@ -107,6 +112,7 @@ fn build_result(
         baseline_ms: millis(run.baseline),
         duration_ms: millis(run.duration),
         tokens: run.tokens,
+        exploration: run.judgement.and_then(|judgement| judgement.exploration),
     }
 }
 

@@ -45,9 +45,24 @@ pub(super) fn gather_evidence(
     } else {
         add_abort(run, &mut evidence);
     }
+    if run.scenario.findings_settings.is_differential {
+        add_judgement(run, &mut evidence);
+    }
     add_recovery_target(run, &mut evidence);
     add_objective(run, stopped_before_faults, &mut evidence);
     evidence
+}
+
+/// Under a fault, a command that fails is no finding, because a clean error is often right.
+fn add_judgement(run: &FinishedRun, evidence: &mut Evidence) {
+    let has_started = !matches!(run.command_exit, Some(CommandExit::NotStarted(_)));
+    if has_started && !run.scenario.faults.is_empty() {
+        evidence.failed_command = None;
+    }
+    evidence.unsettled_write = match &run.judgement {
+        Some(judgement) => judgement.undetermined.clone(),
+        None => Some("the run was not compared with a fault-free run".into()),
+    };
 }
 
 fn reason_for_no_faults(run: &FinishedRun) -> Option<String> {

@@ -6,6 +6,7 @@ use brownout_model::CommandExit;
 use brownout_policy::Moment;
 use brownout_policy::scenario::Scenario;
 
+use crate::differential::Judgement;
 use crate::run::capacity_search::CapacitySearch;
 use crate::run::checks::CheckSchedule;
 use crate::run::conditions::ConditionMonitor;
@@ -37,6 +38,7 @@ pub(in crate::run) struct FinishedRun {
     pub conditions: ConditionMonitor,
     pub containment: ContainmentMonitor,
 
+    pub judgement: Option<Judgement>,
     /// Why the platform ended the faults on all agents of the run.
     pub fleet_breach: Option<String>,
     pub command_exit: Option<CommandExit>,

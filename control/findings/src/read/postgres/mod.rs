@@ -36,6 +36,14 @@ struct Session {
     unsynced: Option<AttemptHistory>,
 }
 
+/// The SQL of a copied Query or Execute.
+pub(crate) fn sql_text(request: &[u8]) -> Option<&[u8]> {
+    match Request::parse(request)? {
+        Request::Query(text) | Request::Execute { text, .. } => Some(text),
+        Request::Sync => None,
+    }
+}
+
 impl ConnectionReader for PostgresReader {
     fn read(
         &mut self,

@@ -46,6 +46,11 @@ struct QueuedCommand {
     is_stream_entry: bool,
 }
 
+/// The name and the arguments of a copied command.
+pub(crate) fn command_words(request: &[u8]) -> Vec<&[u8]> {
+    resp::command(request)
+}
+
 impl ConnectionReader for RedisReader {
     fn read(
         &mut self,

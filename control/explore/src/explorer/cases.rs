@@ -1,0 +1,308 @@
+//! Runs the plan's cases, confirms what they show, and keeps the service healthy between them.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use brownout_model::exploration::{CaseCounts, CaseOutcome, CaseResult};
+use brownout_policy::findings::FindingKind;
+use brownout_policy::{counted, show_duration};
+use brownout_runner::Error;
+
+use super::findings::{ConfirmedFindings, confirming_head};
+use crate::baseline::Baseline;
+use crate::case::{FaultType, ScenarioHead};
+use crate::options::ExploreOptions;
+use crate::plan::{Case, Place, Plan};
+use crate::summary::label;
+use crate::test_bed::{CaseRun, Scrutiny, TestBed};
+
+/// A first look waits this long for recovery. Only a confirmation waits in full.
+const QUICK_RECOVERY: Duration = Duration::from_secs(1);
+/// When the service turns out to be broken, this many of the latest cases are run again to find out which did it.
+const MAX_SUSPECTS: usize = 3;
+
+pub(super) struct CaseRunner<'a, 's> {
+    test_bed: &'a mut TestBed<'s>,
+    baseline: &'a Baseline,
+    options: &'a ExploreOptions,
+    pub plan: Plan<'a>,
+    pub findings: ConfirmedFindings,
+    pub notes: Vec<String>,
+    /// Why some case could not be judged.
+    pub undetermined: Option<String>,
+    results: Vec<(Case, CaseResult)>,
+    /// The positions in `results` of the cases since the service was last seen to be healthy.
+    suspects: Vec<usize>,
+}
+
+impl<'a, 's> CaseRunner<'a, 's> {
+    pub fn new(
+        test_bed: &'a mut TestBed<'s>,
+        baseline: &'a Baseline,
+        options: &'a ExploreOptions,
+    ) -> Self {
+        let plan = Plan::new(baseline, test_bed.has_service(), &options.only, &|proxy| {
+            label(baseline, proxy)
+        });
+        let (findings, notes, undetermined, results, suspects) = Default::default();
+        Self { test_bed, baseline, options, plan, findings, notes, undetermined, results, suspects }
+    }
+
+    /// Fails if cases are left at the deadline, or if no further case can be run.
+    pub fn run_until(&mut self, deadline: Instant) -> Result<(), Error> {
+        let started_at = Instant::now();
+        while Instant::now() < deadline
+            && let Some(case) = self.plan.next()
+        {
+            let result = self.run(&case).inspect_err(|_| self.plan.waiting.push(case.clone()))?;
+            self.log_progress(&case, &result, started_at, deadline);
+            self.results.push((case, result));
+        }
+        if !self.suspects.is_empty() && self.test_bed.has_service() {
+            self.restore_health()?;
+        }
+        match self.plan.waiting.len() as u64 {
+            0 if self.results.iter().all(|(_, result)| result.outcome == CaseOutcome::Missed) => {
+                Err(Error::internal(
+                    "no fault hit a call of the service, because its calls vary from run to run",
+                ))
+            }
+            0 => Ok(()),
+            left => Err(Error::internal(format!(
+                "time ran out with {} left; give it more --time",
+                counted(left, "case")
+            ))),
+        }
+    }
+
+    pub fn counts(&self) -> CaseCounts {
+        CaseCounts {
+            planned: (self.results.len() + self.plan.waiting.len()) as u32,
+            run: self.results.len() as u32,
+        }
+    }
+
+    pub fn into_results(self) -> BTreeMap<Place, Vec<CaseResult>> {
+        let implied = self
+            .plan
+            .implied
+            .into_iter()
+            .map(|(case, why)| (case, CaseOutcome::Implied, Some(why)));
+        let waiting = self.plan.waiting.into_iter().map(|case| (case, CaseOutcome::NotTried, None));
+        let not_run = implied.chain(waiting).map(|(case, outcome, why)| {
+            let result = CaseResult { note: why.map(String::from), ..new_result(&case, outcome) };
+            (case, result)
+        });
+        let mut by_place: BTreeMap<Place, Vec<CaseResult>> = BTreeMap::new();
+        for (case, result) in self.results.into_iter().chain(not_run) {
+            by_place.entry(case.place).or_default().push(result);
+        }
+        by_place
+    }
+
+    fn run(&mut self, case: &Case) -> Result<CaseResult, Error> {
+        // Cutting connections is what most often leaves a service broken, so those cases always look.
+        let checks_recovery = matches!(case.fault.fault_type, FaultType::Cut | FaultType::Restart);
+        let mut attempt = self.run_quickly(case, checks_recovery)?;
+        let is_spoilt = attempt.verdict.was_unwell_before
+            || (!has_hit(case, &attempt) && !attempt.trace.has_passed());
+        if is_spoilt && !self.suspects.is_empty() {
+            self.restore_health()?;
+            attempt = self.run_quickly(case, checks_recovery)?;
+        }
+        let mut result =
+            CaseResult { run: Some(attempt.run.id.clone()), ..new_result(case, CaseOutcome::Held) };
+        if !has_hit(case, &attempt) && attempt.verdict.observations.is_empty() {
+            result.outcome = CaseOutcome::Missed;
+            return Ok(result);
+        }
+        result.findings = self.confirm(case, &attempt, &mut result.note)?;
+        if !result.findings.is_empty() {
+            result.outcome = CaseOutcome::Found;
+        } else if let Some(why) = &attempt.verdict.undetermined {
+            (result.outcome, result.note) = (CaseOutcome::Undetermined, Some(why.clone()));
+            self.undetermined.get_or_insert(why.clone());
+        }
+        self.plan.learn(case, &attempt.trace, &attempt.verdict, &result.findings);
+        Ok(result)
+    }
+
+    fn run_quickly(&mut self, case: &Case, checks_recovery: bool) -> Result<CaseRun, Error> {
+        let mut fail_on = self.options.findings.fail_on.clone();
+        fail_on.retain(|kind| *kind != FindingKind::NoRecovery);
+        fail_on.extend(checks_recovery.then_some(FindingKind::NoRecovery));
+        let name = format!("explore-{}", self.results.len() + 1);
+        let head = ScenarioHead {
+            name: &name,
+            fail_on: &fail_on,
+            recovery: Some(QUICK_RECOVERY),
+            settings: &self.options.findings,
+        };
+        self.run_scenario(case, &head, Scrutiny::Quick)
+    }
+
+    /// Leaves the service running, and able to serve as far as is known.
+    fn run_scenario(
+        &mut self,
+        case: &Case,
+        head: &ScenarioHead<'_>,
+        scrutiny: Scrutiny,
+    ) -> Result<CaseRun, Error> {
+        let run =
+            self.test_bed.run_case(&head.scenario(&case.faults())?, self.baseline, scrutiny)?;
+        let is_known_to_break =
+            case.breaks_connection() && self.findings.has(FindingKind::NoRecovery, case);
+        let is_broken =
+            run.verdict.has(FindingKind::Crash) || run.verdict.has(FindingKind::NoRecovery);
+        if self.test_bed.has_service()
+            && (is_broken || (is_known_to_break && !run.verdict.has_shown_recovery))
+        {
+            self.restart_service()?;
+        } else if run.verdict.has_shown_recovery && run.trace.has_passed() {
+            self.suspects.clear();
+        } else if self.suspects.last() != Some(&self.results.len()) {
+            self.suspects.push(self.results.len());
+        }
+        Ok(run)
+    }
+
+    /// Runs the case again if it showed something new. Returns the kinds that it is now known to show.
+    fn confirm(
+        &mut self,
+        case: &Case,
+        first: &CaseRun,
+        note: &mut Option<String>,
+    ) -> Result<Vec<FindingKind>, Error> {
+        let kinds = first.verdict.observations.iter().map(|observation| observation.kind);
+        let (mut shown, new): (Vec<_>, Vec<_>) =
+            kinds.partition(|kind| self.findings.merge(*kind, case));
+        if new.is_empty() {
+            return Ok(shown);
+        }
+        let second = self.run_scenario(
+            case,
+            &confirming_head("explore-confirm", &new, case, &self.options.findings),
+            Scrutiny::Thorough,
+        )?;
+        for kind in new {
+            if self.findings.add(kind, case, self.baseline, &second) {
+                shown.push(kind);
+            } else if kind == FindingKind::NoRecovery {
+                *note = Some("the service took a while to recover".into());
+            } else {
+                *note = Some(format!(
+                    "a {} showed once, and not when the case was run again",
+                    kind.name()
+                ));
+            }
+        }
+        Ok(shown)
+    }
+
+    fn restart_service(&mut self) -> Result<(), Error> {
+        self.test_bed.stop_service();
+        self.suspects.clear();
+        // This also fills the service's pools and caches, as they were in the fault-free runs.
+        if self.test_bed.is_healthy(&self.options.findings, self.baseline)? {
+            return Ok(());
+        }
+        Err(Error::internal(
+            "the command now fails with no fault, so some case has left data that breaks it. Give --reset a command that restores the data",
+        ))
+    }
+
+    /// If the service is broken, restarts it and looks for the case that broke it.
+    fn restore_health(&mut self) -> Result<(), Error> {
+        let mut suspects = std::mem::take(&mut self.suspects);
+        suspects.retain(|index| *index < self.results.len());
+        if self.test_bed.is_healthy(&self.options.findings, self.baseline)? {
+            return Ok(());
+        }
+        self.restart_service()?;
+        for index in suspects.into_iter().rev().take(MAX_SUSPECTS) {
+            let case = self.results[index].0.clone();
+            let attempt = self.run_quickly(&case, true)?;
+            if attempt.verdict.has(FindingKind::NoRecovery)
+                || attempt.verdict.has(FindingKind::Crash)
+            {
+                let shown = self.confirm(&case, &attempt, &mut None)?;
+                let result = &mut self.results[index].1;
+                result.findings.extend(
+                    shown
+                        .into_iter()
+                        .filter(|kind| !result.findings.contains(kind))
+                        .collect::<Vec<_>>(),
+                );
+                if !result.findings.is_empty() {
+                    result.outcome = CaseOutcome::Found;
+                }
+                return Ok(());
+            }
+        }
+        let note = "the service broke once after several faults and was restarted, and no single case breaks it again";
+        self.notes.retain(|known| known != note);
+        self.notes.push(note.into());
+        Ok(())
+    }
+
+    fn log_progress(
+        &self,
+        case: &Case,
+        result: &CaseResult,
+        started_at: Instant,
+        deadline: Instant,
+    ) {
+        let (done, left) = (self.results.len() as u32 + 1, self.plan.waiting.len() as u32);
+        let stalls = self
+            .plan
+            .waiting
+            .iter()
+            .filter(|case| case.fault.fault_type == FaultType::Stall)
+            .count() as u32;
+        let estimate =
+            started_at.elapsed() / done * left + self.options.findings.stall / 2 * stalls;
+        let time_left = Duration::from_secs(
+            estimate.min(deadline.saturating_duration_since(Instant::now())).as_secs(),
+        );
+        let outcome = match result.outcome {
+            CaseOutcome::Found => {
+                Vec::from_iter(result.findings.iter().map(|kind| kind.name())).join(", ")
+            }
+            CaseOutcome::Undetermined => "cannot be told".into(),
+            CaseOutcome::Missed => "the call was not made".into(),
+            _ => "held".into(),
+        };
+        self.test_bed.session.log(format_args!(
+            "[{done}/{}, {} left] {} on {} at {} during {}: {outcome}",
+            done + left,
+            show_duration(time_left),
+            case.fault,
+            case.place.operation(),
+            label(self.baseline, &case.fault.dependency),
+            case.place.during(),
+        ));
+    }
+}
+
+fn new_result(case: &Case, outcome: CaseOutcome) -> CaseResult {
+    let fault = case.fault.fault_type.kind().into();
+    CaseResult {
+        fault,
+        persistent: case.fault.is_persistent,
+        outcome,
+        findings: Vec::new(),
+        note: None,
+        run: None,
+    }
+}
+
+/// Whether the case's last fault hit the service, and not nothing or only its tests.
+fn has_hit(case: &Case, attempt: &CaseRun) -> bool {
+    let counted_hits = attempt
+        .run
+        .result
+        .as_ref()
+        .and_then(|result| result.faults.last())
+        .is_some_and(|fault| fault.hits > 0);
+    counted_hits && (case.fault.selector.is_none() || attempt.verdict.first_hit.is_some())
+}

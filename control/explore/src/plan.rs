@@ -1,0 +1,389 @@
+//! Chooses the cases that can teach something, and revises that choice after each.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use brownout_findings::trace::Likeness;
+use brownout_policy::findings::FindingKind;
+use brownout_policy::policy_file::Protocol;
+
+use crate::baseline::{Baseline, DataRole, SiteKey};
+use crate::case::{FaultType, PlannedFault, Selector};
+use crate::judge::CaseVerdict;
+use crate::trace::{Call, During, Scope, Trace};
+
+/// One case yields at most this many new call sites.
+const MAX_UNCOVERED_SITES: usize = 4;
+
+/// Where a case's last fault goes.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Place {
+    Site(SiteKey),
+    /// A call that only an earlier fault brings about, such as a fallback or a compensation.
+    Uncovered(SiteKey),
+    /// All connections of a dependency.
+    Connections(Arc<str>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Case {
+    pub place: Place,
+    /// The fault that uncovers the place, if it needs one.
+    pub earlier_fault: Option<PlannedFault>,
+    pub fault: PlannedFault,
+    /// Higher values run first.
+    value: u8,
+    /// The call is a read within a transaction, after another statement.
+    is_later_read: bool,
+}
+
+pub(crate) struct Plan<'a> {
+    baseline: &'a Baseline,
+    has_service: bool,
+    only: Vec<String>,
+    pub waiting: Vec<Case>,
+    /// The cases that earlier ones made needless, each with the reason.
+    pub implied: Vec<(Case, &'static str)>,
+    uncovered: BTreeSet<SiteKey>,
+}
+
+impl Place {
+    pub fn site(&self) -> Option<&SiteKey> {
+        match self {
+            Self::Site(key) | Self::Uncovered(key) => Some(key),
+            Self::Connections(_) => None,
+        }
+    }
+
+    pub fn operation(&self) -> String {
+        self.site().map_or("any connection".into(), |key| key.operation.1.to_string())
+    }
+
+    pub fn during(&self) -> String {
+        self.site().map_or(During::Command.to_string(), |key| key.during.to_string())
+    }
+}
+
+impl Case {
+    pub fn faults(&self) -> Vec<PlannedFault> {
+        self.earlier_fault.iter().chain([&self.fault]).cloned().collect()
+    }
+
+    /// Whether it leaves a connection dead, which a service has to replace.
+    pub fn breaks_connection(&self) -> bool {
+        matches!(self.fault.fault_type, FaultType::Cut | FaultType::LostAnswer | FaultType::Restart)
+    }
+}
+
+impl<'a> Plan<'a> {
+    /// `label` gives the name under which a dependency is shown, which `only` may use too.
+    pub fn new(
+        baseline: &'a Baseline,
+        has_service: bool,
+        only: &[String],
+        label: &dyn Fn(&str) -> String,
+    ) -> Self {
+        let (waiting, implied, uncovered) = Default::default();
+        let only = only.iter().map(|text| text.to_lowercase()).collect();
+        let mut plan = Self { baseline, has_service, only, waiting, implied, uncovered };
+        plan.add_site_cases();
+        plan.add_connection_cases();
+        let mut waiting = std::mem::take(&mut plan.waiting);
+        waiting.retain(|case| plan.is_wanted(case, &label(&case.fault.dependency)));
+        plan.waiting = waiting;
+        plan
+    }
+
+    pub fn next(&mut self) -> Option<Case> {
+        let best = self.waiting.iter().map(|case| case.value).max()?;
+        let index = self.waiting.iter().position(|case| case.value == best)?;
+        Some(self.waiting.remove(index))
+    }
+
+    /// Adds what the case has uncovered, and drops what it implies. `found` are the confirmed kinds.
+    pub fn learn(
+        &mut self,
+        case: &Case,
+        trace: &Trace,
+        verdict: &CaseVerdict,
+        found: &[FindingKind],
+    ) {
+        if case.earlier_fault.is_none() && !found.contains(&FindingKind::Crash) {
+            self.add_persistent_case(case, verdict);
+            self.add_uncovered_cases(case, trace, verdict);
+        }
+        for other in std::mem::take(&mut self.waiting) {
+            match implication(case, verdict, found, &other) {
+                Some(why) => self.implied.push((other, why)),
+                None => self.waiting.push(other),
+            }
+        }
+    }
+
+    fn is_wanted(&self, case: &Case, label: &str) -> bool {
+        let (fault, place) = (&case.fault, &case.place);
+        let texts = [
+            label,
+            &fault.dependency,
+            &place.operation(),
+            &place.during(),
+            fault.fault_type.kind(),
+            &fault.to_string(),
+        ]
+        .map(str::to_lowercase);
+        self.only.is_empty()
+            || self.only.iter().any(|wanted| texts.iter().any(|text| text.contains(wanted)))
+    }
+
+    fn add_site_cases(&mut self) {
+        let (baseline, trace) = (self.baseline, self.baseline.last_trace());
+        // A database's client has one timeout and one way to reconnect. Each HTTP call may have its own.
+        let mut clients = BTreeSet::new();
+        for site in &baseline.sites {
+            let Some(index) = choose_example(trace, &site.calls) else { continue };
+            let call = &trace.calls[index];
+            let is_durable = baseline.role(&site.key.operation) == DataRole::Durable;
+            let is_in_service = self.has_service || matches!(call.scope, Scope::CausedBy(_));
+            let client = (
+                call.dependency(),
+                call.is_http().then(|| call.operation()),
+                call.scope == Scope::Background,
+            );
+            let is_first_of_client = clients.insert(client);
+            let is_later_read = call.traced.is_read() && call.traced.is_in_transaction;
+            let mut add = |fault_type, index, value| {
+                let selector = Some(Selector::of(trace, index));
+                let dependency = call.dependency().clone();
+                let fault = PlannedFault {
+                    fault_type,
+                    is_persistent: false,
+                    dependency,
+                    selector,
+                    at: Duration::ZERO,
+                };
+                self.waiting.push(Case {
+                    place: Place::Site(site.key.clone()),
+                    earlier_fault: None,
+                    fault,
+                    value,
+                    is_later_read,
+                });
+            };
+            if call.is_done_write() && (is_durable || call.traced.is_additive()) {
+                add(
+                    FaultType::LostAnswer,
+                    choose_distinct_example(baseline, &site.calls, index),
+                    if call.traced.is_additive() { 90 } else { 70 },
+                );
+            }
+            add(FaultType::Error, index, if is_durable && !site.writes { 40 } else { 60 });
+            if is_first_of_client && (is_in_service || call.is_http()) {
+                // If the service cannot replace a connection, that spoils other cases, so it is learnt first.
+                add(FaultType::Cut, index, if call.is_http() { 50 } else { 95 });
+            }
+            if is_first_of_client {
+                add(FaultType::Stall, index, 20);
+            }
+        }
+    }
+
+    fn add_connection_cases(&mut self) {
+        let trace = self.baseline.last_trace();
+        let has_fronts = trace.fronts().next().is_some();
+        let mut seen = BTreeSet::new();
+        for connection in
+            trace.connections.iter().filter(|connection| connection.protocol.is_some())
+        {
+            let dependency = &connection.proxy;
+            let serves_fronts =
+                self.baseline.front_operations.iter().any(|(proxy, _)| proxy == dependency);
+            let first_call = trace
+                .service_calls()
+                .find(|call| call.dependency() == dependency && call.operation().is_on_data());
+            let is_opaque = connection.protocol == Some(Protocol::Tcp)
+                && !self.baseline.has_operations_at(dependency);
+            if serves_fronts || !(is_opaque || first_call.is_some()) || !seen.insert(dependency) {
+                continue;
+            }
+            let mut add = |fault_type, at, value| {
+                let fault = PlannedFault {
+                    fault_type,
+                    is_persistent: false,
+                    dependency: dependency.clone(),
+                    selector: None,
+                    at,
+                };
+                let place = Place::Connections(dependency.clone());
+                self.waiting.push(Case {
+                    place,
+                    earlier_fault: None,
+                    fault,
+                    value,
+                    is_later_read: false,
+                });
+            };
+            if is_opaque {
+                add(FaultType::LostAnswer, Duration::ZERO, 55);
+                add(FaultType::Stall, Duration::ZERO, 15);
+            }
+            // A service that the command starts has to be up before its connections are reset.
+            let first_front = trace
+                .fronts()
+                .map(|front| &trace.calls[front])
+                .find(|front| front.ended() >= first_call.map_or(connection.opened, Call::ended));
+            match first_front {
+                _ if self.has_service => add(FaultType::Restart, Duration::ZERO, 65),
+                Some(front) if has_fronts => {
+                    add(FaultType::Restart, front.ended().since(trace.started), 65)
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// A call that is not retried fails for good with its first error, so only a retry makes this worth running.
+    fn add_persistent_case(&mut self, case: &Case, verdict: &CaseVerdict) {
+        let fault_type = match case.fault.fault_type {
+            _ if !verdict.was_retried
+                || case.fault.is_persistent
+                || case.fault.selector.is_none() =>
+            {
+                return;
+            }
+            FaultType::Error => FaultType::Error,
+            FaultType::Cut | FaultType::LostAnswer => FaultType::Cut,
+            FaultType::Stall | FaultType::Restart => return,
+        };
+        let fault = PlannedFault { fault_type, is_persistent: true, ..case.fault.clone() };
+        let is_same = |other: &Case| {
+            other.fault.is_persistent
+                && other.fault.fault_type == fault_type
+                && other.place == case.place
+        };
+        if !self.waiting.iter().chain(self.implied.iter().map(|(other, _)| other)).any(is_same) {
+            let value = if fault_type == FaultType::Error { 80 } else { 45 };
+            self.waiting.push(Case { fault, value, is_later_read: false, ..case.clone() });
+        }
+    }
+
+    fn add_uncovered_cases(&mut self, case: &Case, trace: &Trace, verdict: &CaseVerdict) {
+        let Some(hit) = verdict
+            .first_hit
+            .filter(|_| !matches!(case.fault.fault_type, FaultType::Stall | FaultType::Restart))
+        else {
+            return;
+        };
+        let Scope::CausedBy(front) = trace.calls[hit].scope else { return };
+        let during = During::Front(trace.calls[front].operation().clone());
+        let mut added = 0;
+        for (index, call) in trace
+            .calls
+            .iter()
+            .enumerate()
+            .skip(hit + 1)
+            .filter(|(_, call)| call.scope == Scope::CausedBy(front))
+        {
+            let key =
+                SiteKey { operation: call.operation_at(), during: during.clone(), position: 1 };
+            let is_known = self.baseline.sites.iter().any(|site| site.key == key);
+            let selector = Selector::of(trace, index);
+            if is_known
+                || call.is_touched()
+                || !call.operation().is_on_data()
+                || added == MAX_UNCOVERED_SITES
+                || !self.uncovered.insert(key.clone())
+            {
+                continue;
+            }
+            added += 1;
+            let lost_answer = call.is_done_write().then_some(FaultType::LostAnswer);
+            for fault_type in lost_answer.into_iter().chain([FaultType::Error]) {
+                let dependency = call.dependency().clone();
+                let fault = PlannedFault {
+                    fault_type,
+                    is_persistent: false,
+                    dependency,
+                    selector: Some(selector.clone()),
+                    at: Duration::ZERO,
+                };
+                let (place, earlier_fault) =
+                    (Place::Uncovered(key.clone()), Some(case.fault.clone()));
+                self.waiting.push(Case {
+                    place,
+                    earlier_fault,
+                    fault,
+                    value: 35,
+                    is_later_read: false,
+                });
+            }
+        }
+    }
+}
+
+/// The first call whose front request succeeded and was alone, or else the first.
+fn choose_example(trace: &Trace, calls: &[usize]) -> Option<usize> {
+    let is_clear = |index: &usize| match trace.calls[*index].scope {
+        Scope::CausedBy(front) => {
+            trace.calls[front].is_success() && trace.caused_by(front).all(|call| call.is_scope_sure)
+        }
+        _ => trace.calls[*index].traced.succeeded(),
+    };
+    calls.iter().copied().find(is_clear).or(calls.first().copied())
+}
+
+/// With no front request to bound it, a retry shows best after the last of the calls that are alike.
+fn choose_distinct_example(baseline: &Baseline, calls: &[usize], first: usize) -> usize {
+    let (trace, example) = (baseline.last_trace(), &baseline.last_trace().calls[first]);
+    let [earlier_count, count] = baseline
+        .traces
+        .each_ref()
+        .map(|trace| trace.calls.iter().filter(|call| call.is_at(&example.operation_at())).count());
+    if matches!(example.scope, Scope::CausedBy(_)) || earlier_count != count {
+        return first;
+    }
+    let is_alike = |index: &usize| {
+        trace.calls[*index].is_done_write()
+            && example.traced.likeness(&trace.calls[*index].traced) == Likeness::SameRequest
+    };
+    calls.iter().copied().rfind(is_alike).unwrap_or(first)
+}
+
+/// Why `other` need not run, now that `case` has.
+fn implication(
+    case: &Case,
+    verdict: &CaseVerdict,
+    found: &[FindingKind],
+    other: &Case,
+) -> Option<&'static str> {
+    if other.fault.dependency != case.fault.dependency {
+        return None;
+    }
+    let is_same_fault = other.fault.fault_type == case.fault.fault_type
+        && other.fault.is_persistent == case.fault.is_persistent;
+    let is_same_front =
+        other.place.site().map(|key| &key.during) == case.place.site().map(|key| &key.during);
+    let is_database = case
+        .place
+        .site()
+        .is_some_and(|key| key.operation.1.kind != brownout_findings::trace::OperationKind::Http);
+    let has = |kind| found.contains(&kind);
+    if is_same_fault && has(FindingKind::LongWait) {
+        Some("another call to this dependency has no timeout")
+    } else if case.breaks_connection()
+        && other.fault.fault_type == FaultType::Restart
+        && (has(FindingKind::NoRecovery) || has(FindingKind::Crash))
+    {
+        Some("one cut connection already stops the service")
+    } else if is_same_fault
+        && is_database
+        && case.fault.is_persistent
+        && case.fault.fault_type == FaultType::Cut
+    {
+        Some("the client reconnects in the same way for every command")
+    } else if is_same_fault && is_same_front && other.is_later_read && verdict.has_aborted_cleanly {
+        Some("an error at another statement aborts the transaction cleanly")
+    } else {
+        None
+    }
+}

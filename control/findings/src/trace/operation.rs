@@ -1,0 +1,80 @@
+//! What a call asks for, without its values.
+
+use std::fmt;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Operation {
+    pub kind: OperationKind,
+    /// An HTTP method, or a database's command.
+    pub name: String,
+    /// A path template, a table or the start of a key. A commit has that of its first write.
+    pub target: Option<String>,
+    /// A hash of the procedure's name, where one endpoint serves many.
+    pub procedure: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum OperationKind {
+    Http,
+    Redis,
+    Postgres,
+}
+
+#[rustfmt::skip]
+const REDIS_HOUSEKEEPING: [&str; 24] = [
+    "AUTH", "CLIENT", "CLUSTER", "COMMAND", "CONFIG", "DBSIZE", "DISCARD", "ECHO", "FLUSHALL",
+    "FLUSHDB", "FUNCTION", "HELLO", "INFO", "MULTI", "OTHER", "PING", "QUIT", "READONLY", "RESET",
+    "SCRIPT", "SELECT", "TIME", "UNWATCH", "WATCH",
+];
+#[rustfmt::skip]
+const REDIS_WAITS: [&str; 11] = [
+    "BLMOVE", "BLMPOP", "BLPOP", "BRPOP", "BRPOPLPUSH", "BZMPOP", "BZPOPMAX", "BZPOPMIN", "WAIT",
+    "XREAD", "XREADGROUP",
+];
+#[rustfmt::skip]
+const STATEMENTS_ON_DATA: [&str; 10] = [
+    "CALL", "COMMIT", "COPY", "DELETE", "INSERT", "MERGE", "NOTIFY", "SELECT", "UPDATE", "WITH",
+];
+
+impl Operation {
+    /// Whether it reads or changes the application's data. Logins, pings, the control of
+    /// transactions, changes to the schema and waits for a message do not.
+    pub fn is_on_data(&self) -> bool {
+        let (name, target) = (self.name.as_str(), self.target.as_deref());
+        match self.kind {
+            OperationKind::Http => true,
+            OperationKind::Redis => {
+                !REDIS_HOUSEKEEPING.contains(&name)
+                    && !REDIS_WAITS.contains(&name)
+                    && !name.ends_with("SUBSCRIBE")
+            }
+            OperationKind::Postgres => {
+                let is_on_catalog = target.is_some_and(|table| table.starts_with("pg_"));
+                let needs_table = matches!(name, "SELECT" | "COMMIT");
+                STATEMENTS_ON_DATA.contains(&name)
+                    && !is_on_catalog
+                    && (target.is_some() || !needs_table)
+            }
+        }
+    }
+
+    /// Whether it waits for a message, as a worker does.
+    pub fn is_wait(&self) -> bool {
+        self.kind == OperationKind::Redis && REDIS_WAITS.contains(&self.name.as_str())
+    }
+
+    /// Whether it ends a transaction. A fault cannot match such a command by its target.
+    pub fn is_commit(&self) -> bool {
+        self.kind != OperationKind::Http && matches!(self.name.as_str(), "COMMIT" | "EXEC")
+    }
+}
+
+impl fmt::Display for Operation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.target {
+            Some(target) if self.is_commit() => write!(f, "{} ({target})", self.name),
+            Some(target) => write!(f, "{} {target}", self.name),
+            None => f.write_str(&self.name),
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! Splits SQL into words quickly enough for the request path, and finds the table that it names.
+
+#[derive(Clone, Copy)]
+pub enum Token<'a> {
+    Word(&'a [u8]),
+    QuotedName(&'a [u8]),
+    Symbol(u8),
+}
+
+/// The first table that follows `INTO`, `UPDATE`, `FROM` or `TRUNCATE`, without its schema.
+pub fn first_table(text: &[u8]) -> Option<&[u8]> {
+    let introduces_table = |token: &Token<'_>| {
+        ["INTO", "UPDATE", "FROM", "TRUNCATE"].iter().any(|word| token.is(word))
+    };
+    let mut tokens =
+        Tokens(text).filter(|token| !token.is("ONLY") && !token.is("TABLE")).peekable();
+    loop {
+        tokens.find(introduces_table)?;
+        let mut name = tokens.next()?.name();
+        while name.is_some()
+            && tokens.next_if(|token| matches!(token, Token::Symbol(b'.'))).is_some()
+        {
+            name = tokens.next()?.name();
+        }
+        // In `extract(year FROM created)`, the name is a column.
+        let is_argument = matches!(tokens.peek(), Some(Token::Symbol(b')'))) && !has_subquery(text);
+        if name.is_some() && !is_argument {
+            return name;
+        }
+    }
+}
+
+fn has_subquery(text: &[u8]) -> bool {
+    Tokens(text).filter(|token| token.is("SELECT")).count() > 1
+}
+
+impl<'a> Token<'a> {
+    #[inline]
+    pub fn word(self) -> Option<&'a [u8]> {
+        match self {
+            Self::Word(word) => Some(word),
+            Self::QuotedName(_) | Self::Symbol(_) => None,
+        }
+    }
+
+    /// The identifier that this token is, if it is one. A number is not.
+    fn name(self) -> Option<&'a [u8]> {
+        match self {
+            Self::Word([b'0'..=b'9', ..]) | Self::Symbol(_) => None,
+            Self::Word(name) | Self::QuotedName(name) => Some(name),
+        }
+    }
+
+    #[inline]
+    pub fn is(self, keyword: &str) -> bool {
+        matches!(self, Self::Word(word) if word.eq_ignore_ascii_case(keyword.as_bytes()))
+    }
+}
+
+/// Splits SQL into tokens, skipping spaces, comments and strings.
+pub struct Tokens<'a>(pub &'a [u8]);
+
+impl<'a> Iterator for Tokens<'a> {
+    type Item = Token<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Token<'a>> {
+        loop {
+            self.0 = self.0.trim_ascii_start();
+            match self.0 {
+                [] => return None,
+                [b'-', b'-', ..] => self.skip_past(2, b"\n"),
+                [b'/', b'*', ..] => self.skip_comment(),
+                [b'\'', ..] => self.skip_past(1, b"'"),
+                [b'E' | b'e', b'\'', ..] => self.skip_escaped_string(),
+                [b'"', rest @ ..] => {
+                    let name = rest.split(|byte| *byte == b'"').next().unwrap_or_default();
+                    self.0 = rest.get(name.len() + 1..).unwrap_or_default();
+                    return Some(Token::QuotedName(name));
+                }
+                [b'$', ..] => self.skip_dollar_token(),
+                [first, rest @ ..] if !is_word_byte(*first) => {
+                    self.0 = rest;
+                    return Some(Token::Symbol(*first));
+                }
+                text => {
+                    let (word, rest) =
+                        text.split_at(text.iter().take_while(|byte| is_word_byte(**byte)).count());
+                    self.0 = rest;
+                    return Some(Token::Word(word));
+                }
+            }
+        }
+    }
+}
+
+impl Tokens<'_> {
+    /// Whether a semicolon is left anywhere but at the very end.
+    #[inline]
+    pub fn may_hold_another_statement(&self) -> bool {
+        matches!(self.0.trim_ascii_end(), [rest @ .., _] if rest.contains(&b';'))
+    }
+
+    /// Skips a dollar-quoted string such as `$tag$text$tag$`, or a parameter such as `$1`.
+    #[inline]
+    fn skip_dollar_token(&mut self) {
+        let rest = &self.0[1..];
+        let tag_length =
+            rest.iter().take_while(|byte| is_word_byte(**byte) && **byte != b'$').count();
+        match self.0.get(..tag_length + 2) {
+            Some(quote) if quote.ends_with(b"$") && !quote[1].is_ascii_digit() => {
+                self.skip_past(quote.len(), quote)
+            }
+            _ => self.0 = &rest[tag_length..],
+        }
+    }
+
+    /// Skips an opening delimiter of this length, and everything up to and including `closing`.
+    fn skip_past(&mut self, opening: usize, closing: &[u8]) {
+        let text = &self.0[opening..];
+        let end = memchr::memmem::find(text, closing).unwrap_or(text.len());
+        self.0 = text.get(end + closing.len()..).unwrap_or_default();
+    }
+
+    fn skip_comment(&mut self) {
+        let mut depth = 0_usize;
+        loop {
+            (self.0, depth) = match self.0 {
+                [b'/', b'*', rest @ ..] => (rest, depth + 1),
+                [b'*', b'/', rest @ ..] => (rest, depth - 1),
+                [_, rest @ ..] => (rest, depth),
+                [] => return,
+            };
+            if depth == 0 {
+                return;
+            }
+        }
+    }
+
+    fn skip_escaped_string(&mut self) {
+        self.0 = &self.0[2..];
+        loop {
+            match self.0 {
+                [b'\\', _, rest @ ..] | [b'\'', b'\'', rest @ ..] => self.0 = rest,
+                [b'\'', rest @ ..] => return self.0 = rest,
+                [_, rest @ ..] => self.0 = rest,
+                [] => return,
+            }
+        }
+    }
+}
+
+#[inline]
+fn is_word_byte(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$' | 0x80..)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_table_is_found_past_schemas_quotes_and_values() {
+        for (text, table) in [
+            ("INSERT INTO orders (id) VALUES ($1)", Some("orders")),
+            ("update ONLY public.\"Stock\" set n = n - 1", Some("Stock")),
+            (
+                "SELECT 'FROM secret' /* FROM notes */ FROM \"shop\".\"items\" FOR UPDATE",
+                Some("items"),
+            ),
+            ("SELECT extract(year FROM made), substring(a FROM 12345) FROM sales", Some("sales")),
+            ("SELECT count(*) FROM (SELECT 1 FROM lines) AS t", Some("lines")),
+            ("TRUNCATE TABLE carts", Some("carts")),
+            ("SELECT 1", None),
+            ("DELETE FROM \"", Some("")),
+        ] {
+            assert_eq!(first_table(text.as_bytes()), table.map(str::as_bytes), "{text}");
+        }
+    }
+}
