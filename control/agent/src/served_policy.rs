@@ -107,6 +107,9 @@ impl ServedPolicy {
         proxy: &ProxyPolicy,
         new_policy: &Policy,
     ) -> Option<&ListeningProxy> {
+        if proxy.is_captured {
+            return self.proxies.iter().find(|old| old.policy.name == proxy.name);
+        }
         if proxy.listen.port() != 0 {
             return self.proxies.iter().find(|old| old.address == proxy.listen);
         }
