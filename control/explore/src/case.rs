@@ -150,6 +150,17 @@ fn is_like(pattern: &Operation, other: &Operation) -> bool {
 }
 
 impl PlannedFault {
+    /// A fault that hits the call at `index` once.
+    pub fn at_call(fault_type: FaultType, trace: &Trace, index: usize) -> Self {
+        Self {
+            fault_type,
+            is_persistent: false,
+            dependency: trace.calls[index].dependency().clone(),
+            selector: Some(Selector::of(trace, index)),
+            at: Duration::ZERO,
+        }
+    }
+
     /// Whether it fails more than one call, so that a circuit breaker may rightly open for a while.
     pub fn fails_many_calls(&self) -> bool {
         self.is_persistent || self.fault_type == FaultType::Restart

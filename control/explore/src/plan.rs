@@ -4,17 +4,18 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brownout_findings::trace::Likeness;
+use brownout_findings::trace::{Likeness, OperationKind};
 use brownout_policy::findings::FindingKind;
 use brownout_policy::policy_file::Protocol;
 
 use crate::baseline::{Baseline, DataRole, SiteKey};
-use crate::case::{FaultType, PlannedFault, Selector};
+use crate::case::{FaultType, PlannedFault};
 use crate::judge::CaseVerdict;
 use crate::trace::{Call, During, Scope, Trace};
 
 /// One case yields at most this many new call sites.
 const MAX_UNCOVERED_SITES: usize = 4;
+const ONLY_QUEUED: &str = "Redis only queues this command, so the faults go to its EXEC";
 
 /// Where a case's last fault goes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,6 +47,8 @@ pub(crate) struct Plan<'a> {
     /// The cases that earlier ones made needless, each with the reason.
     pub implied: Vec<(Case, &'static str)>,
     uncovered: BTreeSet<SiteKey>,
+    /// The persistent cases that have run. Others are planned later, and may be implied by these.
+    persistent_cases: Vec<Case>,
 }
 
 impl Place {
@@ -61,13 +64,22 @@ impl Place {
     }
 
     pub fn during(&self) -> String {
-        self.site().map_or(During::Command.to_string(), |key| key.during.to_string())
+        self.site().map_or("any request".into(), |key| key.during.to_string())
     }
 }
 
 impl Case {
+    fn new(place: Place, fault: PlannedFault, value: u8) -> Self {
+        Self { place, earlier_fault: None, fault, value, is_later_read: false }
+    }
+
     pub fn faults(&self) -> Vec<PlannedFault> {
         self.earlier_fault.iter().chain([&self.fault]).cloned().collect()
+    }
+
+    /// Whether the fault goes to a call that a front request causes.
+    pub fn is_in_front_request(&self) -> bool {
+        self.place.site().is_some_and(|key| matches!(key.during, During::Front(_)))
     }
 
     /// Whether it leaves a connection dead, which a service has to replace.
@@ -84,9 +96,9 @@ impl<'a> Plan<'a> {
         only: &[String],
         label: &dyn Fn(&str) -> String,
     ) -> Self {
-        let (waiting, implied, uncovered) = Default::default();
+        let (waiting, implied, uncovered, persistent_cases) = Default::default();
         let only = only.iter().map(|text| text.to_lowercase()).collect();
-        let mut plan = Self { baseline, has_service, only, waiting, implied, uncovered };
+        let mut plan = Self { baseline, has_service, only, waiting, implied, uncovered, persistent_cases };
         plan.add_site_cases();
         plan.add_connection_cases();
         let mut waiting = std::mem::take(&mut plan.waiting);
@@ -113,8 +125,12 @@ impl<'a> Plan<'a> {
             self.add_persistent_case(case, verdict);
             self.add_uncovered_cases(case, trace, verdict);
         }
+        if case.fault.is_persistent {
+            self.persistent_cases.push(case.clone());
+        }
         for other in std::mem::take(&mut self.waiting) {
-            match implication(case, verdict, found, &other) {
+            let by_earlier = || self.persistent_cases.iter().find_map(|done| same_retries(done, &other));
+            match implication(case, verdict, found, &other).or_else(by_earlier) {
                 Some(why) => self.implied.push((other, why)),
                 None => self.waiting.push(other),
             }
@@ -143,6 +159,11 @@ impl<'a> Plan<'a> {
         for site in &baseline.sites {
             let Some(index) = choose_example(trace, &site.calls) else { continue };
             let call = &trace.calls[index];
+            if call.is_queued() {
+                let fault = PlannedFault::at_call(FaultType::Error, trace, index);
+                self.implied.push((Case::new(Place::Site(site.key.clone()), fault, 0), ONLY_QUEUED));
+                continue;
+            }
             let is_durable = baseline.role(&site.key.operation) == DataRole::Durable;
             let is_in_service = self.has_service || matches!(call.scope, Scope::CausedBy(_));
             let client = (
@@ -153,22 +174,9 @@ impl<'a> Plan<'a> {
             let is_first_of_client = clients.insert(client);
             let is_later_read = call.traced.is_read() && call.traced.is_in_transaction;
             let mut add = |fault_type, index, value| {
-                let selector = Some(Selector::of(trace, index));
-                let dependency = call.dependency().clone();
-                let fault = PlannedFault {
-                    fault_type,
-                    is_persistent: false,
-                    dependency,
-                    selector,
-                    at: Duration::ZERO,
-                };
-                self.waiting.push(Case {
-                    place: Place::Site(site.key.clone()),
-                    earlier_fault: None,
-                    fault,
-                    value,
-                    is_later_read,
-                });
+                let fault = PlannedFault::at_call(fault_type, trace, index);
+                let case = Case::new(Place::Site(site.key.clone()), fault, value);
+                self.waiting.push(Case { is_later_read, ..case });
             };
             if call.is_done_write() && (is_durable || call.traced.is_additive()) {
                 add(
@@ -214,14 +222,7 @@ impl<'a> Plan<'a> {
                     selector: None,
                     at,
                 };
-                let place = Place::Connections(dependency.clone());
-                self.waiting.push(Case {
-                    place,
-                    earlier_fault: None,
-                    fault,
-                    value,
-                    is_later_read: false,
-                });
+                self.waiting.push(Case::new(Place::Connections(dependency.clone()), fault, value));
             };
             if is_opaque {
                 add(FaultType::LostAnswer, Duration::ZERO, 55);
@@ -287,8 +288,8 @@ impl<'a> Plan<'a> {
             let key =
                 SiteKey { operation: call.operation_at(), during: during.clone(), position: 1 };
             let is_known = self.baseline.sites.iter().any(|site| site.key == key);
-            let selector = Selector::of(trace, index);
             if is_known
+                || call.is_queued()
                 || call.is_touched()
                 || !call.operation().is_on_data()
                 || added == MAX_UNCOVERED_SITES
@@ -299,23 +300,9 @@ impl<'a> Plan<'a> {
             added += 1;
             let lost_answer = call.is_done_write().then_some(FaultType::LostAnswer);
             for fault_type in lost_answer.into_iter().chain([FaultType::Error]) {
-                let dependency = call.dependency().clone();
-                let fault = PlannedFault {
-                    fault_type,
-                    is_persistent: false,
-                    dependency,
-                    selector: Some(selector.clone()),
-                    at: Duration::ZERO,
-                };
-                let (place, earlier_fault) =
-                    (Place::Uncovered(key.clone()), Some(case.fault.clone()));
-                self.waiting.push(Case {
-                    place,
-                    earlier_fault,
-                    fault,
-                    value: 35,
-                    is_later_read: false,
-                });
+                let fault = PlannedFault::at_call(fault_type, trace, index);
+                let follow_up = Case::new(Place::Uncovered(key.clone()), fault, 35);
+                self.waiting.push(Case { earlier_fault: Some(case.fault.clone()), ..follow_up });
             }
         }
     }
@@ -363,10 +350,6 @@ fn implication(
         && other.fault.is_persistent == case.fault.is_persistent;
     let is_same_front =
         other.place.site().map(|key| &key.during) == case.place.site().map(|key| &key.during);
-    let is_database = case
-        .place
-        .site()
-        .is_some_and(|key| key.operation.1.kind != brownout_findings::trace::OperationKind::Http);
     let has = |kind| found.contains(&kind);
     if is_same_fault && has(FindingKind::LongWait) {
         Some("another call to this dependency has no timeout")
@@ -375,15 +358,26 @@ fn implication(
         && (has(FindingKind::NoRecovery) || has(FindingKind::Crash))
     {
         Some("one cut connection already stops the service")
-    } else if is_same_fault
-        && is_database
-        && case.fault.is_persistent
-        && case.fault.fault_type == FaultType::Cut
-    {
-        Some("the client reconnects in the same way for every command")
     } else if is_same_fault && is_same_front && other.is_later_read && verdict.has_aborted_cleanly {
         Some("an error at another statement aborts the transaction cleanly")
     } else {
         None
+    }
+}
+
+/// Why the persistent case `other` need not run after the persistent case `done`.
+fn same_retries(done: &Case, other: &Case) -> Option<&'static str> {
+    let (site, other_site) = done.place.site().zip(other.place.site())?;
+    let is_comparable = other.fault.is_persistent
+        && other.fault.fault_type == done.fault.fault_type
+        && other.fault.dependency == done.fault.dependency
+        && site.operation.1.kind != OperationKind::Http;
+    if !is_comparable {
+        None
+    } else if done.fault.fault_type == FaultType::Cut {
+        Some("the client reconnects in the same way for every command")
+    } else {
+        (site.during == other_site.during)
+            .then_some("the same request or worker was seen to retry another command at this database")
     }
 }

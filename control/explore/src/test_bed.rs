@@ -45,6 +45,8 @@ pub struct TestBed<'s> {
 pub(crate) enum Scrutiny {
     /// Recovery is checked only if the service seems unwell, and work that it defers is not waited for.
     Quick,
+    /// As `Quick`, and a call that is still held when the command exits is let go at once.
+    Hurried,
     Thorough,
 }
 
@@ -174,7 +176,15 @@ impl<'s> TestBed<'s> {
         let (settings, has_service) = (&scenario.findings_settings, self.has_service());
         let timeout = command_timeout(baseline, settings);
         let (run, (trace, verdict)) = self.run_driven(scenario, |pass, run_id| {
+            let end_faults = || {
+                for index in 0..scenario.faults.len() {
+                    pass.session.local.agent.send(ToAgent::EndFault { run: run_id.into(), index });
+                }
+            };
             let settle = |pass: &Pass<'_>, started| {
+                if scrutiny == Scrutiny::Hurried {
+                    end_faults();
+                }
                 if has_service {
                     pass.wait_for_service(scenario, baseline, started);
                 }
@@ -183,9 +193,7 @@ impl<'s> TestBed<'s> {
             let mut verdict = judge::judge(scenario, baseline, &trace, Recovery::NotChecked);
             let may_be_deferred =
                 verdict.has(FindingKind::LostWrite) || verdict.has(FindingKind::PartialWrite);
-            for index in 0..scenario.faults.len() {
-                pass.session.local.agent.send(ToAgent::EndFault { run: run_id.into(), index });
-            }
+            end_faults();
             if has_service && may_be_deferred && scrutiny == Scrutiny::Thorough {
                 pass.sleep(DEFERRED_WORK_GRACE);
                 trace = pass.assemble_trace(trace.into_sources(), &baseline.front_operations);

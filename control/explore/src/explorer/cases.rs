@@ -61,12 +61,12 @@ impl<'a, 's> CaseRunner<'a, 's> {
         if !self.suspects.is_empty() && self.test_bed.has_service() {
             self.restore_health()?;
         }
+        let is_missed = |(_, result): &&(Case, CaseResult)| result.outcome == CaseOutcome::Missed;
+        let (missed, run) = (self.results.iter().filter(is_missed).count(), self.results.len());
         match self.plan.waiting.len() as u64 {
-            0 if self.results.iter().all(|(_, result)| result.outcome == CaseOutcome::Missed) => {
-                Err(Error::internal(
-                    "no fault hit a call of the service, because its calls vary from run to run",
-                ))
-            }
+            0 if 2 * missed > run => Err(Error::internal(format!(
+                "in {missed} of {run} cases the fault hit no call of the service, because its calls vary from run to run",
+            ))),
             0 => Ok(()),
             left => Err(Error::internal(format!(
                 "time ran out with {} left; give it more --time",
@@ -138,6 +138,13 @@ impl<'a, 's> CaseRunner<'a, 's> {
             recovery: Some(QUICK_RECOVERY),
             settings: &self.options.findings,
         };
+        // Once the service has given up on a stalled call, the rest of the stall shows nothing.
+        if case.fault.fault_type == FaultType::Stall && case.is_in_front_request() {
+            let attempt = self.run_scenario(case, &head, Scrutiny::Hurried)?;
+            if attempt.verdict.was_answered || !has_hit(case, &attempt) {
+                return Ok(attempt);
+            }
+        }
         self.run_scenario(case, &head, Scrutiny::Quick)
     }
 
@@ -173,9 +180,11 @@ impl<'a, 's> CaseRunner<'a, 's> {
         first: &CaseRun,
         note: &mut Option<String>,
     ) -> Result<Vec<FindingKind>, Error> {
-        let kinds = first.verdict.observations.iter().map(|observation| observation.kind);
-        let (mut shown, new): (Vec<_>, Vec<_>) =
-            kinds.partition(|kind| self.findings.merge(*kind, case));
+        let (mut shown, mut new) = (Vec::new(), Vec::new());
+        for observation in &first.verdict.observations {
+            let is_known = self.findings.merge(observation, case);
+            if is_known { &mut shown } else { &mut new }.push(observation.kind);
+        }
         if new.is_empty() {
             return Ok(shown);
         }

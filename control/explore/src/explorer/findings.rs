@@ -12,6 +12,7 @@ use brownout_policy::show_duration;
 use crate::baseline::Baseline;
 use crate::case::{FaultType, PlannedFault, ScenarioHead};
 use crate::found;
+use crate::judge::Observation;
 use crate::options::ExploreOptions;
 use crate::plan::Case;
 use crate::summary::label;
@@ -59,8 +60,14 @@ impl ConfirmedFindings {
     }
 
     /// Returns whether this is a known finding, at which the case's site is then listed.
-    pub fn merge(&mut self, kind: FindingKind, case: &Case) -> bool {
-        let Some(known) = self.0.iter_mut().find(|known| known.has_same_cause(kind, case)) else {
+    pub fn merge(&mut self, observation: &Observation, case: &Case) -> bool {
+        let is_same = |known: &&mut ConfirmedFinding| {
+            // A failure at any statement of one transaction loses the same write.
+            let loses_same_write = observation.kind == FindingKind::LostWrite
+                && known.finding.summary == observation.summary;
+            loses_same_write || known.has_same_cause(observation.kind, case)
+        };
+        let Some(known) = self.0.iter_mut().find(is_same) else {
             return false;
         };
         let site = format!("{} during {}", case.place.operation(), case.place.during());

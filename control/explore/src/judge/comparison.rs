@@ -2,6 +2,7 @@
 
 use brownout_policy::Moment;
 use brownout_policy::fault::Kind;
+use brownout_policy::findings::ClientOutcome;
 use brownout_policy::scenario::Scenario;
 
 use crate::baseline::{Baseline, UsualFront};
@@ -129,6 +130,14 @@ impl<'a> Comparison<'a> {
                 .count()
         };
         (count(self.trace), self.baseline.traces.each_ref().map(count))
+    }
+
+    pub fn was_answered(&self) -> bool {
+        let front = self.hits.last().and_then(|hit| self.front_of(*hit));
+        front.map(|front| self.call(front)).is_some_and(|request| {
+            request.traced.history().client_outcome != ClientOutcome::Left
+                && request.ended() <= self.trace.command_ended
+        })
     }
 
     pub fn has_aborted_cleanly(&self) -> bool {

@@ -11,7 +11,7 @@ mod writes;
 use brownout_policy::findings::FindingKind;
 use brownout_policy::scenario::Scenario;
 use comparison::Comparison;
-pub(crate) use verdict::{CaseVerdict, Recovery};
+pub(crate) use verdict::{CaseVerdict, Observation, Recovery};
 
 use crate::baseline::Baseline;
 use crate::trace::Trace;
@@ -29,6 +29,7 @@ pub(crate) fn judge(
             .hits
             .last()
             .is_some_and(|hit| repeats::attempts(&comparison, *hit) > 1),
+        was_answered: comparison.was_answered(),
         has_aborted_cleanly: comparison.has_aborted_cleanly(),
         was_unwell_before: comparison.was_unwell_before(),
         seems_unwell: availability::seems_unwell(&comparison),

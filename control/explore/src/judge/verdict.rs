@@ -18,6 +18,8 @@ pub(crate) struct CaseVerdict {
     /// The position of the first call that the last fault hit.
     pub first_hit: Option<usize>,
     pub was_retried: bool,
+    /// The service answered the front request of the hit before the command ended.
+    pub was_answered: bool,
     /// The hit was in a transaction, and its front request failed with no further call.
     pub has_aborted_cleanly: bool,
     /// A front request failed before any fault had hit, so an earlier case has left something broken.

@@ -77,6 +77,14 @@ impl Call {
         self.operation().kind == OperationKind::Http
     }
 
+    /// Whether Redis only queued it, for a later EXEC.
+    pub fn is_queued(&self) -> bool {
+        let operation = self.operation();
+        operation.kind == OperationKind::Redis
+            && self.traced.is_in_transaction
+            && !operation.is_commit()
+    }
+
     /// Whether a fault did anything to it.
     pub fn is_touched(&self) -> bool {
         self.traced.history().fault_involvement != FaultInvolvement::Untouched

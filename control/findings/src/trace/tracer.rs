@@ -121,16 +121,16 @@ impl Tracer {
             Protocol::Http => (OperationKind::Http, None),
             Protocol::Redis(connection) => (OperationKind::Redis, Some(connection)),
             Protocol::Postgres(connection) => (OperationKind::Postgres, Some(connection)),
-            Protocol::Closed(id) => {
-                self.targets.remove(&id);
-                let _ = self.reader.read(attempt, &self.context, |_| {});
-                return;
-            }
+            // PostgreSQL alone leaves a call open: a statement whose Sync never came.
+            Protocol::Closed(_) => (OperationKind::Postgres, None),
         };
         let is_in_transaction = connection.is_some_and(|connection| connection.is_in_transaction);
-        let mut unused = ConnectionTargets::default();
+        let mut last_used = match attempt.protocol {
+            Protocol::Closed(id) => self.targets.remove(&id).unwrap_or_default(),
+            _ => ConnectionTargets::default(),
+        };
         let targets = connection
-            .map_or(&mut unused, |connection| self.targets.entry(connection.id).or_default());
+            .map_or(&mut last_used, |connection| self.targets.entry(connection.id).or_default());
         let key_use = targets.note_command(kind, &attempt.request.bytes, self.context.key);
         let emit = |RoutedCall { route, procedure, call }: RoutedCall<'_>| {
             let mut operation =
