@@ -8,7 +8,7 @@ use crate::secrets;
 use crate::slug::slug;
 
 /// Each URL scheme, with the protocol to proxy it as and its default port.
-const SCHEMES: [(&str, Protocol, u16); 17] = [
+const SCHEMES: [(&str, Protocol, u16); 18] = [
     ("http", Protocol::Http, 80),
     ("https", Protocol::Http, 443),
     ("ws", Protocol::Http, 80),
@@ -19,6 +19,7 @@ const SCHEMES: [(&str, Protocol, u16); 17] = [
     ("postgres", Protocol::Postgres, 5432),
     ("postgresql", Protocol::Postgres, 5432),
     ("mysql", Protocol::Tcp, 3306),
+    ("sqlserver", Protocol::Tcp, 1433),
     ("mongodb", Protocol::Tcp, 27017),
     ("amqp", Protocol::Tcp, 5672),
     ("mqtt", Protocol::Tcp, 1883),
@@ -35,6 +36,7 @@ const GENERIC_WORDS: [&str; 11] =
 pub(super) struct Dependency {
     pub name: String,
     pub protocol: Protocol,
+    /// Whether the proxy adds TLS towards the upstream.
     pub is_tls: bool,
     pub upstream: Endpoint,
     /// The environment variable that points the service at it.
@@ -55,6 +57,10 @@ pub(super) fn scheme_suggested_by(text: &str) -> Option<&'static str> {
     let aliases = [
         ("pg", "postgres"),
         ("pghost", "postgres"),
+        ("postgis", "postgres"),
+        ("pgvector", "postgres"),
+        ("timescaledb", "postgres"),
+        ("redismod", "redis"),
         ("mariadb", "mysql"),
         ("mongo", "mongodb"),
         ("rabbitmq", "amqp"),
@@ -72,8 +78,13 @@ pub(super) fn scheme_suggested_by(text: &str) -> Option<&'static str> {
 
 impl Dependency {
     pub fn from_url(url: &str, variable: Option<&str>, found_in: &str) -> Option<Self> {
-        let (written_scheme, rest) = url.trim().trim_start_matches("jdbc:").split_once("://")?;
-        let scheme = written_scheme.split('+').next()?.to_ascii_lowercase();
+        let (written_scheme, rest) = url
+            .trim()
+            .trim_start_matches("jdbc:")
+            .trim_start_matches("r2dbc:")
+            .split_once("://")?;
+        let scheme =
+            written_scheme.split('+').next()?.to_ascii_lowercase().replace("mariadb", "mysql");
         let (_, protocol, default_port) =
             SCHEMES.into_iter().find(|(known, ..)| *known == scheme)?;
         let (has_user, rest) = strip_userinfo(rest)?;
@@ -82,10 +93,8 @@ impl Dependency {
         let upstream = Endpoint::parse(authority)
             .or_else(|_| Endpoint::parse(&format!("{authority}:{default_port}")))
             .ok()?;
-        let is_plain = |text: &str| {
-            text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_:+".contains(&byte))
-        };
-        if !is_plain(&upstream.host) || !is_plain(written_scheme) || upstream.host == "0.0.0.0" {
+        let is_listen_address = ["0.0.0.0", "::", "+"].contains(&upstream.host.as_str());
+        if !is_plain(&upstream.host) || !is_plain(written_scheme) || is_listen_address {
             return None;
         }
         let is_harmless = |part: &str| {
@@ -94,8 +103,7 @@ impl Dependency {
                     && part.trim_start_matches('v').bytes().all(|byte| byte.is_ascii_digit()))
         };
         let is_tls = scheme == "https";
-        let can_copy_value =
-            !has_user && !url.contains("jdbc:") && tail.split('/').all(is_harmless);
+        let can_copy_value = !has_user && !url.contains("dbc:") && tail.split('/').all(is_harmless);
         // The service speaks plain HTTP to its proxy, which adds the TLS.
         let proxy_scheme = if is_tls { "http" } else { written_scheme };
         let value_affixes = can_copy_value.then(|| (format!("{proxy_scheme}://"), tail.to_owned()));
@@ -132,6 +140,15 @@ impl Dependency {
     }
 }
 
+pub(super) fn is_same_endpoint(a: &Endpoint, b: &Endpoint) -> bool {
+    a == b || (a.port == b.port && a.is_loopback() && b.is_loopback())
+}
+
+/// Whether the text needs no quoting in a shell script or a TOML string.
+pub(super) fn is_plain(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_:+".contains(&byte))
+}
+
 /// Takes a URL after its `://`. Returns whether it has a user, and the rest from the host on. Returns
 /// `None` if an unescaped password leaves in doubt where the host starts.
 fn strip_userinfo(rest: &str) -> Option<(bool, &str)> {
@@ -151,7 +168,7 @@ fn strip_userinfo(rest: &str) -> Option<(bool, &str)> {
 }
 
 /// Returns `payments` for `PAYMENTS_API_URL` or `api.payments.test`.
-fn proxy_name_from(text: &str) -> Option<String> {
+pub(super) fn proxy_name_from(text: &str) -> Option<String> {
     let label = text.split('.').find(|label| !GENERIC_WORDS.contains(label))?;
     if !label.contains(|c: char| c.is_ascii_alphabetic()) {
         return None;

@@ -2,6 +2,7 @@
 
 use super::dependency::Dependency;
 use super::service::ServiceInfo;
+use super::variables::Variables;
 
 /// This is far more than are ever drafted, and few enough to compare each with all the others.
 const MAX_DEPENDENCIES: usize = 1_000;
@@ -9,8 +10,14 @@ const MAX_DEPENDENCIES: usize = 1_000;
 #[derive(Default)]
 pub(super) struct DiscoveredProject {
     pub dependencies: Vec<Dependency>,
+    /// These are not drafted, but can still name a dependency that a map shows.
+    pub unused: Vec<Dependency>,
     pub service: ServiceInfo,
+    /// The variables that were read, for Spring's placeholders. They never reach a draft.
+    pub environment: Variables,
     pub notes: Vec<String>,
+    /// These notes do not hold when a map gives the dependencies.
+    pub guess_notes: Vec<String>,
 }
 
 impl DiscoveredProject {
@@ -23,6 +30,18 @@ impl DiscoveredProject {
         });
         if !is_known && self.dependencies.len() < MAX_DEPENDENCIES {
             self.dependencies.push(new);
+        } else {
+            self.keep_for_map(vec![new]);
         }
+    }
+
+    pub fn keep_for_map(&mut self, dependencies: Vec<Dependency>) {
+        let room = MAX_DEPENDENCIES.saturating_sub(self.unused.len());
+        self.unused.extend(dependencies.into_iter().take(room));
+    }
+
+    pub fn set_aside(&mut self, is_unused: impl Fn(&Dependency) -> bool) {
+        let unused = self.dependencies.extract_if(.., |found| is_unused(found)).collect();
+        self.keep_for_map(unused);
     }
 }

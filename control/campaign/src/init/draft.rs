@@ -1,17 +1,17 @@
 //! Makes the text of the files that `init` writes.
 
-use brownout_policy::address::{Endpoint, HttpUrl};
+use brownout_policy::address::HttpUrl;
 use toml::Value;
 
 use super::cases;
-use super::dependency::{Dependency, EnvVariable};
+use super::dependency::{Dependency, EnvVariable, is_same_endpoint};
 use super::discovered::DiscoveredProject;
 use super::options::{DraftedProxy, InitOptions, InitReport};
+use super::routes::fill_parameters;
 use super::service::ServiceInfo;
 use crate::error::{Error, Result};
 
 const MAX_DEPENDENCIES: usize = 32;
-const DEFAULT_SERVICE_PORT: u16 = 8080;
 
 struct Draft {
     /// Each dependency, with the port of its proxy.
@@ -32,7 +32,8 @@ pub(super) fn draft_files(
     project: DiscoveredProject,
     options: &InitOptions,
 ) -> Result<(InitReport, Vec<(String, String)>)> {
-    let DiscoveredProject { dependencies, service, notes } = project;
+    let DiscoveredProject { dependencies, service, mut notes, guess_notes, .. } = project;
+    notes.extend(guess_notes);
     let mut draft = Draft::new(&service, notes, options)?;
     for dependency in dependencies {
         draft.add_dependency(dependency, options.first_port)?;
@@ -62,18 +63,16 @@ pub(super) fn draft_files(
     Ok((draft.into_report(), files))
 }
 
-fn is_same_endpoint(a: &Endpoint, b: &Endpoint) -> bool {
-    a == b || (a.port == b.port && a.is_loopback() && b.is_loopback())
-}
-
 impl Draft {
     fn new(service: &ServiceInfo, mut notes: Vec<String>, options: &InitOptions) -> Result<Self> {
         let url = match &options.url {
             Some(url) => url.clone(),
             None => {
                 notes.push("The load's request is a guess. It must make the service call its dependencies; --url names another.".into());
-                let port = service.port.unwrap_or(DEFAULT_SERVICE_PORT);
-                let path = service.route_for_load().map_or("/", |(_, path)| path);
+                notes.extend(service.port_note.clone());
+                let port = service.port();
+                let path =
+                    fill_parameters(service.route_for_load().map_or("/", |route| &route.path));
                 HttpUrl::parse(&format!("http://127.0.0.1:{port}{path}"))
                     .map_err(Error::Internal)?
             }

@@ -2,13 +2,22 @@
 
 mod cases;
 mod compose;
+mod compose_file;
 mod dependency;
 mod discovered;
 mod draft;
+mod files;
+mod front_end;
 mod options;
+mod role;
+mod routes;
 mod scan;
 mod service;
+mod source;
+mod spring;
+mod spring_file;
 mod variables;
+mod words;
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};

@@ -1,28 +1,17 @@
 //! Guesses how the project's own service is started, and where its clients reach it.
 
-use std::sync::LazyLock;
+use super::routes::{self, Route};
 
-use regex::Regex;
-
-use crate::secrets::ascii_regex;
-
-const HEALTH_PATHS: [&str; 6] = ["/health", "/healthz", "/ready", "/readyz", "/ping", "/status"];
-
-/// Matches a route with no parameters, as common frameworks declare one.
-static ROUTE: LazyLock<Regex> = LazyLock::new(|| {
-    let path = r"(/[a-z/_-]{0,40})";
-    ascii_regex(&format!(
-        r#"(?i)(?:\b(?:app|router|server|api|r|e|mux)\.|@|\.Map)(get|post)(?:Mapping)?\(\s*["']{path}["']|"(GET|POST) {path}"|route\("{path}",\s*(get|post)\("#
-    ))
-});
+const DEFAULT_PORT: u16 = 8080;
 
 #[derive(Default)]
 pub(super) struct ServiceInfo {
     pub port: Option<u16>,
     /// The variable that sets the port, if one was seen.
     pub port_variable: Option<(String, u16)>,
-    /// The method and path of each route, in the order found.
-    routes: Vec<(String, String)>,
+    /// Why the service may not be reachable at that port.
+    pub port_note: Option<String>,
+    pub routes: Vec<Route>,
     /// The process names in the Procfile.
     processes: Vec<String>,
 }
@@ -39,13 +28,15 @@ impl ServiceInfo {
         }
     }
 
-    pub fn read_source(&mut self, line: &str) {
-        for found in ROUTE.captures_iter(line) {
-            // Each framework's syntax has its own groups, and they come in either order.
-            let groups = found.iter().skip(1).flatten().map(|group| group.as_str());
-            let (paths, methods): (Vec<_>, Vec<_>) =
-                groups.partition(|group| group.starts_with('/'));
-            self.routes.push((methods.concat().to_ascii_uppercase(), paths.concat()));
+    pub fn port(&self) -> u16 {
+        self.port.unwrap_or(DEFAULT_PORT)
+    }
+
+    pub fn put_routes_under(&mut self, prefix: &str) {
+        for route in &mut self.routes {
+            if let Some(path) = routes::join(prefix, &route.path) {
+                route.path = path;
+            }
         }
     }
 
@@ -70,22 +61,17 @@ impl ServiceInfo {
     }
 
     pub fn health_path(&self) -> Option<&str> {
-        self.routes
-            .iter()
-            .find(|(method, path)| method == "GET" && HEALTH_PATHS.contains(&path.as_str()))
-            .map(|(_, path)| path.as_str())
+        let mut checks = self.routes.iter().filter(|route| route.is_health_check());
+        checks.find(|route| route.method == "GET").map(|route| route.path.as_str())
     }
 
-    /// Prefers a write, since that is where failures do most harm.
-    pub fn route_for_load(&self) -> Option<&(String, String)> {
-        let business_routes =
-            self.routes.iter().filter(|(_, path)| !HEALTH_PATHS.contains(&path.as_str()));
-        business_routes.min_by_key(|(method, _)| method != "POST")
+    pub fn route_for_load(&self) -> Option<&Route> {
+        self.routes.iter().filter(|route| !route.is_health_check()).min_by_key(|route| route.rank())
     }
 
     pub fn method_of(&self, path: &str) -> Option<&str> {
-        let routes = self.routes.iter().filter(|(_, route_path)| route_path == path);
+        let routes = self.routes.iter().filter(|route| route.path == path);
         // "POST" sorts after "GET", and so is preferred.
-        routes.map(|(method, _)| method.as_str()).max()
+        routes.map(|route| route.method.as_str()).max()
     }
 }

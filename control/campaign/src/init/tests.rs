@@ -7,6 +7,9 @@ use super::*;
 use crate::campaign::Campaign;
 use crate::plan::Plan;
 
+mod compose;
+mod spring;
+
 const SETTINGS: &str = "\u{feff}# the shop\r\nexport PORT=8123\r\nPAYMENTS_API_URL=\"https://api.payments.io/v1\"\r\n\
 DATABASE_URL=postgres://shop:hun/ter2@db:5432/shop?password=hunter2\r\nHOOK_URL = 'http://127.0.0.1:9100/hooks/hunter2' # ours\r\n\
 REDIS_HOST=localhost\r\nREDIS_PORT=6380\r\nAPI_KEY=hunter2\r\nAPP_URL=http://localhost:8123\r\nSTOCK_GRPC_ADDR=127.0.0.1:50052\r\n";
@@ -31,6 +34,21 @@ fn drafted(project: &Path) -> InitReport {
     init(project, &InitOptions { first_port: 7001, ..InitOptions::default() }).unwrap()
 }
 
+fn proxies(report: &InitReport) -> Vec<String> {
+    let proxies = report.dependencies.iter();
+    proxies.map(|found| format!("{} {} {}", found.name, found.protocol, found.upstream)).collect()
+}
+
+/// The text of all the drafts and notes.
+fn everything(report: &InitReport) -> String {
+    let drafts = report.written.iter().map(|path| fs::read_to_string(path).unwrap());
+    drafts.chain(report.notes.clone()).collect()
+}
+
+fn assert_noted(report: &InitReport, words: &str) {
+    assert!(report.notes.concat().contains(words), "{words}: {:#?}", report.notes);
+}
+
 #[test]
 fn every_dependency_is_drafted_once_in_files_that_run_and_hold_no_credential() {
     let project = project(&[
@@ -42,11 +60,6 @@ fn every_dependency_is_drafted_once_in_files_that_run_and_hold_no_credential() {
         ("node_modules/a/index.js", "fetch('http://127.0.0.1:2')"),
     ]);
     let drafted = drafted(project.path());
-    let found: Vec<_> = drafted
-        .dependencies
-        .iter()
-        .map(|found| format!("{} {} {}", found.name, found.protocol, found.upstream))
-        .collect();
     let expected = [
         "database postgres 127.0.0.1:5544",
         "hook http 127.0.0.1:9100",
@@ -58,14 +71,9 @@ fn every_dependency_is_drafted_once_in_files_that_run_and_hold_no_credential() {
         "tax http localhost:9200",
         "rates http rates.prod.internal:443",
     ];
-    assert_eq!(found, expected);
+    assert_eq!(proxies(&drafted), expected);
     assert_eq!(drafted.load, "POST http://127.0.0.1:8123/orders");
-    let everything = drafted
-        .written
-        .iter()
-        .map(|path| fs::read_to_string(path).unwrap())
-        .chain(drafted.notes.clone());
-    assert!(!everything.collect::<String>().contains("ter2"));
+    assert!(!everything(&drafted).contains("ter2"));
 
     let folder = project.path().join(FOLDER);
     let policy = Policy::from_toml(&fs::read(folder.join("policy.toml")).unwrap()).unwrap();

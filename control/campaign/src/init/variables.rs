@@ -4,15 +4,19 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use regex::Regex;
+use serde_json::Value;
 
 use super::dependency::{Dependency, scheme_suggested_by};
 use super::discovered::DiscoveredProject;
 use crate::secrets::ascii_regex;
 
 /// A variable with one of these in its name says where the service is reached, not what it calls.
-const INBOUND_WORDS: [&str; 7] =
-    ["LISTEN", "BIND", "ORIGIN", "CALLBACK", "REDIRECT", "PUBLIC", "PROXY"];
-const ADDRESS_SUFFIXES: [&str; 5] = ["HOST", "ADDR", "ADDRESS", "ENDPOINT", "BROKERS"];
+const INBOUND_WORDS: [&str; 9] =
+    ["FRONTEND", "CORS", "LISTEN", "BIND", "ORIGIN", "CALLBACK", "REDIRECT", "PUBLIC", "PROXY"];
+/// The browser or a test runner reads these, and calls the service itself.
+const CLIENT_PREFIXES: [&str; 5] = ["VITE_", "REACT_APP_", "VUE_APP_", "PLAYWRIGHT_", "CYPRESS_"];
+const ADDRESS_SUFFIXES: [&str; 6] =
+    ["BOOTSTRAPSERVERS", "HOST", "ADDR", "ADDRESS", "ENDPOINT", "BROKERS"];
 
 static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
     ascii_regex(r#"^\s*(?:export\s+)?([A-Za-z_]\w*)\s*=\s*(?:"([^"]*)"|'([^']*)'|(\S*))"#)
@@ -41,21 +45,31 @@ pub(super) fn read_variables(variables: &Variables, file: &str, project: &mut Di
         }
         let value = SHELL_DEFAULT.replace_all(value, "$1");
         project.service.read_variable(name, &value);
+        if !value.contains('$') {
+            project.environment.entry(name.clone()).or_insert_with(|| value.to_string());
+        }
         if let Some(dependency) = dependency_in(name, &value, variables, file) {
             project.add_dependency(dependency);
         }
     }
 }
 
-fn dependency_in(name: &str, value: &str, variables: &Variables, file: &str) -> Option<Dependency> {
+pub(super) fn dependency_in(
+    name: &str,
+    value: &str,
+    variables: &Variables,
+    file: &str,
+) -> Option<Dependency> {
     let upper_name = name.to_ascii_uppercase();
-    if INBOUND_WORDS.iter().any(|word| upper_name.contains(word)) {
+    if INBOUND_WORDS.iter().any(|word| upper_name.contains(word))
+        || CLIENT_PREFIXES.iter().any(|prefix| upper_name.starts_with(prefix))
+    {
         return None;
     }
     if value.contains("://") {
         return Dependency::from_url(value, Some(name), file);
     }
-    if upper_name == "HOST" {
+    if ["HOST", "SERVER_ADDRESS"].contains(&upper_name.as_str()) {
         return None;
     }
     // A variable such as `REDIS_HOST` may have its port in `REDIS_PORT`.
@@ -75,18 +89,32 @@ fn dependency_in(name: &str, value: &str, variables: &Variables, file: &str) -> 
     None
 }
 
-/// Reads an address without a scheme. The variable's name or the host's may suggest one.
+/// Reads an address without a scheme. The variable's name, the host or the port may suggest one.
 fn from_address(
     name: &str,
     address: &str,
     variable_holds_port: bool,
     file: &str,
 ) -> Option<Dependency> {
-    let scheme = scheme_suggested_by(&format!("{name} {address}")).unwrap_or("tcp");
+    let scheme = scheme_suggested_by(&format!("{name} {address}")).unwrap_or_else(|| match address
+        .rsplit(':')
+        .next()
+    {
+        Some("5432") => "postgres",
+        Some("6379") => "redis",
+        _ => "tcp",
+    });
     let mut dependency = Dependency::from_url(&format!("{scheme}://{address}"), Some(name), file)?;
     if let Some(variable) = &mut dependency.variable {
         let can_be_replaced = variable_holds_port && !address.contains([',', '/', '@', '?']);
         variable.value_affixes = can_be_replaced.then(Default::default);
     }
     Some(dependency)
+}
+
+pub(super) fn scalar_text(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
 }
