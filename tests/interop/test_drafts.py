@@ -1,6 +1,7 @@
 """The scenarios that `init` drafts fail on the bug that each is for, and pass a sound service."""
 
 import json
+import shlex
 import sys
 from pathlib import Path
 
@@ -54,3 +55,23 @@ def test_a_draft_fails_on_its_bug(run_draft, case, bug, words):
 )
 def test_a_draft_passes_a_service_that_retries_well_or_says_that_it_failed(run_draft, case, service):
     assert run_draft(case, service) == (0, None)
+
+
+def test_a_map_gives_the_dependency_and_the_load(tmp_path, shell):
+    front, warehouse = free_port(), free_port()
+    settings = f"STOCK_URL=http://localhost:{warehouse}\nOLD_URL=http://127.0.0.1:{free_port()}"
+    (tmp_path / ".env").write_text(settings)
+    url = f"http://127.0.0.1:{front}/orders"
+    start = f"WAREHOUSE_URL=http://127.0.0.1:{warehouse} exec " + shlex.join(
+        map(str, [sys.executable, SERVICE, "sound", free_port(), front])
+    )
+    order = f"import urllib.request; urllib.request.urlopen('{url}', b'{{}}')"
+    explore = ["brownout", "explore", "--map", "--json", "--start", start]
+    with serving([sys.executable, SERVICE, "sound", warehouse, free_port()], warehouse):
+        explored = shell(*explore, "--", sys.executable, "-c", order, check=True)
+    (tmp_path / "map.json").write_text(explored.stdout)
+
+    drafted = json.loads(shell("brownout", "init", "--map", "map.json", "--json", check=True).stdout)
+    proxies = [(proxy["name"], proxy["protocol"], proxy["upstream"]) for proxy in drafted["dependencies"]]
+    assert proxies == [("stock", "http", f"127.0.0.1:{warehouse}")]
+    assert drafted["load"] == f"POST {url}"

@@ -1,25 +1,29 @@
 //! Makes the text of the files that `init` writes.
 
+use std::collections::BTreeSet;
+
 use brownout_policy::address::HttpUrl;
 use toml::Value;
 
 use super::cases;
 use super::dependency::{Dependency, EnvVariable, is_same_endpoint};
 use super::discovered::DiscoveredProject;
+use super::load::{Load, Request};
+use super::map::Map;
 use super::options::{DraftedProxy, InitOptions, InitReport};
-use super::routes::fill_parameters;
-use super::service::ServiceInfo;
 use crate::error::{Error, Result};
 
 const MAX_DEPENDENCIES: usize = 32;
+const EXPLORE_NOTE: &str = "To draft from real traffic, save what `brownout explore --map --json -- CMD` prints, and pass it to --map.";
 
 struct Draft {
     /// Each dependency, with the port of its proxy.
     proxies: Vec<(Dependency, u16)>,
     /// The assignments that `start` exports to point the service at the proxies.
     variables: Vec<String>,
-    url: HttpUrl,
-    method: String,
+    load: Load,
+    /// The ports of the service and its dependencies, on which no proxy can listen.
+    taken_ports: Vec<u16>,
     notes: Vec<String>,
 }
 
@@ -29,28 +33,44 @@ fn toml_string(text: impl Into<String>) -> String {
 
 /// Returns the report, and each file's name under `brownout/` with its text.
 pub(super) fn draft_files(
-    project: DiscoveredProject,
+    mut project: DiscoveredProject,
+    map: Option<&Map>,
     options: &InitOptions,
 ) -> Result<(InitReport, Vec<(String, String)>)> {
-    let DiscoveredProject { dependencies, service, mut notes, guess_notes, .. } = project;
+    if let Some(map) = map {
+        map.replace_dependencies(&mut project);
+    }
+    let fronts = map.map(|map| map.exploration.front_requests.as_slice());
+    let load = Load::choose(&mut project, fronts, options)?;
+    let DiscoveredProject { mut dependencies, service, mut notes, guess_notes, .. } = project;
     notes.extend(guess_notes);
-    let mut draft = Draft::new(&service, notes, options)?;
+    if map.is_none() {
+        dependencies.retain(|found| !is_same_endpoint(&found.upstream, &load.main.url.endpoint));
+    }
+    let service_ports = load.requests().map(|request| request.url.endpoint.port);
+    let taken_ports =
+        service_ports.chain(dependencies.iter().map(|found| found.upstream.port)).collect();
+    let mut draft = Draft { proxies: Vec::new(), variables: Vec::new(), load, taken_ports, notes };
     for dependency in dependencies {
         draft.add_dependency(dependency, options.first_port)?;
     }
     if draft.proxies.is_empty() {
-        let reason = "no outbound dependency was found in environment files, compose files or source, so there is nothing to draft";
+        let reason = "no outbound dependency was found in environment files, compose files, Spring settings or source, so there is nothing to draft.";
         draft.notes.insert(0, reason.into());
-        return Err(Error::refused(draft.notes.join(". ")));
+        draft.notes.push(EXPLORE_NOTE.into());
+        return Err(Error::refused(draft.notes.join(" ")));
     }
     let start = options.start.clone().or(service.start_command());
     if start.is_none() {
         draft.note_missing_start();
     }
     if let Some((name, port)) = &service.port_variable
-        && *port == draft.url.endpoint.port
+        && *port == draft.load.main.url.endpoint.port
     {
         draft.variables.push(format!("{name}={port}"));
+    }
+    if map.is_none() {
+        draft.notes.push(EXPLORE_NOTE.into());
     }
     let scenarios = draft.scenario_files();
     let mut files = vec![
@@ -63,31 +83,22 @@ pub(super) fn draft_files(
     Ok((draft.into_report(), files))
 }
 
-impl Draft {
-    fn new(service: &ServiceInfo, mut notes: Vec<String>, options: &InitOptions) -> Result<Self> {
-        let url = match &options.url {
-            Some(url) => url.clone(),
-            None => {
-                notes.push("The load's request is a guess. It must make the service call its dependencies; --url names another.".into());
-                notes.extend(service.port_note.clone());
-                let port = service.port();
-                let path =
-                    fill_parameters(service.route_for_load().map_or("/", |route| &route.path));
-                HttpUrl::parse(&format!("http://127.0.0.1:{port}{path}"))
-                    .map_err(Error::Internal)?
-            }
-        };
-        let method = options.method.as_deref().or(service.method_of(url.path()));
-        let method = method.unwrap_or("GET").to_ascii_uppercase();
-        Ok(Self { proxies: Vec::new(), variables: Vec::new(), url, method, notes })
-    }
+fn request_toml(request: &Request) -> String {
+    let body =
+        "headers = { content-type = \"application/json\" }\nbody = '{\"id\": \"{{uuid}}\"}'\n";
+    let has_body = ["POST", "PUT", "PATCH"].contains(&request.method.as_str());
+    format!(
+        "url = {}\nmethod = {}\n{}",
+        toml_string(request.url.to_string()),
+        toml_string(&*request.method),
+        if has_body { body } else { "" }
+    )
+}
 
+impl Draft {
     /// Dependencies with the same upstream share one proxy.
     fn add_dependency(&mut self, mut dependency: Dependency, first_port: u16) -> Result<()> {
         let upstream = &dependency.upstream;
-        if is_same_endpoint(upstream, &self.url.endpoint) {
-            return Ok(());
-        }
         let existing =
             self.proxies.iter().find(|(other, _)| is_same_endpoint(&other.upstream, upstream));
         if let Some(&(_, port)) = existing {
@@ -104,7 +115,7 @@ impl Draft {
             return Ok(());
         }
         let port = (first_port..=u16::MAX)
-            .find(|port| *port != upstream.port && !self.uses_port(*port))
+            .find(|port| !self.taken_ports.contains(port))
             .ok_or_else(|| Error::refused("--first-port leaves too few ports"))?;
         match &dependency.variable {
             Some(variable) => self.point_at_proxy(variable, port),
@@ -119,15 +130,15 @@ impl Draft {
                 dependency.upstream.host, dependency.name
             ));
         }
+        let is_rewritten =
+            dependency.variable.as_ref().is_some_and(|it| it.value_affixes.is_some());
+        if dependency.is_tls && !is_rewritten {
+            let name = &dependency.name;
+            self.notes.push(format!("The proxy `{name}` adds the TLS, so connect to it without."));
+        }
+        self.taken_ports.push(port);
         self.proxies.push((dependency, port));
         Ok(())
-    }
-
-    fn uses_port(&self, port: u16) -> bool {
-        let mut proxies = self.proxies.iter();
-        port == self.url.endpoint.port
-            || proxies
-                .any(|(dependency, listen)| *listen == port || dependency.upstream.port == port)
     }
 
     fn unused_name(&self, wanted: &str) -> String {
@@ -172,16 +183,17 @@ impl Draft {
                 found_in: dependency.found_in,
             });
         }
-        let load = format!("{} {}", self.method, self.url);
+        let load = self.load.main.to_string();
         InitReport { dependencies, load, notes: self.notes, ..InitReport::default() }
     }
 
     fn scenario_files(&self) -> Vec<(String, String)> {
         let mut files = Vec::new();
         for (dependency, _) in &self.proxies {
+            let request = request_toml(self.load.request_for(&dependency.upstream));
             for case in cases::for_protocol(dependency.protocol) {
                 let name = format!("scenarios/{}-{}.toml", dependency.name, case.name);
-                files.push((name, case.scenario(dependency, &self.request_toml())));
+                files.push((name, case.scenario(dependency, &request)));
             }
         }
         files
@@ -189,8 +201,12 @@ impl Draft {
 
     fn policy_toml(&self) -> String {
         let mut text = String::from("[work]\nfaults = true\nload = true\n");
-        if !self.url.endpoint.is_loopback() {
-            text += &format!("targets = [{}]\n", toml_string(self.service_url("/")));
+        let urls = self.load.requests().map(|request| &request.url);
+        let targets: BTreeSet<_> = (urls.filter(|url| !url.endpoint.is_loopback()))
+            .map(|url| toml_string(HttpUrl { target: "/".into(), ..url.clone() }.to_string()))
+            .collect();
+        if !targets.is_empty() {
+            text += &format!("targets = [{}]\n", Vec::from_iter(targets).join(", "));
         }
         for (dependency, port) in &self.proxies {
             text += &format!(
@@ -203,24 +219,15 @@ impl Draft {
             if dependency.protocol.is_http() && !dependency.upstream.is_loopback() {
                 text += "rewrite_host = true\n";
             }
+            if dependency.is_tls && !dependency.protocol.is_http() {
+                text += "upstream_tls = {}\n";
+            }
         }
         text
     }
 
     fn service_url(&self, path: &str) -> String {
-        HttpUrl { target: path.into(), ..self.url.clone() }.to_string()
-    }
-
-    fn request_toml(&self) -> String {
-        let body =
-            "headers = { content-type = \"application/json\" }\nbody = '{\"id\": \"{{uuid}}\"}'\n";
-        let has_body = ["POST", "PUT", "PATCH"].contains(&self.method.as_str());
-        format!(
-            "url = {}\nmethod = {}\n{}",
-            toml_string(self.url.to_string()),
-            toml_string(&*self.method),
-            if has_body { body } else { "" }
-        )
+        HttpUrl { target: path.into(), ..self.load.main.url.clone() }.to_string()
     }
 
     fn smoke_toml(&self, health_path: Option<&str>) -> String {
@@ -233,7 +240,7 @@ impl Draft {
         format!(
             "{}[[check]]\nname = \"one request succeeds\"\n{}",
             health_path.unwrap_or_default(),
-            self.request_toml()
+            request_toml(&self.load.main)
         )
     }
 

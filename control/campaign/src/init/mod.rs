@@ -1,4 +1,4 @@
-//! Drafts a policy, scenarios and a campaign from what a project's files say about its dependencies.
+//! Drafts a policy, scenarios and a campaign from an exploration's map, or from a project's files.
 
 mod cases;
 mod compose;
@@ -8,6 +8,8 @@ mod discovered;
 mod draft;
 mod files;
 mod front_end;
+mod load;
+mod map;
 mod options;
 mod role;
 mod routes;
@@ -34,7 +36,9 @@ pub fn init(project: &Path, options: &InitOptions) -> Result<InitReport> {
     if !project.is_dir() {
         return Err(Error::refused(format!("{} is no folder", project.display())));
     }
-    let (mut report, files) = draft::draft_files(scan::scan_project(project), options)?;
+    let map = options.map.as_deref().map(map::Map::read).transpose()?;
+    let (mut report, files) =
+        draft::draft_files(scan::scan_project(project), map.as_ref(), options)?;
     let folder = project.join(FOLDER);
     for (name, text) in files {
         let path = folder.join(name);

@@ -8,6 +8,8 @@ use serde::Serialize;
 /// Each value that is given replaces a guess.
 #[derive(Clone, Debug, Default)]
 pub struct InitOptions {
+    /// A file with what `brownout explore --map --json` printed.
+    pub map: Option<PathBuf>,
     /// The request that makes the service call its dependencies.
     pub url: Option<HttpUrl>,
     pub method: Option<String>,

@@ -8,6 +8,7 @@ use crate::campaign::Campaign;
 use crate::plan::Plan;
 
 mod compose;
+mod map;
 mod spring;
 
 const SETTINGS: &str = "\u{feff}# the shop\r\nexport PORT=8123\r\nPAYMENTS_API_URL=\"https://api.payments.io/v1\"\r\n\
@@ -74,6 +75,7 @@ fn every_dependency_is_drafted_once_in_files_that_run_and_hold_no_credential() {
     assert_eq!(proxies(&drafted), expected);
     assert_eq!(drafted.load, "POST http://127.0.0.1:8123/orders");
     assert!(!everything(&drafted).contains("ter2"));
+    assert_noted(&drafted, "brownout explore");
 
     let folder = project.path().join(FOLDER);
     let policy = Policy::from_toml(&fs::read(folder.join("policy.toml")).unwrap()).unwrap();

@@ -17,10 +17,13 @@ pub struct Args {
     /// The project. The drafts go to brownout/ in it
     #[arg(default_value = ".")]
     folder: PathBuf,
-    /// A request to your service that makes it call its dependencies [default: guessed from the source]
+    /// Draft from this file, which holds what `brownout explore --map --json -- CMD` printed
+    #[arg(long, value_name = "FILE")]
+    map: Option<PathBuf>,
+    /// A request to your service that makes it call its dependencies [default: the map's, or guessed from the source]
     #[arg(long)]
     url: Option<String>,
-    /// That request's method [default: guessed from the source]
+    /// That request's method [default: the map's, or guessed from the source]
     #[arg(long, ignore_case = true, value_parser = ["GET", "POST", "PUT", "PATCH", "DELETE"])]
     method: Option<String>,
     /// A command that starts your service [default: the Procfile's]
@@ -36,6 +39,7 @@ pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
     let url = args.url.as_deref().map(HttpUrl::parse).transpose();
     let url = url.map_err(|reason| Error::refused(format!("--url: {reason}")))?;
     let options = InitOptions {
+        map: args.map.clone(),
         url,
         method: args.method.clone(),
         start: args.start.clone(),
