@@ -59,7 +59,7 @@ const NOUNS: &str = "\
     supplier support survey system table tag target task tax team telemetry template tenant test \
     text thing thread ticket time timeline title to todo token tool topic total trace tracking \
     trade transaction trip txt type unit up usage user value variant vehicle vendor verification \
-    version video view visit voucher wallet warehouse web webhook well widget wiki wishlist with \
+    version video view visit voucher waitlist wallet warehouse web webhook well widget wiki wishlist with \
     withdrawal work worker workflow workspace ws xml zone";
 
 /// Says of each word whether it is an action.

@@ -1,0 +1,190 @@
+"""`brownout explore` on the sample services, which have known bugs and repaired twins."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import xml.etree.ElementTree as ElementTree
+from pathlib import Path
+
+import pytest
+
+from conftest import BINARY, Process
+from servers import PATIENCE, eventually
+
+FAILING_KINDS = {"double_write", "crash", "no_recovery", "retry_storm"}
+# The twins' own timeouts are shorter than this.
+STALL = ["--stall", "4s"]
+LONGEST_EXPLORATION = 600
+
+
+def run_in(service, command, **env):
+    path = {"PATH": f"{Path(BINARY).parent}:{os.environ['PATH']}"}
+    options = {"cwd": service.folder, "env": os.environ | service.env | path | env}
+    shell = isinstance(command, str)
+    return subprocess.run(
+        command, shell=shell, capture_output=True, text=True, timeout=LONGEST_EXPLORATION, **options
+    )
+
+
+def explore_words(service, folder, *flags):
+    start = ["--start", service.start, "--ready", service.ready]
+    return ["explore", "--out", folder, *start, *STALL, *flags, "--", *service.journey]
+
+
+def explore(service, folder, *flags, **env):
+    done = run_in(service, [BINARY, *explore_words(service, folder, "--json", *flags)], **env)
+    assert done.stdout, done.stderr
+    return done.returncode, json.loads(done.stdout)
+
+
+def only(*texts):
+    return [word for text in texts for word in ("--only", text)]
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        # These keep the test short. Each still leaves cases that must show nothing.
+        ("python", only("/v1/charges", "points", "addresses", "details:")),
+        ("node", only("COMMIT", "/venues/", "RPUSH")),
+        ("java", only("INSERT members", "/v1/charges")),
+    ],
+)
+def test_every_bug_is_found_and_reproduced_until_it_is_repaired(sample, tmp_path, name, flags):
+    service = sample(name)
+    code, report = explore(service, tmp_path / "found", *flags)
+
+    findings = report["findings"]
+    assert sorted(finding["kind"] for finding in findings) == sorted(bug.kind for bug in service.bugs)
+    for bug in service.bugs:
+        (finding,) = [finding for finding in findings if finding["kind"] == bug.kind]
+        assert finding["dependency"] == service.addresses[bug.dependency]
+        assert bug.operation in (None, finding["operation"])
+        assert finding["sureness"] == "sure"
+        assert finding["fails"] == (bug.kind in FAILING_KINDS)
+        flawed = run_in(service, finding["reproduce"])
+        assert flawed.returncode == 1, flawed.stdout + flawed.stderr
+        repaired = run_in(service, finding["reproduce"], REPAIRED="1")
+        assert repaired.returncode == 0, repaired.stdout + repaired.stderr
+    assert code == 1
+
+
+def test_a_repaired_service_passes_and_no_file_is_written(sample, tmp_path):
+    code, report = explore(sample("node", repaired=True), tmp_path / "found")
+    assert (code, report["findings"]) == (0, []), report["reason"]
+    assert report["cases"]["run"] == report["cases"]["planned"] > 20
+    assert not (tmp_path / "found").exists()
+
+
+def test_the_map_is_the_same_for_three_times_the_tests(sample, tmp_path):
+    def sites(repeat):
+        code, report = explore(service, tmp_path, "--map", REPEAT=repeat)
+        assert code == 0, report["reason"]
+        protocols = {(found["address"], found["protocol"], found["tls"]) for found in report["dependencies"]}
+        assert protocols >= {
+            (service.addresses["postgres"], "postgres", True),
+            (service.addresses["redis"], "redis", False),
+            (service.addresses["payments"], "http", True),
+            (service.addresses["catalog"], "http", False),
+        }
+        return {(site["during"], site["operation"]) for site in report["call_sites"]}
+
+    service = sample("python")
+    once = sites("1")
+    assert ("POST /orders", "POST /v1/charges") in once
+    assert len(once) >= 25
+    assert {site for site in sites("3") if "#" not in site[1]} == {s for s in once if "#" not in s[1]}
+
+
+def test_tests_that_call_the_service_in_their_own_process_show_the_double_write(sample, tmp_path):
+    service = sample("python")
+    words = ["explore", "--out", tmp_path, "--format", "junit", *STALL, *only("/v1/charges")]
+    done = run_in(service, [BINARY, *words, "--", *service.journey], IN_PROCESS="1")
+    assert done.returncode == 1, done.stderr
+    failures = ElementTree.fromstring(done.stdout).findall(".//failure")
+    assert len(failures) == 1
+    assert "POST /v1/charges was sent again" in ElementTree.tostring(failures[0], encoding="unicode")
+
+
+def test_ctrl_c_leaves_no_process_and_no_file(sample, tmp_path, monkeypatch):
+    service, temporary = sample("node"), tmp_path / "tmp"
+    temporary.mkdir()
+    monkeypatch.chdir(service.folder)
+    marker = f"MARKER={tmp_path}".encode()
+    env = service.env | {"TMPDIR": str(temporary), "MARKER": str(tmp_path)}
+    exploring = Process(explore_words(service, tmp_path / "found"), env)
+
+    def marked_processes():
+        found = []
+        for environment in Path("/proc").glob("[0-9]*/environ"):
+            try:
+                found += [environment] * (marker in environment.read_bytes().split(b"\0"))
+            except OSError:
+                continue
+        return found
+
+    try:
+        exploring.wait_for("its writes will repeat")
+        assert len(marked_processes()) > 1
+        exploring.process.send_signal(signal.SIGINT)
+        assert exploring.process.wait(PATIENCE) != 0
+    finally:
+        exploring.kill()
+    eventually(lambda: not marked_processes())
+    assert [path for path in temporary.rglob("*") if "node-compile-cache" not in str(path)] == []
+
+
+def test_it_needs_no_privilege(sample):
+    service = sample("python")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        folder.chmod(0o777)
+        binary = shutil.copy(BINARY, folder)
+        ca = shutil.copyfile(service.env["REQUESTS_CA_BUNDLE"], folder / "ca.pem")
+        (folder / "charge.sh").write_text(
+            'charge() { curl -sf -H "Content-Type: application/json" -d \'{"amount": 5}\' "$1/v1/charges"; }\n'
+            'charge "$1" || charge "$1"\n'
+        )
+        env = {"PATH": "/usr/bin:/bin", "HOME": name, "CURL_CA_BUNDLE": str(ca)}
+        user = {"user": "nobody", "group": "nogroup", "extra_groups": []} if os.geteuid() == 0 else {}
+        words = ["explore", "--json", *only("drop_answer"), "--", "sh", "charge.sh"]
+        command = [binary, *words, service.env["PAYMENTS_URL"]]
+        done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, **user)
+        assert done.returncode == 1, done.stderr
+        assert [finding["kind"] for finding in json.loads(done.stdout)["findings"]] == ["double_write"]
+        assert (folder / "brownout/found/charges-lost-answer.toml").exists()
+
+
+def test_a_client_with_its_own_list_of_certificates_passes_untouched(sample, tmp_path):
+    service = sample("python")
+    client = (
+        "import requests, sys\n"
+        "requests.post(sys.argv[1] + '/v1/charges', json={'amount': 5}, verify=sys.argv[2]).raise_for_status()"
+    )
+    command = [sys.executable, "-c", client, service.env["PAYMENTS_URL"], service.env["REQUESTS_CA_BUNDLE"]]
+    done = run_in(service, [BINARY, "explore", "--map", "--json", "--", *command])
+    assert done.returncode == 0, done.stderr
+    (payments,) = json.loads(done.stdout)["dependencies"]
+    assert (payments["protocol"], payments["tls"]) == ("tcp", True)
+    assert "certificate" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "code", "message"),
+    [
+        (["--", "true"], 3, "nothing was captured"),
+        (["--", "false"], 3, "the fault-free run failed"),
+        (["--", "no-such-program"], 2, "no-such-program"),
+        (["--start", "exit 7", "--", "true"], 3, "7"),
+        (["--skip", "nonsense", "--", "true"], 2, "--skip nonsense"),
+        (["--ca-env", "A=b", "--", "true"], 2, "only the name"),
+    ],
+)
+def test_what_cannot_be_explored_is_never_a_pass(tmp_path, words, code, message):
+    done = subprocess.run([BINARY, "explore", *words], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == code, done.stderr
+    assert message in done.stdout + done.stderr
