@@ -16,6 +16,8 @@ mod found;
 mod judge;
 mod options;
 mod plan;
+#[cfg(test)]
+mod scripted;
 mod service;
 mod session;
 mod summary;

@@ -176,9 +176,10 @@ impl ConfirmedFinding {
                 }
                 FindingKind::DoubleWrite | FindingKind::LostWrite => is_same_operation,
                 // Of two faults in one case, the first may be the one that stops the service.
-                FindingKind::Crash | FindingKind::NoRecovery => {
-                    other.faults().iter().any(|fault| fault.dependency == self.case.fault.dependency)
-                }
+                FindingKind::Crash | FindingKind::NoRecovery => other
+                    .faults()
+                    .iter()
+                    .any(|fault| fault.dependency == self.case.fault.dependency),
                 _ => is_same_dependency,
             }
     }

@@ -64,3 +64,6 @@ pub(crate) fn judge(
     }
     verdict
 }
+
+#[cfg(test)]
+mod tests;

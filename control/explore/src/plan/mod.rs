@@ -98,7 +98,8 @@ impl<'a> Plan<'a> {
     ) -> Self {
         let (waiting, implied, uncovered, persistent_cases) = Default::default();
         let only = only.iter().map(|text| text.to_lowercase()).collect();
-        let mut plan = Self { baseline, has_service, only, waiting, implied, uncovered, persistent_cases };
+        let mut plan =
+            Self { baseline, has_service, only, waiting, implied, uncovered, persistent_cases };
         plan.add_site_cases();
         plan.add_connection_cases();
         let mut waiting = std::mem::take(&mut plan.waiting);
@@ -129,7 +130,8 @@ impl<'a> Plan<'a> {
             self.persistent_cases.push(case.clone());
         }
         for other in std::mem::take(&mut self.waiting) {
-            let by_earlier = || self.persistent_cases.iter().find_map(|done| same_retries(done, &other));
+            let by_earlier =
+                || self.persistent_cases.iter().find_map(|done| same_retries(done, &other));
             match implication(case, verdict, found, &other).or_else(by_earlier) {
                 Some(why) => self.implied.push((other, why)),
                 None => self.waiting.push(other),
@@ -161,7 +163,8 @@ impl<'a> Plan<'a> {
             let call = &trace.calls[index];
             if call.is_queued() {
                 let fault = PlannedFault::at_call(FaultType::Error, trace, index);
-                self.implied.push((Case::new(Place::Site(site.key.clone()), fault, 0), ONLY_QUEUED));
+                self.implied
+                    .push((Case::new(Place::Site(site.key.clone()), fault, 0), ONLY_QUEUED));
                 continue;
             }
             let is_durable = baseline.role(&site.key.operation) == DataRole::Durable;
@@ -377,7 +380,11 @@ fn same_retries(done: &Case, other: &Case) -> Option<&'static str> {
     } else if done.fault.fault_type == FaultType::Cut {
         Some("the client reconnects in the same way for every command")
     } else {
-        (site.during == other_site.during)
-            .then_some("the same request or worker was seen to retry another command at this database")
+        (site.during == other_site.during).then_some(
+            "the same request or worker was seen to retry another command at this database",
+        )
     }
 }
+
+#[cfg(test)]
+mod tests;
