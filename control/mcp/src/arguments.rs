@@ -90,3 +90,52 @@ pub struct CompareRunsArgs {
     pub before: String,
     pub after: String,
 }
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetExplorationArgs {
+    /// The run that keeps the report. Its scenario is `explore`.
+    pub run_id: String,
+    /// The whole report, with every call site and case.
+    #[serde(default)]
+    pub full: bool,
+}
+
+// `--allow` and `--out` are left out on purpose. Only a person chooses to fault another machine,
+// or where files are written.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ExploreArgs {
+    /// What drives the service, as a program and its arguments, such as ["pytest", "-x"]. Without it, the call waits for the latest exploration.
+    pub command: Option<Vec<String>>,
+    /// The service and its workers: a shell command that stays running. Not needed if the tests start the service.
+    pub start: Option<String>,
+    /// A URL that answers when the service is up. By default, its first listening port is waited for.
+    pub ready: Option<String>,
+    /// A shell command that restores the data before each run.
+    pub reset: Option<String>,
+    /// Destinations that are never faulted, each as host:port.
+    pub skip: Vec<String>,
+    /// More environment variables that name a CA file.
+    pub ca_env: Vec<String>,
+    /// Cases run, the most valuable first, until this is spent. "10m" by default.
+    pub time: Option<String>,
+    /// A wait this long, with no timeout firing, is a long_wait. "10s" by default.
+    pub stall: Option<String>,
+    /// Run only the cases whose dependency, operation, front request or fault has one of these texts.
+    pub only: Vec<String>,
+    /// The kinds of finding that fail the exploration, or "all" or "none". By default double_write, crash, no_recovery and retry_storm.
+    pub fail_on: Vec<String>,
+    /// More attempts than this at one call are a retry_storm. 3 by default.
+    pub max_attempts: Option<u64>,
+    /// Paths or commands that do no harm when they are repeated.
+    pub safe_to_repeat: Vec<String>,
+    /// Take a repeated idempotency key for honoured, unless the answers show otherwise.
+    pub trust_idempotency_keys: bool,
+    /// Only show who calls whom, and inject no fault.
+    pub map: bool,
+    /// End the running exploration, and return what it has found so far.
+    pub cancel: bool,
+    /// How long this call waits: 30 by default. More than 50 counts as 50.
+    pub timeout_seconds: Option<f64>,
+}

@@ -13,20 +13,24 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 
 use crate::auth::ClientSource;
-use crate::tools;
+use crate::explorer::Explorer;
+use crate::{command_tools, tools};
 
 const INSTRUCTIONS: &str = "Brownout tells whether a change broke anything. Start a run and wait for it, make the \
     change, start the same scenario again, and compare the two. reliability_list_agents says what is allowed.";
 
 static TOOLS: LazyLock<ToolRouter<ClientSource>> = LazyLock::new(tools::router);
+static COMMAND_TOOLS: LazyLock<ToolRouter<Explorer>> = LazyLock::new(command_tools::router);
 
 pub struct McpServer {
     clients: ClientSource,
+    /// Without this, the tools that run commands do not exist.
+    explorer: Option<Explorer>,
 }
 
 impl McpServer {
-    pub fn new(clients: ClientSource) -> Self {
-        Self { clients }
+    pub fn new(clients: ClientSource, explorer: Option<Explorer>) -> Self {
+        Self { clients, explorer }
     }
 }
 
@@ -38,7 +42,8 @@ impl ServerHandler for McpServer {
     }
 
     fn get_tool(&self, name: &str) -> Option<Tool> {
-        TOOLS.get(name).cloned()
+        let command_tool = self.explorer.as_ref().and(COMMAND_TOOLS.get(name));
+        command_tool.or(TOOLS.get(name)).cloned()
     }
 
     async fn list_tools(
@@ -47,7 +52,11 @@ impl ServerHandler for McpServer {
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         reject_cursor(request.as_ref())?;
-        let mut result = ListToolsResult::with_all_items(TOOLS.list_all());
+        let mut tools = TOOLS.list_all();
+        if self.explorer.is_some() {
+            tools.extend(COMMAND_TOOLS.list_all());
+        }
+        let mut result = ListToolsResult::with_all_items(tools);
         // Every caller is shown the same tools.
         result.cache_scope = Some(CacheScope::Public);
         Ok(result)
@@ -58,6 +67,11 @@ impl ServerHandler for McpServer {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
+        if let Some(explorer) = &self.explorer
+            && COMMAND_TOOLS.has_route(&request.name)
+        {
+            return COMMAND_TOOLS.call(ToolCallContext::new(explorer, request, context)).await;
+        }
         TOOLS.call(ToolCallContext::new(&self.clients, request, context)).await
     }
 }

@@ -1,7 +1,8 @@
 //! Cuts the API's responses down to what a coding agent acts on.
 
 use brownout_model::compare::{Comparison, ComparisonLine};
-use brownout_model::{ConditionState, Figures, ProxyBounds, Run, RunResult};
+use brownout_model::exploration::{Dependency, ExploredFinding, FrontRequest, TimedCall};
+use brownout_model::{ConditionState, Exploration, Figures, ProxyBounds, Run, RunResult};
 use brownout_policy::measure::Verdict;
 use brownout_policy::policy_file::Protocol;
 use brownout_runner::agents::ListedAgent;
@@ -30,6 +31,9 @@ fn next_step(run: &Run) -> Option<String> {
             "this is production: an owner or an admin has to run `brownout runs confirm {} --as ACCOUNT/NAME`; no tool can",
             run.id
         ));
+    }
+    if run.exploration().is_some() {
+        return Some("call reliability_get_exploration for the report".into());
     }
     if run.status.is_final() { None } else { Some("call reliability_wait_run".into()) }
 }
@@ -67,6 +71,7 @@ fn of_result(result: &RunResult) -> Value {
         "checks_not_passed": checks_not_passed,
         "invariants_not_held": short_list(not_held, |invariant| json!(invariant)),
         "findings": findings,
+        "exploration": result.exploration.as_deref().map(exploration_overview),
         "faults": faults,
         "load": result.measured.load.as_ref().map(of_figures),
         "load_trouble": result.load.as_ref().map(|load| &load.trouble),
@@ -77,6 +82,71 @@ fn of_result(result: &RunResult) -> Value {
         "knee": knee,
         "warnings": result.warnings,
     })
+}
+
+fn exploration_overview(exploration: &Exploration) -> Value {
+    let found = short_list(&exploration.findings, |finding| {
+        json!({
+            "kind": finding.kind,
+            "dependency": finding.dependency,
+            "operation": finding.operation,
+            "during": finding.during,
+            "fails": finding.fails,
+        })
+    });
+    without_empty_fields(json!({
+        "verdict": exploration.verdict,
+        "reason": exploration.reason,
+        "map_only": exploration.map_only.then_some(true),
+        "cases": exploration.cases,
+        "found": found,
+    }))
+}
+
+pub fn of_exploration(exploration: &Exploration) -> Value {
+    let left_out = exploration.findings.len().saturating_sub(MAX_LIST_ITEMS);
+    without_empty_fields(json!({
+        "run_id": exploration.run,
+        "verdict": exploration.verdict,
+        "reason": exploration.reason,
+        "map_only": exploration.map_only.then_some(true),
+        "cases": exploration.cases,
+        "findings": short_list(&exploration.findings, of_explored_finding),
+        "findings_left_out": (left_out > 0).then_some(left_out),
+        "dependencies": short_list(&exploration.dependencies, of_dependency),
+        "front_requests": short_list(&exploration.front_requests, of_front_request),
+        "notes": short_list(&exploration.notes, |note| json!(note)),
+    }))
+}
+
+fn of_explored_finding(finding: &ExploredFinding) -> Value {
+    let of_call = |call: &TimedCall| {
+        json!(format!("{} ms, {}: {}", call.at_ms, call.operation, call.outcome))
+    };
+    let mut summary = json!(finding);
+    summary["also_at"] = short_list(&finding.also_at, |site| json!(site));
+    summary["timeline"] = json!({
+        "fault_free": short_list(&finding.timeline.fault_free, of_call),
+        "faulted": short_list(&finding.timeline.faulted, of_call),
+    });
+    summary
+}
+
+fn of_dependency(dependency: &Dependency) -> Value {
+    json!({
+        "address": dependency.address,
+        "protocol": dependency.protocol,
+        "tls": dependency.tls,
+        "operations": short_list(&dependency.operations, |operation| json!(operation)),
+        "untouched": dependency.untouched,
+    })
+}
+
+fn of_front_request(request: &FrontRequest) -> Value {
+    let calls = short_list(&request.calls, |call| {
+        json!(format!("{} at {}", call.operation, call.dependency))
+    });
+    json!({ "operation": request.operation, "calls": calls })
 }
 
 fn of_figures(figures: &Figures) -> Value {

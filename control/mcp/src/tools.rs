@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use brownout_model::{Run, Status};
+use brownout_model::{Exploration, Run, Status};
 use brownout_policy::scenario::Scenario;
 use brownout_runner::{Client, Error, agents, fault_menu};
 use rmcp::RoleServer;
@@ -15,8 +15,8 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
 use crate::arguments::{
-    CancelRunArgs, CompareRunsArgs, GetRunArgs, ListRunsArgs, RunFaultsArgs, ScenarioArg,
-    StartRunArgs, WaitRunArgs,
+    CancelRunArgs, CompareRunsArgs, GetExplorationArgs, GetRunArgs, ListRunsArgs, RunFaultsArgs,
+    ScenarioArg, StartRunArgs, WaitRunArgs,
 };
 use crate::auth::{CallerClient, ClientSource};
 use crate::summary;
@@ -24,13 +24,14 @@ use crate::summary;
 const DEFAULT_WAIT_SECONDS: f64 = 30.0;
 /// This stays within the minute that clients and the platform allow for a request.
 const MAX_WAIT_SECONDS: f64 = 50.0;
-const POLL_INTERVAL: Duration = Duration::from_millis(200);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 pub fn router() -> ToolRouter<ClientSource> {
     ToolRouter::new()
         .with_route((start_run_tool(), start_run))
         .with_route((run_faults_tool(), run_faults))
         .with_route((get_run_tool(), get_run))
+        .with_route((get_exploration_tool(), get_exploration))
         .with_route((wait_run_tool(), wait_run))
         .with_route((cancel_run_tool(), cancel_run))
         .with_route((compare_runs_tool(), compare_runs))
@@ -113,6 +114,31 @@ async fn get_run(
     }
 }
 
+fn get_exploration_tool() -> Tool {
+    let description = "The report of an earlier `brownout explore`: the bugs that it found, each \
+        with its calls and its fix, and who calls whom.";
+    read_only_tool("reliability_get_exploration", description)
+        .with_input_schema::<GetExplorationArgs>()
+}
+
+async fn get_exploration(
+    CallerClient(client): CallerClient,
+    Parameters(args): Parameters<GetExplorationArgs>,
+) -> CallToolResult {
+    let run = client.get_run(&args.run_id).fetch::<Run>().await;
+    tool_result(run.and_then(|run| {
+        let Some(stored) = run.exploration() else {
+            return Err(Error::refused(format!(
+                "{} keeps no exploration; reliability_list_runs with the scenario `explore` lists the runs that do",
+                run.id
+            )));
+        };
+        // The report was stored before its run had an id.
+        let exploration = Exploration { run: Some(run.id.clone()), ..stored.clone() };
+        Ok(if args.full { json!(exploration) } else { summary::of_exploration(&exploration) })
+    }))
+}
+
 fn wait_run_tool() -> Tool {
     let description =
         "Wait for a run to end, for at most 50 seconds. If `done` is false, call again.";
@@ -124,8 +150,7 @@ async fn wait_run(
     Parameters(args): Parameters<WaitRunArgs>,
     context: RequestContext<RoleServer>,
 ) -> CallToolResult {
-    let seconds = args.timeout_seconds.unwrap_or(DEFAULT_WAIT_SECONDS).clamp(0.0, MAX_WAIT_SECONDS);
-    let deadline = Instant::now() + Duration::from_secs_f64(seconds);
+    let deadline = wait_deadline(args.timeout_seconds);
     loop {
         let run = client.get_run(&args.run_id).fetch::<Run>().await;
         let is_unfinished = run.as_ref().is_ok_and(|run| !run.status.is_final());
@@ -201,7 +226,12 @@ async fn list_faults() -> CallToolResult {
     tool_result(Ok(json!({ "kinds": fault_menu::describe_kinds() })))
 }
 
-fn tool(name: &'static str, description: &'static str) -> Tool {
+pub fn wait_deadline(timeout_seconds: Option<f64>) -> Instant {
+    let seconds = timeout_seconds.unwrap_or(DEFAULT_WAIT_SECONDS).clamp(0.0, MAX_WAIT_SECONDS);
+    Instant::now() + Duration::from_secs_f64(seconds)
+}
+
+pub fn tool(name: &'static str, description: &'static str) -> Tool {
     Tool::new(name, description, schema_for_empty_input())
 }
 
@@ -227,7 +257,7 @@ async fn agent_summaries(client: &Client) -> Result<Vec<Value>, Error> {
     Ok(agents.iter().filter(|agent| !agent.is_private).map(summary::of_agent).collect())
 }
 
-fn tool_result(outcome: Result<Value, Error>) -> CallToolResult {
+pub fn tool_result(outcome: Result<Value, Error>) -> CallToolResult {
     match outcome {
         Ok(content) => CallToolResult::structured(content),
         Err(error) => {

@@ -11,6 +11,7 @@ use brownout_policy::scenario::Scenario;
 use brownout_policy::show_duration;
 use brownout_runner::command::ensure_runnable;
 use brownout_runner::{AgentMode, Error};
+use rustix::process::{Signal, getpid, kill_process};
 use serde_json::json;
 
 use crate::capture_flags::CaptureArgs;
@@ -69,6 +70,9 @@ pub struct Args {
     pub format: Option<ReportFormat>,
     #[command(flatten)]
     driver: DriverArg,
+    /// For `brownout mcp`, whose exploration must not outlive it
+    #[arg(long, hide = true)]
+    stop_when_stdin_closes: bool,
     /// What drives the service, such as its tests
     #[arg(last = true, required = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -90,6 +94,9 @@ pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
         is_map_only: args.map,
         folder: Some(args.out.clone()),
     };
+    if args.stop_when_stdin_closes {
+        raise_sigterm_when_stdin_closes()?;
+    }
     let reporter = output.without_progress();
     let driver = args.driver.driver.to_lowercase();
     let session =
@@ -97,6 +104,15 @@ pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
     let exploration = explore(&session, &options)?;
     output.print_result(output.format.render_exploration(&exploration), &exploration)?;
     Ok(Status::from(exploration.verdict).into())
+}
+
+fn raise_sigterm_when_stdin_closes() -> Result<(), Error> {
+    let watch = || {
+        let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+        let _ = kill_process(getpid(), Signal::TERM);
+    };
+    std::thread::Builder::new().name("stdin".into()).spawn(watch).map_err(Error::internal)?;
+    Ok(())
 }
 
 impl Args {
