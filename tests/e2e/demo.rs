@@ -8,7 +8,9 @@ use crate::support::*;
 #[test]
 #[ignore = "slow, so tests/run runs it"]
 fn the_demo_breaches_under_latency_and_names_a_double_write() {
-    let finished = brownout(&["demo", "--json", "--driver", &driver()]);
+    let setup = Setup::empty();
+    let finished =
+        setup.start(&["demo", "--json", "--driver", &driver()]).after("fault-free run 1").wait();
     let runs = &finished.json()["runs"];
     let statuses = [0, 1, 2, 3].map(|run| runs[run]["status"].as_str().unwrap_or_default());
     assert_eq!((finished.code, statuses), (0, ["passed", "failed", "failed", "passed"]), "{runs}");
@@ -29,6 +31,27 @@ fn the_demo_breaches_under_latency_and_names_a_double_write() {
             && runs[1]["result"]["time_to_recover_ms"].is_u64()
     );
     assert!(driver() == "auto" || runs[0]["result"]["driver"] == driver());
+
+    let exploration = &finished.json()["exploration"];
+    let found = &exploration["findings"][0];
+    assert_eq!(
+        [&found["kind"], &found["sureness"], &found["operation"], &found["during"]],
+        ["double_write", "sure", "POST /shipments", "POST /orders"],
+        "{exploration}"
+    );
+    assert_eq!(exploration["findings"].as_array().unwrap().len(), 1, "{exploration}");
+    assert!(!setup.path("brownout").exists(), "the demo wrote a scenario");
+}
+
+#[test]
+#[ignore = "slow, so tests/run runs it"]
+fn the_demo_passes_without_its_last_act_where_capture_is_denied() {
+    let (setup, args) = (Setup::empty(), ["demo", "--json", "--driver", &driver()]);
+    let finished = setup.start_denying(nix::libc::SYS_pidfd_getfd, &args).wait();
+    let (all, notes) = (finished.json(), &finished.stderr);
+    assert_eq!((finished.code, all["runs"].as_array().unwrap().len()), (0, 4), "{notes}");
+    assert!(all["exploration"].is_null());
+    assert!(notes.contains("leaves out `brownout explore`, because capture needs pidfd_getfd"));
 }
 
 #[test]
@@ -40,7 +63,7 @@ fn the_demo_repeats_a_run_that_the_machine_held_up_and_says_so() {
     demo.pause(ms(500));
     demo = demo.after("on warehouse: live").after("on warehouse: live");
     demo.pause(ms(200));
-    let finished = demo.wait();
+    let finished = demo.after("fault-free run 1").wait();
     let (all, notes) = (finished.json(), &finished.stderr);
     assert_eq!(finished.code, 0, "{notes}");
     assert_eq!(all["runs"][3]["result"]["invariants"][0]["state"], "held");
@@ -61,5 +84,6 @@ fn the_demo_gives_up_on_a_machine_that_holds_up_every_try() {
     }
     let finished = demo.wait();
     assert_eq!((finished.code, finished.json()["set_aside"].as_array().unwrap().len()), (3, 2));
+    assert!(finished.json()["exploration"].is_null());
     assert!(finished.stderr.contains("this machine is too busy"), "{}", finished.stderr);
 }

@@ -6,7 +6,6 @@ use nix::sys::ptrace;
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use serde_json::json;
 
 use crate::support::*;
@@ -140,24 +139,10 @@ fn a_cancelled_run_ends_its_command() {
 
 /// Starts an agent as a container's default profile would: with `io_uring_setup` denied.
 fn agent_without_io_uring(setup: Setup) -> Brownout {
-    let mut command = Command::new(binary());
-    command.args(["agent", "--policy", "policy.toml", "--json"]);
-    // A filter binds the thread that sets it, and that thread's children.
-    let start = move || {
-        let (denied, error) = (
-            [(nix::libc::SYS_io_uring_setup, Vec::new())].into(),
-            SeccompAction::Errno(nix::libc::EPERM as u32),
-        );
-        let filter = SeccompFilter::new(
-            denied,
-            SeccompAction::Allow,
-            error,
-            std::env::consts::ARCH.try_into().unwrap(),
-        );
-        seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
-        setup.spawn(&mut command)
-    };
-    std::thread::spawn(start).join().unwrap()
+    setup.start_denying(
+        nix::libc::SYS_io_uring_setup,
+        &["agent", "--policy", "policy.toml", "--json"],
+    )
 }
 
 #[test]

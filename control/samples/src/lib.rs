@@ -1,5 +1,6 @@
 //! Sample services on free loopback ports. They know nothing of Brownout, like any real service.
 
+mod customer;
 mod desk;
 mod engine;
 mod shop;
@@ -11,6 +12,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use axum::Router;
 use axum::body::Body;
 use axum::serve::ListenerExt;
+pub use customer::place_orders;
 pub use desk::{Flaw, OrderDesk};
 pub use engine::start_engine;
 use hyper_util::client::legacy::connect::HttpConnector;

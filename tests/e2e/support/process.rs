@@ -9,6 +9,7 @@ use std::sync::{Arc, LazyLock};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -165,6 +166,23 @@ impl Setup {
 
     pub fn start(&self, args: &[&str]) -> Brownout {
         self.spawn(Command::new(binary()).args(args))
+    }
+
+    /// Starts a command for which one system call fails, as a container's profile may make it.
+    pub fn start_denying(&self, system_call: i64, args: &[&str]) -> Brownout {
+        // A filter binds the thread that sets it, and that thread's children.
+        let start = || {
+            let filter = SeccompFilter::new(
+                [(system_call, Vec::new())].into(),
+                SeccompAction::Allow,
+                SeccompAction::Errno(nix::libc::EPERM as u32),
+                std::env::consts::ARCH.try_into().unwrap(),
+            );
+            let mut command = Command::new(binary());
+            seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+            self.spawn(command.args(args))
+        };
+        std::thread::scope(|scope| scope.spawn(start).join().unwrap())
     }
 
     pub fn spawn(&self, command: &mut Command) -> Brownout {

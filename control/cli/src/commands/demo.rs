@@ -6,6 +6,7 @@ use brownout_runner::{AgentMode, Error, LocalAgent};
 use brownout_samples::{Flaw, OrderDesk, Service, Warehouse, start_engine, start_shop};
 use serde_json::{Value, json};
 
+use super::demo_exploration;
 use crate::exit::Exit;
 use crate::flags::DriverArg;
 use crate::output::Output;
@@ -14,6 +15,9 @@ use crate::output::Output;
 pub struct Args {
     #[command(flatten)]
     driver: DriverArg,
+    /// Be the command that the last act explores, with the warehouse at this URL
+    #[arg(long, hide = true, value_name = "URL")]
+    test_shop: Option<String>,
 }
 
 /// The default fault budget pays for this many tries of every step.
@@ -77,6 +81,9 @@ fn demo_steps() -> [DemoStep; 4] {
 }
 
 pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
+    if let Some(warehouse_url) = &args.test_shop {
+        return demo_exploration::run_shop_test(warehouse_url);
+    }
     output.print_text(format_args!("{INTRODUCTION}\n"))?;
     let engine = start_engine().map_err(Error::internal)?;
     let warehouse = Warehouse::start().map_err(Error::internal)?;
@@ -120,7 +127,14 @@ pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
         runs.push(run);
         output.print_text(format_args!("\n{}\n", step.lesson))?;
     }
-    output.print_result("", &json!({ "runs": runs, "set_aside": discarded_runs }))?;
+    let mut exploration = None;
+    if exit == Exit::Passed {
+        let (warehouse_url, driver) = (services.warehouse.url(), args.driver.driver.to_lowercase());
+        (exploration, exit) =
+            demo_exploration::run(runs.len() + 1, &warehouse_url, &driver, output)?;
+    }
+    let document = json!({ "runs": runs, "set_aside": discarded_runs, "exploration": exploration });
+    output.print_result("", &document)?;
     Ok(exit)
 }
 

@@ -9,6 +9,7 @@ pub mod check;
 pub mod compare;
 pub mod console;
 pub mod demo;
+mod demo_exploration;
 pub mod explore;
 pub mod faults;
 pub mod findings;
