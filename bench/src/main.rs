@@ -3,6 +3,7 @@
 //! The proxy has one core; the client and origin share another. Machines drift, so contenders
 //! take turns in short rounds, and the result is the median of the ratios within each round.
 
+mod capture;
 mod config;
 mod contender;
 mod fixed_exchange;
@@ -16,7 +17,8 @@ mod stalled;
 mod stats;
 mod traffic;
 
-use std::path::PathBuf;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -41,17 +43,30 @@ pub struct Options {
     /// Compare with this other `brownout` binary, rather than with the peers
     #[arg(long, value_name = "BINARY")]
     baseline: Option<PathBuf>,
+    /// Measure this `brownout` binary, rather than the one beside this program
+    #[arg(long, value_name = "BINARY")]
+    program: Option<PathBuf>,
+    /// Be the client of the capture row
+    #[arg(long, hide = true)]
+    connect_to: Option<SocketAddr>,
 }
 
 fn main() -> Result<()> {
     let options = Options::parse();
+    if let Some(origin) = options.connect_to {
+        return capture::run_client(origin);
+    }
     let cores = core_affinity::get_core_ids().context("cannot list the cores")?;
     ensure!(cores.len() >= 2, "the bench needs two cores");
     core_affinity::set_for_current(cores[1]);
     raise_descriptor_limit();
     let round_length = Duration::from_millis(options.millis);
+    let program = match &options.program {
+        Some(path) => find_binary(path)?,
+        None => std::env::current_exe()?.with_file_name("brownout"),
+    };
     let bench = BenchConfig {
-        program: std::env::current_exe()?.with_file_name("brownout"),
+        program,
         rounds: options.rounds as usize,
         round_length,
         driver: options.driver,
@@ -60,11 +75,7 @@ fn main() -> Result<()> {
         certificate_pem: self_signed_certificate()?,
     };
     let baseline = match &options.baseline {
-        Some(path) => {
-            let program =
-                path.canonicalize().with_context(|| format!("cannot find {}", path.display()))?;
-            Some(BenchConfig { program, ..bench.clone() })
-        }
+        Some(path) => Some(BenchConfig { program: find_binary(path)?, ..bench.clone() }),
         None => None,
     };
     let is_selected =
@@ -96,4 +107,9 @@ fn main() -> Result<()> {
         }
         Ok(())
     })?
+}
+
+/// Contenders run in folders of their own, where a relative path would not lead to the binary.
+fn find_binary(path: &Path) -> Result<PathBuf> {
+    path.canonicalize().with_context(|| format!("cannot find {}", path.display()))
 }

@@ -14,7 +14,7 @@ use crate::rounds::{
 };
 use crate::stats::{median, quantile};
 use crate::traffic::{Client, origin};
-use crate::{generator, http2, latency, scale, stalled};
+use crate::{capture, generator, http2, latency, scale, stalled};
 
 const IDLE_CONNECTIONS: usize = 5_000;
 const DELAY: Duration = Duration::from_millis(10);
@@ -50,9 +50,11 @@ enum Measurement {
     Scale(Deployment),
     /// Compares CPU use late in a long run with that in a new run.
     LongRun,
+    /// Compares the time for each connection with and without capture.
+    CaptureCost,
 }
 
-pub const ALL: [Row; 28] = [
+pub const ALL: [Row; 29] = [
     Row {
         name: "http-small",
         target: "0.55",
@@ -224,6 +226,12 @@ pub const ALL: [Row; 28] = [
         mode: TrafficKind::HttpWrites,
         measurement: Measurement::LongRun,
     },
+    Row {
+        name: "capture",
+        target: "none",
+        mode: TrafficKind::HttpFresh,
+        measurement: Measurement::CaptureCost,
+    },
 ];
 
 impl Row {
@@ -262,6 +270,7 @@ impl Row {
                 let (origin, fault) = (self.origin(SMALL_REQUESTS)?, self.unmatched_fault(true));
                 scale::against_new_run(bench, self.mode, origin, &fault).await?
             }
+            Measurement::CaptureCost => capture::connection_cost(bench).await?,
             Measurement::GeneratorCpu => generator::against_wrk(bench).await?,
             Measurement::GeneratorSteadiness => generator::schedule_accuracy(bench).await?,
             Measurement::AddedLatency => {

@@ -12,7 +12,7 @@ use brownout_policy::tls::ClientTls;
 use brownout_proxy::io::{Listener, Socket, bind, now, sleep_until, spawn, until};
 use brownout_proxy::upstream::{self, PreparedRequest, Route, system_resolver};
 
-const REQUEST: &[u8] =
+pub const REQUEST: &[u8] =
     b"GET /price?item=1042 HTTP/1.1\r\nHost: bench\r\nUser-Agent: bench/1\r\nAccept: */*\r\n\r\n";
 const TIMEOUT: Duration = Duration::from_secs(10);
 static FILLER: [u8; 256 << 10] = [b'x'; 256 << 10];
