@@ -122,7 +122,7 @@ impl OutputTail {
         let bytes = Vec::from_iter(
             self.bytes.lock().unwrap_or_else(PoisonError::into_inner).iter().copied(),
         );
-        let text = String::from_utf8_lossy(&bytes);
+        let text = String::from_utf8_lossy(&bytes).replace('\t', "    ");
         let lines: Vec<&str> = text.trim_end().lines().collect();
         if !lines.is_empty() {
             let last_lines = &lines[lines.len().saturating_sub(TAIL_LINES)..];

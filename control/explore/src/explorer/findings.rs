@@ -1,7 +1,6 @@
 //! The findings that a second run has confirmed, with one for each cause.
 
 use std::io;
-use std::path::Path;
 use std::time::Duration;
 
 use brownout_model::exploration::{CallTimelines, ExploredFinding};
@@ -112,16 +111,13 @@ impl ConfirmedFindings {
             return Ok(());
         };
         for index in 0..self.0.len() {
+            let known = &self.0[index];
             let is_taken = |name: &str| self.0.iter().any(|other| other.file.0 == name);
-            let (name, path) = found::choose_file(folder, &self.0[index].file_name(), is_taken);
+            let (name, path) = found::choose_file(folder, &known.file_name(), is_taken);
+            let kinds = [known.finding.kind];
+            let head = confirming_head(&name, &kinds, &known.case, &options.findings);
+            found::write(&path, &head.to_toml(&known.case.faults()))?;
             self.0[index].file = (name, path.to_string_lossy().into());
-        }
-        for ConfirmedFinding { case, finding, file: (name, path), .. } in &self.0 {
-            let kinds = [finding.kind];
-            found::write(
-                Path::new(path),
-                &confirming_head(name, &kinds, case, &options.findings).to_toml(&case.faults()),
-            )?;
         }
         let names: Vec<&str> = self.0.iter().map(|known| known.file.0.as_str()).collect();
         found::write_campaign(folder, &options.capture, &names).map(drop)
