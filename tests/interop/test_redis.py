@@ -187,3 +187,15 @@ def test_no_key_or_value_is_reported_or_stored(through, state):
     assert result["findings"] and "zqmarker" not in (json.dumps(result) + run.log()).lower()
     stored = b"".join(path.read_bytes() for path in state.glob("brownout.db*"))
     assert b"INCRBY" in stored and b"zqmarker" not in stored.lower()
+
+
+def test_target_and_after_pick_one_command_out_of_many(through, direct):
+    run = through(once("error", "incr") + "match.target = 'cart:'\nafter = 2\n")
+    client, failed = connect(run.port), []
+    for key in ["cart:1", "order:1", "cart:2", "order:2", "cart:3", "cart:4"]:
+        try:
+            client.incr(key)
+        except redis.RedisError:
+            failed.append(key)
+    assert failed == ["cart:3"]
+    assert direct.exists("cart:3") == 0
