@@ -146,7 +146,7 @@ def test_it_needs_no_privilege(sample):
         binary = shutil.copy(BINARY, folder)
         ca = shutil.copyfile(service.env["REQUESTS_CA_BUNDLE"], folder / "ca.pem")
         (folder / "charge.sh").write_text(
-            'charge() { curl -sf -H "Content-Type: application/json" -d \'{"amount": 5}\' "$1/v1/charges"; }\n'
+            'charge() { curl -sf --json \'{"amount": 5, "reference": "mug"}\' "$1/v1/charges"; }\n'
             'charge "$1" || charge "$1"\n'
         )
         env = {"PATH": "/usr/bin:/bin", "HOME": name, "CURL_CA_BUNDLE": str(ca)}
@@ -163,7 +163,7 @@ def test_a_client_with_its_own_list_of_certificates_passes_untouched(sample, tmp
     service = sample("python")
     client = (
         "import requests, sys\n"
-        "requests.post(sys.argv[1] + '/v1/charges', json={'amount': 5}, verify=sys.argv[2]).raise_for_status()"
+        "requests.get(sys.argv[1] + '/v1/charges', verify=sys.argv[2]).raise_for_status()"
     )
     command = [sys.executable, "-c", client, service.env["PAYMENTS_URL"], service.env["REQUESTS_CA_BUNDLE"]]
     done = run_in(service, [BINARY, "explore", "--map", "--json", "--", *command])
@@ -171,6 +171,39 @@ def test_a_client_with_its_own_list_of_certificates_passes_untouched(sample, tmp
     (payments,) = json.loads(done.stdout)["dependencies"]
     assert (payments["protocol"], payments["tls"]) == ("tcp", True)
     assert "certificate" in done.stdout
+
+
+ODD_EXCHANGES = r"""
+import socket
+GOOD = b"GET / HTTP/1.1\r\nHost: a\r\n\r\n", b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
+TWO_LENGTHS = b"Content-Length: 1\r\nContent-Length: 2\r\n\r\nab"
+for exchanges in [
+    [(GOOD[0], b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n")],
+    [GOOD, (GOOD[0], b"HTTP/1.1 200 OK\r\n" + TWO_LENGTHS)],
+    [(GOOD[0], b"this is not HTTP\n")],
+    [(b"POST / HTTP/1.1\r\nHost: a\r\n" + TWO_LENGTHS, GOOD[1])],
+    [GOOD, (b"GET / HTTP/1.1\r\nbad name: a\r\n\r\n", GOOD[1])],
+]:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(20)
+        client = socket.create_connection(listener.getsockname(), 20)
+        server = listener.accept()[0]
+        server.settimeout(20)
+        for index, (request, response) in enumerate(exchanges, 1):
+            client.sendall(request)
+            assert server.makefile("rb").read(len(request)) == request
+            server.sendall(response)
+            if index == len(exchanges):
+                server.close()
+            assert client.makefile("rb").read(len(response)) == response
+        client.close()
+"""
+
+
+def test_malformed_http_passes_as_it_was_sent(tmp_path):
+    command = [BINARY, "explore", "--map", "--", sys.executable, "-c", ODD_EXCHANGES]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize(

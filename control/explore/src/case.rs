@@ -17,7 +17,7 @@ use crate::trace::{Call, Scope, Trace};
 pub(crate) const PERSISTENT_HITS: u64 = 60;
 /// A stall lasts this much longer than `--stall`, so that a timeout of just that length still fires.
 const STALL_MARGIN: Duration = Duration::from_millis(500);
-const RESTART_LENGTH: Duration = Duration::from_secs(1);
+pub(crate) const RESTART_LENGTH: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum FaultType {

@@ -9,7 +9,7 @@ use brownout_policy::findings::FindingKind;
 use brownout_policy::policy_file::Protocol;
 
 use crate::baseline::{Baseline, DataRole, SiteKey};
-use crate::case::{FaultType, PlannedFault};
+use crate::case::{FaultType, PlannedFault, RESTART_LENGTH};
 use crate::judge::CaseVerdict;
 use crate::trace::{Call, During, Scope, Trace};
 
@@ -237,7 +237,13 @@ impl<'a> Plan<'a> {
                 .map(|front| &trace.calls[front])
                 .find(|front| front.ended() >= first_call.map_or(connection.opened, Call::ended));
             match first_front {
-                _ if self.has_service => add(FaultType::Restart, Duration::ZERO, 65),
+                _ if self.has_service => {
+                    // A database's connections stay open. An HTTP one may exist only during a call.
+                    let call_at = first_call
+                        .filter(|call| call.is_http())
+                        .map_or(Duration::ZERO, |call| call.began().since(trace.started));
+                    add(FaultType::Restart, call_at.saturating_sub(RESTART_LENGTH / 2), 65)
+                }
                 Some(front) if has_fronts => {
                     add(FaultType::Restart, front.ended().since(trace.started), 65)
                 }

@@ -62,6 +62,13 @@ pub(super) async fn end(mut exchange: Exchange<'_>, result: Result<Delivered, Ab
             exchange.record.end(ExchangeOutcome::Failed(cause), now());
             disconnect(&mut exchange, how, cause).await
         }
+        Err(Abort::PassAsBytes) => {
+            exchange.record.end(ExchangeOutcome::Failed(Failure::Cut), now());
+            match exchange.upstream.take() {
+                Some(HttpPeer::H1(upstream)) => NextStep::Tunnel(upstream),
+                _ => NextStep::Reset,
+            }
+        }
     }
 }
 

@@ -84,6 +84,9 @@ pub(super) async fn send_request(exchange: &mut Exchange<'_>) -> Result<Response
                 exchange.upstream = Some(upstream);
                 match exchange.wait_for(poll_final_head).await? {
                     Ok(response) => return Ok(response),
+                    Err(ReadError::Head(_) | ReadError::Closed) if passes_bad_head(exchange) => {
+                        return Err(Abort::PassAsBytes);
+                    }
                     Err(error) => {
                         let received =
                             exchange.upstream.take().map(|mut peer| received_bytes(&mut peer));
@@ -170,6 +173,16 @@ async fn connect(exchange: &mut Exchange<'_>) -> Result<RequestSlot, Abort> {
     let mut connecting = pin!(exchange.proxy.upstream.connect());
     let connected = exchange.wait_for(|_, cx| connecting.as_mut().poll(cx).map(Ok)).await?;
     connected.map_err(|error| exchange.bad_gateway(&error, error.kind()))
+}
+
+/// A captured client does not know of a proxy, so it must judge the upstream's bytes itself.
+fn passes_bad_head(exchange: &mut Exchange<'_>) -> bool {
+    let upstream = exchange.upstream.as_mut().and_then(HttpPeer::http1);
+    let has_sent_bytes = upstream.is_some_and(|upstream| !upstream.transport.input().is_empty());
+    has_sent_bytes
+        && exchange.proxy.policy().is_captured
+        && exchange.client.peer.http1().is_some()
+        && exchange.action(Direction::Response) != MessageAction::Cut
 }
 
 #[inline]

@@ -22,6 +22,7 @@ use crate::relay::proxy::Proxy;
 use crate::transport::connection::Transport;
 use crate::transport::http1::Http1Connection;
 use crate::transport::peer::HttpPeer;
+use crate::upstream::connections::RequestSlot;
 
 /// Pipelined requests that we answer ourselves never wait, so other tasks have to be given a turn.
 const EXCHANGES_PER_TURN: u32 = 64;
@@ -55,6 +56,9 @@ pub(super) async fn serve_http1(
             {
                 let HttpPeer::H1(connection) = client.peer else { return None };
                 return Some(Box::new(connection.transport));
+            }
+            Err(NoRequest::BadHead(_) | NoRequest::HeadTimeout) if proxy.policy().is_captured => {
+                Box::pin(pass_as_bytes(proxy)).await
             }
             Err(NoRequest::BadHead(error)) => refuse_bad_head(proxy, &mut client, error),
             Err(NoRequest::HeadTimeout) => {
@@ -119,6 +123,18 @@ fn unread_input(client: &HttpClient) -> &[u8] {
     match &client.peer {
         HttpPeer::H1(connection) => connection.transport.input(),
         HttpPeer::H2(_) => &[],
+    }
+}
+
+/// A captured client does not know of a proxy, so its server must judge what we cannot read.
+async fn pass_as_bytes(proxy: &Proxy) -> NextStep {
+    let slot = match poll_fn(|cx| Poll::Ready(proxy.upstream.reuse(cx, true))).await {
+        Some(slot) => Ok(slot),
+        None => proxy.upstream.connect().await,
+    };
+    match slot {
+        Ok(RequestSlot::H1(upstream)) => NextStep::Tunnel(upstream),
+        _ => NextStep::Reset,
     }
 }
 

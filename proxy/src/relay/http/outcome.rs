@@ -20,6 +20,8 @@ pub(super) struct Delivered {
 pub(super) enum Abort {
     Respond(Box<LocalResponse>, Failure),
     Disconnect(Disconnect, Failure),
+    /// The upstream's head is malformed or unfinished, and a captured client gets it as it is.
+    PassAsBytes,
 }
 
 /// How the client is cut off.
@@ -55,8 +57,10 @@ impl Abort {
     }
 
     pub fn cause(&self) -> Failure {
-        let (Self::Respond(_, cause) | Self::Disconnect(_, cause)) = self;
-        *cause
+        match self {
+            Self::Respond(_, cause) | Self::Disconnect(_, cause) => *cause,
+            Self::PassAsBytes => Failure::Cut,
+        }
     }
 }
 
