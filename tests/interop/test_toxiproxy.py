@@ -199,7 +199,11 @@ def test_metrics_count_each_direction_by_itself(serve, upstream):
     assert is_well(api.proxy(upstream))
 
     def counts():
-        lines = [line for line in api.raw("GET", "/metrics")[1].splitlines() if line.startswith("toxiproxy_proxy_sent")]
+        lines = [
+            line
+            for line in api.raw("GET", "/metrics")[1].splitlines()
+            if line.startswith("toxiproxy_proxy_sent")
+        ]
         return {line.split('"')[1]: int(line.rsplit(" ", 1)[1]) for line in lines}
 
     assert len(PING) != len(PONG)
