@@ -16,6 +16,7 @@ mod found;
 mod judge;
 mod options;
 mod plan;
+mod retarget;
 #[cfg(test)]
 mod scripted;
 mod service;

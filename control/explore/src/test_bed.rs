@@ -17,6 +17,7 @@ use crate::case::fault_free_scenario;
 use crate::child::{CapturedChild, OutputTail, POLL_INTERVAL, describe_exit};
 use crate::judge::{self, CaseVerdict, Recovery};
 use crate::options::Workload;
+use crate::retarget::replacement_command;
 use crate::service::{run_reset, start_service};
 use crate::session::Session;
 use crate::trace::{FrontOperations, Trace, TraceSources};
@@ -56,6 +57,14 @@ pub(crate) struct CaseRun {
     pub verdict: CaseVerdict,
 }
 
+impl CaseRun {
+    /// Whether the scenario's fault at `index` hit anything.
+    pub fn has_counted_hits(&self, index: usize) -> bool {
+        let fault = self.run.result.as_ref().and_then(|result| result.faults.get(index));
+        fault.is_some_and(|fault| fault.hits > 0)
+    }
+}
+
 /// One run of the command, within a run of a scenario.
 struct Pass<'p> {
     session: &'p Session<'p>,
@@ -79,7 +88,17 @@ impl<'s> TestBed<'s> {
             return Ok(self.run_fault_free(settings, None, LONGEST_COMMAND)?.0);
         }
         let baseline = self.learn_baseline(settings, Instant::now() + LONGEST_COMMAND)?;
-        Ok(self.run_case(scenario, &baseline, Scrutiny::Thorough)?.run)
+        let mut scenario = scenario.clone();
+        for fault in &mut scenario.faults {
+            if let Some(command) = replacement_command(fault, &baseline) {
+                self.session.log(format_args!(
+                    "the service no longer sends {}, so the fault goes to {command}, which now writes there",
+                    fault.matcher
+                ));
+                fault.matcher.set_command(command);
+            }
+        }
+        Ok(self.run_case(&scenario, &baseline, Scrutiny::Thorough)?.run)
     }
 
     pub(crate) fn has_service(&self) -> bool {
@@ -182,11 +201,14 @@ impl<'s> TestBed<'s> {
                 }
             };
             let settle = |pass: &Pass<'_>, started| {
-                if scrutiny == Scrutiny::Hurried {
+                if scrutiny == Scrutiny::Hurried || !has_service {
                     end_faults();
                 }
                 if has_service {
                     pass.wait_for_service(scenario, baseline, started);
+                } else if scenario.faults.iter().any(|fault| fault.effect.kind() == Kind::Latency) {
+                    // A call that was given up is recorded only once the fault has let it go.
+                    pass.wait_for_touched_call(Instant::now() + WORKER_GRACE);
                 }
             };
             let (mut trace, _) = pass.trace_command(timeout, &baseline.front_operations, settle);
@@ -396,19 +418,24 @@ impl Pass<'_> {
             return;
         }
         let longest = fault.effect.longest_delay() + WORKER_GRACE;
-        let touched_connection = loop {
+        let record = self
+            .wait_for_touched_call(command_ended_at + longest)
+            .and_then(|id| self.session.capture.log().connections.get(&id).cloned());
+        if record.is_some_and(|record| baseline.is_worker(&record.caller)) {
+            self.sleep(WORKER_GRACE);
+        }
+    }
+
+    /// Returns the connection of the last call that a fault has touched.
+    fn wait_for_touched_call(&self, deadline: Instant) -> Option<u64> {
+        loop {
             let traffic = self.session.flushed_traffic();
             let mut calls = traffic.tracer.calls_so_far().iter().rev();
             let touched =
                 calls.find(|call| call.history().fault_involvement != FaultInvolvement::Untouched);
-            if touched.is_some() || command_ended_at.elapsed() > longest || self.is_interrupted() {
-                break touched.map(|call| call.connection);
+            if touched.is_some() || Instant::now() > deadline || self.is_interrupted() {
+                return touched.map(|call| call.connection);
             }
-        };
-        let record = touched_connection
-            .and_then(|id| self.session.capture.log().connections.get(&id).cloned());
-        if record.is_some_and(|record| baseline.is_worker(&record.caller)) {
-            self.sleep(WORKER_GRACE);
         }
     }
 

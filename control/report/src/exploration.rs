@@ -79,7 +79,7 @@ fn finding(finding: &ExploredFinding) -> [Section; 2] {
 
     let (usual, faulted) = (&finding.timeline.fault_free, &finding.timeline.faulted);
     let cell = |call: Option<&TimedCall>| {
-        call.map(|call| format!("{} ms, {}: {}", call.at_ms, call.operation, call.outcome))
+        call.map(|call| format!("{} ms, {} → {}", call.at_ms, call.operation, call.outcome))
             .unwrap_or_default()
     };
     let mut timeline = vec![["without the fault".into(), "with it".into()]];

@@ -106,6 +106,19 @@ impl Matcher {
         self.during.as_ref()
     }
 
+    pub fn commands(&self) -> &[String] {
+        &self.commands
+    }
+
+    pub fn target(&self) -> Option<&str> {
+        self.target.as_deref()
+    }
+
+    /// `command` is in upper case, and replaces every command that was given.
+    pub fn set_command(&mut self, command: &str) {
+        self.commands = vec![command.into()];
+    }
+
     /// Whether every request matches.
     pub fn is_empty(&self) -> bool {
         *self == Self::default()

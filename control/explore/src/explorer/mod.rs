@@ -93,7 +93,7 @@ fn explore_baseline(
     recorded_findings: &mut Vec<Finding>,
 ) -> Option<String> {
     let session = test_bed.session;
-    let mut runner = CaseRunner::new(test_bed, baseline, options);
+    let mut runner = CaseRunner::new(test_bed, baseline, options, deadline);
     let has_dependency =
         exploration.dependencies.iter().any(|dependency| dependency.untouched.is_none());
     let stopped = if options.is_map_only {
@@ -101,10 +101,10 @@ fn explore_baseline(
         exploration.dependencies.is_empty().then(|| NOTHING_CAPTURED.into())
     } else if !runner.plan.waiting.is_empty() {
         session.log(format_args!(
-            "{} planned. The command will now run at least that often, and its writes will repeat: use data that you can lose",
+            "{} planned. The command will now run many times, and its writes will repeat: use data that you can lose",
             counted(runner.plan.waiting.len() as u64, "case"),
         ));
-        runner.run_until(deadline).err().map(|error| error.message)
+        runner.run_all().err().map(|error| error.message)
     } else if exploration.dependencies.is_empty() {
         Some(NOTHING_CAPTURED.into())
     } else if has_dependency && !options.only.is_empty() {

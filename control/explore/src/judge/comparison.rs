@@ -132,12 +132,16 @@ impl<'a> Comparison<'a> {
         (count(self.trace), self.baseline.traces.each_ref().map(count))
     }
 
-    pub fn was_answered(&self) -> bool {
-        let front = self.hits.last().and_then(|hit| self.front_of(*hit));
-        front.map(|front| self.call(front)).is_some_and(|request| {
-            request.traced.history().client_outcome != ClientOutcome::Left
-                && request.ended() <= self.trace.command_ended
-        })
+    pub fn has_stopped_waiting(&self) -> bool {
+        let has_client_left =
+            |call: &Call| call.traced.history().client_outcome == ClientOutcome::Left;
+        let Some(&hit) = self.hits.last() else { return false };
+        match self.front_of(hit).map(|front| self.call(front)) {
+            Some(request) => {
+                !has_client_left(request) && request.ended() <= self.trace.command_ended
+            }
+            None => has_client_left(self.call(hit)),
+        }
     }
 
     pub fn has_aborted_cleanly(&self) -> bool {

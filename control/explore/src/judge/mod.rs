@@ -22,14 +22,31 @@ pub(crate) fn judge(
     trace: &Trace,
     recovery: Recovery,
 ) -> CaseVerdict {
-    let comparison = Comparison::new(scenario, baseline, trace);
+    judge_comparison(Comparison::new(scenario, baseline, trace), recovery)
+}
+
+/// Judges one fault of a run that had several. `scenario` has only that fault, which hit the call at `hit`.
+pub(crate) fn judge_hit(
+    scenario: &Scenario,
+    baseline: &Baseline,
+    trace: &Trace,
+    hit: usize,
+) -> CaseVerdict {
+    judge_comparison(
+        Comparison { scenario, baseline, trace, hits: vec![hit] },
+        Recovery::NotChecked,
+    )
+}
+
+fn judge_comparison(comparison: Comparison<'_>, recovery: Recovery) -> CaseVerdict {
+    let Comparison { scenario, trace, .. } = comparison;
     let mut verdict = CaseVerdict {
         first_hit: comparison.hits.last().copied(),
         was_retried: comparison
             .hits
             .last()
             .is_some_and(|hit| repeats::attempts(&comparison, *hit) > 1),
-        was_answered: comparison.was_answered(),
+        has_stopped_waiting: comparison.has_stopped_waiting(),
         has_aborted_cleanly: comparison.has_aborted_cleanly(),
         was_unwell_before: comparison.was_unwell_before(),
         seems_unwell: availability::seems_unwell(&comparison),

@@ -173,7 +173,8 @@ fn alike_calls<'a>(
     AlikeCalls { calls, usual_count: usual_count.max(1) }
 }
 
-/// With no front request, a call that comes after other work may be a later test's.
+/// With no front request, a call that comes after other work may be a later test's. One about the
+/// same thing is not, whatever concurrent tests have done meanwhile.
 fn is_retry(comparison: &Comparison<'_>, hit: usize, retry: &Call) -> bool {
     let first = comparison.call(hit);
     let is_other_work = |call: &Call| {
@@ -182,7 +183,9 @@ fn is_retry(comparison: &Comparison<'_>, hit: usize, retry: &Call) -> bool {
             && call.is_done_write()
             && call.caller().id == first.caller().id
     };
-    first.scope != Scope::Command || !comparison.trace.service_calls().any(is_other_work)
+    first.scope != Scope::Command
+        || first.traced.shares_identifier(&retry.traced)
+        || !comparison.trace.service_calls().any(is_other_work)
 }
 
 /// Whether the request also made a write that it usually does not, which may have undone one of the two.

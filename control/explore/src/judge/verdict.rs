@@ -18,8 +18,9 @@ pub(crate) struct CaseVerdict {
     /// The position of the first call that the last fault hit.
     pub first_hit: Option<usize>,
     pub was_retried: bool,
-    /// The service answered the front request of the hit before the command ended.
-    pub was_answered: bool,
+    /// The service answered the hit's front request before the command ended or, with no front
+    /// request, gave up on the hit.
+    pub has_stopped_waiting: bool,
     /// The hit was in a transaction, and its front request failed with no further call.
     pub has_aborted_cleanly: bool,
     /// A front request failed before any fault had hit, so an earlier case has left something broken.

@@ -1,9 +1,12 @@
 //! Chooses the cases that can teach something, and revises that choice after each.
 
+mod batch;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use batch::MAX_BATCH_SIZE;
 use brownout_findings::trace::{Likeness, OperationKind};
 use brownout_policy::findings::FindingKind;
 use brownout_policy::policy_file::Protocol;
@@ -37,6 +40,10 @@ pub(crate) struct Case {
     value: u8,
     /// The call is a read within a transaction, after another statement.
     is_later_read: bool,
+    /// The position, in the last fault-free run, of the call that the fault picks.
+    example: Option<usize>,
+    /// A run that it shared with other cases did not clear it.
+    pub runs_alone: bool,
 }
 
 pub(crate) struct Plan<'a> {
@@ -70,7 +77,15 @@ impl Place {
 
 impl Case {
     fn new(place: Place, fault: PlannedFault, value: u8) -> Self {
-        Self { place, earlier_fault: None, fault, value, is_later_read: false }
+        Self {
+            place,
+            earlier_fault: None,
+            fault,
+            value,
+            is_later_read: false,
+            example: None,
+            runs_alone: false,
+        }
     }
 
     pub fn faults(&self) -> Vec<PlannedFault> {
@@ -80,6 +95,10 @@ impl Case {
     /// Whether the fault goes to a call that a front request causes.
     pub fn is_in_front_request(&self) -> bool {
         self.place.site().is_some_and(|key| matches!(key.during, During::Front(_)))
+    }
+
+    pub fn is_in_background(&self) -> bool {
+        self.place.site().is_some_and(|key| key.during == During::Background)
     }
 
     /// Whether it leaves a connection dead, which a service has to replace.
@@ -179,7 +198,7 @@ impl<'a> Plan<'a> {
             let mut add = |fault_type, index, value| {
                 let fault = PlannedFault::at_call(fault_type, trace, index);
                 let case = Case::new(Place::Site(site.key.clone()), fault, value);
-                self.waiting.push(Case { is_later_read, ..case });
+                self.waiting.push(Case { is_later_read, example: Some(index), ..case });
             };
             if call.is_done_write() && (is_durable || call.traced.is_additive()) {
                 add(

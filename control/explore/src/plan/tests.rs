@@ -1,4 +1,4 @@
-use super::Plan;
+use super::{Case, Plan};
 use crate::baseline::Baseline;
 use crate::judge::CaseVerdict;
 use crate::scripted::{REDIS, ScriptedService};
@@ -14,7 +14,11 @@ fn plan<'a>(baseline: &'a Baseline, only: &[&str]) -> Plan<'a> {
 
 fn in_order(mut plan: Plan<'_>) -> Vec<String> {
     let cases = std::iter::from_fn(|| plan.next());
-    cases.map(|case| format!("{} at {}", case.fault, case.place.operation())).collect()
+    cases.map(|case| describe(&case)).collect()
+}
+
+fn describe(case: &Case) -> String {
+    format!("{} at {}", case.fault, case.place.operation())
 }
 
 #[test]
@@ -69,4 +73,53 @@ fn a_retry_and_a_compensation_are_followed_up() {
         "error at POST /v1/refunds",
     ];
     assert_eq!(in_order(plan), expected);
+}
+
+const SHOP: &str = "
+    > POST /customers 201 \n redis INCR customers:1
+    > POST /orders 201 \n POST /v1/charges \n redis RPUSH orders:1 x
+    > GET /orders/1 200 \n GET /items/1";
+
+fn take(plan: &mut Plan<'_>, name: &str) -> Case {
+    let index = plan.waiting.iter().position(|case| describe(case) == name).unwrap();
+    plan.waiting.remove(index)
+}
+
+#[test]
+fn a_run_is_shared_with_one_brief_fault_in_each_later_request() {
+    let baseline = ScriptedService::new().baseline(SHOP);
+    let companions = |name| {
+        let mut plan = plan(&baseline, &[]);
+        let (first, waiting) = (take(&mut plan, name), plan.waiting.len());
+        let companions = plan.take_companions(&first, &|_| true);
+        assert_eq!(plan.waiting.len() + companions.len(), waiting);
+        companions.iter().map(describe).collect::<Vec<_>>()
+    };
+    assert_eq!(
+        companions("error at INCR customers:"),
+        ["lost answer at POST /v1/charges", "cut connection at GET /items/{id}"]
+    );
+    assert_eq!(companions("error at GET /items/{id}"), [""; 0]);
+    assert_eq!(companions("stall at INCR customers:"), [""; 0]);
+    assert_eq!(companions("cut connection at INCR customers:"), [""; 0]);
+}
+
+#[test]
+fn a_shared_run_speaks_only_for_a_case_whose_request_went_as_usual_until_the_fault() {
+    let mut service = ScriptedService::new();
+    let baseline = service.baseline(SHOP);
+    let mut plan = plan(&baseline, &[]);
+    let case = take(&mut plan, "error at RPUSH orders:");
+    let mut hit = |order: &str| {
+        let trace =
+            service.run(&format!("> POST /customers 503 \n redis INCR customers:1 !error {order}"));
+        plan.find_undisturbed_hit(&case, &trace)
+    };
+    let failed = "redis RPUSH orders:1 x !error";
+    assert_eq!(hit(&format!("> POST /orders 503 \n POST /v1/charges \n {failed}")), Some(4));
+    assert_eq!(hit(""), None);
+    assert_eq!(hit(&format!("> POST /orders 503 \n {failed}")), None);
+    assert_eq!(hit(&format!("> POST /orders 503 \n POST /v1/charges !lost \n {failed}")), None);
+    let second = format!("> POST /orders 400 > POST /orders 503 \n POST /v1/charges \n {failed}");
+    assert_eq!(hit(&second), None);
 }

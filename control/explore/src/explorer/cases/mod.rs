@@ -1,5 +1,7 @@
 //! Runs the plan's cases, confirms what they show, and keeps the service healthy between them.
 
+mod batch;
+
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -12,14 +14,14 @@ use super::findings::{ConfirmedFindings, confirming_head};
 use crate::baseline::Baseline;
 use crate::case::{FaultType, ScenarioHead};
 use crate::options::ExploreOptions;
-use crate::plan::{Case, Place, Plan};
+use crate::plan::{Case, MAX_BATCH_SIZE, Place, Plan};
 use crate::summary::label;
 use crate::test_bed::{CaseRun, Scrutiny, TestBed};
 
 /// A first look waits this long for recovery. Only a confirmation waits in full.
 const QUICK_RECOVERY: Duration = Duration::from_secs(1);
 /// When the service turns out to be broken, this many of the latest cases are run again to find out which did it.
-const MAX_SUSPECTS: usize = 3;
+const MAX_SUSPECTS: usize = MAX_BATCH_SIZE + 2;
 
 pub(super) struct CaseRunner<'a, 's> {
     test_bed: &'a mut TestBed<'s>,
@@ -33,6 +35,8 @@ pub(super) struct CaseRunner<'a, 's> {
     results: Vec<(Case, CaseResult)>,
     /// The positions in `results` of the cases since the service was last seen to be healthy.
     suspects: Vec<usize>,
+    started_at: Instant,
+    deadline: Instant,
 }
 
 impl<'a, 's> CaseRunner<'a, 's> {
@@ -40,23 +44,35 @@ impl<'a, 's> CaseRunner<'a, 's> {
         test_bed: &'a mut TestBed<'s>,
         baseline: &'a Baseline,
         options: &'a ExploreOptions,
+        deadline: Instant,
     ) -> Self {
         let plan = Plan::new(baseline, test_bed.has_service(), &options.only, &|proxy| {
             label(baseline, proxy)
         });
         let (findings, notes, undetermined, results, suspects) = Default::default();
-        Self { test_bed, baseline, options, plan, findings, notes, undetermined, results, suspects }
+        Self {
+            test_bed,
+            baseline,
+            options,
+            plan,
+            findings,
+            notes,
+            undetermined,
+            results,
+            suspects,
+            started_at: Instant::now(),
+            deadline,
+        }
     }
 
     /// Fails if cases are left at the deadline, or if no further case can be run.
-    pub fn run_until(&mut self, deadline: Instant) -> Result<(), Error> {
-        let started_at = Instant::now();
-        while Instant::now() < deadline
+    pub fn run_all(&mut self) -> Result<(), Error> {
+        while Instant::now() < self.deadline
             && let Some(case) = self.plan.next()
         {
+            let Some(case) = self.run_in_batch(case)? else { continue };
             let result = self.run(&case).inspect_err(|_| self.plan.waiting.push(case.clone()))?;
-            self.log_progress(&case, &result, started_at, deadline);
-            self.results.push((case, result));
+            self.add_result(case, result, 0);
         }
         if !self.suspects.is_empty() && self.test_bed.has_service() {
             self.restore_health()?;
@@ -128,24 +144,39 @@ impl<'a, 's> CaseRunner<'a, 's> {
     }
 
     fn run_quickly(&mut self, case: &Case, checks_recovery: bool) -> Result<CaseRun, Error> {
-        let mut fail_on = self.options.findings.fail_on.clone();
-        fail_on.retain(|kind| *kind != FindingKind::NoRecovery);
-        fail_on.extend(checks_recovery.then_some(FindingKind::NoRecovery));
-        let name = format!("explore-{}", self.results.len() + 1);
-        let head = ScenarioHead {
-            name: &name,
-            fail_on: &fail_on,
-            recovery: Some(QUICK_RECOVERY),
-            settings: &self.options.findings,
-        };
+        let (name, fail_on) = (self.next_run_name(), self.quick_fail_on(checks_recovery));
+        let head = self.quick_head(&name, &fail_on);
         // Once the service has given up on a stalled call, the rest of the stall shows nothing.
-        if case.fault.fault_type == FaultType::Stall && case.is_in_front_request() {
+        if case.fault.fault_type == FaultType::Stall
+            && (case.is_in_front_request() || case.is_in_background())
+        {
             let attempt = self.run_scenario(case, &head, Scrutiny::Hurried)?;
-            if attempt.verdict.was_answered || !has_hit(case, &attempt) {
+            // A worker may not have made its call by the time that the command has ended.
+            let is_missed = case.is_in_front_request() && !has_hit(case, &attempt);
+            if attempt.verdict.has_stopped_waiting || is_missed {
                 return Ok(attempt);
             }
         }
         self.run_scenario(case, &head, Scrutiny::Quick)
+    }
+
+    fn next_run_name(&self) -> String {
+        format!("explore-{}", self.results.len() + 1)
+    }
+
+    fn quick_fail_on(&self, checks_recovery: bool) -> Vec<FindingKind> {
+        let mut fail_on = self.options.findings.fail_on.clone();
+        fail_on.retain(|kind| *kind != FindingKind::NoRecovery);
+        fail_on.extend(checks_recovery.then_some(FindingKind::NoRecovery));
+        fail_on
+    }
+
+    fn quick_head<'h>(&self, name: &'h str, fail_on: &'h [FindingKind]) -> ScenarioHead<'h>
+    where
+        'a: 'h,
+    {
+        let settings = &self.options.findings;
+        ScenarioHead { name, fail_on, recovery: Some(QUICK_RECOVERY), settings }
     }
 
     /// Leaves the service running, and able to serve as far as is known.
@@ -254,14 +285,15 @@ impl<'a, 's> CaseRunner<'a, 's> {
         Ok(())
     }
 
-    fn log_progress(
-        &self,
-        case: &Case,
-        result: &CaseResult,
-        started_at: Instant,
-        deadline: Instant,
-    ) {
-        let (done, left) = (self.results.len() as u32 + 1, self.plan.waiting.len() as u32);
+    /// `pending` counts the cases that have been taken from the plan and still lack a result.
+    fn add_result(&mut self, case: Case, result: CaseResult, pending: usize) {
+        self.log_progress(&case, &result, pending);
+        self.results.push((case, result));
+    }
+
+    fn log_progress(&self, case: &Case, result: &CaseResult, pending: usize) {
+        let (done, left) =
+            (self.results.len() as u32 + 1, (self.plan.waiting.len() + pending) as u32);
         let stalls = self
             .plan
             .waiting
@@ -269,9 +301,9 @@ impl<'a, 's> CaseRunner<'a, 's> {
             .filter(|case| case.fault.fault_type == FaultType::Stall)
             .count() as u32;
         let estimate =
-            started_at.elapsed() / done * left + self.options.findings.stall / 2 * stalls;
+            self.started_at.elapsed() / done * left + self.options.findings.stall / 2 * stalls;
         let time_left = Duration::from_secs(
-            estimate.min(deadline.saturating_duration_since(Instant::now())).as_secs(),
+            estimate.min(self.deadline.saturating_duration_since(Instant::now())).as_secs(),
         );
         let outcome = match result.outcome {
             CaseOutcome::Found => {
@@ -307,11 +339,6 @@ fn new_result(case: &Case, outcome: CaseOutcome) -> CaseResult {
 
 /// Whether the case's last fault hit the service, and not nothing or only its tests.
 fn has_hit(case: &Case, attempt: &CaseRun) -> bool {
-    let counted_hits = attempt
-        .run
-        .result
-        .as_ref()
-        .and_then(|result| result.faults.last())
-        .is_some_and(|fault| fault.hits > 0);
-    counted_hits && (case.fault.selector.is_none() || attempt.verdict.first_hit.is_some())
+    attempt.has_counted_hits(case.faults().len() - 1)
+        && (case.fault.selector.is_none() || attempt.verdict.first_hit.is_some())
 }
