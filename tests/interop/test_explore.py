@@ -105,9 +105,9 @@ def test_tests_that_call_the_service_in_their_own_process_show_the_double_write(
     words = ["explore", "--out", tmp_path, "--format", "junit", *STALL, *only("/v1/charges")]
     done = run_in(service, [BINARY, *words, "--", *service.journey], IN_PROCESS="1")
     assert done.returncode == 1, done.stderr
-    failures = ElementTree.fromstring(done.stdout).findall(".//failure")
-    assert len(failures) == 1
-    assert "POST /v1/charges was sent again" in ElementTree.tostring(failures[0], encoding="unicode")
+    verdict, finding = ElementTree.fromstring(done.stdout).findall(".//failure")
+    assert verdict.get("message") == "1 bug found"
+    assert "POST /v1/charges was sent again" in finding.get("message")
 
 
 def test_ctrl_c_leaves_no_process_and_no_file(sample, tmp_path, monkeypatch):
@@ -156,7 +156,8 @@ def test_it_needs_no_privilege(sample):
         done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, **user)
         assert done.returncode == 1, done.stderr
         assert [finding["kind"] for finding in json.loads(done.stdout)["findings"]] == ["double_write"]
-        assert (folder / "brownout/found/charges-lost-answer.toml").exists()
+        # The program has the name of the usual folder.
+        assert (folder / "brownout-found/charges-lost-answer.toml").exists()
 
 
 def test_a_client_with_its_own_list_of_certificates_passes_untouched(sample, tmp_path):
@@ -214,6 +215,7 @@ def test_malformed_http_passes_as_it_was_sent(tmp_path):
         (["--", "no-such-program"], 2, "no-such-program"),
         (["--start", "exit 7", "--", "true"], 3, "7"),
         (["--skip", "nonsense", "--", "true"], 2, "--skip nonsense"),
+        (["--out", f"{__file__}/found", "--", "true"], 2, "test_explore.py is a file"),
         (["--ca-env", "A=b", "--", "true"], 2, "only the name"),
     ],
 )

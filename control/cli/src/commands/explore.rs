@@ -1,7 +1,7 @@
 //! `brownout explore`: finds the bugs in an unchanged service.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use brownout_explore::{ExploreOptions, Session, explore};
@@ -62,9 +62,9 @@ pub struct Args {
     /// Take a repeated idempotency key for honoured, unless the answers show otherwise
     #[arg(long)]
     trust_idempotency_keys: bool,
-    /// Where the scenarios of findings are written
-    #[arg(long, value_name = "FOLDER", default_value = "brownout/found")]
-    out: PathBuf,
+    /// Where the scenarios of findings are written [default: brownout/found]
+    #[arg(long, value_name = "FOLDER")]
+    out: Option<PathBuf>,
     /// How to print the result
     #[arg(long, value_enum, ignore_case = true)]
     pub format: Option<ReportFormat>,
@@ -92,7 +92,7 @@ pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
         only: args.only.clone(),
         findings: args.findings_settings()?,
         is_map_only: args.map,
-        folder: Some(args.out.clone()),
+        folder: Some(args.output_folder()?),
     };
     if args.stop_when_stdin_closes {
         raise_sigterm_when_stdin_closes()?;
@@ -116,6 +116,21 @@ fn raise_sigterm_when_stdin_closes() -> Result<(), Error> {
 }
 
 impl Args {
+    /// A folder that cannot be made is refused now, and not after the exploration.
+    fn output_folder(&self) -> Result<PathBuf, Error> {
+        // The program itself is often a file named `brownout` in the project's folder.
+        let default =
+            if Path::new("brownout").is_file() { "brownout-found" } else { "brownout/found" };
+        let folder = self.out.clone().unwrap_or(default.into());
+        match folder.ancestors().find(|path| path.is_file()) {
+            Some(file) => Err(Error::refused(format!(
+                "--out: {} is a file, and a folder is needed",
+                file.display()
+            ))),
+            None => Ok(folder),
+        }
+    }
+
     /// The flags are checked as a scenario's keys are, since each case's scenario has them.
     fn findings_settings(&self) -> Result<FindingsSettings, Error> {
         if !STALL_RANGE.contains(&self.stall) {
