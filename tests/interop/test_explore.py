@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -172,6 +173,38 @@ def test_a_client_with_its_own_list_of_certificates_passes_untouched(sample, tmp
     (payments,) = json.loads(done.stdout)["dependencies"]
     assert (payments["protocol"], payments["tls"]) == ("tcp", True)
     assert "certificate" in done.stdout
+
+
+LEAKY_SERVICE = """
+import http.server, os, urllib.request
+free_slots = 2
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        global free_slots
+        status = 503
+        if free_slots:
+            free_slots -= 1
+            try:
+                urllib.request.urlopen(os.environ["CATALOG_URL"] + "/delivery").read()
+                free_slots, status = free_slots + 1, 200
+            except OSError:
+                pass
+        self.send_response(status)
+        self.end_headers()
+
+http.server.HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
+"""
+
+
+def test_a_service_that_several_failures_wear_out_does_not_pass(sample, tmp_path):
+    (tmp_path / "leaky.py").write_text(LEAKY_SERVICE)
+    start = shlex.join([sys.executable, str(tmp_path / "leaky.py")])
+    journey = 'curl -sfX POST "http://127.0.0.1:$PORT/orders"'
+    words = ["explore", "--json", "--out", tmp_path, *only("error", "cut"), "--start", start]
+    done = run_in(sample("node"), [BINARY, *words, "--", "sh", "-c", journey])
+    assert done.returncode == 3, done.stderr
+    assert "stopped working after several faults" in json.loads(done.stdout)["reason"]
 
 
 ODD_EXCHANGES = r"""

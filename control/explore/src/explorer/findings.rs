@@ -9,7 +9,7 @@ use brownout_policy::findings::{FindingKind, FindingsSettings};
 use brownout_policy::show_duration;
 
 use crate::baseline::Baseline;
-use crate::case::{FaultType, PlannedFault, ScenarioHead};
+use crate::case::{FaultType, ScenarioHead};
 use crate::found;
 use crate::judge::Observation;
 use crate::options::ExploreOptions;
@@ -19,7 +19,7 @@ use crate::test_bed::CaseRun;
 use crate::timeline::timelines;
 
 /// No circuit breaker opens for one failure, so a service should soon be over it.
-const RECOVERY_FROM_ONE_FAILURE: Duration = Duration::from_secs(10);
+pub(super) const RECOVERY_FROM_ONE_FAILURE: Duration = Duration::from_secs(10);
 /// Common circuit breakers stay open for up to a minute.
 const RECOVERY_FROM_MANY_FAILURES: Duration = Duration::from_secs(65);
 
@@ -42,9 +42,11 @@ pub(super) fn confirming_head<'a>(
     case: &Case,
     settings: &'a FindingsSettings,
 ) -> ScenarioHead<'a> {
-    let has_many_failures = case.faults().iter().any(PlannedFault::fails_many_calls);
-    let recovery =
-        if has_many_failures { RECOVERY_FROM_MANY_FAILURES } else { RECOVERY_FROM_ONE_FAILURE };
+    let recovery = if case.fails_many_calls() {
+        RECOVERY_FROM_MANY_FAILURES
+    } else {
+        RECOVERY_FROM_ONE_FAILURE
+    };
     ScenarioHead {
         name,
         fail_on: kinds,
@@ -56,6 +58,12 @@ pub(super) fn confirming_head<'a>(
 impl ConfirmedFindings {
     pub fn has(&self, kind: FindingKind, case: &Case) -> bool {
         self.0.iter().any(|known| known.has_same_cause(kind, case))
+    }
+
+    pub fn has_any_breakdown(&self) -> bool {
+        self.0
+            .iter()
+            .any(|known| matches!(known.finding.kind, FindingKind::Crash | FindingKind::NoRecovery))
     }
 
     /// Returns whether this is a known finding, at which the case's site is then listed.

@@ -113,11 +113,14 @@ fn explore_baseline(
         Some("nothing was captured that can be faulted: the map says why".into())
     };
     exploration.cases = runner.counts();
-    exploration.notes.append(&mut runner.notes);
-    let undetermined = runner
+    let mut undetermined = runner
         .undetermined
         .take()
         .filter(|_| options.findings.fail_on.contains(&FindingKind::DoubleWrite));
+    match runner.unexplained_breakdown() {
+        Some((kind, why)) if options.findings.fail_on.contains(&kind) => undetermined = Some(why),
+        other => exploration.notes.extend(other.map(|(_, why)| why)),
+    }
     let unsaved = runner
         .findings
         .save(options)

@@ -79,6 +79,11 @@ impl CaseVerdict {
         self.observations.iter().any(|observation| observation.kind == kind)
     }
 
+    /// The kind of finding, if any, after which the service has to be restarted.
+    pub fn breakdown(&self) -> Option<FindingKind> {
+        [FindingKind::Crash, FindingKind::NoRecovery].into_iter().find(|kind| self.has(*kind))
+    }
+
     pub(super) fn add(&mut self, observation: Option<Observation>) {
         let new = observation.filter(|observation| !self.has(observation.kind));
         self.observations.extend(new);

@@ -101,6 +101,10 @@ impl Case {
         self.place.site().is_some_and(|key| key.during == During::Background)
     }
 
+    pub fn fails_many_calls(&self) -> bool {
+        self.faults().iter().any(PlannedFault::fails_many_calls)
+    }
+
     /// Whether it leaves a connection dead, which a service has to replace.
     pub fn breaks_connection(&self) -> bool {
         matches!(self.fault.fault_type, FaultType::Cut | FaultType::LostAnswer | FaultType::Restart)

@@ -28,8 +28,8 @@ impl CaseRunner<'_, '_> {
             .scenario(&faults)
             .and_then(|scenario| self.test_bed.run_case(&scenario, self.baseline, Scrutiny::Quick))
             .inspect_err(|_| self.plan.waiting.extend(cases.iter().cloned()))?;
-        let is_broken =
-            attempt.verdict.has(FindingKind::Crash) || attempt.verdict.has(FindingKind::NoRecovery);
+        let is_broken = attempt.verdict.breakdown().is_some();
+        self.breakdown = attempt.verdict.breakdown().or(self.breakdown);
         let is_sound = !is_broken && !attempt.verdict.was_unwell_before;
 
         let (mut held, mut first_again) = (Vec::new(), None);

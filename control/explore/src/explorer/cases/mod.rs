@@ -1,6 +1,7 @@
 //! Runs the plan's cases, confirms what they show, and keeps the service healthy between them.
 
 mod batch;
+mod health;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -10,18 +11,16 @@ use brownout_policy::findings::FindingKind;
 use brownout_policy::{counted, show_duration};
 use brownout_runner::Error;
 
-use super::findings::{ConfirmedFindings, confirming_head};
+use super::findings::{ConfirmedFindings, RECOVERY_FROM_ONE_FAILURE, confirming_head};
 use crate::baseline::Baseline;
 use crate::case::{FaultType, ScenarioHead};
 use crate::options::ExploreOptions;
-use crate::plan::{Case, MAX_BATCH_SIZE, Place, Plan};
+use crate::plan::{Case, Place, Plan};
 use crate::summary::label;
 use crate::test_bed::{CaseRun, Scrutiny, TestBed};
 
-/// A first look waits this long for recovery. Only a confirmation waits in full.
+/// Once a service is known not to recover, other cases wait only this long for it.
 const QUICK_RECOVERY: Duration = Duration::from_secs(1);
-/// When the service turns out to be broken, this many of the latest cases are run again to find out which did it.
-const MAX_SUSPECTS: usize = MAX_BATCH_SIZE + 2;
 
 pub(super) struct CaseRunner<'a, 's> {
     test_bed: &'a mut TestBed<'s>,
@@ -29,12 +28,13 @@ pub(super) struct CaseRunner<'a, 's> {
     options: &'a ExploreOptions,
     pub plan: Plan<'a>,
     pub findings: ConfirmedFindings,
-    pub notes: Vec<String>,
     /// Why some case could not be judged.
     pub undetermined: Option<String>,
     results: Vec<(Case, CaseResult)>,
     /// The positions in `results` of the cases since the service was last seen to be healthy.
     suspects: Vec<usize>,
+    /// How the service broke, if it did so in a way that no single case was seen to cause.
+    breakdown: Option<FindingKind>,
     started_at: Instant,
     deadline: Instant,
 }
@@ -49,14 +49,14 @@ impl<'a, 's> CaseRunner<'a, 's> {
         let plan = Plan::new(baseline, test_bed.has_service(), &options.only, &|proxy| {
             label(baseline, proxy)
         });
-        let (findings, notes, undetermined, results, suspects) = Default::default();
+        let (findings, breakdown, undetermined, results, suspects) = Default::default();
         Self {
             test_bed,
             baseline,
             options,
             plan,
             findings,
-            notes,
+            breakdown,
             undetermined,
             results,
             suspects,
@@ -176,7 +176,12 @@ impl<'a, 's> CaseRunner<'a, 's> {
         'a: 'h,
     {
         let settings = &self.options.findings;
-        ScenarioHead { name, fail_on, recovery: Some(QUICK_RECOVERY), settings }
+        let recovery = if self.findings.has_any_breakdown() {
+            QUICK_RECOVERY
+        } else {
+            RECOVERY_FROM_ONE_FAILURE
+        };
+        ScenarioHead { name, fail_on, recovery: Some(recovery), settings }
     }
 
     /// Leaves the service running, and able to serve as far as is known.
@@ -190,8 +195,7 @@ impl<'a, 's> CaseRunner<'a, 's> {
             self.test_bed.run_case(&head.scenario(&case.faults())?, self.baseline, scrutiny)?;
         let is_known_to_break =
             case.breaks_connection() && self.findings.has(FindingKind::NoRecovery, case);
-        let is_broken =
-            run.verdict.has(FindingKind::Crash) || run.verdict.has(FindingKind::NoRecovery);
+        let is_broken = run.verdict.breakdown().is_some();
         if self.test_bed.has_service()
             && (is_broken || (is_known_to_break && !run.verdict.has_shown_recovery))
         {
@@ -227,9 +231,10 @@ impl<'a, 's> CaseRunner<'a, 's> {
         for kind in new {
             if self.findings.add(kind, case, self.baseline, &second) {
                 shown.push(kind);
-            } else if kind == FindingKind::NoRecovery {
+            } else if kind == FindingKind::NoRecovery && case.fails_many_calls() {
                 *note = Some("the service took a while to recover".into());
             } else {
+                self.breakdown = first.verdict.breakdown().or(self.breakdown);
                 *note = Some(format!(
                     "a {} showed once, and not when the case was run again",
                     kind.name()
@@ -237,52 +242,6 @@ impl<'a, 's> CaseRunner<'a, 's> {
             }
         }
         Ok(shown)
-    }
-
-    fn restart_service(&mut self) -> Result<(), Error> {
-        self.test_bed.stop_service();
-        self.suspects.clear();
-        // This also fills the service's pools and caches, as they were in the fault-free runs.
-        if self.test_bed.is_healthy(&self.options.findings, self.baseline)? {
-            return Ok(());
-        }
-        Err(Error::internal(
-            "the command now fails with no fault, so some case has left data that breaks it. Give --reset a command that restores the data",
-        ))
-    }
-
-    /// If the service is broken, restarts it and looks for the case that broke it.
-    fn restore_health(&mut self) -> Result<(), Error> {
-        let mut suspects = std::mem::take(&mut self.suspects);
-        suspects.retain(|index| *index < self.results.len());
-        if self.test_bed.is_healthy(&self.options.findings, self.baseline)? {
-            return Ok(());
-        }
-        self.restart_service()?;
-        for index in suspects.into_iter().rev().take(MAX_SUSPECTS) {
-            let case = self.results[index].0.clone();
-            let attempt = self.run_quickly(&case, true)?;
-            if attempt.verdict.has(FindingKind::NoRecovery)
-                || attempt.verdict.has(FindingKind::Crash)
-            {
-                let shown = self.confirm(&case, &attempt, &mut None)?;
-                let result = &mut self.results[index].1;
-                result.findings.extend(
-                    shown
-                        .into_iter()
-                        .filter(|kind| !result.findings.contains(kind))
-                        .collect::<Vec<_>>(),
-                );
-                if !result.findings.is_empty() {
-                    result.outcome = CaseOutcome::Found;
-                }
-                return Ok(());
-            }
-        }
-        let note = "the service broke once after several faults and was restarted, and no single case breaks it again";
-        self.notes.retain(|known| known != note);
-        self.notes.push(note.into());
-        Ok(())
     }
 
     /// `pending` counts the cases that have been taken from the plan and still lack a result.
