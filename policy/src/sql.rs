@@ -30,6 +30,17 @@ pub fn first_table(text: &[u8]) -> Option<&[u8]> {
     }
 }
 
+/// The first function that a statement calls, without its schema.
+pub fn first_function(text: &[u8]) -> Option<&[u8]> {
+    let mut tokens = Tokens(text).skip(1).peekable();
+    loop {
+        let name = tokens.next()?.name();
+        if name.is_some() && matches!(tokens.peek(), Some(Token::Symbol(b'('))) {
+            return name;
+        }
+    }
+}
+
 fn has_subquery(text: &[u8]) -> bool {
     Tokens(text).filter(|token| token.is("SELECT")).count() > 1
 }
@@ -158,6 +169,18 @@ fn is_word_byte(byte: u8) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_first_function_is_found_past_schemas_and_strings() {
+        for (text, function) in [
+            ("select credit($1)", Some("credit")),
+            ("SELECT 'a(', bank.\"Credit\" (1)", Some("Credit")),
+            ("CALL ship(7)", Some("ship")),
+            ("SELECT (1)", None),
+        ] {
+            assert_eq!(first_function(text.as_bytes()), function.map(str::as_bytes), "{text}");
+        }
+    }
 
     #[test]
     fn the_first_table_is_found_past_schemas_quotes_and_values() {

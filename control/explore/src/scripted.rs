@@ -17,7 +17,7 @@ use brownout_policy::findings::{
 };
 
 use crate::baseline::Baseline;
-use crate::trace::{FrontOperations, Trace, TraceSources};
+use crate::trace::{AttributionHints, Trace, TraceSources};
 
 pub const NEIGHBOUR: &str = "127.0.0.1:2";
 pub const REDIS: &str = "127.0.0.1:3";
@@ -96,7 +96,7 @@ impl ScriptedService {
         let (taken, command_ended) = (self.tracer.take(), self.advance(STEP));
         let sources =
             TraceSources { calls: taken.calls, missed: taken.missed, started, command_ended, exit };
-        Trace::new(sources, &self.log, &FrontOperations::default(), self.now)
+        Trace::new(sources, &self.log, &AttributionHints::default(), self.now)
     }
 
     fn advance(&mut self, span: Duration) -> Moment {

@@ -149,7 +149,7 @@ pub(crate) fn call_sites(
     for site in &baseline.sites {
         let place = Place::Site(site.key.clone());
         let not_tried =
-            site.calls.is_empty().then_some("the fault-free runs do not all make this call");
+            site.calls.is_empty().then_some("the fault-free runs do not all make this call, as happens behind a cache that --reset does not empty");
         rows.push(row(&place, results.remove(&place).unwrap_or_default(), site.writes, not_tried));
     }
     for (place, cases) in results {

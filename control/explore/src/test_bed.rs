@@ -20,7 +20,7 @@ use crate::options::Workload;
 use crate::retarget::replacement_command;
 use crate::service::{run_reset, start_service};
 use crate::session::Session;
-use crate::trace::{FrontOperations, Trace, TraceSources};
+use crate::trace::{AttributionHints, Trace, TraceSources};
 
 const MAX_FAULT_FREE_RUNS: usize = 8;
 /// How long a worker gets to act on a failure after the command has exited.
@@ -211,14 +211,14 @@ impl<'s> TestBed<'s> {
                     pass.wait_for_touched_call(Instant::now() + WORKER_GRACE);
                 }
             };
-            let (mut trace, _) = pass.trace_command(timeout, &baseline.front_operations, settle);
+            let (mut trace, _) = pass.trace_command(timeout, &baseline.hints, settle);
             let mut verdict = judge::judge(scenario, baseline, &trace, Recovery::NotChecked);
             let may_be_deferred =
                 verdict.has(FindingKind::LostWrite) || verdict.has(FindingKind::PartialWrite);
             end_faults();
             if has_service && may_be_deferred && scrutiny == Scrutiny::Thorough {
                 pass.sleep(DEFERRED_WORK_GRACE);
-                trace = pass.assemble_trace(trace.into_sources(), &baseline.front_operations);
+                trace = pass.assemble_trace(trace.into_sources(), &baseline.hints);
                 verdict = judge::judge(scenario, baseline, &trace, Recovery::NotChecked);
             }
             let is_asked = settings.fail_on.contains(&FindingKind::NoRecovery);
@@ -252,10 +252,10 @@ impl<'s> TestBed<'s> {
         baseline: Option<&Baseline>,
         timeout: Duration,
     ) -> Result<(Run, Trace, OutputTail), Error> {
-        let (has_service, no_hints) = (self.has_service(), FrontOperations::default());
+        let (has_service, no_hints) = (self.has_service(), AttributionHints::default());
         let (run, (trace, output)) =
             self.run_driven(&fault_free_scenario("fault-free", settings)?, |pass, _| {
-                let hints = baseline.map_or(&no_hints, |baseline| &baseline.front_operations);
+                let hints = baseline.map_or(&no_hints, |baseline| &baseline.hints);
                 let grace = baseline.map_or(WORKER_GRACE, Baseline::background_tail);
                 let (trace, output) = pass.trace_command(timeout, hints, |pass, _| {
                     if has_service {
@@ -386,7 +386,7 @@ impl Pass<'_> {
     fn trace_command(
         &self,
         timeout: Duration,
-        hints: &FrontOperations,
+        hints: &AttributionHints,
         settle: impl FnOnce(&Self, Instant),
     ) -> (Trace, OutputTail) {
         let (started, started_at) = (now(), Instant::now());
@@ -398,7 +398,7 @@ impl Pass<'_> {
     }
 
     /// Adds the calls that have ended since `sources` was filled.
-    fn assemble_trace(&self, mut sources: TraceSources, hints: &FrontOperations) -> Trace {
+    fn assemble_trace(&self, mut sources: TraceSources, hints: &AttributionHints) -> Trace {
         let taken = self.session.flushed_traffic().tracer.take();
         sources.calls.extend(taken.calls);
         sources.missed += taken.missed;

@@ -209,17 +209,17 @@ fn notes(exploration: &Exploration) -> Section {
     for site in exploration.call_sites.iter().filter(|_| !exploration.map_only) {
         let mut add = |label: String, text: String| {
             let row = [label, text];
-            if !rows.contains(&row) {
+            if rows.iter().all(|[_, known]| *known != row[1]) {
                 rows.push(row);
             }
         };
         if let Some(why) = &site.not_tried {
-            add("varies".into(), format!("{why}, so it was not tried"));
+            add("varies".into(), format!("not tried, because {why}"));
         }
         for case in &site.cases {
             match (case.outcome, &case.note) {
                 (CaseOutcome::Missed, _) => {
-                    add("missed".into(), "the call was not made in the case's run".into())
+                    add("missed".into(), "the fault did not hit that call, in two runs".into())
                 }
                 (CaseOutcome::Implied | CaseOutcome::Undetermined, Some(note)) => {
                     add(describe_outcome(case), note.clone())

@@ -1,5 +1,6 @@
 //! What the fault-free runs showed, against which every case is judged.
 
+mod background;
 mod roles;
 mod sites;
 
@@ -10,7 +11,7 @@ use brownout_capture::Process;
 pub(crate) use roles::DataRole;
 pub(crate) use sites::{Site, SiteKey};
 
-use crate::trace::{Call, FrontOperations, OperationAt, Scope, Trace};
+use crate::trace::{AttributionHints, Call, OperationAt, Scope, Trace};
 
 /// Background work is waited for this much longer than it took without faults.
 const BACKGROUND_MARGIN: Duration = Duration::from_millis(100);
@@ -20,7 +21,7 @@ pub(crate) struct Baseline {
     pub traces: [Trace; 2],
     /// Some fault-free run failed, so a failure of the command proves nothing.
     pub is_flaky: bool,
-    pub front_operations: FrontOperations,
+    pub hints: AttributionHints,
     pub sites: Vec<Site>,
     roles: HashMap<OperationAt, DataRole>,
 }
@@ -34,16 +35,21 @@ pub(crate) struct UsualFront<'a> {
 
 impl Baseline {
     /// Takes the runs that passed, in order. `None` if there are fewer than two.
-    pub fn new(passed: Vec<Trace>, is_flaky: bool) -> Option<Self> {
-        let roles = roles::classify(&passed);
-        let sites = sites::find(&passed);
+    pub fn new(mut passed: Vec<Trace>, is_flaky: bool) -> Option<Self> {
         let front_operations = passed
             .iter()
             .flat_map(|trace| trace.fronts().map(|front| trace.calls[front].operation_at()))
             .collect();
+        let background_operations = background::find(passed.last_chunk::<2>()?.each_ref());
+        let hints = AttributionHints { front_operations, background_operations };
+        for trace in &mut passed {
+            trace.attribute_again(&hints);
+        }
+        let roles = roles::classify(&passed);
+        let sites = sites::find(&passed);
         let mut newest_first = passed.into_iter().rev();
         let (last, before_last) = newest_first.next().zip(newest_first.next())?;
-        Some(Self { traces: [before_last, last], is_flaky, front_operations, sites, roles })
+        Some(Self { traces: [before_last, last], is_flaky, hints, sites, roles })
     }
 
     pub fn have_same_sites(one: &Trace, other: &Trace) -> bool {

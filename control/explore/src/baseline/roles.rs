@@ -17,7 +17,7 @@ const SESSION_WORDS: [&str; 7] = ["sess", "token", "auth", "cart", "basket", "ot
 pub(crate) enum DataRole {
     /// The service only reads it, or caches it.
     Optional,
-    /// It is meant to expire, as a lock, a rate limit or a session is.
+    /// It is meant to expire, as a lease, a rate limit or a session is, or its role is unknown.
     Transient,
     Durable,
 }
@@ -73,6 +73,9 @@ fn store_of(call: &Call) -> Store {
 /// `earlier` are the calls before it in its scope, the latest first.
 fn role_of_call(call: &Call, earlier: &[&Call], expiring_keys: &HashSet<u64>) -> DataRole {
     let (operation, traced) = (call.operation(), &call.traced);
+    if traced.is_declared_safe {
+        return DataRole::Transient;
+    }
     if operation.kind != OperationKind::Redis {
         return if traced.is_read() { DataRole::Optional } else { DataRole::Durable };
     }
@@ -93,7 +96,7 @@ fn role_of_call(call: &Call, earlier: &[&Call], expiring_keys: &HashSet<u64>) ->
         && !traced.is_conditional;
     if sets_value && !is_session && (fills_a_miss || copies_a_source) {
         DataRole::Optional
-    } else if traced.is_conditional || traced.key.is_some_and(|key| expiring_keys.contains(&key)) {
+    } else if traced.key.is_some_and(|key| expiring_keys.contains(&key)) {
         DataRole::Transient
     } else {
         DataRole::Durable

@@ -102,6 +102,9 @@ impl ConfirmedFindings {
         let mut finding =
             observation.to_finding(&case.fault.dependency, hit.map(|hit| &trace.calls[hit]));
         finding.basis += "; a second run showed the same";
+        if kind == FindingKind::DoubleWrite && case.is_in_background() {
+            finding.fix += " If whoever receives it drops duplicates, as with an outbox, name it with --safe-to-repeat.";
+        }
         let timeline = timelines(baseline, trace, hit);
         self.0.push(ConfirmedFinding {
             case: case.clone(),

@@ -6,7 +6,7 @@ mod findings;
 use std::time::Instant;
 
 use brownout_agent::Judgement;
-use brownout_model::exploration::CaseCounts;
+use brownout_model::exploration::{CaseCounts, ExploredFinding};
 use brownout_model::{CommandExit, Exploration, Finding};
 use brownout_policy::counted;
 use brownout_policy::findings::FindingKind;
@@ -129,7 +129,15 @@ fn explore_baseline(
     exploration.notes.extend(unsaved);
     (exploration.findings, *recorded_findings) = runner.findings.report(baseline, options);
     exploration.call_sites = summary::call_sites(baseline, runner.into_results());
-    stopped.or(undetermined)
+    let is_open_question = |finding: &&ExploredFinding| {
+        !finding.fails && options.findings.fail_on.contains(&finding.kind)
+    };
+    let likely = exploration
+        .findings
+        .iter()
+        .find(is_open_question)
+        .map(|finding| format!("{} is likely: {}", finding.kind.name(), finding.summary));
+    stopped.or(undetermined).or(likely)
 }
 
 const NOTHING_CAPTURED: &str = "nothing was captured: the command opened no TCP connection to a dependency. \

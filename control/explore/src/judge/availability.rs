@@ -207,7 +207,7 @@ pub(super) fn long_wait(comparison: &Comparison<'_>) -> Option<Observation> {
             None
         }
         _ if call.traced.history().fault_involvement == FaultInvolvement::Slowed => {
-            found(call, "was waited for")
+            found(call, "had no answer for")
                 .filter(|_| waited(call) >= stall && !has_client_left(call))
         }
         // A request that never ends after its call has failed is waiting for something that will not come.

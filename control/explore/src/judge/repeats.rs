@@ -59,7 +59,11 @@ pub(super) fn double_write(
             first.operation(),
             comparison.baseline.role(&first.operation_at()) == DataRole::Durable,
         );
-        match first.traced.judge_repeat(&retry.traced, &usual, trusts_keys) {
+        let repeat = match first.traced.judge_repeat(&retry.traced, &usual, trusts_keys) {
+            RepeatVerdict::Harmless => judge_recomputed(comparison, first, retry),
+            repeat => repeat,
+        };
+        match repeat {
             RepeatVerdict::DoneTwice(how) if is_durable || first.traced.is_additive() => {
                 let summary =
                     format!("{operation} was sent again{how}, and the work was done twice");
@@ -86,6 +90,30 @@ pub(super) fn double_write(
         }
     }
     undetermined.map_or(Ok(None), Err)
+}
+
+/// Setting a value twice is harmless, unless the retry reads the first attempt's value and builds on it.
+fn judge_recomputed(comparison: &Comparison<'_>, first: &Call, retry: &Call) -> RepeatVerdict {
+    let reads_it_again = |call: &&Call| {
+        call.traced.is_read()
+            && call.dependency() == first.dependency()
+            && call.operation().target == first.operation().target
+            && call.traced.key == first.traced.key
+            && (first.ended()..retry.began()).contains(&call.began())
+    };
+    let only_sets = !first.traced.is_additive();
+    let are_done = first.is_done_write() && retry.is_done_write();
+    if !only_sets || !are_done || !comparison.trace.scope_of(retry).iter().any(reads_it_again) {
+        return RepeatVerdict::Harmless;
+    }
+    match first.traced.count_changed_numbers(&retry.traced) {
+        0 => RepeatVerdict::Harmless,
+        1 => RepeatVerdict::DoneTwice(" with a number worked out from the first attempt's"),
+        // Two of them may be only the old and the new version of a row.
+        _ => RepeatVerdict::Undetermined(
+            "it had other numbers, after the first attempt's were read back. If that is harmless, name it with --safe-to-repeat",
+        ),
+    }
 }
 
 pub(super) fn retry_storm(comparison: &Comparison<'_>, hit: usize) -> Option<Observation> {

@@ -96,3 +96,26 @@ fn sitting_out_a_stall_is_a_long_wait() {
     let waited = "> POST /orders 201 \n POST /v1/charges !slow \n redis RPUSH orders:1 x";
     assert_eq!(kinds(ORDER, waited), [LongWait]);
 }
+
+#[test]
+fn a_retry_that_reads_its_own_write_and_adds_again_is_a_double_write() {
+    let attempt = |value| format!("\n redis GET orders:1 \n redis SET orders:1 {value}");
+    let usual = format!("> POST /orders 201 {}", attempt("10"));
+    let retried = |value| format!("> POST /orders 201 {} !lost {}", attempt("20"), attempt(value));
+    assert_eq!(kinds(&usual, &retried("30")), [DoubleWrite]);
+    assert_eq!(kinds(&usual, &retried("20")), []);
+}
+
+#[test]
+fn a_lock_that_is_left_behind_is_a_partial_write_unless_it_expires() {
+    let left_behind = |lock: &str, release: &str| {
+        let usual = format!("> POST /orders 201 \n {lock} \n POST /v1/charges \n redis DEL lock:1");
+        kinds(
+            &usual,
+            &format!("> POST /orders 500 \n {lock} \n POST /v1/charges !error \n {release}"),
+        )
+    };
+    assert_eq!(left_behind("redis SET lock:1 x NX", ""), [PartialWrite]);
+    assert_eq!(left_behind("redis SET lock:1 x NX", "redis DEL lock:1"), []);
+    assert_eq!(left_behind("redis SET lock:1 x NX EX 60", ""), []);
+}

@@ -147,7 +147,10 @@ impl<'a> Plan<'a> {
     ) {
         if case.earlier_fault.is_none() && !found.contains(&FindingKind::Crash) {
             self.add_persistent_case(case, verdict);
-            self.add_uncovered_cases(case, trace, verdict);
+            // A second fault would show the first one's bug again, and be blamed for it.
+            if found.is_empty() {
+                self.add_uncovered_cases(case, trace, verdict);
+            }
         }
         if case.fault.is_persistent {
             self.persistent_cases.push(case.clone());
@@ -231,7 +234,7 @@ impl<'a> Plan<'a> {
         {
             let dependency = &connection.proxy;
             let serves_fronts =
-                self.baseline.front_operations.iter().any(|(proxy, _)| proxy == dependency);
+                self.baseline.hints.front_operations.iter().any(|(proxy, _)| proxy == dependency);
             let first_call = trace
                 .service_calls()
                 .find(|call| call.dependency() == dependency && call.operation().is_on_data());
@@ -319,7 +322,8 @@ impl<'a> Plan<'a> {
         {
             let key =
                 SiteKey { operation: call.operation_at(), during: during.clone(), position: 1 };
-            let is_known = self.baseline.sites.iter().any(|site| site.key == key);
+            let is_known =
+                self.baseline.sites.iter().any(|site| site.key == key && !site.calls.is_empty());
             if is_known
                 || call.is_queued()
                 || call.is_touched()

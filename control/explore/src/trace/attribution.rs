@@ -12,7 +12,15 @@ use brownout_findings::trace::Operation;
 
 use super::call::{Call, OperationAt, Scope};
 
-pub(crate) type FrontOperations = HashSet<OperationAt>;
+/// The operations that a server makes by itself, each with the front requests that cause it as well.
+pub(crate) type BackgroundOperations = HashMap<OperationAt, HashSet<Arc<Operation>>>;
+
+/// What the fault-free runs have shown, and one run alone cannot.
+#[derive(Default)]
+pub(crate) struct AttributionHints {
+    pub front_operations: HashSet<OperationAt>,
+    pub background_operations: BackgroundOperations,
+}
 
 /// Of more open requests than this, only the newest are considered.
 const MAX_OPEN_REQUESTS: usize = 256;
@@ -30,7 +38,7 @@ struct Attributor {
 }
 
 /// `calls` must be in the order in which they began.
-pub(super) fn attribute(calls: &mut [Call], hints: &FrontOperations) {
+pub(super) fn attribute(calls: &mut [Call], hints: &AttributionHints) {
     let parents = possible_parents(calls);
     mark_front_requests(calls, &parents, hints);
     let fronts = || calls.iter().filter(|call| call.scope == Scope::IsFront);
@@ -51,6 +59,9 @@ pub(super) fn attribute(calls: &mut [Call], hints: &FrontOperations) {
             parents[index].iter().filter_map(|parent| root_of(calls, *parent)).collect();
         roots.sort_unstable();
         roots.dedup();
+        if let Some(causes) = hints.background_operations.get(&call.operation_at()) {
+            roots.retain(|root| causes.contains(calls[*root].operation()));
+        }
         let is_of_command = caller.tree == ProcessTree::Command;
         let (scope, is_sure) = match attributor.choose(calls, index, &roots) {
             Some((front, is_sure)) if !workers.contains(&caller.id) => {
@@ -90,7 +101,7 @@ fn possible_parents(calls: &[Call]) -> Vec<Vec<usize>> {
 
 /// A server that the tests started is the service if it makes calls while it serves requests, and is
 /// not itself mostly called that way. Otherwise it is a stand-in for a dependency.
-fn mark_front_requests(calls: &mut [Call], parents: &[Vec<usize>], hints: &FrontOperations) {
+fn mark_front_requests(calls: &mut [Call], parents: &[Vec<usize>], hints: &AttributionHints) {
     let destination = |index: usize| calls[index].connection.destination;
     let make_calls: HashSet<SocketAddr> =
         parents.iter().flatten().map(|parent| destination(*parent)).collect();
@@ -101,7 +112,7 @@ fn mark_front_requests(calls: &mut [Call], parents: &[Vec<usize>], hints: &Front
     }
     let is_service = |call: &Call| {
         let address = call.connection.destination;
-        hints.contains(&call.operation_at())
+        hints.front_operations.contains(&call.operation_at())
             || (make_calls.contains(&address) && outer_surplus[&address] > 0)
     };
     let services: HashSet<SocketAddr> = calls

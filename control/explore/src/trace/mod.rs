@@ -6,7 +6,7 @@ mod call;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub(crate) use attribution::FrontOperations;
+pub(crate) use attribution::{AttributionHints, BackgroundOperations};
 use brownout_capture::{CaptureLog, ConnectionRecord, Process};
 use brownout_findings::trace::TracedCall;
 use brownout_model::CommandExit;
@@ -39,11 +39,10 @@ pub(crate) struct TraceSources {
 }
 
 impl Trace {
-    /// `hints` are the operations that the fault-free run showed to be front requests.
     pub fn new(
         sources: TraceSources,
         log: &CaptureLog,
-        hints: &FrontOperations,
+        hints: &AttributionHints,
         now: Moment,
     ) -> Self {
         let TraceSources { calls: traced_calls, mut missed, started, command_ended, exit } =
@@ -75,6 +74,13 @@ impl Trace {
         };
         trace.refresh_processes(log, now);
         trace
+    }
+
+    pub fn attribute_again(&mut self, hints: &AttributionHints) {
+        for call in &mut self.calls {
+            (call.scope, call.is_scope_sure) = (Scope::Background, true);
+        }
+        attribution::attribute(&mut self.calls, hints);
     }
 
     pub fn into_sources(self) -> TraceSources {

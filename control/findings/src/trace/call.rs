@@ -27,6 +27,8 @@ pub struct TracedCall {
     pub sets_expiry: bool,
     /// It sets its key only if that is absent, as a lock does.
     pub is_conditional: bool,
+    /// `safe_to_repeat` names it, so it counts as a read although it may write.
+    pub is_declared_safe: bool,
     pub(super) call: Call,
     pub(super) hash_key: HashKey,
 }
@@ -122,6 +124,19 @@ impl TracedCall {
         } else {
             Likeness::Different
         }
+    }
+
+    /// How many of this call's numbers are different in `later`, which has the same shape.
+    pub fn count_changed_numbers(&self, later: &Self) -> usize {
+        let has_changed = |field: &&HashedField| {
+            matches!(field.role, FieldRole::Number | FieldRole::Computed)
+                && later
+                    .call
+                    .request
+                    .get(field.path_hash)
+                    .is_some_and(|new| new.value != field.value)
+        };
+        self.call.request.fields().iter().filter(has_changed).count()
     }
 
     /// Supposes that `retry` repeats this call. `others` are separate calls of the same operation,

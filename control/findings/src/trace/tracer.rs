@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use brownout_policy::Moment;
 use brownout_policy::command::redis_key;
 use brownout_policy::findings::{Attempt, Attempts, FindingsSettings, Protocol, key_prefix};
-use brownout_policy::sql::first_table;
+use brownout_policy::sql::{first_function, first_table};
 
 use super::call::TracedCall;
 use super::operation::{Operation, OperationKind};
@@ -46,6 +46,8 @@ pub struct TakenCalls {
 struct ConnectionTargets {
     /// That of the last command, which a Sync may be about to commit.
     last: Option<String>,
+    /// The last command names no table, so `last` is a function that it calls.
+    is_function: bool,
     /// That of the open transaction's first write.
     first_written: Option<String>,
 }
@@ -149,7 +151,11 @@ impl Tracer {
                 }
                 self.calls_with_unknown_words.push((self.calls.len(), masked));
             }
+            let path = operation.target.as_deref().filter(|_| kind == OperationKind::Http);
+            let is_declared_safe =
+                self.context.findings_settings.is_safe_to_repeat(&operation.name, path);
             self.calls.push(TracedCall {
+                is_declared_safe,
                 connection: attempt.captured_connection,
                 operation,
                 status: attempt.status,
@@ -171,7 +177,10 @@ impl ConnectionTargets {
             OperationKind::Http => KeyUse::default(),
             OperationKind::Postgres => {
                 if let Some(text) = sql_text(request) {
-                    let table = first_table(text)
+                    let table = first_table(text);
+                    self.is_function = table.is_none();
+                    let table = table
+                        .or_else(|| first_function(text))
                         .filter(|name| (1..=MAX_TABLE_NAME_BYTES).contains(&name.len()));
                     let table = table.and_then(|name| str::from_utf8(name).ok());
                     self.last = table
@@ -205,6 +214,10 @@ impl ConnectionTargets {
     }
 
     fn target_of(&mut self, operation: &Operation, effect: RepeatEffect) -> Option<String> {
+        // A function such as `now()` is no work on data.
+        if self.is_function && effect == RepeatEffect::Read && !operation.is_commit() {
+            return None;
+        }
         if operation.is_commit() {
             // One message may hold a whole transaction.
             let own = self.last.take().filter(|_| effect != RepeatEffect::Read);

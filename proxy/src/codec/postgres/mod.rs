@@ -11,7 +11,7 @@ mod state;
 use backend::BackendDecoder;
 use brownout_policy::fault::ErrorResponse;
 use brownout_policy::findings::{Connection, Protocol};
-use brownout_policy::sql::first_table;
+use brownout_policy::sql::{first_function, first_table};
 use frontend::{FrontendDecoder, ROLL_BACK};
 use message::split_c_string;
 use prepared::PreparedStatement;
@@ -68,7 +68,8 @@ impl Codec for Postgres {
             ([b'E', ..], Some([_, _, _, _, _, parse @ ..])) => split_c_string(parse).1,
             _ => return false,
         };
-        let table = first_table(split_c_string(text).0);
+        let text = split_c_string(text).0;
+        let table = first_table(text).or_else(|| first_function(text));
         table.is_some_and(|table| table.eq_ignore_ascii_case(target.as_bytes()))
     }
 

@@ -139,6 +139,8 @@ public class Club {
             config.setMaximumPoolSize(2);
             config.setConnectionTimeout(1000);
             config.setValidationTimeout(500);
+            // On a busy machine, a new JVM's first login takes longer than those timeouts.
+            config.setInitializationFailTimeout(30_000);
             pool = new HikariDataSource(config);
         } else {
             // Bug (no_recovery): nothing reopens this one connection once it has broken.

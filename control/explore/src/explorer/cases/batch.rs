@@ -23,6 +23,7 @@ impl CaseRunner<'_, '_> {
         let cases: Vec<Case> = std::iter::once(first).chain(companions).collect();
         let (name, fail_on) = (self.next_run_name(), self.quick_fail_on(false));
         let head = self.quick_head(&name, &fail_on);
+        self.latest_case = Vec::from_iter(cases.iter().map(|case| self.describe(case))).join("; ");
         let faults: Vec<_> = cases.iter().map(|case| case.fault.clone()).collect();
         let attempt = head
             .scenario(&faults)

@@ -29,9 +29,11 @@ impl CaseRunner<'_, '_> {
         if self.test_bed.is_healthy(&self.options.findings, self.baseline)? {
             return Ok(());
         }
-        Err(Error::internal(
-            "the command now fails with no fault, so some case has left data that breaks it. Give --reset a command that restores the data",
-        ))
+        Err(Error::internal(format!(
+            "the command now fails with no fault, even after a restart, so a case has left data that breaks it. The last was: {}. \
+             If the service left that data, such as a lock, that is a bug. If the tests did, give --reset a command that restores it",
+            self.latest_case,
+        )))
     }
 
     /// If the service is broken, restarts it and looks for the case that broke it.

@@ -35,6 +35,8 @@ pub(super) struct CaseRunner<'a, 's> {
     suspects: Vec<usize>,
     /// How the service broke, if it did so in a way that no single case was seen to cause.
     breakdown: Option<FindingKind>,
+    /// It is named if the data turns out to be spoilt.
+    latest_case: String,
     started_at: Instant,
     deadline: Instant,
 }
@@ -60,6 +62,7 @@ impl<'a, 's> CaseRunner<'a, 's> {
             undetermined,
             results,
             suspects,
+            latest_case: String::new(),
             started_at: Instant::now(),
             deadline,
         }
@@ -124,6 +127,10 @@ impl<'a, 's> CaseRunner<'a, 's> {
             || (!has_hit(case, &attempt) && !attempt.trace.has_passed());
         if is_spoilt && !self.suspects.is_empty() {
             self.restore_health()?;
+            attempt = self.run_quickly(case, checks_recovery)?;
+        }
+        // Background work may take the fault that was meant for this call, and seldom does so twice.
+        if !has_hit(case, &attempt) && attempt.verdict.observations.is_empty() {
             attempt = self.run_quickly(case, checks_recovery)?;
         }
         let mut result =
@@ -191,6 +198,7 @@ impl<'a, 's> CaseRunner<'a, 's> {
         head: &ScenarioHead<'_>,
         scrutiny: Scrutiny,
     ) -> Result<CaseRun, Error> {
+        self.latest_case = self.describe(case);
         let run =
             self.test_bed.run_case(&head.scenario(&case.faults())?, self.baseline, scrutiny)?;
         let is_known_to_break =
@@ -244,6 +252,16 @@ impl<'a, 's> CaseRunner<'a, 's> {
         Ok(shown)
     }
 
+    fn describe(&self, case: &Case) -> String {
+        let dependency = label(self.baseline, &case.fault.dependency);
+        format!(
+            "{} on {} at {dependency} during {}",
+            case.fault,
+            case.place.operation(),
+            case.place.during()
+        )
+    }
+
     /// `pending` counts the cases that have been taken from the plan and still lack a result.
     fn add_result(&mut self, case: Case, result: CaseResult, pending: usize) {
         self.log_progress(&case, &result, pending);
@@ -268,18 +286,15 @@ impl<'a, 's> CaseRunner<'a, 's> {
             CaseOutcome::Found => {
                 Vec::from_iter(result.findings.iter().map(|kind| kind.name())).join(", ")
             }
-            CaseOutcome::Undetermined => "cannot be told".into(),
-            CaseOutcome::Missed => "the call was not made".into(),
+            CaseOutcome::Undetermined => "cannot tell".into(),
+            CaseOutcome::Missed => "missed".into(),
             _ => "held".into(),
         };
         self.test_bed.session.log(format_args!(
-            "[{done}/{}, {} left] {} on {} at {} during {}: {outcome}",
+            "[{done}/{}, {} left] {}: {outcome}",
             done + left,
             show_duration(time_left),
-            case.fault,
-            case.place.operation(),
-            label(self.baseline, &case.fault.dependency),
-            case.place.during(),
+            self.describe(case),
         ));
     }
 }
@@ -296,8 +311,9 @@ fn new_result(case: &Case, outcome: CaseOutcome) -> CaseResult {
     }
 }
 
-/// Whether the case's last fault hit the service, and not nothing or only its tests.
+/// Whether the case's last fault hit the call that it was meant for.
 fn has_hit(case: &Case, attempt: &CaseRun) -> bool {
+    let hit = attempt.verdict.first_hit.map(|hit| &attempt.trace.calls[hit]);
     attempt.has_counted_hits(case.faults().len() - 1)
-        && (case.fault.selector.is_none() || attempt.verdict.first_hit.is_some())
+        && case.place.site().is_none_or(|site| hit.is_some_and(|hit| hit.is_at(&site.operation)))
 }
