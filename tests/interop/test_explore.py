@@ -11,6 +11,7 @@ import tempfile
 import xml.etree.ElementTree as ElementTree
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from conftest import BINARY, Process
@@ -173,6 +174,32 @@ def test_a_client_with_its_own_list_of_certificates_passes_untouched(sample, tmp
     (payments,) = json.loads(done.stdout)["dependencies"]
     assert (payments["protocol"], payments["tls"]) == ("tcp", True)
     assert "certificate" in done.stdout
+
+
+CREDITOR = """
+import contextlib, os, psycopg
+for _ in range(2):
+    with contextlib.suppress(psycopg.OperationalError), psycopg.connect(os.environ["DATABASE_URL"]) as db:
+        db.autocommit = True
+        db.execute("SELECT now()")
+        db.execute("SELECT credit(5)")
+        break
+"""
+
+
+def test_a_repeated_call_of_an_sql_function_does_not_pass(sample, tmp_path):
+    service = sample("python")
+    with psycopg.connect(service.env["DATABASE_URL"]) as db:
+        db.execute("CREATE TABLE ledger (amount int)")
+        db.execute(
+            "CREATE FUNCTION credit(int) RETURNS void LANGUAGE sql AS 'INSERT INTO ledger VALUES ($1)'"
+        )
+    words = ["explore", "--json", "--out", tmp_path, *only("drop_answer")]
+    done = run_in(service, [BINARY, *words, "--", sys.executable, "-c", CREDITOR])
+    assert done.returncode == 3, done.stderr
+    report = json.loads(done.stdout)
+    assert [site["operation"] for site in report["call_sites"]] == ["SELECT credit"]
+    assert "was sent again" in report["reason"]
 
 
 LEAKY_SERVICE = """

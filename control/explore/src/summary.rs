@@ -86,10 +86,10 @@ fn dependency(baseline: &Baseline, proxy: &str) -> Option<Dependency> {
         connections.clone().map(|connection| connection.caller.program.clone()).collect();
     let passes_tls =
         connections.clone().any(|connection| connection.tls == TlsState::PassedThrough);
-    let untouched = passes_tls.then(|| {
+    let untouched = passes_tls.then_some(
         "its TLS passes untouched, because the client pins its certificate or the server asks for the client's. \
-         If a variable names the client's CA file, pass that variable with --ca-env"
-    });
+         If a variable names the client's CA file, pass that variable with --ca-env",
+    );
     Some(Dependency {
         address: label(baseline, proxy),
         protocol: protocols.first().copied().unwrap_or(Protocol::Tcp.name()).into(),

@@ -43,8 +43,7 @@ impl Plan<'_> {
         };
         let Some(first_front) = front_of(first) else { return Vec::new() };
         let (mut fronts, mut companions) = (vec![first_front], Vec::new());
-        // The sort is stable, so cases of equal value keep their order.
-        self.waiting.sort_by_key(|case| std::cmp::Reverse(case.value));
+        self.waiting.sort_by_key(Case::rank);
         for case in std::mem::take(&mut self.waiting) {
             let fits = |front: &&Call| {
                 fronts.len() < MAX_BATCH_SIZE

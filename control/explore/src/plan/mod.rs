@@ -2,6 +2,7 @@
 
 mod batch;
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -88,6 +89,12 @@ impl Case {
         }
     }
 
+    /// Lower ranks run first. The first case to show a bug becomes its scenario, and a statement
+    /// outlasts a repair better than the commit after it.
+    fn rank(&self) -> (Reverse<u8>, Option<usize>) {
+        (Reverse(self.value), self.example)
+    }
+
     pub fn faults(&self) -> Vec<PlannedFault> {
         self.earlier_fault.iter().chain([&self.fault]).cloned().collect()
     }
@@ -132,8 +139,7 @@ impl<'a> Plan<'a> {
     }
 
     pub fn next(&mut self) -> Option<Case> {
-        let best = self.waiting.iter().map(|case| case.value).max()?;
-        let index = self.waiting.iter().position(|case| case.value == best)?;
+        let index = (0..self.waiting.len()).min_by_key(|index| self.waiting[*index].rank())?;
         Some(self.waiting.remove(index))
     }
 
