@@ -5,8 +5,8 @@ use std::path::{Component, Path, PathBuf};
 
 use serde_json::Value;
 
-use super::files::read_text;
 use super::front_end::is_front_end;
+use super::read::read_text;
 use super::role::{Role, role_of};
 use super::variables::{Variables, scalar_text};
 

@@ -1,8 +1,9 @@
 //! Collects what the scan of a project has discovered so far.
 
+use std::collections::BTreeMap;
+
 use super::dependency::Dependency;
 use super::service::ServiceInfo;
-use super::variables::Variables;
 
 /// This is far more than are ever drafted, and few enough to compare each with all the others.
 const MAX_DEPENDENCIES: usize = 1_000;
@@ -14,7 +15,7 @@ pub(super) struct DiscoveredProject {
     pub unused: Vec<Dependency>,
     pub service: ServiceInfo,
     /// The variables that were read, for Spring's placeholders. They never reach a draft.
-    pub environment: Variables,
+    pub environment: BTreeMap<String, String>,
     pub notes: Vec<String>,
     /// These notes do not hold when a map gives the dependencies.
     pub guess_notes: Vec<String>,

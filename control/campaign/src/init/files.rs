@@ -1,6 +1,5 @@
-//! Lists and reads the files of a project that may say something about its service.
+//! Lists the files of a project that may say something about its service.
 
-use std::fs;
 use std::path::Path;
 
 use walkdir::{DirEntry, WalkDir};
@@ -9,7 +8,6 @@ use super::front_end::is_front_end;
 
 const MAX_FILES: usize = 50_000;
 const MAX_DEPTH: usize = 12;
-const MAX_FILE_BYTES: u64 = 1 << 20;
 const SKIPPED_FOLDERS: [&str; 17] = [
     "brownout",
     "node_modules",
@@ -96,12 +94,4 @@ fn classify_file(name: &str) -> Option<FileKind> {
     } else {
         None
     }
-}
-
-pub(super) fn read_text(path: &Path) -> Option<String> {
-    let metadata = path.metadata().ok()?;
-    if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES {
-        return None;
-    }
-    Some(encoding_rs::UTF_8.decode(&fs::read(path).ok()?).0.into_owned())
 }

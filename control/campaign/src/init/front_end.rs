@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::files::read_text;
+use super::read::read_text;
 
 const BROWSER_PACKAGES: [&str; 6] =
     ["react", "vue", "@angular/core", "svelte", "solid-js", "preact"];

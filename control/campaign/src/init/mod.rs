@@ -11,6 +11,7 @@ mod front_end;
 mod load;
 mod map;
 mod options;
+mod read;
 mod role;
 mod routes;
 mod scan;

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use super::compose::Compose;
 use super::discovered::DiscoveredProject;
-use super::files::{FileKind, list_files, read_text};
+use super::files::{FileKind, list_files};
+use super::read::read_text;
 use super::routes::RouteReader;
 use super::variables::{parse_env_file, read_variables};
 use super::{compose_file, source, spring, spring_file};
