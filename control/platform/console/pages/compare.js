@@ -35,10 +35,10 @@ function intervalBars({ before_interval: before, after_interval: after }) {
 function ComparedRun({ side, id }) {
   /** @type {{ data?: Run }} */
   const { data: run } = usePoll(`runs/${encodeURIComponent(id)}`, Infinity);
-  const story = useMemo(() => (run ? chartDataOf(run) : null), [run]);
+  const chart = useMemo(() => (run ? chartDataOf(run) : null), [run]);
   return html`<div>
     <h2>${side}: ${runLink(id)}</h2>
-    <${Charts} story=${story} />
+    <${Charts} chart=${chart} />
   </div>`;
 }
 
