@@ -110,16 +110,13 @@ impl Selector {
     /// Whether the scenario's `match` would, apart from `during`.
     fn matches(&self, other: &Operation) -> bool {
         let own = &self.operation;
-        let has_target = |target: &String| match (own.kind, &other.target) {
-            (OperationKind::Redis, Some(prefix)) => prefix.starts_with(target),
-            (_, other_target) => other_target.as_ref() == Some(target),
-        };
         match own.kind {
             OperationKind::Http => is_like(own, other),
             _ => {
                 own.kind == other.kind
                     && own.name == other.name
-                    && (own.is_commit() || own.target.as_ref().is_none_or(has_target))
+                    && (own.is_commit()
+                        || own.target.as_ref().is_none_or(|target| other.has_target(target)))
             }
         }
     }

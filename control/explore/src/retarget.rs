@@ -5,7 +5,6 @@
 
 use std::collections::BTreeSet;
 
-use brownout_findings::trace::OperationKind;
 use brownout_policy::fault::Fault;
 
 use crate::baseline::Baseline;
@@ -15,15 +14,14 @@ pub(crate) fn replacement_command<'a>(fault: &Fault, baseline: &'a Baseline) -> 
     let (commands, target) = (fault.matcher.commands(), fault.matcher.target()?);
     let trace = baseline.last_trace();
     let on_target = trace.service_calls().filter(|call| {
-        let (operation, own_target) = (call.operation(), call.operation().target.as_deref());
-        let is_on_target = match operation.kind {
-            OperationKind::Redis => own_target.is_some_and(|prefix| prefix.starts_with(target)),
-            _ => own_target == Some(target),
-        };
+        let operation = call.operation();
         let is_during = fault.matcher.during().is_none_or(|front| {
             trace.during(call).is_some_and(|during| during.to_string() == front.to_string())
         });
-        **call.dependency() == fault.proxy && is_on_target && is_during && !operation.is_commit()
+        **call.dependency() == fault.proxy
+            && operation.has_target(target)
+            && is_during
+            && !operation.is_commit()
     });
     if commands.is_empty()
         || on_target.clone().any(|call| commands.contains(&call.operation().name))

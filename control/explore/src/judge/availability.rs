@@ -197,10 +197,9 @@ pub(super) fn long_wait(comparison: &Comparison<'_>) -> Option<Observation> {
     };
     let (call, front) =
         (comparison.call(hit), comparison.front_of(hit).map(|front| comparison.call(front)));
-    let has_client_left = |call: &Call| call.traced.history().client_outcome == ClientOutcome::Left;
     match front {
         // The service may give up on a call and answer, without closing the call's connection.
-        Some(front) if waited(front) < stall && !has_client_left(front) => None,
+        Some(front) if waited(front) < stall && !front.has_client_left() => None,
         None if call.ended() > trace.command_ended + EXIT_LAG
             && call.caller().tree == ProcessTree::Command =>
         {
@@ -208,7 +207,7 @@ pub(super) fn long_wait(comparison: &Comparison<'_>) -> Option<Observation> {
         }
         _ if call.traced.history().fault_involvement == FaultInvolvement::Slowed => {
             found(call, "had no answer for")
-                .filter(|_| waited(call) >= stall && !has_client_left(call))
+                .filter(|_| waited(call) >= stall && !call.has_client_left())
         }
         // A request that never ends after its call has failed is waiting for something that will not come.
         Some(front)

@@ -2,7 +2,6 @@
 
 use brownout_policy::Moment;
 use brownout_policy::fault::Kind;
-use brownout_policy::findings::ClientOutcome;
 use brownout_policy::scenario::Scenario;
 
 use crate::baseline::{Baseline, UsualFront};
@@ -133,14 +132,12 @@ impl<'a> Comparison<'a> {
     }
 
     pub fn has_stopped_waiting(&self) -> bool {
-        let has_client_left =
-            |call: &Call| call.traced.history().client_outcome == ClientOutcome::Left;
         let Some(&hit) = self.hits.last() else { return false };
         match self.front_of(hit).map(|front| self.call(front)) {
             Some(request) => {
-                !has_client_left(request) && request.ended() <= self.trace.command_ended
+                !request.has_client_left() && request.ended() <= self.trace.command_ended
             }
-            None => has_client_left(self.call(hit)),
+            None => self.call(hit).has_client_left(),
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use brownout_capture::{ConnectionRecord, Process};
 use brownout_findings::trace::{Operation, OperationKind, TracedCall};
 use brownout_policy::Moment;
-use brownout_policy::findings::FaultInvolvement;
+use brownout_policy::findings::{ClientOutcome, FaultInvolvement};
 
 pub(crate) struct Call {
     pub traced: TracedCall,
@@ -88,6 +88,11 @@ impl Call {
     /// Whether a fault did anything to it.
     pub fn is_touched(&self) -> bool {
         self.traced.history().fault_involvement != FaultInvolvement::Untouched
+    }
+
+    /// Whether the caller gave up before it had an answer.
+    pub fn has_client_left(&self) -> bool {
+        self.traced.history().client_outcome == ClientOutcome::Left
     }
 
     pub fn is_done_write(&self) -> bool {

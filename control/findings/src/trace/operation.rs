@@ -58,6 +58,14 @@ impl Operation {
         }
     }
 
+    /// Whether a fault's `match.target` picks it. In Redis, that is the start of a key.
+    pub fn has_target(&self, target: &str) -> bool {
+        self.target.as_deref().is_some_and(|own| match self.kind {
+            OperationKind::Redis => own.starts_with(target),
+            _ => own == target,
+        })
+    }
+
     /// Whether it waits for a message, as a worker does.
     pub fn is_wait(&self) -> bool {
         self.kind == OperationKind::Redis && REDIS_WAITS.contains(&self.name.as_str())
