@@ -10,7 +10,7 @@ use brownout_proxy::io::{now, sleep_until};
 
 use crate::config::BenchConfig;
 use crate::contender::{Contender, TrafficKind};
-use crate::stats::{median, quantile};
+use crate::stats::{median, paired_ratio, quantile};
 use crate::traffic::{Client, ClientGroup, origin};
 
 /// This is about half of what the slowest contender can carry on one core.
@@ -42,8 +42,7 @@ pub async fn added_latency(
 
 pub async fn overshoot(bench: &BenchConfig) -> Result<(String, String)> {
     let origin = origin(100)?;
-    let fault = format!("kind = 'latency'\ndelay = '{}ms'", DELAY.as_millis());
-    let with = Contender::brownout(bench, TrafficKind::Http, origin, Some(&fault))?;
+    let with = Contender::brownout(bench, TrafficKind::Http, origin, Some(&delay_fault()))?;
     let without = Contender::brownout(bench, TrafficKind::Http, origin, None)?;
     let figures =
         measure_in_rounds(bench, &[with.address, without.address], DELAYED_RATE, 400).await?;
@@ -57,6 +56,48 @@ pub async fn overshoot(bench: &BenchConfig) -> Result<(String, String)> {
     ))
 }
 
+pub async fn latency_of_builds(builds: [&BenchConfig; 2]) -> Result<(String, String)> {
+    compare_builds(builds, None, MODERATE_RATE, 64).await
+}
+
+pub async fn overshoot_of_builds(builds: [&BenchConfig; 2]) -> Result<(String, String)> {
+    compare_builds(builds, Some(&delay_fault()), DELAYED_RATE, 400).await
+}
+
+fn delay_fault() -> String {
+    format!("kind = 'latency'\ndelay = '{}ms'", DELAY.as_millis())
+}
+
+/// The result is the ratio of the two builds' p99, without the delay of `fault`.
+async fn compare_builds(
+    builds: [&BenchConfig; 2],
+    fault: Option<&str>,
+    rate: f64,
+    connections: usize,
+) -> Result<(String, String)> {
+    let origin = origin(100)?;
+    let [ours, theirs] =
+        builds.map(|build| Contender::brownout(build, TrafficKind::Http, origin, fault));
+    let (ours, theirs) = (ours?, theirs?);
+    let mut rounds =
+        take_turns(builds[0], &[ours.address, theirs.address], rate, connections).await?;
+    if fault.is_some() {
+        for micros in rounds.iter_mut().flatten().flatten() {
+            *micros -= DELAY.as_micros() as f64;
+        }
+    }
+    let ([our_p50s, our_p99s], [their_p50s, their_p99s]) = (&rounds[0], &rounds[1]);
+    let details = format!(
+        "p99 {:.0} against {:.0} µs; p50 {:.0} against {:.0} µs, a ratio of {}",
+        median(our_p99s),
+        median(their_p99s),
+        median(our_p50s),
+        median(their_p50s),
+        paired_ratio(our_p50s, their_p50s)
+    );
+    Ok((paired_ratio(our_p99s, their_p99s), details))
+}
+
 /// Returns each address's p50 and p99 in microseconds, as medians over the rounds.
 async fn measure_in_rounds(
     bench: &BenchConfig,
@@ -64,15 +105,29 @@ async fn measure_in_rounds(
     rate: f64,
     connections: usize,
 ) -> Result<Vec<[f64; 2]>> {
+    let rounds = take_turns(bench, addresses, rate, connections).await?;
+    Ok(rounds.iter().map(|figures| figures.each_ref().map(|values| median(values))).collect())
+}
+
+/// Returns each address's p50 and p99 of every round, in microseconds.
+async fn take_turns(
+    bench: &BenchConfig,
+    addresses: &[SocketAddr],
+    rate: f64,
+    connections: usize,
+) -> Result<Vec<[Vec<f64>; 2]>> {
     let mut rounds = vec![[Vec::new(), Vec::new()]; addresses.len()];
-    for _ in 0..bench.rounds {
-        for (address, [p50s, p99s]) in addresses.iter().zip(&mut rounds) {
-            let times = round_trips(*address, rate, connections, bench.round_length).await?;
+    for round in 0..bench.rounds {
+        // Each round starts with the next address, so that none always goes first.
+        for index in (0..addresses.len()).map(|offset| (offset + round) % addresses.len()) {
+            let times =
+                round_trips(addresses[index], rate, connections, bench.round_length).await?;
+            let [p50s, p99s] = &mut rounds[index];
             p50s.push(median(&times));
             p99s.push(quantile(&times, 0.99));
         }
     }
-    Ok(rounds.iter().map(|figures| figures.each_ref().map(|values| median(values))).collect())
+    Ok(rounds)
 }
 
 /// Each connection sends at even intervals, from a random start.

@@ -286,8 +286,8 @@ impl Row {
         })
     }
 
-    /// Compares two builds. In a row about CPU they take turns, and the result is their ratio.
-    /// Any other row is measured once for each.
+    /// Compares two builds. In a row about CPU or about latency under load they take turns, and the
+    /// result is their ratio. Any other row is measured once for each.
     pub async fn compare_builds(
         &self,
         bench: &BenchConfig,
@@ -304,6 +304,17 @@ impl Row {
             }
             Measurement::Findings { is_hit: false } => {
                 (SMALL_REQUESTS, Deployment::PLAIN, Some(self.unmatched_fault(true)))
+            }
+            Measurement::LongRun => {
+                let (origin, fault) = (self.origin(SMALL_REQUESTS)?, self.unmatched_fault(true));
+                return scale::long_runs_of_builds([bench, baseline], self.mode, origin, &fault)
+                    .await;
+            }
+            Measurement::LoadedOvershoot => {
+                return latency::overshoot_of_builds([bench, baseline]).await;
+            }
+            Measurement::AddedLatency => {
+                return latency::latency_of_builds([bench, baseline]).await;
             }
             _ => {
                 let (result, _) = self.measure(bench).await?;

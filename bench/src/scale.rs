@@ -32,18 +32,38 @@ pub async fn against_plain(
     Ok((ratio, details))
 }
 
-/// Before the comparison begins, the older run carries nine times as much traffic as the comparison
-/// will.
 pub async fn against_new_run(
     bench: &BenchConfig,
     mode: TrafficKind,
     origin: SocketAddr,
     fault: &str,
 ) -> Result<(String, String)> {
-    let old = Contender::brownout(bench, mode, origin, Some(fault))?.named("old");
-    measure_round(&old, mode, SMALL_REQUESTS, bench.round_length * bench.rounds as u32 * 9).await?;
+    let old = start_long_run(bench, mode, origin, fault).await?.named("old");
     let new = Contender::brownout(bench, mode, origin, Some(fault))?.named("new");
     measure(bench, mode, [old, new]).await
+}
+
+pub async fn long_runs_of_builds(
+    [bench, baseline]: [&BenchConfig; 2],
+    mode: TrafficKind,
+    origin: SocketAddr,
+    fault: &str,
+) -> Result<(String, String)> {
+    let ours = start_long_run(bench, mode, origin, fault).await?.named("this build");
+    let theirs = start_long_run(baseline, mode, origin, fault).await?.named("baseline");
+    measure(bench, mode, [ours, theirs]).await
+}
+
+/// Returns a run that has carried nine times as much traffic as a comparison will.
+async fn start_long_run(
+    bench: &BenchConfig,
+    mode: TrafficKind,
+    origin: SocketAddr,
+    fault: &str,
+) -> Result<Contender> {
+    let run = Contender::brownout(bench, mode, origin, Some(fault))?;
+    measure_round(&run, mode, SMALL_REQUESTS, bench.round_length * bench.rounds as u32 * 9).await?;
+    Ok(run)
 }
 
 async fn measure(
