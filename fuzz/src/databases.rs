@@ -1,10 +1,11 @@
-//! Checks that the database codecs never panic, and that every frame makes progress.
+//! Checks that the codecs of databases and brokers never panic, and always make progress.
 
 use std::sync::LazyLock;
 
 use brownout_policy::fault::{Effect, ErrorResponse};
+use brownout_policy::policy_file::Protocol;
 use brownout_policy::scenario::Scenario;
-use brownout_proxy::framed_harness::{self as harness, Turn};
+use brownout_proxy::framed_harness::{Turn, decode_conversation};
 
 static INJECTED_ERROR: LazyLock<ErrorResponse> = LazyLock::new(|| {
     let scenario = Scenario::from_toml(b"fault = { proxy = 'p', kind = 'error', ttl = '1s' }", "s");
@@ -15,11 +16,27 @@ static INJECTED_ERROR: LazyLock<ErrorResponse> = LazyLock::new(|| {
 });
 
 pub fn redis(input: &[u8]) -> bool {
-    harness::redis(turns(input)) > 0
+    decode_conversation(Protocol::Redis, turns(input)) > 0
 }
 
 pub fn postgres(input: &[u8]) -> bool {
-    harness::postgres(turns(input)) > 0
+    decode_conversation(Protocol::Postgres, turns(input)) > 0
+}
+
+pub fn mysql(input: &[u8]) -> bool {
+    decode_conversation(Protocol::Mysql, turns(input)) > 0
+}
+
+pub fn amqp(input: &[u8]) -> bool {
+    decode_conversation(Protocol::Amqp, turns(input)) > 0
+}
+
+pub fn kafka(input: &[u8]) -> bool {
+    decode_conversation(Protocol::Kafka, turns(input)) > 0
+}
+
+pub fn mongodb(input: &[u8]) -> bool {
+    decode_conversation(Protocol::Mongodb, turns(input)) > 0
 }
 
 /// Splits the input into turns at each `^`. A turn starts with `S` for the server, `F` for a client

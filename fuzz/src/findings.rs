@@ -15,14 +15,20 @@ use brownout_policy::findings::{
 const SEPARATOR: u8 = b'~';
 
 pub(crate) fn check(input: &[u8]) -> bool {
+    let connection = Connection::default();
+    // The copies of the last four are lists of items, so a first byte has to say whose they are.
+    let (protocol, input) = match input {
+        [b'*', ..] => (Protocol::Redis(connection), input),
+        [1, items @ ..] => (Protocol::Mysql(connection), items),
+        [2, items @ ..] => (Protocol::Amqp(connection), items),
+        [3, items @ ..] => (Protocol::Kafka(connection), items),
+        [4, items @ ..] => (Protocol::Mongodb(connection), items),
+        [_, 0, ..] => (Protocol::Postgres(connection), input),
+        _ => (Protocol::Http, input),
+    };
     let mut halves = input.splitn(2, |byte| *byte == SEPARATOR);
     let [request, answer] = [halves.next(), halves.next()]
         .map(|half| CapturedMessage { bytes: half.unwrap_or_default().into(), is_whole: true });
-    let protocol = match input {
-        [b'*', ..] => Protocol::Redis(Connection::default()),
-        [_, 0, ..] => Protocol::Postgres(Connection::default()),
-        _ => Protocol::Http,
-    };
     let at = |millis| Moment::ZERO + Duration::from_millis(millis);
     let attempt = |began, client_outcome, fault_involvement| Attempt {
         protocol,
@@ -53,6 +59,11 @@ pub(crate) fn check(input: &[u8]) -> bool {
         hash_key: [7; 16],
     });
     let proxies = vec![ProxyTick { attempts, was_faulted: true, skipped: 0 }];
-    detector.tick(&TrafficTick { ended: at(100), proxies, load: LoadTick::default() });
+    detector.tick(&TrafficTick {
+        added_proxies: Vec::new(),
+        ended: at(100),
+        proxies,
+        load: LoadTick::default(),
+    });
     detector.conclude().1.retried > 0
 }

@@ -9,10 +9,14 @@ mod second_opinion;
 /// Panics if something does not hold. Says whether the input got past the parser.
 pub type Target = fn(&[u8]) -> bool;
 
-pub const TARGETS: [(&str, Target); 7] = [
+pub const TARGETS: [(&str, Target); 11] = [
     ("http1", http1::check),
     ("redis", databases::redis),
     ("postgres", databases::postgres),
+    ("mysql", databases::mysql),
+    ("amqp", databases::amqp),
+    ("kafka", databases::kafka),
+    ("mongodb", databases::mongodb),
     ("findings", findings::check),
     ("policy", files::policy),
     ("scenario", files::scenario),

@@ -8,6 +8,7 @@
 //! - [`measure`]: tallies, the objective and the verdict.
 //! - [`findings`]: what a run looks for in traffic, and what shards record for it.
 //! - [`recording`]: recorded requests, for replay.
+//! - [`wire`]: the commands and errors of the databases' and brokers' protocols.
 
 pub mod address;
 pub mod budget;
@@ -30,6 +31,7 @@ mod share;
 pub mod sql;
 mod time;
 pub mod tls;
+pub mod wire;
 
 pub use format::{counted, sha256_hex};
 pub use grpc::GrpcCode;

@@ -2,8 +2,8 @@
 
 use schemars::json_schema;
 
-use crate::command;
 use crate::file::{impl_file_value, match_keyword};
+use crate::{command, wire};
 
 /// The list of protocols whose requests are commands, as `Variant in module => properties`.
 ///
@@ -15,14 +15,43 @@ macro_rules! with_command_protocols {
         $user! {
             Redis in redis => Properties {
                 url_schemes: &["redis"],
+                names_nodes: true,
                 ..Properties::new("redis", Framing::Commands)
             },
             Postgres in postgres => Properties {
                 url_schemes: &["postgres", "postgresql"],
                 negotiates_tls: true,
-                check_command: command::check_statement,
+                check_command: command::check_postgres_statement,
                 check_error_code: command::check_sqlstate,
                 ..Properties::new("postgres", Framing::Commands)
+            },
+            Mysql in mysql => Properties {
+                url_schemes: &["mysql", "mariadb"],
+                negotiates_tls: true,
+                check_command: command::check_mysql_statement,
+                check_error_code: wire::mysql::check_error_code,
+                ..Properties::new("mysql", Framing::Commands)
+            },
+            Amqp in amqp => Properties {
+                url_schemes: &["amqp", "amqps", "rabbitmq"],
+                is_broker: true,
+                check_command: wire::amqp::check_method,
+                check_error_code: wire::amqp::check_error_code,
+                ..Properties::new("amqp", Framing::Commands)
+            },
+            Kafka in kafka => Properties {
+                url_schemes: &["kafka"],
+                is_broker: true,
+                names_nodes: true,
+                check_command: wire::kafka::check_api_name,
+                check_error_code: wire::kafka::check_error_code,
+                ..Properties::new("kafka", Framing::Commands)
+            },
+            Mongodb in mongodb => Properties {
+                url_schemes: &["mongodb"],
+                names_nodes: true,
+                check_error_code: wire::mongodb::check_error_code,
+                ..Properties::new("mongodb", Framing::Commands)
             },
         }
     };
@@ -64,10 +93,15 @@ struct Properties {
     /// The name in files and reports.
     name: &'static str,
     framing: Framing,
-    /// The schemes of its connection strings, which get advice when they are given as an upstream.
+    /// The schemes of its connection strings, which get advice when they are given as an upstream
+    /// or as the protocol.
     url_schemes: &'static [&'static str],
     /// Whether TLS starts with a request inside the protocol, rather than with the connection.
     negotiates_tls: bool,
+    /// Whether its server delivers a message again until a consumer acknowledges it.
+    is_broker: bool,
+    /// Whether its server tells clients the addresses of the other nodes in its cluster.
+    names_nodes: bool,
     /// Refuses a `command` that a fault could never match.
     check_command: fn(&str) -> Result<(), String>,
     /// Refuses a `code` that an injected error could not carry.
@@ -92,6 +126,8 @@ impl Properties {
             framing,
             url_schemes: &[],
             negotiates_tls: false,
+            is_broker: false,
+            names_nodes: false,
             check_command: |_| Ok(()),
             check_error_code: |_| Ok(()),
         }
@@ -130,6 +166,16 @@ impl Protocol {
         self.properties().negotiates_tls
     }
 
+    /// Whether its server delivers a message again until a consumer acknowledges it.
+    pub fn is_broker(self) -> bool {
+        self.properties().is_broker
+    }
+
+    /// Whether its server tells clients the addresses of the other nodes in its cluster.
+    pub fn names_nodes(self) -> bool {
+        self.properties().names_nodes
+    }
+
     pub(crate) fn check_command(self, command: &str) -> Result<(), String> {
         (self.properties().check_command)(command)
     }
@@ -144,7 +190,14 @@ impl Protocol {
 
     /// Finds the protocol with this name among `allowed`.
     pub(crate) fn parse(name: &str, allowed: &[Self]) -> Result<Self, String> {
-        match_keyword(name, allowed.iter().map(|protocol| (protocol.name(), *protocol)))
+        let found =
+            match_keyword(name, allowed.iter().map(|protocol| (protocol.name(), *protocol)));
+        match Self::from_url_scheme(&name.to_lowercase()) {
+            Some(meant) if found.is_err() && allowed.contains(&meant) => {
+                Err(format!("{name:?} is not supported; did you mean `{}`?", meant.name()))
+            }
+            _ => found,
+        }
     }
 
     /// Names the protocols that have a property, for a message such as "this is for redis and postgres".

@@ -1,5 +1,13 @@
 //! Splits SQL into words quickly enough for the request path, and finds the table that it names.
 
+/// Decides how strings, names and comments are written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Dialect {
+    #[default]
+    Postgres,
+    Mysql,
+}
+
 #[derive(Clone, Copy)]
 pub enum Token<'a> {
     Word(&'a [u8]),
@@ -8,14 +16,20 @@ pub enum Token<'a> {
 }
 
 /// The first table that follows `INTO`, `UPDATE`, `FROM` or `TRUNCATE`, without its schema.
-pub fn first_table(text: &[u8]) -> Option<&[u8]> {
-    let introduces_table = |token: &Token<'_>| {
-        ["INTO", "UPDATE", "FROM", "TRUNCATE"].iter().any(|word| token.is(word))
+pub fn first_table(text: &[u8], dialect: Dialect) -> Option<&[u8]> {
+    let (leads, modifiers): (&[&str], &[&str]) = match dialect {
+        Dialect::Postgres => (&["INTO", "UPDATE", "FROM", "TRUNCATE"], &["ONLY", "TABLE"]),
+        // MySQL lets `INTO` be left out.
+        Dialect::Mysql => (
+            &["INTO", "UPDATE", "FROM", "TRUNCATE", "INSERT", "REPLACE"],
+            &["TABLE", "IGNORE", "LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED"],
+        ),
     };
-    let mut tokens =
-        Tokens(text).filter(|token| !token.is("ONLY") && !token.is("TABLE")).peekable();
+    let is_among = |token: &Token<'_>, words: &[&str]| words.iter().any(|word| token.is(word));
+    let mut tokens = Tokens(text, dialect).filter(|token| !is_among(token, modifiers)).peekable();
     loop {
-        tokens.find(introduces_table)?;
+        tokens.find(|token| is_among(token, leads))?;
+        tokens.next_if(|token| token.is("INTO"));
         let mut name = tokens.next()?.name();
         while name.is_some()
             && tokens.next_if(|token| matches!(token, Token::Symbol(b'.'))).is_some()
@@ -23,7 +37,8 @@ pub fn first_table(text: &[u8]) -> Option<&[u8]> {
             name = tokens.next()?.name();
         }
         // In `extract(year FROM created)`, the name is a column.
-        let is_argument = matches!(tokens.peek(), Some(Token::Symbol(b')'))) && !has_subquery(text);
+        let is_argument =
+            matches!(tokens.peek(), Some(Token::Symbol(b')'))) && !has_subquery(text, dialect);
         if name.is_some() && !is_argument {
             return name;
         }
@@ -31,8 +46,8 @@ pub fn first_table(text: &[u8]) -> Option<&[u8]> {
 }
 
 /// The first function that a statement calls, without its schema.
-pub fn first_function(text: &[u8]) -> Option<&[u8]> {
-    let mut tokens = Tokens(text).skip(1).peekable();
+pub fn first_function(text: &[u8], dialect: Dialect) -> Option<&[u8]> {
+    let mut tokens = Tokens(text, dialect).skip(1).peekable();
     loop {
         let name = tokens.next()?.name();
         if name.is_some() && matches!(tokens.peek(), Some(Token::Symbol(b'('))) {
@@ -41,8 +56,14 @@ pub fn first_function(text: &[u8]) -> Option<&[u8]> {
     }
 }
 
-fn has_subquery(text: &[u8]) -> bool {
-    Tokens(text).filter(|token| token.is("SELECT")).count() > 1
+/// Whether a fault's `match.target` names the statement's table or, if it has none, its function.
+pub fn has_target(text: &[u8], dialect: Dialect, target: &str) -> bool {
+    let name = first_table(text, dialect).or_else(|| first_function(text, dialect));
+    name.is_some_and(|name| name.eq_ignore_ascii_case(target.as_bytes()))
+}
+
+fn has_subquery(text: &[u8], dialect: Dialect) -> bool {
+    Tokens(text, dialect).filter(|token| token.is("SELECT")).count() > 1
 }
 
 impl<'a> Token<'a> {
@@ -69,7 +90,7 @@ impl<'a> Token<'a> {
 }
 
 /// Splits SQL into tokens, skipping spaces, comments and strings.
-pub struct Tokens<'a>(pub &'a [u8]);
+pub struct Tokens<'a>(pub &'a [u8], pub Dialect);
 
 impl<'a> Iterator for Tokens<'a> {
     type Item = Token<'a>;
@@ -78,18 +99,34 @@ impl<'a> Iterator for Tokens<'a> {
     fn next(&mut self) -> Option<Token<'a>> {
         loop {
             self.0 = self.0.trim_ascii_start();
+            let is_mysql = self.1 == Dialect::Mysql;
             match self.0 {
                 [] => return None,
-                [b'-', b'-', ..] => self.skip_past(2, b"\n"),
+                [b'#', ..] if is_mysql => self.skip_past(1, b"\n"),
+                // The server runs what is in `/*!80000 ... */`.
+                [b'/', b'*', b'!', rest @ ..] if is_mysql => {
+                    self.0 = &rest[rest.iter().take_while(|byte| byte.is_ascii_digit()).count()..];
+                }
+                [b'/', b'*', ..] if is_mysql => self.skip_past(2, b"*/"),
+                [b'\'', ..] if is_mysql => _ = self.take_escaped(1, b'\''),
+                [quote @ (b'`' | b'"'), ..] if is_mysql => {
+                    return Some(Token::QuotedName(self.take_escaped(1, *quote)));
+                }
+                // In MySQL, `1--1` is arithmetic.
+                [b'-', b'-', rest @ ..]
+                    if !is_mysql || rest.first().is_none_or(u8::is_ascii_whitespace) =>
+                {
+                    self.skip_past(2, b"\n");
+                }
                 [b'/', b'*', ..] => self.skip_comment(),
                 [b'\'', ..] => self.skip_past(1, b"'"),
-                [b'E' | b'e', b'\'', ..] => self.skip_escaped_string(),
+                [b'E' | b'e', b'\'', ..] => _ = self.take_escaped(2, b'\''),
                 [b'"', rest @ ..] => {
                     let name = rest.split(|byte| *byte == b'"').next().unwrap_or_default();
                     self.0 = rest.get(name.len() + 1..).unwrap_or_default();
                     return Some(Token::QuotedName(name));
                 }
-                [b'$', ..] => self.skip_dollar_token(),
+                [b'$', ..] if !is_mysql => self.skip_dollar_token(),
                 [first, rest @ ..] if !is_word_byte(*first) => {
                     self.0 = rest;
                     return Some(Token::Symbol(*first));
@@ -105,7 +142,7 @@ impl<'a> Iterator for Tokens<'a> {
     }
 }
 
-impl Tokens<'_> {
+impl<'a> Tokens<'a> {
     /// Whether a semicolon is left anywhere but at the very end.
     #[inline]
     pub fn may_hold_another_statement(&self) -> bool {
@@ -148,16 +185,21 @@ impl Tokens<'_> {
         }
     }
 
-    fn skip_escaped_string(&mut self) {
-        self.0 = &self.0[2..];
-        loop {
-            match self.0 {
-                [b'\\', _, rest @ ..] | [b'\'', b'\'', rest @ ..] => self.0 = rest,
-                [b'\'', rest @ ..] => return self.0 = rest,
-                [_, rest @ ..] => self.0 = rest,
-                [] => return,
+    /// Takes quoted text in which a backslash escapes, and returns what is between the quotes.
+    fn take_escaped(&mut self, opening: usize, quote: u8) -> &'a [u8] {
+        let text = &self.0[opening..];
+        let mut end = 0;
+        while let Some(found) = text.get(end..).and_then(|rest| memchr::memchr2(quote, b'\\', rest))
+        {
+            end += found;
+            if text[end] == quote && text.get(end + 1) != Some(&quote) {
+                self.0 = &text[end + 1..];
+                return &text[..end];
             }
+            end += 2;
         }
+        self.0 = &[];
+        text
     }
 }
 
@@ -178,7 +220,11 @@ mod tests {
             ("CALL ship(7)", Some("ship")),
             ("SELECT (1)", None),
         ] {
-            assert_eq!(first_function(text.as_bytes()), function.map(str::as_bytes), "{text}");
+            assert_eq!(
+                first_function(text.as_bytes(), Dialect::Postgres),
+                function.map(str::as_bytes),
+                "{text}"
+            );
         }
     }
 
@@ -197,7 +243,30 @@ mod tests {
             ("SELECT 1", None),
             ("DELETE FROM \"", Some("")),
         ] {
-            assert_eq!(first_table(text.as_bytes()), table.map(str::as_bytes), "{text}");
+            assert_eq!(
+                first_table(text.as_bytes(), Dialect::Postgres),
+                table.map(str::as_bytes),
+                "{text}"
+            );
+        }
+    }
+
+    #[test]
+    fn mysql_has_its_own_quotes_and_comments() {
+        for (text, table) in [
+            ("INSERT INTO `shop`.`orders` (id) VALUES (?)", Some("orders")),
+            ("insert ignore orders values (1)", Some("orders")),
+            ("REPLACE LOW_PRIORITY INTO carts SET n = 1", Some("carts")),
+            (r"SELECT 'it\'s FROM secret', replace(a, 1, 2), 1--1 FROM items", Some("items")),
+            ("# FROM notes\nSELECT /* /* */ $a FROM t", Some("t")),
+            ("/*!80000 UPDATE stock */", Some("stock")),
+            ("SELECT '\\", None),
+        ] {
+            assert_eq!(
+                first_table(text.as_bytes(), Dialect::Mysql),
+                table.map(str::as_bytes),
+                "{text}"
+            );
         }
     }
 }

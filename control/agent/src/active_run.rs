@@ -207,6 +207,12 @@ impl ActiveRun {
         for proxy in &self.served.proxies {
             sample.proxies.push(collection.proxies.remove(&proxy.id).unwrap_or_default());
         }
+        if self.served.policy.captures {
+            for proxy in resources.proxies.served.proxies.iter().skip(self.served.proxies.len()) {
+                let tally = collection.proxies.remove(&proxy.id).unwrap_or_default();
+                sample.added_proxies.push((proxy.policy.name.clone(), tally.attempts));
+            }
+        }
         for (id, counts) in collection.faults {
             if let Some(index) = id.checked_sub(self.first_fault_id) {
                 sample.faults.push((index as usize, counts));

@@ -68,10 +68,15 @@ fn capture_settings(job: &Job, served: &ServedPolicy) -> CaptureSettings {
     for (index, proxy) in served.proxies.iter().enumerate() {
         // An open run may gain a fault on any proxy.
         if job.is_open || measured.contains(&index) {
-            captured.push(proxy.id);
+            captured.push(proxy);
         }
     }
-    CaptureSettings::new(captured.into_iter().collect())
+    // A consumer's writes pass through other proxies, and come before the fault that repeats them.
+    // Under capture, any destination may turn out to be a broker.
+    if served.policy.captures || captured.iter().any(|proxy| proxy.policy.protocol.is_broker()) {
+        return CaptureSettings::everything();
+    }
+    CaptureSettings::new(captured.iter().map(|proxy| proxy.id).collect())
 }
 
 fn success_criteria(scenario: &Scenario) -> SuccessCriteria {

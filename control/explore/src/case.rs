@@ -26,6 +26,8 @@ pub(crate) enum FaultType {
     Cut,
     Stall,
     Restart,
+    /// A broker delivers a message again.
+    Redelivery,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,6 +60,7 @@ impl FaultType {
             Self::Cut => "drop",
             Self::Stall => "latency",
             Self::Restart => "restart",
+            Self::Redelivery => "duplicate",
         }
     }
 }
@@ -70,6 +73,7 @@ impl fmt::Display for FaultType {
             Self::Cut => "cut connection",
             Self::Stall => "stall",
             Self::Restart => "restart",
+            Self::Redelivery => "redelivery",
         })
     }
 }
@@ -83,7 +87,12 @@ impl Selector {
             other.dependency() == call.dependency() && selector.matches(other.operation())
         };
         let matching: Vec<&Call> = trace.calls.iter().filter(is_match).collect();
-        let earlier = matching.iter().take_while(|other| !std::ptr::eq(**other, call));
+        let up_to_call = matching.iter().position(|other| std::ptr::eq(*other, call)).unwrap_or(0);
+        let own_request =
+            matching[..=up_to_call].iter().rposition(|other| !other.traced.shares_request);
+        let earlier = matching[..own_request.unwrap_or(0)]
+            .iter()
+            .filter(|other| !other.traced.shares_request);
         let front = match call.scope {
             Scope::CausedBy(front) => Some(trace.calls[front].operation()),
             _ => None,

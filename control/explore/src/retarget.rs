@@ -24,7 +24,9 @@ pub(crate) fn replacement_command<'a>(fault: &Fault, baseline: &'a Baseline) -> 
             && !operation.is_commit()
     });
     if commands.is_empty()
-        || on_target.clone().any(|call| commands.contains(&call.operation().name))
+        || on_target
+            .clone()
+            .any(|call| commands.contains(&call.operation().name.to_ascii_uppercase()))
     {
         return None;
     }

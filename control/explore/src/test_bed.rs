@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use brownout_agent::Judgement;
 use brownout_capture::ProcessTree;
+use brownout_findings::trace::TracedCall;
 use brownout_model::{CommandExit, Run, Status, ToAgent};
 use brownout_policy::fault::Kind;
 use brownout_policy::findings::{FaultInvolvement, FindingKind, FindingsSettings};
@@ -25,6 +26,10 @@ use crate::trace::{AttributionHints, Trace, TraceSources};
 const MAX_FAULT_FREE_RUNS: usize = 8;
 /// How long a worker gets to act on a failure after the command has exited.
 const WORKER_GRACE: Duration = Duration::from_secs(1);
+/// Kafka's clients commit their offsets every five seconds by default.
+const AUTOMATIC_COMMIT_GRACE: Duration = Duration::from_secs(6);
+/// How long a consumer gets to reconnect or to rejoin its group, and to handle a message again.
+const REDELIVERY_GRACE: Duration = Duration::from_secs(20);
 /// Before a lost or partial write is reported, the service gets this long to make up for it.
 const DEFERRED_WORK_GRACE: Duration = Duration::from_secs(3);
 /// Beyond three times its usual length and one stall, a command gets this long.
@@ -95,7 +100,7 @@ impl<'s> TestBed<'s> {
                     "the service no longer sends {}, so the fault goes to {command}, which now writes there",
                     fault.matcher
                 ));
-                fault.matcher.set_command(command);
+                fault.matcher.set_command(&command.to_ascii_uppercase());
             }
         }
         Ok(self.run_case(&scenario, &baseline, Scrutiny::Thorough)?.run)
@@ -260,6 +265,7 @@ impl<'s> TestBed<'s> {
                 let (trace, output) = pass.trace_command(timeout, hints, |pass, _| {
                     if has_service {
                         pass.sleep(grace);
+                        pass.wait_for_acknowledgement();
                     }
                 });
                 (
@@ -417,12 +423,51 @@ impl Pass<'_> {
         if !baseline.has_operations_at(&fault.proxy) {
             return;
         }
+        // The fault may be on a commit that is yet to be made.
+        self.wait_for_acknowledgement();
+        self.wait_for_redelivery();
         let longest = fault.effect.longest_delay() + WORKER_GRACE;
         let record = self
             .wait_for_touched_call(command_ended_at + longest)
             .and_then(|id| self.session.capture.log().connections.get(&id).cloned());
         if record.is_some_and(|record| baseline.is_worker(&record.caller)) {
             self.sleep(WORKER_GRACE);
+        }
+    }
+
+    /// Waits until the last delivery has been followed by an acknowledgement, whatever became of that.
+    fn wait_for_acknowledgement(&self) {
+        self.wait_for_call_after(AUTOMATIC_COMMIT_GRACE, TracedCall::is_delivery, |call| {
+            call.operation.is_acknowledgement()
+        });
+    }
+
+    /// Waits until the last acknowledgement that was lost has been followed by one that was not.
+    fn wait_for_redelivery(&self) {
+        self.wait_for_call_after(
+            REDELIVERY_GRACE,
+            |call| call.operation.is_acknowledgement() && !call.may_be_done(),
+            |call| call.operation.is_acknowledgement() && call.is_done(),
+        );
+    }
+
+    fn wait_for_call_after(
+        &self,
+        timeout: Duration,
+        is_earlier: fn(&TracedCall) -> bool,
+        is_later: fn(&TracedCall) -> bool,
+    ) {
+        let deadline = Instant::now() + timeout;
+        while Instant::now() < deadline && !self.is_interrupted() {
+            let traffic = self.session.flushed_traffic();
+            let latest = traffic
+                .tracer
+                .calls_so_far()
+                .iter()
+                .rfind(|call| is_earlier(call) || is_later(call));
+            if latest.is_none_or(is_later) {
+                return;
+            }
         }
     }
 

@@ -1,5 +1,7 @@
 //! One attempt at an operation, reduced to hashes so that its bytes can be dropped.
 
+use std::ops::RangeInclusive;
+
 use brownout_policy::Moment;
 use brownout_policy::findings::{
     AttemptHistory, ClientOutcome, FaultInvolvement, UpstreamProgress,
@@ -32,6 +34,35 @@ pub(crate) struct Call {
     pub key_reset_at: Moment,
     /// Some of the request was not copied.
     pub is_partial: bool,
+    /// It is set if this is a broker's delivery, whose message is in `request`, or an acknowledgement.
+    pub broker_event: Option<Box<BrokerEvent>>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum BrokerEvent {
+    Delivery(Delivery),
+    Acknowledgement(Acknowledgement),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Delivery {
+    /// A hash of the queue, or of the topic and its consumer.
+    pub source: u64,
+    /// A hash that every delivery of this message has. Other messages of equal content may have it too.
+    pub message: u64,
+    /// A hash of the channel or the partition, within which an acknowledgement names `position`.
+    pub stream: u64,
+    pub position: i64,
+    /// `None` if the broker does not say, in which case no other message has the same hash.
+    pub is_marked_redelivered: Option<bool>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Acknowledgement {
+    pub stream: u64,
+    pub positions: RangeInclusive<i64>,
+    /// The consumer has handled the messages, and is not turning them down.
+    pub is_positive: bool,
 }
 
 /// What a call does if it is repeated, ordered from the least harmful to the most.
@@ -61,6 +92,11 @@ pub(crate) struct TransactionWrite {
 }
 
 impl Call {
+    pub fn of_acknowledgement(history: AttemptHistory, acknowledgement: Acknowledgement) -> Self {
+        let broker_event = Some(Box::new(BrokerEvent::Acknowledgement(acknowledgement)));
+        Self { history, broker_event, ..Self::default() }
+    }
+
     /// Whether the upstream may have kept what this call did.
     pub fn may_have_written(&self) -> bool {
         self.effect >= RepeatEffect::Idempotent
@@ -95,6 +131,7 @@ impl Call {
 
     pub fn memory_bytes(&self) -> usize {
         size_of::<Self>()
+            + self.broker_event.as_deref().map_or(0, size_of_val)
             + size_of_val(&*self.writes)
             + size_of_val(self.request.fields())
             + size_of_val(self.response.fields())

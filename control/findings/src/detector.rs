@@ -12,7 +12,8 @@ use crate::input::{DetectorConfig, LoadTarget, LoadTick, TrafficTick};
 use crate::outcome::UndeterminedReason;
 use crate::proxy_analysis::ProxyAnalysis;
 use crate::read::ReadContext;
-use crate::rules::{self, DownstreamTimeouts, RuleInput, ServiceLoad};
+use crate::redelivery::RedeliveryLog;
+use crate::rules::{self, DownstreamTimeouts, RedeliveryInput, RuleInput, ServiceLoad};
 
 /// The stack that a detector's thread needs. The parsers limit their depth, and this fits the deepest.
 pub const STACK_BYTES: usize = 8 << 20;
@@ -29,6 +30,8 @@ pub struct Detector {
     load_totals: LoadTick,
     load_requests_in_baseline: u64,
     load_timeouts: ClientTimeouts,
+    /// `None` until some proxy has carried a broker's traffic.
+    redeliveries: Option<RedeliveryLog>,
 }
 
 /// What the scorecard needs to know besides the findings.
@@ -43,6 +46,8 @@ pub struct RetrySummary {
     pub timed_out: u64,
     /// Writes that reached the upstream, and whose response a fault kept from the client.
     pub lost_writes: u64,
+    /// Messages whose acknowledgement a fault kept from their broker.
+    pub lost_acks: u64,
     /// Lost writes that were retried with the same idempotency key, and whose responses do not show
     /// whether it was honoured.
     pub same_key_writes: u64,
@@ -68,6 +73,7 @@ impl Detector {
             load_totals: LoadTick::default(),
             load_requests_in_baseline: 0,
             load_timeouts: ClientTimeouts::default(),
+            redeliveries: None,
         }
     }
 
@@ -83,12 +89,28 @@ impl Detector {
         if is_baseline {
             self.load_requests_in_baseline = self.load_totals.requests;
         }
-        for (proxy, traffic) in self.proxies.iter_mut().zip(&tick.proxies) {
+        let unknown = tick.proxies.len().saturating_sub(self.proxies.len());
+        let new_names = &tick.added_proxies[tick.added_proxies.len().saturating_sub(unknown)..];
+        self.proxies.extend(new_names.iter().cloned().map(ProxyAnalysis::new));
+        let mut attempts = tick
+            .proxies
+            .iter()
+            .flat_map(|proxy| &proxy.attempts.batches)
+            .flat_map(|batch| batch.iter());
+        if self.redeliveries.is_none() && attempts.any(|attempt| attempt.protocol.is_broker()) {
+            self.redeliveries = Some(RedeliveryLog::default());
+        }
+        for (index, (proxy, traffic)) in self.proxies.iter_mut().zip(&tick.proxies).enumerate() {
             proxy.client_timeouts.add(traffic.attempts.client_waits, is_baseline);
             if traffic.was_faulted {
                 proxy.time_under_fault += length;
             }
-            let weight = proxy.read(traffic, &self.context, tick.ended);
+            let weight = proxy.read(
+                traffic,
+                self.redeliveries.as_mut().map(|log| (index, log)),
+                &self.context,
+                tick.ended,
+            );
             for entry in proxy.endpoints.entries_mut() {
                 entry.evidence.rate.end_tick(
                     baseline_so_far,
@@ -97,6 +119,9 @@ impl Detector {
                     tick.ended,
                 );
             }
+        }
+        if let Some(log) = &mut self.redeliveries {
+            log.keep_within_bound(&self.context);
         }
         while self.memory_bytes() > MAX_MEMORY_BYTES {
             let fullest = self.proxies.iter_mut().max_by_key(|proxy| proxy.endpoints.memory_bytes);
@@ -130,6 +155,7 @@ impl Detector {
                 }
             }
         }
+        self.add_redeliveries(&mut findings, &mut summary);
         let fail_on = &self.context.findings_settings.fail_on;
         findings.sort_by_cached_key(|finding| {
             let importance = (finding.sureness, fail_on.contains(&finding.kind));
@@ -137,6 +163,26 @@ impl Detector {
         });
         findings.truncate(MAX_FINDINGS);
         (findings, summary)
+    }
+
+    fn add_redeliveries(&mut self, findings: &mut Vec<Finding>, summary: &mut RetrySummary) {
+        let Some(log) = &mut self.redeliveries else { return };
+        log.judge(&self.context);
+        let input = RedeliveryInput {
+            evidence: &log.evidence,
+            proxies: self.proxies.iter().map(|proxy| proxy.name.as_str()).collect(),
+            run_start: self.context.run_start,
+            trusts_keys: self.context.findings_settings.trusts_idempotency_keys,
+        };
+        for finding in input.findings() {
+            // A write that lost its answer, and so had its message sent back, is one bug.
+            findings.retain(|other| other.signature != finding.signature);
+            findings.push(finding);
+        }
+        summary.lost_acks = log.evidence.lost_acks;
+        if let Some(reason) = input.undetermined() {
+            summary.add_undetermined(reason);
+        }
     }
 
     /// Returns one input for each endpoint of the proxy at `index`.

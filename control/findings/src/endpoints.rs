@@ -31,7 +31,7 @@ pub(crate) struct EndpointState {
 impl EndpointTable {
     pub fn add(
         &mut self,
-        RoutedCall { route, procedure, call }: RoutedCall<'_>,
+        RoutedCall { route, procedure, call, .. }: RoutedCall<'_>,
         context: &ReadContext,
     ) {
         let hash = route.hash(context);

@@ -30,6 +30,8 @@ pub enum LoadTarget {
 pub struct TrafficTick {
     pub ended: Moment,
     pub proxies: Vec<ProxyTick>,
+    /// The names of the last of those proxies, if capture has added them since the run began.
+    pub added_proxies: Vec<String>,
     pub load: LoadTick,
 }
 

@@ -7,6 +7,7 @@
 //! `read` turns each request and response into a `fingerprint` of hashed fields. `linkage` pairs a
 //! call that failed with its retry, and tests the pair against the calls that succeeded. `responses`
 //! compares the two responses, and `outcome` says whether the work was done twice.
+//! `redelivery` joins a broker's deliveries with the writes that follow them at other proxies.
 //! `trace` keeps every call of a run instead, for comparing it with a fault-free run.
 //! `docs/findings.md` describes the method.
 
@@ -24,6 +25,7 @@ mod profile;
 mod proxy_analysis;
 mod rate;
 mod read;
+mod redelivery;
 mod responses;
 mod rules;
 pub mod trace;
@@ -32,3 +34,4 @@ mod writes;
 
 pub use detector::{Detector, RetrySummary, STACK_BYTES};
 pub use input::{DetectorConfig, LoadTarget, LoadTick, ProxyTick, TrafficTick};
+pub use rules::REDELIVERY_FIX;

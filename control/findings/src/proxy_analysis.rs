@@ -9,6 +9,7 @@ use crate::client_timeouts::ClientTimeouts;
 use crate::endpoints::EndpointTable;
 use crate::input::ProxyTick;
 use crate::read::{AttemptReader, ReadContext, RoutedCall};
+use crate::redelivery::RedeliveryLog;
 use crate::window::WindowContext;
 
 #[derive(Default)]
@@ -32,11 +33,26 @@ impl ProxyAnalysis {
         Self { name, ..Self::default() }
     }
 
-    /// Returns how many attempts each one that was read stands for.
-    pub fn read(&mut self, tick: &ProxyTick, context: &ReadContext, now: Moment) -> f64 {
+    /// Returns how many attempts each one that was read stands for. `redeliveries` comes with this
+    /// proxy's position, once the run has seen a broker.
+    pub fn read(
+        &mut self,
+        tick: &ProxyTick,
+        mut redeliveries: Option<(usize, &mut RedeliveryLog)>,
+        context: &ReadContext,
+        now: Moment,
+    ) -> f64 {
         let (mut read, mut unreadable) = (0, 0);
         for attempt in tick.attempts.batches.iter().flat_map(|batch| batch.iter()) {
-            let emit = |routed: RoutedCall<'_>| self.endpoints.add(routed, context);
+            let emit = |routed: RoutedCall<'_>| {
+                if let Some((position, log)) = &mut redeliveries {
+                    log.add(*position, attempt.protocol.is_broker(), &routed, context);
+                }
+                // A message that comes again is the broker's doing, and no client's retry.
+                if routed.call.broker_event.is_none() {
+                    self.endpoints.add(routed, context);
+                }
+            };
             if self.reader.read(attempt, context, emit).is_err() {
                 unreadable += 1;
                 self.missed_faulted_attempt |= attempt.history.was_harmed();
@@ -50,6 +66,9 @@ impl ProxyAnalysis {
         self.missed_faulted_attempt |= tick.was_faulted && missed > 0;
         if unreadable + missed + tick.skipped > 0 {
             self.last_gap = Some(now);
+        }
+        if let Some((_, log)) = redeliveries.filter(|_| unreadable + left_out > 0) {
+            log.note_gap();
         }
         (read + left_out) as f64 / read.max(1) as f64
     }

@@ -62,11 +62,21 @@ pub fn decide<F: Candidate>(
     request: &impl RequestView,
     random: &mut fastrand::Rng,
 ) -> Decision<F::Claim> {
+    decide_among(faults, |fault| fault.matcher.matches(request), random)
+}
+
+/// As [`decide`], for a request that says itself which faults apply to it.
+#[inline]
+pub fn decide_among<F: Candidate>(
+    faults: &[F],
+    applies: impl Fn(&Fault) -> bool,
+    random: &mut fastrand::Rng,
+) -> Decision<F::Claim> {
     let mut decision = Decision::default();
     let mut breakers: SmallVec<[&F; 4]> = SmallVec::new();
     for candidate in faults {
         let fault = candidate.fault();
-        if !fault.matcher.matches(request) || !candidate.is_open() {
+        if !applies(fault) || !candidate.is_open() {
             continue;
         }
         if fault.effect.kind().breaks() {

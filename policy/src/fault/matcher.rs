@@ -162,9 +162,9 @@ pub(super) struct RawMatcher {
     path_prefix: Option<MatchedPath>,
     /// Headers with exactly these values
     header: Option<HeaderTable<HeaderValue>>,
-    /// A database's commands, each by its first word
+    /// A database's or a broker's commands. A statement is named by its first word
     command: Option<List<CommandName, 64>>,
-    /// A table, or the start of a key
+    /// A table, a collection, a queue, an exchange, a topic, or the start of a key
     target: Option<Name>,
     /// Only while a request such as "POST /orders" is open at any proxy
     during: Option<FrontRequestText>,

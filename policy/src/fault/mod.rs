@@ -8,7 +8,7 @@ mod matcher;
 mod parameters;
 mod scheduled;
 
-pub use decide::{Candidate, Decision, Delay, decide, draw};
+pub use decide::{Candidate, Decision, Delay, decide, decide_among, draw};
 pub use definition::Direction;
 pub(crate) use definition::Impact;
 pub use kinds::*;

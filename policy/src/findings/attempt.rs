@@ -31,6 +31,11 @@ pub enum Protocol {
     /// A Query, a Sync, or the Parse and Bind of an Execute. The answer has the first rows, each
     /// CommandComplete, an empty ErrorResponse for any error, and ReadyForQuery.
     Postgres(Connection),
+    /// This and the next three are copied as [items](super::Item). Each protocol's reader lists them.
+    Mysql(Connection),
+    Amqp(Connection),
+    Kafka(Connection),
+    Mongodb(Connection),
     /// No request: the database connection with this id has ended.
     Closed(u64),
 }
@@ -119,6 +124,12 @@ pub struct ClientWaits {
     pub longest_wait: Duration,
     /// How many clients abandoned a request that no fault had touched at this place.
     pub gave_up: u64,
+}
+
+impl Protocol {
+    pub fn is_broker(self) -> bool {
+        matches!(self, Self::Amqp(_) | Self::Kafka(_))
+    }
 }
 
 impl AttemptHistory {

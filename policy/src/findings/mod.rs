@@ -3,6 +3,7 @@
 
 mod attempt;
 mod endpoint;
+mod items;
 mod route_words;
 mod settings;
 
@@ -11,5 +12,6 @@ pub use attempt::{
     FaultInvolvement, Protocol, UpstreamProgress,
 };
 pub use endpoint::{Endpoint, Segment, grpc_template, key_prefix, segments, template};
+pub use items::{Item, ItemTag, item_flags};
 pub use settings::{FindingKind, FindingsSettings};
 pub(crate) use settings::{RawFailOn, RawFindings};

@@ -117,7 +117,7 @@ impl FindingsSettings {
     pub fn is_safe_to_repeat(&self, method: &str, path: Option<&str>) -> bool {
         self.safe_to_repeat.iter().any(|listed| match path {
             Some(path) => path_pattern::matches(listed, path),
-            None => listed == method,
+            None => listed.eq_ignore_ascii_case(method),
         })
     }
 

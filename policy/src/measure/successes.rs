@@ -9,6 +9,16 @@ use crate::GrpcCode;
 use crate::command::ErrorCode;
 use crate::file::{Integer, List, ValidatingNewtype, sorted_set};
 
+/// Redis and Kafka send these in their ordinary work, to tell a client what to do next.
+const ROUTINE_ERRORS: [&[u8]; 6] = [
+    b"MOVED",
+    b"ASK",
+    b"NOSCRIPT",
+    b"MEMBER_ID_REQUIRED",
+    b"REBALANCE_IN_PROGRESS",
+    b"CONCURRENT_TRANSACTIONS",
+];
+
 /// Which answers are successes: by default every status but 429 and 5xx, and gRPC's OK. Listed
 /// ones are added to those, except that a list with a 2xx status is the whole list of statuses.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -50,8 +60,14 @@ impl SuccessRules {
         let is_class = |listed: &str| {
             listed.len() == 2 && code.len() == 5 && code.starts_with(listed.as_bytes())
         };
-        matches!(code, b"MOVED" | b"ASK" | b"NOSCRIPT")
-            || self.errors.iter().any(|listed| listed.as_bytes() == code || is_class(listed))
+        let is_listed =
+            |listed: &String| listed.as_bytes().eq_ignore_ascii_case(code) || is_class(listed);
+        ROUTINE_ERRORS.contains(&code) || self.errors.iter().any(is_listed)
+    }
+
+    /// As [`Self::accept_error`], for an error that has a number as well as a name.
+    pub fn accept_numbered_error(&self, number: i32, name: &[u8]) -> bool {
+        self.accept_error(name) || self.errors.iter().any(|listed| listed.parse() == Ok(number))
     }
 }
 

@@ -3,6 +3,7 @@
 mod agent;
 mod allowed_clients;
 mod bounds;
+mod cluster;
 mod platform;
 mod policy;
 mod proxy;

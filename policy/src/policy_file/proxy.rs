@@ -1,6 +1,7 @@
 //! One `[[proxy]]` of a policy.
 
 use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 use schemars::JsonSchema;
@@ -8,6 +9,7 @@ use serde::Deserialize;
 
 use super::allowed_clients::AllowedClients;
 use super::bounds::{Bounds, Limits, RawBounds, RawLimits};
+use super::cluster::{AdvertisedHost, PortRange};
 use crate::address::{Endpoint, UrlParts};
 use crate::file::{
     GivenKeys, KeyError, ListenAddress, Name, OptionalWrapper, UnderKey, Value, impl_file_value,
@@ -18,6 +20,7 @@ use crate::tls::{ClientTls, RawClientTls, RawServerTls, ServerTls};
 
 pub(super) const MAX_PROXIES: usize = 256;
 const HTTP_ONLY_KEYS: &[&str] = &["rewrite_host", "fault_header", "max_head_bytes", "idle_timeout"];
+const CLUSTER_ONLY_KEYS: &[&str] = &["advertise", "node_ports"];
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -34,6 +37,10 @@ pub struct ProxyPolicy {
     pub upstream_tls: Option<ClientTls>,
     /// This is `None` unless the file or a production environment sets it.
     pub(super) tls_passthrough: Option<bool>,
+    /// The host that clients are given for a cluster's nodes. By default it is the one that they dialled.
+    pub advertise: Option<String>,
+    /// Where the listeners for a cluster's nodes go. By default they take any free ports.
+    pub node_ports: Option<RangeInclusive<u16>>,
     /// This is set when a client of the Toxiproxy API chose the upstream, rather than the policy.
     pub refuses_link_local: bool,
     /// It has no listener. Its connections are handed to it, each with its own upstream connection.
@@ -57,6 +64,8 @@ impl ProxyPolicy {
             tls: None,
             upstream_tls: None,
             tls_passthrough: None,
+            advertise: None,
+            node_ports: None,
             refuses_link_local: false,
             is_captured: true,
             bounds: Bounds::CAPTURED,
@@ -75,8 +84,8 @@ impl ProxyPolicy {
         self.allow_from.contains(client)
     }
 
-    /// Whether a `postgres` proxy with no TLS keys passes its clients' TLS on. It then cannot see
-    /// their commands.
+    /// Whether a `postgres` or `mysql` proxy with no TLS keys passes its clients' TLS on. It then
+    /// cannot see their commands.
     pub fn passes_tls_through(&self) -> bool {
         self.tls_passthrough == Some(true)
     }
@@ -159,8 +168,12 @@ pub(super) struct RawProxy {
     tls: Option<RawServerTls>,
     /// TLS to the upstream
     upstream_tls: Option<RawClientTls>,
-    /// A postgres proxy passes its callers' TLS on, unfollowed
+    /// A postgres or mysql proxy passes its callers' TLS on, unfollowed
     tls_passthrough: Option<bool>,
+    /// The host by which callers reach the listeners for a cluster's nodes
+    advertise: Option<AdvertisedHost>,
+    /// The ports for those listeners, such as "19093-19099". By default any free ports
+    node_ports: Option<PortRange>,
     /// Answers name the faults that touched them
     #[serde(default)]
     fault_header: bool,
@@ -190,6 +203,14 @@ impl RawProxy {
             let message = format!("this key applies to HTTP, and the proxy's protocol is {name}");
             return Err(KeyError::at(key, message));
         }
+        if !protocol.names_nodes()
+            && let Some(key) = self.given.first_of(CLUSTER_ONLY_KEYS)
+        {
+            let (clustered, name) = (Protocol::names_where(Protocol::names_nodes), protocol.name());
+            let message =
+                format!("this key applies to {clustered}, and the proxy's protocol is {name}");
+            return Err(KeyError::at(key, message));
+        }
         self.check_tls_keys(protocol)?;
         let upstream_tls = match self.upstream_tls {
             Some(tls) => Some(tls.validate().under("upstream_tls")?),
@@ -206,6 +227,8 @@ impl RawProxy {
             tls: self.tls.map(ServerTls::from),
             upstream_tls,
             tls_passthrough: self.tls_passthrough,
+            advertise: self.advertise.inner(),
+            node_ports: self.node_ports.inner(),
             refuses_link_local: false,
             is_captured: false,
             bounds: Bounds { allow_restart: self.allow_restart, ..self.bounds.into() },
@@ -230,7 +253,7 @@ impl RawProxy {
         if self.tls_passthrough == Some(true) && (!protocol.negotiates_tls() || has_tls_keys) {
             let names = Protocol::names_where(Protocol::negotiates_tls);
             let message =
-                format!("this applies to a {names} proxy with neither `tls` nor `upstream_tls`");
+                format!("this applies to {names} proxies with neither `tls` nor `upstream_tls`");
             return Err(KeyError::at("tls_passthrough", message));
         }
         Ok(())
@@ -252,7 +275,11 @@ enum Scheme {
 impl_file_value!(UpstreamUrl, text_schema(), parse_upstream);
 
 fn parse_upstream(value: &Value) -> Result<UpstreamUrl, String> {
-    let UrlParts { scheme, endpoint, target } = UrlParts::parse(value.text()?)?;
+    let text = value.text()?;
+    if text.contains(',') {
+        return Err("give one address; for a cluster, any one of its nodes is enough".into());
+    }
+    let UrlParts { scheme, endpoint, target } = UrlParts::parse(text)?;
     if target != "/" {
         return Err("requests pass unchanged, so an upstream has no path or query".into());
     }
@@ -280,6 +307,31 @@ fn unsupported_scheme(scheme: &str, endpoint: &Endpoint) -> String {
 #[cfg(test)]
 mod tests {
     use crate::policy_file::Policy;
+
+    #[test]
+    fn a_cluster_is_advertised_by_a_host_and_a_range_of_ports() {
+        let read = |lines: &str| {
+            let policy = format!("[[proxy]]\nname = 'p'\nupstream = 'a:1'\n{lines}");
+            let policy = Policy::from_toml(policy.as_bytes()).map_err(|error| error.to_string())?;
+            Ok::<_, String>((
+                policy.proxies[0].advertise.clone(),
+                policy.proxies[0].node_ports.clone(),
+            ))
+        };
+        let keys = "protocol = 'kafka'\nadvertise = 'Staging.test'\nnode_ports = '9100 - 9109'";
+        assert_eq!(read(keys), Ok((Some("staging.test".into()), Some(9100..=9109))));
+        assert_eq!(read("protocol = 'redis'\nadvertise = '[::1]'"), Ok((Some("::1".into()), None)));
+        for (lines, words) in [
+            ("protocol = 'mysql'\nadvertise = 'a'", "applies to redis, kafka and mongodb"),
+            ("protocol = 'kafka'\nadvertise = 'a:9092'", "without a port"),
+            ("protocol = 'kafka'\nadvertise = '0.0.0.0'", "can dial"),
+            ("protocol = 'kafka'\nnode_ports = '9-1'", "first and the last port"),
+            ("protocol = 'rabbitmq'", "did you mean `amqp`"),
+        ] {
+            let refusal = read(lines).unwrap_err();
+            assert!(refusal.contains(words), "{refusal}");
+        }
+    }
 
     #[test]
     fn a_postgres_proxy_opens_productions_tls_only_when_told_to() {

@@ -1,12 +1,21 @@
 //! Captures the first bytes of messages for the findings, within a limit for each shard.
 
 use std::cell::Cell;
+use std::hash::RandomState;
+use std::sync::LazyLock;
 
-use brownout_policy::findings::CapturedMessage;
+use brownout_policy::findings::{CapturedMessage, Item, ItemTag};
 
 /// The limit covers captures in progress and those not yet collected. Past it, captures are
 /// truncated.
 const MAX_SHARD_BYTES: usize = 16 << 20;
+
+/// Emptied items keep room for this many bytes.
+const IDLE_ITEM_BYTES: usize = 1 << 10;
+
+/// A connection can outlive a run and that run's hash key, so logins are hashed with a key of the
+/// process.
+pub(super) static LOGIN_KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
 thread_local! {
     static SHARD_BYTES: Cell<usize> = const { Cell::new(0) };
@@ -19,6 +28,13 @@ pub(crate) struct CaptureBuffer {
     limit: usize,
     is_truncated: bool,
     charge: CaptureCharge,
+}
+
+/// The [items](Item) that a codec has picked out of the frame that it is decoding.
+#[derive(Default)]
+pub(crate) struct FrameItems {
+    bytes: Vec<u8>,
+    is_enabled: bool,
 }
 
 /// Bytes that count against the shard's limit until this is dropped.
@@ -76,6 +92,42 @@ impl CaptureBuffer {
     pub fn finish(mut self, owner: &mut CaptureCharge) -> CapturedMessage {
         owner.0 += std::mem::take(&mut self.charge.0);
         CapturedMessage { bytes: self.bytes, is_whole: !self.is_truncated }
+    }
+}
+
+impl FrameItems {
+    /// Forgets the last frame's items. Those of the next are kept only if `is_enabled`.
+    #[inline]
+    pub fn restart(&mut self, is_enabled: bool) {
+        self.bytes.clear();
+        self.bytes.shrink_to(IDLE_ITEM_BYTES);
+        self.is_enabled = is_enabled;
+    }
+
+    #[inline]
+    pub fn is_enabled(&self) -> bool {
+        self.is_enabled
+    }
+
+    #[inline]
+    pub fn add(&mut self, tag: ItemTag, bytes: &[u8]) {
+        if self.is_enabled {
+            Item { tag, bytes }.append_to(&mut self.bytes);
+        }
+    }
+
+    #[inline]
+    pub fn add_number(&mut self, tag: ItemTag, number: i64) {
+        self.add(tag, &number.to_le_bytes());
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = Item<'_>> {
+        Item::all(&self.bytes)
+    }
+
+    pub fn move_to(&mut self, capture: &mut CaptureBuffer) {
+        capture.add(&self.bytes);
+        self.restart(false);
     }
 }
 

@@ -1,10 +1,13 @@
 //! The interface of a protocol whose connection carries a sequence of commands and their responses.
 
-use brownout_policy::command::{MAX_NAME_BYTES, STATEMENTS};
-use brownout_policy::fault::{ErrorResponse, RequestView};
+use std::time::Duration;
+
+use brownout_policy::fault::ErrorResponse;
 use brownout_policy::findings::{Connection, Protocol};
 
 use super::capture::CaptureBuffer;
+use super::cluster::NodeAddresses;
+use super::command::Command;
 
 /// A command up to this size is read whole. A larger one is streamed, and only its start is
 /// captured.
@@ -24,6 +27,8 @@ pub(crate) trait Codec: Default {
     const FLUSH_REQUEST: &[u8] = &[];
     /// Tells the findings how to read captured commands. Nothing is captured without it.
     const FINDINGS_PROTOCOL: Option<fn(Connection) -> Protocol> = None;
+    /// How much of a response is captured for the findings.
+    const RESPONSE_CAPTURE_BYTES: usize = 64 << 10;
 
     /// Reads the next frame from the client. With `is_capturing`, `capture_request` and `has_target`
     /// may follow.
@@ -40,7 +45,7 @@ pub(crate) trait Codec: Default {
     /// Whether the upstream's last message is complete, so that one of ours may follow it.
     fn is_between_messages(&self) -> bool;
 
-    /// Fails the command that `decode_request` has just returned, in the protocol's own way.
+    /// Fails the command whose last frame `decode_request` has just returned, in the protocol's own way.
     /// `is_alone` is true if no other request awaits a response.
     fn reject(
         &mut self,
@@ -48,6 +53,43 @@ pub(crate) trait Codec: Default {
         error: &ErrorResponse,
         is_alone: bool,
     ) -> Rejection;
+
+    /// As [`Self::reject`] for a command that [`Command::can_redeliver`], so that the broker delivers
+    /// again what the command acknowledges.
+    fn redeliver(&mut self, _expected: &mut Self::Expected) -> Rejection {
+        Rejection::default()
+    }
+
+    /// The bytes that are to pass in place of the frame that a `decode` method has just returned.
+    #[inline]
+    fn take_rewritten(&mut self) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// Gives the addresses that are to replace those of the cluster's nodes.
+    fn set_node_addresses(&mut self, _addresses: NodeAddresses) {}
+
+    /// Describes the message that `input` starts with, after [`ResponseFrame::Delivery`].
+    fn begin_delivery(
+        &mut self,
+        _input: &[u8],
+        _is_capturing: bool,
+    ) -> Option<(Command, Self::Expected)> {
+        None
+    }
+
+    /// A fault may act on this request's response, which must not share a frame with another's.
+    fn isolate_response(&mut self, _expected: &Self::Expected) {}
+
+    /// What keeps a peer from giving the connection up while its messages are held.
+    fn heartbeat(&self) -> Option<Heartbeat> {
+        None
+    }
+
+    /// Whether the two peers would still understand each other if we stopped decoding.
+    fn can_pass_as_bytes(&self) -> bool {
+        true
+    }
 
     /// For [`Pairing::ById`], the id that the response to this request will carry.
     fn request_id(_expected: &Self::Expected) -> Option<u64> {
@@ -60,20 +102,31 @@ pub(crate) trait Codec: Default {
         None
     }
 
-    /// Whether the command that `decode_request` has just returned acts on this table or key.
+    /// Whether the command or the delivery that has just begun acts on this table, key or queue.
     fn has_target(&self, _frame: &[u8], _target: &str) -> bool {
         false
     }
 
-    /// Copies, for the findings, the frame that `decode_request` has just returned.
+    /// Copies, for the findings, the command or the delivery that has just begun.
     #[inline]
     fn capture_request(&mut self, frame: &[u8], capture: &mut CaptureBuffer) {
         capture.add(frame);
     }
 
+    /// Copies what the findings need of a [`RequestFrame::Continuation`].
+    #[inline]
+    fn capture_continuation(&mut self, capture: &mut CaptureBuffer) {
+        capture.end(false);
+    }
+
     /// Copies what the findings need of one frame of a response.
     #[inline]
-    fn capture_response(frame: &[u8], _role: ResponseRole<'_>, capture: &mut CaptureBuffer) {
+    fn capture_response(
+        &mut self,
+        frame: &[u8],
+        _role: ResponseRole<'_>,
+        capture: &mut CaptureBuffer,
+    ) {
         capture.add(frame);
     }
 
@@ -90,7 +143,6 @@ pub(crate) enum Pairing {
     /// A response belongs to the oldest request that is still waiting for one.
     InOrder,
     /// Responses come in any order, and each carries its request's id.
-    #[cfg_attr(not(test), allow(dead_code, reason = "only the tests' protocol has ids so far"))]
     ById,
 }
 
@@ -143,7 +195,10 @@ pub(crate) enum ResponseFrame<'a> {
     },
     /// The expected request will get no response.
     Skip,
-    /// Part of the expected request's response.
+    /// A broker starts to deliver a message. The frames that follow are the parts of a response to
+    /// what [`Codec::begin_delivery`] returns.
+    Delivery,
+    /// Part of the expected request's response. It is empty if a later frame answers several requests.
     Part {
         length: usize,
         role: ResponseRole<'a>,
@@ -163,6 +218,8 @@ pub(crate) enum ResponseRole<'a> {
     NoWork,
     /// An error, with its code.
     Error(&'a [u8]),
+    /// An error that has a number as well as a name.
+    NumberedError(i32, &'a [u8]),
     /// A reply to our substitute command, which the client must not see.
     Omit,
     /// A reply to our substitute command. The client gets the injected error instead.
@@ -170,121 +227,20 @@ pub(crate) enum ResponseRole<'a> {
 }
 
 /// How a command is failed, so that both ends are left as a real failure would leave them.
+#[derive(Default)]
 pub(crate) struct Rejection {
     /// The encoded error that the client gets.
     pub error: Vec<u8>,
     /// Goes upstream in the command's place when the server has to fail too. A transaction that
     /// lost one command must not go on to commit the others.
-    pub substitute: Option<&'static [u8]>,
+    pub substitute: Option<Vec<u8>>,
     /// A real server closes the connection after this error.
     pub is_fatal: bool,
 }
 
-/// What faults, meters and findings need to know about a command.
 #[derive(Clone, Copy)]
-pub(crate) struct Command {
-    pub name: CommandName,
-    /// A second name that `match.command` accepts for it.
-    pub alias: Option<&'static str>,
-    /// For several statements in one text, each has the bit of its index in [`STATEMENTS`].
-    pub statements: u64,
-    /// A transaction was open before this command.
-    pub is_in_transaction: bool,
-    /// A later command may commit this one, so the findings always need it.
-    pub may_join_transaction: bool,
-    /// Its work is committed only once a Sync follows.
-    pub awaits_sync: bool,
-    /// The findings need its response, which can show whether a retry did the work again.
-    pub is_response_needed: bool,
-    /// It does not ask the server to block, so its latency is meaningful.
-    pub is_timed: bool,
-    /// It sets the connection up. Clients expect some of these to fail, and do not wait for others.
-    pub is_setup: bool,
-}
-
-/// The command that a codec has just decoded, as faults match it.
-pub(crate) struct CommandView<'a, C> {
-    pub command: &'a Command,
-    pub frame: &'a [u8],
-    pub codec: &'a C,
-}
-
-/// A command's name in upper case, stored inline to save an allocation.
-#[derive(Clone, Copy)]
-pub(crate) struct CommandName {
-    bytes: [u8; MAX_NAME_BYTES],
-    length: usize,
-}
-
-impl Command {
-    /// An ordinary command, outside any transaction.
-    #[inline]
-    pub fn named(name: CommandName) -> Self {
-        Self {
-            name,
-            alias: None,
-            statements: 0,
-            is_in_transaction: false,
-            may_join_transaction: false,
-            awaits_sync: false,
-            is_response_needed: false,
-            is_timed: true,
-            is_setup: false,
-        }
-    }
-
-    fn has_statement(&self, name: &str) -> bool {
-        let index = STATEMENTS.iter().position(|statement| *statement == name);
-        index.is_some_and(|index| self.statements >> index & 1 == 1)
-    }
-}
-
-impl CommandName {
-    /// A word that cannot be a name becomes `OTHER`, since it may be a user's data.
-    #[inline]
-    pub fn new(word: &[u8]) -> Self {
-        let word = if brownout_policy::command::is_name(word) { word } else { b"OTHER" };
-        let mut bytes = [0; MAX_NAME_BYTES];
-        for (upper, byte) in bytes.iter_mut().zip(word) {
-            *upper = byte.to_ascii_uppercase();
-        }
-        Self { bytes, length: word.len() }
-    }
-
-    #[inline]
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes[..self.length]
-    }
-
-    #[inline]
-    pub fn as_str(&self) -> &str {
-        str::from_utf8(self.bytes()).unwrap_or_default()
-    }
-}
-
-impl<C: Codec> RequestView for CommandView<'_, C> {
-    #[inline]
-    fn method(&self) -> &str {
-        self.command.name.as_str()
-    }
-
-    fn path(&self) -> &str {
-        ""
-    }
-
-    fn has_header(&self, _: &str, _: &str) -> bool {
-        false
-    }
-
-    #[inline]
-    fn is_command(&self, name: &str) -> bool {
-        let command = self.command;
-        command.name.bytes() == name.as_bytes()
-            || command.alias == Some(name)
-            || (command.statements.count_ones() > 1 && command.has_statement(name))
-    }
-
-    fn has_target(&self, target: &str) -> bool {
-        self.codec.has_target(self.frame, target)
-    }
+pub(crate) struct Heartbeat {
+    /// A whole frame, which is the same in both directions.
+    pub frame: &'static [u8],
+    pub interval: Duration,
 }

@@ -21,7 +21,7 @@ pub(super) enum Behavior<'a> {
     /// Answers the client in place of forwarding the message that goes this way.
     Respond(Direction, InjectedResponse<'a>),
     Cut(CutPoint),
-    /// Sends the request to the upstream a second time.
+    /// Sends the request to the upstream a second time, or has a broker deliver a message again.
     Repeat,
 }
 

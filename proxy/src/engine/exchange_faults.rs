@@ -10,6 +10,7 @@ use super::behavior::{Behavior, CutPoint};
 use super::body_faults::BodyFaults;
 use super::delay::{Delay, DelaySamples, LatencyBudget};
 use super::fault::{HitClaim, ShardFault};
+use super::hold_queue::Slowdown;
 use super::pacer::{ConnectionRates, Pacing};
 
 /// An exchange may have any number of delays and pacers, and at most one breaking fault.
@@ -66,6 +67,26 @@ impl ExchangeFaults {
             samples.push((Rc::new(delay.claim), delay.length));
         }
         Delay::new(samples, self.budget.spend(wanted))
+    }
+
+    /// Removes the delays and the pacing for a command's message that goes this way.
+    pub(super) fn take_slowdown(&mut self, direction: Direction) -> Slowdown {
+        Slowdown {
+            delay: self.take_delay(direction),
+            pacing: self.take_pacing(direction).map(Rc::new),
+        }
+    }
+
+    /// As [`Self::take_slowdown`], with the faults of both directions, for a command that is one message.
+    pub(super) fn take_whole_slowdown(&mut self) -> Slowdown {
+        for delay in &mut self.decision.delays {
+            delay.direction = Direction::Request;
+        }
+        let mut slowdown = self.take_slowdown(Direction::Request);
+        if slowdown.pacing.is_none() {
+            slowdown.pacing = self.take_pacing(Direction::Response).map(Rc::new);
+        }
+        slowdown
     }
 
     /// Removes the faults that act on an HTTP body that goes this way. `None` if there are none.
@@ -139,7 +160,8 @@ impl ExchangeFaults {
     /// How many bytes of a command's response pass before the breaking fault cuts in.
     pub(super) fn response_bytes_before_cut(&self) -> u64 {
         match self.breaking_behavior() {
-            Some(Behavior::Cut(CutPoint::Before(Direction::Response))) => 0,
+            // Only a delivery is still under way here if the cut was to come before its request.
+            Some(Behavior::Cut(CutPoint::Before(_))) => 0,
             Some(Behavior::Cut(CutPoint::AfterResponseBytes(bytes))) => bytes,
             _ => u64::MAX,
         }

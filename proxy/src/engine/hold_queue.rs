@@ -32,6 +32,8 @@ struct HeldBytes<T> {
     bytes: Bytes,
     arrived: Moment,
     slowdown: Slowdown,
+    /// Some of the bytes have passed.
+    has_begun: bool,
     attached: Option<T>,
 }
 
@@ -84,10 +86,23 @@ impl<T> HoldQueue<T> {
         self.entries.front().map(|front| front.slowdown.pacing.is_some())
     }
 
+    /// Whether a delay holds the first entry. That is the start of a message, of which nothing has passed.
+    pub(super) fn is_front_delayed(&self) -> bool {
+        self.entries
+            .front()
+            .is_some_and(|front| !front.slowdown.delay.is_none() && !front.has_begun)
+    }
+
     pub(super) fn push(&mut self, bytes: &[u8], arrived: Moment, slowdown: Slowdown) {
         self.charge.add(size_of::<HeldBytes<T>>() + bytes.len());
         let bytes = Bytes::copy_from_slice(bytes);
-        self.entries.push_back(HeldBytes { bytes, arrived, slowdown, attached: None });
+        self.entries.push_back(HeldBytes {
+            bytes,
+            arrived,
+            slowdown,
+            has_begun: false,
+            attached: None,
+        });
     }
 
     /// Attaches `item` behind all that is queued. Returns it at once if that is nothing.
@@ -130,6 +145,7 @@ impl<T> HoldQueue<T> {
     pub(super) fn pop(&mut self, count: usize) -> (Bytes, Option<T>) {
         let Some(front) = self.entries.front_mut() else { return (Bytes::new(), None) };
         let bytes = front.bytes.split_to(count);
+        front.has_begun = true;
         self.charge.subtract(count);
         let Some(emptied) = self.entries.pop_front_if(|front| front.bytes.is_empty()) else {
             return (bytes, None);

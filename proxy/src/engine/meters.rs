@@ -130,6 +130,10 @@ impl Meters {
         self.state().successes.accept_error(code)
     }
 
+    pub fn is_accepted_numbered_error(&self, number: i32, name: &[u8]) -> bool {
+        self.state().successes.accept_numbered_error(number, name)
+    }
+
     pub fn count_resend(&self) {
         self.state().resends += 1;
     }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use brownout_policy::Moment;
-use brownout_policy::fault::{Candidate, RequestView, decide};
+use brownout_policy::fault::{Candidate, Fault, RequestView, decide_among};
 
 use super::behavior::{Behavior, CutPoint};
 use super::exchange_faults::ExchangeFaults;
@@ -71,15 +71,25 @@ impl ProxyFaults {
         request: &impl RequestView,
         now: Moment,
     ) -> Option<Box<ExchangeFaults>> {
+        self.draw_among(|fault| fault.matcher.matches(request), now)
+    }
+
+    /// Draws one request's faults from those that `applies` accepts.
+    #[inline]
+    pub(super) fn draw_among(
+        &self,
+        applies: impl Fn(&Fault) -> bool,
+        now: Moment,
+    ) -> Option<Box<ExchangeFaults>> {
         let live = self.live.borrow();
         if live.is_empty() {
             return None;
         }
         let decision = if self.has_overdue_fault(now) {
             let unexpired = live.iter().filter(|fault| self.shard.is_live_at(fault, now));
-            decide(&Vec::from_iter(unexpired.cloned()), request, &mut self.random())
+            decide_among(&Vec::from_iter(unexpired.cloned()), applies, &mut self.random())
         } else {
-            decide(&live, request, &mut self.random())
+            decide_among(&live, applies, &mut self.random())
         };
         if decision.is_empty() {
             return None;

@@ -45,6 +45,11 @@ pub fn bind(address: SocketAddr, count: usize) -> io::Result<Vec<TcpListener>> {
     Ok(listeners)
 }
 
+/// Binds one listener, and does not wait for a port that is taken.
+pub fn bind_once(address: SocketAddr) -> io::Result<TcpListener> {
+    listen(address, false)
+}
+
 fn listen(address: SocketAddr, reuses_port: bool) -> io::Result<TcpListener> {
     let socket =
         socket2::Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;

@@ -35,13 +35,13 @@ pub use runtime::{Driver, block_on, raise_descriptor_limit, start_thread};
 #[cfg(test)]
 pub use simulated::{
     executor::{Timer, now, spawn, wake_later, yield_now},
-    network::{AcceptedSocket, BoundListener, Listener, bind},
+    network::{AcceptedSocket, BoundListener, Listener, bind, bind_once},
     socket::Socket,
 };
 pub use wait::{sleep_until, until};
 #[cfg(not(test))]
 pub use {
-    listener::{AcceptedSocket, BoundListener, Listener, bind},
+    listener::{AcceptedSocket, BoundListener, Listener, bind, bind_once},
     socket::Socket,
     task::{spawn, wake_later, yield_now},
     timer::{Timer, now},

@@ -16,11 +16,11 @@ use brownout_policy::policy_file::Protocol;
 use super::capture_hooks::{CaptureEvent, CaptureHooks};
 use super::close::reset_both;
 use super::proxy::{Proxy, ProxyConfig};
-use crate::codec::detect::{Detection, detect};
+use crate::codec::detect::{Detection, detect, detect_greeting};
 use crate::io::{AcceptedSocket, Socket, Timer, now, until};
 use crate::transport::connection::Transport;
 use crate::transport::tls::intercept::{CertificateRequest, ClientOffer};
-use crate::transport::tls::postgres::PostgresTls;
+use crate::transport::tls::negotiated::NegotiatedTls;
 use crate::transport::tls::{TlsAcceptor, TlsConnector};
 use crate::upstream::route::Route;
 
@@ -62,7 +62,7 @@ enum NoFirstMessage {
 /// Returns the proxy that serves the rest of the connection, and the client. `None` if it has ended.
 pub(crate) async fn open_captured(
     host: &Proxy,
-    postgres_tls: &OnceCell<Option<Arc<PostgresTls>>>,
+    negotiated_tls: &OnceCell<Option<Arc<NegotiatedTls>>>,
     connection: CapturedConnection,
 ) -> Option<(Proxy, Box<Transport>)> {
     let CapturedConnection { id, client, upstream, destination, hooks } = connection;
@@ -81,10 +81,10 @@ pub(crate) async fn open_captured(
     let (protocol, Opening { client, upstream, connector, .. }) = (detected?, opening);
 
     let policy = host.policy().for_connection(destination, protocol, hooks.follows_tls());
-    let new_postgres_tls = || PostgresTls::new(None, &policy.upstream).ok().map(Arc::new);
+    let new_tls = || NegotiatedTls::new(None, &policy.upstream, protocol).ok().map(Arc::new);
     let negotiates_tls = protocol.negotiates_tls() && connector.is_none();
-    let postgres_tls = negotiates_tls.then(|| postgres_tls.get_or_init(new_postgres_tls).clone());
-    let route = Route::for_connection(&policy, connector, postgres_tls.flatten());
+    let negotiated_tls = negotiates_tls.then(|| negotiated_tls.get_or_init(new_tls).clone());
+    let route = Route::for_connection(&policy, connector, negotiated_tls.flatten());
     let config = ProxyConfig { id: host.config.id, policy, route, acceptor: None };
     let proxy = host.for_connection(config, id, hooks);
     proxy.upstream.dialer.open_connection.set(Some(upstream));
@@ -116,6 +116,11 @@ impl Opening<'_> {
             // A connection with no bytes, such as a check that the port is open, shows no protocol.
             Err(NoFirstMessage::ClientLeft | NoFirstMessage::UpstreamLeft) => {
                 return Some(Protocol::Tcp);
+            }
+            Err(NoFirstMessage::Unrecognised)
+                if self.client.input().is_empty() && self.connector.is_none() =>
+            {
+                detect_greeting(self.upstream.input())
             }
             _ => Protocol::Tcp,
         };

@@ -6,12 +6,15 @@ use std::task::{Context, Poll, ready};
 use brownout_policy::Moment;
 use brownout_policy::fault::Direction;
 use brownout_policy::measure::Failure;
+use brownout_policy::policy_file::Protocol;
 
 use super::bytes::tunnel;
 use super::close::{cut_connections, reset_both};
+use super::handshake::{Negotiated, end_without_session};
 use super::lifecycle::Phase;
-use super::postgres_tls::negotiate;
 use super::proxy::Proxy;
+use super::{mysql_login, postgres_tls};
+use crate::codec::cluster::NodeAddresses;
 use crate::codec::framed::Codec;
 use crate::engine::action::Cut;
 use crate::engine::session::cursor::Output;
@@ -29,7 +32,11 @@ struct FramedRelay<'a, C: Codec> {
 const CLIENT_LEFT: SessionEnd = SessionEnd::Reset(Failure::Abandoned);
 
 /// Serves one connection until it closes.
-pub(crate) async fn serve_framed<C: Codec>(proxy: &Proxy, mut client: Box<Transport>) {
+pub(crate) async fn serve_framed<C: Codec>(
+    proxy: &Proxy,
+    mut client: Box<Transport>,
+    addresses: NodeAddresses,
+) {
     let mut upstream = match Box::pin(proxy.dial_upstream()).await {
         Ok(upstream) => upstream,
         Err(cause) => {
@@ -37,14 +44,10 @@ pub(crate) async fn serve_framed<C: Codec>(proxy: &Proxy, mut client: Box<Transp
             return client.reset_on_close();
         }
     };
-    let mut startup = None;
-    if let Some(tls) = proxy.upstream.route().postgres_tls() {
-        match Box::pin(negotiate(proxy, tls, &mut client, &mut upstream)).await {
-            Some(negotiated) => startup = negotiated.startup,
-            None => return,
-        }
-    }
-    let mut relay = FramedRelay::<C>::new(proxy, startup);
+    let Some(negotiated) = Box::pin(negotiate(proxy, &mut client, &mut upstream)).await else {
+        return;
+    };
+    let mut relay = FramedRelay::<C>::new(proxy, negotiated, addresses);
     let end = poll_fn(|cx| relay.poll(cx, &mut client, &mut upstream)).await;
     drop(relay);
     match end {
@@ -52,6 +55,31 @@ pub(crate) async fn serve_framed<C: Codec>(proxy: &Proxy, mut client: Box<Transp
         SessionEnd::Cut(cut) => Box::pin(flush_and_cut(proxy, cut, client, &mut upstream)).await,
         SessionEnd::Reset(_) => reset_both(&mut client, &mut upstream),
     }
+}
+
+/// Carries as much of the login as may start TLS. Returns `None` once a connection that gets no
+/// session is over.
+async fn negotiate(
+    proxy: &Proxy,
+    client: &mut Transport,
+    upstream: &mut Transport,
+) -> Option<Negotiated> {
+    let Some(tls) = proxy.upstream.route().negotiated_tls() else {
+        return Some(Negotiated::default());
+    };
+    let negotiation = async {
+        match proxy.policy().protocol {
+            Protocol::Mysql => mysql_login::log_in(proxy, tls, client, upstream).await,
+            _ => postgres_tls::negotiate(proxy, tls, client, upstream).await,
+        }
+    };
+    let why = match proxy.lifecycle.unless_interrupted(negotiation).await {
+        Ok(Ok(negotiated)) => return Some(negotiated),
+        Ok(Err(why)) => Some(why),
+        Err(_) => None,
+    };
+    end_without_session(proxy, why, client, upstream).await;
+    None
 }
 
 /// The responses that came before the cut still arrive.
@@ -68,11 +96,10 @@ async fn flush_and_cut(
 }
 
 impl<'a, C: Codec> FramedRelay<'a, C> {
-    /// `already_sent` is a message of the client's that the upstream got during a handshake.
-    fn new(proxy: &'a Proxy, already_sent: Option<Vec<u8>>) -> Self {
-        let mut session = Session::new(&proxy.faults, &proxy.meters);
-        if let Some(message) = already_sent {
-            session.resume_after(&message);
+    fn new(proxy: &'a Proxy, negotiated: Negotiated, addresses: NodeAddresses) -> Self {
+        let mut session = Session::new(&proxy.faults, &proxy.meters, addresses);
+        if let Some(login) = negotiated.login {
+            session.resume_after(&login, negotiated.response.as_deref());
         }
         Self { proxy, session, timer: Timer::default() }
     }

@@ -76,6 +76,20 @@ impl Proxy {
         }
     }
 
+    /// A proxy for one connection to another node of the cluster. It shares this one's faults and meters.
+    pub fn for_node(&self, route: Route) -> Self {
+        Self {
+            config: self.config.clone(),
+            upstream: Upstream::new(route),
+            faults: self.faults.clone(),
+            meters: self.meters.for_connection(0),
+            lifecycle: self.lifecycle.clone(),
+            capture_hooks: None,
+            open_duplicates: self.open_duplicates.clone(),
+            http_successor: RefCell::default(),
+        }
+    }
+
     pub fn note_capture_event(&self, event: CaptureEvent) {
         if let Some(hooks) = &self.capture_hooks {
             hooks.note(event);

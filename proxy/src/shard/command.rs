@@ -8,6 +8,7 @@ use brownout_policy::measure::SuccessCriteria;
 use crossbeam_channel::Sender;
 
 use super::balancer::ConnectionBalancer;
+use super::nodes::{Node, NodeRegistry};
 use crate::engine::access_log::AccessLogBatch;
 use crate::engine::attempt_log::CaptureSettings;
 use crate::engine::fault::{FaultCounts, LiveFault, ProxyId};
@@ -24,6 +25,7 @@ pub(crate) enum ShardCommand {
         config: Arc<ProxyConfig>,
         balancer: Arc<ConnectionBalancer>,
         shards: ShardMailboxes,
+        nodes: Arc<NodeRegistry>,
         /// `None` takes over the listener of the proxy with the same id, if there is one.
         listener: Option<BoundListener>,
         done: Sender<()>,
@@ -32,6 +34,8 @@ pub(crate) enum ShardCommand {
     Adopt {
         balancer: Arc<ConnectionBalancer>,
         client: AcceptedSocket,
+        /// The node that it has asked for, unless that is the upstream itself.
+        node: Option<Arc<Node>>,
     },
     ServeCaptured {
         id: ProxyId,

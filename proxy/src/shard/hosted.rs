@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use super::balancer::ConnectionBalancer;
 use super::command::ShardMailboxes;
+use super::nodes::NodeRegistry;
 use crate::engine::fault::ProxyId;
 use crate::relay::lifecycle::Phase;
 use crate::relay::proxy::Proxy;
-use crate::transport::tls::postgres::PostgresTls;
+use crate::transport::tls::negotiated::NegotiatedTls;
 
 /// After a reload, the old version stays for as long as it has open connections.
 pub(super) struct HostedProxy {
@@ -18,8 +19,9 @@ pub(super) struct HostedProxy {
     /// The index of the shard that hosts it.
     pub shard: usize,
     pub shards: ShardMailboxes,
-    /// What the captured PostgreSQL connections of this proxy share.
-    pub captured_postgres_tls: OnceCell<Option<Arc<PostgresTls>>>,
+    pub nodes: Arc<NodeRegistry>,
+    /// What the captured PostgreSQL or MySQL connections of this proxy share.
+    pub captured_tls: OnceCell<Option<Arc<NegotiatedTls>>>,
     is_listening: Cell<bool>,
     /// The newest version, once a reload has replaced this one.
     successor: RefCell<Option<Rc<HostedProxy>>>,
@@ -31,15 +33,17 @@ impl HostedProxy {
         balancer: Arc<ConnectionBalancer>,
         shard: usize,
         shards: ShardMailboxes,
+        nodes: Arc<NodeRegistry>,
     ) -> Rc<Self> {
         let (is_listening, successor) = (Cell::new(true), RefCell::default());
-        let (proxy, captured_postgres_tls) = (Rc::new(proxy), OnceCell::new());
+        let (proxy, captured_tls) = (Rc::new(proxy), OnceCell::new());
         Rc::new(Self {
             proxy,
             balancer,
             shard,
             shards,
-            captured_postgres_tls,
+            nodes,
+            captured_tls,
             is_listening,
             successor,
         })

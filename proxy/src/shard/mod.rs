@@ -7,5 +7,6 @@ mod accept;
 pub(crate) mod balancer;
 pub(crate) mod command;
 mod hosted;
+pub(crate) mod nodes;
 pub(crate) mod plane;
 pub(crate) mod worker;

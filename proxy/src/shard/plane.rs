@@ -12,6 +12,7 @@ use crossbeam_channel::Sender;
 
 use super::balancer::ConnectionBalancer;
 use super::command::{CollectedTallies, RunSettings, ShardCommand, ShardMailboxes};
+use super::nodes::NodeRegistry;
 use super::worker::run_shard;
 use crate::engine::access_log::AccessLogBatch;
 use crate::engine::attempt_log::CaptureSettings;
@@ -33,6 +34,7 @@ pub struct DataPlane {
     shards: Vec<Arc<Mailbox<ShardCommand>>>,
     threads: Vec<std::thread::JoinHandle<()>>,
     resolver: Resolver,
+    nodes: Arc<NodeRegistry>,
     /// By proxy id.
     balancers: Vec<Arc<ConnectionBalancer>>,
     /// A shard has failed to reply. It may be stuck for good, so nothing waits for it again.
@@ -79,6 +81,7 @@ impl DataPlane {
         let mut plane = Self {
             shards: Vec::new(),
             threads: Vec::new(),
+            nodes: Arc::new(NodeRegistry::new(resolver.clone())),
             resolver,
             balancers: Vec::new(),
             has_lost_shard: Cell::new(false),
@@ -130,11 +133,13 @@ impl DataPlane {
             config: staged.config.clone(),
             balancer: balancer.clone(),
             shards: shards.clone(),
+            nodes: self.nodes.clone(),
             listener: listeners.next(),
             done,
         })?;
         if !staged.config.policy.is_captured {
             balancer.enable_handoff();
+            self.nodes.set_proxy_address(id, Some(balancer.address));
         }
         Ok((id, balancer.address))
     }
@@ -149,6 +154,7 @@ impl DataPlane {
 
     /// The proxy's open connections go on until they close.
     pub fn stop_listening(&self, id: ProxyId) -> Result<(), DataPlaneError> {
+        self.nodes.set_proxy_address(id, None);
         self.broadcast(|done| ShardCommand::StopListening { id, done }).map(drop)
     }
 
@@ -176,6 +182,7 @@ impl DataPlane {
         ids: &[ProxyId],
         grace: Duration,
     ) -> Result<(), DataPlaneError> {
+        ids.iter().for_each(|id| self.nodes.set_proxy_address(*id, None));
         let deadline = now() + grace;
         let remove = |done| ShardCommand::RemoveProxies { ids: ids.to_vec(), deadline, done };
         self.broadcast_slow(grace, remove).map(drop)

@@ -14,6 +14,7 @@ use super::accept::{accept_clients, serve_captured, serve_client};
 use super::balancer::ConnectionBalancer;
 use super::command::{CollectedTallies, RunSettings, ShardCommand};
 use super::hosted::HostedProxy;
+use super::nodes::Node;
 use crate::engine::access_log::AccessLogBatch;
 use crate::engine::fault::ProxyId;
 use crate::engine::shard_faults::ShardFaults;
@@ -73,12 +74,15 @@ impl Shard {
     /// A reply that cannot be sent means that the control thread gave up waiting, and has reported that.
     fn handle(&mut self, command: ShardCommand, now: Moment) {
         match command {
-            ShardCommand::AddProxy { config, balancer, shards, listener, done } => {
+            ShardCommand::AddProxy { config, balancer, shards, nodes, listener, done } => {
                 let proxy = Proxy::new(config, self.faults.clone());
-                self.add_proxy(HostedProxy::new(proxy, balancer, self.index, shards), listener);
+                self.add_proxy(
+                    HostedProxy::new(proxy, balancer, self.index, shards, nodes),
+                    listener,
+                );
                 let _ = done.send(());
             }
-            ShardCommand::Adopt { balancer, client } => self.adopt(&balancer, client),
+            ShardCommand::Adopt { balancer, client, node } => self.adopt(&balancer, client, node),
             ShardCommand::ServeCaptured { id, connection } => {
                 if let Some(hosted) = self.versions_of(id).last() {
                     serve_captured(hosted, connection);
@@ -127,7 +131,7 @@ impl Shard {
             begin_run(proxy, run);
         }
         match listener {
-            Some(listener) => spawn(accept_clients(hosted.clone(), Listener::new(listener))),
+            Some(listener) => spawn(accept_clients(hosted.clone(), Listener::new(listener), None)),
             None => {
                 self.versions_of(hosted.id()).for_each(|earlier| earlier.set_successor(&hosted))
             }
@@ -136,9 +140,14 @@ impl Shard {
         self.publish_faults();
     }
 
-    fn adopt(&self, balancer: &Arc<ConnectionBalancer>, client: AcceptedSocket) {
+    fn adopt(
+        &self,
+        balancer: &Arc<ConnectionBalancer>,
+        client: AcceptedSocket,
+        node: Option<Arc<Node>>,
+    ) {
         match self.proxies.iter().rfind(|hosted| Arc::ptr_eq(&hosted.balancer, balancer)) {
-            Some(newest) => serve_client(newest, client),
+            Some(newest) => serve_client(newest, client, node),
             // The proxy has been removed, so the client is reset as if it were in a closed port's backlog.
             None => {
                 balancer.unassign(self.index);

@@ -21,6 +21,7 @@ use crate::memory::budget;
 use crate::relay::proxy::ProxyConfig;
 use crate::shard::balancer::ConnectionBalancer;
 use crate::shard::command::{RunSettings, ShardCommand};
+use crate::shard::nodes::NodeRegistry;
 use crate::shard::worker::run_shard;
 use crate::upstream::{Route, system_resolver};
 
@@ -62,12 +63,20 @@ impl World {
         let config = proxy_config(protocol, policy_keys);
         let balancer = Arc::new(ConnectionBalancer::new(PROXY, 1));
         let (shards, listener) = (Arc::from([]), bind(PROXY, 1).unwrap().pop());
+        let nodes = Arc::new(NodeRegistry::new(system_resolver()));
         let run = RunSettings { criteria: SuccessCriteria::default(), capture: None };
         executor::run(async {
             world.ask(|done| ShardCommand::SetAccessLog { writer: Some(log_writer), done }).await;
             world.ask(|done| ShardCommand::BeginRun { run, seed, done }).await;
             world
-                .ask(|done| ShardCommand::AddProxy { config, balancer, shards, listener, done })
+                .ask(|done| ShardCommand::AddProxy {
+                    config,
+                    balancer,
+                    shards,
+                    nodes,
+                    listener,
+                    done,
+                })
                 .await;
         });
         world

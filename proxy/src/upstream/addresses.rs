@@ -24,7 +24,7 @@ pub fn system_resolver() -> Resolver {
 /// nothing else. The thread ends when the last clone is dropped. A failed lookup keeps the earlier
 /// addresses.
 #[derive(Clone)]
-pub(super) struct ResolvedAddresses {
+pub(crate) struct ResolvedAddresses {
     latest: Arc<ArcSwapOption<Vec<SocketAddr>>>,
     refresh: Sender<()>,
 }

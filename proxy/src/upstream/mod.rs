@@ -1,6 +1,6 @@
 //! Reaching a server: its addresses, new connections, pooled ones, and an HTTP client on top.
 
-mod addresses;
+pub(crate) mod addresses;
 pub(crate) mod client;
 pub(crate) mod connections;
 pub(crate) mod dial;

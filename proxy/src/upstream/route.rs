@@ -12,7 +12,7 @@ use super::addresses::{ResolvedAddresses, Resolver};
 use crate::codec::http::error::HeadError;
 use crate::codec::http::message::Request;
 use crate::transport::tls::TlsConnector;
-use crate::transport::tls::postgres::PostgresTls;
+use crate::transport::tls::negotiated::NegotiatedTls;
 
 /// A server's addresses, protocol and TLS settings. Every thread that connects to it has a clone.
 #[derive(Clone)]
@@ -20,7 +20,7 @@ pub struct Route {
     pub(super) addresses: ResolvedAddresses,
     /// It is set if TLS starts with a connection's first byte.
     pub(super) tls: Option<TlsConnector>,
-    postgres_tls: Option<Arc<PostgresTls>>,
+    negotiated_tls: Option<Arc<NegotiatedTls>>,
     pub(super) protocol: Protocol,
     /// The value for `Host`.
     pub(super) host: String,
@@ -38,15 +38,16 @@ impl Route {
         resolver: &Resolver,
         (connect_timeout, max_head_bytes): (Duration, usize),
     ) -> io::Result<Self> {
-        let (mut connector, mut postgres_tls) = (None, None);
-        if protocol == Protocol::Postgres {
-            postgres_tls = Some(PostgresTls::new(tls, endpoint).map_err(io::Error::other)?);
+        let (mut connector, mut negotiated_tls) = (None, None);
+        if protocol.negotiates_tls() {
+            negotiated_tls =
+                Some(NegotiatedTls::new(tls, endpoint, protocol).map_err(io::Error::other)?);
         } else if let Some(tls) = tls {
             connector = Some(TlsConnector::new(tls, endpoint, protocol).map_err(io::Error::other)?);
         }
         Ok(Self {
             tls: connector,
-            postgres_tls: postgres_tls.map(Arc::new),
+            negotiated_tls: negotiated_tls.map(Arc::new),
             addresses: ResolvedAddresses::start_resolving(endpoint, resolver)?,
             protocol,
             host: endpoint.host_header(tls.is_some()),
@@ -64,17 +65,34 @@ impl Route {
         Ok(Self { refuses_link_local: policy.refuses_link_local, ..route })
     }
 
+    /// This route, to another node of the same cluster. The server chose that address, and not the
+    /// policy, so a link-local one is refused.
+    pub(crate) fn to_node(
+        &self,
+        policy: &ProxyPolicy,
+        node: &Endpoint,
+        addresses: ResolvedAddresses,
+    ) -> Self {
+        let has_fixed_name =
+            policy.upstream_tls.as_ref().is_some_and(|tls| tls.server_name.is_some());
+        let tls = self
+            .tls
+            .as_ref()
+            .map(|tls| if has_fixed_name { tls.clone() } else { tls.for_host(&node.host) });
+        Self { addresses, tls, refuses_link_local: true, ..self.clone() }
+    }
+
     /// The route of one captured connection, whose policy names an address.
     pub(crate) fn for_connection(
         policy: &ProxyPolicy,
         tls: Option<TlsConnector>,
-        postgres_tls: Option<Arc<PostgresTls>>,
+        negotiated_tls: Option<Arc<NegotiatedTls>>,
     ) -> Self {
         Self {
             addresses: ResolvedAddresses::fixed(policy.upstream.literal()),
             host: policy.upstream.host_header(tls.is_some()),
             tls,
-            postgres_tls,
+            negotiated_tls,
             protocol: policy.protocol,
             connect_timeout: policy.limits.connect_timeout,
             max_head_bytes: policy.limits.max_head_bytes,
@@ -82,9 +100,9 @@ impl Route {
         }
     }
 
-    /// `None` unless the server speaks PostgreSQL.
-    pub(crate) fn postgres_tls(&self) -> Option<&PostgresTls> {
-        self.postgres_tls.as_deref()
+    /// `None` unless TLS starts with a request inside the protocol.
+    pub(crate) fn negotiated_tls(&self) -> Option<&NegotiatedTls> {
+        self.negotiated_tls.as_deref()
     }
 
     /// Translates a request to the server's version of HTTP.

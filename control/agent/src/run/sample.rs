@@ -2,6 +2,7 @@
 
 use brownout_loadgen::{CheckOutcome, LoadTally, ProbeOutcome};
 use brownout_policy::Moment;
+use brownout_policy::findings::Attempts;
 use brownout_proxy::{FaultCounts, ProxyTally};
 
 /// What was measured during one tick. Faults, checks and conditions are identified by their
@@ -10,6 +11,8 @@ use brownout_proxy::{FaultCounts, ProxyTally};
 pub(crate) struct TickSample {
     /// The tallies are in the order of the policy's proxies.
     pub proxies: Vec<ProxyTally>,
+    /// The copies from proxies that capture has added since the run began, each with its name.
+    pub added_proxies: Vec<(String, Attempts)>,
     pub load: Option<LoadTally>,
     pub faults: Vec<(usize, FaultCounts)>,
     /// The faults that have used up their `count`, and when they did.

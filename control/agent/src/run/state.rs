@@ -384,8 +384,13 @@ impl RunState {
                 skipped: 0,
             });
         }
+        let mut added_proxies = Vec::new();
+        for (name, attempts) in &sample.added_proxies {
+            added_proxies.push(name.clone());
+            proxies.push(ProxyTick { attempts: attempts.clone(), ..ProxyTick::default() });
+        }
         let load = sample.load.as_ref().map(|load| self.load_tick(load)).unwrap_or_default();
-        thread.tick(TrafficTick { ended: tick, proxies, load });
+        thread.tick(TrafficTick { ended: tick, proxies, added_proxies, load });
     }
 
     fn load_tick(&self, load: &LoadTally) -> LoadTick {

@@ -73,7 +73,7 @@ fn store_of(call: &Call) -> Store {
 /// `earlier` are the calls before it in its scope, the latest first.
 fn role_of_call(call: &Call, earlier: &[&Call], expiring_keys: &HashSet<u64>) -> DataRole {
     let (operation, traced) = (call.operation(), &call.traced);
-    if traced.is_declared_safe {
+    if traced.is_declared_safe || operation.is_acknowledgement() {
         return DataRole::Transient;
     }
     if operation.kind != OperationKind::Redis {

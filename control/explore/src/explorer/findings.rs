@@ -102,7 +102,9 @@ impl ConfirmedFindings {
         let mut finding =
             observation.to_finding(&case.fault.dependency, hit.map(|hit| &trace.calls[hit]));
         finding.basis += "; a second run showed the same";
-        if kind == FindingKind::DoubleWrite && case.is_in_background() {
+        let is_redelivery =
+            case.place.site().is_some_and(|key| key.operation.1.is_acknowledgement());
+        if kind == FindingKind::DoubleWrite && case.is_in_background() && !is_redelivery {
             finding.fix += " If whoever receives it drops duplicates, as with an outbox, name it with --safe-to-repeat.";
         }
         let timeline = timelines(baseline, trace, hit);
@@ -216,6 +218,7 @@ fn describe_injection(case: &Case, stall: Duration) -> String {
             format!("the answer to {call} was held for more than {}", show_duration(stall))
         }
         FaultType::Restart => "every connection was reset for one second, as by a restart".into(),
+        FaultType::Redelivery => format!("{call} was turned into a redelivery of its message"),
     };
     match &case.earlier_fault {
         Some(earlier) => format!("after one {earlier} at {}, {done}", earlier.dependency),

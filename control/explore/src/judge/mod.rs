@@ -4,6 +4,7 @@
 
 mod availability;
 mod comparison;
+mod redelivery;
 mod repeats;
 mod verdict;
 mod writes;
@@ -67,11 +68,14 @@ fn judge_comparison(comparison: Comparison<'_>, recovery: Recovery) -> CaseVerdi
         return verdict;
     }
     for &hit in &comparison.hits {
-        match repeats::double_write(&comparison, hit) {
+        let is_acknowledgement = comparison.call(hit).operation().is_acknowledgement();
+        let double_write =
+            if is_acknowledgement { redelivery::double_write } else { repeats::double_write };
+        match double_write(&comparison, hit) {
             Ok(observation) => verdict.add(observation),
             Err(why) => verdict.undetermined = Some(why),
         }
-        verdict.add(repeats::retry_storm(&comparison, hit));
+        verdict.add(repeats::retry_storm(&comparison, hit).filter(|_| !is_acknowledgement));
     }
     // These compare what one failure left undone. A crash, or a second fault, explains that by itself.
     if let ([hit], [_], false) = (&comparison.hits[..], &scenario.faults[..], has_crashed) {

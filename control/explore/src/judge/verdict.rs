@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use brownout_agent::Judgement;
+use brownout_findings::REDELIVERY_FIX;
 use brownout_model::{Finding, Sureness};
 use brownout_policy::findings::{Endpoint, FindingKind};
 use brownout_policy::scenario::Scenario;
@@ -69,7 +70,12 @@ impl Observation {
             }
             command => Endpoint { method: command.to_string(), path: None },
         });
-        let finding = Finding::new(self.kind, proxy, endpoint.as_ref(), self.sureness);
+        let mut finding = Finding::new(self.kind, proxy, endpoint.as_ref(), self.sureness);
+        if self.kind == FindingKind::DoubleWrite
+            && hit.is_some_and(|hit| hit.operation().is_acknowledgement())
+        {
+            finding.fix = REDELIVERY_FIX.into();
+        }
         Finding { summary: self.summary.clone(), basis: self.basis.clone(), ..finding }
     }
 }

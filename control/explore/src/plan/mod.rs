@@ -213,6 +213,16 @@ impl<'a> Plan<'a> {
                 let case = Case::new(Place::Site(site.key.clone()), fault, value);
                 self.waiting.push(Case { is_later_read, example: Some(index), ..case });
             };
+            if call.operation().is_acknowledgement() {
+                // An error or a stall here only brings the same redelivery about more slowly.
+                if call.operation().can_provoke_redelivery() {
+                    add(FaultType::Redelivery, index, 96);
+                }
+                if is_first_of_client && is_in_service {
+                    add(FaultType::Cut, index, 95);
+                }
+                continue;
+            }
             if call.is_done_write() && (is_durable || call.traced.is_additive()) {
                 add(
                     FaultType::LostAnswer,
@@ -289,13 +299,13 @@ impl<'a> Plan<'a> {
         let fault_type = match case.fault.fault_type {
             _ if !verdict.was_retried
                 || case.fault.is_persistent
-                || case.fault.selector.is_none() =>
+                || case.place.site().is_none_or(|key| key.operation.1.is_acknowledgement()) =>
             {
                 return;
             }
             FaultType::Error => FaultType::Error,
             FaultType::Cut | FaultType::LostAnswer => FaultType::Cut,
-            FaultType::Stall | FaultType::Restart => return,
+            FaultType::Stall | FaultType::Restart | FaultType::Redelivery => return,
         };
         let fault = PlannedFault { fault_type, is_persistent: true, ..case.fault.clone() };
         let is_same = |other: &Case| {

@@ -62,6 +62,10 @@ pub(super) fn attribute(calls: &mut [Call], hints: &AttributionHints) {
         if let Some(causes) = hints.background_operations.get(&call.operation_at()) {
             roots.retain(|root| causes.contains(calls[*root].operation()));
         }
+        // A consumer may run in the server's process, but its messages are no part of any request.
+        if call.traced.is_delivery() || call.operation().is_acknowledgement() {
+            roots.clear();
+        }
         let is_of_command = caller.tree == ProcessTree::Command;
         let (scope, is_sure) = match attributor.choose(calls, index, &roots) {
             Some((front, is_sure)) if !workers.contains(&caller.id) => {

@@ -13,7 +13,6 @@ const MAX_FIELDS: usize = 64;
 
 pub(crate) struct FingerprintBuilder {
     pub key: HashKey,
-    /// When the message was sent, in seconds since 1970.
     now: f64,
     fields: Vec<HashedField>,
 }
@@ -21,6 +20,11 @@ pub(crate) struct FingerprintBuilder {
 impl FingerprintBuilder {
     pub fn new(key: HashKey, now: f64) -> Self {
         Self { key, now, fields: Vec::with_capacity(16) }
+    }
+
+    /// When the message was sent, in seconds since 1970.
+    pub fn now(&self) -> f64 {
+        self.now
     }
 
     pub fn add(&mut self, path: FieldPath, value: FieldValue<'_>) {

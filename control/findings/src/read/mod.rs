@@ -3,20 +3,27 @@
 //! To add a protocol, give it a folder here with a type that implements `ConnectionReader`, and an
 //! arm in the match in `AttemptReader::read`.
 
+mod amqp;
 mod context;
 mod format;
 mod http;
+mod kafka;
+mod mongodb;
+mod mysql;
 mod postgres;
 mod protocol;
+mod recent;
 mod redis;
 mod route;
+mod sql;
+mod transactions;
 mod verbs;
 
 use std::mem::{Discriminant, discriminant};
 
 use brownout_policy::findings::{Attempt, Protocol};
+use brownout_policy::sql::Dialect;
 pub(crate) use context::ReadContext;
-pub(crate) use postgres::sql_text;
 pub(crate) use protocol::RoutedCall;
 use protocol::{ConnectionReader, UnreadableAttempt};
 pub(crate) use redis::command_words;
@@ -28,6 +35,14 @@ use crate::call::RepeatEffect;
 pub(crate) struct AttemptReader {
     /// Each protocol's reader is made when its first attempt comes.
     readers: Vec<(Discriminant<Protocol>, Box<dyn ConnectionReader>)>,
+}
+
+/// The SQL of a copied command, if it has any.
+pub(crate) fn sql_text(request: &[u8], dialect: Dialect) -> Option<&[u8]> {
+    match dialect {
+        Dialect::Postgres => postgres::sql_text(request),
+        Dialect::Mysql => mysql::sql_text(request),
+    }
 }
 
 impl AttemptReader {
@@ -51,6 +66,12 @@ impl AttemptReader {
             Protocol::Redis(connection) => (self.reader::<redis::RedisReader>(attempt), connection),
             Protocol::Postgres(connection) => {
                 (self.reader::<postgres::PostgresReader>(attempt), connection)
+            }
+            Protocol::Mysql(connection) => (self.reader::<mysql::MysqlReader>(attempt), connection),
+            Protocol::Amqp(connection) => (self.reader::<amqp::AmqpReader>(attempt), connection),
+            Protocol::Kafka(connection) => (self.reader::<kafka::KafkaReader>(attempt), connection),
+            Protocol::Mongodb(connection) => {
+                (self.reader::<mongodb::MongodbReader>(attempt), connection)
             }
             Protocol::Closed(connection_id) => {
                 for (_, reader) in &mut self.readers {

@@ -3,6 +3,7 @@
 mod double_write;
 mod input;
 mod lost_write;
+mod redelivery;
 mod retry_after;
 mod retry_storm;
 mod timeout_inversion;
@@ -11,6 +12,8 @@ mod wording;
 use brownout_model::Finding;
 pub(crate) use double_write::undetermined_double_write;
 pub(crate) use input::{DownstreamTimeouts, RuleInput, ServiceLoad};
+pub use redelivery::REDELIVERY_FIX;
+pub(crate) use redelivery::{RedeliveryInput, describe_doubt};
 pub(crate) use retry_storm::surplus_attempts;
 
 /// The findings that depend on recognising a retry.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use brownout_policy::findings::{AttemptHistory, UpstreamProgress};
 
 use super::operation::Operation;
-use crate::call::{Call, RepeatEffect};
+use crate::call::{BrokerEvent, Call, RepeatEffect};
 use crate::fingerprint::{FieldRole, HashKey, HashedField};
 use crate::linkage::{DifferenceKind, RequestDifference};
 use crate::outcome::{IdempotencyKeyUse, RetryOutcome, UndeterminedReason};
@@ -29,6 +29,8 @@ pub struct TracedCall {
     pub is_conditional: bool,
     /// `safe_to_repeat` names it, so it counts as a read although it may write.
     pub is_declared_safe: bool,
+    /// An earlier call came in the same request, as a record does in a batch. A fault counts them as one.
+    pub shares_request: bool,
     pub(super) call: Call,
     pub(super) hash_key: HashKey,
 }
@@ -61,6 +63,11 @@ impl TracedCall {
     /// Whether it changes something for good. A statement in a transaction does not, but its commit does.
     pub fn is_write(&self) -> bool {
         self.call.effect >= RepeatEffect::Idempotent
+    }
+
+    /// Whether a broker delivers a message in it, and will do so again unless it is acknowledged.
+    pub fn is_delivery(&self) -> bool {
+        matches!(self.call.broker_event.as_deref(), Some(BrokerEvent::Delivery(_)))
     }
 
     pub fn is_read(&self) -> bool {
@@ -147,20 +154,42 @@ impl TracedCall {
         let is_retry: Vec<bool> = (1..=calls.len()).map(|count| count == calls.len()).collect();
         let responses = ResponseComparer::learn(&calls, &is_retry, self.hash_key);
         match RetryOutcome::of(&self.call, &retry.call, &responses) {
-            RetryOutcome::Harmless => RepeatVerdict::Harmless,
             RetryOutcome::DoubleWrite(_) if !(self.is_done() && retry.is_done()) => {
-                RepeatVerdict::Undetermined("the upstream was not seen to finish both attempts")
+                RepeatVerdict::of(
+                    RetryOutcome::Undetermined(UndeterminedReason::NoResponse),
+                    retry,
+                    trusts_keys,
+                )
             }
-            RetryOutcome::DoubleWrite(_) if !self.call.is_http => RepeatVerdict::DoneTwice(""),
-            RetryOutcome::DoubleWrite(key_use) => RepeatVerdict::DoneTwice(match key_use {
+            outcome => RepeatVerdict::of(outcome, retry, trusts_keys),
+        }
+    }
+
+    fn fields(&self) -> impl Iterator<Item = &HashedField> {
+        self.call.request.fields().iter().chain(self.call.response.fields())
+    }
+}
+
+impl RepeatVerdict {
+    pub(super) fn of(outcome: RetryOutcome, retry: &TracedCall, trusts_keys: bool) -> Self {
+        match outcome {
+            RetryOutcome::Harmless => Self::Harmless,
+            RetryOutcome::DoubleWrite(_) if !retry.call.is_http => Self::DoneTwice(""),
+            RetryOutcome::DoubleWrite(key_use) => Self::DoneTwice(match key_use {
                 IdempotencyKeyUse::Absent => " with no idempotency key",
                 IdempotencyKeyUse::Changed => " with a different idempotency key",
                 IdempotencyKeyUse::Ignored => " with an idempotency key that the upstream ignored",
             }),
             RetryOutcome::Undetermined(UndeterminedReason::UntestedKey) if trusts_keys => {
-                RepeatVerdict::Harmless
+                Self::Harmless
             }
-            RetryOutcome::Undetermined(reason) => RepeatVerdict::Undetermined(match reason {
+            RetryOutcome::Undetermined(reason) => Self::Undetermined(match reason {
+                UndeterminedReason::NoResponse => {
+                    "the upstream was not seen to finish both attempts"
+                }
+                UndeterminedReason::AmbiguousRetry => {
+                    "it may have been for that message or for another. Give the write the message's id"
+                }
                 UndeterminedReason::UntestedKey => {
                     "the answers do not show whether the upstream honoured its idempotency key. \
                      If it is known to, pass --trust-idempotency-keys"
@@ -173,9 +202,5 @@ impl TracedCall {
                 }
             }),
         }
-    }
-
-    fn fields(&self) -> impl Iterator<Item = &HashedField> {
-        self.call.request.fields().iter().chain(self.call.response.fields())
     }
 }

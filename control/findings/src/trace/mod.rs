@@ -3,8 +3,10 @@
 
 mod call;
 mod operation;
+mod redelivery;
 mod tracer;
 
 pub use call::{Likeness, RepeatVerdict, TracedCall};
 pub use operation::{Operation, OperationKind};
+pub use redelivery::{RedeliveredWrite, Redeliveries, judge_redeliveries};
 pub use tracer::{TakenCalls, Tracer};

@@ -7,7 +7,8 @@ pub struct Operation {
     pub kind: OperationKind,
     /// An HTTP method, or a database's command.
     pub name: String,
-    /// A path template, a table or the start of a key. A commit has that of its first write.
+    /// A path template, a table, a collection, a queue, a topic or the start of a key. A commit has
+    /// that of its first write.
     pub target: Option<String>,
     /// A hash of the procedure's name, where one endpoint serves many.
     pub procedure: Option<u64>,
@@ -18,6 +19,10 @@ pub enum OperationKind {
     Http,
     Redis,
     Postgres,
+    Mysql,
+    Amqp,
+    Kafka,
+    Mongodb,
 }
 
 #[rustfmt::skip]
@@ -32,8 +37,8 @@ const REDIS_WAITS: [&str; 11] = [
     "XREAD", "XREADGROUP",
 ];
 #[rustfmt::skip]
-const STATEMENTS_ON_DATA: [&str; 10] = [
-    "CALL", "COMMIT", "COPY", "DELETE", "INSERT", "MERGE", "NOTIFY", "SELECT", "UPDATE", "WITH",
+const STATEMENTS_ON_DATA: [&str; 11] = [
+    "CALL", "COMMIT", "COPY", "DELETE", "INSERT", "MERGE", "NOTIFY", "REPLACE", "SELECT", "UPDATE", "WITH",
 ];
 
 impl Operation {
@@ -42,13 +47,14 @@ impl Operation {
     pub fn is_on_data(&self) -> bool {
         let (name, target) = (self.name.as_str(), self.target.as_deref());
         match self.kind {
-            OperationKind::Http => true,
+            OperationKind::Http | OperationKind::Mongodb => true,
+            OperationKind::Amqp | OperationKind::Kafka => !self.is_wait(),
             OperationKind::Redis => {
                 !REDIS_HOUSEKEEPING.contains(&name)
                     && !REDIS_WAITS.contains(&name)
                     && !name.ends_with("SUBSCRIBE")
             }
-            OperationKind::Postgres => {
+            OperationKind::Postgres | OperationKind::Mysql => {
                 let is_on_catalog = target.is_some_and(|table| table.starts_with("pg_"));
                 let needs_table = matches!(name, "SELECT" | "COMMIT");
                 STATEMENTS_ON_DATA.contains(&name)
@@ -68,12 +74,29 @@ impl Operation {
 
     /// Whether it waits for a message, as a worker does.
     pub fn is_wait(&self) -> bool {
-        self.kind == OperationKind::Redis && REDIS_WAITS.contains(&self.name.as_str())
+        match self.kind {
+            OperationKind::Redis => REDIS_WAITS.contains(&self.name.as_str()),
+            _ => matches!(self.name.as_str(), "basic.deliver" | "basic.get" | "Fetch"),
+        }
+    }
+
+    /// Whether it tells a broker that messages need not be delivered again.
+    pub fn is_acknowledgement(&self) -> bool {
+        matches!(
+            self.name.as_str(),
+            "basic.ack" | "basic.nack" | "basic.reject" | "OffsetCommit" | "TxnOffsetCommit"
+        )
+    }
+
+    /// Whether a `duplicate` fault on it makes the broker deliver again.
+    pub fn can_provoke_redelivery(&self) -> bool {
+        matches!(self.name.as_str(), "basic.ack" | "OffsetCommit")
     }
 
     /// Whether it ends a transaction. A fault cannot match such a command by its target.
     pub fn is_commit(&self) -> bool {
-        self.kind != OperationKind::Http && matches!(self.name.as_str(), "COMMIT" | "EXEC")
+        let commits = ["COMMIT", "EXEC", "commitTransaction", "EndTxn", "tx.commit"];
+        self.kind != OperationKind::Http && commits.contains(&self.name.as_str())
     }
 }
 

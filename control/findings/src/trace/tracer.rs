@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use brownout_policy::Moment;
 use brownout_policy::command::redis_key;
 use brownout_policy::findings::{Attempt, Attempts, FindingsSettings, Protocol, key_prefix};
-use brownout_policy::sql::{first_function, first_table};
+use brownout_policy::sql::{Dialect, first_function, first_table};
 
 use super::call::TracedCall;
 use super::operation::{Operation, OperationKind};
@@ -123,6 +123,10 @@ impl Tracer {
             Protocol::Http => (OperationKind::Http, None),
             Protocol::Redis(connection) => (OperationKind::Redis, Some(connection)),
             Protocol::Postgres(connection) => (OperationKind::Postgres, Some(connection)),
+            Protocol::Mysql(connection) => (OperationKind::Mysql, Some(connection)),
+            Protocol::Amqp(connection) => (OperationKind::Amqp, Some(connection)),
+            Protocol::Kafka(connection) => (OperationKind::Kafka, Some(connection)),
+            Protocol::Mongodb(connection) => (OperationKind::Mongodb, Some(connection)),
             // PostgreSQL alone leaves a call open: a statement whose Sync never came.
             Protocol::Closed(_) => (OperationKind::Postgres, None),
         };
@@ -134,13 +138,19 @@ impl Tracer {
         let targets = connection
             .map_or(&mut last_used, |connection| self.targets.entry(connection.id).or_default());
         let key_use = targets.note_command(kind, &attempt.request.bytes, self.context.key);
-        let emit = |RoutedCall { route, procedure, call }: RoutedCall<'_>| {
+        let first_position = self.calls.len();
+        let emit = |RoutedCall { route, procedure, target, call }: RoutedCall<'_>| {
             let mut operation =
                 Operation { kind, name: route.method.into(), target: None, procedure };
             operation.target = match kind {
                 OperationKind::Http => route.endpoint(&self.context, true).path,
+                OperationKind::Amqp | OperationKind::Kafka | OperationKind::Mongodb => {
+                    target.map(String::from)
+                }
                 _ => targets.target_of(&operation, call.effect),
             };
+            let shares_request =
+                self.calls[first_position..].iter().any(|earlier| *earlier.operation == operation);
             let operation = Arc::new(operation);
             let masked_path = route.endpoint(&self.context, false).path;
             if kind == OperationKind::Http && masked_path != operation.target {
@@ -156,6 +166,7 @@ impl Tracer {
                 self.context.findings_settings.is_safe_to_repeat(&operation.name, path);
             self.calls.push(TracedCall {
                 is_declared_safe,
+                shares_request,
                 connection: attempt.captured_connection,
                 operation,
                 status: attempt.status,
@@ -174,13 +185,18 @@ impl Tracer {
 impl ConnectionTargets {
     fn note_command(&mut self, kind: OperationKind, request: &[u8], hash_key: HashKey) -> KeyUse {
         match kind {
-            OperationKind::Http => KeyUse::default(),
-            OperationKind::Postgres => {
-                if let Some(text) = sql_text(request) {
-                    let table = first_table(text);
+            OperationKind::Http
+            | OperationKind::Amqp
+            | OperationKind::Kafka
+            | OperationKind::Mongodb => KeyUse::default(),
+            OperationKind::Postgres | OperationKind::Mysql => {
+                let dialect =
+                    if kind == OperationKind::Mysql { Dialect::Mysql } else { Dialect::Postgres };
+                if let Some(text) = sql_text(request, dialect) {
+                    let table = first_table(text, dialect);
                     self.is_function = table.is_none();
                     let table = table
-                        .or_else(|| first_function(text))
+                        .or_else(|| first_function(text, dialect))
                         .filter(|name| (1..=MAX_TABLE_NAME_BYTES).contains(&name.len()));
                     let table = table.and_then(|name| str::from_utf8(name).ok());
                     self.last = table
@@ -224,7 +240,7 @@ impl ConnectionTargets {
             return self.first_written.take().or(own);
         }
         match operation.name.as_str() {
-            "BEGIN" | "MULTI" => self.first_written = None,
+            "BEGIN" | "MULTI" | "ROLLBACK" => self.first_written = None,
             _ if effect == RepeatEffect::Uncommitted && self.first_written.is_none() => {
                 self.first_written.clone_from(&self.last);
             }

@@ -82,7 +82,12 @@ pub fn detect(
             failures: failures.take().unwrap_or(0),
             ..LoadTick::default()
         };
-        detector.tick(&TrafficTick { ended: span.end, proxies: vec![proxy], load });
+        detector.tick(&TrafficTick {
+            added_proxies: Vec::new(),
+            ended: span.end,
+            proxies: vec![proxy],
+            load,
+        });
         if attempts.peek().is_none() && load_times.iter().all(|at| *at < span.end) {
             break;
         }

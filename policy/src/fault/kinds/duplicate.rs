@@ -1,11 +1,10 @@
-//! `duplicate`: the upstream gets the request a second time.
+//! `duplicate`: the upstream gets the request a second time, or a consumer gets its message again.
 
 use crate::fault::definition::{
     Behavior, HitSelection, Impact, KindDefinition, KindProperties, NoParameters,
 };
 use crate::file::KeyError;
 use crate::measure::SuccessRules;
-use crate::protocol::Protocol;
 
 /// A copy that is still held when the fault ends is never sent.
 pub(super) struct Duplicate;
@@ -14,10 +13,10 @@ impl KindDefinition for Duplicate {
     type Raw = NoParameters;
 
     const PROPERTIES: KindProperties = KindProperties {
-        works_on: Protocol::is_http,
+        works_on: |protocol| protocol.is_http() || protocol.is_broker(),
         ..KindProperties::new(
             "duplicate",
-            "the upstream gets the request a second time",
+            "a request, or a broker's message, arrives a second time",
             3,
             HitSelection::Exclusive,
         )
@@ -43,9 +42,10 @@ mod tests {
     use crate::fault::kinds::testing::{admit, describe};
 
     #[test]
-    fn it_works_only_on_http() {
+    fn it_works_only_on_http_and_on_brokers() {
         assert_eq!(describe("kind = 'duplicate'").unwrap(), "duplicate");
         assert_eq!(admit("kind = 'duplicate'", "grpc"), Ok(()));
+        assert_eq!(admit("kind = 'duplicate'", "amqp"), Ok(()));
         assert!(admit("kind = 'duplicate'", "redis").unwrap_err().contains("no meaning on redis"));
     }
 }

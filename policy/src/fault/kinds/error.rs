@@ -26,7 +26,7 @@ pub struct ErrorResponse {
     pub status: u16,
     /// The code for a gRPC call. `None` stands for `unavailable`.
     pub grpc_code: Option<GrpcCode>,
-    /// The code for a database: a SQLSTATE, or the first word of a Redis error.
+    /// The number or the name of a database's or a broker's error.
     pub code: Option<String>,
     pub retry_after: Option<Duration>,
     pub body: Option<String>,
@@ -40,7 +40,7 @@ pub(in crate::fault) struct RawErrorAnswer {
     status: Option<Integer<u16, 400, 599>>,
     /// The gRPC code, by name or number
     grpc_code: Option<GrpcCode>,
-    /// A SQLSTATE, or the first word of a Redis error
+    /// The number or the name of a database's or a broker's error
     code: Option<ErrorCode>,
     /// Sets Retry-After
     retry_after: Option<Seconds>,
@@ -175,9 +175,22 @@ mod tests {
     fn each_protocol_takes_only_its_own_form_of_error() {
         assert_eq!(describe("kind = 'errors', status = 429, headers.a = 1").unwrap(), "error 429");
         assert_eq!(admit("kind = 'error', code = 40001", "postgres"), Ok(()));
+        assert_eq!(
+            admit("kind = 'error', code = 6, match.command = 'offsetcommit'", "kafka"),
+            Ok(())
+        );
+        assert_eq!(admit("kind = 'error', code = 'WriteConflict'", "mongodb"), Ok(()));
         for (keys, protocol, words) in [
             ("code = 'BUSY'", "postgres", "not the SQLSTATE"),
-            ("code = 'BUSY'", "http", "is for redis and postgres"),
+            ("code = 'BUSY'", "http", "is for redis, postgres, mysql"),
+            ("code = 2006", "mysql", "no server sends"),
+            ("code = 40001", "mysql", "such as 1213"),
+            ("code = 200", "amqp", "404 (NOT_FOUND)"),
+            ("code = 'NOT_LEADER'", "kafka", "`not_leader_or_follower`"),
+            ("code = 'WriteConflit'", "mongodb", "`writeconflict`"),
+            ("match.command = 'publish'", "amqp", "basic.publish"),
+            ("match.command = 'Produse'", "kafka", "`produce`"),
+            ("match.command = 'REPLACE'", "postgres", "no statement starts"),
             ("status = 500", "redis", "`status` has no meaning"),
             ("grpc_code = 14", "http", "grpc_code has no meaning"),
         ] {

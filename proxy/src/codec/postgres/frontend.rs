@@ -1,13 +1,16 @@
 //! Decodes what a PostgreSQL client sends, and tracks its statements and transaction.
 
-use std::hash::{BuildHasher, RandomState};
-use std::sync::LazyLock;
+use std::hash::BuildHasher;
+
+use brownout_policy::sql::Dialect;
 
 use super::message::{ENCRYPTED, NOT_POSTGRES, parse_header, split_c_string};
 use super::prepared::{PreparedStatement, StatementCache};
-use super::sql::{SqlSummary, TransactionBoundary, summarize};
 use super::state::{ExpectedResponse, RequestKind, ResponseRewrite, SessionState};
-use crate::codec::framed::{Command, CommandName, MAX_BUFFERED_COMMAND_BYTES, RequestFrame};
+use crate::codec::capture::LOGIN_KEY;
+use crate::codec::command::{Command, CommandName};
+use crate::codec::framed::{MAX_BUFFERED_COMMAND_BYTES, RequestFrame};
+use crate::codec::sql::{self, SqlSummary, TransactionBoundary};
 
 const CANCEL_REQUEST: u32 = 80_877_102;
 const SSL_REQUEST: u32 = 80_877_103;
@@ -16,10 +19,6 @@ const MAX_STARTUP_BYTES: usize = 10_000;
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 const MESSAGE_TYPES: &[u8] = b"QPBEDCHSFXdcfp";
 pub(super) const ROLL_BACK: &[u8] = b"Q\0\0\0\x0dROLLBACK\0";
-
-/// A connection can outlive a run and that run's hash key, so logins are hashed with a key of the
-/// process.
-static LOGIN_KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
 #[derive(Default)]
 pub(super) struct FrontendDecoder {
@@ -207,8 +206,6 @@ impl FrontendDecoder {
             state.set_in_transaction(boundary == TransactionBoundary::Begin);
         }
         Command {
-            name: CommandName::new(summary.name.unwrap_or_default().as_bytes()),
-            alias: None,
             statements: summary.statements,
             is_in_transaction: was_in_transaction,
             may_join_transaction: true,
@@ -216,8 +213,12 @@ impl FrontendDecoder {
                 && !was_in_transaction
                 && summary.boundary.is_none(),
             is_response_needed: true,
-            is_timed: true,
-            is_setup: false,
+            ..Command::named(CommandName::new(summary.name.unwrap_or_default().as_bytes()))
         }
     }
+}
+
+#[inline]
+fn summarize(text: &[u8]) -> SqlSummary {
+    sql::summarize(text, Dialect::Postgres)
 }

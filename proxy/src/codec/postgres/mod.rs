@@ -4,24 +4,23 @@ mod backend;
 mod frontend;
 mod message;
 mod prepared;
-mod sql;
 pub(crate) mod startup;
 mod state;
 
 use backend::BackendDecoder;
 use brownout_policy::fault::ErrorResponse;
 use brownout_policy::findings::{Connection, Protocol};
-use brownout_policy::sql::{first_function, first_table};
+use brownout_policy::sql::{self, Dialect};
 use frontend::{FrontendDecoder, ROLL_BACK};
 use message::split_c_string;
 use prepared::PreparedStatement;
-use sql::TransactionBoundary;
 use state::{ExpectedResponse, RequestKind, ResponseRewrite, SessionState};
 
 use super::capture::CaptureBuffer;
 use super::framed::{
     Codec, DEFAULT_ERROR_MESSAGE, Rejection, RequestFrame, ResponseFrame, ResponseRole,
 };
+use super::sql::TransactionBoundary;
 
 /// These substitutes fail on the server, which then aborts its transaction and skips to the next
 /// Sync, as it does after a real error. A failed COMMIT ends its transaction, so its substitute
@@ -68,9 +67,7 @@ impl Codec for Postgres {
             ([b'E', ..], Some([_, _, _, _, _, parse @ ..])) => split_c_string(parse).1,
             _ => return false,
         };
-        let text = split_c_string(text).0;
-        let table = first_table(text).or_else(|| first_function(text));
-        table.is_some_and(|table| table.eq_ignore_ascii_case(target.as_bytes()))
+        sql::has_target(split_c_string(text).0, Dialect::Postgres, target)
     }
 
     fn capture_request(&mut self, frame: &[u8], capture: &mut CaptureBuffer) {
@@ -85,7 +82,12 @@ impl Codec for Postgres {
         }
     }
 
-    fn capture_response(frame: &[u8], role: ResponseRole<'_>, capture: &mut CaptureBuffer) {
+    fn capture_response(
+        &mut self,
+        frame: &[u8],
+        role: ResponseRole<'_>,
+        capture: &mut CaptureBuffer,
+    ) {
         match (role, frame) {
             (ResponseRole::Error(_) | ResponseRole::Replace, _) => capture.add(b"E\0\0\0\x04"),
             (ResponseRole::Plain, [b'D', ..])
@@ -144,7 +146,8 @@ impl Codec for Postgres {
         };
         let trailer = if substitute.is_none() && !is_fatal { READY_AND_IDLE } else { &[] };
         let text = error.body.as_deref().unwrap_or(DEFAULT_ERROR_MESSAGE);
-        Rejection { error: encode_error(code, text, is_fatal, trailer), substitute, is_fatal }
+        let error = encode_error(code, text, is_fatal, trailer);
+        Rejection { error, substitute: substitute.map(Vec::from), is_fatal }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::sql::SqlSummary;
+use crate::codec::sql::SqlSummary;
 
 /// A client can drop statements with SQL that we do not read, so the cache must evict. It keeps two
 /// generations of this many statements, and drops the older when the recent one is full.

@@ -1,5 +1,7 @@
 //! Classifies the Redis commands that need special handling.
 
+use super::cluster::Topology;
+
 /// The commands that get one confirmation for each channel, spelled as the confirmation spells
 /// them. The last two are for shard channels.
 pub(super) const SUBSCRIPTIONS: [&[u8]; 6] =
@@ -15,6 +17,8 @@ pub(super) enum CommandClass {
     /// SELECT, with the database's number.
     Select(i64),
     Setup,
+    /// The reply has the addresses of a cluster's nodes.
+    Topology(Topology),
     Multi,
     Exec,
     Discard,
@@ -51,6 +55,10 @@ pub(super) fn classify<'a>(
         ),
         b"AUTH" | b"HELLO" | b"CLIENT" | b"COMMAND" | b"READONLY" | b"READWRITE" | b"ASKING"
         | b"WATCH" | b"QUIT" => CommandClass::Setup,
+        b"CLUSTER" => arguments
+            .next()
+            .and_then(Topology::of)
+            .map_or(CommandClass::Plain, CommandClass::Topology),
         b"MULTI" => CommandClass::Multi,
         b"EXEC" => CommandClass::Exec,
         b"DISCARD" => CommandClass::Discard,

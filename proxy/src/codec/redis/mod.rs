@@ -1,5 +1,6 @@
-//! Redis: RESP2 and RESP3, with pipelines, transactions and subscriptions.
+//! Redis: RESP2 and RESP3, with pipelines, transactions, subscriptions and clusters.
 
+mod cluster;
 mod commands;
 mod replies;
 mod requests;
@@ -12,6 +13,7 @@ use replies::{ExpectedReply, ReplyDecoder};
 use requests::RequestDecoder;
 use value::{bulk_strings, parse_line};
 
+use super::cluster::NodeAddresses;
 use super::framed::{Codec, DEFAULT_ERROR_MESSAGE, Rejection, RequestFrame, ResponseFrame};
 
 /// An unknown command makes the server refuse the transaction that it is queued in.
@@ -59,6 +61,15 @@ impl Codec for Redis {
         self.replies.decode(input, expected)
     }
 
+    #[inline]
+    fn take_rewritten(&mut self) -> Option<Vec<u8>> {
+        self.replies.rewritten.take()
+    }
+
+    fn set_node_addresses(&mut self, addresses: NodeAddresses) {
+        self.replies.addresses = addresses;
+    }
+
     fn is_between_messages(&self) -> bool {
         self.replies.is_between_replies()
     }
@@ -80,7 +91,11 @@ impl Codec for Redis {
         };
         requests.is_in_transaction &= substitute.is_some();
         *expected = ExpectedReply::Substitute { omitted };
-        Rejection { error: encode_error(error), substitute, is_fatal: false }
+        Rejection {
+            error: encode_error(error),
+            substitute: substitute.map(Vec::from),
+            is_fatal: false,
+        }
     }
 }
 

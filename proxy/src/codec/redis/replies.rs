@@ -1,14 +1,21 @@
 //! Decodes what a Redis server sends, and tells replies from published messages.
 
+use super::cluster::{Topology, rewrite_redirection};
 use super::commands::subscription_index;
 use super::value::{NOT_RESP, NotResp, ValueScanner, bulk_strings, parse_integer, parse_line};
+use crate::codec::cluster::NodeAddresses;
 use crate::codec::framed::{ResponseFrame, ResponseRole};
+
+/// A cluster's description of itself is read whole, up to this size.
+const MAX_TOPOLOGY_BYTES: usize = 8 << 20;
 
 /// What the server is to send in response to one command.
 pub(crate) enum ExpectedReply {
     Reply,
     /// The reply to RESET, which also ends every subscription.
     Reset,
+    /// A reply whose addresses are to be rewritten.
+    Topology(Topology),
     /// One confirmation for each channel. `subscription` is an index into `SUBSCRIPTIONS`.
     Confirmations {
         subscription: u8,
@@ -28,6 +35,10 @@ pub(super) struct ReplyDecoder {
     /// In RESP2, a published message looks like a reply, and can come only during a subscription.
     /// The server counts shard channels separately, so they have the second flag.
     is_subscribed: [bool; 2],
+    /// How much has been scanned of a reply that we are waiting to read whole.
+    scanned_bytes: usize,
+    pub addresses: NodeAddresses,
+    pub rewritten: Option<Vec<u8>>,
 }
 
 #[derive(Clone, Copy)]
@@ -55,6 +66,13 @@ impl ReplyDecoder {
         expected: Option<&mut ExpectedReply>,
     ) -> ResponseFrame<'a> {
         let is_first = self.current.is_none();
+        if let Some(ExpectedReply::Topology(topology)) = expected
+            && is_first
+            && self.addresses.are_rewritten()
+            && matches!(input[0], b'*' | b'$' | b'=')
+        {
+            return self.read_topology(input, *topology);
+        }
         let (kind, length) = match self.scan(input, expected.as_deref()) {
             Ok(Some(scanned)) => scanned,
             Ok(None) => return ResponseFrame::Incomplete,
@@ -83,11 +101,33 @@ impl ReplyDecoder {
                 }
                 let role =
                     if is_first { reply_role(&input[..length]) } else { ResponseRole::Plain };
+                if let ResponseRole::Error(_) = role {
+                    self.rewritten = rewrite_redirection(&input[..length], &self.addresses);
+                }
                 ResponseFrame::Part { length, role, is_last }
             }
             _ if is_first && input[0] == b'-' => ResponseFrame::Refused { length },
             _ => ResponseFrame::Unsolicited { length },
         }
+    }
+
+    fn read_topology<'a>(&mut self, input: &[u8], topology: Topology) -> ResponseFrame<'a> {
+        if self.scanned_bytes == 0 {
+            self.scanner.start();
+        }
+        while !self.scanner.is_done() {
+            match self.scanner.advance(&input[self.scanned_bytes..]) {
+                Ok(0) if input.len() < MAX_TOPOLOGY_BYTES => return ResponseFrame::Incomplete,
+                Ok(0) => {
+                    return ResponseFrame::Undecodable("its cluster's description is over 8 MiB");
+                }
+                Ok(advanced) => self.scanned_bytes += advanced,
+                Err(NotResp) => return ResponseFrame::Undecodable(NOT_RESP),
+            }
+        }
+        let length = std::mem::take(&mut self.scanned_bytes);
+        self.rewritten = topology.rewrite(&input[..length], &self.addresses);
+        ResponseFrame::Part { length, role: ResponseRole::Plain, is_last: true }
     }
 
     /// Returns the kind of the current value and how much of `input` belongs to it, or `None` if

@@ -5,7 +5,8 @@ use super::replies::ExpectedReply;
 use super::value::{
     MAX_LINE_BYTES, NOT_RESP, ValueScanner, bulk_strings, parse_integer, parse_line,
 };
-use crate::codec::framed::{Command, CommandName, MAX_BUFFERED_COMMAND_BYTES, RequestFrame};
+use crate::codec::command::{Command, CommandName};
+use crate::codec::framed::{MAX_BUFFERED_COMMAND_BYTES, RequestFrame};
 
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 
@@ -125,6 +126,7 @@ impl RequestDecoder {
                 ExpectedReply::Confirmations { subscription, remaining: (word_count - 1).max(1) }
             }
             CommandClass::Reset => ExpectedReply::Reset,
+            CommandClass::Topology(topology) => ExpectedReply::Topology(topology),
             _ => ExpectedReply::Reply,
         };
         self.track_state(class);

@@ -39,6 +39,24 @@ impl<'i, O: Output> Cursor<'i, O> {
         }
     }
 
+    /// As [`Self::forward`], unless the codec has rewritten the bytes.
+    #[inline]
+    pub fn forward_as<T>(
+        &mut self,
+        length: usize,
+        rewritten: Option<Vec<u8>>,
+        queue: &mut HoldQueue<T>,
+        slowdown: Slowdown,
+    ) {
+        match rewritten {
+            None => self.forward(length, queue, slowdown),
+            Some(bytes) => {
+                self.take(length);
+                self.insert(&bytes, self.now, queue, slowdown);
+            }
+        }
+    }
+
     /// As [`Self::forward`], for bytes that are not the next of the input.
     pub fn insert<T>(
         &mut self,
@@ -63,6 +81,12 @@ impl<'i, O: Output> Cursor<'i, O> {
         self.read += length;
         self.written = self.read;
         taken
+    }
+
+    /// Moves past the next bytes, and returns a cursor over those that go in their place.
+    pub fn replace<'r>(&'r mut self, length: usize, bytes: &'r [u8]) -> Cursor<'r, O> {
+        self.take(length);
+        Cursor::new(bytes, self.output, self.now)
     }
 
     /// Returns how many bytes of the input were used.

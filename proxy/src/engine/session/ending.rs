@@ -53,7 +53,8 @@ impl<C: Codec> Session<'_, C> {
             && self.held_responses.is_empty()
             && self.arriving_command.is_some();
         let has_client_closed = matches!(self.client, ClientState::Closed { .. });
-        (is_idle && (has_client_closed || is_draining)).then_some(SessionEnd::Tunnel)
+        let may_stop = has_client_closed || (is_draining && self.codec.can_pass_as_bytes());
+        (is_idle && may_stop).then_some(SessionEnd::Tunnel)
     }
 
     /// Ends the record of every open command. Before a tunnel, all that is held is written at once.
@@ -117,7 +118,8 @@ impl<C: Codec> Session<'_, C> {
 
     fn check_full_pipeline(&mut self, now: Moment) {
         // While a fault holds bytes, the pipeline is waiting for us and not for the client.
-        if self.pending.len() < max_pipeline_depth() || self.wake_at != Moment::NEVER {
+        let is_held = self.wake_at != Moment::NEVER;
+        if self.pending.len() < max_pipeline_depth() || is_held || !self.codec.can_pass_as_bytes() {
             return;
         }
         let since = match self.full_since {
@@ -134,6 +136,9 @@ impl<C: Codec> Session<'_, C> {
 
     /// An injected error has no place in a stream of bytes, so the tunnel waits for any that is owed.
     fn stop_decoding(&mut self, since: Moment, now: Moment) -> Option<SessionEnd> {
+        if !self.codec.can_pass_as_bytes() {
+            return Some(SessionEnd::Reset(Failure::Brownout));
+        }
         let mut pending = self.pending.queue.iter();
         let owes_error = pending.any(|request| !matches!(request.plan(), ResponsePlan::Forward));
         if self.arriving_command.is_some() && !owes_error {

@@ -1,12 +1,15 @@
 //! One connection of a protocol with commands, such as a database's, as a state machine.
 //!
 //! A relay gives the session the bytes that each peer has sent, and the session writes what is to
-//! be forwarded. `requests` handles the client's bytes, `responses` the upstream's, and `ending`
-//! decides when the connection stops being decoded.
+//! be forwarded. `requests` handles the client's bytes, and `responses` the upstream's. `breaking` keeps
+//! a command from the upstream, and `ending` decides when the connection stops being decoded.
 
 mod backlog;
+mod breaking;
 pub(crate) mod cursor;
 mod ending;
+mod exchange;
+mod matching;
 mod pending;
 mod requests;
 mod responses;
@@ -29,6 +32,7 @@ use super::hold_queue::{HoldQueue, Slowdown, may_hold_more};
 use super::meters::Meters;
 use super::proxy_faults::ProxyFaults;
 use super::record::{ExchangeOutcome, ExchangeRecord};
+use crate::codec::cluster::NodeAddresses;
 use crate::codec::framed::Codec;
 
 static NEXT_CONNECTION_ID: AtomicU64 = AtomicU64::new(0);
@@ -47,6 +51,16 @@ pub(crate) struct Session<'a, C: Codec> {
     client: ClientState,
     /// How the rest of the arriving command is slowed. `None` if a fault keeps it from the upstream.
     arriving_command: Option<Slowdown>,
+    /// The number of the command that is arriving, or that arrived last.
+    arriving_number: u64,
+    /// The fault that answers the arriving command once all of it is there, and the delay before that.
+    arriving_rejection: Option<Box<(ShardFault, Slowdown)>>,
+    /// The number of the delivery that the upstream is in the middle of.
+    open_delivery: Option<u64>,
+    /// If this is false, no pending request is to be answered by us.
+    may_respond_locally: bool,
+    /// When each peer may next be sent a heartbeat: the upstream, and then the client.
+    next_heartbeats: [Moment; 2],
     last_command_at: Moment,
     upstream_end: Option<UpstreamEnd>,
     pending_cut: Option<PendingCut>,
@@ -98,18 +112,25 @@ pub(crate) enum SessionEnd {
 }
 
 impl<'a, C: Codec> Session<'a, C> {
-    pub fn new(faults: &'a ProxyFaults, meters: &'a Meters) -> Self {
+    pub fn new(faults: &'a ProxyFaults, meters: &'a Meters, addresses: NodeAddresses) -> Self {
+        let mut codec = C::default();
+        codec.set_node_addresses(addresses);
         Self {
             faults,
             meters,
             connection_id: NEXT_CONNECTION_ID.fetch_add(1, Ordering::Relaxed),
-            codec: C::default(),
+            codec,
             pending: PendingRequests::default(),
             backlog: BacklogBudget::new(),
             held_requests: HoldQueue::default(),
             held_responses: HoldQueue::default(),
             client: ClientState::Sending,
             arriving_command: Some(Slowdown::default()),
+            arriving_number: 0,
+            arriving_rejection: None,
+            open_delivery: None,
+            may_respond_locally: false,
+            next_heartbeats: [Moment::ZERO; 2],
             last_command_at: Moment::ZERO,
             upstream_end: None,
             pending_cut: None,
@@ -152,8 +173,8 @@ impl<'a, C: Codec> Session<'a, C> {
             (Some(StreamAction::Forward(count)), Direction::Request) => {
                 let (bytes, number) = self.held_requests.pop(count);
                 to.write(&bytes);
-                if let Some(request) = number.and_then(|number| self.pending.by_number(number)) {
-                    request.note_sent(now);
+                if let Some(number) = number {
+                    self.note_sent(number, now);
                 }
             }
             (Some(StreamAction::Forward(count)), Direction::Response) => {
@@ -165,6 +186,7 @@ impl<'a, C: Codec> Session<'a, C> {
             }
             (Some(StreamAction::HoldUntil(due)), _) => {
                 self.wake_at = self.wake_at.min(due);
+                self.send_heartbeat(direction, to, now);
                 return false;
             }
             (Some(StreamAction::Cut(_)) | None, _) => return false,
@@ -181,5 +203,27 @@ impl<'a, C: Codec> Session<'a, C> {
             Direction::Response => self.held_responses.held_bytes(),
         };
         if held_bytes == 0 { is_receiver_flushed } else { may_hold_more(held_bytes) }
+    }
+
+    /// A peer sends heartbeats only while it is idle, and those wait behind what a fault holds. So
+    /// the receiver gets ours, or a delay would turn into a lost connection.
+    fn send_heartbeat(&mut self, direction: Direction, to: &mut impl Output, now: Moment) {
+        let Some(heartbeat) = self.codec.heartbeat() else { return };
+        let (is_delayed, next) = match direction {
+            Direction::Request => {
+                (self.held_requests.is_front_delayed(), &mut self.next_heartbeats[0])
+            }
+            Direction::Response => {
+                (self.held_responses.is_front_delayed(), &mut self.next_heartbeats[1])
+            }
+        };
+        if !is_delayed {
+            return;
+        }
+        if now >= *next {
+            to.write(heartbeat.frame);
+            *next = now + heartbeat.interval;
+        }
+        self.wake_at = self.wake_at.min(*next);
     }
 }

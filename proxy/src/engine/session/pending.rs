@@ -15,7 +15,7 @@ const IDLE_CAPACITY: usize = 64;
 pub(super) struct PendingRequests<'a, E> {
     pub queue: VecDeque<PendingRequest<'a, E>>,
     /// How many requests have ever been added, which is also the next one's number.
-    pub added: u64,
+    added: u64,
 }
 
 pub(super) struct PendingRequest<'a, E> {
@@ -28,6 +28,8 @@ pub(super) struct PendingRequest<'a, E> {
     pub is_setup: bool,
     pub is_sync: bool,
     pub awaits_sync: bool,
+    /// It ends as soon as it has been sent.
+    pub is_one_way: bool,
     // The rest is what the response has said so far.
     pub is_success: bool,
     pub is_error: bool,
@@ -79,23 +81,27 @@ impl<'a, E> PendingRequests<'a, E> {
         self.added - self.len() as u64
     }
 
+    /// Returns the request's number.
     #[inline]
-    pub fn push(&mut self, mut request: PendingRequest<'a, E>) {
+    pub fn push(&mut self, mut request: PendingRequest<'a, E>) -> u64 {
         request.number = self.added;
         self.added += 1;
         self.queue.push_back(request);
+        self.added - 1
     }
 
-    /// The request that was added last. `None` if it has been answered, as when the upstream
-    /// refuses a large command before its end.
+    /// `None` if it has been answered, as when the upstream refuses a large command before its end.
     #[inline]
-    pub fn newest(&mut self) -> Option<&mut PendingRequest<'a, E>> {
-        self.queue.back_mut().filter(|request| request.number + 1 == self.added)
+    pub fn index_of(&self, number: u64) -> Option<usize> {
+        if self.queue.back()?.number == number {
+            return Some(self.len() - 1);
+        }
+        self.queue.binary_search_by_key(&number, |request| request.number).ok()
     }
 
+    #[inline]
     pub fn by_number(&mut self, number: u64) -> Option<&mut PendingRequest<'a, E>> {
-        let index = self.queue.binary_search_by_key(&number, |request| request.number).ok()?;
-        self.queue.get_mut(index)
+        self.queue.get_mut(self.index_of(number)?)
     }
 
     #[inline]
@@ -119,6 +125,7 @@ impl<'a, E> PendingRequest<'a, E> {
             is_setup: false,
             is_sync: false,
             awaits_sync: false,
+            is_one_way: false,
             is_success: true,
             is_error: false,
             did_work: true,

@@ -6,7 +6,7 @@ use brownout_policy::Moment;
 use brownout_policy::measure::Failure;
 
 use super::cursor::{Cursor, Output};
-use super::pending::ResponsePlan;
+use super::pending::{PendingRequest, ResponsePlan};
 use super::{ClientState, PendingCut, Session, UpstreamEnd};
 use crate::codec::framed::{Codec, Pairing, ResponseFrame, ResponseRole};
 use crate::engine::action::Cut;
@@ -67,6 +67,9 @@ impl<'a, C: Codec> Session<'a, C> {
     /// The index of a request whose response comes from us and may be written now.
     #[inline]
     fn next_local_response(&self) -> Option<usize> {
+        if !self.may_respond_locally {
+            return None;
+        }
         let queue = &self.pending.queue;
         let index = match C::PAIRING {
             Pairing::InOrder => queue.front()?.is_local_response_due().then_some(0)?,
@@ -82,9 +85,15 @@ impl<'a, C: Codec> Session<'a, C> {
     /// The index of the request that the upstream's next bytes answer.
     #[inline]
     fn pair(&self, input: &[u8]) -> Option<usize> {
+        if let Some(number) = self.open_delivery {
+            return self.pending.index_of(number);
+        }
         let queue = &self.pending.queue;
         match C::PAIRING {
-            Pairing::InOrder => (!queue.front()?.is_answered_locally()).then_some(0),
+            Pairing::InOrder => {
+                let oldest = queue.front()?;
+                (!oldest.is_answered_locally() && !oldest.is_one_way).then_some(0)
+            }
             Pairing::ById => {
                 let id = self.codec.response_id(input)?;
                 queue.iter().position(|request| {
@@ -110,12 +119,15 @@ impl<'a, C: Codec> Session<'a, C> {
                 self.meters.count_upstream_refusal(Failure::Status, cursor.now);
                 self.forward_unfaulted(cursor, length);
             }
-            (ResponseFrame::Unsolicited { length }, _)
-            | (ResponseFrame::Part { length, .. }, None) => self.forward_unfaulted(cursor, length),
+            (ResponseFrame::Unsolicited { length }, _) => {
+                self.forward_frame_of(None, cursor, length)
+            }
+            (ResponseFrame::Delivery, _) => return self.begin_delivery(cursor.rest(), cursor.now),
             (ResponseFrame::Skip, Some(index)) => _ = self.pending.remove(index),
-            (ResponseFrame::Part { length, role, is_last }, Some(index)) => {
-                self.forward_part(index, cursor, length, role);
-                if is_last {
+            (ResponseFrame::Part { length, role, is_last }, _) => {
+                self.forward_frame_of(index.map(|index| (index, role)), cursor, length);
+                if let Some(index) = index.filter(|_| is_last) {
+                    self.open_delivery = None;
                     self.finish_request(index, cursor.now);
                 }
             }
@@ -123,8 +135,39 @@ impl<'a, C: Codec> Session<'a, C> {
         true
     }
 
+    /// Forwards a frame, or what the codec has rewritten it to. `part` says whose response it is in.
     #[inline]
-    fn drops_responses(&self) -> bool {
+    fn forward_frame_of(
+        &mut self,
+        part: Option<(usize, ResponseRole<'_>)>,
+        cursor: &mut Cursor<'_, impl Output>,
+        length: usize,
+    ) {
+        match self.codec.take_rewritten() {
+            None => self.forward_bytes_of(part, cursor, length),
+            Some(bytes) => {
+                let mut replacement = cursor.replace(length, &bytes);
+                self.forward_bytes_of(part, &mut replacement, bytes.len());
+                replacement.finish();
+            }
+        }
+    }
+
+    #[inline]
+    fn forward_bytes_of(
+        &mut self,
+        part: Option<(usize, ResponseRole<'_>)>,
+        cursor: &mut Cursor<'_, impl Output>,
+        length: usize,
+    ) {
+        match part {
+            Some((index, role)) => self.forward_part(index, cursor, length, role),
+            None => self.forward_unfaulted(cursor, length),
+        }
+    }
+
+    #[inline]
+    pub(super) fn drops_responses(&self) -> bool {
         self.pending_cut.as_ref().is_some_and(|cut| cut.drops_responses)
     }
 
@@ -153,13 +196,20 @@ impl<'a, C: Codec> Session<'a, C> {
         let drops_responses = self.drops_responses();
         let request = &mut self.pending.queue[index];
         if let Some(attempt) = request.record.as_mut().and_then(|record| record.attempt.as_mut()) {
-            C::capture_response(&cursor.rest()[..length], role, &mut attempt.response);
+            self.codec.capture_response(&cursor.rest()[..length], role, &mut attempt.response);
         }
         request.did_work &= role != ResponseRole::NoWork;
-        if let ResponseRole::Error(code) = role {
+        let is_error_accepted = match role {
+            ResponseRole::Error(code) => Some(self.meters.is_accepted_error(code)),
+            ResponseRole::NumberedError(number, name) => {
+                Some(self.meters.is_accepted_numbered_error(number, name))
+            }
+            _ => None,
+        };
+        if let Some(is_accepted) = is_error_accepted {
             request.did_work = false;
             request.is_error = true;
-            request.is_success &= request.is_setup || self.meters.is_accepted_error(code);
+            request.is_success &= request.is_setup || is_accepted;
         }
         if request.faults.is_none() || drops_responses {
             self.forward_unfaulted(cursor, length);
@@ -235,6 +285,8 @@ impl<'a, C: Codec> Session<'a, C> {
             }
         }
         self.finish_request(index, cursor.now);
+        self.may_respond_locally =
+            self.pending.queue.iter().any(PendingRequest::is_answered_locally);
     }
 
     /// The response to the request at `index` is complete. Its record ends once the response has passed.

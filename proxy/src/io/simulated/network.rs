@@ -57,6 +57,10 @@ pub fn bind(address: SocketAddr, count: usize) -> io::Result<Vec<BoundListener>>
     Ok((0..count).map(|_| BoundListener(address)).collect())
 }
 
+pub fn bind_once(address: SocketAddr) -> io::Result<BoundListener> {
+    Ok(BoundListener(address))
+}
+
 impl BoundListener {
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
         Ok(self.0)

@@ -47,6 +47,10 @@ impl Socket {
         Endpoint::connect(address).map(Self::new)
     }
 
+    pub fn local_address(&self) -> Option<SocketAddr> {
+        None
+    }
+
     pub fn input(&self) -> &[u8] {
         &self.input
     }

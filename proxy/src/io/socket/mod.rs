@@ -119,6 +119,11 @@ impl Socket {
         }
     }
 
+    /// The address at which the peer reached us.
+    pub fn local_address(&self) -> Option<SocketAddr> {
+        SocketAddr::try_from(net::getsockname(&self.source).ok()?).ok()
+    }
+
     /// Sends FIN. Flush first.
     pub fn shutdown(&mut self) {
         // This fails only on a connection that is already gone, which the next call reports.

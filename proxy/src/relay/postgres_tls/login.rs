@@ -13,10 +13,11 @@ use std::future::poll_fn;
 
 use brownout_policy::measure::Failure;
 
-use super::negotiation::{Negotiated, Negotiation, NoSession, UpstreamTls, poll_parse};
+use super::negotiation::{Negotiation, UpstreamTls};
 use crate::codec::postgres::startup::{INVALID_AUTHORIZATION, LoginMessage, is_readiness_probe};
 use crate::io::{now, until};
 use crate::relay::capture_hooks::CaptureEvent;
+use crate::relay::handshake::{Negotiated, NoSession, poll_parse};
 
 const CHANNEL_BINDING_FAILED: &str = "a SCRAM login cannot be bound to the server's certificate through this proxy; \
      connect with channel_binding=disable, or give the proxy the server's own certificate in `tls`";
@@ -35,7 +36,7 @@ pub(super) async fn log_in(
         negotiation.client.is_tls() || negotiation.tls.login_history.has_had_refusal();
     negotiation.secure_upstream(prefers_tls).await?;
     if !prefers_tls && !negotiation.upstream.is_tls() {
-        return Ok(Negotiated { startup: None });
+        return Ok(Negotiated::default());
     }
     let startup = negotiation.client.input()[..length].to_vec();
     negotiation.client.consume(length);
@@ -50,7 +51,7 @@ pub(super) async fn log_in(
             && reply.as_ref().is_some_and(LoginMessage::is_error)
         {
             negotiation.proxy.meters.count_upstream_refusal(Failure::Status, now());
-            return Err(NoSession::Refuse(denial));
+            return Err(NoSession::Refuse(denial.to_bytes()));
         }
     }
     negotiation.send_to_client(&preamble).await?;
@@ -58,12 +59,12 @@ pub(super) async fn log_in(
         report_certificate_demand(negotiation, &reply);
         // A client on `sslmode=prefer` now tries without TLS, so this is not yet a failure.
         if reply.denies_access() && negotiation.client.is_tls() && !negotiation.has_tls_settings() {
-            return Err(NoSession::Refuse(reply));
+            return Err(NoSession::Refuse(reply.to_bytes()));
         }
         forward_first_reply(negotiation, &reply, &startup).await?;
     }
     warn_if_upstream_is_plain(negotiation);
-    Ok(Negotiated { startup: Some(startup) })
+    Ok(Negotiated { login: Some(startup), response: None })
 }
 
 /// Returns the notices before the first reply, and that reply, which stays in the upstream's input.
@@ -162,7 +163,7 @@ fn refuse_channel_binding(negotiation: &Negotiation<'_>) -> NoSession {
     } else if negotiation.has_tls_settings() {
         negotiation.proxy.meters.report_problem(&CHANNEL_BINDING_FAILED);
     }
-    NoSession::Refuse(LoginMessage::fatal(INVALID_AUTHORIZATION, CHANNEL_BINDING_FAILED))
+    NoSession::Refuse(LoginMessage::fatal(INVALID_AUTHORIZATION, CHANNEL_BINDING_FAILED).to_bytes())
 }
 
 /// Whether the upstream connection uses TLS although neither the client nor the policy needs it to.

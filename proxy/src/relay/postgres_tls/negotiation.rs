@@ -1,36 +1,17 @@
 //! The two connections of a PostgreSQL negotiation, and the reads and writes that its steps share.
 
 use std::future::poll_fn;
-use std::task::{Context, Poll, ready};
+use std::task::Poll;
 
 use brownout_policy::measure::Failure;
 
 use crate::codec::postgres::startup::{CONNECTION_FAILURE, LoginMessage, SSL_REQUEST};
 use crate::io::{now, until};
+use crate::relay::handshake::{NoSession, poll_parse};
 use crate::relay::proxy::Proxy;
 use crate::transport::connection::Transport;
 use crate::transport::error::describe_tls_error;
-use crate::transport::tls::postgres::PostgresTls;
-
-/// The connection is ready for a session. Any other bytes that were read are still in the two
-/// connections' input.
-pub(crate) struct Negotiated {
-    /// The startup message, if it has already been sent to the upstream.
-    pub startup: Option<Vec<u8>>,
-}
-
-/// Why a connection gets no decoded session, and what happens to it instead.
-pub(super) enum NoSession {
-    /// The rest passes as bytes, and is counted with this reason.
-    PassThrough(&'static str),
-    /// The upstream has refused the connection, and the rest of its error passes as bytes.
-    RelayRefusal,
-    /// The client gets this error.
-    Refuse(LoginMessage),
-    /// The upstream failed the connection in this way, or could not be reached.
-    UpstreamFailed(Failure),
-    Close,
-}
+use crate::transport::tls::negotiated::NegotiatedTls;
 
 /// The upstream's response to our SSLRequest.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,7 +23,7 @@ pub(super) enum UpstreamTls {
 
 pub(super) struct Negotiation<'a> {
     pub proxy: &'a Proxy,
-    pub tls: &'a PostgresTls,
+    pub tls: &'a NegotiatedTls,
     pub client: &'a mut Transport,
     pub upstream: &'a mut Transport,
     pub upstream_tls: UpstreamTls,
@@ -65,7 +46,7 @@ impl Negotiation<'_> {
         let why = format!("the upstream {why}");
         self.proxy.meters.report_problem(&why);
         self.proxy.meters.count_upstream_refusal(Failure::Unreachable, now());
-        Err(NoSession::Refuse(LoginMessage::fatal(CONNECTION_FAILURE, &why)))
+        Err(NoSession::Refuse(LoginMessage::fatal(CONNECTION_FAILURE, &why).to_bytes()))
     }
 
     /// Sends an SSLRequest, and starts TLS if the upstream agrees. An error's text is to follow
@@ -143,21 +124,5 @@ impl Negotiation<'_> {
     /// Whether the policy sets `tls` or `upstream_tls`.
     pub fn has_tls_settings(&self) -> bool {
         self.proxy.policy().tls.is_some() || self.proxy.policy().upstream_tls.is_some()
-    }
-}
-
-/// Reads until `parse` has enough, and consumes nothing. `None` if the peer ends first.
-pub(super) fn poll_parse<T>(
-    cx: &mut Context<'_>,
-    from: &mut Transport,
-    parse: fn(&[u8]) -> Option<T>,
-) -> Poll<Option<T>> {
-    loop {
-        if let Some(parsed) = parse(from.input()) {
-            return Poll::Ready(Some(parsed));
-        }
-        if !matches!(ready!(from.poll_fill(cx)), Ok(1..)) {
-            return Poll::Ready(None);
-        }
     }
 }

@@ -7,15 +7,16 @@ use std::time::Duration;
 use brownout_policy::measure::Failure;
 
 use super::login::log_in;
-use super::negotiation::{Negotiated, Negotiation, NoSession, UpstreamTls, poll_parse};
+use super::negotiation::{Negotiation, UpstreamTls};
 use crate::codec::postgres::startup::{
     ClientOpening, GSS_REQUEST, INVALID_AUTHORIZATION, LoginMessage, SSL_REQUEST,
 };
 use crate::io::{now, sleep_until, until};
 use crate::relay::capture_hooks::CaptureEvent;
+use crate::relay::handshake::{Negotiated, NoSession, poll_parse};
 use crate::relay::lifecycle::Phase;
 use crate::transport::error::describe_tls_error;
-use crate::transport::tls::postgres::TlsHandling;
+use crate::transport::tls::negotiated::TlsHandling;
 use crate::transport::tls::{POSTGRES_ALPN, TlsAcceptor};
 
 const FALLBACK_POLL_INTERVAL: Duration = Duration::from_millis(5);
@@ -50,14 +51,16 @@ pub(super) async fn handle_openings(
             // Before version 17 libpq cancels without TLS, whatever its sslmode.
             Some(ClientOpening::Cancel) => {
                 negotiation.secure_upstream(false).await?;
-                return Ok(Negotiated { startup: None });
+                return Ok(Negotiated::default());
             }
             Some(ClientOpening::Startup { .. })
                 if is_plain && demands_client_certificate(negotiation) =>
             {
                 let why =
                     "this proxy has `tls.client_ca`, so connect with TLS and a client certificate";
-                return Err(NoSession::Refuse(LoginMessage::fatal(INVALID_AUTHORIZATION, why)));
+                return Err(NoSession::Refuse(
+                    LoginMessage::fatal(INVALID_AUTHORIZATION, why).to_bytes(),
+                ));
             }
             Some(ClientOpening::Startup { length }) => return log_in(negotiation, length).await,
             Some(_) => break,
@@ -71,7 +74,7 @@ pub(super) async fn handle_openings(
     if negotiation.has_tls_settings() || negotiation.client.is_tls() {
         return Err(NoSession::Close);
     }
-    Ok(Negotiated { startup: None })
+    Ok(Negotiated::default())
 }
 
 /// `None` if the client leaves or takes too long, the upstream speaks first, or the proxy stops.

@@ -3,7 +3,8 @@
 pub(crate) mod error;
 mod files;
 pub(crate) mod intercept;
-pub(crate) mod postgres;
+pub(crate) mod mysql_password;
+pub(crate) mod negotiated;
 pub(crate) mod session;
 mod verify;
 
@@ -117,6 +118,12 @@ impl TlsConnector {
             config.resumption = rustls::client::Resumption::disabled();
         }
         Ok(Self { config: Arc::new(config), name })
+    }
+
+    /// The same connector, for a server that has to prove another name.
+    pub fn for_host(&self, host: &str) -> Self {
+        let name = ServerName::try_from(host.to_owned()).unwrap_or_else(|_| self.name.clone());
+        Self { config: self.config.clone(), name }
     }
 
     /// A connector that accepts any certificate.

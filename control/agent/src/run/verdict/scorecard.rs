@@ -30,7 +30,7 @@ pub(super) fn build_scorecard(
     Some(Scorecard {
         detected: score_detection(run, retries),
         contained: run.containment.scorecard_item(has_load_breached),
-        no_duplicate_work: allow_for_injected_duplicates(duplicate_work, faults),
+        no_duplicate_work: allow_for_injected_duplicates(duplicate_work, faults, retries),
         recovered_in_time: recovered_in_time(run),
     })
 }
@@ -100,6 +100,12 @@ pub(super) fn no_duplicate_work(findings: &[Finding], retries: &RetrySummary) ->
     }
     let lost = counted(retries.lost_writes, "lost answer");
     let why = match (retries.lost_writes, retries.same_key_writes) {
+        (0, _) if retries.lost_acks > 0 => {
+            format!(
+                "no work was repeated after {}",
+                counted(retries.lost_acks, "lost acknowledgement")
+            )
+        }
         (0, _) => "no write lost its answer".into(),
         (_, 0) => format!("no work was repeated after {lost}"),
         (_, keyed) => format!(
@@ -111,10 +117,15 @@ pub(super) fn no_duplicate_work(findings: &[Finding], retries: &RetrySummary) ->
 }
 
 /// Only the upstream knows what it did with a request that Brownout sent twice, so the traffic
-/// alone cannot show that no work was duplicated.
-fn allow_for_injected_duplicates(item: ScorecardItem, faults: &[FaultResult]) -> ScorecardItem {
+/// alone cannot show that no work was duplicated. What a consumer did with a message is seen.
+fn allow_for_injected_duplicates(
+    item: ScorecardItem,
+    faults: &[FaultResult],
+    retries: Option<&RetrySummary>,
+) -> ScorecardItem {
     let duplicates = faults.iter().filter(|fault| fault.kind == Kind::Duplicate.name());
-    let copies = duplicates.map(|fault| fault.hits).sum();
+    let hits: u64 = duplicates.map(|fault| fault.hits).sum();
+    let copies = hits.saturating_sub(retries.map_or(0, |retries| retries.lost_acks));
     if copies == 0 || item.met != Some(true) {
         return item;
     }

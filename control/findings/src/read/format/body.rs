@@ -11,7 +11,12 @@ const MIN_PRINTABLE_RUN: usize = 6;
 /// The flag of a compressed message in a gRPC stream.
 const COMPRESSED: u8 = 1;
 
-fn add_body(builder: &mut FingerprintBuilder, path: FieldPath, content_type: &str, body: &[u8]) {
+pub(in crate::read) fn add_body(
+    builder: &mut FingerprintBuilder,
+    path: FieldPath,
+    content_type: &str,
+    body: &[u8],
+) {
     match parse_document(content_type, body) {
         Some(document) => add_json(builder, path, &document),
         None => add_non_document(builder, path, content_type, body),

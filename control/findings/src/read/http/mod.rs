@@ -56,6 +56,6 @@ pub(super) fn read(
     let route = Route { method, path: Some(path), is_grpc: request.is_grpc() };
     // A gRPC method already has an endpoint of its own.
     let procedure = intent.procedure.filter(|_| !route.is_grpc).map(|name| context.key.hash(name));
-    emit(RoutedCall { route, procedure, call });
+    emit(RoutedCall { route, procedure, target: None, call });
     Ok(())
 }

@@ -1,10 +1,6 @@
 //! Turns PostgreSQL commands into calls. A write counts only when the server commits it, so the
 //! call that can be repeated is the COMMIT, or the end of a transaction that had no BEGIN.
 
-mod effect;
-mod statement;
-mod tokens;
-mod transaction;
 mod value;
 mod wire;
 
@@ -13,12 +9,11 @@ use std::collections::HashMap;
 use brownout_policy::findings::{
     Attempt, AttemptHistory, ClientOutcome, Connection, UpstreamProgress,
 };
-use statement::{Statement, StatementCache, TransactionControl};
-use transaction::Transaction;
 use wire::{CommandCompletion, Parameter, Request, Response};
 
 use super::context::ReadContext;
 use super::protocol::{ConnectionReader, MAX_CONNECTIONS, RoutedCall, UnreadableAttempt};
+use super::sql::{Completion, Statement, StatementCache, Transaction, TransactionControl};
 use crate::call::Call;
 
 #[derive(Default)]
@@ -37,7 +32,7 @@ struct Session {
 }
 
 /// The SQL of a copied Query or Execute.
-pub(crate) fn sql_text(request: &[u8]) -> Option<&[u8]> {
+pub(super) fn sql_text(request: &[u8]) -> Option<&[u8]> {
     match Request::parse(request)? {
         Request::Query(text) | Request::Execute { text, .. } => Some(text),
         Request::Sync => None,
@@ -120,6 +115,7 @@ impl CommandExchange<'_> {
         // matters.
         let mut last_call: Option<(&str, Call)> = None;
         let completions = std::mem::take(&mut self.response.completions);
+        let parameters = Vec::from_iter(parameters.iter().copied().map(value::canonical));
         for (index, statement) in statements.iter().enumerate() {
             let completion = completions.get(index);
             let has_failed = completion.is_none()
@@ -139,7 +135,7 @@ impl CommandExchange<'_> {
                 None => {
                     let call = transaction.add(
                         statement,
-                        (parameters, completion),
+                        (&parameters, completion.map(read_completion).as_ref()),
                         &self.history,
                         self.context,
                     );
@@ -254,5 +250,18 @@ impl Session {
 
     fn without_transaction(&self) -> Self {
         Self { login: self.login, ..Self::default() }
+    }
+}
+
+fn read_completion<'a>(completion: &CommandCompletion<'a>) -> Completion<'a> {
+    Completion {
+        row_count: completion.row_count(),
+        is_select: completion.tag.starts_with("SELECT"),
+        values: completion
+            .values
+            .iter()
+            .flat_map(|column| value::text_and_binary_readings(column))
+            .collect(),
+        insert_id: None,
     }
 }

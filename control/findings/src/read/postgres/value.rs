@@ -6,8 +6,8 @@ use std::borrow::Cow;
 use chrono::DateTime;
 
 use super::wire::Parameter;
-use crate::fingerprint::parse_time;
 use crate::read::format::text::as_text;
+use crate::read::sql::value::{from_bytes, from_micros, from_text};
 
 const BOOL: u32 = 16;
 const BYTEA: u32 = 17;
@@ -33,30 +33,12 @@ pub(super) fn canonical(parameter: Parameter<'_>) -> Option<Cow<'_, str>> {
     if parameter.is_binary {
         return Some(from_binary(bytes, parameter.type_oid));
     }
-    Some(match str::from_utf8(bytes) {
-        Ok(text) => from_text(text),
-        Err(_) => hex::encode(bytes).into(),
-    })
+    Some(from_bytes(bytes))
 }
 
 /// A row does not say which format it is in, so this reads a column in both.
 pub(super) fn text_and_binary_readings(column: &[u8]) -> [Cow<'_, str>; 2] {
     [as_text(column).map(from_text).unwrap_or_default(), from_binary(column, 0)]
-}
-
-pub(super) fn from_text(text: &str) -> Cow<'_, str> {
-    if let Some(micros) = parse_time(text) {
-        return from_micros(micros);
-    }
-    match text {
-        "t" | "TRUE" => "true".into(),
-        "f" | "FALSE" => "false".into(),
-        // Some drivers write a UUID without its hyphens.
-        _ if text.len() == 36 && text.matches('-').count() == 4 => {
-            text.to_ascii_lowercase().replace('-', "").into()
-        }
-        _ => text.strip_prefix("\\x").unwrap_or(text).into(),
-    }
 }
 
 fn from_binary(bytes: &[u8], type_oid: u32) -> Cow<'_, str> {
@@ -89,10 +71,6 @@ fn from_binary(bytes: &[u8], type_oid: u32) -> Cow<'_, str> {
         (0, ..) => from_binary(bytes, NUMERIC),
         _ => hex::encode(bytes).into(),
     }
-}
-
-fn from_micros(micros: i64) -> Cow<'static, str> {
-    DateTime::from_timestamp_micros(micros).unwrap_or_default().naive_utc().to_string().into()
 }
 
 /// A binary NUMERIC is a count of digits, a weight, a sign and a scale, followed by digits in base

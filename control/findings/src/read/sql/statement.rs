@@ -1,15 +1,16 @@
 //! Splits SQL text into statements, and separates each statement's values from its shape.
 
 use std::collections::HashMap;
+use std::ops::RangeFrom;
 use std::sync::Arc;
 
 use brownout_policy::command::{STATEMENTS, statement_alias};
-use sqlparser::dialect::PostgreSqlDialect;
+use brownout_policy::sql::Dialect;
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, Tokenizer};
 
 use super::effect::StatementAnalysis;
-use super::tokens::words;
+use super::tokens::{parser_dialect, words};
 use crate::fingerprint::{HashKey, mix_hashes};
 
 /// Each cache is emptied when it has this many entries.
@@ -17,14 +18,14 @@ const MAX_CACHED_STATEMENTS: usize = 1_024;
 /// A longer text is parsed again each time.
 const MAX_CACHED_TEXT_BYTES: usize = 4 << 10;
 
-pub(super) struct Statement {
+pub(in crate::read) struct Statement {
     /// The first word, in the form that a fault's `match` uses.
     pub verb: &'static str,
     /// A hash of everything except the values.
     pub shape: u64,
-    pub values: Vec<StatementValue>,
+    pub(super) values: Vec<StatementValue>,
     pub control: Option<TransactionControl>,
-    pub analysis: Arc<StatementAnalysis>,
+    pub(super) analysis: Arc<StatementAnalysis>,
 }
 
 pub(super) struct StatementValue {
@@ -40,7 +41,7 @@ pub(super) enum ValueSource {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum TransactionControl {
+pub(in crate::read) enum TransactionControl {
     Begin,
     Commit,
     Rollback,
@@ -50,13 +51,18 @@ pub(super) enum TransactionControl {
 }
 
 #[derive(Default)]
-pub(super) struct StatementCache {
+pub(in crate::read) struct StatementCache {
+    dialect: Dialect,
     /// This holds only prepared statements, whose values are sent separately from their text.
     by_text: HashMap<u64, Arc<[Statement]>>,
     by_shape: HashMap<u64, Arc<StatementAnalysis>>,
 }
 
 impl StatementCache {
+    pub fn new(dialect: Dialect) -> Self {
+        Self { dialect, ..Self::default() }
+    }
+
     pub fn prepared(&mut self, text: &[u8], key: HashKey) -> Arc<[Statement]> {
         let hash = key.hash(text);
         if let Some(known) = self.by_text.get(&hash) {
@@ -75,12 +81,15 @@ impl StatementCache {
     pub fn split(&mut self, text: &[u8], key: HashKey) -> Vec<Statement> {
         let (text, mut spanned) = (String::from_utf8_lossy(text), Vec::new());
         // A truncated copy may end inside a string, but the tokens before that are still useful.
-        let _ = Tokenizer::new(&PostgreSqlDialect {}, &text)
+        let _ = Tokenizer::new(parser_dialect(self.dialect), &text)
             .tokenize_with_location_into_buf(&mut spanned);
         let tokens = spanned.into_iter().map(|spanned| spanned.token);
         let tokens: Vec<_> =
             tokens.filter(|token| !matches!(token, Token::Whitespace(_))).collect();
-        let statements = tokens.split(|token| *token == Token::SemiColon);
+        // MySQL does not quote the body of a routine, whose statements are not run now.
+        let has_body =
+            self.dialect == Dialect::Mysql && matches!(statement_verb(&tokens), "CREATE" | "ALTER");
+        let statements = tokens.split(|token| *token == Token::SemiColon && !has_body);
         statements
             .filter(|tokens| !tokens.is_empty())
             .map(|tokens| self.read(tokens, key))
@@ -89,8 +98,9 @@ impl StatementCache {
 
     fn read(&mut self, tokens: &[Token], key: HashKey) -> Statement {
         let (mut shape, mut values, mut is_assigned) = (0, Vec::new(), false);
+        let mut positions = 0..;
         for token in tokens {
-            let part = match (token, value_source(token)) {
+            let part = match (token, value_source(token, &mut positions)) {
                 (_, Some(source)) => {
                     values.push(StatementValue { source, is_assigned });
                     0
@@ -109,7 +119,7 @@ impl StatementCache {
         }
         let verb = statement_verb(tokens);
         let analysis = self.by_shape.get(&shape).cloned().unwrap_or_else(|| {
-            let analysis = Arc::new(StatementAnalysis::of(verb, tokens, key));
+            let analysis = Arc::new(StatementAnalysis::of(verb, tokens, self.dialect, key));
             insert_bounded(&mut self.by_shape, shape, analysis.clone());
             analysis
         });
@@ -124,15 +134,18 @@ fn insert_bounded<T>(cache: &mut HashMap<u64, T>, hash: u64, entry: T) {
     cache.insert(hash, entry);
 }
 
-fn value_source(token: &Token) -> Option<ValueSource> {
+/// `positions` numbers the placeholders that have no number of their own.
+fn value_source(token: &Token, positions: &mut RangeFrom<usize>) -> Option<ValueSource> {
     match token {
         Token::Number(text, _)
         | Token::SingleQuotedString(text)
+        | Token::DoubleQuotedString(text)
         | Token::EscapedStringLiteral(text)
         | Token::UnicodeStringLiteral(text)
         | Token::NationalStringLiteral(text)
         | Token::HexStringLiteral(text) => Some(ValueSource::Literal(text.clone())),
         Token::DollarQuotedString(text) => Some(ValueSource::Literal(text.value.clone())),
+        Token::Placeholder(text) if text == "?" => positions.next().map(ValueSource::Parameter),
         Token::Placeholder(text) => text
             .strip_prefix('$')?
             .parse::<usize>()
@@ -155,6 +168,8 @@ fn transaction_control(verb: &str, tokens: &[Token], key: HashKey) -> Option<Tra
     };
     let savepoint = || key.hash(words(tokens).next_back().unwrap_or_default().to_ascii_lowercase());
     match verb {
+        // This starts one of MariaDB's blocks.
+        "BEGIN" if is(1, "NOT") && is(2, "ATOMIC") => None,
         "BEGIN" => Some(TransactionControl::Begin),
         "COMMIT" | "ROLLBACK" if is(1, "PREPARED") => None,
         "COMMIT" => Some(TransactionControl::Commit),

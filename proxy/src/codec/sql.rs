@@ -2,7 +2,7 @@
 //! transaction.
 
 use brownout_policy::command::{STATEMENTS, statement_alias};
-use brownout_policy::sql::{Token, Tokens};
+use brownout_policy::sql::{Dialect, Token, Tokens};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct SqlSummary {
@@ -23,8 +23,8 @@ pub(super) enum TransactionBoundary {
 }
 
 #[inline]
-pub(super) fn summarize(text: &[u8]) -> SqlSummary {
-    let (mut summary, mut tokens) = (SqlSummary::default(), Tokens(text));
+pub(super) fn summarize(text: &[u8], dialect: Dialect) -> SqlSummary {
+    let (mut summary, mut tokens) = (SqlSummary::default(), Tokens(text, dialect));
     while let Some(first) = tokens.find_map(Token::word) {
         let first = statement_alias(first).map_or(first, str::as_bytes);
         let index =
@@ -35,6 +35,10 @@ pub(super) fn summarize(text: &[u8]) -> SqlSummary {
         summary.name = summary.name.or(name);
         // Most queries are a single SELECT, whose other words do not matter.
         if name == Some("SELECT") && !tokens.may_hold_another_statement() {
+            break;
+        }
+        if dialect == Dialect::Mysql && has_unquoted_body(name, &tokens) {
+            summary.starts_with_begin = false;
             break;
         }
         let mut rest =
@@ -55,6 +59,16 @@ pub(super) fn summarize(text: &[u8]) -> SqlSummary {
         summary.name = Some("COMMIT");
     }
     summary
+}
+
+/// MySQL does not quote the body of a routine or a block, so its statements and its `END` would be
+/// taken for commands. `rest` follows the statement's first word.
+fn has_unquoted_body(name: Option<&str>, rest: &Tokens<'_>) -> bool {
+    match name {
+        Some("BEGIN") => Tokens(rest.0, rest.1).next().is_some_and(|token| token.is("NOT")),
+        Some("CREATE" | "ALTER") | None => true,
+        Some(_) => false,
+    }
 }
 
 #[cfg(test)]
@@ -83,12 +97,18 @@ mod tests {
             ("secret words", None, 0, None),
             ("", None, 0, None),
         ] {
-            let summary = summarize(text.as_bytes());
+            let summary = summarize(text.as_bytes(), Dialect::Postgres);
             assert_eq!(
                 (summary.name, summary.statements.count_ones(), summary.boundary),
                 (name, count, boundary),
                 "{text}"
             );
         }
+    }
+
+    #[test]
+    fn the_body_of_a_mysql_routine_is_not_run() {
+        let summary = summarize(b"CREATE PROCEDURE p() BEGIN DELETE FROM t; END", Dialect::Mysql);
+        assert_eq!((summary.name, summary.commits), (Some("CREATE"), false));
     }
 }

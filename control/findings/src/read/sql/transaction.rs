@@ -1,4 +1,4 @@
-//! Collects what a PostgreSQL transaction has done, which becomes one call when it ends.
+//! Collects what an SQL transaction has done, which becomes one call when it ends.
 
 use std::borrow::Cow;
 
@@ -7,7 +7,6 @@ use nohash_hasher::IntSet;
 
 use super::statement::{Statement, ValueSource};
 use super::value;
-use super::wire::{CommandCompletion, Parameter};
 use crate::call::{Call, RepeatEffect, TransactionWrite};
 use crate::fingerprint::{FieldPath, FieldRole, FieldValue, Fingerprint, MessagePart};
 use crate::read::context::ReadContext;
@@ -17,9 +16,21 @@ use crate::read::format::text::add_text;
 const MAX_STATEMENTS: usize = 64;
 const MAX_GENERATED_VALUES: usize = 1_024;
 
+/// What the server said of a statement that it finished.
 #[derive(Default)]
-pub(super) struct Transaction {
-    /// Whether it began with BEGIN, and so lasts past the next Sync.
+pub(in crate::read) struct Completion<'a> {
+    pub row_count: Option<u64>,
+    /// It was a query, although its text does not show that.
+    pub is_select: bool,
+    /// The values in its first rows, each in every way that it can be read.
+    pub values: Vec<Cow<'a, str>>,
+    /// The id that the server gave a new row, where it says so unasked.
+    pub insert_id: Option<i64>,
+}
+
+#[derive(Default)]
+pub(in crate::read) struct Transaction {
+    /// Whether it lasts until a COMMIT, and not only for its own statement or until the next Sync.
     pub is_explicit: bool,
     pub has_failed: bool,
     /// Whether some of it was not seen.
@@ -47,7 +58,7 @@ impl Transaction {
     pub fn add(
         &mut self,
         statement: &Statement,
-        (parameters, completion): (&[Parameter<'_>], Option<&CommandCompletion<'_>>),
+        (parameters, completion): (&[Option<Cow<'_, str>>], Option<&Completion<'_>>),
         history: &AttemptHistory,
         context: &ReadContext,
     ) -> Call {
@@ -59,11 +70,13 @@ impl Transaction {
         };
         let fields = self.fingerprint(statement, &values, history, context);
         self.is_partial |= statement.verb == "COPY" && effect != RepeatEffect::Read;
-        if statement.analysis.generates_values && self.generated.len() < MAX_GENERATED_VALUES {
-            let columns = completion.iter().flat_map(|completion| &completion.values);
-            for reading in columns.flat_map(|column| value::text_and_binary_readings(column)) {
-                self.generated.insert(context.key.hash_value(FieldValue::from_text(&reading)));
-            }
+        if let Some(completion) = completion.filter(|_| self.generated.len() < MAX_GENERATED_VALUES)
+        {
+            let returned = completion.values.iter().filter(|_| statement.analysis.generates_values);
+            let generated = returned
+                .map(|text| FieldValue::from_text(text))
+                .chain(completion.insert_id.map(FieldValue::Integer));
+            self.generated.extend(generated.map(|value| context.key.hash_value(value)));
         }
         let call = Call {
             effect: effect.min(RepeatEffect::Uncommitted),
@@ -78,10 +91,15 @@ impl Transaction {
             verb: statement.verb,
             write: TransactionWrite { shape: statement.shape, effect },
             table: statement.analysis.table,
-            has_rows: completion.is_some_and(|completion| completion.row_count() != Some(0)),
+            has_rows: completion.is_some_and(|completion| completion.row_count != Some(0)),
             fields,
         });
         call
+    }
+
+    /// Whether a commit would now keep anything.
+    pub fn has_writes(&self) -> bool {
+        self.statements.iter().any(|executed| executed.write.effect != RepeatEffect::Read)
     }
 
     pub fn add_savepoint(&mut self, name: u64) {
@@ -144,12 +162,12 @@ impl Transaction {
         }
     }
 
-    /// The text says what the statement can do, and the server's tag says what it did.
+    /// The text says what the statement can do, and the server's response says what it did.
     fn effect(
         &self,
         statement: &Statement,
         values: &[Option<Cow<'_, str>>],
-        completion: Option<&CommandCompletion<'_>>,
+        completion: Option<&Completion<'_>>,
     ) -> RepeatEffect {
         let analysis = &statement.analysis;
         let has_json = values.iter().flatten().any(|value| value.starts_with("{\""));
@@ -159,12 +177,12 @@ impl Transaction {
             && self.has_earlier_statement(statement, |executed| {
                 matches!(executed.verb, "DELETE" | "TRUNCATE") && executed.has_rows
             });
-        match (statement.verb, completion.tag.split(' ').next()) {
-            _ if refills_table || (analysis.counts_rows && completion.row_count() == Some(0)) => {
-                effect.min(RepeatEffect::Idempotent)
-            }
-            ("EXECUTE", Some("SELECT")) => RepeatEffect::Read,
-            _ => effect,
+        if refills_table || (analysis.counts_rows && completion.row_count == Some(0)) {
+            effect.min(RepeatEffect::Idempotent)
+        } else if statement.verb == "EXECUTE" && completion.is_select {
+            RepeatEffect::Read
+        } else {
+            effect
         }
     }
 
@@ -212,11 +230,11 @@ impl Transaction {
 /// Returns the text of each of the statement's values, or `None` for NULL.
 fn bound_values<'a>(
     statement: &'a Statement,
-    parameters: &[Parameter<'a>],
+    parameters: &'a [Option<Cow<'_, str>>],
 ) -> Vec<Option<Cow<'a, str>>> {
     let value = |source: &'a ValueSource| match source {
         ValueSource::Literal(text) => Some(value::from_text(text)),
-        ValueSource::Parameter(index) => value::canonical(*parameters.get(*index)?),
+        ValueSource::Parameter(index) => parameters.get(*index)?.as_deref().map(Cow::Borrowed),
     };
     statement.values.iter().map(|slot| value(&slot.source)).collect()
 }

@@ -1,16 +1,16 @@
 //! Works out from a statement's text what it does when it is run a second time.
 
+use brownout_policy::sql::Dialect;
 use sqlparser::ast::{
     Assignment, AssignmentTarget, BinaryOperator, Expr, FunctionArg, FunctionArgExpr,
     FunctionArguments, MergeAction, MergeUpdateKind, OnConflictAction, OnInsert, Query, SetExpr,
     Statement,
 };
-use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, Tokenizer};
 
-use super::tokens::words;
+use super::tokens::{parser_dialect, words};
 use crate::call::RepeatEffect;
 use crate::fingerprint::HashKey;
 use crate::read::verbs::effect_of_name;
@@ -23,20 +23,22 @@ const MAX_OPERATORS: usize = 400;
 
 /// The prefixes of built-in functions that write nothing, apart from those that are keywords.
 #[rustfmt::skip]
-const READ_ONLY_FUNCTION_PREFIXES: [&str; 34] = [
+const READ_ONLY_FUNCTION_PREFIXES: [&str; 52] = [
     "pg_", "json", "array", "string_", "date_", "to_", "st_", "ts_", "regexp_", "generate_", "gen_",
     "current_", "make_", "row_", "bool_", "uuid_", "quote_", "txid_", "concat", "format", "now",
     "nextval", "currval", "lastval", "set_config", "clock_", "split_part", "greatest", "least",
-    "random", "md5", "length", "age", "plainto_",
+    "random", "md5", "length", "age", "plainto_", "last_insert_id", "found_rows", "version",
+    "connection_id", "ifnull", "group_concat", "unix_timestamp", "from_unixtime", "utc_", "curdate",
+    "curtime", "datediff", "timestampdiff", "str_to_date", "convert_tz", "instr", "rand", "sleep",
 ];
 /// Applying one of these to its own result changes nothing.
 #[rustfmt::skip]
-const IDEMPOTENT_FUNCTIONS: [&str; 11] = [
+const IDEMPOTENT_FUNCTIONS: [&str; 13] = [
     "greatest", "least", "coalesce", "nullif", "lower", "upper", "abs", "round", "array_remove",
-    "jsonb_set", "jsonb_strip_nulls",
+    "jsonb_set", "jsonb_strip_nulls", "ifnull", "json_set",
 ];
-const ADDITIVE_FUNCTIONS: [&str; 5] =
-    ["array_append", "array_prepend", "array_cat", "concat", "jsonb_insert"];
+const ADDITIVE_FUNCTIONS: [&str; 6] =
+    ["array_append", "array_prepend", "array_cat", "concat", "jsonb_insert", "json_array_append"];
 
 pub(super) struct StatementAnalysis {
     /// The effect if the statement changes rows both times.
@@ -53,7 +55,10 @@ pub(super) struct StatementAnalysis {
 
 /// Classifies the writes in one statement's syntax tree.
 #[derive(Clone, Copy)]
-struct WriteClassifier {
+struct WriteClassifier<'a> {
+    dialect: Dialect,
+    /// What an upsert calls the row that it was given.
+    new_row: &'a str,
     /// The effect of the `||` operator.
     concatenation: RepeatEffect,
     /// Whether the statement chooses its rows by their order, so that each run finds new ones.
@@ -62,19 +67,29 @@ struct WriteClassifier {
 }
 
 impl StatementAnalysis {
-    pub fn of(verb: &str, tokens: &[Token], key: HashKey) -> Self {
+    pub fn of(verb: &str, tokens: &[Token], dialect: Dialect, key: HashKey) -> Self {
         let has = |wanted: &str| words(tokens).any(|word| word.eq_ignore_ascii_case(wanted));
         let writes = has("insert") || has("delete") || (has("update") && has("set"));
         let is_parsed = writes && matches!(verb, "INSERT" | "UPDATE" | "DELETE" | "MERGE" | "WITH");
-        let tree = if is_parsed { parse(tokens) } else { None };
-        let selects_by_order =
-            has("select") && ["limit", "fetch", "min", "max"].into_iter().any(has);
+        let tree = if is_parsed { parse(tokens, dialect) } else { None };
+        let selects_by_order = (has("select")
+            && ["limit", "fetch", "min", "max"].into_iter().any(has))
+            || (has("order") && has("limit"));
         let classify = |concatenation| match (&tree, verb) {
-            (Some(tree), _) => {
-                WriteClassifier { concatenation, selects_by_order, is_nested: false }
-                    .statement(tree)
+            (Some(tree), _) => WriteClassifier {
+                dialect,
+                new_row: "excluded",
+                concatenation,
+                selects_by_order,
+                is_nested: false,
             }
-            (None, "INSERT") if !has("conflict") || has("nothing") => RepeatEffect::Additive,
+            .statement(tree),
+            (None, "INSERT") if !(has("conflict") || has("duplicate")) || has("nothing") => {
+                RepeatEffect::Additive
+            }
+            (None, "REPLACE") => RepeatEffect::Upsert,
+            (None, "LOAD") if dialect == Dialect::Mysql => RepeatEffect::Unknown,
+            (None, "BEGIN") if has("atomic") => RepeatEffect::Unknown,
             (None, "INSERT" | "UPDATE" | "MERGE" | "CALL" | "DO" | "EXECUTE") => {
                 RepeatEffect::Unknown
             }
@@ -91,13 +106,17 @@ impl StatementAnalysis {
             effect: if is_json { effect_on_json } else { classify(RepeatEffect::Additive) },
             effect_on_json,
             table: key.hash(target_table(tokens).to_ascii_lowercase()),
-            generates_values: ["returning", "nextval", "currval", "lastval"].into_iter().any(has),
-            counts_rows: !matches!(verb, "SELECT" | "WITH") || has("returning"),
+            generates_values: ["returning", "nextval", "currval", "lastval", "last_insert_id"]
+                .into_iter()
+                .any(has),
+            // MySQL's count for a routine is that of its last statement.
+            counts_rows: !matches!(verb, "SELECT" | "WITH" | "CALL" | "DO" | "BEGIN")
+                || has("returning"),
         }
     }
 }
 
-fn parse(tokens: &[Token]) -> Option<Statement> {
+fn parse(tokens: &[Token], dialect: Dialect) -> Option<Statement> {
     let is_operator = |token: &&Token| match token {
         Token::Word(word) => word.keyword != Keyword::NoKeyword,
         Token::Comma | Token::LParen | Token::RParen | Token::Whitespace(_) => false,
@@ -108,7 +127,7 @@ fn parse(tokens: &[Token]) -> Option<Statement> {
     {
         return None;
     }
-    Parser::new(&PostgreSqlDialect {}).with_tokens(tokens.to_vec()).parse_statement().ok()
+    Parser::new(parser_dialect(dialect)).with_tokens(tokens.to_vec()).parse_statement().ok()
 }
 
 /// The name after the first `INTO`, `UPDATE`, `FROM` or `TRUNCATE`, without its schema.
@@ -151,7 +170,7 @@ fn calls_unknown_function(tokens: &[Token]) -> bool {
     })
 }
 
-impl WriteClassifier {
+impl WriteClassifier<'_> {
     fn statement(self, statement: &Statement) -> RepeatEffect {
         let at_least =
             if self.selects_by_order { RepeatEffect::Unknown } else { RepeatEffect::Idempotent };
@@ -166,6 +185,16 @@ impl WriteClassifier {
                         self.assignments(&update.assignments).max(RepeatEffect::Upsert)
                     }
                 },
+                Some(OnInsert::DuplicateKeyUpdate(assignments)) => {
+                    let alias = insert
+                        .insert_alias
+                        .as_ref()
+                        .and_then(|alias| alias.row_alias.0.last()?.as_ident());
+                    let new_row = alias.map_or(self.new_row, |alias| &alias.value);
+                    WriteClassifier { new_row, ..self }
+                        .assignments(assignments)
+                        .max(RepeatEffect::Upsert)
+                }
                 _ => RepeatEffect::Additive,
             },
             Statement::Update(update) => self.assignments(&update.assignments).max(at_least),
@@ -211,7 +240,7 @@ impl WriteClassifier {
 
     /// `columns` are those that the statement assigns to.
     fn expression(self, expression: &Expr, columns: &[&str]) -> RepeatEffect {
-        if !reads_column(expression, columns) {
+        if !self.reads_column(expression, columns) {
             return RepeatEffect::Idempotent;
         }
         let of = |inner: &Expr| self.expression(inner, columns);
@@ -251,7 +280,7 @@ impl WriteClassifier {
                     other => is_column(other),
                 };
                 let tested =
-                    || conditions.iter().filter(|when| reads_column(&when.condition, columns));
+                    || conditions.iter().filter(|when| self.reads_column(&when.condition, columns));
                 let own = match tested().count() {
                     0 => RepeatEffect::Idempotent,
                     1 if otherwise.is_some_and(is_column) => RepeatEffect::Idempotent,
@@ -264,6 +293,28 @@ impl WriteClassifier {
             _ => RepeatEffect::Unknown,
         }
     }
+
+    /// Whether the expression reads the stored value of one of these columns. `excluded.n` and
+    /// `VALUES(n)` are the new value, so they do not count.
+    fn reads_column(self, expression: &Expr, columns: &[&str]) -> bool {
+        let text = format!("  {expression}");
+        let tokens =
+            Tokenizer::new(parser_dialect(self.dialect), &text).tokenize().unwrap_or_default();
+        tokens.windows(3).any(|window| match window {
+            [Token::Word(table), Token::Period, _]
+                if table.value.eq_ignore_ascii_case(self.new_row) =>
+            {
+                false
+            }
+            [Token::Word(function), Token::LParen, _] if function.keyword == Keyword::VALUES => {
+                false
+            }
+            [_, _, Token::Word(word)] => {
+                columns.iter().any(|name| name.eq_ignore_ascii_case(&word.value))
+            }
+            _ => false,
+        })
+    }
 }
 
 fn is_column(expression: &Expr) -> bool {
@@ -275,22 +326,6 @@ fn argument_expressions(arguments: &FunctionArguments) -> impl Iterator<Item = &
     list.iter().filter_map(|argument| match argument {
         FunctionArg::Unnamed(FunctionArgExpr::Expr(expression)) => Some(expression),
         _ => None,
-    })
-}
-
-/// Whether the expression reads the stored value of one of these columns. `excluded.n` is the new
-/// value, so it does not count.
-fn reads_column(expression: &Expr, columns: &[&str]) -> bool {
-    let text = format!("  {expression}");
-    let tokens = Tokenizer::new(&PostgreSqlDialect {}, &text).tokenize().unwrap_or_default();
-    tokens.windows(3).any(|window| match window {
-        [Token::Word(table), Token::Period, _] if table.value.eq_ignore_ascii_case("excluded") => {
-            false
-        }
-        [_, _, Token::Word(word)] => {
-            columns.iter().any(|name| name.eq_ignore_ascii_case(&word.value))
-        }
-        _ => false,
     })
 }
 
@@ -347,6 +382,34 @@ mod tests {
                     StatementCache::default().split(text.as_bytes(), HashKey::new(&[7; 16]));
                 assert_eq!(statements[0].analysis.effect, effect, "{text}");
             }
+        }
+    }
+
+    #[test]
+    fn mysql_has_upserts_and_limits_of_its_own() {
+        for (text, effect) in [
+            ("INSERT IGNORE INTO `t` SET n = ?", RepeatEffect::Additive),
+            ("UPDATE `t` SET `t`.`n` = `t`.`n` - 1 WHERE s = 'it\\'s'", RepeatEffect::Additive),
+            (
+                "INSERT INTO t VALUES (1, 1) ON DUPLICATE KEY UPDATE n = n + VALUES(n)",
+                RepeatEffect::Additive,
+            ),
+            (
+                "INSERT INTO t VALUES (1, 1) ON DUPLICATE KEY UPDATE n = VALUES(n) + 1",
+                RepeatEffect::Upsert,
+            ),
+            (
+                "INSERT INTO t VALUES (1, 1) AS `new` ON DUPLICATE KEY UPDATE n = `new`.n + 1",
+                RepeatEffect::Upsert,
+            ),
+            ("REPLACE INTO t VALUES (1, 1)", RepeatEffect::Upsert),
+            ("DELETE FROM t WHERE id = 1 LIMIT 1", RepeatEffect::Idempotent),
+            ("DELETE FROM t ORDER BY id LIMIT 1", RepeatEffect::Unknown),
+            ("SELECT LAST_INSERT_ID(), IFNULL(a, 0), VERSION(), DATABASE()", RepeatEffect::Read),
+        ] {
+            let statements =
+                StatementCache::new(Dialect::Mysql).split(text.as_bytes(), HashKey::new(&[7; 16]));
+            assert_eq!(statements[0].analysis.effect, effect, "{text}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What a `postgres` proxy needs to start TLS in the middle of a connection.
+//! What a `postgres` or `mysql` proxy needs to start TLS in the middle of a connection.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -9,6 +9,7 @@ use brownout_policy::policy_file::Protocol;
 use brownout_policy::tls::ClientTls;
 
 use super::error::TlsError;
+use super::mysql_password::PasswordKey;
 use super::{TlsAcceptor, TlsConnector};
 
 /// How long a client that falls back to plain text may take to come back.
@@ -16,13 +17,14 @@ const FALLBACK_TIMEOUT: Duration = Duration::from_secs(1);
 /// psql disconnects once to ask its user for the password, so one abandoned offer proves nothing.
 const MAX_ABANDONED_OFFERS: u8 = 3;
 
-/// The TLS settings of one `postgres` proxy. All shards share them, and use them only during a
-/// login.
-pub(crate) struct PostgresTls {
+/// The TLS settings of one such proxy. All shards share them, and use them only during a login.
+pub(crate) struct NegotiatedTls {
     pub connector: TlsConnector,
     /// Shown to clients when the policy has no `tls`.
     pub self_signed: TlsAcceptor,
     pub login_history: TlsLoginHistory,
+    /// It is set if a MySQL client may come without TLS while the server's connection has it.
+    pub password_key: Option<PasswordKey>,
 }
 
 /// Remembers clients that could not log in through our TLS. If such a client comes back without
@@ -36,7 +38,7 @@ struct HistoryState {
     has_had_refusal: bool,
     /// When the first refusal happened that no login without TLS has followed.
     awaiting_fallback_since: Option<Moment>,
-    /// How many SCRAM offers in a row clients have abandoned.
+    /// How many offers in a row clients have abandoned.
     abandoned_offers: u8,
     passes_through: bool,
 }
@@ -50,16 +52,22 @@ pub(crate) enum TlsHandling {
     Undecided,
 }
 
-impl PostgresTls {
+impl NegotiatedTls {
     /// Without `upstream_tls` the server's certificate is not checked, as under `sslmode=prefer`
     /// and `require`.
-    pub fn new(upstream_tls: Option<&ClientTls>, upstream: &Endpoint) -> Result<Self, TlsError> {
+    pub fn new(
+        upstream_tls: Option<&ClientTls>,
+        upstream: &Endpoint,
+        protocol: Protocol,
+    ) -> Result<Self, TlsError> {
         let connector = match upstream_tls {
-            Some(tls) => TlsConnector::new(tls, upstream, Protocol::Postgres)?,
-            None => TlsConnector::unverified(upstream, Protocol::Postgres)?,
+            Some(tls) => TlsConnector::new(tls, upstream, protocol)?,
+            None => TlsConnector::unverified(upstream, protocol)?,
         };
-        let self_signed = TlsAcceptor::self_signed(Protocol::Postgres)?;
-        Ok(Self { connector, self_signed, login_history: TlsLoginHistory::default() })
+        let self_signed = TlsAcceptor::self_signed(protocol)?;
+        let needs_key = protocol == Protocol::Mysql && upstream_tls.is_some();
+        let password_key = needs_key.then(PasswordKey::generate).flatten();
+        Ok(Self { connector, self_signed, login_history: TlsLoginHistory::default(), password_key })
     }
 }
 
@@ -75,7 +83,13 @@ impl TlsLoginHistory {
         self.state().awaiting_fallback_since = None;
     }
 
-    /// Records that a client left when it was offered SCRAM without channel binding.
+    /// Records that TLS cannot be followed here, and that no client will come back without it.
+    pub fn note_unfollowable(&self) {
+        self.state().passes_through = true;
+    }
+
+    /// Records that a client left when it was offered SCRAM without channel binding, or when it had
+    /// seen our certificate.
     pub fn note_abandoned_offer(&self) {
         let mut state = self.state();
         state.abandoned_offers = state.abandoned_offers.saturating_add(1);

@@ -1,0 +1,11 @@
+//! What PostgreSQL and MySQL share: what a statement does when it is repeated, and how the
+//! statements of a transaction become one call.
+
+mod effect;
+mod statement;
+mod tokens;
+mod transaction;
+pub(super) mod value;
+
+pub(super) use statement::{Statement, StatementCache, TransactionControl};
+pub(super) use transaction::{Completion, Transaction};

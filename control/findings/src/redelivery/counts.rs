@@ -1,0 +1,61 @@
+//! Holds the number of some writes against the number of the messages that may have caused them.
+
+use brownout_policy::Moment;
+
+use super::messages::Message;
+
+/// No handler is taken to make more writes of one kind for one message.
+const MAX_WRITES_PER_MESSAGE: usize = 1_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum CountEvidence {
+    /// Each message has the same number of writes, however often it came.
+    Exact,
+    /// There are this many more, and the redeliveries account for them.
+    Excess(usize),
+    /// Either could be so.
+    Ambiguous,
+    /// The writes do not follow from these messages.
+    Unrelated,
+}
+
+/// `writes` are when each began. `is_once_usual` says that other messages make such a write only once.
+pub(super) fn weigh(
+    messages: &[&Message<'_>],
+    writes: &[Moment],
+    is_once_usual: bool,
+) -> CountEvidence {
+    let Some(first_redelivery) = messages.iter().filter_map(|message| message.redelivered()).min()
+    else {
+        return CountEvidence::Exact;
+    };
+    let count = |fits: &dyn Fn(&Message<'_>) -> bool| {
+        messages.iter().filter(|message| fits(message)).count()
+    };
+    let (total, all) = (writes.len(), messages.len());
+    let deliveries: usize = messages.iter().map(|message| message.handlings.len()).sum();
+    let completed = count(&|message| message.was_completed_before(Moment::NEVER));
+
+    // Until the first redelivery, each write was for a message that had been delivered, and each
+    // message that had been acknowledged had made all of its writes.
+    let early_writes = writes.iter().filter(|began| **began < first_redelivery).count();
+    let early_delivered = count(&|message| message.first_delivered() <= first_redelivery);
+    let fewest = early_writes.div_ceil(early_delivered.max(1)).max(1);
+    let most = match count(&|message| message.was_completed_before(first_redelivery)) {
+        _ if early_writes == 0 && is_once_usual => 1,
+        _ if early_writes == 0 => total,
+        0 if all > 1 => total,
+        early_completed => early_writes / early_completed.max(1),
+    };
+    let mut writes_per_message = fewest..=most.clamp(fewest, fewest.max(MAX_WRITES_PER_MESSAGE));
+
+    let is_exact =
+        writes_per_message.clone().any(|each| total == each * all || total == each * completed);
+    let excess = writes_per_message.find(|each| each * all < total && total <= each * deliveries);
+    match (is_exact, excess) {
+        (true, None) => CountEvidence::Exact,
+        (false, Some(each)) => CountEvidence::Excess(total - each * all),
+        (true, Some(_)) => CountEvidence::Ambiguous,
+        (false, None) => CountEvidence::Unrelated,
+    }
+}
