@@ -27,6 +27,10 @@ pub enum TrafficKind {
     HttpFresh,
     Redis,
     Postgres,
+    Mysql,
+    Amqp,
+    Kafka,
+    Mongodb,
 }
 
 /// The size of the Brownout agent under test, and of its traffic.
@@ -81,6 +85,11 @@ impl Contender {
             | TrafficKind::HttpFresh => "protocol = 'http'",
             TrafficKind::Redis => "protocol = 'redis'",
             TrafficKind::Postgres => "protocol = 'postgres'",
+            TrafficKind::Mysql => "protocol = 'mysql'",
+            TrafficKind::Amqp => "protocol = 'amqp'",
+            TrafficKind::Kafka => "protocol = 'kafka'",
+            TrafficKind::Mongodb => "protocol = 'mongodb'",
+
             TrafficKind::Https => {
                 "protocol = 'http'\ntls = { cert = 'identity', key = 'identity' }"
             }
@@ -131,7 +140,13 @@ impl Contender {
         origin: SocketAddr,
     ) -> Result<Self> {
         let options = match mode {
-            TrafficKind::Tcp | TrafficKind::Redis | TrafficKind::Postgres => "mode tcp",
+            TrafficKind::Tcp
+            | TrafficKind::Redis
+            | TrafficKind::Postgres
+            | TrafficKind::Mysql
+            | TrafficKind::Amqp
+            | TrafficKind::Kafka
+            | TrafficKind::Mongodb => "mode tcp",
             TrafficKind::TcpBulk => "mode tcp\noption splice-request\noption splice-response",
             TrafficKind::Http
             | TrafficKind::HttpWrites

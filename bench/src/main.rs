@@ -6,6 +6,7 @@
 mod capture;
 mod config;
 mod contender;
+mod dialogues;
 mod fixed_exchange;
 mod generator;
 mod http2;

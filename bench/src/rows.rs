@@ -54,7 +54,7 @@ enum Measurement {
     CaptureCost,
 }
 
-pub const ALL: [Row; 29] = [
+pub const ALL: [Row; 33] = [
     Row {
         name: "http-small",
         target: "0.55",
@@ -107,6 +107,30 @@ pub const ALL: [Row; 29] = [
         name: "postgres-small",
         target: "1.00",
         mode: TrafficKind::Postgres,
+        measurement: Measurement::Cpu(SMALL_REQUESTS),
+    },
+    Row {
+        name: "mysql-small",
+        target: "1.00",
+        mode: TrafficKind::Mysql,
+        measurement: Measurement::Cpu(SMALL_REQUESTS),
+    },
+    Row {
+        name: "amqp-small",
+        target: "1.00",
+        mode: TrafficKind::Amqp,
+        measurement: Measurement::Cpu(SMALL_REQUESTS),
+    },
+    Row {
+        name: "kafka-small",
+        target: "1.00",
+        mode: TrafficKind::Kafka,
+        measurement: Measurement::Cpu(SMALL_REQUESTS),
+    },
+    Row {
+        name: "mongodb-small",
+        target: "1.00",
+        mode: TrafficKind::Mongodb,
         measurement: Measurement::Cpu(SMALL_REQUESTS),
     },
     Row {

@@ -79,7 +79,7 @@ fn each_bound_and_an_empty_budget_refuse_with_a_reason_before_anything_is_sent()
         (
             http(),
             fault("kind = 'drop'\ncount = 1\nmatch.command = 'GET'"),
-            "that is for redis and postgres",
+            "that is for redis, postgres, mysql",
         ),
         (
             http(),

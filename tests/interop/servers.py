@@ -2,12 +2,16 @@
 
 import contextlib
 import os
+import signal
 import socket
 import subprocess
 import tempfile
 import time
+from pathlib import Path
 
 PATIENCE = 30
+# Where `tests/run` installs the servers that Debian lacks.
+CONDA_SERVERS = Path(__file__).resolve().parents[2] / "target/tools/servers/bin"
 
 
 def free_port():
@@ -29,7 +33,8 @@ def eventually(attempt, errors=(OSError,)):
 
 
 @contextlib.contextmanager
-def serving(words, port, **options):
+def serving(words, port, stop_signal=signal.SIGINT, **options):
+    """Unlike SIGTERM, the default signal does not make PostgreSQL wait for its clients."""
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen([str(word) for word in words], stdout=log, stderr=log, **options)
         try:
@@ -37,8 +42,7 @@ def serving(words, port, **options):
             assert process.poll() is None, os.pread(log.fileno(), 10_000, 0).decode()
             yield process
         finally:
-            # Unlike SIGTERM, this does not make PostgreSQL wait for its clients.
-            process.send_signal(2)
+            process.send_signal(stop_signal)
             process.wait(PATIENCE)
 
 

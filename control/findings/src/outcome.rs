@@ -57,7 +57,8 @@ impl RetryOutcome {
         match (observed_effect(first, retry), responses.compare(first, retry, has_same_key)) {
             (Read | Uncommitted, _) => Self::Harmless,
             (_, Differ(meaning)) if meaning.names_result() => double_write,
-            _ if retry.is_replay => Self::Harmless,
+            // Two shards can report in either order, so either call may have been taken for the replay.
+            _ if retry.is_replay || (first.is_replay && shares_key(first, retry)) => Self::Harmless,
             (Unknown | Update | Additive, AppliedTwice) => double_write,
             // An upstream may also respond with 201 and then 200 when it adds to what it created.
             (Update | Additive, Conflict) => {
@@ -85,8 +86,7 @@ impl RetryOutcome {
 impl IdempotencyKeyUse {
     /// What went wrong with the key, supposing that the work was done twice.
     fn of(first: &Call, retry: &Call) -> Self {
-        let is_key = |field: &HashedField| field.role == FieldRole::IdempotencyKey;
-        if first.is_http && first.request.shared(&retry.request).any(is_key) {
+        if first.is_http && shares_key(first, retry) {
             Self::Ignored
         } else if retry.request.fields().iter().any(is_key) {
             Self::Changed
@@ -94,6 +94,14 @@ impl IdempotencyKeyUse {
             Self::Absent
         }
     }
+}
+
+fn is_key(field: &HashedField) -> bool {
+    field.role == FieldRole::IdempotencyKey
+}
+
+fn shares_key(first: &Call, retry: &Call) -> bool {
+    first.request.shared(&retry.request).any(is_key)
 }
 
 /// The effect of both calls, lowered where the traffic shows that the repeat added nothing.

@@ -43,7 +43,7 @@ impl ProxyAnalysis {
         now: Moment,
     ) -> f64 {
         let (mut read, mut unreadable) = (0, 0);
-        for attempt in tick.attempts.batches.iter().flat_map(|batch| batch.iter()) {
+        for attempt in tick.attempts.in_order() {
             let emit = |routed: RoutedCall<'_>| {
                 if let Some((position, log)) = &mut redeliveries {
                     log.add(*position, attempt.protocol.is_broker(), &routed, context);

@@ -5,6 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use crate::Moment;
 
 /// One request that passed through a proxy, with its response and its outcome.
@@ -158,6 +160,13 @@ impl UpstreamProgress {
 }
 
 impl Attempts {
+    /// The attempts of all shards, in the order in which they ended. A session or a transaction can
+    /// move to a new connection, and so to another shard.
+    pub fn in_order(&self) -> impl Iterator<Item = &Attempt> {
+        let batches = self.batches.iter().map(|batch| batch.iter());
+        batches.kmerge_by(|one, other| one.history.ended < other.history.ended)
+    }
+
     /// Adds another shard's part of the same tick.
     pub fn merge(&mut self, mut other: Self) {
         self.batches.append(&mut other.batches);

@@ -27,7 +27,8 @@ pub(crate) fn detect(input: &[u8]) -> Detection {
         _ if is_mongodb(input) => Some(Protocol::Mongodb),
         _ if is_kafka(input) => Some(Protocol::Kafka),
         _ if input.starts_with(amqp::PROTOCOL_HEADER) => Some(Protocol::Amqp),
-        [] | [0x16] => None,
+        _ if amqp::PROTOCOL_HEADER.starts_with(input) => None,
+        [0x16] => None,
         [0x16, 3, ..] => return Detection::Tls,
         [0, ..] => ClientOpening::parse(input).map(|opening| match opening {
             ClientOpening::Other => Protocol::Tcp,

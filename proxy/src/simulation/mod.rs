@@ -6,4 +6,5 @@
 mod peer;
 mod scripted;
 mod seeded;
+mod wire;
 mod world;

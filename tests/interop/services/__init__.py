@@ -5,6 +5,7 @@ A test lists "services" in `pytest_plugins`, and calls the `sample` fixture: `sa
 """
 
 import contextlib
+import functools
 import os
 import secrets
 import shlex
@@ -22,6 +23,7 @@ import psycopg
 import pytest
 import trustme
 
+from brokers import rabbitmq_server
 from databases import connect_postgres
 from servers import eventually, free_port, serving
 
@@ -75,6 +77,11 @@ SAMPLES = {
             Bug("no_recovery", "postgres", None),
         ],
     ),
+    "worker": Sample(
+        f"{PYTHON} worker.py & exec {PYTHON} app.py",
+        [sys.executable, "journey.py"],
+        [Bug("double_write", "rabbitmq", None)],
+    ),
 }
 
 
@@ -89,7 +96,7 @@ class Service:
     journey: list[str]
     # Empty for a twin.
     bugs: list[Bug]
-    # The `host:port` of "postgres", "redis", "payments" and "catalog", as the service names them.
+    # The `host:port` of "postgres", "redis", "payments", "catalog" and "rabbitmq", as the service names them.
     addresses: dict[str, str]
 
     @contextlib.contextmanager
@@ -168,6 +175,8 @@ def samples():
         password = secrets.token_hex(8)
         postgres_port = stack.enter_context(postgres(password))
         payments_port, catalog_port, trust = stack.enter_context(neighbours(folder))
+        # It is slow to start, and only one sample needs it.
+        rabbitmq = functools.cache(lambda: stack.enter_context(rabbitmq_server()))
 
         def prepare(name, repaired=False):
             # Each gets a database and a Redis of its own, so that no worker takes another's jobs.
@@ -192,6 +201,9 @@ def samples():
                 "CATALOG_URL": f"http://{addresses['catalog']}",
                 "NODE_PATH": str(HERE.parent / "node/node_modules"),
             }
+            if name == "worker":
+                addresses["rabbitmq"] = rabbitmq().address
+                env |= {"AMQP_URL": f"amqp://{addresses['rabbitmq']}", "QUEUE": "purchases." + database}
             start, journey, bugs = SAMPLES[name]
             ready = f"http://127.0.0.1:{env['PORT']}/health"
             return Service(HERE / name, env, start, ready, journey, [] if repaired else bugs, addresses)

@@ -68,7 +68,7 @@ fn every_dependency_is_drafted_once_in_files_that_run_and_hold_no_credential() {
         "redis redis localhost:6380",
         "stock-grpc grpc 127.0.0.1:50052",
         "mail http 127.0.0.1:8026",
-        "queue tcp queue:5672",
+        "queue amqp queue:5672",
         "tax http localhost:9200",
         "rates http rates.prod.internal:443",
     ];

@@ -90,7 +90,7 @@ impl Tracer {
 
     pub fn add(&mut self, attempts: &Attempts) {
         self.missed += attempts.missed;
-        for attempt in attempts.batches.iter().flat_map(|batch| batch.iter()) {
+        for attempt in attempts.in_order() {
             if self.calls.len() < MAX_CALLS {
                 self.read(attempt);
             } else {

@@ -5,8 +5,6 @@ mod channel;
 mod client;
 mod confirms;
 mod frame;
-#[cfg(test)]
-mod tests;
 
 use broker::{BrokerDecoder, CONNECTION_CLOSE};
 use brownout_policy::fault::ErrorResponse;

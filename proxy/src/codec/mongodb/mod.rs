@@ -4,8 +4,6 @@ mod hello;
 mod replies;
 mod requests;
 pub(super) mod scanner;
-#[cfg(test)]
-mod tests;
 
 use brownout_policy::fault::ErrorResponse;
 use brownout_policy::findings::{Connection, Protocol};

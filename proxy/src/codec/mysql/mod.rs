@@ -9,8 +9,6 @@ mod requests;
 mod responses;
 mod state;
 mod statements;
-#[cfg(test)]
-mod tests;
 
 use brownout_policy::fault::ErrorResponse;
 use brownout_policy::findings::{Connection, Protocol};

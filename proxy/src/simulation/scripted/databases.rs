@@ -10,9 +10,6 @@ struct Dialogue {
     failures: u64,
 }
 
-const SPLIT_ANYWHERE: Disorder =
-    Disorder { splits_bytes: true, shuffles_tasks: true, clock_jumps_for: Duration::ZERO };
-
 fn redis() -> Dialogue {
     let turns = [
         ("*2\r\n$3\r\nget\r\n$4\r\n\r\n*1\r\nPING\r\n", "$-1\r\n+PONG\r\n"),

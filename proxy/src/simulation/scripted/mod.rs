@@ -1,8 +1,11 @@
 //! Tests that play the client and the upstream step by step. Each step runs the simulation until it is done.
 
+mod amqp;
 mod databases;
 mod http;
 mod memory;
+mod mongodb;
+mod mysql;
 mod tcp;
 
 use std::cell::{Cell, RefCell};
@@ -18,6 +21,8 @@ use crate::io::simulated::network::Listener;
 use crate::io::{now, sleep_until, spawn, until};
 
 const LONG_MAX_LATENCY: &str = "max_latency = '5m'";
+const SPLIT_ANYWHERE: Disorder =
+    Disorder { splits_bytes: true, shuffles_tasks: true, clock_jumps_for: Duration::ZERO };
 
 /// A proxy, and the upstream's listener.
 struct TestBed {
@@ -71,6 +76,17 @@ impl TestBed {
     #[track_caller]
     fn accept(&self) -> Connection {
         Connection(run(Peer::accept(self.listener.borrow_mut().as_mut().unwrap())))
+    }
+
+    /// Returns the client and the server, once they have sent these in turn. The server is first.
+    #[track_caller]
+    fn open(&self, [greeting, login, welcome]: [Vec<u8>; 3]) -> (Connection, Connection) {
+        let (mut client, mut server) = (self.connect(), self.accept());
+        server.send(&greeting);
+        client.expect(greeting).send(&login);
+        server.expect(login).send(&welcome);
+        client.expect(welcome);
+        (client, server)
     }
 
     fn has_connection_waiting(&self) -> bool {
@@ -129,6 +145,14 @@ impl Connection {
         let (mut writer, bytes) = (self.0.writer(), bytes.into());
         spawn(async move { _ = writer.write(&bytes).await });
         self
+    }
+
+    /// Sends a request that must reach `server` as it is, and gets its response back in the same way.
+    #[track_caller]
+    fn call(&mut self, server: &mut Self, request: &[u8], response: &[u8]) -> &mut Self {
+        self.send_in_background(request);
+        server.expect(request).send_in_background(response);
+        self.expect(response)
     }
 
     fn half_close(&mut self) -> &mut Self {

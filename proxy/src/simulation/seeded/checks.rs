@@ -108,9 +108,11 @@ pub fn check_records(plan: &Plan, history: &History, report: &Report) {
     let was_read = |(id, outcome): &(&usize, &Outcome)| {
         outcome.seen != Seen::Cut || history.executions_of(**id) > 0
     };
-    if plan.traffic == Traffic::Postgres {
-        // A record keeps only a statement's verb, so these can only be counted.
-        let commands = report.records.iter().filter(|record| record.method.is_some()).count();
+    if matches!(plan.traffic, Traffic::Postgres | Traffic::Mysql | Traffic::Amqp | Traffic::Kafka) {
+        // These protocols have fixed names for their commands, so the records can only be counted.
+        let names = report.records.iter().filter_map(|record| record.method.as_deref());
+        let commands =
+            names.filter(|name| !matches!(*name, "CHANNEL.OPEN" | "CONFIRM.SELECT")).count();
         return assert!(
             (outcomes.iter().filter(was_read).count()..=outcomes.len()).contains(&commands)
         );
@@ -139,7 +141,7 @@ pub fn check_memory(plan: &Plan, peak_bytes: usize) {
         // Each HTTP/2 connection has its own state, and a first window that cannot be taken back.
         Traffic::Http { .. } => 256 << 10,
         // A command is read whole from the reserve, and held twice in buffers that grow by doubling.
-        Traffic::Redis | Traffic::Postgres => {
+        _ => {
             let largest = plan.exchanges.iter().map(|exchange| exchange.request_bytes).max();
             (32 << 10) + 5 * largest.unwrap_or(0)
         }

@@ -1,16 +1,19 @@
-//! The peers' own writing and reading of HTTP/1, Redis and PostgreSQL. It shares nothing with the codecs.
+//! How each protocol carries an exchange's id and its two bodies. It shares nothing with the codecs.
 
-use super::plan::Traffic;
+use super::plan::{Plan, Traffic};
 use crate::simulation::peer::{End, Peer};
+use crate::simulation::wire::{amqp, kafka, mongodb, mysql};
 
-pub const POSTGRES_STARTUP: &[u8] = b"\0\0\0\x10\0\x03\0\0user\0a\0\0";
+const POSTGRES_STARTUP: &[u8] = b"\0\0\0\x10\0\x03\0\0user\0a\0\0";
 /// A successful login, and ReadyForQuery.
-pub const POSTGRES_WELCOME: &[u8] = b"R\0\0\0\x08\0\0\0\0Z\0\0\0\x05I";
-pub const POSTGRES_ERROR: &[u8] = b"E\0\0\0\x0cC42601\0\0Z\0\0\0\x05I";
+const POSTGRES_WELCOME: &[u8] = b"R\0\0\0\x08\0\0\0\0Z\0\0\0\x05I";
+const POSTGRES_ERROR: &[u8] = b"E\0\0\0\x0cC42601\0\0Z\0\0\0\x05I";
 
 /// The start of a response. `body` holds what arrived, even if the response was then cut.
 #[derive(Default)]
 pub struct Reply {
+    /// The exchange that it names, where responses can overtake each other.
+    pub id: Option<usize>,
     pub is_error: bool,
     pub body: Vec<u8>,
 }
@@ -25,6 +28,27 @@ pub fn id_of(name: &str) -> usize {
     usize::from(name.as_bytes()[1] - b'A')
 }
 
+/// What the server and the client send in turn to open a connection.
+pub fn opening(traffic: Traffic) -> [Vec<u8>; 3] {
+    match traffic {
+        Traffic::Postgres => [&[], POSTGRES_STARTUP, POSTGRES_WELCOME].map(Vec::from),
+        Traffic::Mysql => mysql::login(),
+        Traffic::Amqp => {
+            let [requests, replies] = amqp::opening();
+            [Vec::new(), requests, replies]
+        }
+        _ => Default::default(),
+    }
+}
+
+/// The server's response to a command that the proxy sent in a request's place.
+pub fn response_to_substitute(traffic: Traffic) -> Vec<u8> {
+    match traffic {
+        Traffic::Mysql => mysql::packets(1, &[mysql::OK]),
+        _ => POSTGRES_ERROR.into(),
+    }
+}
+
 pub fn encode_request(traffic: Traffic, id: usize, body: &[u8], is_streamed: bool) -> Vec<u8> {
     let name = name_of(id);
     match traffic {
@@ -35,12 +59,29 @@ pub fn encode_request(traffic: Traffic, id: usize, body: &[u8], is_streamed: boo
         Traffic::Postgres => {
             postgres_message(b'Q', &[b"SELECT $", name.as_bytes(), b"$", body, b"\0"].concat())
         }
+        Traffic::Mysql => mysql::query(&[b"SELECT '", name.as_bytes(), body].concat()),
+        Traffic::Amqp => amqp::publish(&name, body),
+        Traffic::Kafka if is_streamed => kafka::produce(id, body),
+        Traffic::Kafka => kafka::fetch(id),
+        Traffic::Mongodb => mongodb::request(id + 1, &mongodb::with_data(&name, body)),
         _ => http_message(&format!("{name} / HTTP/1.1\r\nHost: a"), body, is_streamed),
     }
 }
 
-pub fn encode_response(traffic: Traffic, body: &[u8], is_streamed: bool) -> Vec<u8> {
+/// `number` counts the requests that the server has had on this connection.
+pub fn encode_response(
+    traffic: Traffic,
+    id: usize,
+    number: u64,
+    body: &[u8],
+    is_streamed: bool,
+) -> Vec<u8> {
     match traffic {
+        Traffic::Mysql => mysql::result(body),
+        Traffic::Amqp => amqp::settle(amqp::ACK, number, is_streamed.into()),
+        Traffic::Kafka if is_streamed => kafka::produced(id),
+        Traffic::Kafka => kafka::fetched(id, body),
+        Traffic::Mongodb => mongodb::reply(id + 1, &mongodb::with_data("ok", body)),
         Traffic::Redis => bulk_string(body),
         Traffic::Postgres => [
             postgres_message(b'D', body),
@@ -78,17 +119,51 @@ pub async fn read_request(
             assert_eq!(body.pop(), Some(0));
             String::from_utf8(body.drain(.."SELECT $XA$".len()).collect()).unwrap()[8..10].into()
         }
+        Traffic::Mysql => {
+            let mut query = mysql::read_payload(peer).await?;
+            if query == mysql::ROLL_BACK {
+                return Ok(None);
+            }
+            body = query.split_off(b"\x03SELECT 'XA".len());
+            String::from_utf8(query.split_off(query.len() - 2)).unwrap()
+        }
+        Traffic::Amqp => {
+            return amqp::read_publish(peer).await.map(|(key, body)| Some((id_of(&key), body)));
+        }
+        Traffic::Kafka => return kafka::read_request(peer).await.map(Some),
+        Traffic::Mongodb => {
+            let (id, command) = mongodb::read_message(peer).await?;
+            return Ok(Some((id - 1, command.get_binary("data").unwrap().bytes.into())));
+        }
         _ => read_http_message(peer, &mut body).await?[..2].into(),
     };
     Ok(Some((id_of(&name), body)))
 }
 
+/// `oldest` is the first exchange that is waiting, and `first` that of the connection.
 pub async fn read_response(
-    traffic: Traffic,
+    plan: &Plan,
     peer: &mut Peer,
+    [first, oldest]: [usize; 2],
     reply: &mut Reply,
 ) -> Result<(), End> {
-    match traffic {
+    let mut set_body = |body: Option<Vec<u8>>| {
+        (reply.is_error, reply.body) = (body.is_none(), body.unwrap_or_default())
+    };
+    match plan.traffic {
+        Traffic::Mysql => set_body(mysql::read_result(peer).await?),
+        Traffic::Kafka => {
+            set_body(kafka::read_response(peer, oldest, plan.exchanges[oldest].is_streamed).await?)
+        }
+        Traffic::Amqp => {
+            let (number, is_refused) = amqp::read_confirm(peer).await?;
+            (reply.id, reply.is_error) = (Some(first + number - 1), is_refused);
+        }
+        Traffic::Mongodb => {
+            let (id, fields) = mongodb::read_message(peer).await?;
+            set_body(fields.get_binary("data").ok().map(|data| data.bytes.into()));
+            reply.id = Some(id - 1);
+        }
         Traffic::Redis => {
             let line = peer.read_until("\n").await?;
             reply.is_error = line == "-LOADING brownout: injected error\r\n";

@@ -63,6 +63,26 @@ fn postgres() {
 }
 
 #[test]
+fn mysql() {
+    run_seeds(Traffic::Mysql);
+}
+
+#[test]
+fn amqp() {
+    run_seeds(Traffic::Amqp);
+}
+
+#[test]
+fn kafka() {
+    run_seeds(Traffic::Kafka);
+}
+
+#[test]
+fn mongodb() {
+    run_seeds(Traffic::Mongodb);
+}
+
+#[test]
 fn a_seed_repeats_its_run_exactly() {
     let outcome = |seed| format!("{:?}", run_seed(Traffic::Redis, seed).outcomes.borrow());
     assert_eq!(outcome(1), outcome(1));

@@ -15,6 +15,10 @@ pub enum Traffic {
     Http { is_client_http2: bool, is_upstream_http2: bool },
     Redis,
     Postgres,
+    Mysql,
+    Amqp,
+    Kafka,
+    Mongodb,
 }
 
 #[derive(Debug)]
@@ -59,7 +63,8 @@ pub struct Batch {
 pub struct PlannedExchange {
     pub request_bytes: usize,
     response_bytes: usize,
-    /// Its bodies are sent without their length, where the protocol can do that.
+    /// Its bodies are sent without their length, where the protocol can do that. In Kafka it is a
+    /// Produce and no Fetch, and in AMQP its confirm is cumulative.
     pub is_streamed: bool,
 }
 
@@ -71,6 +76,10 @@ impl Traffic {
             Self::Http { is_upstream_http2: true, .. } => "http2",
             Self::Redis => "redis",
             Self::Postgres => "postgres",
+            Self::Mysql => "mysql",
+            Self::Amqp => "amqp",
+            Self::Kafka => "kafka",
+            Self::Mongodb => "mongodb",
         }
     }
 
@@ -162,12 +171,14 @@ impl Plan {
                     random.usize(1..120)
                 }
             };
-            let (request_bytes, response_bytes) = (size(), size());
-            self.exchanges.push(PlannedExchange {
-                request_bytes,
-                response_bytes,
-                is_streamed: random.bool(),
-            });
+            let (request_bytes, response_bytes, is_streamed) = (size(), size(), random.bool());
+            // A broker's exchange carries a body in one direction only.
+            let (request_bytes, response_bytes) = match (self.traffic, is_streamed) {
+                (Traffic::Amqp, _) | (Traffic::Kafka, true) => (request_bytes, 0),
+                (Traffic::Kafka, false) => (0, response_bytes),
+                _ => (request_bytes, response_bytes),
+            };
+            self.exchanges.push(PlannedExchange { request_bytes, response_bytes, is_streamed });
         }
         Batch { not_before, ids: first..self.exchanges.len() }
     }
@@ -181,6 +192,8 @@ impl PlannedFault {
             keys += ["\nshare = 0.5", "", ""][random.usize(..3)];
             count = (random.u8(..3) == 0).then(|| random.u64(1..=2));
             keys.extend(count.map(|count| format!("\ncount = {count}")));
+            // Opening a channel takes commands too, which are no exchanges of the plan.
+            keys.extend((traffic == Traffic::Amqp).then_some("\nmatch.command = 'basic.publish'"));
         }
         let starts = if random.bool() { Duration::ZERO } else { millis(random, 0..2_000) };
         let deadline = starts + millis(random, 1..4_000);

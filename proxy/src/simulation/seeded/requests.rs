@@ -1,12 +1,13 @@
 //! The clients and the upstream of a protocol that has requests. Each checks the bytes that it gets.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use h2::client::SendRequest;
 
-use super::formats::{self, POSTGRES_ERROR, POSTGRES_STARTUP, POSTGRES_WELCOME, Reply};
+use super::formats::{self, Reply};
 use super::history::{History, Outcome, Seen};
 use super::http2;
 use super::plan::{Batch, Plan, Traffic};
@@ -82,16 +83,13 @@ impl Actors {
 
     async fn connect(&self) -> Option<Connection> {
         let mut peer = Peer::connect(PROXY);
-        match self.plan.traffic {
-            Traffic::Http { is_client_http2: true, .. } => {
-                return http2::connect(peer).await.map(Connection::Http2);
-            }
-            Traffic::Postgres => {
-                peer.write(POSTGRES_STARTUP).await.ok()?;
-                assert_eq!(peer.read_exact(POSTGRES_WELCOME.len()).await.ok()?, POSTGRES_WELCOME);
-            }
-            _ => {}
+        if let Traffic::Http { is_client_http2: true, .. } = self.plan.traffic {
+            return http2::connect(peer).await.map(Connection::Http2);
         }
+        let [greeting, login, welcome] = formats::opening(self.plan.traffic);
+        assert_eq!(peer.read_exact(greeting.len()).await.ok()?, greeting);
+        peer.write(&login).await.ok()?;
+        assert_eq!(peer.read_exact(welcome.len()).await.ok()?, welcome);
         Some(Connection::InOrder(peer))
     }
 
@@ -118,12 +116,19 @@ impl Actors {
             _ = write_with_stall(&plan, &mut writer, &requests).await;
             _ = written.send(());
         });
-        let mut is_open = true;
-        for id in batch.ids.clone() {
+        let (mut is_open, mut waiting) = (true, BTreeSet::from_iter(batch.ids.clone()));
+        while let Some(&oldest) = waiting.first() {
             let mut reply = Reply::default();
             self.plan.maybe_stall().await;
             is_open = is_open
-                && formats::read_response(self.plan.traffic, peer, &mut reply).await.is_ok();
+                && formats::read_response(&self.plan, peer, [info.first_id, oldest], &mut reply)
+                    .await
+                    .is_ok();
+            let id = reply.id.unwrap_or(oldest);
+            assert!(
+                waiting.remove(&id),
+                "exchange {id} got a response that it was not waiting for"
+            );
             self.note(id, &reply, is_open, info, sent);
         }
         // An injected error can arrive before its request is written to the end.
@@ -195,20 +200,24 @@ impl Actors {
 
     async fn serve(&self, mut peer: Peer) -> Result<(), End> {
         let plan = &self.plan;
-        if plan.traffic == Traffic::Postgres {
-            assert_eq!(peer.read_exact(POSTGRES_STARTUP.len()).await?, POSTGRES_STARTUP);
-            peer.write(POSTGRES_WELCOME).await?;
-        }
+        let [greeting, login, welcome] = formats::opening(plan.traffic);
+        peer.write(&greeting).await?;
+        assert_eq!(peer.read_exact(login.len()).await?, login);
+        peer.write(&welcome).await?;
+        let mut number = 0;
         loop {
             plan.maybe_stall().await;
             let Some((id, body)) = formats::read_request(plan.traffic, &mut peer).await? else {
-                peer.write(POSTGRES_ERROR).await?;
+                peer.write(&formats::response_to_substitute(plan.traffic)).await?;
                 continue;
             };
             assert!(body == plan.request_body(id), "request {id} was changed");
             self.history.count_execution(id);
+            number += 1;
             let response = formats::encode_response(
                 plan.traffic,
+                id,
+                number,
                 &plan.response_body(id),
                 plan.exchanges[id].is_streamed,
             );

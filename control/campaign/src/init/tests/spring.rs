@@ -51,13 +51,13 @@ fn the_active_profile_and_the_placeholders_decide_the_dependencies() {
 #[test]
 fn one_profile_is_drafted_if_the_default_names_no_dependency() {
     let compose = "services:
-  mysql: { image: mysql, ports: ['3306:3306'] }
+  mssql: { image: mssql, ports: ['1433:1433'] }
   postgres: { image: postgres, ports: ['5432:5432'] }
 ";
     let project = project(&[
         ("compose.yaml", compose),
         ("application.properties", "# The port.\r\nserver.port = 8500\r\n"),
-        ("application-mysql.properties", "spring.datasource.url=jdbc:mysql://localhost/club"),
+        ("application-mssql.properties", "spring.datasource.url=jdbc:sqlserver://localhost:1433"),
         (
             "application-pg.properties",
             "spring.datasource.url=\\\n  ${PG_URL:jdbc\\:postgresql://localhost/club}",

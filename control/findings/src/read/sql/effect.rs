@@ -163,7 +163,7 @@ fn calls_unknown_function(tokens: &[Token]) -> bool {
                 && name != "pg_notify");
         let reads = match effect_of_name(&name) {
             Some(RepeatEffect::Read) => true,
-            Some(RepeatEffect::Additive) => false,
+            Some(RepeatEffect::Additive) => name == "last_insert_id",
             _ => is_built_in,
         };
         !is_alias && !reads

@@ -1,0 +1,6 @@
+//! The peers' own writing and reading of binary protocols. It shares nothing with the codecs.
+
+pub mod amqp;
+pub mod kafka;
+pub mod mongodb;
+pub mod mysql;
