@@ -52,7 +52,7 @@ def test_every_shape_of_response_passes_and_is_followed(proxy, database, tmp_pat
             cursor.execute("SELECT * FROM missing")
         connection.commit()
     result = run.finish()
-    assert (result["proxies"]["up"]["unfollowed"], result["proxies"]["up"]["proxy"]["failures"]) == ({}, 1)
+    assert (result["proxies"]["up"]["unfollowed"], result["proxies"]["up"]["proxy"]["failures"]) == (0, 1)
 
 
 def test_a_lost_commit_that_is_retried_makes_two_rows(proxy, database):

@@ -183,3 +183,24 @@ impl ClientWaits {
         self.gave_up += other.gave_up;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_attempts_of_several_shards_are_read_in_the_order_in_which_they_ended() {
+        let at = |millis| Moment::ZERO + Duration::from_millis(millis);
+        let attempt = |millis| Attempt {
+            protocol: Protocol::Http,
+            captured_connection: 0,
+            status: 0,
+            history: AttemptHistory { ended: at(millis), ..AttemptHistory::default() },
+            request: CapturedMessage::default(),
+            answer: CapturedMessage::default(),
+        };
+        let batches = [[2, 3], [1, 4]].map(|times| Arc::new(times.map(attempt).into()));
+        let attempts = Attempts { batches: batches.into(), ..Attempts::default() };
+        assert!(attempts.in_order().map(|attempt| attempt.history.ended).eq([1, 2, 3, 4].map(at)));
+    }
+}

@@ -17,7 +17,7 @@ REDIS_HOST=localhost\r\nREDIS_PORT=6380\r\nAPI_KEY=hunter2\r\nAPP_URL=http://loc
 const COMPOSE: &str = "x-shared: &shared\n  MAIL_URL: ${MAIL_URL:-http://mail:8025}\nservices:\n  app:\n    build: .\n    environment:\n      <<: *shared\n      \
 'A;B': http://127.0.0.1:1\n  db:\n    image: postgres:17\n    environment: [POSTGRES_PASSWORD=hunter2]\n    ports: ['127.0.0.1:5544:5432']\n  \
 cache:\n    image: docker.io/library/redis:8\n    ports: [{ target: 6379, published: 6380 }]\n  mail:\n    image: mail\n    ports: [8026:8025]\n  \
-queue:\n    image: rabbitmq\n";
+queue:\n    image: nats\n";
 const SOURCE: &str = "// see \"https://comment.io\"\nconst ns = 'http://www.w3.org/2000/svg'\nconst tax = process.env.TAX_URL || 'http://localhost:9200'\n\
 fetch(`https://rates.prod.internal/latest?key=hunter2`)\nfetch(`http://${host}/x`)\napp.get('/healthz', ok)\napp.get('/items', list)\napp.post('/orders', order)\n";
 
@@ -68,7 +68,7 @@ fn every_dependency_is_drafted_once_in_files_that_run_and_hold_no_credential() {
         "redis redis localhost:6380",
         "stock-grpc grpc 127.0.0.1:50052",
         "mail http 127.0.0.1:8026",
-        "queue amqp queue:5672",
+        "queue tcp queue:4222",
         "tax http localhost:9200",
         "rates http rates.prod.internal:443",
     ];

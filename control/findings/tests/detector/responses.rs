@@ -1,33 +1,16 @@
 //! Tests the verdict on one lost response and its retry, alone and among other operations.
 
 use brownout_findings::LoadTarget;
-use brownout_model::Sureness;
-use brownout_policy::findings::{Attempt, Connection, FindingKind, Protocol};
+use brownout_policy::findings::{Attempt, Connection, Protocol};
 
+use crate::traffic::Verdict::{self, *};
 use crate::traffic::{attempt, detect, lose_response};
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Verdict {
-    Pass,
-    Fail,
-    Undetermined,
-}
-use Verdict::*;
 
 const KEY: &str = "POST /pay\r\nIdempotency-Key: k-N";
 const ORDER: &str = r#"{"ref":"ord-N","amount":5}"#;
 
 fn verdict(attempts: Vec<Attempt>) -> Verdict {
-    let (findings, summary) = detect(attempts, LoadTarget::None, &[], 0).conclude();
-    let mut found = findings.iter().map(|finding| (finding.kind, finding.sureness));
-    match (
-        found.any(|found| found == (FindingKind::DoubleWrite, Sureness::Sure)),
-        summary.undetermined_reason,
-    ) {
-        (true, _) => Fail,
-        (false, Some(_)) => Undetermined,
-        (false, None) => Pass,
-    }
+    Verdict::of(detect(attempts, LoadTarget::None, &[], 0))
 }
 
 /// `head` has no HTTP version, and `response` starts with its status. `N` stands for `number`.

@@ -1,17 +1,42 @@
 //! Builds attempts, and feeds them to a detector tick by tick.
 
+use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use brownout_findings::{Detector, DetectorConfig, LoadTarget, LoadTick, ProxyTick, TrafficTick};
+use brownout_model::Sureness;
 use brownout_policy::Moment;
 use brownout_policy::findings::{
     Attempt, AttemptHistory, Attempts, CapturedMessage, ClientOutcome, FaultInvolvement,
-    FindingsSettings, Protocol, UpstreamProgress,
+    FindingKind, FindingsSettings, Protocol, UpstreamProgress,
 };
 
 /// Seconds since 1970 at the start of every run.
 pub const START_UNIX_SECONDS: u64 = 1_801_386_007;
+
+/// Whether work was done twice.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verdict {
+    Pass,
+    Fail,
+    Undetermined,
+}
+
+impl Verdict {
+    pub fn of(detector: Detector) -> Self {
+        let (findings, summary) = detector.conclude();
+        let mut found = findings.iter().map(|finding| (finding.kind, finding.sureness));
+        if found.any(|found| found == (FindingKind::DoubleWrite, Sureness::Sure)) {
+            Self::Fail
+        } else if summary.undetermined_reason.is_some() {
+            Self::Undetermined
+        } else {
+            Self::Pass
+        }
+    }
+}
 
 pub fn ms(millis: u64) -> Moment {
     Moment::ZERO + Duration::from_millis(millis)
@@ -47,36 +72,33 @@ pub fn lose_response(mut attempt: Attempt) -> Attempt {
 
 /// `load_times` holds the time at which each request of the load completed, if there is load.
 pub fn detect(
-    mut attempts: Vec<Attempt>,
+    attempts: Vec<Attempt>,
+    load: LoadTarget,
+    load_times: &[Moment],
+    failures: u64,
+) -> Detector {
+    detect_at_proxies(vec![attempts], load, load_times, failures)
+}
+
+/// Takes the attempts of one proxy or of two.
+pub fn detect_at_proxies(
+    attempts: Vec<Vec<Attempt>>,
     load: LoadTarget,
     load_times: &[Moment],
     failures: u64,
 ) -> Detector {
     let mut detector = Detector::new(DetectorConfig {
         findings_settings: FindingsSettings::default(),
-        proxies: vec!["up".into()],
+        proxies: ["up", "db"][..attempts.len()].iter().map(|name| (*name).into()).collect(),
         load,
         run_start: Moment::ZERO,
         wall_clock: UNIX_EPOCH + Duration::from_secs(START_UNIX_SECONDS),
         hash_key: [7; 16],
     });
-    attempts.sort_by_key(|attempt| attempt.history.ended);
-    let touched = attempts
-        .iter()
-        .filter(|attempt| attempt.history.fault_involvement != FaultInvolvement::Untouched);
-    let fault_times: Vec<_> = touched.map(|attempt| attempt.history.began).collect();
-    let (first, last) = (fault_times.iter().min().copied(), fault_times.iter().max().copied());
-    let mut attempts = attempts.into_iter().peekable();
+    let mut proxies = Vec::from_iter(attempts.into_iter().map(ProxyTraffic::new));
     let mut failures = Some(failures);
     for end in (100..).step_by(100) {
         let span = ms(end - 100)..ms(end);
-        let batch =
-            std::iter::from_fn(|| attempts.next_if(|attempt| attempt.history.ended < span.end));
-        let proxy = ProxyTick {
-            attempts: Attempts { batches: vec![Arc::new(batch.collect())], ..Attempts::default() },
-            was_faulted: first.is_some_and(|first| first < span.end) && last >= Some(span.start),
-            skipped: 0,
-        };
         let load = LoadTick {
             requests: load_times.iter().filter(|at| span.contains(at)).count() as u64,
             failures: failures.take().unwrap_or(0),
@@ -85,12 +107,44 @@ pub fn detect(
         detector.tick(&TrafficTick {
             added_proxies: Vec::new(),
             ended: span.end,
-            proxies: vec![proxy],
+            proxies: proxies.iter_mut().map(|proxy| proxy.take_tick(&span)).collect(),
             load,
         });
-        if attempts.peek().is_none() && load_times.iter().all(|at| *at < span.end) {
+        if proxies.iter().all(|proxy| proxy.attempts.is_empty())
+            && load_times.iter().all(|at| *at < span.end)
+        {
             break;
         }
     }
     detector
+}
+
+struct ProxyTraffic {
+    /// In the order in which they ended.
+    attempts: VecDeque<Attempt>,
+    first_fault: Option<Moment>,
+    last_fault: Option<Moment>,
+}
+
+impl ProxyTraffic {
+    fn new(mut attempts: Vec<Attempt>) -> Self {
+        attempts.sort_by_key(|attempt| attempt.history.ended);
+        let touched = attempts
+            .iter()
+            .filter(|attempt| attempt.history.fault_involvement != FaultInvolvement::Untouched);
+        let fault_times = touched.map(|attempt| attempt.history.began);
+        let (first_fault, last_fault) = (fault_times.clone().min(), fault_times.max());
+        Self { attempts: attempts.into(), first_fault, last_fault }
+    }
+
+    fn take_tick(&mut self, span: &Range<Moment>) -> ProxyTick {
+        let count = self.attempts.partition_point(|attempt| attempt.history.ended < span.end);
+        let batch = self.attempts.drain(..count).collect();
+        ProxyTick {
+            attempts: Attempts { batches: vec![Arc::new(batch)], ..Attempts::default() },
+            was_faulted: self.first_fault.is_some_and(|first| first < span.end)
+                && self.last_fault >= Some(span.start),
+            skipped: 0,
+        }
+    }
 }

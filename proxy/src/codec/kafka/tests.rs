@@ -168,12 +168,16 @@ fn an_error_names_each_partition_of_its_request_in_every_version() {
         .with_name(orders())
         .with_partitions(indexes().collect());
     let add = AddPartitionsToTxnRequest::default().with_v3_and_below_topics(vec![topic]);
-    assert_fails(add, elsewhere, partition_errors!(
-        results_by_topic_v3_and_below,
-        results_by_partition,
-        partition_index,
-        partition_error_code
-    ));
+    assert_fails(
+        add,
+        elsewhere,
+        partition_errors!(
+            results_by_topic_v3_and_below,
+            results_by_partition,
+            partition_index,
+            partition_error_code
+        ),
+    );
 }
 
 #[test]

@@ -72,7 +72,7 @@ fn a_peer_gets_heartbeats_while_its_messages_are_delayed() {
     let (mut client, mut broker) = subscribe(&bed);
     bed.fault("kind = 'latency'\ndelay = '100s'\nmatch.command = 'basic.deliver'");
     broker.send(delivery(1, false, b"a"));
-    let took = time_of(|| client.expect(HEARTBEAT.repeat(3)).expect(delivery(1, false, b"a")));
+    let took = time_of(|| client.expect(HEARTBEAT.repeat(4)).expect(delivery(1, false, b"a")));
     assert_eq!(took, ms(100_000));
 }
 

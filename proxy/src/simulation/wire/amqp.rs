@@ -77,9 +77,13 @@ fn frame(kind: u8, channel: u8, payload: &[u8]) -> Vec<u8> {
 }
 
 async fn read_payload(peer: &mut Peer) -> Result<Vec<u8>, End> {
-    let header = peer.read_exact(7).await?;
-    let length = u32::from_be_bytes(header[3..].try_into().unwrap());
-    let mut payload = peer.read_exact(length as usize + 1).await?;
-    assert_eq!(payload.pop(), Some(0xce));
-    Ok(payload)
+    loop {
+        let header = peer.read_exact(7).await?;
+        let length = u32::from_be_bytes(header[3..].try_into().unwrap());
+        let mut payload = peer.read_exact(length as usize + 1).await?;
+        assert_eq!(payload.pop(), Some(0xce));
+        if !HEARTBEAT.starts_with(&header) {
+            return Ok(payload);
+        }
+    }
 }

@@ -51,13 +51,13 @@ fn the_active_profile_and_the_placeholders_decide_the_dependencies() {
 #[test]
 fn one_profile_is_drafted_if_the_default_names_no_dependency() {
     let compose = "services:
-  mssql: { image: mssql, ports: ['1433:1433'] }
+  nats: { image: nats, ports: ['4222:4222'] }
   postgres: { image: postgres, ports: ['5432:5432'] }
 ";
     let project = project(&[
         ("compose.yaml", compose),
         ("application.properties", "# The port.\r\nserver.port = 8500\r\n"),
-        ("application-mssql.properties", "spring.datasource.url=jdbc:sqlserver://localhost:1433"),
+        ("application-nats.properties", "events.url=nats://localhost"),
         (
             "application-pg.properties",
             "spring.datasource.url=\\\n  ${PG_URL:jdbc\\:postgresql://localhost/club}",
