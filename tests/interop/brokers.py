@@ -1,4 +1,4 @@
-"""RabbitMQ, and a Kafka cluster of three brokers."""
+"""RabbitMQ, a Kafka-protocol broker that stores records, and a mock Kafka cluster of three."""
 
 import contextlib
 import os
@@ -13,11 +13,13 @@ import confluent_kafka
 import pika
 import pytest
 import trustme
+from confluent_kafka.admin import AdminClient, NewTopic
 
-from servers import PATIENCE, eventually, free_port, serving
+from servers import PATIENCE, TOOLS, eventually, free_port, serving
 
 # Debian's program of the same name insists on being the user `rabbitmq`.
 RABBITMQ_SERVER = "/usr/lib/rabbitmq/bin/rabbitmq-server"
+TANSU = TOOLS / "bin/tansu"
 
 
 @dataclass
@@ -91,27 +93,25 @@ def rabbitmq():
 
 
 class Kafka:
-    """The cluster that librdkafka has built in. It lives as long as the client that owns it."""
+    """A cluster with the topic `orders`. `settings` are those of a client that goes around the proxy."""
 
-    def __init__(self, brokers=3):
-        self._owner = confluent_kafka.Producer({"test.mock.num.brokers": brokers, "log_level": 3})
-        self.ports = [broker.port for broker in self._owner.list_topics(timeout=PATIENCE).brokers.values()]
+    def __init__(self, settings):
+        self._client = confluent_kafka.Producer(settings | {"log_level": 3})
+        metadata = self._client.list_topics("orders", timeout=PATIENCE)
+        self.ports = [broker.port for broker in metadata.brokers.values()]
         self.address = f"127.0.0.1:{self.ports[0]}"
+        self.partitions = list(metadata.topics["orders"].partitions)
 
-    def partitions(self, topic):
-        """Also creates the topic."""
-        return list(self._owner.list_topics(topic, timeout=PATIENCE).topics[topic].partitions)
-
-    def produce(self, topic, *values, **options):
+    def produce(self, *values, **options):
         for value in values:
-            self._owner.produce(topic, value, **options)
-        assert self._owner.flush(PATIENCE) == 0
+            self._client.produce("orders", value, **options)
+        assert self._client.flush(PATIENCE) == 0
 
-    def stored(self, topic):
+    def stored(self):
         settings = {"bootstrap.servers": self.address, "group.id": "reader", "enable.partition.eof": True}
         reader = confluent_kafka.Consumer(settings | {"enable.auto.commit": False, "fetch.wait.max.ms": 10})
-        unread, values = set(self.partitions(topic)), []
-        reader.assign([confluent_kafka.TopicPartition(topic, partition, 0) for partition in unread])
+        unread, values = set(self.partitions), []
+        reader.assign([confluent_kafka.TopicPartition("orders", partition, 0) for partition in unread])
         while unread:
             message = reader.poll(PATIENCE)
             if message.error():
@@ -122,10 +122,23 @@ class Kafka:
         return sorted(values)
 
     def close(self):
-        self._owner.close()
+        self._client.close()
 
 
 @pytest.fixture
 def kafka():
-    with contextlib.closing(Kafka()) as cluster:
+    """Tansu, which recognises a batch that an idempotent producer sends again."""
+    port = free_port()
+    url, settings = f"tcp://127.0.0.1:{port}", {"bootstrap.servers": f"127.0.0.1:{port}"}
+    with serving([TANSU, "broker", "--listener-url", url, "--advertised-listener-url", url], port, signal.SIGKILL):
+        admin = AdminClient(settings)
+        admin.create_topics([NewTopic("orders", 1, 1)])["orders"].result(PATIENCE)
+        with contextlib.closing(Kafka(settings)) as broker:
+            yield broker
+
+
+@pytest.fixture
+def kafka_cluster():
+    """The mock cluster that librdkafka has built in. It lives as long as its first client."""
+    with contextlib.closing(Kafka({"test.mock.num.brokers": 3})) as cluster:
         yield cluster

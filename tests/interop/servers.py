@@ -11,7 +11,8 @@ from pathlib import Path
 
 PATIENCE = 30
 # Where `tests/run` installs the servers that Debian lacks.
-CONDA_SERVERS = Path(__file__).resolve().parents[2] / "target/tools/servers/bin"
+TOOLS = Path(__file__).resolve().parents[2] / "target/tools"
+CONDA_SERVERS = TOOLS / "servers/bin"
 
 
 def free_port():

@@ -54,6 +54,7 @@ def only(*texts):
         ("python", only("/v1/charges", "points", "addresses", "details:")),
         ("node", only("COMMIT", "/venues/", "RPUSH")),
         ("java", only("INSERT members", "/v1/charges")),
+        ("worker", only("basic.ack")),
     ],
 )
 def test_every_bug_is_found_and_reproduced_until_it_is_repaired(sample, tmp_path, name, flags):

@@ -1,4 +1,4 @@
-"""A cluster of three brokers behind one `kafka` proxy, with confluent-kafka and Node's KafkaJS."""
+"""Kafka-protocol brokers behind one `kafka` proxy, with confluent-kafka and Node's KafkaJS."""
 
 import json
 import os
@@ -31,20 +31,20 @@ def send(client, values, **options):
         assert client.flush(PATIENCE) == 0
 
 
-def test_every_broker_is_reached_through_the_proxy(proxy, kafka):
-    partitions = kafka.partitions("orders")
-    run = proxy(kafka.address, KAFKA, ["kind = 'latency'\ndelay = '1ms'\nmatch = { command = 'Produce' }"])
+def test_every_broker_is_reached_through_the_proxy(proxy, kafka_cluster):
+    partitions = kafka_cluster.partitions
+    run = proxy(kafka_cluster.address, KAFKA, ["kind = 'latency'\ndelay = '1ms'\nmatch = { command = 'Produce' }"])
     client = producer(run)
     ports = {broker.port for broker in client.list_topics(timeout=PATIENCE).brokers.values()}
-    assert len(ports) == 3 and ports.isdisjoint(kafka.ports)
+    assert len(ports) == 3 and ports.isdisjoint(kafka_cluster.ports)
     for partition in partitions:
         send(client, [f"for {partition}"], partition=partition)
-    assert verdict_of(run).hits == len(kafka.stored("orders")) == len(partitions)
+    assert verdict_of(run).hits == len(kafka_cluster.stored()) == len(partitions)
 
 
-def test_the_policy_says_where_the_brokers_are_advertised(proxy, kafka):
+def test_the_policy_says_where_the_brokers_are_advertised(proxy, kafka_cluster):
     first = free_port()
-    run = proxy(kafka.address, f"{KAFKA}\nadvertise = 'localhost'\nnode_ports = '{first}-{first + 50}'")
+    run = proxy(kafka_cluster.address, f"{KAFKA}\nadvertise = 'localhost'\nnode_ports = '{first}-{first + 50}'")
     brokers = producer(run).list_topics(timeout=PATIENCE).brokers.values()
     assert {broker.host for broker in brokers} == {"localhost"}
     # The broker that the policy names keeps the proxy's own port.
@@ -53,66 +53,60 @@ def test_the_policy_says_where_the_brokers_are_advertised(proxy, kafka):
 
 
 def test_a_refused_batch_is_sent_again_and_stored_once(proxy, kafka):
-    kafka.partitions("orders")
     run = proxy(kafka.address, KAFKA, ["kind = 'error'\nmatch = { command = 'Produce', target = 'orders' }\ncount = 2"])
     send(producer(run), ORDERS)
-    assert kafka.stored("orders") == [order.encode() for order in ORDERS]
+    assert kafka.stored() == [order.encode() for order in ORDERS]
     verdict = verdict_of(run)
     assert verdict.hits == 2
     verdict.assert_passes()
 
 
 def test_an_error_can_be_named(proxy, kafka):
-    kafka.partitions("orders")
     fault = "kind = 'error'\ncode = 'MESSAGE_TOO_LARGE'\nmatch = { command = 'Produce' }"
     errors = []
     send(producer(proxy(kafka.address, KAFKA, [fault])), ["large"], on_delivery=lambda error, _: errors.append(error))
-    assert ([error.code() for error in errors], kafka.stored("orders")) == ([10], [])
+    assert ([error.code() for error in errors], kafka.stored()) == ([10], [])
 
 
 @pytest.mark.parametrize("compression", ["none", "gzip", "snappy", "lz4", "zstd"])
 def test_a_plain_producer_stores_a_batch_twice(proxy, kafka, compression):
-    kafka.partitions("orders")
     run = proxy(kafka.address, KAFKA, [lose_answers("command = 'Produce'")])
     # librdkafka compresses only what becomes smaller.
     send(producer(run, compression_type=compression), [order + " " * 500 for order in ORDERS])
-    assert len(kafka.stored("orders")) == len(ORDERS) + 1
+    assert len(kafka.stored()) == len(ORDERS) + 1
     verdict_of(run).assert_agrees(repeated=True)
 
 
 def test_kafkajs_stores_a_batch_twice_by_default(judge, kafka):
-    kafka.partitions("orders")
     verdict = judge(kafka.address, lose_answers("command = 'Produce'"), [*CLIENTS["kafkajs"], "produce"], proxy=KAFKA)
-    assert len(kafka.stored("orders")) == len(ORDERS) + 1, verdict.log
+    assert len(kafka.stored()) == len(ORDERS) + 1, verdict.log
     verdict.assert_agrees(repeated=True)
 
 
 def test_an_idempotent_producer_stores_a_batch_once(proxy, kafka):
-    kafka.partitions("orders")
     run = proxy(kafka.address, KAFKA, [lose_answers("command = 'Produce'")])
     send(producer(run, enable_idempotence=True), ORDERS)
-    assert len(kafka.stored("orders")) == len(ORDERS)
+    assert len(kafka.stored()) == len(ORDERS)
     verdict_of(run).assert_agrees(repeated=False)
 
 
 @pytest.mark.parametrize("command", ["Produce", "EndTxn"])
-def test_a_transaction_outlives_a_lost_answer(proxy, kafka, command):
-    kafka.partitions("orders")
-    run = proxy(kafka.address, KAFKA, [lose_answers(f"command = '{command}'")])
+def test_a_transaction_outlives_a_lost_answer(proxy, kafka_cluster, command):
+    """Tansu does not offer EndTxn. The mock does, and recognises a repeated batch within a transaction."""
+    run = proxy(kafka_cluster.address, KAFKA, [lose_answers(f"command = '{command}'")])
     client = producer(run, transactional_id="checkout")
     client.init_transactions(PATIENCE)
     for order in ORDERS[:2]:
         client.begin_transaction()
         send(client, [order])
         client.commit_transaction(PATIENCE)
-    assert len(kafka.stored("orders")) == 2
+    assert len(kafka_cluster.stored()) == 2
     verdict = verdict_of(run)
     assert verdict.hits == 1
     verdict.assert_passes()
 
 
 def test_a_large_record_passes(proxy, kafka):
-    kafka.partitions("orders")
     value, run = os.urandom(3 << 20), proxy(kafka.address, KAFKA, ["kind = 'latency'\ndelay = '1ms'"])
     send(producer(run, message_max_bytes=4 << 20), [value], partition=0)
     reader = confluent_kafka.Consumer({"bootstrap.servers": run.address, "group.id": "reader"})
@@ -121,9 +115,9 @@ def test_a_large_record_passes(proxy, kafka):
     reader.close()
 
 
-def test_tls_reaches_every_broker(proxy, kafka, ca, tmp_path):
-    partitions = kafka.partitions("orders")
-    run = proxy(kafka.address, f"{KAFKA}\ntls = {{ cert = 'server.pem', key = 'server.key' }}")
+def test_tls_reaches_every_broker(proxy, kafka_cluster, ca, tmp_path):
+    partitions = kafka_cluster.partitions
+    run = proxy(kafka_cluster.address, f"{KAFKA}\ntls = {{ cert = 'server.pem', key = 'server.key' }}")
     # This cluster has no TLS, so the first proxy is the TLS server of a second one.
     fault = "kind = 'latency'\ndelay = '1ms'\nmatch = { command = 'Produce' }"
     second = proxy(run.address, f"{KAFKA}\nupstream_tls = {{ ca = 'ca.pem' }}", [fault])
@@ -131,14 +125,14 @@ def test_tls_reaches_every_broker(proxy, kafka, ca, tmp_path):
     for client in (over_tls, producer(second)):
         for partition in partitions:
             send(client, ["order"], partition=partition)
-    assert len(kafka.stored("orders")) == 2 * verdict_of(second).hits == 2 * len(partitions)
+    assert len(kafka_cluster.stored()) == 2 * verdict_of(second).hits == 2 * len(partitions)
 
 
 @pytest.mark.parametrize("program", ["flawed", "repaired"])
 @pytest.mark.parametrize("client", CLIENTS)
 def test_a_consumer_loses_its_offset_commit(judge, kafka, postgres, postgres_port, client, program):
     postgres.execute(f"CREATE TABLE points (reference text {'UNIQUE' * (program == 'repaired')}, points int)")
-    kafka.produce("orders", *ORDERS, partition=0)
+    kafka.produce(*ORDERS, partition=0)
     proxies = f"{KAFKA}\n[[proxy]]\nname = 'db'\nupstream = '127.0.0.1:{postgres_port}'\nprotocol = 'postgres'"
     verdict = judge(kafka.address, "kind = 'duplicate'\ncount = 1", [*CLIENTS[client], program], proxy=proxies)
     [rows] = postgres.execute("SELECT count(*) FROM points").fetchone()

@@ -73,6 +73,9 @@ fn outcome(call: &Call) -> String {
         (FaultInvolvement::Broken, _) if call.traced.may_be_done() => {
             "done, and its answer lost".into()
         }
+        (FaultInvolvement::Broken, _) if call.operation().is_acknowledgement() => {
+            "kept from the broker".into()
+        }
         (FaultInvolvement::Broken, _) if status > 0 => format!("{status}, injected"),
         (FaultInvolvement::Broken, _) => "failed by the fault".into(),
         (_, ClientOutcome::Left) => format!("given up after {waited:.1} s"),

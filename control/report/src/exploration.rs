@@ -9,8 +9,9 @@ use crate::outline::{Outline, Section};
 use crate::words::{format_duration, printable};
 
 /// Each column of the table of cases: its heading, its kind of fault, and whether that persists.
-const FAULT_COLUMNS: [(&str, &str, bool); 7] = [
+const FAULT_COLUMNS: [(&str, &str, bool); 8] = [
     ("lost answer", "drop_answer", false),
+    ("redelivery", "duplicate", false),
     ("error", "error", false),
     ("errors", "error", true),
     ("cut", "drop", false),

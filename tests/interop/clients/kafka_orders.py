@@ -14,9 +14,6 @@ consumer = confluent_kafka.Consumer(
         "bootstrap.servers": os.environ["BROWNOUT_PROXY_UP"],
         "group.id": "points",
         "auto.offset.reset": "earliest",
-        # The test's broker waits this long in every rebalance.
-        "session.timeout.ms": 4_000,
-        "heartbeat.interval.ms": 500,
     }
 )
 consumer.subscribe(["orders"])

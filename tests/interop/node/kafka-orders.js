@@ -16,9 +16,7 @@ if (program === "produce") {
 } else {
   const insert = `INSERT INTO points VALUES ($1, $2) ${program === "repaired" ? "ON CONFLICT DO NOTHING" : ""}`;
   const pool = new pg.Pool({ connectionString: `postgresql://postgres@${process.env.BROWNOUT_PROXY_DB}` });
-  // The test's broker waits for the session's timeout in every rebalance.
-  const timing = { sessionTimeout: 4000, heartbeatInterval: 500, maxWaitTimeInMs: 200 };
-  const consumer = kafka.consumer({ groupId: "points", ...timing });
+  const consumer = kafka.consumer({ groupId: "points" });
   const committed = new Promise((resolve) => consumer.on(consumer.events.COMMIT_OFFSETS, resolve));
   await consumer.connect();
   await consumer.subscribe({ topic: "orders", fromBeginning: true });

@@ -27,3 +27,5 @@ for (let number = 1001; number <= 1005; number++) {
   await programs[process.argv[2]](`ord-${number}`);
 }
 await client.close();
+// After a failed retry, the driver leaves a timer of 30 seconds running.
+process.exit();

@@ -80,7 +80,7 @@ SAMPLES = {
     "worker": Sample(
         f"{PYTHON} worker.py & exec {PYTHON} app.py",
         [sys.executable, "journey.py"],
-        [Bug("double_write", "rabbitmq", None)],
+        [Bug("double_write", "rabbitmq", "basic.ack")],
     ),
 }
 

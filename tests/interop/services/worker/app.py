@@ -4,11 +4,10 @@ import json
 import os
 from uuid import uuid4
 
-import pika
 import waitress
 from flask import Flask, request
 
-from clients import FAILURES, QUEUE, broker, database
+from clients import FAILURES, QUEUE, broker, database, publish
 
 app = Flask(__name__)
 with database() as db:
@@ -35,11 +34,7 @@ def health():
 @app.post("/purchases")
 def record_purchase():
     purchase = {"id": str(uuid4()), "customer": request.json["customer"], "total": request.json["total"]}
-    with broker() as connection:
-        channel = connection.channel()
-        channel.confirm_delivery()
-        properties = pika.BasicProperties(content_type="application/json", delivery_mode=2)
-        channel.basic_publish("", QUEUE, json.dumps(purchase), properties)
+    publish(json.dumps(purchase))
     return {"id": purchase["id"]}, 202
 
 
