@@ -79,7 +79,7 @@ def rabbitmq_server():
             "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "-noinput +S 1 +sbwt none",
         }
         # Erlang would otherwise start this daemon itself, and leave it running.
-        epmd = serving(["epmd", "-address", "127.0.0.1", "-port", epmd_port], epmd_port)
+        epmd = serving(["epmd", "-address", "127.0.0.1", "-port", epmd_port], epmd_port, signal.SIGKILL)
         with epmd, serving([RABBITMQ_SERVER], tls_port, stop_signal=signal.SIGKILL, env=env, stdin=subprocess.DEVNULL):
             broker = Rabbitmq(port, tls_port, folder / "ca.pem")
             eventually(lambda: broker.connect().close() is None, [pika.exceptions.AMQPError])

@@ -83,6 +83,11 @@ def test_kafkajs_stores_a_batch_twice_by_default(judge, kafka):
     verdict.assert_agrees(repeated=True)
 
 
+def test_explore_finds_the_batch_that_is_stored_twice(explore, kafka):
+    found = explore(kafka.address, "lost answer", [*CLIENTS["kafkajs"], "produce"])
+    assert found == ({"kafka"}, [("double_write", "Produce orders")])
+
+
 def test_an_idempotent_producer_stores_a_batch_once(proxy, kafka):
     run = proxy(kafka.address, KAFKA, [lose_answers("command = 'Produce'")])
     send(producer(run, enable_idempotence=True), ORDERS)

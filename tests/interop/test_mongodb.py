@@ -93,6 +93,13 @@ def test_the_node_driver_completes_each_transaction_once(judge, mongodb, shop, f
     verdict.assert_passes()
 
 
+@pytest.mark.parametrize(("options", "kind"), [("", "retry_storm"), ("?retryWrites=false", "double_write")])
+def test_explore_blames_only_the_applications_retry(explore, mongodb, shop, options, kind):
+    """With the driver's retry inside each of the application's three, one insert can take six attempts."""
+    found = explore(f"{mongodb.seed}/{options}", "lost answer", [*NODE, "flawed"])
+    assert found == ({"mongodb"}, [(kind, "insert orders")])
+
+
 def test_an_error_ends_the_transaction_on_the_server(through, shop):
     _, client = through(fail("update", "code = 'WriteConflict'"))
     with client.start_session() as session:

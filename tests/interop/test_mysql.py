@@ -83,6 +83,12 @@ def test_mysql2_retries_an_injected_deadlock_without_blame(judge, database, comm
     verdict.assert_passes()
 
 
+def test_explore_finds_the_retried_commit(explore, database):
+    database.connect().close()
+    found = explore(database.address, "lost answer", [*NODE, "flawed"], database.env)
+    assert found == ({"mysql"}, [("double_write", "COMMIT (orders)")])
+
+
 def test_an_injected_deadlock_rolls_the_transaction_back(proxy, database):
     run = proxy(database.address, MYSQL, [fail("command = 'UPDATE', target = 'orders'")])
     with database.connect(run.port) as connection, connection.cursor() as cursor:

@@ -86,3 +86,18 @@ def judge(tmp_path, shell):
         return Verdict(done.returncode, report["result"], done.stderr, report["id"])
 
     return run
+
+
+@pytest.fixture
+def explore(shell):
+    """Explores a command that dials `address` itself. Returns the protocols seen, and each finding's kind and call."""
+
+    def run(address, only, command, env=None):
+        words = ["brownout", "explore", "--json", "--only", only, "--", *command]
+        done = shell(*words, env=os.environ | {"BROWNOUT_PROXY_UP": address} | (env or {}))
+        report = json.loads(done.stdout)
+        assert done.returncode == (FAILED if report["findings"] else PASSED), done.stderr + report["reason"]
+        protocols = {dependency["protocol"] for dependency in report["dependencies"]}
+        return protocols, [(finding["kind"], finding["operation"]) for finding in report["findings"]]
+
+    return run

@@ -10,9 +10,10 @@ use std::time::Duration;
 use brownout_policy::Moment;
 use crossbeam_channel::Sender;
 
-use super::accept::{accept_clients, serve_captured, serve_client};
+use super::accept::{accept_clients, serve_client};
 use super::balancer::ConnectionBalancer;
 use super::command::{CollectedTallies, RunSettings, ShardCommand};
+use super::connection::serve_captured;
 use super::hosted::HostedProxy;
 use super::nodes::Node;
 use crate::engine::access_log::AccessLogBatch;

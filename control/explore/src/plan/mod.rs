@@ -296,13 +296,13 @@ impl<'a> Plan<'a> {
 
     /// A call that is not retried fails for good with its first error, so only a retry makes this worth running.
     fn add_persistent_case(&mut self, case: &Case, verdict: &CaseVerdict) {
+        let Some(operation) = case.place.site().map(|key| &key.operation.1) else { return };
+        // A broker keeps delivering, and a Kafka client is meant to keep sending until its timeout.
+        let is_meant_to_persist = operation.is_acknowledgement() || operation.kind == OperationKind::Kafka;
+        if !verdict.was_retried || case.fault.is_persistent || is_meant_to_persist {
+            return;
+        }
         let fault_type = match case.fault.fault_type {
-            _ if !verdict.was_retried
-                || case.fault.is_persistent
-                || case.place.site().is_none_or(|key| key.operation.1.is_acknowledgement()) =>
-            {
-                return;
-            }
             FaultType::Error => FaultType::Error,
             FaultType::Cut | FaultType::LostAnswer => FaultType::Cut,
             FaultType::Stall | FaultType::Restart | FaultType::Redelivery => return,

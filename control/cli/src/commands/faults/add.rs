@@ -71,7 +71,7 @@ pub struct Args {
     /// error: by name or number
     #[arg(long)]
     grpc_code: Option<String>,
-    /// error: a SQLSTATE, or the first word of a Redis error
+    /// error: a database's or a broker's error, such as 40001, 1213 or READONLY
     #[arg(long)]
     code: Option<String>,
     /// error: such as 2s
@@ -120,9 +120,12 @@ struct MatchArgs {
     #[arg(long)]
     #[serde(skip)]
     header: Vec<String>,
-    /// On Redis or PostgreSQL; may be repeated
+    /// On a database or a broker; may be repeated
     #[arg(long)]
     command: Option<Vec<String>>,
+    /// A table, the start of a key, a collection, a queue, an exchange or a topic
+    #[arg(long)]
+    target: Option<String>,
 }
 
 #[derive(clap::Args, Serialize)]
