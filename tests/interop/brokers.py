@@ -80,7 +80,12 @@ def rabbitmq_server():
         }
         # Erlang would otherwise start this daemon itself, and leave it running.
         epmd = serving(["epmd", "-address", "127.0.0.1", "-port", epmd_port], epmd_port, signal.SIGKILL)
-        with epmd, serving([RABBITMQ_SERVER], tls_port, stop_signal=signal.SIGKILL, env=env, stdin=subprocess.DEVNULL):
+        with (
+            epmd,
+            serving(
+                [RABBITMQ_SERVER], tls_port, stop_signal=signal.SIGKILL, env=env, stdin=subprocess.DEVNULL
+            ),
+        ):
             broker = Rabbitmq(port, tls_port, folder / "ca.pem")
             eventually(lambda: broker.connect().close() is None, [pika.exceptions.AMQPError])
             yield broker
@@ -130,7 +135,9 @@ def kafka():
     """Tansu, which recognises a batch that an idempotent producer sends again."""
     port = free_port()
     url, settings = f"tcp://127.0.0.1:{port}", {"bootstrap.servers": f"127.0.0.1:{port}"}
-    with serving([TANSU, "broker", "--listener-url", url, "--advertised-listener-url", url], port, signal.SIGKILL):
+    with serving(
+        [TANSU, "broker", "--listener-url", url, "--advertised-listener-url", url], port, signal.SIGKILL
+    ):
         admin = AdminClient(settings)
         admin.create_topics([NewTopic("orders", 1, 1)])["orders"].result(PATIENCE)
         with contextlib.closing(Kafka(settings)) as broker:

@@ -13,7 +13,15 @@ import trustme
 
 from servers import PATIENCE
 
-pytest_plugins = ["brokers", "browsing", "databases", "mongodb_servers", "mysql_servers", "services", "verdicts"]
+pytest_plugins = [
+    "brokers",
+    "browsing",
+    "databases",
+    "mongodb_servers",
+    "mysql_servers",
+    "services",
+    "verdicts",
+]
 
 BINARY = os.environ["BROWNOUT_BINARY"]
 for name in ("http_proxy", "https_proxy", "grpc_proxy", "all_proxy"):

@@ -10,6 +10,8 @@ import time
 from pathlib import Path
 
 PATIENCE = 30
+# RabbitMQ needs this on a busy machine.
+START_PATIENCE = 120
 # Where `tests/run` installs the servers that Debian lacks.
 TOOLS = Path(__file__).resolve().parents[2] / "target/tools"
 CONDA_SERVERS = TOOLS / "servers/bin"
@@ -20,9 +22,9 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def eventually(attempt, errors=(OSError,)):
+def eventually(attempt, errors=(OSError,), patience=PATIENCE):
     """The first true result, for a state that announces itself in no other way."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + patience
     while time.monotonic() < deadline:
         with contextlib.suppress(*errors):
             if result := attempt():
@@ -39,7 +41,10 @@ def serving(words, port, stop_signal=signal.SIGINT, **options):
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen([str(word) for word in words], stdout=log, stderr=log, **options)
         try:
-            eventually(lambda: process.poll() is not None or socket.create_connection(("127.0.0.1", port)))
+            eventually(
+                lambda: process.poll() is not None or socket.create_connection(("127.0.0.1", port)),
+                patience=START_PATIENCE,
+            )
             assert process.poll() is None, os.pread(log.fileno(), 10_000, 0).decode()
             yield process
         finally:

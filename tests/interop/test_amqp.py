@@ -65,7 +65,9 @@ def test_a_target_is_a_queue_or_an_exchange(proxy, rabbitmq):
 @pytest.mark.parametrize("direction", ["request", "answer"])
 def test_heartbeats_keep_a_delayed_connection_open(proxy, rabbitmq, direction):
     queue = rabbitmq.new_queue()
-    fault = f"kind = 'latency'\ndelay = '4s'\ndirection = '{direction}'\nmatch = {{ command = 'basic.publish' }}"
+    fault = (
+        f"kind = 'latency'\ndelay = '4s'\ndirection = '{direction}'\nmatch = {{ command = 'basic.publish' }}"
+    )
     run = proxy(rabbitmq.address, f"{AMQP}\nmax_latency = '5s'", [fault])
     with rabbitmq.connect(run.port, heartbeat=1) as connection:
         channel, start = confirming_channel(connection), time.monotonic()
@@ -85,8 +87,11 @@ def test_a_large_message_passes_both_ways(proxy, rabbitmq):
 
 
 def test_tls_on_both_sides(proxy, rabbitmq, ca, tmp_path):
-    lines = f"{AMQP}\ntls = {{ cert = 'server.pem', key = 'server.key' }}\nupstream_tls = {{ ca = '{rabbitmq.ca}' }}"
-    run = proxy(f"localhost:{rabbitmq.tls_port}", lines, ["kind = 'error'\nmatch = { command = 'basic.publish' }"])
+    lines = f"{AMQP}\ntls = {{ cert = 'server.pem', key = 'server.key' }}\n"
+    lines += f"upstream_tls = {{ ca = '{rabbitmq.ca}' }}"
+    run = proxy(
+        f"localhost:{rabbitmq.tls_port}", lines, ["kind = 'error'\nmatch = { command = 'basic.publish' }"]
+    )
     tls = pika.SSLOptions(ssl.create_default_context(cafile=tmp_path / "ca.pem"), "localhost")
     with rabbitmq.connect(run.port, ssl_options=tls) as connection, pytest.raises(pika.exceptions.NackError):
         confirming_channel(connection).basic_publish("", "nowhere", "refused")
@@ -94,7 +99,9 @@ def test_tls_on_both_sides(proxy, rabbitmq, ca, tmp_path):
 
 def test_a_wrong_password_gets_the_brokers_own_refusal(proxy, rabbitmq):
     with pytest.raises(pika.exceptions.ProbableAuthenticationError, match="ACCESS_REFUSED"):
-        rabbitmq.connect(proxy(rabbitmq.address, AMQP).port, credentials=pika.PlainCredentials("guest", "wrong"))
+        rabbitmq.connect(
+            proxy(rabbitmq.address, AMQP).port, credentials=pika.PlainCredentials("guest", "wrong")
+        )
 
 
 @pytest.mark.parametrize("is_retried", [True, False], ids=["retried", "given up"])
@@ -123,7 +130,10 @@ def test_amqplib_publishes_again_after_a_lost_confirm(judge, rabbitmq):
 @pytest.mark.parametrize("program", ["flawed", "repaired"])
 @pytest.mark.parametrize(
     "fault",
-    [lose_answers("command = 'basic.ack'"), "kind = 'duplicate'\nmatch = { command = 'basic.deliver' }\ncount = 1"],
+    [
+        lose_answers("command = 'basic.ack'"),
+        "kind = 'duplicate'\nmatch = { command = 'basic.deliver' }\ncount = 1",
+    ],
     ids=["lost ack", "duplicate"],
 )
 @pytest.mark.parametrize("client", CONSUMERS)
@@ -133,7 +143,9 @@ def test_a_consumer_gets_a_message_again(judge, rabbitmq, postgres, postgres_por
     proxies = f"{AMQP}\n[[proxy]]\nname = 'db'\nupstream = '127.0.0.1:{postgres_port}'\nprotocol = 'postgres'"
     verdict = judge(rabbitmq.address, fault, [*CONSUMERS[client], program, queue], proxy=proxies)
     [rows] = postgres.execute("SELECT count(*) FROM points").fetchone()
-    assert (verdict.hits, rows > len(ORDERS), rabbitmq.drain(queue)) == (1, program == "flawed", []), verdict.log
+    assert (verdict.hits, rows > len(ORDERS), rabbitmq.drain(queue)) == (1, program == "flawed", []), (
+        verdict.log
+    )
     verdict.assert_agrees(repeated=program == "flawed")
     assert [finding["proxy"] for finding in verdict.double_writes] == ["db"] * (program == "flawed")
 

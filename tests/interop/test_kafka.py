@@ -33,7 +33,9 @@ def send(client, values, **options):
 
 def test_every_broker_is_reached_through_the_proxy(proxy, kafka_cluster):
     partitions = kafka_cluster.partitions
-    run = proxy(kafka_cluster.address, KAFKA, ["kind = 'latency'\ndelay = '1ms'\nmatch = { command = 'Produce' }"])
+    run = proxy(
+        kafka_cluster.address, KAFKA, ["kind = 'latency'\ndelay = '1ms'\nmatch = { command = 'Produce' }"]
+    )
     client = producer(run)
     ports = {broker.port for broker in client.list_topics(timeout=PATIENCE).brokers.values()}
     assert len(ports) == 3 and ports.isdisjoint(kafka_cluster.ports)
@@ -44,7 +46,9 @@ def test_every_broker_is_reached_through_the_proxy(proxy, kafka_cluster):
 
 def test_the_policy_says_where_the_brokers_are_advertised(proxy, kafka_cluster):
     first = free_port()
-    run = proxy(kafka_cluster.address, f"{KAFKA}\nadvertise = 'localhost'\nnode_ports = '{first}-{first + 50}'")
+    run = proxy(
+        kafka_cluster.address, f"{KAFKA}\nadvertise = 'localhost'\nnode_ports = '{first}-{first + 50}'"
+    )
     brokers = producer(run).list_topics(timeout=PATIENCE).brokers.values()
     assert {broker.host for broker in brokers} == {"localhost"}
     # The broker that the policy names keeps the proxy's own port.
@@ -53,7 +57,11 @@ def test_the_policy_says_where_the_brokers_are_advertised(proxy, kafka_cluster):
 
 
 def test_a_refused_batch_is_sent_again_and_stored_once(proxy, kafka):
-    run = proxy(kafka.address, KAFKA, ["kind = 'error'\nmatch = { command = 'Produce', target = 'orders' }\ncount = 2"])
+    run = proxy(
+        kafka.address,
+        KAFKA,
+        ["kind = 'error'\nmatch = { command = 'Produce', target = 'orders' }\ncount = 2"],
+    )
     send(producer(run), ORDERS)
     assert kafka.stored() == [order.encode() for order in ORDERS]
     verdict = verdict_of(run)
@@ -64,7 +72,11 @@ def test_a_refused_batch_is_sent_again_and_stored_once(proxy, kafka):
 def test_an_error_can_be_named(proxy, kafka):
     fault = "kind = 'error'\ncode = 'MESSAGE_TOO_LARGE'\nmatch = { command = 'Produce' }"
     errors = []
-    send(producer(proxy(kafka.address, KAFKA, [fault])), ["large"], on_delivery=lambda error, _: errors.append(error))
+    send(
+        producer(proxy(kafka.address, KAFKA, [fault])),
+        ["large"],
+        on_delivery=lambda error, _: errors.append(error),
+    )
     assert ([error.code() for error in errors], kafka.stored()) == ([10], [])
 
 
@@ -78,7 +90,9 @@ def test_a_plain_producer_stores_a_batch_twice(proxy, kafka, compression):
 
 
 def test_kafkajs_stores_a_batch_twice_by_default(judge, kafka):
-    verdict = judge(kafka.address, lose_answers("command = 'Produce'"), [*CLIENTS["kafkajs"], "produce"], proxy=KAFKA)
+    verdict = judge(
+        kafka.address, lose_answers("command = 'Produce'"), [*CLIENTS["kafkajs"], "produce"], proxy=KAFKA
+    )
     assert len(kafka.stored()) == len(ORDERS) + 1, verdict.log
     verdict.assert_agrees(repeated=True)
 
@@ -138,8 +152,12 @@ def test_tls_reaches_every_broker(proxy, kafka_cluster, ca, tmp_path):
 def test_a_consumer_loses_its_offset_commit(judge, kafka, postgres, postgres_port, client, program):
     postgres.execute(f"CREATE TABLE points (reference text {'UNIQUE' * (program == 'repaired')}, points int)")
     kafka.produce(*ORDERS, partition=0)
-    proxies = f"{KAFKA}\n[[proxy]]\nname = 'db'\nupstream = '127.0.0.1:{postgres_port}'\nprotocol = 'postgres'"
-    verdict = judge(kafka.address, "kind = 'duplicate'\ncount = 1", [*CLIENTS[client], program], proxy=proxies)
+    proxies = (
+        f"{KAFKA}\n[[proxy]]\nname = 'db'\nupstream = '127.0.0.1:{postgres_port}'\nprotocol = 'postgres'"
+    )
+    verdict = judge(
+        kafka.address, "kind = 'duplicate'\ncount = 1", [*CLIENTS[client], program], proxy=proxies
+    )
     [rows] = postgres.execute("SELECT count(*) FROM points").fetchone()
     assert (verdict.hits, rows > len(ORDERS)) == (1, program == "flawed"), verdict.log
     verdict.assert_agrees(repeated=program == "flawed")

@@ -30,7 +30,8 @@ def through(proxy, mongodb, shop):
 
 
 def test_every_member_is_reached_through_the_proxy(through, mongodb, shop):
-    fault = "kind = 'latency'\ndelay = '1ms'\nmatch = { command = ['insert', 'find', 'getMore'], target = 'orders' }"
+    match = "match = { command = ['insert', 'find', 'getMore'], target = 'orders' }"
+    fault = f"kind = 'latency'\ndelay = '1ms'\n{match}"
     run, client = through(fault, w=2, compressors="zlib")
     client.shop.orders.insert_many({"number": number, "notes": "x" * 100_000} for number in range(200))
     on_secondary = client.shop.orders.with_options(read_preference=pymongo.ReadPreference.SECONDARY)
@@ -43,7 +44,9 @@ def test_every_member_is_reached_through_the_proxy(through, mongodb, shop):
 
 WRITES = {
     "insert": lambda orders: orders.insert_one({"reference": "ord-1001", "quantity": 1}),
-    "update": lambda orders: orders.update_one({"reference": "ord-1001"}, {"$inc": {"quantity": 1}}, upsert=True),
+    "update": lambda orders: orders.update_one(
+        {"reference": "ord-1001"}, {"$inc": {"quantity": 1}}, upsert=True
+    ),
     "findAndModify": lambda orders: orders.find_one_and_update(
         {"reference": "ord-1001"}, {"$inc": {"quantity": 1}}, upsert=True
     ),
@@ -66,7 +69,9 @@ def test_the_drivers_retryable_write_is_done_once(through, shop, command):
 @pytest.mark.parametrize("retries_writes", [True, False], ids=["after the driver's", "alone"])
 @pytest.mark.parametrize("command", WRITES)
 def test_the_applications_own_retry_is_done_twice(through, shop, command, retries_writes):
-    run, client = through(lose_answers(f"command = '{command}'", 1 + retries_writes), retryWrites=retries_writes)
+    run, client = through(
+        lose_answers(f"command = '{command}'", 1 + retries_writes), retryWrites=retries_writes
+    )
     with pytest.raises(ConnectionFailure):
         WRITES[command](client.shop.orders)
     WRITES[command](client.shop.orders)
@@ -84,7 +89,12 @@ def test_the_node_driver_gives_up_and_the_application_retries(judge, mongodb, sh
 
 @pytest.mark.parametrize(
     "fault",
-    [fail("insert"), fail("update"), fail("commitTransaction"), lose_answers("command = 'commitTransaction'")],
+    [
+        fail("insert"),
+        fail("update"),
+        fail("commitTransaction"),
+        lose_answers("command = 'commitTransaction'"),
+    ],
     ids=["first write", "second write", "commit", "lost commit"],
 )
 def test_the_node_driver_completes_each_transaction_once(judge, mongodb, shop, fault):

@@ -32,7 +32,9 @@ def ports():
 
 
 def test_every_node_is_reached_through_the_proxy(proxy, ports):
-    run = proxy(f"127.0.0.1:{ports[0]}", REDIS, ["kind = 'latency'\ndelay = '1ms'\nmatch = { command = 'SET' }"])
+    run = proxy(
+        f"127.0.0.1:{ports[0]}", REDIS, ["kind = 'latency'\ndelay = '1ms'\nmatch = { command = 'SET' }"]
+    )
     with redis.RedisCluster("127.0.0.1", run.port) as cluster:
         for number in range(30):
             cluster.set(f"cart:{number}", number)

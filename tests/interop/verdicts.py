@@ -90,7 +90,7 @@ def judge(tmp_path, shell):
 
 @pytest.fixture
 def explore(shell):
-    """Explores a command that dials `address` itself. Returns the protocols seen, and each finding's kind and call."""
+    """Explores a command that dials `address` itself. Returns the protocols and the findings."""
 
     def run(address, only, command, env=None):
         words = ["brownout", "explore", "--json", "--only", only, "--", *command]

@@ -13,7 +13,9 @@ database = psycopg.connect(f"postgresql://postgres@{os.environ['BROWNOUT_PROXY_D
 
 for _ in range(3):
     try:
-        with pika.BlockingConnection(pika.URLParameters(f"amqp://{os.environ['BROWNOUT_PROXY_UP']}")) as broker:
+        with pika.BlockingConnection(
+            pika.URLParameters(f"amqp://{os.environ['BROWNOUT_PROXY_UP']}")
+        ) as broker:
             channel = broker.channel()
             for delivery, _, body in channel.consume(queue, inactivity_timeout=1):
                 if delivery is None:

@@ -298,7 +298,8 @@ impl<'a> Plan<'a> {
     fn add_persistent_case(&mut self, case: &Case, verdict: &CaseVerdict) {
         let Some(operation) = case.place.site().map(|key| &key.operation.1) else { return };
         // A broker keeps delivering, and a Kafka client is meant to keep sending until its timeout.
-        let is_meant_to_persist = operation.is_acknowledgement() || operation.kind == OperationKind::Kafka;
+        let is_meant_to_persist =
+            operation.is_acknowledgement() || operation.kind == OperationKind::Kafka;
         if !verdict.was_retried || case.fault.is_persistent || is_meant_to_persist {
             return;
         }
