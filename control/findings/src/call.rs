@@ -1,5 +1,6 @@
 //! One attempt at an operation, reduced to hashes so that its bytes can be dropped.
 
+use std::num::NonZeroU32;
 use std::ops::RangeInclusive;
 
 use brownout_policy::Moment;
@@ -89,6 +90,33 @@ pub(crate) struct TransactionWrite {
     /// A hash of the statement without its values.
     pub shape: u64,
     pub effect: RepeatEffect,
+    /// The rows that an upsert reported as new.
+    pub new_rows: Option<NewRows>,
+}
+
+/// Rows whose ids a server has generated, one after another.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct NewRows {
+    pub first_id: i64,
+    pub count: NonZeroU32,
+}
+
+impl TransactionWrite {
+    pub fn new(shape: u64, effect: RepeatEffect) -> Self {
+        Self { shape, effect, new_rows: None }
+    }
+
+    fn effect_with(self, other: Self) -> RepeatEffect {
+        match (self.new_rows, other.new_rows) {
+            // An upsert with no unique key to match inserts its rows each time.
+            (Some(ours), Some(theirs))
+                if ours.first_id.abs_diff(theirs.first_id) >= ours.count.get().into() =>
+            {
+                RepeatEffect::Additive
+            }
+            _ => self.effect.min(other.effect),
+        }
+    }
 }
 
 impl Call {
@@ -125,7 +153,7 @@ impl Call {
     pub fn shared_writes<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = RepeatEffect> + 'a {
         self.writes.iter().filter_map(|ours| {
             let theirs = other.writes.iter().find(|theirs| theirs.shape == ours.shape)?;
-            Some(ours.effect.min(theirs.effect))
+            Some(ours.effect_with(*theirs))
         })
     }
 

@@ -44,6 +44,7 @@ pub(super) fn is_blank(c: char) -> bool {
 
 fn most_similar<'a>(word: &str, known: &[&'a str]) -> Option<(&'a str, f64)> {
     let word: String = word.trim().to_lowercase().chars().take(MAX_COMPARED_CHARS).collect();
-    let scored = known.iter().map(|name| (*name, strsim::jaro_winkler(&word, name)));
+    let scored =
+        known.iter().map(|name| (*name, strsim::jaro_winkler(&word, &name.to_lowercase())));
     scored.max_by(|a, b| a.1.total_cmp(&b.1))
 }

@@ -10,7 +10,5 @@ use crate::file::nearest;
 
 /// Words the refusal of a name that is not among `known`, with the nearest that is.
 fn refuse_unknown<'a>(what: &str, word: &str, known: impl Iterator<Item = &'a str>) -> String {
-    let known: Vec<String> = known.map(str::to_ascii_lowercase).collect();
-    let known: Vec<&str> = known.iter().map(String::as_str).collect();
-    format!("`{word}` is not {what}; {}", nearest(word, &known))
+    format!("`{word}` is not {what}; {}", nearest(word, &Vec::from_iter(known)))
 }

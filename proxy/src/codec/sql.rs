@@ -26,6 +26,10 @@ pub(super) enum TransactionBoundary {
 pub(super) fn summarize(text: &[u8], dialect: Dialect) -> SqlSummary {
     let (mut summary, mut tokens) = (SqlSummary::default(), Tokens(text, dialect));
     while let Some(first) = tokens.find_map(Token::word) {
+        if dialect == Dialect::Mysql && starts_settings(first, &tokens) {
+            tokens.find(|token| token.is("FOR"));
+            continue;
+        }
         let first = statement_alias(first).map_or(first, str::as_bytes);
         let index =
             STATEMENTS.iter().position(|known| known.as_bytes().eq_ignore_ascii_case(first));
@@ -59,6 +63,13 @@ pub(super) fn summarize(text: &[u8], dialect: Dialect) -> SqlSummary {
         summary.name = Some("COMMIT");
     }
     summary
+}
+
+/// MariaDB's `SET STATEMENT ... FOR` only changes settings for the statement that follows.
+#[inline]
+fn starts_settings(first: &[u8], rest: &Tokens<'_>) -> bool {
+    first.eq_ignore_ascii_case(b"SET")
+        && Tokens(rest.0, rest.1).next().is_some_and(|token| token.is("STATEMENT"))
 }
 
 /// MySQL does not quote the body of a routine or a block, so its statements and its `END` would be
@@ -104,6 +115,12 @@ mod tests {
                 "{text}"
             );
         }
+    }
+
+    #[test]
+    fn a_statement_with_settings_of_its_own_keeps_its_name() {
+        let text = b"SET STATEMENT max_statement_time=5 FOR INSERT INTO t VALUES (1)";
+        assert_eq!(summarize(text, Dialect::Mysql).name, Some("INSERT"));
     }
 
     #[test]

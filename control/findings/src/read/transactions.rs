@@ -76,7 +76,7 @@ impl Transactions {
         let shape = if transaction.commands < MAX_COMMANDS { shape } else { 0 };
         match transaction.writes.iter_mut().find(|write| write.shape == shape) {
             Some(write) => write.effect = write.effect.max(effect),
-            None => transaction.writes.push(TransactionWrite { shape, effect }),
+            None => transaction.writes.push(TransactionWrite::new(shape, effect)),
         }
         if transaction.commands < MAX_COMMANDS {
             // Two commands may have the same fields, which must stay apart. The lowest byte is the field's noun.

@@ -1,6 +1,7 @@
 //! Tests the detector on made-up traffic, in the form in which a shard would have copied it.
 
 mod malformed;
+mod mysql;
 mod redelivery;
 mod responses;
 mod rules;

@@ -2,11 +2,11 @@
 
 use brownout_findings::LoadTarget;
 use brownout_policy::findings::{
-    Attempt, Connection, Item, ItemTag, Protocol, UpstreamProgress, item_flags,
+    Attempt, Connection, ItemTag, Protocol, UpstreamProgress, item_flags,
 };
 
 use crate::traffic::Verdict::{self, *};
-use crate::traffic::{attempt, detect_at_proxies, lose_response};
+use crate::traffic::{attempt, detect_at_proxies, items, lose_response};
 
 const MESSAGES: i64 = 5;
 /// This message's first acknowledgement is lost.
@@ -72,12 +72,6 @@ impl Consumer {
     fn verdict(self) -> Verdict {
         Verdict::of(detect_at_proxies(vec![self.broker, self.dependency], LoadTarget::None, &[], 0))
     }
-}
-
-fn items(items: &[(ItemTag, &[u8])]) -> Vec<u8> {
-    let mut copy = Vec::new();
-    items.iter().for_each(|&(tag, bytes)| Item { tag, bytes }.append_to(&mut copy));
-    copy
 }
 
 fn frame(kind: u8, payload: &[u8]) -> Vec<u8> {

@@ -10,7 +10,7 @@ use brownout_model::Sureness;
 use brownout_policy::Moment;
 use brownout_policy::findings::{
     Attempt, AttemptHistory, Attempts, CapturedMessage, ClientOutcome, FaultInvolvement,
-    FindingKind, FindingsSettings, Protocol, UpstreamProgress,
+    FindingKind, FindingsSettings, Item, ItemTag, Protocol, UpstreamProgress,
 };
 
 /// Seconds since 1970 at the start of every run.
@@ -147,4 +147,11 @@ impl ProxyTraffic {
             skipped: 0,
         }
     }
+}
+
+/// A copy in the form that the codecs of MySQL and the brokers make.
+pub fn items(items: &[(ItemTag, &[u8])]) -> Vec<u8> {
+    let mut copy = Vec::new();
+    items.iter().for_each(|&(tag, bytes)| Item { tag, bytes }.append_to(&mut copy));
+    copy
 }

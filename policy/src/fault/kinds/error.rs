@@ -186,7 +186,7 @@ mod tests {
             ("code = 2006", "mysql", "no server sends"),
             ("code = 40001", "mysql", "such as 1213"),
             ("code = 200", "amqp", "404 (NOT_FOUND)"),
-            ("code = 'NOT_LEADER'", "kafka", "`not_leader_or_follower`"),
+            ("code = 'NOT_LEADER'", "kafka", "`NOT_LEADER_OR_follower`"),
             ("code = 'WriteConflit'", "mongodb", "`writeconflict`"),
             ("match.command = 'publish'", "amqp", "basic.publish"),
             ("match.command = 'Produse'", "kafka", "`produce`"),

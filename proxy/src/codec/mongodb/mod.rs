@@ -12,7 +12,7 @@ use bson::raw::cstr;
 use bson::{RawArrayBuf, rawdoc};
 use replies::ReplyDecoder;
 use requests::{CommandSummary, ExpectedReply, ReplyKind, RequestDecoder};
-use scanner::{MessageHeader, OP_MESSAGE};
+use scanner::{MessageHeader, OP_MESSAGE, PLAIN_BODY};
 
 use super::capture::CaptureBuffer;
 use super::cluster::NodeAddresses;
@@ -20,8 +20,8 @@ use super::framed::{
     Codec, DEFAULT_ERROR_MESSAGE, Pairing, Rejection, RequestFrame, ResponseFrame, ResponseRole,
 };
 
-/// No flags, and then the start of the body's section.
-const PLAIN_BODY: &[u8] = &[0; 5];
+/// The transaction has been aborted, and may be run again.
+const TRANSIENT: &str = "TransientTransactionError";
 
 /// The codec of one MongoDB connection.
 #[derive(Default)]
@@ -102,7 +102,9 @@ impl Codec for Mongodb {
         if !server_error.name.is_empty() {
             reply.append(cstr!("codeName"), server_error.name);
         }
-        if let Some(label) = error_label(server_error.class, command) {
+        let label = error_label(server_error.class, command);
+        self.replies.claims_abort = label == Some(TRANSIENT);
+        if let Some(label) = label {
             reply.append(cstr!("errorLabels"), RawArrayBuf::from_iter([label]));
         }
         // Without the version, a driver would wait for the server to announce a change that never comes.
@@ -140,9 +142,7 @@ fn error_label(class: ErrorClass, command: &CommandSummary) -> Option<&'static s
         command.has_transaction_number && (ends_transaction || !command.is_in_transaction);
     match class {
         ErrorClass::Failover if is_retryable_write => Some("RetryableWriteError"),
-        ErrorClass::Failover | ErrorClass::Conflict if command.is_in_transaction => {
-            Some("TransientTransactionError")
-        }
+        ErrorClass::Failover | ErrorClass::Conflict if command.is_in_transaction => Some(TRANSIENT),
         _ => None,
     }
 }

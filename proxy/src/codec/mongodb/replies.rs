@@ -2,13 +2,13 @@
 
 use brownout_policy::findings::ItemTag;
 use brownout_policy::wire::mongodb::ServerError;
-use bson::RawDocumentBuf;
+use bson::{RawDocumentBuf, rawdoc};
 
 use super::hello::{LEGACY_REPLY_FIELDS_BYTES, read_hello};
 use super::requests::{ExpectedReply, PREAMBLE_BYTES, ReplyKind};
 use super::scanner::{
     BodyScanner, Element, HEADER_BYTES, MORE_TO_COME, MessageHeader, NOT_MONGODB, OP_MESSAGE,
-    OP_REPLY,
+    OP_REPLY, PLAIN_BODY,
 };
 use crate::codec::capture::FrameItems;
 use crate::codec::cluster::NodeAddresses;
@@ -18,6 +18,7 @@ use crate::codec::framed::{ResponseFrame, ResponseRole};
 const MAX_HELLO_BYTES: usize = 256 << 10;
 /// We wait for this much of any reply, so that the first of a long list of write errors is there.
 const INSPECTED_BYTES: usize = 512;
+const TRANSACTION_COMMITTED: i64 = 256;
 
 #[derive(Default)]
 pub(super) struct ReplyDecoder {
@@ -27,6 +28,8 @@ pub(super) struct ReplyDecoder {
     outcome: Outcome,
     /// The last reply was a `hello` that more will follow, with no request of their own.
     is_streaming_hello: bool,
+    /// The last injected error tells the driver that its transaction was aborted.
+    pub claims_abort: bool,
     pub topology_version: Option<RawDocumentBuf>,
     pub addresses: NodeAddresses,
     pub items: FrameItems,
@@ -104,16 +107,23 @@ impl ReplyDecoder {
     fn read_body<'a>(&mut self, input: &[u8], start: usize) -> ResponseFrame<'a> {
         let outcome = &mut self.outcome;
         let length = start + self.scanner.advance(&input[start..], |element| outcome.add(element));
-        let (is_last, kind) = (self.scanner.is_done(), self.current.map(|(_, kind)| kind));
+        let (is_last, current) = (self.scanner.is_done(), self.current);
         self.items.add(ItemTag::Content, &input[start..length]);
         if is_last {
             self.current = None;
         }
-        let role = match kind {
+        let is_abort_too_late = self.claims_abort && self.outcome.code == TRANSACTION_COMMITTED;
+        let role = match current {
             _ if length == 0 => return ResponseFrame::Incomplete,
-            None | Some(ReplyKind::None) => return ResponseFrame::Unsolicited { length },
-            Some(ReplyKind::Substitute) if start > 0 => ResponseRole::Replace,
-            Some(ReplyKind::Substitute) => ResponseRole::Omit,
+            None | Some((_, ReplyKind::None)) => return ResponseFrame::Unsolicited { length },
+            Some((_, ReplyKind::Substitute)) if start == 0 => ResponseRole::Omit,
+            // An earlier commit succeeded, so the driver must not be told to run the transaction again.
+            Some((header, ReplyKind::Substitute)) if is_abort_too_late => {
+                self.rewritten =
+                    Some(header.encode(&[PLAIN_BODY, rawdoc! { "ok": 1.0 }.as_bytes()]));
+                ResponseRole::Plain
+            }
+            Some((_, ReplyKind::Substitute)) => ResponseRole::Replace,
             Some(_) if is_last && self.outcome.has_failed => {
                 let error = ServerError::with_number(self.outcome.code as i32);
                 ResponseRole::NumberedError(error.number, error.name.as_bytes())

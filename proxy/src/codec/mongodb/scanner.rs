@@ -14,6 +14,8 @@ pub(super) const MORE_TO_COME: u32 = 2;
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// A field up to this size is shown whole. A larger one is shown as far as it has arrived.
 const MAX_WHOLE_FIELD_BYTES: usize = 1 << 10;
+/// No flags, and then the start of the body's section.
+pub(super) const PLAIN_BODY: &[u8] = &[0; 5];
 
 const BODY_SECTION: u8 = 0;
 

@@ -24,6 +24,7 @@ use super::capture::CaptureBuffer;
 use super::framed::{
     Codec, DEFAULT_ERROR_MESSAGE, Rejection, RequestFrame, ResponseFrame, ResponseRole,
 };
+use super::sql::TransactionBoundary;
 
 /// The plain form would obey `completion_type`, which can start a new transaction or disconnect.
 const ROLL_BACK: &[u8] = b"ROLLBACK AND NO CHAIN NO RELEASE";
@@ -107,8 +108,10 @@ impl Codec for Mysql {
                     .push([&[RESET_STATEMENT][..], &execution.statement.to_le_bytes()].concat());
             }
         }
+        let ends_transaction =
+            last.summary.commits || last.summary.boundary == Some(TransactionBoundary::End);
         // Any other error undoes only its own statement, which the server has not seen.
-        if matches!(number, DEADLOCK | LOCK_TABLE_FULL) || last.summary.commits {
+        if matches!(number, DEADLOCK | LOCK_TABLE_FULL) || ends_transaction {
             let attributes =
                 if self.state.has_capability(QUERY_ATTRIBUTES) { NO_ATTRIBUTES } else { &[] };
             substitutes.push([&[QUERY], attributes, ROLL_BACK].concat());

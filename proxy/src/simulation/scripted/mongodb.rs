@@ -32,6 +32,19 @@ fn an_error_has_the_labels_that_a_server_would_add() {
 }
 
 #[test]
+fn a_transaction_that_was_committed_is_never_reported_as_aborted() {
+    let bed = TestBed::new("mongodb", "");
+    bed.fault("kind = 'error'\ncode = 'WriteConflict'");
+    let (mut client, mut server) = (bed.connect(), bed.accept());
+    client
+        .send(request(1, &rawdoc! { "commitTransaction": 1, "txnNumber": 2, "autocommit": false }));
+    let abort =
+        rawdoc! { "abortTransaction": 1, "$db": "admin", "txnNumber": 2, "autocommit": false };
+    server.expect(request(1, &abort)).send(reply(1, &rawdoc! { "ok": 0.0, "code": 256 }));
+    client.expect(reply(1, &ok()));
+}
+
+#[test]
 fn a_write_error_is_a_failure_although_its_reply_says_ok() {
     for seed in 0..30 {
         let bed = TestBed::with("mongodb", "", seed, SPLIT_ANYWHERE);

@@ -42,6 +42,15 @@ fn each_response_ends_in_its_place_wherever_the_bytes_are_split() {
 }
 
 #[test]
+fn a_rollback_that_fails_still_ends_the_transaction() {
+    let bed = TestBed::new("mysql", "");
+    bed.fault("kind = 'error'\ncode = 1205");
+    let (mut client, mut server) = bed.open(login());
+    client.send(query(b"ROLLBACK"));
+    server.expect(packets(0, &[ROLL_BACK]));
+}
+
+#[test]
 fn the_server_gets_the_types_that_a_failed_execution_had() {
     let bed = TestBed::new("mysql", "");
     bed.fault("kind = 'error'\nmatch.target = 'orders'\ncount = 1");

@@ -12,7 +12,7 @@ use brownout_policy::findings::{
 };
 use bson::oid::ObjectId;
 use bson::{RawBsonRef, RawDocument};
-use effect::{count, effect_of, has_changed_nothing};
+use effect::{count, effect_of};
 use fields::add_value;
 use wire::{Message, STATEMENT_ARRAYS, document_of};
 
@@ -120,15 +120,12 @@ impl MongodbReader {
         let reply = Message::parse(&reply_sections).body;
         let mut call = Call {
             history: write_history(attempt.history, reply),
-            effect: effect_of(name, message.body, &message.statements),
+            effect: effect_of(name, message.body, &message.statements, reply),
             is_partial: message.body.is_none()
                 || !message.remainder.is_empty()
                 || !attempt.request.is_whole,
             ..Call::default()
         };
-        if reply.is_some_and(|reply| has_changed_nothing(name, reply)) {
-            call.effect = call.effect.min(RepeatEffect::Idempotent);
-        }
         let mut builder = context.fingerprint_builder(attempt.history.began);
         self.add_request(&mut builder, name, message, session);
         if let Some(write) =

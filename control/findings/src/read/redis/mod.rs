@@ -171,7 +171,7 @@ impl Transaction {
         }
         self.resets.extend(command.resets(key).into_iter().take(MAX_QUEUED_COMMANDS));
         self.queued.push(QueuedCommand {
-            write: TransactionWrite { shape, effect },
+            write: TransactionWrite::new(shape, effect),
             targets: command.targets(key),
             is_stream_entry: command.name == "XADD",
         });
@@ -185,7 +185,7 @@ impl Transaction {
         response: &mut FingerprintBuilder,
     ) -> FingerprintBuilder {
         let replies = if let Some(Reply::List(replies)) = reply { replies } else { Vec::new() };
-        let mut writes = vec![TransactionWrite { shape: 0, effect: self.overflow_effect }];
+        let mut writes = vec![TransactionWrite::new(0, self.overflow_effect)];
         for (index, queued) in self.queued.iter().enumerate() {
             let reply = replies.get(index);
             let did_nothing = matches!(reply, Some(Reply::Error | Reply::Null));

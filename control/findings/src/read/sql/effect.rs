@@ -1,15 +1,14 @@
 //! Works out from a statement's text what it does when it is run a second time.
 
+use std::num::NonZeroU32;
+
 use brownout_policy::sql::Dialect;
-use sqlparser::ast::{
-    Assignment, AssignmentTarget, BinaryOperator, Expr, FunctionArg, FunctionArgExpr,
-    FunctionArguments, MergeAction, MergeUpdateKind, OnConflictAction, OnInsert, Query, SetExpr,
-    Statement,
-};
+use sqlparser::ast::{SetExpr, Statement};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::Parser;
-use sqlparser::tokenizer::{Token, Tokenizer};
+use sqlparser::tokenizer::Token;
 
+use super::classifier::classify_writes;
 use super::tokens::{parser_dialect, words};
 use crate::call::RepeatEffect;
 use crate::fingerprint::HashKey;
@@ -31,14 +30,6 @@ const READ_ONLY_FUNCTION_PREFIXES: [&str; 52] = [
     "connection_id", "ifnull", "group_concat", "unix_timestamp", "from_unixtime", "utc_", "curdate",
     "curtime", "datediff", "timestampdiff", "str_to_date", "convert_tz", "instr", "rand", "sleep",
 ];
-/// Applying one of these to its own result changes nothing.
-#[rustfmt::skip]
-const IDEMPOTENT_FUNCTIONS: [&str; 13] = [
-    "greatest", "least", "coalesce", "nullif", "lower", "upper", "abs", "round", "array_remove",
-    "jsonb_set", "jsonb_strip_nulls", "ifnull", "json_set",
-];
-const ADDITIVE_FUNCTIONS: [&str; 6] =
-    ["array_append", "array_prepend", "array_cat", "concat", "jsonb_insert", "json_array_append"];
 
 pub(super) struct StatementAnalysis {
     /// The effect if the statement changes rows both times.
@@ -51,43 +42,23 @@ pub(super) struct StatementAnalysis {
     pub generates_values: bool,
     /// Whether a row count of zero in its tag means that it changed nothing.
     pub counts_rows: bool,
-}
-
-/// Classifies the writes in one statement's syntax tree.
-#[derive(Clone, Copy)]
-struct WriteClassifier<'a> {
-    dialect: Dialect,
-    /// What an upsert calls the row that it was given.
-    new_row: &'a str,
-    /// The effect of the `||` operator.
-    concatenation: RepeatEffect,
-    /// Whether the statement chooses its rows by their order, so that each run finds new ones.
-    selects_by_order: bool,
-    is_nested: bool,
+    /// How many rows an insert lists. It is 1 for any other statement.
+    pub given_rows: NonZeroU32,
 }
 
 impl StatementAnalysis {
     pub fn of(verb: &str, tokens: &[Token], dialect: Dialect, key: HashKey) -> Self {
         let has = |wanted: &str| words(tokens).any(|word| word.eq_ignore_ascii_case(wanted));
         let writes = has("insert") || has("delete") || (has("update") && has("set"));
-        let is_parsed = writes && matches!(verb, "INSERT" | "UPDATE" | "DELETE" | "MERGE" | "WITH");
+        let is_parsed = verb == "REPLACE"
+            || (writes && matches!(verb, "INSERT" | "UPDATE" | "DELETE" | "MERGE" | "WITH"));
         let tree = if is_parsed { parse(tokens, dialect) } else { None };
-        let selects_by_order = (has("select")
-            && ["limit", "fetch", "min", "max"].into_iter().any(has))
-            || (has("order") && has("limit"));
         let classify = |concatenation| match (&tree, verb) {
-            (Some(tree), _) => WriteClassifier {
-                dialect,
-                new_row: "excluded",
-                concatenation,
-                selects_by_order,
-                is_nested: false,
-            }
-            .statement(tree),
+            (_, "REPLACE") => RepeatEffect::Upsert,
+            (Some(tree), _) => classify_writes(tree, tokens, dialect, concatenation),
             (None, "INSERT") if !(has("conflict") || has("duplicate")) || has("nothing") => {
                 RepeatEffect::Additive
             }
-            (None, "REPLACE") => RepeatEffect::Upsert,
             (None, "LOAD") if dialect == Dialect::Mysql => RepeatEffect::Unknown,
             (None, "BEGIN") if has("atomic") => RepeatEffect::Unknown,
             (None, "INSERT" | "UPDATE" | "MERGE" | "CALL" | "DO" | "EXECUTE") => {
@@ -112,6 +83,7 @@ impl StatementAnalysis {
             // MySQL's count for a routine is that of its last statement.
             counts_rows: !matches!(verb, "SELECT" | "WITH" | "CALL" | "DO" | "BEGIN")
                 || has("returning"),
+            given_rows: tree.as_ref().and_then(given_rows).unwrap_or(NonZeroU32::MIN),
         }
     }
 }
@@ -128,6 +100,12 @@ fn parse(tokens: &[Token], dialect: Dialect) -> Option<Statement> {
         return None;
     }
     Parser::new(parser_dialect(dialect)).with_tokens(tokens.to_vec()).parse_statement().ok()
+}
+
+fn given_rows(statement: &Statement) -> Option<NonZeroU32> {
+    let Statement::Insert(insert) = statement else { return None };
+    let SetExpr::Values(values) = &*insert.source.as_ref()?.body else { return None };
+    NonZeroU32::new(values.rows.len().try_into().ok()?)
 }
 
 /// The name after the first `INTO`, `UPDATE`, `FROM` or `TRUNCATE`, without its schema.
@@ -170,165 +148,6 @@ fn calls_unknown_function(tokens: &[Token]) -> bool {
     })
 }
 
-impl WriteClassifier<'_> {
-    fn statement(self, statement: &Statement) -> RepeatEffect {
-        let at_least =
-            if self.selects_by_order { RepeatEffect::Unknown } else { RepeatEffect::Idempotent };
-        match statement {
-            Statement::Insert(insert) => match &insert.on {
-                Some(OnInsert::OnConflict(conflict)) => match &conflict.action {
-                    // The row count shows whether it inserted, except in a nested statement, which
-                    // has no count.
-                    OnConflictAction::DoNothing if self.is_nested => RepeatEffect::Upsert,
-                    OnConflictAction::DoNothing => RepeatEffect::Additive,
-                    OnConflictAction::DoUpdate(update) => {
-                        self.assignments(&update.assignments).max(RepeatEffect::Upsert)
-                    }
-                },
-                Some(OnInsert::DuplicateKeyUpdate(assignments)) => {
-                    let alias = insert
-                        .insert_alias
-                        .as_ref()
-                        .and_then(|alias| alias.row_alias.0.last()?.as_ident());
-                    let new_row = alias.map_or(self.new_row, |alias| &alias.value);
-                    WriteClassifier { new_row, ..self }
-                        .assignments(assignments)
-                        .max(RepeatEffect::Upsert)
-                }
-                _ => RepeatEffect::Additive,
-            },
-            Statement::Update(update) => self.assignments(&update.assignments).max(at_least),
-            Statement::Delete(_) => at_least,
-            Statement::Merge(merge) => {
-                let effects = merge.clauses.iter().map(|clause| match &clause.action {
-                    MergeAction::Update(update) => match &update.kind {
-                        MergeUpdateKind::Set(assignments) => self.assignments(assignments),
-                        _ => RepeatEffect::Upsert,
-                    },
-                    _ => RepeatEffect::Upsert,
-                });
-                effects.fold(RepeatEffect::Upsert, RepeatEffect::max)
-            }
-            Statement::Query(query) => self.query(query),
-            _ => RepeatEffect::Unknown,
-        }
-    }
-
-    fn query(self, query: &Query) -> RepeatEffect {
-        let outer = match &*query.body {
-            SetExpr::Insert(write)
-            | SetExpr::Update(write)
-            | SetExpr::Delete(write)
-            | SetExpr::Merge(write) => self.statement(write),
-            _ => RepeatEffect::Read,
-        };
-        let nested = Self { is_nested: true, ..self };
-        let tables = query.with.iter().flat_map(|with| &with.cte_tables);
-        tables.map(|table| nested.query(&table.query)).fold(outer, RepeatEffect::max)
-    }
-
-    fn assignments(self, assignments: &[Assignment]) -> RepeatEffect {
-        let names = assignments.iter().flat_map(|assignment| match &assignment.target {
-            AssignmentTarget::ColumnName(name) => std::slice::from_ref(name),
-            AssignmentTarget::Tuple(names) => names,
-        });
-        let columns: Vec<&str> =
-            names.filter_map(|name| Some(&*name.0.last()?.as_ident()?.value)).collect();
-        let effects = assignments.iter().map(|each| self.expression(&each.value, &columns));
-        effects.fold(RepeatEffect::Idempotent, RepeatEffect::max)
-    }
-
-    /// `columns` are those that the statement assigns to.
-    fn expression(self, expression: &Expr, columns: &[&str]) -> RepeatEffect {
-        if !self.reads_column(expression, columns) {
-            return RepeatEffect::Idempotent;
-        }
-        let of = |inner: &Expr| self.expression(inner, columns);
-        match expression {
-            Expr::Identifier(_) | Expr::CompoundIdentifier(_) => RepeatEffect::Idempotent,
-            Expr::Nested(inner) | Expr::Cast { expr: inner, .. } => of(inner),
-            Expr::UnaryOp { .. } => RepeatEffect::Additive,
-            Expr::BinaryOp { left, op, right } => {
-                use BinaryOperator::*;
-                let own = match op {
-                    And | Or | BitwiseAnd | BitwiseOr => RepeatEffect::Idempotent,
-                    StringConcat => self.concatenation,
-                    Minus if self.concatenation == RepeatEffect::Idempotent => {
-                        RepeatEffect::Unknown
-                    }
-                    Plus | Minus | Multiply | Divide | PGBitwiseXor | PGExp
-                    | PGBitwiseShiftLeft | PGBitwiseShiftRight => RepeatEffect::Additive,
-                    _ => RepeatEffect::Unknown,
-                };
-                own.max(of(left)).max(of(right))
-            }
-            Expr::Function(function) => {
-                let name = function.name.to_string().to_ascii_lowercase();
-                let own = match &*name {
-                    name if IDEMPOTENT_FUNCTIONS.contains(&name) => RepeatEffect::Idempotent,
-                    name if ADDITIVE_FUNCTIONS.contains(&name) => RepeatEffect::Additive,
-                    _ => RepeatEffect::Unknown,
-                };
-                argument_expressions(&function.args).map(of).fold(own, RepeatEffect::max)
-            }
-            Expr::Case { conditions, else_result, .. } => {
-                let otherwise = else_result.as_deref();
-                let is_toggle = |condition: &Expr| match condition {
-                    Expr::BinaryOp { op: BinaryOperator::Eq, right, .. } => {
-                        Some(&**right) == otherwise
-                    }
-                    other => is_column(other),
-                };
-                let tested =
-                    || conditions.iter().filter(|when| self.reads_column(&when.condition, columns));
-                let own = match tested().count() {
-                    0 => RepeatEffect::Idempotent,
-                    1 if otherwise.is_some_and(is_column) => RepeatEffect::Idempotent,
-                    1 if tested().all(|when| is_toggle(&when.condition)) => RepeatEffect::Additive,
-                    _ => RepeatEffect::Unknown,
-                };
-                let results = conditions.iter().map(|when| &when.result).chain(otherwise);
-                results.map(of).fold(own, RepeatEffect::max)
-            }
-            _ => RepeatEffect::Unknown,
-        }
-    }
-
-    /// Whether the expression reads the stored value of one of these columns. `excluded.n` and
-    /// `VALUES(n)` are the new value, so they do not count.
-    fn reads_column(self, expression: &Expr, columns: &[&str]) -> bool {
-        let text = format!("  {expression}");
-        let tokens =
-            Tokenizer::new(parser_dialect(self.dialect), &text).tokenize().unwrap_or_default();
-        tokens.windows(3).any(|window| match window {
-            [Token::Word(table), Token::Period, _]
-                if table.value.eq_ignore_ascii_case(self.new_row) =>
-            {
-                false
-            }
-            [Token::Word(function), Token::LParen, _] if function.keyword == Keyword::VALUES => {
-                false
-            }
-            [_, _, Token::Word(word)] => {
-                columns.iter().any(|name| name.eq_ignore_ascii_case(&word.value))
-            }
-            _ => false,
-        })
-    }
-}
-
-fn is_column(expression: &Expr) -> bool {
-    matches!(expression, Expr::Identifier(_) | Expr::CompoundIdentifier(_))
-}
-
-fn argument_expressions(arguments: &FunctionArguments) -> impl Iterator<Item = &Expr> {
-    let list = if let FunctionArguments::List(list) = arguments { &list.args[..] } else { &[] };
-    list.iter().filter_map(|argument| match argument {
-        FunctionArg::Unnamed(FunctionArgExpr::Expr(expression)) => Some(expression),
-        _ => None,
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::super::statement::StatementCache;
@@ -339,6 +158,8 @@ mod tests {
         let additive = [
             "INSERT INTO t VALUES ('on conflict')",
             "UPDATE t SET b = NOT b",
+            "UPDATE t SET n = old.n + 1 FROM t AS old WHERE old.id = t.id",
+            "UPDATE t AS u SET n = u.n + s.n FROM s",
             "UPDATE t SET flags = flags # 4",
             "UPDATE s.t SET \"n\" = (2 * t.n)::int",
             "UPDATE t SET n = CASE WHEN n = 3 THEN 4 ELSE 3 END",
@@ -359,6 +180,7 @@ mod tests {
             "UPDATE t SET flags = flags | 4",
             "UPDATE t SET flags = flags & ~1",
             "UPDATE t SET total = price + tax",
+            "UPDATE t SET n = s.n + 1 FROM s",
             "UPDATE t SET note = coalesce(note, 'n = n + 1')",
             "UPDATE t SET state = CASE WHEN state = 'new' THEN 'paid' ELSE state END",
             "UPDATE t SET data = data || $1::jsonb",
@@ -403,7 +225,15 @@ mod tests {
                 RepeatEffect::Upsert,
             ),
             ("REPLACE INTO t VALUES (1, 1)", RepeatEffect::Upsert),
-            ("DELETE FROM t WHERE id = 1 LIMIT 1", RepeatEffect::Idempotent),
+            ("DELETE FROM t WHERE state = 'free' LIMIT 1", RepeatEffect::Unknown),
+            ("UPDATE t SET state = 'taken' WHERE state = 'free' LIMIT 1", RepeatEffect::Unknown),
+            ("UPDATE t SET state = 'taken' WHERE id = 1 LIMIT 1", RepeatEffect::Idempotent),
+            ("UPDATE t JOIN s ON t.id = s.id SET t.n = s.n + 1", RepeatEffect::Idempotent),
+            ("UPDATE t JOIN s ON t.id = s.id SET s.n = s.n + 1", RepeatEffect::Additive),
+            (
+                "SET STATEMENT max_statement_time=5 FOR INSERT INTO t VALUES (1)",
+                RepeatEffect::Additive,
+            ),
             ("DELETE FROM t ORDER BY id LIMIT 1", RepeatEffect::Unknown),
             ("SELECT LAST_INSERT_ID(), IFNULL(a, 0), VERSION(), DATABASE()", RepeatEffect::Read),
         ] {

@@ -1,6 +1,7 @@
 //! What PostgreSQL and MySQL share: what a statement does when it is repeated, and how the
 //! statements of a transaction become one call.
 
+mod classifier;
 mod effect;
 mod statement;
 mod tokens;

@@ -1,6 +1,6 @@
 //! Splits SQL text into statements, and separates each statement's values from its shape.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::RangeFrom;
 use std::sync::Arc;
 
@@ -25,6 +25,8 @@ pub(in crate::read) struct Statement {
     pub shape: u64,
     pub(super) values: Vec<StatementValue>,
     pub control: Option<TransactionControl>,
+    /// It adds rows to a table that ends with its connection.
+    pub(super) fills_temporary_table: bool,
     pub(super) analysis: Arc<StatementAnalysis>,
 }
 
@@ -56,6 +58,8 @@ pub(in crate::read) struct StatementCache {
     /// This holds only prepared statements, whose values are sent separately from their text.
     by_text: HashMap<u64, Arc<[Statement]>>,
     by_shape: HashMap<u64, Arc<StatementAnalysis>>,
+    /// The hashes of the names that any connection has given a temporary table.
+    temporary_tables: HashSet<u64>,
 }
 
 impl StatementCache {
@@ -92,7 +96,7 @@ impl StatementCache {
         let statements = tokens.split(|token| *token == Token::SemiColon && !has_body);
         statements
             .filter(|tokens| !tokens.is_empty())
-            .map(|tokens| self.read(tokens, key))
+            .map(|tokens| self.read(without_settings(tokens), key))
             .collect()
     }
 
@@ -123,7 +127,15 @@ impl StatementCache {
             insert_bounded(&mut self.by_shape, shape, analysis.clone());
             analysis
         });
-        Statement { verb, shape, values, control: transaction_control(verb, tokens, key), analysis }
+        if let Some(name) = created_temporary_table(verb, tokens)
+            && self.temporary_tables.len() < MAX_CACHED_STATEMENTS
+        {
+            self.temporary_tables.insert(key.hash(name.to_ascii_lowercase()));
+        }
+        let fills_temporary_table = matches!(verb, "INSERT" | "REPLACE" | "COPY" | "LOAD")
+            && self.temporary_tables.contains(&analysis.table);
+        let control = transaction_control(verb, tokens, key);
+        Statement { verb, shape, values, control, fills_temporary_table, analysis }
     }
 }
 
@@ -154,6 +166,27 @@ fn value_source(token: &Token, positions: &mut RangeFrom<usize>) -> Option<Value
             .map(ValueSource::Parameter),
         _ => None,
     }
+}
+
+/// Leaves out MariaDB's `SET STATEMENT ... FOR`, with which its Java driver sends a timeout.
+fn without_settings(tokens: &[Token]) -> &[Token] {
+    let is = |token: &Token, wanted| matches!(token, Token::Word(word) if word.value.eq_ignore_ascii_case(wanted));
+    match tokens {
+        [first, second, rest @ ..] if is(first, "SET") && is(second, "STATEMENT") => {
+            rest.splitn(2, |token| is(token, "FOR")).nth(1).unwrap_or(tokens)
+        }
+        _ => tokens,
+    }
+}
+
+fn created_temporary_table<'a>(verb: &str, tokens: &'a [Token]) -> Option<&'a str> {
+    let is_among =
+        |word: &str, wanted: &[&str]| wanted.iter().any(|other| word.eq_ignore_ascii_case(other));
+    let mut rest = words(tokens)
+        .skip(1)
+        .skip_while(|word| is_among(word, &["OR", "REPLACE", "LOCAL", "GLOBAL"]));
+    let is_temporary = verb == "CREATE" && is_among(rest.next()?, &["TEMP", "TEMPORARY"]);
+    rest.find(|word| !is_among(word, &["TABLE", "IF", "NOT", "EXISTS"])).filter(|_| is_temporary)
 }
 
 fn statement_verb(tokens: &[Token]) -> &'static str {

@@ -7,14 +7,15 @@ use nohash_hasher::IntSet;
 
 use super::statement::{Statement, ValueSource};
 use super::value;
-use crate::call::{Call, RepeatEffect, TransactionWrite};
-use crate::fingerprint::{FieldPath, FieldRole, FieldValue, Fingerprint, MessagePart};
+use crate::call::{Call, NewRows, RepeatEffect, TransactionWrite};
+use crate::fingerprint::{FieldPath, FieldRole, FieldValue, Fingerprint, HashKey, MessagePart};
 use crate::read::context::ReadContext;
 use crate::read::format::text::add_text;
 
 /// Further statements count only for their effect, and further savepoints are ignored.
 const MAX_STATEMENTS: usize = 64;
 const MAX_GENERATED_VALUES: usize = 1_024;
+const MAX_COMPARED_VALUES: usize = 64;
 
 /// What the server said of a statement that it finished.
 #[derive(Default)]
@@ -49,6 +50,8 @@ struct ExecutedStatement {
     write: TransactionWrite,
     table: u64,
     has_rows: bool,
+    /// The hashes of the first values of a DELETE.
+    conditions: Vec<u64>,
     fields: Fingerprint,
 }
 
@@ -63,12 +66,13 @@ impl Transaction {
         context: &ReadContext,
     ) -> Call {
         let values = bound_values(statement, parameters);
-        let effect = if context.findings_settings.is_safe_to_repeat(statement.verb, None) {
+        let fields = self.fingerprint(statement, &values, history, context);
+        let is_safe = context.findings_settings.is_safe_to_repeat(statement.verb, None);
+        let effect = if is_safe || statement.fills_temporary_table {
             RepeatEffect::Read
         } else {
-            self.effect(statement, &values, completion)
+            self.effect(statement, &values, completion, context.key)
         };
-        let fields = self.fingerprint(statement, &values, history, context);
         self.is_partial |= statement.verb == "COPY" && effect != RepeatEffect::Read;
         if let Some(completion) = completion.filter(|_| self.generated.len() < MAX_GENERATED_VALUES)
         {
@@ -89,9 +93,20 @@ impl Transaction {
         }
         self.statements.push(ExecutedStatement {
             verb: statement.verb,
-            write: TransactionWrite { shape: statement.shape, effect },
+            write: TransactionWrite {
+                shape: statement.shape,
+                effect,
+                new_rows: completion
+                    .filter(|_| effect == RepeatEffect::Upsert)
+                    .and_then(|completion| new_rows(statement, completion)),
+            },
             table: statement.analysis.table,
             has_rows: completion.is_some_and(|completion| completion.row_count != Some(0)),
+            conditions: if statement.verb == "DELETE" {
+                hash_values(&values, context.key)
+            } else {
+                Vec::new()
+            },
             fields,
         });
         call
@@ -146,7 +161,7 @@ impl Transaction {
             builder.push(*field);
         }
         let unseen = if self.is_partial { RepeatEffect::Unknown } else { RepeatEffect::Read };
-        let rest = TransactionWrite { shape: 0, effect: self.overflow_effect.max(unseen) };
+        let rest = TransactionWrite::new(0, self.overflow_effect.max(unseen));
         let mut writes: Vec<_> =
             writes.iter().map(|executed| executed.write).chain([rest]).collect();
         writes.sort_by_key(|write| (write.shape, std::cmp::Reverse(write.effect)));
@@ -168,17 +183,27 @@ impl Transaction {
         statement: &Statement,
         values: &[Option<Cow<'_, str>>],
         completion: Option<&Completion<'_>>,
+        key: HashKey,
     ) -> RepeatEffect {
         let analysis = &statement.analysis;
         let has_json = values.iter().flatten().any(|value| value.starts_with("{\""));
         let effect = if has_json { analysis.effect_on_json } else { analysis.effect };
         let Some(completion) = completion else { return effect };
-        let refills_table = statement.verb == "INSERT"
-            && self.has_earlier_statement(statement, |executed| {
-                matches!(executed.verb, "DELETE" | "TRUNCATE") && executed.has_rows
-            });
-        if refills_table || (analysis.counts_rows && completion.row_count == Some(0)) {
+        let follows_delete = |fits: &dyn Fn(&ExecutedStatement) -> bool| {
+            statement.verb == "INSERT"
+                && self.has_earlier_statement(statement, |executed| {
+                    matches!(executed.verb, "DELETE" | "TRUNCATE")
+                        && executed.has_rows
+                        && fits(executed)
+                })
+        };
+        if (analysis.counts_rows && completion.row_count == Some(0))
+            || follows_delete(&|delete| delete.makes_room_for(&hash_values(values, key)))
+        {
             effect.min(RepeatEffect::Idempotent)
+        } else if follows_delete(&|_| true) {
+            // The deleted rows may or may not be those that the first attempt inserted.
+            effect.min(RepeatEffect::Unknown)
         } else if statement.verb == "EXECUTE" && completion.is_select {
             RepeatEffect::Read
         } else {
@@ -225,6 +250,27 @@ impl Transaction {
             .iter()
             .any(|executed| executed.table == statement.analysis.table && fits(executed))
     }
+}
+
+impl ExecutedStatement {
+    /// Whether this deletion empties its table, or removes all the rows that have an inserted value.
+    fn makes_room_for(&self, inserted: &[u64]) -> bool {
+        self.write.effect <= RepeatEffect::Idempotent
+            && (self.conditions.is_empty()
+                || self.conditions.iter().any(|value| inserted.contains(value)))
+    }
+}
+
+fn hash_values(values: &[Option<Cow<'_, str>>], key: HashKey) -> Vec<u64> {
+    values.iter().flatten().take(MAX_COMPARED_VALUES).map(|text| key.hash(&**text)).collect()
+}
+
+/// MySQL counts a row once if it is new, and twice if it is changed or replaced.
+fn new_rows(statement: &Statement, completion: &Completion<'_>) -> Option<NewRows> {
+    let count = statement.analysis.given_rows;
+    let first_id =
+        completion.insert_id.filter(|_| completion.row_count == Some(count.get().into()))?;
+    Some(NewRows { first_id, count })
 }
 
 /// Returns the text of each of the statement's values, or `None` for NULL.
