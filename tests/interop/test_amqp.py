@@ -150,6 +150,16 @@ def test_a_consumer_gets_a_message_again(judge, rabbitmq, postgres, postgres_por
     assert [finding["proxy"] for finding in verdict.double_writes] == ["db"] * (program == "flawed")
 
 
+@pytest.mark.parametrize(("program", "stored"), [("flawed", 8), ("repaired", 5)])
+def test_a_consumer_writes_in_batches(judge, rabbitmq, postgres, postgres_port, program, stored):
+    postgres.execute(f"CREATE TABLE points (reference text {'UNIQUE' * (program == 'repaired')}, points int)")
+    command = [sys.executable, HERE / "clients/amqp_batch_consumer.py", program, rabbitmq.new_queue(*ORDERS)]
+    proxies = f"{AMQP}\n[[proxy]]\nname = 'db'\nupstream = '127.0.0.1:{postgres_port}'\nprotocol = 'postgres'"
+    verdict = judge(rabbitmq.address, "kind = 'duplicate'\ncount = 1", command, proxy=proxies)
+    assert postgres.execute("SELECT count(*) FROM points").fetchone() == (stored,), verdict.log
+    verdict.assert_agrees(repeated=program == "flawed")
+
+
 def test_a_consumer_whose_writes_pass_no_proxy_is_no_pass(judge, rabbitmq, postgres, postgres_port):
     postgres.execute("CREATE TABLE points (reference text, points int)")
     command = [*CONSUMERS["pika"], "flawed", rabbitmq.new_queue(*ORDERS)]

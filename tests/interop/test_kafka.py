@@ -1,5 +1,6 @@
 """Kafka-protocol brokers behind one `kafka` proxy, with confluent-kafka and Node's KafkaJS."""
 
+import contextlib
 import json
 import os
 import sys
@@ -9,7 +10,7 @@ import confluent_kafka
 import pytest
 
 from servers import PATIENCE, free_port
-from verdicts import lose_answers, verdict_of
+from verdicts import INCONCLUSIVE, lose_answers, verdict_of
 
 KAFKA = "protocol = 'kafka'"
 HERE = Path(__file__).parent
@@ -123,6 +124,22 @@ def test_a_transaction_outlives_a_lost_answer(proxy, kafka_cluster, command):
     verdict = verdict_of(run)
     assert verdict.hits == 1
     verdict.assert_passes()
+
+
+@pytest.mark.parametrize(("groups", "advice"), [("a", "without reading it again"), ("ab", "own `client.id`")])
+def test_what_a_refused_commit_did_may_be_unknown(proxy, kafka, groups, advice):
+    kafka.produce(*ORDERS)
+    run = proxy(kafka.address, KAFKA, ["kind = 'duplicate'\ncount = 1"])
+    for group in groups:
+        settings = {"bootstrap.servers": run.address, "group.id": group, "enable.auto.commit": False}
+        reader = confluent_kafka.Consumer(settings)
+        reader.assign([confluent_kafka.TopicPartition("orders", 0, 0)])
+        for _ in ORDERS:
+            with contextlib.suppress(confluent_kafka.KafkaException):
+                reader.commit(reader.poll(PATIENCE), asynchronous=False)
+        reader.close()
+    verdict = verdict_of(run)
+    assert (verdict.exit_code, advice in json.dumps(verdict.result)) == (INCONCLUSIVE, True)
 
 
 def test_a_large_record_passes(proxy, kafka):

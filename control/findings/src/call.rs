@@ -31,7 +31,7 @@ pub(crate) struct Call {
     pub outcome_hash: u64,
     /// The response shows the resource with the values that the request set.
     pub response_mirrors_request: bool,
-    /// When this connection last overwrote or deleted the Redis key that the call adds to.
+    /// When the Redis key that the call adds to, or the row that it inserts, was last overwritten or deleted.
     pub key_reset_at: Moment,
     /// Some of the request was not copied.
     pub is_partial: bool,
@@ -62,6 +62,8 @@ pub(crate) struct Delivery {
 pub(crate) struct Acknowledgement {
     pub stream: u64,
     pub positions: RangeInclusive<i64>,
+    /// A hash of the consumer group, if the broker has those.
+    pub group: Option<u64>,
     /// The consumer has handled the messages, and is not turning them down.
     pub is_positive: bool,
 }
@@ -89,6 +91,10 @@ pub(crate) enum RepeatEffect {
 pub(crate) struct TransactionWrite {
     /// A hash of the statement without its values.
     pub shape: u64,
+    /// A hash of its verb and its table, which is the same for batches of any size.
+    pub kind: u64,
+    /// How many rows it changed, or 1 if the server does not say.
+    pub rows: u32,
     pub effect: RepeatEffect,
     /// The rows that an upsert reported as new.
     pub new_rows: Option<NewRows>,
@@ -103,7 +109,7 @@ pub(crate) struct NewRows {
 
 impl TransactionWrite {
     pub fn new(shape: u64, effect: RepeatEffect) -> Self {
-        Self { shape, effect, new_rows: None }
+        Self { shape, kind: shape, rows: 1, effect, new_rows: None }
     }
 
     fn effect_with(self, other: Self) -> RepeatEffect {

@@ -30,6 +30,8 @@ pub enum ItemTag {
     RowCount,
     /// An error's number.
     Error,
+    /// A consumer group.
+    Group,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -54,7 +56,7 @@ pub mod item_flags {
 }
 
 impl ItemTag {
-    const ALL: [Self; 12] = [
+    const ALL: [Self; 13] = [
         Self::Command,
         Self::Target,
         Self::Owner,
@@ -67,6 +69,7 @@ impl ItemTag {
         Self::Position,
         Self::RowCount,
         Self::Error,
+        Self::Group,
     ];
 }
 
@@ -113,6 +116,6 @@ mod tests {
                 .eq(ItemTag::ALL.map(|tag| (tag, 7)))
         );
         let last = Item::all(&copy[..copy.len() - 3]).last().unwrap();
-        assert_eq!((last.tag, last.bytes.len()), (ItemTag::Error, 5));
+        assert_eq!((last.tag, last.bytes.len()), (ItemTag::Group, 5));
     }
 }

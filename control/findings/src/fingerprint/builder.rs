@@ -1,15 +1,12 @@
 //! Builds a message's fingerprint field by field.
 
-use super::field::{Fingerprint, HashedField};
+use super::field::{Fingerprint, HashedField, MAX_FIELDS};
 use super::hash::{HashKey, mix_hashes};
 use super::meaning::FieldMeaning;
 use super::path::{FieldPath, MessagePart};
 use super::role::{self, FieldRole};
 use super::value::FieldValue;
 use super::vocabulary::NameHint;
-
-/// Further fields are folded into one field for each role.
-const MAX_FIELDS: usize = 64;
 
 pub(crate) struct FingerprintBuilder {
     pub key: HashKey,

@@ -4,6 +4,9 @@ use super::hash::mix_hashes;
 use super::meaning::FieldMeaning;
 use super::role::FieldRole;
 
+/// Further fields are folded into one field for each role.
+pub(super) const MAX_FIELDS: usize = 64;
+
 /// The fields of one message, sorted by their path hash. No path occurs twice.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Fingerprint(pub(super) Box<[HashedField]>);
@@ -24,6 +27,11 @@ pub(crate) struct HashedField {
 impl Fingerprint {
     pub fn fields(&self) -> &[HashedField] {
         &self.0
+    }
+
+    /// Whether some fields were folded together, because there were too many.
+    pub fn has_overflow(&self) -> bool {
+        self.0.len() > MAX_FIELDS
     }
 
     pub fn get(&self, path_hash: u32) -> Option<&HashedField> {

@@ -59,3 +59,35 @@ pub(super) fn weigh(
         (false, None) => CountEvidence::Unrelated,
     }
 }
+
+/// Like [`weigh`], for writes that have nothing in common but their kind. They may be some other
+/// program's, so they are an excess only if each delivery has the same number.
+pub(super) fn weigh_total(messages: &[&Message<'_>], writes: &[Moment]) -> CountEvidence {
+    if !are_within_handlings(messages, writes) {
+        return CountEvidence::Unrelated;
+    }
+    let handlings = || messages.iter().flat_map(|message| &message.handlings);
+    let deliveries = [handlings().count(), handlings().filter(|it| it.answered.is_some()).count()];
+    let is_even = deliveries
+        .iter()
+        .any(|count| *count > messages.len() && writes.len().is_multiple_of(*count));
+    match weigh(messages, writes, false) {
+        CountEvidence::Exact => CountEvidence::Exact,
+        excess @ CountEvidence::Excess(_) if is_even => excess,
+        _ => CountEvidence::Ambiguous,
+    }
+}
+
+/// Whether most of the writes were made while the consumer had a message to handle.
+fn are_within_handlings(messages: &[&Message<'_>], writes: &[Moment]) -> bool {
+    let mut spans = Vec::from_iter(messages.iter().flat_map(|message| message.spans()));
+    spans.sort_by_key(|span| *span.start());
+    let (mut spans, mut busy_until) = (spans.into_iter().peekable(), None);
+    let is_within = |time: &&Moment| {
+        while let Some(span) = spans.next_if(|span| span.start() <= time) {
+            busy_until = busy_until.max(Some(*span.end()));
+        }
+        busy_until >= Some(**time)
+    };
+    writes.iter().filter(is_within).count() * 4 >= writes.len() * 3
+}

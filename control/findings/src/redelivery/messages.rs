@@ -1,9 +1,10 @@
 //! Works out from deliveries and acknowledgements what became of each message.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::RangeInclusive;
 
 use brownout_policy::Moment;
-use brownout_policy::findings::UpstreamProgress;
+use brownout_policy::findings::{ClientOutcome, UpstreamProgress};
 
 use crate::call::{Acknowledgement, BrokerEvent, Call, Delivery};
 
@@ -20,6 +21,10 @@ pub(super) struct Message<'a> {
     pub is_settled: bool,
     /// A fault kept an acknowledgement from the broker.
     pub has_lost_ack: bool,
+    /// That fault's whole purpose was to have the message delivered again.
+    pub was_to_be_redelivered: bool,
+    /// Several consumer groups read it under one client id, so each delivery may be another's.
+    pub is_shared: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -38,11 +43,14 @@ struct MessageTracker<'a> {
     /// By stream and position, the messages that the broker has had no answer for.
     unanswered: BTreeMap<(u64, i64), usize>,
     last_harm: Option<Moment>,
+    /// The streams on which more than one group has committed.
+    shared_streams: HashSet<u64>,
 }
 
 /// `events` must be in the order in which they began. `harms` are when a fault broke any call, in order.
 pub(super) fn track<'a>(events: &[&'a Call], harms: &[Moment]) -> Vec<Message<'a>> {
-    let mut tracker = MessageTracker::default();
+    let mut tracker =
+        MessageTracker { shared_streams: shared_streams(events), ..MessageTracker::default() };
     for call in events {
         tracker.last_harm =
             harms[..harms.partition_point(|harm| *harm <= call.history.began)].last().copied();
@@ -60,6 +68,19 @@ pub(super) fn track<'a>(events: &[&'a Call], harms: &[Moment]) -> Vec<Message<'a
     tracker.messages
 }
 
+fn shared_streams(events: &[&Call]) -> HashSet<u64> {
+    let (mut first_groups, mut shared) = (HashMap::new(), HashSet::new());
+    for event in events.iter().filter_map(|call| call.broker_event.as_deref()) {
+        if let BrokerEvent::Acknowledgement(Acknowledgement { stream, group: Some(group), .. }) =
+            event
+            && *first_groups.entry(stream).or_insert(group) != group
+        {
+            shared.insert(*stream);
+        }
+    }
+    shared
+}
+
 impl Message<'_> {
     pub fn first_delivered(&self) -> Moment {
         self.call.history.began
@@ -75,21 +96,21 @@ impl Message<'_> {
             .any(|handling| handling.is_complete && handling.answered.is_some_and(|at| at <= time))
     }
 
+    /// From each delivery until the consumer was done with it.
+    pub fn spans(&self) -> impl Iterator<Item = RangeInclusive<Moment>> {
+        self.handlings.iter().enumerate().map(|(index, handling)| {
+            let next = self.handlings.get(index + 1).map(|next| next.delivered);
+            handling.delivered..=handling.answered.or(next).unwrap_or(Moment::NEVER)
+        })
+    }
+
     /// Whether some of these times fall within its first handling, and some within a later one.
     pub fn has_both_handlings_among(&self, times: &[Moment]) -> bool {
-        let is_within = |index: usize, handling: &Handling| {
-            let next = self.handlings.get(index + 1).map(|next| next.delivered);
-            let end = handling.answered.or(next).unwrap_or(Moment::NEVER);
-            times
-                .get(times.partition_point(|time| *time < handling.delivered))
-                .is_some_and(|time| *time <= end)
+        let has_time = |span: &RangeInclusive<Moment>| {
+            let first_from_start = times.get(times.partition_point(|time| time < span.start()));
+            first_from_start.is_some_and(|time| span.contains(time))
         };
-        self.handlings
-            .iter()
-            .enumerate()
-            .filter(|(index, handling)| is_within(*index, handling))
-            .count()
-            >= 2
+        self.spans().filter(has_time).count() >= 2
     }
 }
 
@@ -120,6 +141,8 @@ impl<'a> MessageTracker<'a> {
                 handlings: Vec::new(),
                 is_settled: false,
                 has_lost_ack: false,
+                was_to_be_redelivered: false,
+                is_shared: self.shared_streams.contains(&delivery.stream),
             });
             alike.push(messages.len() - 1);
             messages.len() - 1
@@ -135,17 +158,20 @@ impl<'a> MessageTracker<'a> {
     fn acknowledge(
         &mut self,
         call: &Call,
-        Acknowledgement { stream, positions, is_positive }: &Acknowledgement,
+        Acknowledgement { stream, positions, is_positive, .. }: &Acknowledgement,
     ) {
         if positions.is_empty() {
             return;
         }
         let has_arrived = call.history.upstream_progress != UpstreamProgress::Nothing;
+        let is_lost = !has_arrived && *is_positive && call.history.was_harmed();
         let covered = (*stream, *positions.start())..=(*stream, *positions.end());
         for index in self.unanswered.range(covered.clone()).map(|(_, index)| *index) {
             let message = &mut self.messages[index];
             message.is_settled |= has_arrived && *is_positive;
-            message.has_lost_ack |= !has_arrived && *is_positive && call.history.was_harmed();
+            message.has_lost_ack |= is_lost;
+            message.was_to_be_redelivered |=
+                is_lost && call.history.client_outcome == ClientOutcome::Settled;
             if let Some(handling) = message.handlings.last_mut() {
                 handling.answered.get_or_insert(call.history.began);
                 handling.is_complete |= is_positive;

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use itertools::Itertools;
+
 use super::messages::Message;
 use crate::call::Call;
 use crate::fingerprint::{FieldRole, HashedField};
@@ -9,8 +11,18 @@ use crate::fingerprint::{FieldRole, HashedField};
 /// A value that more messages have does not say which of them a write is for.
 const MAX_MESSAGES_PER_VALUE: usize = 64;
 
-/// For each value, the fields and the positions of the messages that have it.
-pub(super) struct MessageValues(HashMap<u64, Vec<(u32, usize)>>);
+pub(super) struct MessageValues {
+    /// For each value, the fields and the positions of the messages that have it.
+    holders: HashMap<u64, Vec<(u32, usize)>>,
+    message_count: usize,
+}
+
+/// How many values a field of the writes shares with a field of the messages, and how many messages have them.
+#[derive(Default)]
+struct Overlap {
+    values: usize,
+    messages: usize,
+}
 
 /// Knows which field of a message each field of one endpoint's writes is copied from.
 pub(super) struct Ties<'a> {
@@ -27,36 +39,46 @@ impl MessageValues {
                 values.entry(field.value).or_default().push((field.path_hash, index));
             }
         }
-        Self(values)
+        Self { holders: values, message_count: messages.len() }
     }
 
     pub fn contains(&self, value: u64) -> bool {
-        self.0.contains_key(&value)
+        self.holders.contains_key(&value)
     }
 
     fn holders(&self, value: u64) -> &[(u32, usize)] {
-        self.0.get(&value).map_or(&[], Vec::as_slice)
+        self.holders.get(&value).map_or(&[], Vec::as_slice)
     }
 }
 
 impl<'a> Ties<'a> {
     /// A small number equals some field of a message by chance. So a field counts as copied only if it
-    /// takes several values and nearly all are found in one field of the messages.
+    /// takes several values, nearly all are found in one field of the messages, and about as many
+    /// messages have them as there are writes.
     pub fn learn(values: &'a MessageValues, writes: &[&Call]) -> Self {
-        let fields = writes.iter().flat_map(|write| write.request.fields());
-        let distinct: HashSet<(u32, u64)> =
-            fields.map(|field| (field.path_hash, field.value)).collect();
-        let (mut totals, mut found) =
-            (HashMap::<u32, usize>::new(), HashMap::<(u32, u32), usize>::new());
-        for (path, value) in distinct {
-            *totals.entry(path).or_default() += 1;
-            let origins: BTreeSet<u32> =
-                values.holders(value).iter().map(|(origin, _)| *origin).collect();
-            for origin in origins {
-                *found.entry((path, origin)).or_default() += 1;
+        let mut uses = HashMap::<u32, usize>::new();
+        let mut distinct = HashMap::<u32, HashSet<u64>>::new();
+        for field in writes.iter().flat_map(|write| write.request.fields()) {
+            *uses.entry(field.path_hash).or_default() += 1;
+            distinct.entry(field.path_hash).or_default().insert(field.value);
+        }
+        let mut found = HashMap::<(u32, u32), Overlap>::new();
+        for (path, value) in
+            distinct.iter().flat_map(|(path, all)| all.iter().map(|value| (*path, *value)))
+        {
+            for (origin, messages) in
+                values.holders(value).iter().map(|(origin, _)| *origin).counts()
+            {
+                let overlap = found.entry((path, origin)).or_default();
+                overlap.values += 1;
+                overlap.messages += messages;
             }
         }
-        found.retain(|(path, _), count| *count >= 2 && *count * 4 >= totals[path] * 3);
+        found.retain(|(path, _), overlap| {
+            overlap.values >= 2
+                && overlap.values * 4 >= distinct[path].len() * 3
+                && overlap.messages * 2 >= uses[path].min(values.message_count)
+        });
         Self { values, copied_fields: found.into_keys().collect() }
     }
 
@@ -68,6 +90,13 @@ impl<'a> Ties<'a> {
         let first = holders_of_each.next()?;
         let common = holders_of_each.fold(first, |common, holders| &common & &holders);
         Some(common).filter(|common| !common.is_empty())
+    }
+
+    /// The positions of the messages of which this write has a value that no other message has.
+    pub fn named_by(&self, write: &Call) -> BTreeSet<usize> {
+        let holders_of_each =
+            write.request.fields().iter().filter_map(|field| self.holders_of(field));
+        holders_of_each.filter(|holders| holders.len() == 1).flatten().collect()
     }
 
     fn holders_of(&self, field: &HashedField) -> Option<BTreeSet<usize>> {

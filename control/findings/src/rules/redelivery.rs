@@ -51,7 +51,7 @@ impl RedeliveryInput<'_> {
         {
             let name = endpoint.path.as_ref().unwrap_or(&endpoint.method);
             let advice = match reason {
-                UndeterminedReason::AmbiguousRetry => "it may have been for that message or for another. Give the write the message's id".into(),
+                UndeterminedReason::AmbiguousRetry => "it may have been the same work or other work. Make one write for each message, with the message's id and no value that changes in between".into(),
                 UndeterminedReason::UntestedKey => "the answers do not show whether the upstream honoured its idempotency key. Have the answer name what was made, or set `findings.trust_idempotency_keys = true` if it is known to".into(),
                 UndeterminedReason::UnknownEffect => format!("what it does is not visible on the wire. If repeating it is harmless, add \"{name}\" to `findings.safe_to_repeat`"),
                 _ => "the answers do not show whether the upstream knew that. Have the answer name what was made, as `id`".into(),
@@ -89,6 +89,12 @@ pub(crate) fn describe_doubt(doubt: RedeliveryDoubt) -> &'static str {
         }
         RedeliveryDoubt::NotHandledAgain => {
             "the consumer had not finished with it again when the run ended. Keep the consumer running for longer"
+        }
+        RedeliveryDoubt::NotReadAgain => {
+            "its consumer went on without reading it again. Stop the consumer before its next commit, and start it again within the run"
+        }
+        RedeliveryDoubt::SharedClientId => {
+            "several consumer groups read it with the same client id, so their deliveries cannot be told apart. Give each group its own `client.id`"
         }
         RedeliveryDoubt::NoWriteSeen => {
             "it was delivered again, but no write of its consumer passed through a proxy. Give what the consumer writes to \

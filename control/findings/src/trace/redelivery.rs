@@ -52,8 +52,8 @@ pub fn judge_redeliveries(calls: &[(&str, &TracedCall)], trusts_keys: bool) -> R
             index,
             verdict: RepeatVerdict::of(repeat.outcome, calls[index].1, trusts_keys),
             is_tied: repeat.is_tied,
-            is_ambiguous: repeat.outcome
-                == RetryOutcome::Undetermined(UndeterminedReason::AmbiguousRetry),
+            is_ambiguous: !repeat.is_batched
+                && repeat.outcome == RetryOutcome::Undetermined(UndeterminedReason::AmbiguousRetry),
         }
     });
     // Capture sees every connection, so a consumer with no write there has none to repeat.

@@ -69,6 +69,15 @@ fn only_the_deletion_of_its_own_rows_excuses_an_insert() {
 }
 
 #[test]
+fn an_insert_may_replace_a_row_that_an_earlier_transaction_deleted() {
+    let delete = ("DELETE FROM lines WHERE reference = 'ord-17'", [(0, 0), (1, 0)]);
+    let commit = ("COMMIT", [(0, 0); 2]);
+    let verdict_on = |insert| verdict(&[delete, commit, (insert, [(1, 0); 2])]);
+    assert_eq!(verdict_on("INSERT INTO lines VALUES ('ord-17')"), Pass);
+    assert_ne!(verdict_on("INSERT INTO lines VALUES ('ord-18')"), Pass);
+}
+
+#[test]
 fn rows_in_a_temporary_table_are_no_work() {
     let create = ("CREATE TEMPORARY TABLE IF NOT EXISTS `batch` (reference text)", [(0, 0); 2]);
     let fill = ("INSERT INTO batch VALUES ('ord-17')", [(1, 0); 2]);

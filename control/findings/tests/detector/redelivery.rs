@@ -26,7 +26,7 @@ struct Consumer {
 
 impl Consumer {
     fn handle(&mut self, number: i64, is_redelivered: bool, handler: Handler) {
-        let body = format!(r#"{{"order":"ord-100{number}","points":5}}"#);
+        let body = format!(r#"{{"order":"ord-100{number}","line":{number}}}"#);
         let header = [&[0, 60, 0, 0][..], &body.len().to_be_bytes(), &[0, 0]].concat();
         let flags =
             item_flags::NEEDS_ACK | (item_flags::IS_REDELIVERED * i64::from(is_redelivered));
@@ -39,11 +39,15 @@ impl Consumer {
         let delivery = self.method("basic.deliver", response);
         self.broker.push(delivery);
         for body in handler(number, is_redelivered) {
-            self.now += 5;
-            let request = format!("POST /points HTTP/1.1\r\nHost: up\r\n\r\n{body}");
-            let response = format!("HTTP/1.1 201\r\n\r\n{{\"id\":{}}}", 7_000 + self.now);
-            self.dependency.push(attempt(Protocol::Http, request, response, self.now));
+            self.post(&body);
         }
+    }
+
+    fn post(&mut self, body: &str) {
+        self.now += 5;
+        let request = format!("POST /points HTTP/1.1\r\nHost: up\r\n\r\n{body}");
+        let response = format!("HTTP/1.1 201\r\n\r\n{{\"id\":{}}}", 7_000 + self.now);
+        self.dependency.push(attempt(Protocol::Http, request, response, self.now));
     }
 
     fn acknowledge(&mut self) {
@@ -64,6 +68,7 @@ impl Consumer {
             (ItemTag::Command, name.as_bytes()),
             (ItemTag::Owner, &self.channel.to_le_bytes()),
             (ItemTag::Target, b"orders"),
+            (ItemTag::Flags, &item_flags::IS_CUMULATIVE.to_le_bytes()),
             (ItemTag::Position, &self.last_tag.to_le_bytes()),
         ]);
         attempt(Protocol::Amqp(Connection::default()), request, response, self.now)
@@ -104,6 +109,8 @@ fn a_write_that_is_made_for_each_delivery_is_a_double_write() {
     assert_eq!(verdict(|number, _| vec![for_order(number)]), Fail);
     assert_eq!(verdict(|number, _| vec![for_order(number); 2]), Fail);
     assert_eq!(verdict(|_, _| vec![for_no_order()]), Fail);
+    // These amounts equal the `line` of two other messages.
+    assert_eq!(verdict(|number, _| vec![format!(r#"{{"add":{}}}"#, 1 + number % 2)]), Fail);
 }
 
 #[test]
@@ -137,4 +144,27 @@ fn two_messages_with_the_same_content_are_not_one_that_came_again() {
         consumer.acknowledge();
     }
     assert_eq!(consumer.verdict(), Pass);
+}
+
+/// Posts messages 1 to 3 as one batch, whose acknowledgement is lost, and then `later` as another.
+fn verdict_on_batches(later: &[i64], body: fn(&[i64]) -> String) -> Verdict {
+    let mut consumer = Consumer::default();
+    (1..=3).for_each(|number| consumer.handle(number, false, |_, _| Vec::new()));
+    consumer.post(&body(&[1, 2, 3]));
+    consumer.lose_acknowledgement();
+    (1..=MESSAGES).for_each(|number| consumer.handle(number, number <= 3, |_, _| Vec::new()));
+    consumer.post(&body(later));
+    consumer.acknowledge();
+    consumer.verdict()
+}
+
+#[test]
+fn a_batch_passes_only_if_it_shows_that_no_message_is_in_it_again() {
+    let list = |numbers: &[i64]| {
+        format!("[{}]", Vec::from_iter(numbers.iter().copied().map(for_order)).join(","))
+    };
+    let sum = |numbers: &[i64]| format!(r#"{{"add":{}}}"#, 100 * numbers.len());
+    assert_eq!(verdict_on_batches(&[4, 5], list), Pass);
+    assert_eq!(verdict_on_batches(&[1, 2, 3, 4, 5], list), Undetermined);
+    assert_eq!(verdict_on_batches(&[1, 2, 3, 4, 5], sum), Undetermined);
 }

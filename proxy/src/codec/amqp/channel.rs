@@ -25,6 +25,8 @@ pub(super) struct Channel {
     /// `None` until the client asks for confirms.
     pub confirms: Option<Confirms>,
     pub is_transacted: bool,
+    /// It has declared or consumed a stream queue, which closes the connection if it is asked to requeue.
+    pub uses_stream: bool,
     pub unanswered_methods: usize,
     /// The broker has closed it, and ignores all that the client sends until the client agrees.
     pub is_closing: bool,

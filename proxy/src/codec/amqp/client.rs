@@ -6,9 +6,10 @@ use std::time::Duration;
 use brownout_policy::findings::{ItemTag, item_flags};
 use brownout_policy::wire::amqp::{
     BASIC_ACK, BASIC_CONSUME, BASIC_DELIVER, BASIC_GET, BASIC_NACK, BASIC_PUBLISH, BASIC_REJECT,
-    CHANNEL_CLOSE, CHANNEL_OPEN, CONFIRM_SELECT, Method, MethodId, Reply, TX_SELECT,
+    CHANNEL_CLOSE, CHANNEL_OPEN, CONFIRM_SELECT, Method, MethodId, QUEUE_DECLARE, Reply, TX_SELECT,
     take_short_string,
 };
+use memchr::memmem;
 
 use super::channel::{Channel, Channels, ExpectedReply, ReplyKind, Subscription};
 use super::confirms::Confirm;
@@ -19,6 +20,9 @@ use crate::codec::framed::RequestFrame;
 
 pub(crate) const PROTOCOL_HEADER: &[u8] = b"AMQP\0\0\x09\x01";
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
+/// These two are entries of a table of arguments, as they are encoded.
+const STREAM_QUEUE_TYPE: &[u8] = b"x-queue-typeS\0\0\0\x06stream";
+const STREAM_OFFSET: &[u8] = b"\x0fx-stream-offset";
 const CONNECTION_TUNE_OK: MethodId = (10, 31);
 const CONNECTION_OPEN: MethodId = (10, 40);
 const CHANNEL_CLOSE_OK: MethodId = (20, 41);
@@ -194,7 +198,9 @@ impl ClientDecoder {
                     needs_ack,
                 }));
             }
+            QUEUE_DECLARE => channel.uses_stream |= memmem::find(rest, STREAM_QUEUE_TYPE).is_some(),
             BASIC_CONSUME => {
+                channel.uses_stream |= memmem::find(rest, STREAM_OFFSET).is_some();
                 let tag = take_short_string(&mut rest)?;
                 let subscription =
                     Subscription { queue: target.into(), needs_ack: rest.first()? & 2 == 0 };
@@ -233,8 +239,9 @@ impl ClientDecoder {
         );
         command.acknowledges = Some("BASIC.DELIVER");
         // Otherwise a fault with no `count` would send one message round for as long as it lives.
-        command.can_redeliver =
-            method.id == BASIC_ACK && origin.is_some_and(|origin| !origin.is_redelivered);
+        command.can_redeliver = method.id == BASIC_ACK
+            && !channel.uses_stream
+            && origin.is_some_and(|origin| !origin.is_redelivered);
         Some(())
     }
 }

@@ -41,6 +41,7 @@ const PARTITION: Field = INT32.means(Meaning::Partition);
 const OFFSET: Field = INT64.means(Meaning::Offset);
 const RECORDS: Field = BYTES.means(Meaning::Records);
 const TRANSACTIONAL_ID: Field = TEXT.means(Meaning::TransactionalId);
+const GROUP: Field = TEXT.means(Meaning::Group);
 const HOST: Field = TEXT.means(Meaning::Host);
 const PORT: Field = INT32.means(Meaning::Port);
 
@@ -102,7 +103,7 @@ pub(super) const APIS: [Api; 19] = [
     Api {
         // The group, its generation, the member, its instance and the retention time.
         request: &[
-            TEXT, INT32.since(1), TEXT.since(1), TEXT.since(7), INT64.only(2..=4),
+            GROUP, INT32.since(1), TEXT.since(1), TEXT.since(7), INT64.only(2..=4),
             topics![OFFSET, INT32.since(6), INT64.only(1..=1), TEXT],
         ],
         response: &[THROTTLE.since(3), topics![ERROR]],
@@ -176,7 +177,7 @@ pub(super) const APIS: [Api; 19] = [
     Api {
         // The group, the producer and its epoch, the generation, the member and its instance.
         request: &[
-            TRANSACTIONAL_ID, TEXT, INT64, INT16, INT32.since(3), TEXT.since(3), TEXT.since(3),
+            TRANSACTIONAL_ID, GROUP, INT64, INT16, INT32.since(3), TEXT.since(3), TEXT.since(3),
             topics![OFFSET, INT32.since(2), TEXT],
         ],
         response: &[THROTTLE, topics![ERROR]],

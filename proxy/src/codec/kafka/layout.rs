@@ -45,6 +45,7 @@ pub(super) enum Meaning {
     Acks,
     MaxWait,
     TransactionalId,
+    Group,
     Commits,
     Host,
     Port,

@@ -227,6 +227,7 @@ impl RequestSummary {
                 self.is_transactional = !bytes.is_empty();
                 items.add(ItemTag::Owner, bytes);
             }
+            Meaning::Group => items.add(ItemTag::Group, bytes),
             Meaning::Commits => {
                 items.add_number(ItemTag::Flags, if number == 0 { 0 } else { item_flags::COMMITS })
             }

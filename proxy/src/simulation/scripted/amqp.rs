@@ -57,6 +57,18 @@ fn a_duplicate_asks_the_broker_to_deliver_a_message_once_more() {
 }
 
 #[test]
+fn a_stream_queue_is_never_asked_to_requeue() {
+    let bed = TestBed::new("amqp", "");
+    bed.fault("kind = 'duplicate'");
+    let ((mut client, mut broker), [_, agreed]) = (open_channel(&bed), subscription());
+    let consume = method(60, 20, b"\0\0\x06orders\x01c\0\0\0\0\x12\x0fx-stream-offsetb\0");
+    client.call(&mut broker, &consume, &agreed);
+    broker.send(delivery(1, false, b"a"));
+    client.expect(delivery(1, false, b"a")).send(settle(ACK, 1, 0));
+    broker.expect(settle(ACK, 1, 0));
+}
+
+#[test]
 fn a_lost_acknowledgement_never_reaches_the_broker() {
     let bed = TestBed::new("amqp", "");
     bed.fault("kind = 'drop_answer'\nmatch.command = 'basic.ack'");

@@ -134,7 +134,7 @@ impl Method<'_> {
             };
         Call::of_acknowledgement(
             self.attempt.history,
-            Acknowledgement { stream: self.channel, positions, is_positive },
+            Acknowledgement { stream: self.channel, positions, group: None, is_positive },
         )
     }
 }

@@ -1,9 +1,9 @@
 //! Turns Kafka requests into calls: one for each record that is produced or fetched, and one for
 //! each partition of an offset commit.
 //!
-//! A request's copy has `Command`, the client's id as `Text`, and any transactional id as `Owner`.
-//! Both copies then have a `Target` for each topic, and a `Partition` for each of its partitions. That
-//! is followed by the partition's `Error`, its offset as `Position`, and its records as `Content`.
+//! A request's copy has `Command`, the client's id as `Text`, any transactional id as `Owner`, and
+//! a commit's `Group`. Both copies then have a `Target` for each topic, and a `Partition` for each of its
+//! partitions. That is followed by its `Error`, its offset as `Position`, and its records as `Content`.
 
 mod records;
 
@@ -215,11 +215,17 @@ impl KafkaReader {
 
 impl Exchange<'_> {
     fn read_offset_commit(&mut self) {
+        let group = Item::first(&self.attempt.request.bytes, ItemTag::Group)
+            .map(|id| self.context.key.hash(id.bytes));
         for partition in partitions(&self.attempt.request.bytes) {
             // A consumer commits the offset of the next record that it wants.
             let positions = 0..=partition.offset.unwrap_or(0).saturating_sub(1);
-            let acknowledgement =
-                Acknowledgement { stream: self.stream(&partition), positions, is_positive: true };
+            let acknowledgement = Acknowledgement {
+                stream: self.stream(&partition),
+                positions,
+                group,
+                is_positive: true,
+            };
             let call = Call::of_acknowledgement(self.attempt.history, acknowledgement);
             (self.emit)(RoutedCall {
                 target: shown_target(partition.topic),

@@ -21,11 +21,14 @@ use brownout_policy::wire::mysql::{
 use super::context::ReadContext;
 use super::protocol::{ConnectionReader, MAX_CONNECTIONS, RoutedCall, UnreadableAttempt};
 use super::sql::value::from_bytes;
-use super::sql::{Completion, Statement, StatementCache, Transaction, TransactionControl};
+use super::sql::{
+    Completion, Deletions, Statement, StatementCache, Transaction, TransactionControl,
+};
 use crate::call::Call;
 
 pub(super) struct MysqlReader {
     cache: StatementCache,
+    deletions: Deletions,
     /// Only connections with a transaction in progress are kept.
     transactions: HashMap<u64, Transaction>,
 }
@@ -36,6 +39,7 @@ struct CommandExchange<'a> {
     history: AttemptHistory,
     is_autocommit: bool,
     login: u64,
+    deletions: &'a mut Deletions,
     context: &'a ReadContext,
     emit: &'a mut dyn FnMut(RoutedCall<'_>),
 }
@@ -54,7 +58,11 @@ pub(super) fn sql_text(request: &[u8]) -> Option<&[u8]> {
 
 impl Default for MysqlReader {
     fn default() -> Self {
-        Self { cache: StatementCache::new(Dialect::Mysql), transactions: HashMap::new() }
+        Self {
+            cache: StatementCache::new(Dialect::Mysql),
+            deletions: Deletions::default(),
+            transactions: HashMap::new(),
+        }
     }
 }
 
@@ -84,6 +92,7 @@ impl ConnectionReader for MysqlReader {
             history: attempt.history,
             is_autocommit,
             login: connection.login,
+            deletions: &mut self.deletions,
             context,
             emit,
         };
@@ -199,8 +208,12 @@ impl CommandExchange<'_> {
     }
 
     fn commit(&mut self, verb: &str, history: AttemptHistory) {
-        let call =
-            std::mem::take(&mut self.transaction).into_call(history, self.login, self.context);
+        let call = std::mem::take(&mut self.transaction).into_call(
+            history,
+            self.login,
+            self.deletions,
+            self.context,
+        );
         (self.emit)(RoutedCall::of_command(verb, call));
     }
 }

@@ -13,12 +13,15 @@ use wire::{CommandCompletion, Parameter, Request, Response};
 
 use super::context::ReadContext;
 use super::protocol::{ConnectionReader, MAX_CONNECTIONS, RoutedCall, UnreadableAttempt};
-use super::sql::{Completion, Statement, StatementCache, Transaction, TransactionControl};
+use super::sql::{
+    Completion, Deletions, Statement, StatementCache, Transaction, TransactionControl,
+};
 use crate::call::Call;
 
 #[derive(Default)]
 pub(super) struct PostgresReader {
     cache: StatementCache,
+    deletions: Deletions,
     /// Only connections with a transaction in progress are kept.
     sessions: HashMap<u64, Session>,
 }
@@ -57,8 +60,14 @@ impl ConnectionReader for PostgresReader {
         let request = Request::parse(&attempt.request.bytes);
         session.transaction.is_partial |= !attempt.request.is_whole;
         let response = Response::parse(&attempt.answer.bytes);
-        let mut exchange =
-            CommandExchange { session, history: attempt.history, response, context, emit };
+        let mut exchange = CommandExchange {
+            session,
+            history: attempt.history,
+            response,
+            deletions: &mut self.deletions,
+            context,
+            emit,
+        };
         match &request {
             Some(Request::Query(text)) => {
                 exchange.run(&self.cache.split(text, context.key), &[]);
@@ -95,7 +104,10 @@ impl ConnectionReader for PostgresReader {
         if let (Some(history), Some(verb)) = (unsynced, transaction.verb()) {
             let history =
                 AttemptHistory { upstream_progress: UpstreamProgress::Nothing, ..history };
-            emit(RoutedCall::of_command(verb, transaction.into_call(history, login, context)));
+            emit(RoutedCall::of_command(
+                verb,
+                transaction.into_call(history, login, &mut self.deletions, context),
+            ));
         }
     }
 }
@@ -105,6 +117,7 @@ struct CommandExchange<'a> {
     session: Session,
     history: AttemptHistory,
     response: Response<'a>,
+    deletions: &'a mut Deletions,
     context: &'a ReadContext,
     emit: &'a mut dyn FnMut(RoutedCall<'_>),
 }
@@ -229,7 +242,7 @@ impl CommandExchange<'_> {
         let Session { login, transaction, .. } = std::mem::replace(&mut self.session, next);
         (self.emit)(RoutedCall::of_command(
             verb,
-            transaction.into_call(history, login, self.context),
+            transaction.into_call(history, login, self.deletions, self.context),
         ));
     }
 }

@@ -2,13 +2,17 @@
 
 use std::borrow::Cow;
 
+use brownout_policy::Moment;
 use brownout_policy::findings::{AttemptHistory, UpstreamProgress};
 use nohash_hasher::IntSet;
 
+use super::deletions::Deletions;
 use super::statement::{Statement, ValueSource};
 use super::value;
 use crate::call::{Call, NewRows, RepeatEffect, TransactionWrite};
-use crate::fingerprint::{FieldPath, FieldRole, FieldValue, Fingerprint, HashKey, MessagePart};
+use crate::fingerprint::{
+    FieldPath, FieldRole, FieldValue, Fingerprint, HashKey, MessagePart, mix_hashes,
+};
 use crate::read::context::ReadContext;
 use crate::read::format::text::add_text;
 
@@ -50,8 +54,8 @@ struct ExecutedStatement {
     write: TransactionWrite,
     table: u64,
     has_rows: bool,
-    /// The hashes of the first values of a DELETE.
-    conditions: Vec<u64>,
+    /// The hashes of the first values of an INSERT or a DELETE.
+    values: Vec<u64>,
     fields: Fingerprint,
 }
 
@@ -95,6 +99,10 @@ impl Transaction {
             verb: statement.verb,
             write: TransactionWrite {
                 shape: statement.shape,
+                kind: mix_hashes(context.key.hash(statement.verb), statement.analysis.table),
+                rows: completion
+                    .and_then(|completion| completion.row_count?.try_into().ok())
+                    .unwrap_or(1),
                 effect,
                 new_rows: completion
                     .filter(|_| effect == RepeatEffect::Upsert)
@@ -102,7 +110,7 @@ impl Transaction {
             },
             table: statement.analysis.table,
             has_rows: completion.is_some_and(|completion| completion.row_count != Some(0)),
-            conditions: if statement.verb == "DELETE" {
+            values: if matches!(statement.verb, "INSERT" | "DELETE") {
                 hash_values(&values, context.key)
             } else {
                 Vec::new()
@@ -142,9 +150,19 @@ impl Transaction {
     }
 
     /// `history.upstream_progress` says whether the commit was seen to succeed.
-    pub fn into_call(self, mut history: AttemptHistory, login: u64, context: &ReadContext) -> Call {
+    pub fn into_call(
+        self,
+        mut history: AttemptHistory,
+        login: u64,
+        deletions: &mut Deletions,
+        context: &ReadContext,
+    ) -> Call {
         if self.has_failed {
             history.upstream_progress = UpstreamProgress::Nothing;
+        }
+        let key_reset_at = self.replaces_rows_deleted_at(deletions);
+        if history.upstream_progress.is_done() {
+            self.note_deletions(deletions, history.began);
         }
         let mut builder = context.fingerprint_builder(history.began);
         builder.add_as(
@@ -165,7 +183,13 @@ impl Transaction {
         let mut writes: Vec<_> =
             writes.iter().map(|executed| executed.write).chain([rest]).collect();
         writes.sort_by_key(|write| (write.shape, std::cmp::Reverse(write.effect)));
-        writes.dedup_by_key(|write| write.shape);
+        writes.dedup_by(|later, kept| {
+            let is_alike = later.shape == kept.shape;
+            if is_alike && later.effect == kept.effect {
+                kept.rows = kept.rows.saturating_add(later.rows);
+            }
+            is_alike
+        });
         writes.retain(|write| write.effect != RepeatEffect::Read);
         Call {
             history,
@@ -173,7 +197,28 @@ impl Transaction {
             writes: writes.into(),
             request: builder.finish(),
             is_partial: self.is_partial,
+            key_reset_at,
             ..Call::default()
+        }
+    }
+
+    /// Since when all the rows that it adds have been deleted. It is zero if they have not.
+    fn replaces_rows_deleted_at(&self, deletions: &Deletions) -> Moment {
+        let adding =
+            self.statements.iter().filter(|executed| executed.write.effect > RepeatEffect::Upsert);
+        adding
+            .map(|insert| deletions.latest(insert.table, &insert.values))
+            .min()
+            .unwrap_or_default()
+    }
+
+    fn note_deletions(&self, deletions: &mut Deletions, at: Moment) {
+        for executed in self.statements.iter().filter(|executed| executed.has_rows) {
+            if let ("DELETE", RepeatEffect::Idempotent, [value]) =
+                (executed.verb, executed.write.effect, &executed.values[..])
+            {
+                deletions.add(executed.table, *value, at);
+            }
         }
     }
 
@@ -256,8 +301,7 @@ impl ExecutedStatement {
     /// Whether this deletion empties its table, or removes all the rows that have an inserted value.
     fn makes_room_for(&self, inserted: &[u64]) -> bool {
         self.write.effect <= RepeatEffect::Idempotent
-            && (self.conditions.is_empty()
-                || self.conditions.iter().any(|value| inserted.contains(value)))
+            && (self.values.is_empty() || self.values.iter().any(|value| inserted.contains(value)))
     }
 }
 
