@@ -40,7 +40,7 @@ pub(crate) fn check(input: &[u8]) -> bool {
             upstream_progress: UpstreamProgress::Done,
             client_outcome,
             fault_involvement,
-            retry_after_ms: 0,
+            ..AttemptHistory::default()
         },
         request: request.clone(),
         answer: answer.clone(),

@@ -402,6 +402,16 @@ def test_a_redis_transaction_adds_up_unless_it_resets_what_it_adds_to(retry_tran
     verdict_of(run).assert_agrees(repeated)
 
 
+def test_a_counter_that_is_read_and_set_again_is_never_a_pass(proxy, redis_port, redis_server):
+    run = proxy(f"127.0.0.1:{redis_port}", REDIS, [lose("SET")])
+    client = retrying_redis(run.port, retries=0)
+    for _ in range(2):
+        with contextlib.suppress(redis.ConnectionError):
+            client.set("k", int(client.get("k") or 0) + 5)
+    assert redis_server.get("k") == "10"
+    verdict_of(run).assert_no_pass()
+
+
 def test_a_repeated_redis_script_is_never_a_pass(proxy, redis_port, redis_server):
     run = proxy(f"127.0.0.1:{redis_port}", REDIS, [lose("EVAL")])
     retrying_redis(run.port).eval("return redis.call('INCRBY', KEYS[1], 5)", 1, "k")

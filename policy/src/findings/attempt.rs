@@ -60,6 +60,8 @@ pub struct AttemptHistory {
     pub ended: Moment,
     /// How long we told the client to wait before trying again; 0 if we did not.
     pub retry_after_ms: u32,
+    /// A fault turned this acknowledgement into a request to deliver its messages again.
+    pub provokes_redelivery: bool,
     pub upstream_progress: UpstreamProgress,
     pub client_outcome: ClientOutcome,
     pub fault_involvement: FaultInvolvement,

@@ -1,5 +1,7 @@
 //! Holds the number of some writes against the number of the messages that may have caused them.
 
+use std::collections::BTreeSet;
+
 use brownout_policy::Moment;
 
 use super::messages::Message;
@@ -53,11 +55,23 @@ pub(super) fn weigh(
         writes_per_message.clone().any(|each| total == each * all || total == each * completed);
     let excess = writes_per_message.find(|each| each * all < total && total <= each * deliveries);
     match (is_exact, excess) {
+        // A consumer whose number of writes varies can reach an even total by chance.
+        (true, None) if has_write_before_each_answer(messages, writes) => CountEvidence::Ambiguous,
         (true, None) => CountEvidence::Exact,
         (false, Some(each)) => CountEvidence::Excess(total - each * all),
         (true, Some(_)) => CountEvidence::Ambiguous,
         (false, None) => CountEvidence::Unrelated,
     }
+}
+
+/// Whether the consumer handled one delivery after another, and wrote for each, redeliveries included.
+fn has_write_before_each_answer(messages: &[&Message<'_>], writes: &[Moment]) -> bool {
+    let handlings = messages.iter().flat_map(|message| &message.handlings);
+    let answers = BTreeSet::from_iter(handlings.filter_map(|handling| handling.answered));
+    let writes_so_far =
+        answers.iter().map(|answer| writes.partition_point(|began| began <= answer));
+    answers.len() > messages.len()
+        && [0].into_iter().chain(writes_so_far).is_sorted_by(|one, next| one < next)
 }
 
 /// Like [`weigh`], for writes that have nothing in common but their kind. They may be some other

@@ -42,6 +42,8 @@ pub(super) struct EndpointJudge<'a> {
     writes: Vec<(usize, &'a Call)>,
     responses: ResponseComparer,
     ties: Ties<'a>,
+    /// The places where some write stored a number after reading the old one. The first write had none to read.
+    counters: BTreeSet<u64>,
     /// The positions in `writes` of each class's members.
     classes: BTreeMap<WriteClass, Vec<usize>>,
 }
@@ -70,7 +72,12 @@ impl<'a> EndpointJudge<'a> {
             calls.iter().take(MAX_COMPARED_WRITES).map(|call| (*call).clone()).collect();
         let responses = ResponseComparer::learn(&samples, &vec![false; samples.len()], key);
         let ties = Ties::learn(values, &calls);
-        let mut judge = Self { messages, writes, responses, ties, classes: BTreeMap::new() };
+        let is_computed = |call: &&Call| {
+            call.request.fields().iter().any(|field| field.role == FieldRole::Computed)
+        };
+        let counters = calls.into_iter().filter(is_computed).map(place_of).collect();
+        let mut judge =
+            Self { messages, writes, responses, ties, counters, classes: BTreeMap::new() };
         judge.classes = judge.classify(values);
         judge.classes.retain(|class, _| !is_to_broker || !class.messages.is_empty());
         judge
@@ -85,7 +92,7 @@ impl<'a> EndpointJudge<'a> {
         // By kind, each write's position and its number of rows.
         let mut kinds: BTreeMap<u64, BTreeMap<usize, u32>> = BTreeMap::new();
         for position in BTreeSet::from_iter(self.classes.values().flatten().copied()) {
-            for write in harmful_writes(self.writes[position].1) {
+            for write in self.harmful_writes(self.writes[position].1) {
                 let rows = kinds.entry(write.kind).or_default().entry(position).or_default();
                 *rows = rows.saturating_add(write.rows).min(MAX_COUNTED_ROWS);
             }
@@ -118,7 +125,7 @@ impl<'a> EndpointJudge<'a> {
                     !field.role.may_change_on_retry() || values.contains(field.value)
                 }),
             };
-            for TransactionWrite { shape, .. } in harmful_writes(call) {
+            for TransactionWrite { shape, .. } in self.harmful_writes(call) {
                 classes
                     .entry(WriteClass { messages: messages.clone(), shape, values: lasting_values })
                     .or_default()
@@ -137,6 +144,7 @@ impl<'a> EndpointJudge<'a> {
             times_by_shape.entry(class.shape).or_default().extend(self.times_of(members));
             shapes_written_once.extend((members.len() == 1).then_some(class.shape));
         }
+        times_by_shape.values_mut().for_each(|times| times.sort());
         let (mut repeats, mut counted_shapes) = (Vec::new(), BTreeSet::new());
         for (class, members) in classes.iter().filter(|(_, members)| members.len() >= 2) {
             let tied = Vec::from_iter(class.messages.iter().map(|index| self.messages[*index]));
@@ -174,7 +182,10 @@ impl<'a> EndpointJudge<'a> {
                     // A handling that was cut short has other work left to do.
                     let was_complete =
                         suspects.iter().all(|message| message.was_completed_before(redelivered));
-                    if was_complete { AMBIGUOUS } else { RetryOutcome::Harmless }
+                    if !was_complete {
+                        continue;
+                    }
+                    AMBIGUOUS
                 }
                 (RetryOutcome::DoubleWrite(_), None) => AMBIGUOUS,
                 (outcome, _) => outcome,
@@ -287,25 +298,29 @@ impl<'a> EndpointJudge<'a> {
         }
     }
 
+    /// Each part of the call that may do harm if it is repeated.
+    fn harmful_writes(&self, call: &Call) -> Vec<TransactionWrite> {
+        let builds_on_old_value = self.counters.contains(&place_of(call));
+        let is_harmful =
+            |effect: RepeatEffect| effect > RepeatEffect::Idempotent || builds_on_old_value;
+        if call.writes.is_empty() {
+            let names = call.request.fields().iter().filter(|field| !field.is_optional);
+            let shape = names.fold(0, |shape, field| mix_hashes(shape, field.path_hash.into()));
+            // All such calls to one endpoint are of one kind.
+            let write = TransactionWrite { kind: 0, ..TransactionWrite::new(shape, call.effect) };
+            return Vec::from_iter(is_harmful(call.effect).then_some(write));
+        }
+        call.writes.iter().filter(|write| is_harmful(write.effect)).copied().collect()
+    }
+
     fn times_of(&self, members: &[usize]) -> Vec<Moment> {
         members.iter().map(|member| self.writes[*member].1.history.began).collect()
     }
 }
 
-/// Each part of the call that may do harm if it is repeated.
-fn harmful_writes(call: &Call) -> Vec<TransactionWrite> {
-    let builds_on_old_value =
-        call.request.fields().iter().any(|field| field.role == FieldRole::Computed);
-    let is_harmful =
-        |effect: RepeatEffect| effect > RepeatEffect::Idempotent || builds_on_old_value;
-    if call.writes.is_empty() {
-        let names = call.request.fields().iter().filter(|field| !field.is_optional);
-        let shape = names.fold(0, |shape, field| mix_hashes(shape, field.path_hash.into()));
-        // All such calls to one endpoint are of one kind.
-        let write = TransactionWrite { kind: 0, ..TransactionWrite::new(shape, call.effect) };
-        return Vec::from_iter(is_harmful(call.effect).then_some(write));
-    }
-    call.writes.iter().filter(|write| is_harmful(write.effect)).copied().collect()
+/// A hash of where a call stores its numbers.
+fn place_of(call: &Call) -> u64 {
+    call.request.digest(|field| field.role > FieldRole::Computed && field.role != FieldRole::Number)
 }
 
 fn is_same_request(first: &Call, later: &Call) -> bool {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::RangeInclusive;
 
 use brownout_policy::Moment;
-use brownout_policy::findings::{ClientOutcome, UpstreamProgress};
+use brownout_policy::findings::UpstreamProgress;
 
 use crate::call::{Acknowledgement, BrokerEvent, Call, Delivery};
 
@@ -170,8 +170,7 @@ impl<'a> MessageTracker<'a> {
             let message = &mut self.messages[index];
             message.is_settled |= has_arrived && *is_positive;
             message.has_lost_ack |= is_lost;
-            message.was_to_be_redelivered |=
-                is_lost && call.history.client_outcome == ClientOutcome::Settled;
+            message.was_to_be_redelivered |= call.history.provokes_redelivery;
             if let Some(handling) = message.handlings.last_mut() {
                 handling.answered.get_or_insert(call.history.began);
                 handling.is_complete |= is_positive;

@@ -53,12 +53,13 @@ impl MessageValues {
 
 impl<'a> Ties<'a> {
     /// A small number equals some field of a message by chance. So a field counts as copied only if it
-    /// takes several values, nearly all are found in one field of the messages, and about as many
-    /// messages have them as there are writes.
+    /// takes several values, nearly all are found in one field of the messages, and those are most of the
+    /// messages or are each written about once.
     pub fn learn(values: &'a MessageValues, writes: &[&Call]) -> Self {
         let mut uses = HashMap::<u32, usize>::new();
         let mut distinct = HashMap::<u32, HashSet<u64>>::new();
-        for field in writes.iter().flat_map(|write| write.request.fields()) {
+        let fields = writes.iter().flat_map(|write| write.request.fields());
+        for field in fields.filter(|field| field.role != FieldRole::Computed) {
             *uses.entry(field.path_hash).or_default() += 1;
             distinct.entry(field.path_hash).or_default().insert(field.value);
         }
@@ -75,9 +76,11 @@ impl<'a> Ties<'a> {
             }
         }
         found.retain(|(path, _), overlap| {
+            let covers_most_messages = overlap.messages * 2 >= values.message_count;
+            let is_once_for_each = overlap.values >= 4 && uses[path] * 2 <= overlap.messages * 3;
             overlap.values >= 2
                 && overlap.values * 4 >= distinct[path].len() * 3
-                && overlap.messages * 2 >= uses[path].min(values.message_count)
+                && (covers_most_messages || is_once_for_each)
         });
         Self { values, copied_fields: found.into_keys().collect() }
     }

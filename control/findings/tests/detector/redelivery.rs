@@ -168,3 +168,30 @@ fn a_batch_passes_only_if_it_shows_that_no_message_is_in_it_again() {
     assert_eq!(verdict_on_batches(&[1, 2, 3, 4, 5], list), Undetermined);
     assert_eq!(verdict_on_batches(&[1, 2, 3, 4, 5], sum), Undetermined);
 }
+
+#[test]
+fn a_varying_number_of_writes_whose_total_is_even_is_no_pass() {
+    let writes = |number: i64, _| vec![for_no_order(); [2, 2, 1, 2, 2][number as usize - 1]];
+    assert_eq!(verdict(writes), Undetermined);
+}
+
+#[test]
+fn a_counter_that_is_read_and_then_set_counts_a_message_twice() {
+    let mut consumer = Consumer::default();
+    for (count, number) in [1, 2, 2, 3, 4, 5].into_iter().enumerate() {
+        consumer.handle(number, count == 2, |_, _| Vec::new());
+        let get = "*2\r\n$3\r\nGET\r\n$1\r\nn\r\n".to_owned();
+        let set = format!("*3\r\n$3\r\nSET\r\n$1\r\nn\r\n$1\r\n{}\r\n", count + 1);
+        for (command, has_done_work) in [(get, count > 0), (set, true)] {
+            consumer.now += 5;
+            let mut call =
+                attempt(Protocol::Redis(Connection::default()), command, "", consumer.now);
+            if !has_done_work {
+                call.history.upstream_progress = UpstreamProgress::Nothing;
+            }
+            consumer.dependency.push(call);
+        }
+        if count == 1 { consumer.lose_acknowledgement() } else { consumer.acknowledge() }
+    }
+    assert_eq!(consumer.verdict(), Fail);
+}

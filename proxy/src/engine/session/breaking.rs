@@ -72,6 +72,11 @@ impl<'a, C: Codec> Session<'a, C> {
                 plan_rejection(rejection, error.code.as_ref().is_some_and(is_accepted))
             }
             Behavior::Repeat => {
+                if let Some(attempt) =
+                    request.record.as_mut().and_then(|record| record.attempt.as_mut())
+                {
+                    attempt.history.provokes_redelivery = true;
+                }
                 let Rejection { error, substitute, .. } =
                     self.codec.redeliver(&mut request.expected);
                 (ResponsePlan::Respond { error, is_success: true }, substitute)

@@ -2,9 +2,9 @@
 //! them.
 
 use brownout_policy::Moment;
+use brownout_policy::findings::AttemptHistory;
 
 use super::command::Command;
-use super::resp::Reply;
 use crate::fingerprint::HashKey;
 
 /// A key evicts any other key with the same slot, which keeps the table small and fast.
@@ -26,14 +26,17 @@ impl RecentKeys {
     pub fn record(
         &mut self,
         command: &Command<'_>,
-        reply: Option<&Reply<'_>>,
-        by: (u64, Moment),
+        history: &AttemptHistory,
+        connection: u64,
         key: HashKey,
     ) {
         let Some(first) = command.arguments.first() else { return };
-        match (command.name, reply) {
-            ("GET" | "HGET" | "HGETALL" | "HMGET", Some(Reply::Scalar(_) | Reply::List(_)))
-            | ("WATCH", _) => self.entry(key.hash(first)).was_read = true,
+        let by = (connection, history.began);
+        // A read's reply is not copied, but one that found nothing does not count as done.
+        match (command.name, history.upstream_progress.is_done()) {
+            ("GET" | "HGET" | "HGETALL" | "HMGET", true) | ("WATCH", _) => {
+                self.entry(key.hash(first)).was_read = true
+            }
             ("DEL" | "UNLINK" | "SET" | "SETEX" | "PSETEX", _) => {
                 for hash in command.resets(key) {
                     *self.entry(hash) = KeyHistory { hash, was_read: false, reset: Some(by) };

@@ -99,13 +99,7 @@ impl ConnectionReader for RedisReader {
                 if follows_read {
                     builder.mark_computed_from(0);
                 }
-                self.run_outside_transaction(
-                    &command,
-                    reply.as_ref(),
-                    connection.id,
-                    &mut call,
-                    context,
-                );
+                self.run_outside_transaction(&command, connection.id, &mut call, context);
                 if let Some(reply) = &reply {
                     let root = FieldPath::root(MessagePart::Response);
                     add_reply(&mut response, root, reply, command.name == "XADD");
@@ -129,7 +123,6 @@ impl RedisReader {
     fn run_outside_transaction(
         &mut self,
         command: &Command<'_>,
-        reply: Option<&Reply<'_>>,
         connection_id: u64,
         call: &mut Call,
         context: &ReadContext,
@@ -139,7 +132,7 @@ impl RedisReader {
             let reset_at = self.keys.reset_by(connection_id, command, context.key);
             call.key_reset_at = reset_at.unwrap_or_default();
         }
-        self.keys.record(command, reply, (connection_id, call.history.began), context.key);
+        self.keys.record(command, &call.history, connection_id, context.key);
     }
 }
 
