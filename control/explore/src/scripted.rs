@@ -119,7 +119,7 @@ impl ScriptedService {
             upstream_progress,
             client_outcome,
             fault_involvement,
-            retry_after_ms: 0,
+            ..AttemptHistory::default()
         };
         match line.strip_prefix("redis ") {
             Some(command) => self.redis(command, history),

@@ -23,7 +23,7 @@ pub fn packets(first: u8, payloads: &[&[u8]]) -> Vec<u8> {
 
 /// The server's greeting, the client's login, and the server's OK.
 pub fn login() -> [Vec<u8>; 3] {
-    let scramble = b"\x0a8.0\0\x01\0\0\012345678\0";
+    let scramble = b"\x0a8.0\0\x01\0\0\0abcdefgh\0";
     let greeting =
         [&scramble[..], b"\x01\x82\x21\x02\0\0\0\x15", &[0; 10], b"123456789012\0"].concat();
     let request = [&b"\x01\x82\0\0\0\0\0\x01\x21"[..], &[0; 23], b"user\0\0"].concat();
