@@ -89,7 +89,6 @@ impl Contender {
             TrafficKind::Amqp => "protocol = 'amqp'",
             TrafficKind::Kafka => "protocol = 'kafka'",
             TrafficKind::Mongodb => "protocol = 'mongodb'",
-
             TrafficKind::Https => {
                 "protocol = 'http'\ntls = { cert = 'identity', key = 'identity' }"
             }

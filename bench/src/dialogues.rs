@@ -175,3 +175,40 @@ fn mongodb_find(value: &str) -> Dialogue {
         ..Dialogue::default()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use brownout_policy::policy_file::Protocol;
+    use brownout_proxy::framed_harness::{Turn, decode_conversation};
+
+    use super::*;
+
+    /// What a codec cannot follow passes as bytes, and its row would then measure nothing.
+    #[test]
+    fn each_codec_follows_its_dialogue() {
+        for (mode, protocol) in [
+            (TrafficKind::Redis, Protocol::Redis),
+            (TrafficKind::Postgres, Protocol::Postgres),
+            (TrafficKind::Mysql, Protocol::Mysql),
+            (TrafficKind::Amqp, Protocol::Amqp),
+            (TrafficKind::Kafka, Protocol::Kafka),
+            (TrafficKind::Mongodb, Protocol::Mongodb),
+        ] {
+            let Dialogue { opening: [_, login, welcome], request, mut response, count_at } =
+                Dialogue::of(mode).unwrap();
+            if let Some(at) = count_at {
+                response[at + 7] = 1;
+            }
+            let answered = |turns: usize| {
+                let all = [
+                    Turn::Client(&login, None),
+                    Turn::Server(&welcome),
+                    Turn::Client(&request, None),
+                    Turn::Server(&response),
+                ];
+                decode_conversation(protocol, all.into_iter().take(turns))
+            };
+            assert!(answered(4) > answered(2), "{protocol:?}");
+        }
+    }
+}

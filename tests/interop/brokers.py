@@ -130,18 +130,24 @@ class Kafka:
         self._client.close()
 
 
-@pytest.fixture
-def kafka():
-    """Tansu, which recognises a batch that an idempotent producer sends again."""
-    port = free_port()
-    url, settings = f"tcp://127.0.0.1:{port}", {"bootstrap.servers": f"127.0.0.1:{port}"}
-    with serving(
-        [TANSU, "broker", "--listener-url", url, "--advertised-listener-url", url], port, signal.SIGKILL
-    ):
+@contextlib.contextmanager
+def tansu(port, advertised_port, **login):
+    """It recognises a batch that an idempotent producer sends again."""
+    words = [TANSU, "broker", "--listener-url", f"tcp://127.0.0.1:{port}"]
+    words += ["--advertised-listener-url", f"tcp://127.0.0.1:{advertised_port}"]
+    with serving(words, port, signal.SIGKILL):
+        settings = {"bootstrap.servers": f"127.0.0.1:{advertised_port}"} | login
         admin = AdminClient(settings)
         admin.create_topics([NewTopic("orders", 1, 1)])["orders"].result(PATIENCE)
         with contextlib.closing(Kafka(settings)) as broker:
             yield broker
+
+
+@pytest.fixture
+def kafka():
+    port = free_port()
+    with tansu(port, port) as broker:
+        yield broker
 
 
 @pytest.fixture

@@ -9,7 +9,9 @@ from pathlib import Path
 import confluent_kafka
 import pytest
 
-from servers import PATIENCE, free_port
+from brokers import tansu
+from servers import PATIENCE, eventually, free_port
+from standins import kafka_login
 from verdicts import INCONCLUSIVE, lose_answers, verdict_of
 
 KAFKA = "protocol = 'kafka'"
@@ -140,6 +142,22 @@ def test_what_a_refused_commit_did_may_be_unknown(proxy, kafka, groups, advice):
         reader.close()
     verdict = verdict_of(run)
     assert (verdict.exit_code, advice in json.dumps(verdict.result)) == (INCONCLUSIVE, True)
+
+
+def test_a_password_login_passes_and_the_connection_is_followed(proxy):
+    login = {"security.protocol": "sasl_plaintext", "sasl.mechanism": "PLAIN", "sasl.username": "shop"}
+    port, errors = free_port(), []
+    with (
+        kafka_login.serve(port) as front,
+        tansu(port, front, **login, **{"sasl.password": "secret"}) as kafka,
+    ):
+        run = proxy(kafka.address, KAFKA, [lose_answers("command = 'Produce'")])
+        settings = {"bootstrap.servers": run.address} | login
+        refused = confluent_kafka.Producer(settings | {"sasl.password": "wrong", "error_cb": errors.append})
+        eventually(lambda: refused.poll(0.1) and errors)
+        assert errors[0].code() == confluent_kafka.KafkaError._AUTHENTICATION
+        send(confluent_kafka.Producer(settings | {"sasl.password": "secret"}), ORDERS)
+        verdict_of(run).assert_agrees(repeated=True)
 
 
 def test_a_large_record_passes(proxy, kafka):
