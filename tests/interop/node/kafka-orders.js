@@ -10,7 +10,10 @@ if (program === "produce") {
   const producer = kafka.producer();
   await producer.connect();
   for (let number = 1001; number <= 1005; number++) {
-    await producer.send({ topic: "orders", messages: [{ value: JSON.stringify({ order: `ord-${number}` }) }] });
+    await producer.send({
+      topic: "orders",
+      messages: [{ value: JSON.stringify({ order: `ord-${number}` }) }],
+    });
   }
   await producer.disconnect();
 } else {
