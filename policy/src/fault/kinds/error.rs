@@ -189,7 +189,7 @@ mod tests {
             ("code = 'NOT_LEADER'", "kafka", "`NOT_LEADER_OR_FOLLOWER`"),
             ("code = 'WriteConflit'", "mongodb", "`WriteConflict`"),
             ("match.command = 'publish'", "amqp", "basic.publish"),
-            ("match.command = 'Produse'", "kafka", "`produce`"),
+            ("match.command = 'Produse'", "kafka", "`Produce`"),
             ("match.command = 'REPLACE'", "postgres", "no statement starts"),
             ("status = 500", "redis", "`status` has no meaning"),
             ("grpc_code = 14", "http", "grpc_code has no meaning"),
