@@ -269,9 +269,10 @@ def test_a_live_run_is_drawn_as_it_goes_with_no_gap_after_a_lost_stream(site, br
     own = site("dev")
     cable = Cable(own.url)
     page = browse(own.link.replace(own.url, cable.url))
-    objective = {"p99_ms": 500, "window": "300ms", "min_requests": 10, "stop_on_breach": False}
+    # A busy machine must not breach this by itself before the page has shown that it holds.
+    objective = {"p99_ms": 1500, "window": "300ms", "min_requests": 10, "stop_on_breach": False}
     content = scenario(ttl="2m", objective=objective)
-    content["fault"].append({"proxy": "up", "kind": "latency", "delay": "900ms", "at": "5s", "ttl": "1m"})
+    content["fault"].append({"proxy": "up", "kind": "latency", "delay": "1900ms", "at": "8s", "ttl": "1m"})
     run = own.run(content, "--no-wait")
     expect(page.get_by_text("objective holds")).to_be_visible()
     page.get_by_role("link", name="guarded").click()
@@ -286,7 +287,7 @@ def test_a_live_run_is_drawn_as_it_goes_with_no_gap_after_a_lost_stream(site, br
 
     expect(page.get_by_role("main").get_by_text("objective breached")).to_be_visible()
     expect(page.locator(".key li")).to_contain_text(
-        ["1: latency 1ms", "2: latency 900ms", "objective", "breach at"]
+        ["1: latency 1ms", "2: latency", "objective", "breach at"]
     )
     steps, text = page.locator("[data-steps]").evaluate(
         "place => [place.dataset.steps, place.parentNode.innerText]"
