@@ -29,7 +29,7 @@ pub fn check_outcomes(plan: &Plan, history: &History, report: &Report) {
     }
     for (id, outcome) in outcomes.iter().filter(|(_, outcome)| outcome.seen != Seen::Whole) {
         let explains = |fault: &PlannedFault| {
-            causes_of(outcome.seen).contains(&fault.kind) && overlaps(fault, outcome)
+            causes_of(outcome.seen).contains(&fault.kind) && overlaps(fault, history, outcome)
         };
         assert!(
             plan.faults.iter().any(explains),
@@ -164,8 +164,12 @@ fn causes_of(seen: Seen) -> &'static [Kind] {
     }
 }
 
-fn overlaps(fault: &PlannedFault, outcome: &Outcome) -> bool {
+fn overlaps(fault: &PlannedFault, history: &History, outcome: &Outcome) -> bool {
     // A restart also resets a connection while it is idle.
     let exposed_from = if fault.kind == Kind::Restart { outcome.connected } else { outcome.sent };
-    fault.starts <= outcome.ended && exposed_from <= fault.ends
+    // A jump of the clock can make a withdrawal late, but never the deadline.
+    let withdrawal = fault.withdrawn.filter(|planned| *planned == fault.ends);
+    let withdrawn = withdrawal.and_then(|planned| history.changes.borrow().get(&planned).copied());
+    let ended = withdrawn.map_or(fault.ends, |withdrawn| withdrawn.min(fault.deadline));
+    fault.starts <= outcome.ended && exposed_from <= ended
 }

@@ -4,12 +4,14 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-/// Both maps are by exchange id.
 #[derive(Debug, Default)]
 pub struct History {
+    /// By exchange id, as `executions` is.
     pub outcomes: RefCell<BTreeMap<usize, Outcome>>,
     /// How often the upstream got the whole request.
     pub executions: RefCell<BTreeMap<usize, u64>>,
+    /// When the shard got each change of its faults, by the time that was planned for it.
+    pub changes: RefCell<BTreeMap<Duration, Duration>>,
 }
 
 #[derive(Debug)]

@@ -124,7 +124,7 @@ fn run_seed(traffic: Traffic, seed: u64) -> Rc<History> {
         Traffic::Tcp => streams::spawn_peers(&plan, &history, listener),
         _ => requests::spawn_peers(&plan, &history, listener),
     }
-    spawn(control_faults(plan.clone(), world.clone()));
+    spawn(control_faults(plan.clone(), world.clone(), history.clone()));
     let report = executor::run(async {
         // The clients are done long before this, unless something is wrong.
         sleep_until(start + plan.calm_from + Duration::from_secs(7)).await;
@@ -142,7 +142,7 @@ fn run_seed(traffic: Traffic, seed: u64) -> Rc<History> {
 
 /// Starts and withdraws each fault at its time. One that is not withdrawn stays in the set for
 /// good, so that only the shard can end it.
-async fn control_faults(plan: Rc<Plan>, world: Rc<World>) {
+async fn control_faults(plan: Rc<Plan>, world: Rc<World>, history: Rc<History>) {
     let start = now() - elapsed();
     let faults = (0..).zip(&plan.faults);
     let live: Vec<_> =
@@ -158,6 +158,7 @@ async fn control_faults(plan: Rc<Plan>, world: Rc<World>) {
         sleep_until(start + time).await;
         let wanted = live.iter().zip(&plan.faults).filter(|(_, fault)| fault.is_wanted_at(time));
         world.set_faults(&Vec::from_iter(wanted.map(|(live, _)| live.clone()))).await;
+        history.changes.borrow_mut().insert(time, elapsed());
     }
 }
 
