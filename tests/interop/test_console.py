@@ -287,7 +287,7 @@ def test_a_live_run_is_drawn_as_it_goes_with_no_gap_after_a_lost_stream(site, br
 
     expect(page.get_by_role("main").get_by_text("objective breached")).to_be_visible()
     expect(page.locator(".key li")).to_contain_text(
-        ["1: latency 1ms", "2: latency", "objective", "breach at"]
+        ["1: latency 1ms", "2: latency 1s 900ms", "objective", "breach at"]
     )
     steps, text = page.locator("[data-steps]").evaluate(
         "place => [place.dataset.steps, place.parentNode.innerText]"
