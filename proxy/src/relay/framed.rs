@@ -21,6 +21,7 @@ use crate::engine::session::cursor::Output;
 use crate::engine::session::{Session, SessionEnd};
 use crate::io::{Timer, now, until, wake_later};
 use crate::transport::connection::Transport;
+use crate::transport::tls::negotiated::NegotiatedTls;
 
 /// Does the I/O for one [`Session`].
 struct FramedRelay<'a, C: Codec> {
@@ -44,9 +45,11 @@ pub(crate) async fn serve_framed<C: Codec>(
             return client.reset_on_close();
         }
     };
-    let Some(negotiated) = Box::pin(negotiate(proxy, &mut client, &mut upstream)).await else {
-        return;
+    let negotiated = match proxy.upstream.route().negotiated_tls() {
+        Some(tls) => Box::pin(negotiate(proxy, tls, &mut client, &mut upstream)).await,
+        None => Some(Negotiated::default()),
     };
+    let Some(negotiated) = negotiated else { return };
     let mut relay = FramedRelay::<C>::new(proxy, negotiated, addresses);
     let end = poll_fn(|cx| relay.poll(cx, &mut client, &mut upstream)).await;
     drop(relay);
@@ -61,12 +64,10 @@ pub(crate) async fn serve_framed<C: Codec>(
 /// session is over.
 async fn negotiate(
     proxy: &Proxy,
+    tls: &NegotiatedTls,
     client: &mut Transport,
     upstream: &mut Transport,
 ) -> Option<Negotiated> {
-    let Some(tls) = proxy.upstream.route().negotiated_tls() else {
-        return Some(Negotiated::default());
-    };
     let negotiation = async {
         match proxy.policy().protocol {
             Protocol::Mysql => mysql_login::log_in(proxy, tls, client, upstream).await,

@@ -71,11 +71,15 @@ impl Transaction {
     ) -> Call {
         let values = bound_values(statement, parameters);
         let fields = self.fingerprint(statement, &values, history, context);
+        let value_hashes = match statement.verb {
+            "INSERT" | "DELETE" => hash_values(&values, context.key),
+            _ => Vec::new(),
+        };
         let is_safe = context.findings_settings.is_safe_to_repeat(statement.verb, None);
         let effect = if is_safe || statement.fills_temporary_table {
             RepeatEffect::Read
         } else {
-            self.effect(statement, &values, completion, context.key)
+            self.effect(statement, &values, &value_hashes, completion)
         };
         self.is_partial |= statement.verb == "COPY" && effect != RepeatEffect::Read;
         if let Some(completion) = completion.filter(|_| self.generated.len() < MAX_GENERATED_VALUES)
@@ -110,11 +114,7 @@ impl Transaction {
             },
             table: statement.analysis.table,
             has_rows: completion.is_some_and(|completion| completion.row_count != Some(0)),
-            values: if matches!(statement.verb, "INSERT" | "DELETE") {
-                hash_values(&values, context.key)
-            } else {
-                Vec::new()
-            },
+            values: value_hashes,
             fields,
         });
         call
@@ -227,8 +227,8 @@ impl Transaction {
         &self,
         statement: &Statement,
         values: &[Option<Cow<'_, str>>],
+        value_hashes: &[u64],
         completion: Option<&Completion<'_>>,
-        key: HashKey,
     ) -> RepeatEffect {
         let analysis = &statement.analysis;
         let has_json = values.iter().flatten().any(|value| value.starts_with("{\""));
@@ -243,7 +243,7 @@ impl Transaction {
                 })
         };
         if (analysis.counts_rows && completion.row_count == Some(0))
-            || follows_delete(&|delete| delete.makes_room_for(&hash_values(values, key)))
+            || follows_delete(&|delete| delete.makes_room_for(value_hashes))
         {
             effect.min(RepeatEffect::Idempotent)
         } else if follows_delete(&|_| true) {
