@@ -48,6 +48,8 @@ pub struct RetrySummary {
     pub lost_writes: u64,
     /// Messages whose acknowledgement a fault kept from their broker.
     pub lost_acks: u64,
+    /// The names of the proxies that carried deliveries or acknowledgements.
+    pub brokers: Vec<String>,
     /// Lost writes that were retried with the same idempotency key, and whose responses do not show
     /// whether it was honoured.
     pub same_key_writes: u64,
@@ -179,6 +181,8 @@ impl Detector {
             findings.retain(|other| other.signature != finding.signature);
             findings.push(finding);
         }
+        summary.brokers =
+            log.evidence.brokers.iter().map(|index| input.proxies[*index].into()).collect();
         summary.lost_acks = log.evidence.lost_acks;
         if let Some(reason) = input.undetermined() {
             summary.add_undetermined(reason);

@@ -1,6 +1,6 @@
 //! Keeps a run's deliveries, acknowledgements and writes, from all of its proxies, within a bound.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use brownout_policy::Moment;
 use brownout_policy::findings::Endpoint;
@@ -49,6 +49,8 @@ pub(crate) struct RedeliveryEvidence {
     pub redelivered: u64,
     /// The position of the first proxy at which a fault hit an acknowledgement, or else that delivered anything.
     pub broker: Option<usize>,
+    /// The positions of all the proxies that delivered or acknowledged anything.
+    pub brokers: BTreeSet<usize>,
 }
 
 #[derive(Default)]
@@ -135,6 +137,7 @@ impl RedeliveryLog {
         let evidence = &mut self.evidence;
         let broker = events.iter().find(|(_, call)| call.history.was_harmed()).or(events.first());
         evidence.broker = evidence.broker.or(broker.map(|(proxy, _)| *proxy));
+        evidence.brokers.extend(events.iter().map(|(proxy, _)| *proxy));
         evidence.lost_acks += verdict.lost_acks;
         evidence.redelivered += verdict.redelivered;
         evidence.doubt = evidence.doubt.or(verdict.doubt.filter(|_| !self.has_gap));

@@ -124,8 +124,7 @@ fn allow_for_injected_duplicates(
     retries: Option<&RetrySummary>,
 ) -> ScorecardItem {
     let duplicates = faults.iter().filter(|fault| fault.kind == Kind::Duplicate.name());
-    let hits: u64 = duplicates.map(|fault| fault.hits).sum();
-    let copies = hits.saturating_sub(retries.map_or(0, |retries| retries.lost_acks));
+    let copies = count_unseen_copies(duplicates.map(|fault| (&fault.proxy, fault.hits)), retries);
     if copies == 0 || item.met != Some(true) {
         return item;
     }
@@ -134,4 +133,36 @@ fn allow_for_injected_duplicates(
         counted(copies, "request")
     );
     ScorecardItem::new(None, why)
+}
+
+/// `hits` are each `duplicate` fault's, with its proxy. Lost acknowledgements account only for those at a broker.
+fn count_unseen_copies<'a>(
+    hits: impl Iterator<Item = (&'a String, u64)>,
+    retries: Option<&RetrySummary>,
+) -> u64 {
+    let (mut at_brokers, mut elsewhere) = (0_u64, 0);
+    for (proxy, count) in hits {
+        if retries.is_some_and(|retries| retries.brokers.contains(proxy)) {
+            at_brokers += count;
+        } else {
+            elsewhere += count;
+        }
+    }
+    elsewhere + at_brokers.saturating_sub(retries.map_or(0, |retries| retries.lost_acks))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_redelivered_batch_does_not_account_for_a_request_that_was_sent_twice() {
+        let (queue, payments) = ("queue".to_owned(), "payments".to_owned());
+        let mut retries = RetrySummary::default();
+        (retries.lost_acks, retries.brokers) = (20, vec![queue.clone()]);
+        let copies =
+            |hits: &[(&String, u64)]| count_unseen_copies(hits.iter().copied(), Some(&retries));
+        assert_eq!(copies(&[(&queue, 1)]), 0);
+        assert_eq!(copies(&[(&queue, 1), (&payments, 1)]), 1);
+    }
 }
