@@ -94,7 +94,9 @@ def test_the_map_is_the_same_for_three_times_the_tests(sample, tmp_path):
             (service.addresses["payments"], "http", True),
             (service.addresses["catalog"], "http", False),
         }
-        return {(site["during"], site["operation"]) for site in report["call_sites"]}
+        found = {(site["during"], site["operation"]) for site in report["call_sites"]}
+        # The worker makes this call once as it starts, which may be before or after the service is ready.
+        return found - {("background work", "LINDEX invoices:")}
 
     service = sample("python")
     once = sites("1")
