@@ -29,8 +29,8 @@ fn heads_interim_answers_bodies_and_trailers_pass_both_ways() {
     let sent = [
         (":method", "POST"),
         (":scheme", "http"),
-        (":authority", "test"),
         (":path", "/a?b"),
+        (":authority", "test"),
         ("cookie", "a=1"),
         ("cookie", "b=2"),
     ];
@@ -255,6 +255,7 @@ fn held_time_comes_off_the_deadline_and_a_call_without_one_outlasts_every_timeou
     let run = to_h2(&origin).unbounded().with(timeouts).faulted(&[&held(200), &held(5_000)]);
     let mut client = H2::client(run.connect());
     let endless = client.call(&[]);
+    client.data(endless, MESSAGE, true);
     let mut up = upstream(&origin);
     up.on(1);
 
@@ -308,14 +309,22 @@ fn after_goaway_what_was_started_finishes_and_the_rest_runs_once_elsewhere() {
     let with_body = client.request(&[], false);
     client.data(with_body, b"write", true);
     up.whole(3);
-    old_caller.send(post(b"order"));
-    up.whole(5);
     up.go_away(1).ok(1, b"done");
 
     assert_eq!(
         (client.whole(started).body(), client.whole(with_body).reset),
         (b"done".into(), Some(REFUSED_STREAM))
     );
+    let retry = client.request(&[("try", "2")], true);
+    let mut successor = upstream(&origin);
+    assert_eq!(successor.whole(1).field("try"), Some("2"));
+    successor.ok(1, b"again");
+    assert_eq!(client.whole(retry).body(), b"again");
+
+    old_caller.send(post(b"order"));
+    let mut up = upstream(&origin);
+    up.whole(1);
+    up.go_away(0);
     let mut successor = upstream(&origin);
     assert_eq!(successor.whole(1).body(), b"order");
     successor.ok(1, b"placed");
@@ -332,14 +341,15 @@ fn an_early_answer_followed_by_a_harmless_reset_is_kept() {
     let mut up = upstream(&origin);
     up.on(1);
     old_caller.send("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 4\r\n\r\n");
-    up.on(3);
-    for id in [1, 3] {
-        up.headers(id, &[(":status", "413")], false).data(id, b"big", true).reset(id, 0);
+    let mut pooled = upstream(&origin);
+    pooled.on(1);
+    for up in [&mut up, &mut pooled] {
+        up.headers(1, &[(":status", "413")], false).data(1, b"big", true).reset(1, 0);
     }
     assert_eq!((client.whole(id).body(), client.on(id)), (b"big".into(), Frame::Reset(0)));
     assert_eq!(old_caller.message().text(), "big");
     old_caller.send("body").send(GET);
-    assert_eq!(up.whole(5).field(":method"), Some("GET"));
+    assert_eq!(pooled.whole(3).field(":method"), Some("GET"));
 }
 
 #[test]

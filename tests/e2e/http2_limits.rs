@@ -22,11 +22,12 @@ fn a_full_connection_leads_to_another_and_past_the_cap_to_a_clear_error() {
         assert_eq!(client.get().body(), b"ok");
         id
     };
-    let mut clients = [0, 1].map(|_| H2::client(proxy.connect()));
-    clients.iter_mut().for_each(|client| _ = hold(client));
+    let client = &mut H2::client(proxy.connect());
+    hold(client);
+    assert_eq!(origin.connections(), 1);
+    hold(client);
     assert_eq!(origin.connections(), 2);
 
-    let [client, _] = &mut clients;
     (2..127).for_each(|_| _ = hold(client));
     let last = client.request(&[], false);
     let (answer, took) = timed(|| client.get());

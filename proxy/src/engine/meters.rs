@@ -14,7 +14,7 @@ use super::access_log::{AccessLog, AccessLogBatch, AccessLogEntry};
 use super::attempt_log::{AttemptLog, CaptureSettings};
 use super::fault::ProxyId;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Meters {
     state: Rc<RefCell<MeterState>>,
     /// The id of the captured connection that this handle measures, or 0.

@@ -19,8 +19,8 @@ use super::meters::{MeterState, Meters};
 /// behind the request, so a FIN that comes later than this means that the client gave up.
 pub(crate) const HALF_CLOSE_WITHIN: Duration = Duration::from_millis(25);
 
-pub(crate) struct ExchangeRecord<'a> {
-    meters: &'a Meters,
+pub(crate) struct ExchangeRecord {
+    meters: Meters,
     began: Moment,
     is_metered: bool,
     client: MeterEntry,
@@ -70,9 +70,9 @@ pub(crate) enum ExchangeOutcome {
     Failed(Failure),
 }
 
-impl<'a> ExchangeRecord<'a> {
+impl ExchangeRecord {
     #[inline]
-    pub fn begin(meters: &'a Meters, began: Moment, is_timed: bool) -> Self {
+    pub fn begin(meters: &Meters, began: Moment, is_timed: bool) -> Self {
         let mut record = Self::unmetered(meters, began);
         record.client = MeterEntry::begin(&mut meters.state().client, began, is_timed);
         record.is_metered = true;
@@ -82,9 +82,9 @@ impl<'a> ExchangeRecord<'a> {
 
     /// For a message that matters to the findings, and is not a request of its own.
     #[inline]
-    pub fn unmetered(meters: &'a Meters, began: Moment) -> Self {
+    pub fn unmetered(meters: &Meters, began: Moment) -> Self {
         Self {
-            meters,
+            meters: meters.clone(),
             began,
             is_metered: false,
             client: MeterEntry::Closed,
@@ -133,11 +133,24 @@ impl<'a> ExchangeRecord<'a> {
 
     /// The status that the client gets, whoever wrote it.
     #[inline]
-    pub fn note_status(&mut self, status: u16, grpc_code: Option<GrpcCode>) {
+    fn note_status(&mut self, status: u16, grpc_code: Option<GrpcCode>) {
         self.status = Some((status, grpc_code));
         if let Some(entry) = &mut self.log_entry {
             entry.status = Some(status);
             entry.grpc_code = grpc_code;
+        }
+    }
+
+    /// Brownout itself responds with this status and gRPC code. Returns the outcome to end with.
+    pub fn note_local_response(
+        &mut self,
+        (status, grpc_code): (u16, Option<GrpcCode>),
+        cause: Failure,
+    ) -> ExchangeOutcome {
+        self.note_status(status, grpc_code);
+        ExchangeOutcome::AnsweredLocally {
+            is_success: self.meters.is_success(status, grpc_code),
+            cause,
         }
     }
 
@@ -226,11 +239,11 @@ impl<'a> ExchangeRecord<'a> {
         if !self.is_timed && outcome == ExchangeOutcome::Failed(Failure::Abandoned) {
             return self.discard();
         }
-        let state = &mut *self.meters.state();
-        if state.attempts.is_enabled() {
+        if self.meters.state().attempts.is_enabled() {
             let waits = self.finish_attempt(outcome, now);
-            state.attempts.finish(self.attempt.take(), waits);
+            self.meters.state().attempts.finish(self.attempt.take(), waits);
         }
+        let state = &mut *self.meters.state();
         self.count_status(outcome, state);
 
         let status_failure = self.status_failure();
@@ -357,7 +370,7 @@ impl MeterEntry {
 }
 
 /// An exchange whose task was dropped must not stay open in the meters.
-impl Drop for ExchangeRecord<'_> {
+impl Drop for ExchangeRecord {
     #[inline]
     fn drop(&mut self) {
         self.discard();

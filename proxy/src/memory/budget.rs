@@ -154,6 +154,10 @@ impl ChargedBytes {
         self.bytes.is_empty()
     }
 
+    pub fn remove_front(&mut self, count: usize) {
+        self.bytes.drain(..count);
+    }
+
     #[inline]
     pub fn extend(&mut self, bytes: &[u8]) {
         self.bytes.extend_from_slice(bytes);

@@ -15,7 +15,7 @@ use crate::codec::http::translate::{ResponseOptions, encode_http1_response};
 
 pub(crate) enum HttpPeer {
     H1(Box<Http1Connection>),
-    H2(Box<Http2Stream>),
+    H2(Box<dyn Http2Stream>),
 }
 
 impl HttpPeer {

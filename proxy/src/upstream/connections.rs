@@ -6,34 +6,51 @@ use std::task::Context;
 use brownout_policy::Moment;
 
 use super::dial::{DialError, Dialer};
+use super::h2_client;
 use super::http1_pool::Http1Pool;
 use super::http2_pool::Http2Pool;
 use super::route::Route;
 use crate::codec::http::error::ReadError;
 use crate::codec::http::message::Request;
+use crate::io::spawn;
 use crate::transport::http1::Http1Connection;
 use crate::transport::http2::client::StreamLease;
-use crate::transport::http2::stream::Http2Stream;
+use crate::transport::http2::h2_stream::{H2Sender, H2Stream};
+use crate::transport::http2::relayed::connection::RelaySender;
+use crate::transport::http2::relayed::stream::TaskStream;
 use crate::transport::peer::HttpPeer;
 
 pub(crate) struct Upstream {
     route: Route,
     pub dialer: Rc<Dialer>,
     pub(super) http1_pool: Http1Pool,
-    http2_pool: Rc<Http2Pool>,
+    http2_pool: Rc<Http2Pool<H2Sender>>,
 }
 
 /// Room for one request: an idle HTTP/1 connection, or a free stream on an HTTP/2 connection.
 pub(crate) enum RequestSlot {
     H1(Box<Http1Connection>),
-    H2(StreamLease),
+    H2(StreamLease<H2Sender>),
+    /// The connection belongs to one client of the frame relay.
+    Relayed(StreamLease<RelaySender>),
 }
 
 impl Upstream {
     pub fn new(route: Route) -> Self {
         let dialer = Rc::new(Dialer::new(&route));
-        let http2_pool = Rc::new(Http2Pool::new(dialer.clone(), &route));
+        let max_head_bytes = route.max_head_bytes;
+        let spawn_connection = move |pool| spawn(h2_client::run_connection(pool, max_head_bytes));
+        let http2_pool =
+            Rc::new(Http2Pool::new(dialer.clone(), route.connect_timeout, spawn_connection));
         Self { route, dialer, http1_pool: Http1Pool::default(), http2_pool }
+    }
+
+    /// Another pool for this server, whose connections are not shared.
+    pub fn new_http2_pool<S>(
+        &self,
+        spawn_connection: impl Fn(Rc<Http2Pool<S>>) + 'static,
+    ) -> Rc<Http2Pool<S>> {
+        Rc::new(Http2Pool::new(self.dialer.clone(), self.route.connect_timeout, spawn_connection))
     }
 
     #[inline]
@@ -86,7 +103,10 @@ impl RequestSlot {
                 Ok(HttpPeer::H1(connection))
             }
             (Self::H2(lease), Request::H2 { head, has_body }) => {
-                Ok(HttpPeer::H2(Box::new(Http2Stream::open(lease, (**head).clone(), *has_body)?)))
+                Ok(HttpPeer::H2(Box::new(H2Stream::open(lease, (**head).clone(), *has_body)?)))
+            }
+            (Self::Relayed(lease), Request::H2 { head, has_body }) => {
+                Ok(HttpPeer::H2(Box::new(TaskStream::open(lease, head, *has_body)?)))
             }
             _ => unreachable!("a request is adapted before it is sent"),
         }
@@ -99,7 +119,7 @@ impl RequestSlot {
         match (self, request) {
             (Self::H2(lease), Request::H2 { head, has_body }) => {
                 let head = std::mem::replace(&mut **head, http::Request::new(()).into_parts().0);
-                Ok(HttpPeer::H2(Box::new(Http2Stream::open(lease, head, *has_body)?)))
+                Ok(HttpPeer::H2(Box::new(H2Stream::open(lease, head, *has_body)?)))
             }
             (slot, request) => slot.send(request),
         }

@@ -11,6 +11,7 @@ use rustix::io::Errno;
 
 use super::addresses::ResolvedAddresses;
 use super::route::Route;
+use crate::codec::http::error::ReadError;
 use crate::io::{Socket, now, sleep_until, until};
 use crate::transport::connection::Transport;
 use crate::transport::error::describe_tls_error;
@@ -48,6 +49,14 @@ pub(crate) enum DialError {
 }
 
 impl DialError {
+    /// The connection ended like this before the server had sent its settings.
+    pub fn in_http2_handshake(error: ReadError) -> Self {
+        match error {
+            ReadError::Tls(why) => Self::Handshake(why),
+            _ => Self::Handshake("does not speak HTTP/2, which `protocol` says it does".into()),
+        }
+    }
+
     pub fn kind(&self) -> Failure {
         if self.is_local() { Failure::Brownout } else { Failure::Unreachable }
     }

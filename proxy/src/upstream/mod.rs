@@ -4,8 +4,9 @@ pub(crate) mod addresses;
 pub(crate) mod client;
 pub(crate) mod connections;
 pub(crate) mod dial;
+mod h2_client;
 mod http1_pool;
-mod http2_pool;
+pub(crate) mod http2_pool;
 pub(crate) mod route;
 
 pub use addresses::{Resolver, system_resolver};

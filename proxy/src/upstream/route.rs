@@ -11,6 +11,8 @@ use brownout_policy::tls::ClientTls;
 use super::addresses::{ResolvedAddresses, Resolver};
 use crate::codec::http::error::HeadError;
 use crate::codec::http::message::Request;
+use crate::codec::http2::fields::HeaderBlock;
+use crate::codec::http2::head::RequestHead;
 use crate::transport::tls::TlsConnector;
 use crate::transport::tls::negotiated::NegotiatedTls;
 
@@ -103,6 +105,19 @@ impl Route {
     /// `None` unless TLS starts with a request inside the protocol.
     pub(crate) fn negotiated_tls(&self) -> Option<&NegotiatedTls> {
         self.negotiated_tls.as_deref()
+    }
+
+    /// The head to send in place of a relayed one. `None` if that suits the server as it is.
+    #[inline]
+    pub(crate) fn readdress(
+        &self,
+        head: &RequestHead<'_>,
+        rewrite_host: bool,
+    ) -> Option<HeaderBlock> {
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        let is_suitable =
+            head.scheme == scheme.as_bytes() && head.authority.is_some() && !rewrite_host;
+        (!is_suitable).then(|| head.readdressed(scheme, &self.host, rewrite_host))
     }
 
     /// Translates a request to the server's version of HTTP.

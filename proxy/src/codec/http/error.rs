@@ -25,6 +25,13 @@ pub(crate) enum ReadError {
     Http2Violation,
 }
 
+impl ReadError {
+    /// Servers retire connections all the time, so only the client's retry counts as a request.
+    pub fn is_routine_refusal(&self) -> bool {
+        matches!(self, Self::NotStarted { is_going_away: true })
+    }
+}
+
 /// Why a request's or a response's head cannot be forwarded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum HeadError {

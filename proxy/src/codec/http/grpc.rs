@@ -16,9 +16,18 @@ const MAX_MESSAGE_BYTES: usize = 4096;
 /// Whether this is a gRPC call. gRPC-Web keeps its status in the body, so it counts as plain HTTP.
 #[inline]
 pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {
-    let Some(content_type) = headers.get(CONTENT_TYPE) else { return false };
-    let suffix = content_type.as_bytes().strip_prefix(b"application/grpc");
-    matches!(suffix, Some([] | [b'+' | b';', ..]))
+    headers.get(CONTENT_TYPE).is_some_and(|content_type| is_grpc_type(content_type.as_bytes()))
+}
+
+#[inline]
+pub(crate) fn is_grpc_type(content_type: &[u8]) -> bool {
+    matches!(content_type.strip_prefix(b"application/grpc"), Some([] | [b'+' | b';', ..]))
+}
+
+/// A call's result, if its head settles it. `in_fields` is the status in a head that has no body.
+#[inline]
+pub(crate) fn code_of_head(status: u16, in_fields: Option<GrpcCode>) -> Option<GrpcCode> {
+    in_fields.or_else(|| (status != 200).then(|| GrpcCode::from_http_status(status)))
 }
 
 #[inline]

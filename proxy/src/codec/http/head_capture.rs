@@ -11,11 +11,9 @@ pub(crate) fn capture_request_head(request: &Request, capture: &mut CaptureBuffe
         Request::H1(head) => capture.add(head.bytes()),
         Request::H2 { head, .. } => {
             let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
-            add_all(capture, &[head.method.as_str(), " ", target, " HTTP/2\r\n"]);
-            if let Some(authority) = head.uri.authority() {
-                add_all(capture, &["host: ", authority.as_str(), "\r\n"]);
-            }
-            add_fields(capture, &head.headers);
+            let authority = head.uri.authority().map(|authority| authority.as_str().as_bytes());
+            add_request_line(capture, head.method.as_str(), target, authority);
+            add_map(capture, &head.headers);
         }
     }
 }
@@ -25,23 +23,45 @@ pub(crate) fn capture_response_head(response: &Response, capture: &mut CaptureBu
     match response {
         Response::H1(head) => capture.add(head.bytes()),
         Response::Fields { head, .. } => {
-            add_all(capture, &["HTTP/2 ", head.status.as_str(), "\r\n"]);
-            add_fields(capture, &head.headers);
+            add_status_line(capture, head.status.as_str().as_bytes());
+            add_map(capture, &head.headers);
         }
     }
 }
 
-fn add_fields(capture: &mut CaptureBuffer, fields: &HeaderMap) {
+pub(crate) fn add_request_line(
+    capture: &mut CaptureBuffer,
+    method: &str,
+    target: &str,
+    authority: Option<&[u8]>,
+) {
+    add_all(capture, &[method.as_bytes(), b" ", target.as_bytes(), b" HTTP/2\r\n"]);
+    if let Some(authority) = authority {
+        add_all(capture, &[b"host: ", authority, b"\r\n"]);
+    }
+}
+
+pub(crate) fn add_status_line(capture: &mut CaptureBuffer, status: &[u8]) {
+    add_all(capture, &[b"HTTP/2 ", status, b"\r\n"]);
+}
+
+/// Adds the fields, and the blank line that ends a head.
+pub(crate) fn add_fields<'a>(
+    capture: &mut CaptureBuffer,
+    fields: impl Iterator<Item = (&'a [u8], &'a [u8])>,
+) {
     for (name, value) in fields {
-        add_all(capture, &[name.as_str(), ": "]);
-        capture.add(value.as_bytes());
-        capture.add(b"\r\n");
+        add_all(capture, &[name, b": ", value, b"\r\n"]);
     }
     capture.add(b"\r\n");
 }
 
-fn add_all(capture: &mut CaptureBuffer, texts: &[&str]) {
-    for text in texts {
-        capture.add(text.as_bytes());
+fn add_map(capture: &mut CaptureBuffer, fields: &HeaderMap) {
+    add_fields(capture, fields.iter().map(|(name, value)| (name.as_ref(), value.as_bytes())));
+}
+
+fn add_all(capture: &mut CaptureBuffer, parts: &[&[u8]]) {
+    for part in parts {
+        capture.add(part);
     }
 }

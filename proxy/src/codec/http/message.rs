@@ -166,12 +166,11 @@ impl Response {
 
     /// A gRPC call's result, if the head already settles it.
     pub fn grpc_code(&self) -> Option<GrpcCode> {
-        if let Self::Fields { head, has_body: false } = self
-            && let Some(code) = grpc::code(&head.headers)
-        {
-            return Some(code);
-        }
-        (self.status() != 200).then(|| GrpcCode::from_http_status(self.status()))
+        let in_fields = match self {
+            Self::Fields { head, has_body: false } => grpc::code(&head.headers),
+            _ => None,
+        };
+        grpc::code_of_head(self.status(), in_fields)
     }
 }
 

@@ -5,11 +5,11 @@
 
 use h2::Reason;
 
-use super::validator::{DATA, FrameValidator, HEADER_BYTES, MAX_FRAME_BYTES};
+use super::frame::{DATA, HEADER_BYTES, MAX_FRAME_BYTES, PADDED};
+use super::validator::FrameValidator;
 use crate::memory::buffer::Buffer;
 
 const PIECE_BYTES: usize = 2 << 10;
-const PADDED: u8 = 8;
 
 #[derive(Default)]
 pub(crate) struct DataFrameSplitter {
@@ -47,7 +47,7 @@ impl DataFrameSplitter {
         let count =
             validator.admit(input, if is_frame_start { HEADER_BYTES } else { rest_of_frame })?;
         let length = validator.checked_bytes();
-        let is_large = (PIECE_BYTES..=MAX_FRAME_BYTES as usize).contains(&length);
+        let is_large = (PIECE_BYTES..=MAX_FRAME_BYTES).contains(&length);
         match input[..count].first_chunk::<HEADER_BYTES>() {
             Some(header @ &[_, _, _, DATA, flags, ..])
                 if is_frame_start && is_large && flags & PADDED == 0 =>

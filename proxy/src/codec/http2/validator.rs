@@ -6,36 +6,16 @@
 
 use h2::Reason;
 
-/// The largest frame that we accept, which is also the protocol's default.
-pub(crate) const MAX_FRAME_BYTES: u32 = 16 << 10;
-const PREFACE_BYTES: usize = 24;
-const SETTING_BYTES: usize = 6;
-pub(crate) const HEADER_BYTES: usize = 9;
-/// Frames on a stream that closed longer ago are left to `h2`.
-const REMEMBERED_STREAMS: usize = 16;
+use super::connection::ClosedStreams;
+use super::frame::*;
 
-pub(crate) const DATA: u8 = 0;
-const HEADERS: u8 = 1;
-const PRIORITY: u8 = 2;
-const RST_STREAM: u8 = 3;
-const SETTINGS: u8 = 4;
-const PUSH_PROMISE: u8 = 5;
-const PING: u8 = 6;
-const WINDOW_UPDATE: u8 = 8;
-const CONTINUATION: u8 = 9;
-const END_HEADERS: u8 = 4;
-/// This bit means END_STREAM on a stream's frame, and ACK on a SETTINGS or PING frame.
-const END_STREAM_OR_ACK: u8 = 1;
-const INITIAL_WINDOW_SIZE: [u8; 2] = [0, 4];
 /// The `:status` entries of HPACK's static table. None of them is an interim status.
 const FINAL_STATUS_FIELDS: std::ops::RangeInclusive<u8> = 0x88..=0x8e;
 
 pub(crate) struct FrameValidator {
     /// How many of the coming bytes belong to frames that are already checked.
     checked: usize,
-    /// The streams that the client has most recently ended or reset, as a ring.
-    closed_streams: [u32; REMEMBERED_STREAMS],
-    next_slot: usize,
+    closed_streams: ClosedStreams,
     /// A header block is open. `h2` rightly treats anything but CONTINUATION as a PROTOCOL_ERROR.
     is_in_header_block: bool,
     pub is_from_client: bool,
@@ -48,12 +28,11 @@ pub(crate) struct FrameValidator {
 impl FrameValidator {
     pub fn new(is_from_client: bool) -> Self {
         Self {
-            checked: if is_from_client { PREFACE_BYTES } else { 0 },
+            checked: if is_from_client { PREFACE.len() } else { 0 },
             is_from_client,
             has_seen_reset_or_interim: false,
             acknowledged_settings: 0,
-            closed_streams: [0; REMEMBERED_STREAMS],
-            next_slot: 0,
+            closed_streams: ClosedStreams::default(),
             is_in_header_block: false,
         }
     }
@@ -89,7 +68,7 @@ impl FrameValidator {
             return Ok(None);
         };
         let header = FrameHeader::parse(*header);
-        if header.kind == SETTINGS && header.flags & END_STREAM_OR_ACK != 0 {
+        if header.kind == SETTINGS && header.has(ACK) {
             self.acknowledged_settings = self.acknowledged_settings.saturating_add(1);
         }
         if self.is_from_client {
@@ -103,7 +82,7 @@ impl FrameValidator {
     #[inline]
     fn inspect_upstream_frame(&mut self, header: FrameHeader, payload: &[u8]) -> Option<usize> {
         let FrameHeader { length, kind, flags, .. } = header;
-        if kind == HEADERS && flags & END_STREAM_OR_ACK == 0 {
+        if kind == HEADERS && flags & END_STREAM == 0 {
             let first_byte = if length == 0 { 0 } else { *payload.first()? };
             let is_surely_final = flags == END_HEADERS && FINAL_STATUS_FIELDS.contains(&first_byte);
             self.has_seen_reset_or_interim |= !is_surely_final;
@@ -131,59 +110,23 @@ impl FrameValidator {
             return Err(Reason::FRAME_SIZE_ERROR);
         }
         if kind == SETTINGS {
-            let Some(settings) = payload.get(..length) else { return Ok(None) };
-            if settings.chunks(SETTING_BYTES).any(is_oversized_window) {
+            let Some(payload) = payload.get(..length) else { return Ok(None) };
+            let is_oversized_window =
+                |(id, value)| id == INITIAL_WINDOW_SIZE && i64::from(value) > MAX_WINDOW;
+            if settings(payload).any(is_oversized_window) {
                 return Err(Reason::FLOW_CONTROL_ERROR);
             }
         }
         let is_content = matches!(kind, DATA | HEADERS);
-        if is_content && stream_id != 0 && self.closed_streams.contains(&stream_id) {
+        if is_content && stream_id != 0 && self.closed_streams.contains(stream_id) {
             return Err(Reason::STREAM_CLOSED);
         }
         self.has_seen_reset_or_interim |= kind == RST_STREAM;
-        if kind == RST_STREAM || (is_content && flags & END_STREAM_OR_ACK != 0) {
-            self.closed_streams[self.next_slot] = stream_id;
-            self.next_slot = (self.next_slot + 1) % REMEMBERED_STREAMS;
+        if kind == RST_STREAM || (is_content && flags & END_STREAM != 0) {
+            self.closed_streams.add(stream_id);
         }
         self.is_in_header_block = leaves_block_open;
         Ok(Some(HEADER_BYTES + length))
-    }
-}
-
-#[derive(Clone, Copy)]
-struct FrameHeader {
-    /// The length of the payload.
-    length: usize,
-    kind: u8,
-    flags: u8,
-    stream_id: u32,
-}
-
-/// Whether one setting asks for an initial window over the protocol's limit of 2^31 - 1.
-#[inline]
-fn is_oversized_window(setting: &[u8]) -> bool {
-    setting[..2] == INITIAL_WINDOW_SIZE && setting[2] >= 0x80
-}
-
-impl FrameHeader {
-    #[inline]
-    fn parse([high, middle, low, kind, flags, id @ ..]: [u8; HEADER_BYTES]) -> Self {
-        let length = u32::from_be_bytes([0, high, middle, low]) as usize;
-        Self { length, kind, flags, stream_id: u32::from_be_bytes(id) & (u32::MAX >> 1) }
-    }
-
-    #[inline]
-    fn has_valid_length(self) -> bool {
-        match self.kind {
-            PRIORITY => self.length == 5,
-            RST_STREAM | WINDOW_UPDATE => self.length == 4,
-            PING => self.length == 8,
-            SETTINGS if self.flags & END_STREAM_OR_ACK != 0 => self.length == 0,
-            SETTINGS => {
-                self.length.is_multiple_of(SETTING_BYTES) && self.length <= MAX_FRAME_BYTES as usize
-            }
-            _ => true,
-        }
     }
 }
 
@@ -212,7 +155,7 @@ mod tests {
             validator.has_seen_reset_or_interim
         };
         assert!(!may_be_interim(END_HEADERS, &[0x8d]));
-        assert!(!may_be_interim(END_HEADERS | END_STREAM_OR_ACK, b"trailers"));
+        assert!(!may_be_interim(END_HEADERS | END_STREAM, b"trailers"));
         assert!(may_be_interim(END_HEADERS, b"\x08\x03103"));
         assert!(may_be_interim(END_HEADERS | 8, &[0x88]), "that byte is the length of the padding");
         assert!(may_be_interim(0, &[]));
@@ -222,7 +165,7 @@ mod tests {
     fn a_clients_push_promise_is_refused_before_its_head_ends() {
         for flags in [0, END_HEADERS] {
             let mut validator = FrameValidator::new(true);
-            assert_eq!(validator.admit(&[0; PREFACE_BYTES], usize::MAX), Ok(PREFACE_BYTES));
+            assert_eq!(validator.admit(&[0; PREFACE.len()], usize::MAX), Ok(PREFACE.len()));
             let promise = frame(PUSH_PROMISE, flags, 1, &[0, 0, 0, 2, 0x88]);
             assert_eq!(validator.admit(&promise, usize::MAX), Err(Reason::PROTOCOL_ERROR));
         }
@@ -233,7 +176,7 @@ mod tests {
 
         #[test]
         fn exactly_the_frames_before_a_bad_one_pass_however_they_are_split(step in 1..60usize, room in 1..60usize) {
-            let good = [vec![0; PREFACE_BYTES], frame(SETTINGS, 0, 0, &[0, 4, 0x7f, 0, 0, 0]), frame(HEADERS, END_HEADERS, 1, &[6; 30]), frame(DATA, END_STREAM_OR_ACK, 1, b"")].concat();
+            let good = [vec![0; PREFACE.len()], frame(SETTINGS, 0, 0, &[0, 4, 0x7f, 0, 0, 0]), frame(HEADERS, END_HEADERS, 1, &[6; 30]), frame(DATA, END_STREAM, 1, b"")].concat();
             let frames = [good.clone(), frame(DATA, 0, 1, b"late")].concat();
             let (mut validator, mut passed, mut arrived) = (FrameValidator::new(true), 0, 0);
             let reason = loop {

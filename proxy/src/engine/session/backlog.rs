@@ -44,10 +44,10 @@ impl BacklogBudget {
 
     /// Charges the unanswered commands to the budget.
     #[inline]
-    pub fn update<E>(&mut self, pending: &PendingRequests<'_, E>) {
+    pub fn update<E>(&mut self, pending: &PendingRequests<E>) {
         let is_faulted = pending.queue.back().is_some_and(|newest| newest.faults.is_some());
         let bytes_each = if is_faulted { BYTES_PER_FAULTED_COMMAND } else { BYTES_PER_COMMAND };
-        let queue_bytes = pending.queue.capacity() * size_of::<PendingRequest<'_, E>>();
+        let queue_bytes = pending.queue.capacity() * size_of::<PendingRequest<E>>();
         self.charge.set(queue_bytes + pending.len() * bytes_each);
     }
 

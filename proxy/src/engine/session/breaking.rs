@@ -12,12 +12,12 @@ use crate::engine::exchange_faults::ExchangeFaults;
 use crate::engine::fault::ShardFault;
 use crate::engine::hold_queue::Slowdown;
 
-impl<'a, C: Codec> Session<'a, C> {
+impl<C: Codec> Session<'_, C> {
     /// Decides whether the arriving command goes upstream, and how it and its response are slowed.
     pub(super) fn apply_faults(
         &mut self,
         mut drawn: Box<ExchangeFaults>,
-        request: &mut PendingRequest<'a, C::Expected>,
+        request: &mut PendingRequest<C::Expected>,
     ) {
         self.codec.isolate_response(&request.expected);
         let request_slowdown = if request.is_one_way {

@@ -15,7 +15,7 @@ use crate::engine::exchange_faults::ExchangeFaults;
 use crate::engine::hold_queue::Slowdown;
 use crate::engine::record::ExchangeRecord;
 
-impl<'a, C: Codec> Session<'a, C> {
+impl<C: Codec> Session<'_, C> {
     /// Whether a fault's `match` or the findings may need more of a command than its name.
     #[inline]
     pub(super) fn is_capturing(&self) -> bool {
@@ -30,7 +30,7 @@ impl<'a, C: Codec> Session<'a, C> {
         frame: &[u8],
         expected: C::Expected,
         now: Moment,
-    ) -> (PendingRequest<'a, C::Expected>, Option<Box<ExchangeFaults>>) {
+    ) -> (PendingRequest<C::Expected>, Option<Box<ExchangeFaults>>) {
         let mut record = ExchangeRecord::begin(self.meters, now, command.is_timed);
         record.begin_log_entry(|| AccessLogEntry {
             method: Some(command.name.as_str().into()),
@@ -99,7 +99,7 @@ impl<'a, C: Codec> Session<'a, C> {
     #[inline]
     fn capture_request(
         &mut self,
-        record: &mut ExchangeRecord<'_>,
+        record: &mut ExchangeRecord,
         frame: &[u8],
         is_in_transaction: bool,
         need: CaptureNeed,

@@ -43,11 +43,11 @@ pub(crate) struct Session<'a, C: Codec> {
     /// Lets the findings tell which commands shared a connection.
     connection_id: u64,
     codec: C,
-    pending: PendingRequests<'a, C::Expected>,
+    pending: PendingRequests<C::Expected>,
     backlog: BacklogBudget,
     /// Hands back the number of each command that it releases.
     held_requests: HoldQueue<u64>,
-    held_responses: HoldQueue<(ExchangeRecord<'a>, ExchangeOutcome)>,
+    held_responses: HoldQueue<(ExchangeRecord, ExchangeOutcome)>,
     client: ClientState,
     /// How the rest of the arriving command is slowed. `None` if a fault keeps it from the upstream.
     arriving_command: Option<Slowdown>,

@@ -12,18 +12,18 @@ use crate::engine::record::ExchangeRecord;
 const IDLE_CAPACITY: usize = 64;
 
 /// The requests, oldest first.
-pub(super) struct PendingRequests<'a, E> {
-    pub queue: VecDeque<PendingRequest<'a, E>>,
+pub(super) struct PendingRequests<E> {
+    pub queue: VecDeque<PendingRequest<E>>,
     /// How many requests have ever been added, which is also the next one's number.
     added: u64,
 }
 
-pub(super) struct PendingRequest<'a, E> {
+pub(super) struct PendingRequest<E> {
     number: u64,
     /// What the codec needs to read the response.
     pub expected: E,
     /// `None` for a message that is not a command.
-    pub record: Option<ExchangeRecord<'a>>,
+    pub record: Option<ExchangeRecord>,
     pub faults: Option<Box<CommandFaults>>,
     pub is_setup: bool,
     pub is_sync: bool,
@@ -58,13 +58,13 @@ pub(super) enum ResponsePlan {
     Disconnect { error: Vec<u8> },
 }
 
-impl<E> Default for PendingRequests<'_, E> {
+impl<E> Default for PendingRequests<E> {
     fn default() -> Self {
         Self { queue: VecDeque::new(), added: 0 }
     }
 }
 
-impl<'a, E> PendingRequests<'a, E> {
+impl<E> PendingRequests<E> {
     #[inline]
     pub fn len(&self) -> usize {
         self.queue.len()
@@ -83,7 +83,7 @@ impl<'a, E> PendingRequests<'a, E> {
 
     /// Returns the request's number.
     #[inline]
-    pub fn push(&mut self, mut request: PendingRequest<'a, E>) -> u64 {
+    pub fn push(&mut self, mut request: PendingRequest<E>) -> u64 {
         request.number = self.added;
         self.added += 1;
         self.queue.push_back(request);
@@ -100,12 +100,12 @@ impl<'a, E> PendingRequests<'a, E> {
     }
 
     #[inline]
-    pub fn by_number(&mut self, number: u64) -> Option<&mut PendingRequest<'a, E>> {
+    pub fn by_number(&mut self, number: u64) -> Option<&mut PendingRequest<E>> {
         self.queue.get_mut(self.index_of(number)?)
     }
 
     #[inline]
-    pub fn remove(&mut self, index: usize) -> Option<PendingRequest<'a, E>> {
+    pub fn remove(&mut self, index: usize) -> Option<PendingRequest<E>> {
         let request = if index == 0 { self.queue.pop_front() } else { self.queue.remove(index) };
         if self.queue.is_empty() {
             self.queue.shrink_to(IDLE_CAPACITY);
@@ -114,9 +114,9 @@ impl<'a, E> PendingRequests<'a, E> {
     }
 }
 
-impl<'a, E> PendingRequest<'a, E> {
+impl<E> PendingRequest<E> {
     #[inline]
-    pub fn new(expected: E, record: Option<ExchangeRecord<'a>>) -> Self {
+    pub fn new(expected: E, record: Option<ExchangeRecord>) -> Self {
         Self {
             number: 0,
             expected,

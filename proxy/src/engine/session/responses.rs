@@ -17,7 +17,7 @@ use crate::engine::record::ExchangeOutcome;
 /// long, to learn whether the work was done.
 const LATER_RESPONSES_TIMEOUT: Duration = Duration::from_millis(50);
 
-impl<'a, C: Codec> Session<'a, C> {
+impl<C: Codec> Session<'_, C> {
     /// Decodes and forwards what it can of the upstream's input, and writes our own responses in
     /// their turn. Returns how many bytes it used, or `None` if it made no progress.
     #[inline]

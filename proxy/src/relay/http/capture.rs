@@ -7,7 +7,6 @@ use std::time::Duration;
 use brownout_policy::fault::RequestView;
 use brownout_policy::findings::{Protocol, grpc_template, template};
 use brownout_policy::measure::Failure;
-use http::Method;
 
 use super::client::{HttpClient, Upload};
 use super::exchange::Exchange;
@@ -17,6 +16,7 @@ use crate::codec::http::head_capture::{capture_request_head, capture_response_he
 use crate::codec::http::message::Response;
 use crate::engine::access_log::AccessLogEntry;
 use crate::engine::attempt_log::CaptureNeed;
+use crate::engine::record::ExchangeRecord;
 use crate::io::{now, until};
 
 /// Many clients send a body a moment after its head. A fault that refuses the request waits this
@@ -30,24 +30,10 @@ const USUAL_MESSAGE_BYTES: usize = 512;
 
 #[inline]
 pub(super) fn capture_request(exchange: &mut Exchange<'_>) {
-    let (request, is_faulted) = (&exchange.request, exchange.faults.is_some());
-    exchange.record.begin_log_entry(|| {
-        let grpc_method = grpc_template(request.path()).filter(|_| exchange.info.is_grpc);
-        AccessLogEntry {
-            method: Some(request.method().into()),
-            path: Some(grpc_method.map_or_else(|| template(request.path()), String::from)),
-            is_faulted,
-            ..AccessLogEntry::default()
-        }
-    });
-    exchange.record.begin_attempt(Protocol::Http, CaptureNeed::of(is_faulted, false));
-    let Some(attempt) = &mut exchange.record.attempt else { return };
-    // The response to a read shows nothing about repeated work, so it is not copied.
-    if !request.is(&Method::GET) && !exchange.info.is_head {
-        attempt.response = CaptureBuffer::new(RESPONSE_CAPTURE_BYTES);
-    }
-    let mut capture = CaptureBuffer::new(REQUEST_CAPTURE_BYTES);
-    capture.reserve(USUAL_MESSAGE_BYTES);
+    let (request, record) = (&exchange.request, &mut exchange.record);
+    let capture =
+        begin_request_capture(record, request, exchange.info.is_grpc, exchange.faults.is_some());
+    let (Some(mut capture), Some(attempt)) = (capture, &mut record.attempt) else { return };
     capture_request_head(request, &mut capture);
     if request.has_body() {
         exchange.client.pump.capture = Some(Box::new(capture));
@@ -58,18 +44,55 @@ pub(super) fn capture_request(exchange: &mut Exchange<'_>) {
 
 #[inline]
 pub(super) fn capture_response(exchange: &mut Exchange<'_>, response: &Response) {
-    let Some(attempt) = &mut exchange.record.attempt else { return };
-    let mut capture = std::mem::take(&mut attempt.response);
-    if !capture.has_room() {
+    let capture = begin_response_capture(&mut exchange.record);
+    let (Some(mut capture), Some(attempt)) = (capture, &mut exchange.record.attempt) else {
         return;
-    }
-    capture.reserve(USUAL_MESSAGE_BYTES);
+    };
     capture_response_head(response, &mut capture);
     if response.has_body() {
         exchange.download.capture = Some(Box::new(capture));
     } else {
         attempt.response = capture;
     }
+}
+
+/// Starts the access log's entry. Returns a buffer for the request, if the findings want a copy.
+#[inline]
+pub(super) fn begin_request_capture(
+    record: &mut ExchangeRecord,
+    request: &impl RequestView,
+    is_grpc: bool,
+    is_faulted: bool,
+) -> Option<CaptureBuffer> {
+    record.begin_log_entry(|| {
+        let grpc_method = grpc_template(request.path()).filter(|_| is_grpc);
+        AccessLogEntry {
+            method: Some(request.method().into()),
+            path: Some(grpc_method.map_or_else(|| template(request.path()), String::from)),
+            is_faulted,
+            ..AccessLogEntry::default()
+        }
+    });
+    record.begin_attempt(Protocol::Http, CaptureNeed::of(is_faulted, false));
+    let attempt = record.attempt.as_mut()?;
+    // The response to a read shows nothing about repeated work, so it is not copied.
+    if !matches!(request.method(), "GET" | "HEAD") {
+        attempt.response = CaptureBuffer::new(RESPONSE_CAPTURE_BYTES);
+    }
+    let mut capture = CaptureBuffer::new(REQUEST_CAPTURE_BYTES);
+    capture.reserve(USUAL_MESSAGE_BYTES);
+    Some(capture)
+}
+
+/// Returns a buffer for the response, if the findings want a copy.
+#[inline]
+pub(super) fn begin_response_capture(record: &mut ExchangeRecord) -> Option<CaptureBuffer> {
+    let mut capture = std::mem::take(&mut record.attempt.as_mut()?.response);
+    if !capture.has_room() {
+        return None;
+    }
+    capture.reserve(USUAL_MESSAGE_BYTES);
+    Some(capture)
 }
 
 /// Moves the copies of both bodies from their pumps into the record.

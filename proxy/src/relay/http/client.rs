@@ -18,7 +18,9 @@ use crate::relay::proxy::Proxy;
 use crate::transport::body_pump::BodyPump;
 use crate::transport::error::PumpError;
 use crate::transport::http1::Http1Connection;
+use crate::transport::http2::relayed::connection::RelaySender;
 use crate::transport::peer::HttpPeer;
+use crate::upstream::http2_pool::Http2Pool;
 
 /// With this much unread input, the client is no longer read ahead.
 const READ_AHEAD_BYTES: usize = 64 << 10;
@@ -32,6 +34,8 @@ pub(super) struct HttpClient {
     pub upload: Upload,
     /// Made when a fault first paces this connection.
     pub rates: Option<Rc<ConnectionRates>>,
+    /// The upstream connections of a client of the frame relay, which shares none.
+    pub own_pool: Option<Rc<Http2Pool<RelaySender>>>,
     // The rest concerns only HTTP/1.
     pub pipeline: PipelineTiming,
     /// The client authenticates connections, as with NTLM, so nobody else may use its upstream one.
@@ -68,6 +72,7 @@ impl HttpClient {
             pump: BodyPump::default(),
             upload: Upload::Sent,
             rates,
+            own_pool: None,
             pipeline: PipelineTiming::default(),
             pins_upstream: false,
             pinned_upstream: None,

@@ -3,15 +3,14 @@
 use std::future::poll_fn;
 use std::time::Duration;
 
+use brownout_policy::Moment;
 use brownout_policy::measure::Failure;
-use brownout_policy::{GrpcCode, Moment};
-use h2::Reason;
 
 use super::capture;
 use super::client::{ClientFin, Upload};
 use super::exchange::Exchange;
 use super::faults::{FAULT_HEADER, fault_header_value};
-use super::outcome::{Abort, Delivered, Disconnect, NextStep};
+use super::outcome::{Abort, Delivered, Disconnect, NextStep, StreamEnd};
 use crate::codec::http::grpc;
 use crate::codec::http::local_response::LocalResponse;
 use crate::engine::record::ExchangeOutcome;
@@ -123,10 +122,8 @@ async fn respond_locally(
     cause: Failure,
     can_persist: bool,
 ) -> NextStep {
-    let (status, grpc_code) = response.result();
-    let is_success = exchange.proxy.meters.is_success(status, grpc_code);
-    exchange.record.note_status(status, grpc_code);
-    exchange.record.end(ExchangeOutcome::AnsweredLocally { is_success, cause }, now());
+    let outcome = exchange.record.note_local_response(response.result(), cause);
+    exchange.record.end(outcome, now());
     if let Some(names) = fault_header_value(exchange) {
         response.add_field(FAULT_HEADER, &names);
     }
@@ -150,10 +147,6 @@ async fn disconnect(exchange: &mut Exchange<'_>, how: Disconnect, cause: Failure
     }
     let drain_timeout = exchange.latency_left();
     exchange.faults = None;
-    let grpc_message = match cause {
-        Failure::Fault => "brownout: injected cut",
-        _ => "brownout: the upstream broke off",
-    };
     match (&mut exchange.client.peer, how) {
         (_, Disconnect::ResetConnection) => return NextStep::Reset,
         _ if cause == Failure::Abandoned && how != Disconnect::Close => return NextStep::Reset,
@@ -163,17 +156,16 @@ async fn disconnect(exchange: &mut Exchange<'_>, how: Disconnect, cause: Failure
             connection.transport.socket().wait_until_sent(drain_timeout).await;
             return NextStep::Reset;
         }
-        (HttpPeer::H2(stream), Disconnect::ResetStream(reason)) => stream.reset(reason).await,
-        (HttpPeer::H2(stream), _) if !exchange.info.is_grpc => {
-            stream.reset(Reason::INTERNAL_ERROR).await
-        }
-        (peer, _) if exchange.has_response_started => {
-            let _ = peer.write_end(Some(grpc::status_fields(GrpcCode::UNAVAILABLE, grpc_message)));
-        }
-        _ => {
-            let response = LocalResponse::grpc(GrpcCode::UNAVAILABLE, grpc_message);
-            exchange.client.write_local_response(response, exchange.info.response_options(false));
-        }
+        (HttpPeer::H2(stream), _) => match how.for_stream(exchange.info.is_grpc, cause) {
+            StreamEnd::Reset(reason) => stream.reset(reason).await,
+            StreamEnd::GrpcStatus(code, message) if exchange.has_response_started => {
+                let _ = stream.write_end(Some(grpc::status_fields(code, message)));
+            }
+            StreamEnd::GrpcStatus(code, message) => {
+                let options = exchange.info.response_options(false);
+                exchange.client.write_local_response(LocalResponse::grpc(code, message), options);
+            }
+        },
     }
     NextStep::Close
 }

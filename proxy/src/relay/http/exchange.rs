@@ -36,7 +36,7 @@ pub(super) struct Exchange<'a> {
     pub began: Moment,
     /// `None` if no fault was drawn.
     pub faults: Option<Box<ExchangeFaults>>,
-    pub record: ExchangeRecord<'a>,
+    pub record: ExchangeRecord,
     /// `None` until the request is sent.
     pub upstream: Option<HttpPeer>,
     /// Moves the response's body. The client owns the pump for the request's.
@@ -67,7 +67,12 @@ impl RequestInfo {
 
 impl<'a> Exchange<'a> {
     #[inline]
-    pub fn begin(proxy: &'a Rc<Proxy>, client: &'a mut HttpClient, request: Request) -> Self {
+    pub fn begin(
+        proxy: &'a Rc<Proxy>,
+        client: &'a mut HttpClient,
+        request: Request,
+        drawn_faults: Option<Box<ExchangeFaults>>,
+    ) -> Self {
         let began = now();
         let arrived = client.begin_request(began);
         let info = RequestInfo {
@@ -80,7 +85,7 @@ impl<'a> Exchange<'a> {
         };
         Self {
             record: ExchangeRecord::begin(&proxy.meters, arrived, true),
-            faults: proxy.faults.draw_for_request(&request, began),
+            faults: drawn_faults.or_else(|| proxy.faults.draw_for_request(&request, began)),
             _scope: proxy.faults.open_scope(&request),
             proxy,
             client,
@@ -133,17 +138,8 @@ impl<'a> Exchange<'a> {
         self.faults.as_ref().map_or(Duration::ZERO, |faults| faults.budget.left())
     }
 
-    /// `what_it_did` reads as words that follow "the upstream".
     pub fn bad_gateway(&self, what_it_did: &dyn Display, cause: Failure) -> Abort {
-        let explanation = format!("the upstream {what_it_did}");
-        if cause != Failure::Abandoned {
-            self.proxy.meters.report_problem(&explanation);
-        }
-        // A captured client does not know of a proxy, so it gets what the upstream gave: no response.
-        if self.proxy.policy().is_captured {
-            return Abort::Disconnect(Disconnect::Reset, cause);
-        }
-        Abort::respond(LocalResponse::with_explanation(502, explanation, self.info.is_grpc), cause)
+        Abort::bad_gateway(self.proxy, self.info.is_grpc, what_it_did, cause)
     }
 
     /// Many servers hang up on a client that has closed its side, which is then the client's doing.

@@ -7,7 +7,6 @@ use std::task::{Context, Poll, ready};
 use brownout_policy::fault::Direction;
 use brownout_policy::measure::Failure;
 use bytes::Bytes;
-use h2::Reason;
 
 use super::client::Upload;
 use super::exchange::Exchange;
@@ -15,6 +14,7 @@ use super::outcome::{Abort, Delivered, Disconnect};
 use crate::codec::http::error::{HeadError, ReadError};
 use crate::codec::http::local_response::LocalResponse;
 use crate::codec::http::message::{Request, Response};
+use crate::codec::http2::limits::MAX_UNREAD_INTERIM_RESPONSES;
 use crate::engine::action::MessageAction;
 use crate::io::now;
 use crate::transport::body_pump::BodyPump;
@@ -25,8 +25,6 @@ use crate::upstream::connections::RequestSlot;
 /// An HTTP/1 client cannot be told that its request was not started. So a body up to this size is
 /// kept, to be sent again if an HTTP/2 upstream says so.
 const MAX_RESENT_BYTES: usize = 64 << 10;
-/// Flow control does not cover heads, so nothing else bounds those that the client has not read.
-const MAX_UNREAD_INTERIM_RESPONSES: u32 = 1000;
 
 /// Translates the request to the upstream's version of HTTP.
 #[inline]
@@ -166,11 +164,20 @@ fn reuse_connection(
     {
         return Some(RequestSlot::H1(pinned));
     }
-    exchange.proxy.upstream.reuse(cx, must_be_open)
+    match &exchange.client.own_pool {
+        Some(pool) => pool.lease().map(RequestSlot::Relayed),
+        None => exchange.proxy.upstream.reuse(cx, must_be_open),
+    }
 }
 
 async fn connect(exchange: &mut Exchange<'_>) -> Result<RequestSlot, Abort> {
-    let mut connecting = pin!(exchange.proxy.upstream.connect());
+    let (proxy, own_pool) = (exchange.proxy, exchange.client.own_pool.clone());
+    let mut connecting = pin!(async {
+        match &own_pool {
+            Some(pool) => pool.wait_for_lease().await.map(RequestSlot::Relayed),
+            None => proxy.upstream.connect().await,
+        }
+    });
     let connected = exchange.wait_for(|_, cx| connecting.as_mut().poll(cx).map(Ok)).await?;
     connected.map_err(|error| exchange.bad_gateway(&error, error.kind()))
 }
@@ -251,17 +258,15 @@ fn forward_interim_response(exchange: &mut Exchange<'_>, response: Response, is_
 
 /// The upstream did this instead of sending a head.
 fn abort_without_response(exchange: &mut Exchange<'_>, error: ReadError) -> Abort {
-    let reset_stream = |reason| Abort::Disconnect(Disconnect::ResetStream(reason), Failure::Cut);
-    match (&exchange.client.peer, &error) {
-        (HttpPeer::H2(_), ReadError::NotStarted { is_going_away }) => {
-            // Retiring a connection is routine, so only the client's retry counts as a request.
-            if *is_going_away {
-                exchange.record.discard();
-            }
-            reset_stream(Reason::REFUSED_STREAM)
+    if let (HttpPeer::H2(_), Some(reset)) = (&exchange.client.peer, Abort::mirroring_reset(&error))
+    {
+        if error.is_routine_refusal() {
+            exchange.record.discard();
         }
-        (HttpPeer::H2(_), ReadError::StreamReset(reason)) => reset_stream(*reason),
-        (_, ReadError::Head(HeadError::Version)) => exchange.bad_gateway(
+        return reset;
+    }
+    match &error {
+        ReadError::Head(HeadError::Version) => exchange.bad_gateway(
             &"sent something other than HTTP/1; `protocol` says what it speaks",
             Failure::Cut,
         ),

@@ -49,7 +49,8 @@ pub(super) async fn serve_http1(
     let last_step = loop {
         let next_step = match read_request(proxy, &mut client, idle_since).await {
             Ok(head) => {
-                relay_exchange(&proxy.for_next_request(), &mut client, Request::H1(head)).await
+                relay_exchange(&proxy.for_next_request(), &mut client, Request::H1(head), None)
+                    .await
             }
             Err(NoRequest::BadHead(HeadError::Version))
                 if is_first && unread_input(&client).starts_with(HTTP2_PREFACE_START) =>

@@ -1,14 +1,11 @@
-//! An HTTP/2 client's connection. Each stream gets a task, so that none waits for another.
+//! An HTTP/2 client's connection whose streams are translated for an HTTP/1 upstream.
 
-use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use brownout_policy::Moment;
-use brownout_policy::measure::Failure;
 use bytes::Bytes;
 use h2::server::{Connection, SendResponse};
 use h2::{Reason, RecvStream};
@@ -16,25 +13,21 @@ use http::header::HOST;
 use http::{Method, request};
 
 use super::client::HttpClient;
-use super::outcome::NextStep;
-use super::steps::relay_exchange;
+use super::goaway::{GoAway, GoAwayWatch};
+use super::stream_task::{StreamTask, count_refused_stream};
 use crate::codec::http::message::Request;
 use crate::engine::pacer::ConnectionRates;
-use crate::io::{Timer, now, spawn};
+use crate::io::{Timer, now};
 use crate::relay::close::LingeringClose;
-use crate::relay::lifecycle::Phase;
 use crate::relay::proxy::Proxy;
 use crate::transport::connection::Transport;
 use crate::transport::http2::adapter::IoAdapter;
 use crate::transport::http2::connection::Http2Connection;
+use crate::transport::http2::h2_stream::H2Stream;
 use crate::transport::http2::permit::StreamPermit;
-use crate::transport::http2::server_builder;
-use crate::transport::http2::stream::Http2Stream;
 use crate::transport::http2::window::ReceiveWindows;
+use crate::transport::http2::{new_windows, server_builder};
 use crate::transport::peer::HttpPeer;
-
-/// A reset frees its stream's place at once, so the limit on streams alone does not bound the work.
-const MAX_CANCELS_PER_SECOND: u32 = 10_000;
 
 struct Http2Server<'a> {
     proxy: &'a Rc<Proxy>,
@@ -42,11 +35,7 @@ struct Http2Server<'a> {
     connection: Rc<Http2Connection>,
     windows: ReceiveWindows,
     rates: Rc<ConnectionRates>,
-    /// Streams that the client has cancelled since `cancels_since`.
-    cancels: Rc<Cell<u32>>,
-    cancels_since: Moment,
-    idle_since: Option<Moment>,
-    is_draining: bool,
+    goaway: GoAwayWatch,
     /// Set once the last GOAWAY is queued.
     close_deadline: Option<Moment>,
     timer: Timer,
@@ -55,7 +44,7 @@ struct Http2Server<'a> {
 /// Serves the connection until it closes.
 pub(super) async fn serve_http2(proxy: &Rc<Proxy>, transport: Box<Transport>) {
     let (connection, limits) = (Http2Connection::new(*transport), proxy.policy().limits);
-    let windows = ReceiveWindows::new();
+    let windows = new_windows();
     let mut handshake = server_builder(limits.max_head_bytes, &windows)
         .handshake(IoAdapter::to_client(connection.clone()));
     let (mut timer, deadline) = (Timer::default(), now() + limits.head_timeout);
@@ -73,10 +62,7 @@ pub(super) async fn serve_http2(proxy: &Rc<Proxy>, transport: Box<Transport>) {
             connection: connection.clone(),
             windows,
             rates: Rc::default(),
-            cancels: Rc::default(),
-            cancels_since: now(),
-            idle_since: None,
-            is_draining: false,
+            goaway: GoAwayWatch::default(),
             close_deadline: None,
             timer,
         };
@@ -92,12 +78,12 @@ pub(super) async fn serve_http2(proxy: &Rc<Proxy>, transport: Box<Transport>) {
 impl Http2Server<'_> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         loop {
-            self.windows.adjust(&mut self.h2, &self.connection);
+            self.windows.adjust(&mut self.h2, &self.connection.receive_counters);
             while let Poll::Ready(accepted) = self.h2.poll_accept(cx) {
                 let Some(Ok((request, respond))) = accepted else { return Poll::Ready(()) };
                 self.start_stream(request, respond);
             }
-            if self.windows.adjust(&mut self.h2, &self.connection) {
+            if self.windows.adjust(&mut self.h2, &self.connection.receive_counters) {
                 continue;
             }
             if matches!(self.connection.end_turn(cx), Poll::Ready(Err(_))) {
@@ -112,32 +98,17 @@ impl Http2Server<'_> {
 
     /// Ready once a GOAWAY has been queued, for a violation, for idleness or because the proxy drains.
     fn poll_goaway(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let (limits, now) = (&self.proxy.policy().limits, now());
-        let is_flooding = self.cancels.get() > MAX_CANCELS_PER_SECOND;
-        if now.since(self.cancels_since) >= Duration::from_secs(1) {
-            self.cancels_since = now;
-            self.cancels.set(0);
-        }
-        self.idle_since = if self.h2.has_streams() { None } else { self.idle_since.or(Some(now)) };
-        let is_stopping = self.proxy.lifecycle.phase() != Phase::Serving;
-        let violation =
-            self.connection.violation.get().or(is_flooding.then_some(Reason::ENHANCE_YOUR_CALM));
-        let reason = match (violation, self.idle_since) {
-            (Some(reason), _) => reason,
-            (None, Some(_)) if is_stopping => Reason::NO_ERROR,
-            (None, Some(since)) => {
-                ready!(self.timer.poll_until(cx, since + limits.idle_timeout));
-                Reason::NO_ERROR
-            }
-            (None, None) if is_stopping && !self.is_draining => {
-                self.is_draining = true;
-                self.h2.graceful_shutdown();
-                return Poll::Ready(());
-            }
-            (None, None) => return Poll::Pending,
+        let goaway = match self.connection.violation.get() {
+            Some(reason) => GoAway::Final(reason),
+            None => ready!(self.goaway.poll(cx, self.proxy, self.h2.has_streams())),
         };
-        self.h2.abrupt_shutdown(reason);
-        self.close_deadline = Some(now + limits.head_timeout);
+        match goaway {
+            GoAway::Graceful => self.h2.graceful_shutdown(),
+            GoAway::Final(reason) => {
+                self.h2.abrupt_shutdown(reason);
+                self.close_deadline = Some(now() + self.proxy.policy().limits.head_timeout);
+            }
+        }
         Poll::Ready(())
     }
 
@@ -147,28 +118,22 @@ impl Http2Server<'_> {
         request: http::Request<RecvStream>,
         mut respond: SendResponse<Bytes>,
     ) {
-        self.idle_since = None;
+        self.goaway.note_stream();
         let (head, body) = request.into_parts();
         if !is_well_formed(&head) {
             return respond.send_reset(Reason::PROTOCOL_ERROR);
         }
-        let Some(permit) = StreamPermit::try_acquire(&head, &self.connection) else {
-            let meters = &self.proxy.meters;
-            meters.report_problem(&"the memory budget is full, so streams are being refused");
-            meters.count_refusal(Failure::Brownout, now());
+        // Each stream's task holds a reference to the rates.
+        let Some(permit) = StreamPermit::for_task(&head, Rc::strong_count(&self.rates) - 1) else {
+            count_refused_stream(self.proxy);
             return respond.send_reset(Reason::REFUSED_STREAM);
         };
         let has_body = !body.is_end_stream();
-        let stream = Http2Stream::from_client(body, respond, self.connection.clone(), has_body);
-        let mut client = HttpClient::new(HttpPeer::H2(Box::new(stream)), Some(self.rates.clone()));
+        let stream = H2Stream::from_client(body, respond, self.connection.clone(), has_body);
+        let client = HttpClient::new(HttpPeer::H2(Box::new(stream)), Some(self.rates.clone()));
         let request = Request::H2 { head: Box::new(head), has_body };
-        let (proxy, cancels) = (self.proxy.for_next_request(), self.cancels.clone());
-        spawn(async move {
-            let (_registration, _permit) = (proxy.lifecycle.register_task().await, permit);
-            if let NextStep::Reset = relay_exchange(&proxy, &mut client, request).await {
-                cancels.update(|cancels| cancels.saturating_add(1));
-            }
-        });
+        let (proxy, cancels) = (self.proxy.for_next_request(), self.goaway.cancels.clone());
+        StreamTask { proxy, client, request, faults: None, permit, cancels }.spawn();
     }
 }
 

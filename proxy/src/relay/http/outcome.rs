@@ -1,11 +1,14 @@
 //! The ways in which an HTTP exchange can come out.
 
-use brownout_policy::Moment;
+use std::fmt::Display;
+
 use brownout_policy::measure::Failure;
+use brownout_policy::{GrpcCode, Moment};
 use h2::Reason;
 
 use crate::codec::http::error::ReadError;
 use crate::codec::http::local_response::LocalResponse;
+use crate::relay::proxy::Proxy;
 use crate::transport::http1::Http1Connection;
 
 /// The upstream's whole response has reached the client.
@@ -37,6 +40,12 @@ pub(super) enum Disconnect {
     ResetConnection,
 }
 
+/// How an HTTP/2 client learns that its stream is cut off.
+pub(super) enum StreamEnd {
+    Reset(Reason),
+    GrpcStatus(GrpcCode, &'static str),
+}
+
 /// What becomes of an HTTP/1 client's connection. For an HTTP/2 stream, `Reset` says that it was cancelled.
 pub(super) enum NextStep {
     ReadRequest {
@@ -56,6 +65,34 @@ impl Abort {
         Self::Respond(Box::new(response), cause)
     }
 
+    /// `what_it_did` reads as words that follow "the upstream".
+    pub fn bad_gateway(
+        proxy: &Proxy,
+        is_grpc: bool,
+        what_it_did: &dyn Display,
+        cause: Failure,
+    ) -> Self {
+        let explanation = format!("the upstream {what_it_did}");
+        if cause != Failure::Abandoned {
+            proxy.meters.report_problem(&explanation);
+        }
+        // A captured client does not know of a proxy, so it gets what the upstream gave: no response.
+        if proxy.policy().is_captured {
+            return Self::Disconnect(Disconnect::Reset, cause);
+        }
+        Self::respond(LocalResponse::with_explanation(502, explanation, is_grpc), cause)
+    }
+
+    /// Passes on to an HTTP/2 client that the upstream refused or reset its stream before any head.
+    pub fn mirroring_reset(error: &ReadError) -> Option<Self> {
+        let reason = match error {
+            ReadError::NotStarted { .. } => Reason::REFUSED_STREAM,
+            ReadError::StreamReset(reason) => *reason,
+            _ => return None,
+        };
+        Some(Self::Disconnect(Disconnect::ResetStream(reason), Failure::Cut))
+    }
+
     pub fn cause(&self) -> Failure {
         match self {
             Self::Respond(_, cause) | Self::Disconnect(_, cause) => *cause,
@@ -65,6 +102,17 @@ impl Abort {
 }
 
 impl Disconnect {
+    pub fn for_stream(self, is_grpc: bool, cause: Failure) -> StreamEnd {
+        match (self, cause) {
+            (Self::ResetStream(reason), _) => StreamEnd::Reset(reason),
+            _ if !is_grpc => StreamEnd::Reset(Reason::INTERNAL_ERROR),
+            (_, Failure::Fault) => {
+                StreamEnd::GrpcStatus(GrpcCode::UNAVAILABLE, "brownout: injected cut")
+            }
+            _ => StreamEnd::GrpcStatus(GrpcCode::UNAVAILABLE, "brownout: the upstream broke off"),
+        }
+    }
+
     /// Passes on what the upstream did in the middle of its response.
     pub fn mirroring(error: &ReadError) -> Self {
         match error {

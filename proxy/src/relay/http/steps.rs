@@ -9,6 +9,7 @@ use super::exchange::Exchange;
 use super::outcome::{Abort, Delivered, NextStep};
 use super::{capture, ending, faults, forward};
 use crate::codec::http::message::Request;
+use crate::engine::exchange_faults::ExchangeFaults;
 use crate::relay::proxy::Proxy;
 
 /// Relays one request and its response, and says what becomes of the client's connection.
@@ -17,9 +18,10 @@ pub(super) async fn relay_exchange(
     proxy: &Rc<Proxy>,
     client: &mut HttpClient,
     request: Request,
+    drawn_faults: Option<Box<ExchangeFaults>>,
 ) -> NextStep {
-    // This opens the exchange's record, and has the engine draw its faults.
-    let mut exchange = Exchange::begin(proxy, client, request);
+    // This opens the exchange's record, and has the engine draw its faults if it has not yet.
+    let mut exchange = Exchange::begin(proxy, client, request, drawn_faults);
     capture::capture_request(&mut exchange);
     // Both endings close the record. The rare paths are boxed, which keeps every task small.
     match run_steps(&mut exchange).await {

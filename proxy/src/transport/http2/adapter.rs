@@ -5,25 +5,21 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
+use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::connection::{Http2Connection, MIN_HEADROOM, PAUSE_BYTES};
+use super::connection::Http2Connection;
+use super::throttle::{ReadState, ReadThrottle};
+use super::window::WindowControl;
 use crate::codec::http2::splitter::DataFrameSplitter;
 use crate::codec::http2::validator::FrameValidator;
 use crate::io::wake_later;
-use crate::memory::budget;
-use crate::memory::budget::Pressure;
-use crate::memory::reserve::{Reservation, Reserve};
-
-/// After reading this much, the connection yields so that its streams can take the bytes.
-const READ_BYTES_PER_TURN: usize = 128 << 10;
 
 pub(crate) struct IoAdapter {
     connection: Rc<Http2Connection>,
     validator: FrameValidator,
     splitter: DataFrameSplitter,
-    /// It is held while a client's initial window is read into a full memory budget.
-    reservation: Reservation,
+    throttle: ReadThrottle,
 }
 
 impl IoAdapter {
@@ -36,38 +32,34 @@ impl IoAdapter {
     }
 
     fn new(connection: Rc<Http2Connection>, validator: FrameValidator) -> Self {
-        let reservation = Reservation::of(Reserve::InitialWindows);
-        Self { connection, validator, splitter: DataFrameSplitter::default(), reservation }
+        Self {
+            connection,
+            validator,
+            splitter: DataFrameSplitter::default(),
+            throttle: ReadThrottle::new(),
+        }
     }
 
-    /// Whether the client could still send a large window's worth into a full budget.
     #[inline]
-    fn may_overrun_budget(&self) -> bool {
-        budget::pressure() == Pressure::Full
-            && self.validator.is_from_client
-            && self.connection.receive_counters.has_large_stream_window.get()
+    fn read_state(&self) -> ReadState {
+        let counters = &self.connection.receive_counters;
+        ReadState {
+            is_client_with_large_window: self.validator.is_from_client
+                && counters.has_large_stream_window.get(),
+            unread_bytes: counters.unread.get(),
+            has_blocked_streams: self.connection.blocked_streams.get() > 0,
+        }
     }
 
-    /// How much may be read in this turn. It is pending while reading a client's initial window has
-    /// to wait for memory.
     #[inline]
     fn poll_turn_bytes(&mut self, cx: &Context<'_>) -> Poll<usize> {
-        let connection = &*self.connection;
-        if connection.receive_counters.unread.get() < PAUSE_BYTES {
-            self.reservation.release();
+        let state = self.read_state();
+        let turn_bytes =
+            self.throttle.poll_turn_bytes(cx, state, &self.connection.transport.borrow());
+        if turn_bytes.is_pending() {
+            self.connection.is_paused.set(true);
         }
-        if !self.may_overrun_budget() {
-            return Poll::Ready(READ_BYTES_PER_TURN);
-        }
-        // A client that has left is read to its end, since that is what frees its streams.
-        if connection.must_pause()
-            && self.reservation.poll_take(cx, MIN_HEADROOM as u32).is_pending()
-            && !connection.transport.borrow().socket().has_hung_up()
-        {
-            connection.is_paused.set(true);
-            return Poll::Pending;
-        }
-        Poll::Ready(PAUSE_BYTES)
+        turn_bytes
     }
 }
 
@@ -86,7 +78,7 @@ impl AsyncRead for IoAdapter {
             wake_later(cx);
             return Poll::Pending;
         }
-        let is_splitting = self.may_overrun_budget() || self.splitter.is_busy();
+        let is_splitting = self.read_state().may_overrun_budget() || self.splitter.is_busy();
         let Self { connection, validator, splitter, .. } = self.get_mut();
         let (mut transport, room) = (connection.transport.borrow_mut(), buffer.remaining());
         while buffer.remaining() == room && room > 0 {
@@ -148,3 +140,20 @@ impl AsyncWrite for IoAdapter {
         self.connection.transport.borrow_mut().poll_shutdown(cx)
     }
 }
+
+macro_rules! impl_window_control {
+    ($connection:ty) => {
+        impl WindowControl for $connection {
+            fn set_connection_window(&mut self, bytes: u32) {
+                self.set_target_window_size(bytes);
+            }
+
+            fn set_stream_window(&mut self, bytes: u32) -> bool {
+                self.set_initial_window_size(bytes).is_ok()
+            }
+        }
+    };
+}
+
+impl_window_control!(h2::server::Connection<IoAdapter, Bytes>);
+impl_window_control!(h2::client::Connection<IoAdapter, Bytes>);

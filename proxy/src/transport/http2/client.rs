@@ -3,32 +3,26 @@
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::rc::Rc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use brownout_policy::Moment;
-use bytes::Bytes;
-use h2::SendStream;
-use h2::client::{ResponseFuture, SendRequest};
-use http::request;
 use slab::Slab;
 
-use super::MAX_STREAMS;
-use super::connection::Http2Connection;
-use crate::codec::http::error::ReadError;
-
-pub(crate) struct ClientConnection {
-    sender: RefCell<SendRequest<Bytes>>,
-    connection: Rc<Http2Connection>,
+/// `S` opens the streams, through `h2` or the frame relay.
+pub(crate) struct ClientConnection<S> {
+    pub sender: S,
     open_streams: Cell<usize>,
     /// It is 0 once the connection takes no more streams.
     max_streams: Cell<usize>,
+    /// The server has stopped reading, so it gets no new streams for now.
+    is_backed_up: Cell<bool>,
     idle_since: Cell<Option<Moment>>,
     waiters: Rc<StreamWaiters>,
 }
 
 /// Counts as one of its connection's streams until it is dropped.
-pub(crate) struct StreamLease(Rc<ClientConnection>);
+pub(crate) struct StreamLease<S>(Rc<ClientConnection<S>>);
 
 /// The tasks that wait for a stream on any connection to one server.
 #[derive(Default)]
@@ -40,23 +34,17 @@ pub(crate) struct StreamWaiter<'a> {
     key: usize,
 }
 
-impl ClientConnection {
-    pub fn new(
-        sender: SendRequest<Bytes>,
-        connection: Rc<Http2Connection>,
-        waiters: Rc<StreamWaiters>,
-    ) -> Rc<Self> {
-        let (open_streams, max_streams, idle_since) = Default::default();
-        let sender = RefCell::new(sender);
-        let client = Self { sender, connection, open_streams, max_streams, idle_since, waiters };
-        client.update_max_streams();
-        Rc::new(client)
+impl<S> ClientConnection<S> {
+    /// It takes no streams until [`Self::set_max_streams`] is called.
+    pub fn new(sender: S, waiters: Rc<StreamWaiters>) -> Rc<Self> {
+        let (open_streams, max_streams, is_backed_up, idle_since) = Default::default();
+        Rc::new(Self { sender, open_streams, max_streams, is_backed_up, idle_since, waiters })
     }
 
     /// `None` if all of its streams are in use.
     #[inline]
-    pub fn lease(self: &Rc<Self>) -> Option<StreamLease> {
-        if self.open_streams.get() >= self.max_streams.get() {
+    pub fn lease(self: &Rc<Self>) -> Option<StreamLease<S>> {
+        if self.open_streams.get() >= self.max_streams.get() || self.is_backed_up.get() {
             return None;
         }
         self.open_streams.update(|streams| streams + 1);
@@ -81,47 +69,33 @@ impl ClientConnection {
 
     /// Applies the limit from the server's latest SETTINGS or GOAWAY.
     #[inline]
-    pub fn update_max_streams(&self) {
-        let mut sender = self.sender.borrow_mut();
-        let readiness = sender.poll_ready(&mut Context::from_waker(Waker::noop()));
-        if matches!(readiness, Poll::Ready(Err(_))) {
-            self.set_max_streams(0);
-        } else {
-            self.set_max_streams(sender.current_max_send_streams().min(MAX_STREAMS as usize));
-        }
-    }
-
-    #[inline]
     pub fn set_max_streams(&self, max_streams: usize) {
         if self.max_streams.replace(max_streams) != max_streams {
             self.waiters.wake_all();
         }
     }
-}
 
-impl StreamLease {
     #[inline]
-    pub fn connection(&self) -> &Http2Connection {
-        &self.0.connection
-    }
-
-    /// Opens the stream by sending a request's head.
-    #[inline]
-    pub(super) fn send_head(
-        &self,
-        head: request::Parts,
-        has_body: bool,
-    ) -> Result<(ResponseFuture, SendStream<Bytes>), ReadError> {
-        // A clone of the sender has no stream of its own waiting to open, so it is always ready.
-        let mut sender = self.0.sender.borrow().clone();
-        sender.send_request(http::Request::from_parts(head, ()), !has_body).map_err(|_| {
-            self.0.update_max_streams();
-            ReadError::NotStarted { is_going_away: true }
-        })
+    pub fn set_backed_up(&self, is_backed_up: bool) {
+        if self.is_backed_up.replace(is_backed_up) != is_backed_up {
+            self.waiters.wake_all();
+        }
     }
 }
 
-impl Drop for StreamLease {
+impl<S> StreamLease<S> {
+    #[inline]
+    pub fn sender(&self) -> &S {
+        &self.0.sender
+    }
+
+    /// The connection turned out to take no more streams.
+    pub fn retire_connection(&self) {
+        self.0.set_max_streams(0);
+    }
+}
+
+impl<S> Drop for StreamLease<S> {
     #[inline]
     fn drop(&mut self) {
         self.0.open_streams.update(|streams| streams - 1);

@@ -5,16 +5,8 @@ use std::io;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker, ready};
 
+use super::window::{ReceiveCounters, WINDOW_STEP_BYTES};
 use crate::transport::connection::Transport;
-
-/// The receive window that the protocol grants to every new connection.
-pub(super) const MIN_HEADROOM: usize = 65_535;
-/// The connection's window follows what is held in steps of this size.
-pub(super) const WINDOW_STEP_BYTES: usize = 16 << 10;
-/// Thousands of clients can each fill their initial window before they learn of a smaller one. When
-/// the memory budget and its reserve are full, we read only about this much from each, and leave
-/// the rest in the kernel.
-pub(super) const PAUSE_BYTES: usize = 4 << 10;
 
 /// What `h2`, the task that drives it and its streams share.
 pub(crate) struct Http2Connection {
@@ -30,9 +22,7 @@ pub(crate) struct Http2Connection {
     /// The error of an invalid frame at which reading has stopped. The connection is to be ended
     /// with it.
     pub violation: Cell<Option<h2::Reason>>,
-    pub(super) receive_counters: ReceiveCounters,
-    /// How many of a client's streams are being served.
-    pub(super) admitted_streams: Cell<usize>,
+    pub receive_counters: ReceiveCounters,
     /// How many streams are waiting for the peer to open its window.
     pub(super) blocked_streams: Cell<usize>,
     /// Reading has stopped until the streams have passed on what they hold.
@@ -52,7 +42,6 @@ impl Http2Connection {
             has_seen_reset_or_interim: Cell::new(false),
             violation: Cell::new(None),
             receive_counters: ReceiveCounters::default(),
-            admitted_streams: Cell::new(0),
             blocked_streams: Cell::new(0),
             is_paused: Cell::new(false),
             driver: RefCell::new(None),
@@ -93,13 +82,6 @@ impl Http2Connection {
         }
     }
 
-    /// Whether to stop reading a client's connection until its streams catch up. We never stop
-    /// while a stream is blocked, since the WINDOW_UPDATE that it needs may be among the unread
-    /// bytes.
-    pub(super) fn must_pause(&self) -> bool {
-        self.receive_counters.unread.get() >= PAUSE_BYTES && self.blocked_streams.get() == 0
-    }
-
     fn wake_driver(&self) {
         self.driver.borrow().iter().for_each(Waker::wake_by_ref);
     }
@@ -115,20 +97,4 @@ impl Http2Connection {
         self.flushes.set(self.flushes.get() + 1);
         Poll::Ready(Ok(()))
     }
-}
-
-/// Counts of the bytes that a connection's streams have received.
-#[derive(Default)]
-pub(super) struct ReceiveCounters {
-    pub received: Cell<u64>,
-    /// Bytes for which the peer has not been given its window back.
-    pub held: Cell<usize>,
-    /// The part of `held` that the streams have not passed on yet.
-    pub unread: Cell<usize>,
-    /// What was held when the connection's window was last adjusted.
-    pub held_at_last_adjustment: Cell<usize>,
-    /// SETTINGS frames that the peer has acknowledged.
-    pub acknowledged_settings: Cell<u32>,
-    /// The peer still uses a large stream window, since it has not acknowledged a smaller one.
-    pub has_large_stream_window: Cell<bool>,
 }

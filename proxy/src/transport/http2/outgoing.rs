@@ -8,7 +8,7 @@ use h2::SendStream;
 use http::HeaderMap;
 
 use super::connection::Http2Connection;
-use crate::codec::http2::validator::MAX_FRAME_BYTES;
+use crate::codec::http2::frame::MAX_FRAME_BYTES;
 use crate::memory::budget;
 use crate::transport::error::PeerClosed;
 
@@ -42,7 +42,7 @@ impl OutgoingBody {
     ) -> Poll<Result<usize, PeerClosed>> {
         if budget::read_limit().is_none() {
             self.writer = None;
-            if is_last && wanted <= MAX_FRAME_BYTES as usize && self.stream.is_some() {
+            if is_last && wanted <= MAX_FRAME_BYTES && self.stream.is_some() {
                 self.set_blocked(connection, false);
                 return Poll::Ready(Ok(wanted));
             }

@@ -4,15 +4,13 @@
 //! push back on them is REFUSED_STREAM, which tells the client that it may safely try again.
 
 use std::cell::Cell;
-use std::rc::Rc;
 
 use http::request;
 
-use super::connection::Http2Connection;
 use crate::memory::budget;
 use crate::memory::budget::{MemoryCharge, Pressure};
 
-/// About what a stream's task and state take, here and in `h2`, towards both peers.
+/// About what a stream's task and state take, towards both peers.
 const STREAM_BYTES: usize = 4 << 10;
 /// What a field takes in a map, beside its name and value.
 const FIELD_BYTES: usize = 128;
@@ -29,25 +27,29 @@ thread_local! {
 
 /// One stream's place in the memory budget.
 pub(crate) struct StreamPermit {
-    connection: Rc<Http2Connection>,
     charge: MemoryCharge,
 }
 
 impl StreamPermit {
-    /// Returns `None` if the stream has to be refused.
+    /// Returns `None` if the stream has to be refused. `other_streams` are open on its connection.
     #[inline]
-    pub fn try_acquire(head: &request::Parts, connection: &Rc<Http2Connection>) -> Option<Self> {
-        if !has_room(connection.admitted_streams.get(), ADMITTED_BYTES.get()) {
+    pub fn try_acquire(bytes: usize, other_streams: usize) -> Option<Self> {
+        if !has_room(other_streams, ADMITTED_BYTES.get()) {
             return None;
         }
+        ADMITTED_BYTES.set(ADMITTED_BYTES.get() + bytes);
+        Some(Self { charge: MemoryCharge::new(bytes) })
+    }
+
+    /// As [`Self::try_acquire`], for a stream that gets a task and keeps its head.
+    #[inline]
+    pub fn for_task(head: &request::Parts, other_streams: usize) -> Option<Self> {
         let target = head.uri.path_and_query().map_or(0, |target| target.as_str().len());
         let mut bytes = STREAM_BYTES + target;
         for (name, value) in &head.headers {
             bytes += FIELD_BYTES + name.as_str().len() + value.len();
         }
-        ADMITTED_BYTES.set(ADMITTED_BYTES.get() + bytes);
-        connection.admitted_streams.update(|streams| streams + 1);
-        Some(Self { connection: connection.clone(), charge: MemoryCharge::new(bytes) })
+        Self::try_acquire(bytes, other_streams)
     }
 }
 
@@ -62,7 +64,6 @@ impl Drop for StreamPermit {
     #[inline]
     fn drop(&mut self) {
         ADMITTED_BYTES.set(ADMITTED_BYTES.get() - self.charge.bytes());
-        self.connection.admitted_streams.update(|streams| streams - 1);
     }
 }
 

@@ -9,14 +9,16 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use brownout_policy::Moment;
-use bytes::Bytes;
 
-use super::adapter::IoAdapter;
-use super::connection::{Http2Connection, MIN_HEADROOM, ReceiveCounters, WINDOW_STEP_BYTES};
+use crate::codec::http2::frame::DEFAULT_WINDOW;
 use crate::io::now;
 use crate::memory::budget;
 use crate::memory::budget::{MemoryCharge, Pressure};
 
+/// The receive window that the protocol grants to every new connection.
+const MIN_HEADROOM: usize = DEFAULT_WINDOW;
+/// The connection's window follows what is held in steps of this size.
+pub(super) const WINDOW_STEP_BYTES: usize = 16 << 10;
 /// The most that a stream may have unread, without pressure.
 const STREAM_WINDOW: u32 = 128 << 10;
 const MAX_HEADROOM: usize = 8 << 20;
@@ -27,8 +29,6 @@ const BUSY_WITHIN: Duration = Duration::from_millis(500);
 /// The stream window grows again only after this long, since peers treat frequent SETTINGS as a
 /// flood.
 const WIDEN_AFTER: Duration = Duration::from_secs(1);
-/// About what `h2` keeps for a connection, in its two buffers and its tables.
-const CONNECTION_BYTES: usize = 32 << 10;
 
 thread_local! {
     static SPARE_HEADROOM: Cell<usize> = const { Cell::new(SHARED_HEADROOM) };
@@ -49,7 +49,23 @@ pub(crate) struct ReceiveWindows {
     _charge: MemoryCharge,
 }
 
-/// What `h2`'s two kinds of connection have in common.
+/// Counts of the bytes that a connection's streams have received.
+#[derive(Default)]
+pub(crate) struct ReceiveCounters {
+    pub received: Cell<u64>,
+    /// Bytes for which the peer has not been given its window back.
+    pub held: Cell<usize>,
+    /// The part of `held` that the streams have not passed on yet.
+    pub unread: Cell<usize>,
+    /// What was held when the connection's window was last adjusted.
+    pub held_at_last_adjustment: Cell<usize>,
+    /// SETTINGS frames that the peer has acknowledged.
+    pub acknowledged_settings: Cell<u32>,
+    /// The peer still uses a large stream window, since it has not acknowledged a smaller one.
+    pub has_large_stream_window: Cell<bool>,
+}
+
+/// A connection whose windows can be set.
 pub(crate) trait WindowControl {
     fn set_connection_window(&mut self, bytes: u32);
     /// Returns false, and does nothing, while an earlier SETTINGS frame is unacknowledged.
@@ -62,11 +78,12 @@ fn wanted_stream_window() -> u32 {
 }
 
 impl ReceiveWindows {
-    pub fn new() -> Self {
-        Self::at(now())
+    /// `connection_bytes` is charged to the memory budget for the connection's own state.
+    pub fn new(connection_bytes: usize) -> Self {
+        Self::at(now(), connection_bytes)
     }
 
-    fn at(now: Moment) -> Self {
+    fn at(now: Moment, connection_bytes: usize) -> Self {
         Self {
             stream_window: wanted_stream_window(),
             changed_at: now,
@@ -76,7 +93,7 @@ impl ReceiveWindows {
             headroom: MIN_HEADROOM,
             received_at_resize: 0,
             resized_at: now,
-            _charge: MemoryCharge::new(CONNECTION_BYTES),
+            _charge: MemoryCharge::new(connection_bytes),
         }
     }
 
@@ -90,9 +107,9 @@ impl ReceiveWindows {
     pub fn adjust(
         &mut self,
         connection: &mut impl WindowControl,
-        shared: &Http2Connection,
+        counters: &ReceiveCounters,
     ) -> bool {
-        self.adjust_to(connection, &shared.receive_counters, now)
+        self.adjust_to(connection, counters, now)
     }
 
     #[inline]
@@ -170,23 +187,6 @@ impl Drop for ReceiveWindows {
     }
 }
 
-macro_rules! impl_window_control {
-    ($connection:ty) => {
-        impl WindowControl for $connection {
-            fn set_connection_window(&mut self, bytes: u32) {
-                self.set_target_window_size(bytes);
-            }
-
-            fn set_stream_window(&mut self, bytes: u32) -> bool {
-                self.set_initial_window_size(bytes).is_ok()
-            }
-        }
-    };
-}
-
-impl_window_control!(h2::server::Connection<IoAdapter, Bytes>);
-impl_window_control!(h2::client::Connection<IoAdapter, Bytes>);
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -216,7 +216,7 @@ mod tests {
     fn open() -> (ReceiveWindows, GrantedWindows, ReceiveCounters) {
         let receive_counters =
             ReceiveCounters { acknowledged_settings: Cell::new(1), ..ReceiveCounters::default() };
-        (ReceiveWindows::at(Moment::ZERO), GrantedWindows::default(), receive_counters)
+        (ReceiveWindows::at(Moment::ZERO, 0), GrantedWindows::default(), receive_counters)
     }
 
     #[test]

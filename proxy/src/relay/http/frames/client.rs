@@ -1,0 +1,144 @@
+//! The task of the client's connection.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+
+use brownout_policy::Moment;
+use h2::Reason;
+
+use super::relay::FrameRelay;
+use super::upstream::new_pool;
+use crate::codec::http::error::ReadError;
+use crate::codec::http2::connection::Event;
+use crate::io::{Timer, now};
+use crate::relay::close::close_lingering;
+use crate::relay::http::goaway::{GoAway, GoAwayWatch};
+use crate::relay::proxy::Proxy;
+use crate::transport::connection::Transport;
+use crate::transport::http2::client::StreamLease;
+use crate::transport::http2::relayed::connection::RelaySender;
+use crate::transport::http2::relayed::driver::{ConnectionError, FrameDriver};
+use crate::upstream::dial::DialError;
+
+type PendingLease = Pin<Box<dyn Future<Output = Result<StreamLease<RelaySender>, DialError>>>>;
+
+struct ClientTask<'a> {
+    proxy: &'a Rc<Proxy>,
+    driver: FrameDriver,
+    relay: Rc<RefCell<FrameRelay>>,
+    goaway: GoAwayWatch,
+    /// Waits for an upstream connection on behalf of the relay's waiting streams.
+    pending_lease: Option<PendingLease>,
+    settings_deadline: Moment,
+    timer: Timer,
+}
+
+/// Serves the connection until it closes.
+pub(in crate::relay::http) async fn relay_frames(proxy: &Rc<Proxy>, transport: Box<Transport>) {
+    let limits = &proxy.policy().limits;
+    let (driver, goaway) =
+        (FrameDriver::to_client(*transport, limits.max_head_bytes), GoAwayWatch::default());
+    let relay = FrameRelay::new(proxy.clone(), driver.connection.clone(), goaway.cancels.clone());
+    let mut task = ClientTask {
+        proxy,
+        driver,
+        relay: Rc::new(RefCell::new(relay)),
+        goaway,
+        pending_lease: None,
+        settings_deadline: now() + limits.head_timeout,
+        timer: Timer::default(),
+    };
+    task.follow(proxy.clone());
+    let ended = proxy.lifecycle.unless_interrupted(poll_fn(|cx| task.poll(cx))).await;
+    let is_interrupted = ended.is_err();
+    let mut transport = task.end(ended.unwrap_or(ConnectionError::Lost(ReadError::Reset)));
+    if is_interrupted {
+        return transport.reset_on_close();
+    }
+    close_lingering(proxy, &mut transport, limits.head_timeout).await;
+}
+
+impl ClientTask<'_> {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<ConnectionError> {
+        let newest = self.proxy.for_next_request();
+        if !Rc::ptr_eq(&newest, &self.relay.borrow().proxy) {
+            self.follow(newest);
+        }
+        let relay = &mut *self.relay.borrow_mut();
+        relay.begin_turn();
+        loop {
+            let turned = self.driver.turn(cx, &mut |event| {
+                if let Event::Request { .. } = event {
+                    self.goaway.note_stream();
+                }
+                relay.handle_client_event(event);
+            });
+            relay.end_turn();
+            if let Err(error) = turned {
+                return Poll::Ready(error);
+            }
+            // Streams that stop waiting leave frames for the client, which need another turn.
+            if serve_waiting(cx, relay, &mut self.pending_lease) {
+                continue;
+            }
+            let has_streams = self.driver.connection.state().open_streams() > 0;
+            match self.goaway.poll(cx, self.proxy, has_streams) {
+                Poll::Ready(GoAway::Graceful) => self.driver.connection.write().announce_shutdown(),
+                Poll::Ready(GoAway::Final(reason)) => {
+                    return Poll::Ready(ConnectionError::Violation(reason));
+                }
+                Poll::Pending => break,
+            }
+        }
+        self.driver.sleep(cx);
+        if self.driver.connection.state().has_peer_settings() {
+            return Poll::Pending;
+        }
+        ready!(self.timer.poll_until(cx, self.settings_deadline));
+        Poll::Ready(ConnectionError::Violation(Reason::SETTINGS_TIMEOUT))
+    }
+
+    /// New streams follow this version of the proxy. The connections to an earlier version's
+    /// upstream close once their streams have ended.
+    fn follow(&mut self, proxy: Rc<Proxy>) {
+        let is_http_2 = proxy.policy().protocol.is_http_2();
+        let pool = is_http_2.then(|| new_pool(&proxy, Rc::downgrade(&self.relay)));
+        let mut relay = self.relay.borrow_mut();
+        (relay.proxy, relay.pool) = (proxy, pool);
+    }
+
+    fn end(self, error: ConnectionError) -> Transport {
+        let mut relay = self.relay.borrow_mut();
+        relay.begin_turn();
+        let transport = self.driver.end(error, &mut |event| relay.handle_client_event(event));
+        relay.pool = None;
+        transport
+    }
+}
+
+/// Returns whether any stream has stopped waiting.
+fn serve_waiting(
+    cx: &mut Context<'_>,
+    relay: &mut FrameRelay,
+    pending_lease: &mut Option<PendingLease>,
+) -> bool {
+    let waiting_before = relay.waiting.len();
+    while !relay.waiting.is_empty() {
+        if let (None, Some(pool)) = (&pending_lease, relay.pool.clone()) {
+            *pending_lease = Some(Box::pin(async move { pool.wait_for_lease().await }));
+        }
+        match pending_lease.as_mut().map(|lease| lease.as_mut().poll(cx)) {
+            Some(Poll::Ready(Ok(lease))) => relay.send_waiting(lease),
+            Some(Poll::Ready(Err(error))) => relay.fail_waiting(&error),
+            Some(Poll::Pending) => return relay.waiting.len() < waiting_before,
+            // A reload has left no HTTP/2 upstream. A client may safely send these again.
+            None => relay.refuse_waiting(),
+        }
+        *pending_lease = None;
+    }
+    *pending_lease = None;
+    waiting_before > 0
+}

@@ -1,0 +1,113 @@
+//! The task of one connection to the upstream, from dialling to its end.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::rc::{Rc, Weak};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use brownout_policy::Moment;
+use h2::Reason;
+
+use super::relay::FrameRelay;
+use crate::codec::http::error::ReadError;
+use crate::io::{Timer, now, spawn};
+use crate::relay::close::close_lingering;
+use crate::relay::proxy::Proxy;
+use crate::transport::connection::Transport;
+use crate::transport::http2::client::ClientConnection;
+use crate::transport::http2::relayed::connection::RelaySender;
+use crate::transport::http2::relayed::driver::{ConnectionError, FrameDriver};
+use crate::upstream::dial::DialError;
+use crate::upstream::http2_pool::Http2Pool;
+
+/// How long an upstream gets to take our last frames, and then to close in turn.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+
+struct UpstreamTask {
+    driver: FrameDriver,
+    relay: Rc<RefCell<FrameRelay>>,
+    /// It is gone once the pool has let go of the connection, and no stream has a lease.
+    pooled: Weak<ClientConnection<RelaySender>>,
+    close_deadline: Option<Moment>,
+    timer: Timer,
+}
+
+/// A pool whose connections serve only this relay's client.
+pub(super) fn new_pool(
+    proxy: &Rc<Proxy>,
+    relay: Weak<RefCell<FrameRelay>>,
+) -> Rc<Http2Pool<RelaySender>> {
+    let dialling_proxy = proxy.clone();
+    proxy.upstream.new_http2_pool(move |pool| {
+        spawn(run_connection(dialling_proxy.clone(), pool, relay.clone()));
+    })
+}
+
+async fn run_connection(
+    proxy: Rc<Proxy>,
+    pool: Rc<Http2Pool<RelaySender>>,
+    relay: Weak<RefCell<FrameRelay>>,
+) {
+    let max_head_bytes = proxy.policy().limits.max_head_bytes;
+    let Some(driver) =
+        pool.dial(async |transport| handshake(transport, max_head_bytes).await).await
+    else {
+        return;
+    };
+    let Some(relay) = relay.upgrade() else { return };
+    let pooled = pool.add(RelaySender(driver.connection.clone()));
+    drop(pool);
+    let mut task =
+        UpstreamTask { driver, relay, pooled, close_deadline: None, timer: Timer::default() };
+    let error = poll_fn(|cx| task.poll(cx)).await;
+    close_lingering(&proxy, &mut task.end(error), CLOSE_TIMEOUT).await;
+}
+
+/// No stream is opened until the upstream has said how many it allows.
+async fn handshake(transport: Transport, max_head_bytes: usize) -> Result<FrameDriver, DialError> {
+    let mut driver = FrameDriver::to_upstream(transport, max_head_bytes);
+    poll_fn(|cx| match driver.turn(cx, &mut |_| {}) {
+        Ok(()) if driver.connection.state().max_streams() > 0 => Poll::Ready(Ok(())),
+        Ok(()) => Poll::Pending,
+        Err(ConnectionError::Lost(error)) => Poll::Ready(Err(DialError::in_http2_handshake(error))),
+        Err(ConnectionError::Violation(_)) => {
+            Poll::Ready(Err(DialError::in_http2_handshake(ReadError::Http2Violation)))
+        }
+    })
+    .await?;
+    Ok(driver)
+}
+
+impl UpstreamTask {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<ConnectionError> {
+        let relay = &mut *self.relay.borrow_mut();
+        relay.begin_turn();
+        let turned = self.driver.turn(cx, &mut |event| relay.handle_upstream_event(event));
+        relay.end_turn();
+        if let Err(error) = turned {
+            return Poll::Ready(error);
+        }
+        self.driver.sleep(cx);
+        if let Some(pooled) = self.pooled.upgrade() {
+            pooled.set_max_streams(self.driver.connection.state().max_streams());
+            pooled.set_backed_up(self.driver.is_backed_up());
+            return Poll::Pending;
+        }
+        // A stream is still open only if the end of its request is queued.
+        let deadline = *self.close_deadline.get_or_insert_with(|| now() + CLOSE_TIMEOUT);
+        let has_streams = self.driver.connection.state().open_streams() > 0;
+        if has_streams && self.timer.poll_until(cx, deadline).is_pending() {
+            return Poll::Pending;
+        }
+        Poll::Ready(ConnectionError::Violation(Reason::NO_ERROR))
+    }
+
+    fn end(self, error: ConnectionError) -> Transport {
+        if let Some(pooled) = self.pooled.upgrade() {
+            pooled.set_max_streams(0);
+        }
+        let mut relay = self.relay.borrow_mut();
+        self.driver.end(error, &mut |event| relay.handle_upstream_event(event))
+    }
+}
