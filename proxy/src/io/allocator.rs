@@ -4,6 +4,7 @@
 /// allocating.
 pub(crate) fn return_memory() {
     crate::memory::buffer::halve_pool();
+    crate::memory::future_pool::halve_pool();
     crate::memory::reserve::wake_waiters();
     // SAFETY: it takes no pointer, and touches only pages that hold nothing.
     unsafe { libmimalloc_sys::mi_collect(false) };

@@ -6,14 +6,18 @@ use std::ops::Deref;
 use super::budget::{MemoryCharge, Pressure};
 use crate::memory::budget;
 
+/// Most heads and small messages fit in this. Hundreds of such blocks lie close together, where large
+/// ones would each take a page, and an entry in the processor's TLB.
+const SMALL_BLOCK_BYTES: usize = 1280;
 const BLOCK_BYTES: usize = 16 << 10;
 /// A block that grew past this is freed rather than pooled.
 const MAX_POOLED_BYTES: usize = 128 << 10;
-const MAX_POOLED_BLOCKS: usize = 256;
+/// For the pool of small blocks, and for that of large ones.
+const MAX_POOLED_BLOCKS: [usize; 2] = [1024, 256];
 
 thread_local! {
     #[allow(clippy::vec_box, reason = "buffers borrow the boxes themselves")]
-    static POOL: RefCell<Vec<Box<Block>>> = const { RefCell::new(Vec::new()) };
+    static POOLS: RefCell<[Vec<Box<Block>>; 2]> = const { RefCell::new([const { Vec::new() }; 2]) };
 }
 
 /// A buffer borrows a block from its thread's pool when it is written to, and returns the block
@@ -32,7 +36,7 @@ struct Block {
 }
 
 pub(crate) fn halve_pool() {
-    POOL.with_borrow_mut(|pool| pool.truncate(pool.len() / 2));
+    POOLS.with_borrow_mut(|pools| pools.iter_mut().for_each(|pool| pool.truncate(pool.len() / 2)));
 }
 
 impl Buffer {
@@ -58,14 +62,18 @@ impl Buffer {
     #[inline]
     pub fn clear(&mut self) {
         let Some(mut block) = self.0.take() else { return };
-        let is_reusable = (BLOCK_BYTES..=MAX_POOLED_BYTES).contains(&block.bytes.capacity());
-        if is_reusable && budget::pressure() == Pressure::None {
+        let size_class = match block.bytes.capacity() {
+            SMALL_BLOCK_BYTES => 0,
+            BLOCK_BYTES..=MAX_POOLED_BYTES => 1,
+            _ => return,
+        };
+        if budget::pressure() == Pressure::None {
             block.bytes.clear();
             block.start = 0;
-            // The pool is gone if the thread is ending.
-            let _ = POOL.try_with(|pool| {
-                let mut pool = pool.borrow_mut();
-                if pool.len() < MAX_POOLED_BLOCKS {
+            // The pools are gone if the thread is ending.
+            let _ = POOLS.try_with(|pools| {
+                let pool = &mut pools.borrow_mut()[size_class];
+                if pool.len() < MAX_POOLED_BLOCKS[size_class] {
                     pool.push(block);
                 }
             });
@@ -86,24 +94,53 @@ impl Buffer {
     /// The block, with at least this much spare capacity.
     #[inline]
     pub(crate) fn with_room(&mut self, room: usize) -> &mut Vec<u8> {
-        let block = self.0.get_or_insert_with(|| {
-            if budget::pressure() == Pressure::None {
-                POOL.with_borrow_mut(Vec::pop).unwrap_or_else(|| Block::new(BLOCK_BYTES))
-            } else {
-                Block::new(room)
-            }
-        });
-        if block.bytes.capacity() - block.bytes.len() < room {
+        if self.0.as_ref().is_some_and(|block| block.spare_bytes() < room) {
+            self.grow(room);
+        }
+        &mut self.0.get_or_insert_with(|| Block::borrow(room)).bytes
+    }
+
+    fn grow(&mut self, room: usize) {
+        let Some(block) = &mut self.0 else { return };
+        if block.bytes.capacity() < BLOCK_BYTES && budget::pressure() == Pressure::None {
+            let mut larger = Block::borrow(self.len() + room);
+            larger.bytes.extend_from_slice(self);
+            *self = Self(Some(larger));
+        } else {
             block.bytes.drain(..block.start);
             block.start = 0;
-            block.bytes.reserve(room);
-            block.charge.set(block.bytes.capacity());
+            block.reserve(room);
         }
-        &mut block.bytes
     }
 }
 
 impl Block {
+    /// An empty block with at least this much capacity.
+    #[inline]
+    fn borrow(room: usize) -> Box<Self> {
+        if budget::pressure() != Pressure::None {
+            return Self::new(room);
+        }
+        let size_class = usize::from(room > SMALL_BLOCK_BYTES);
+        let pooled = POOLS.with_borrow_mut(|pools| pools[size_class].pop());
+        let mut block =
+            pooled.unwrap_or_else(|| Self::new([SMALL_BLOCK_BYTES, BLOCK_BYTES][size_class]));
+        if block.spare_bytes() < room {
+            block.reserve(room);
+        }
+        block
+    }
+
+    #[inline]
+    fn spare_bytes(&self) -> usize {
+        self.bytes.capacity() - self.bytes.len()
+    }
+
+    fn reserve(&mut self, room: usize) {
+        self.bytes.reserve(room);
+        self.charge.set(self.bytes.capacity());
+    }
+
     fn new(capacity: usize) -> Box<Self> {
         let (bytes, charge) = (Vec::with_capacity(capacity), MemoryCharge::new(capacity));
         Box::new(Self { bytes, start: 0, charge })
@@ -149,5 +186,28 @@ impl Drop for Buffer {
     #[inline]
     fn drop(&mut self) {
         self.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bytes_keep_their_order_as_a_buffer_outgrows_its_blocks() {
+        let bytes = Vec::from_iter((0..100_000).map(|index| (index % 251) as u8));
+        let (mut buffer, mut consumed) = (Buffer::default(), 0);
+        for (index, piece) in bytes.chunks(500).enumerate() {
+            buffer.extend(piece);
+            buffer.consume(100);
+            consumed += 100;
+            assert_eq!(*buffer, bytes[consumed..500 * (index + 1)]);
+        }
+    }
+
+    #[test]
+    fn a_small_message_takes_a_small_block() {
+        let _held = [0; 10].map(|_| Buffer::from(&[0; 200][..]));
+        assert_eq!(budget::used_bytes(), 10 * SMALL_BLOCK_BYTES);
     }
 }

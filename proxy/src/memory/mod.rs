@@ -2,4 +2,5 @@
 
 pub(crate) mod budget;
 pub(crate) mod buffer;
+pub(crate) mod future_pool;
 pub(crate) mod reserve;

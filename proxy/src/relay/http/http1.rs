@@ -15,6 +15,7 @@ use crate::codec::http::local_response::LocalResponse;
 use crate::codec::http::message::Request;
 use crate::codec::http::translate::ResponseOptions;
 use crate::io::{now, yield_now};
+use crate::memory::future_pool::pooled;
 use crate::relay::bytes::tunnel;
 use crate::relay::close::close_lingering;
 use crate::relay::lifecycle::Phase;
@@ -44,32 +45,23 @@ pub(super) async fn serve_http1(
 ) -> Option<Box<Transport>> {
     let connection =
         Box::new(Http1Connection::new(*transport, proxy.policy().limits.max_head_bytes));
-    let mut client = HttpClient::new(HttpPeer::H1(connection), None);
+    let mut client = Box::new(HttpClient::new(HttpPeer::H1(connection), None));
     let (mut idle_since, mut pipelined_in_a_row, mut is_first) = (now(), 0, true);
     let last_step = loop {
-        let next_step = match read_request(proxy, &mut client, idle_since).await {
-            Ok(head) => {
-                relay_exchange(&proxy.for_next_request(), &mut client, Request::H1(head), None)
-                    .await
-            }
+        let head = match read_request(proxy, &mut client, idle_since).await {
+            Ok(head) => head,
             Err(NoRequest::BadHead(HeadError::Version))
                 if is_first && unread_input(&client).starts_with(HTTP2_PREFACE_START) =>
             {
                 let HttpPeer::H1(connection) = client.peer else { return None };
                 return Some(Box::new(connection.transport));
             }
-            Err(NoRequest::BadHead(_) | NoRequest::HeadTimeout) if proxy.policy().is_captured => {
-                Box::pin(pass_as_bytes(proxy)).await
-            }
-            Err(NoRequest::BadHead(error)) => refuse_bad_head(proxy, &mut client, error),
-            Err(NoRequest::HeadTimeout) => {
-                let explanation = "the request's head took longer than head_timeout";
-                refuse(&mut client, LocalResponse::with_explanation(408, explanation, false))
-            }
             Err(NoRequest::Closed) => return None,
-            Err(NoRequest::Interrupted) => NextStep::Reset,
+            Err(no_request) => break Err(no_request),
         };
-        let NextStep::ReadRequest { idle_since: ended } = next_step else { break next_step };
+        let next_step;
+        (client, next_step) = pooled(relay_request(proxy.for_next_request(), client, head)).await;
+        let NextStep::ReadRequest { idle_since: ended } = next_step else { break Ok(next_step) };
         (idle_since, is_first) = (ended, false);
         pipelined_in_a_row =
             if unread_input(&client).is_empty() { 0 } else { pipelined_in_a_row + 1 };
@@ -77,17 +69,47 @@ pub(super) async fn serve_http1(
             yield_now().await;
         }
     };
-    let transport = &mut client.peer.http1()?.transport;
+    // This is boxed, since an idle connection's task would otherwise keep room for it.
+    Box::pin(end_connection(proxy, client, last_step)).await;
+    None
+}
+
+async fn end_connection(
+    proxy: &Proxy,
+    mut client: Box<HttpClient>,
+    last_step: Result<NextStep, NoRequest>,
+) {
+    let last_step = match last_step {
+        Ok(step) => step,
+        Err(NoRequest::BadHead(_) | NoRequest::HeadTimeout) if proxy.policy().is_captured => {
+            pass_as_bytes(proxy).await
+        }
+        Err(NoRequest::BadHead(error)) => refuse_bad_head(proxy, &mut client, error),
+        Err(NoRequest::HeadTimeout) => {
+            let explanation = "the request's head took longer than head_timeout";
+            refuse(&mut client, LocalResponse::with_explanation(408, explanation, false))
+        }
+        Err(NoRequest::Closed | NoRequest::Interrupted) => NextStep::Reset,
+    };
+    let Some(Http1Connection { transport, .. }) = client.peer.http1() else { return };
     match last_step {
         NextStep::Reset => transport.reset_on_close(),
-        NextStep::Tunnel(mut upstream) => {
-            Box::pin(tunnel(proxy, transport, &mut upstream.transport)).await
-        }
+        NextStep::Tunnel(mut upstream) => tunnel(proxy, transport, &mut upstream.transport).await,
         NextStep::Close | NextStep::ReadRequest { .. } => {
-            Box::pin(close_lingering(proxy, transport, proxy.policy().limits.head_timeout)).await
+            close_lingering(proxy, transport, proxy.policy().limits.head_timeout).await
         }
     }
-    None
+}
+
+/// It owns all that it uses, so that its memory can come from a pool.
+#[inline]
+async fn relay_request(
+    proxy: Rc<Proxy>,
+    mut client: Box<HttpClient>,
+    head: RequestHead,
+) -> (Box<HttpClient>, NextStep) {
+    let next_step = relay_exchange(&proxy, &mut client, Request::H1(head), None).await;
+    (client, next_step)
 }
 
 fn read_request<'a>(
