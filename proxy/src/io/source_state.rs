@@ -16,7 +16,7 @@ const MAX_UNREAD_BYTES: usize = 32 << 10;
 pub(super) struct SourceState {
     pub readable: bool,
     pub writable: bool,
-    /// The peer has closed or sent urgent data, so a short read no longer proves that nothing is
+    /// The peer has closed or may have sent urgent data, so a short read no longer proves that nothing is
     /// left.
     pub has_hangup_or_urgent_data: bool,
     pub failed: bool,

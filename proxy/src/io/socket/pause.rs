@@ -1,5 +1,5 @@
-//! Pauses between splices of a long body, so that its bytes collect in the kernel. A wake-up for
-//! each segment would cost more than the splice.
+//! Pauses between the splices of a long transfer, so that its bytes collect in the kernel. A wake-up
+//! for each segment would cost more than the splice.
 
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -14,41 +14,75 @@ const LARGE_SPLICE_BYTES: usize = 512 << 10;
 /// At 10 Gbit/s this much takes as long to arrive as a pause lasts. So with this much still to
 /// come, a pause does not delay the last byte.
 const FAR_FROM_END_BYTES: u64 = 256 << 10;
+/// Where the length is unknown, a pause may delay the last byte. It is risked only after this much
+/// has gone one way with no answer, which takes over 30 times as long at 10 Gbit/s.
+const LONG_TRANSFER_BYTES: u64 = 8 << 20;
 
+/// A socket has this while it is spliced from.
+#[derive(Default)]
 pub(super) struct SplicePause {
-    ends_at: Moment,
+    is_due: bool,
+    /// The pause starts once the spliced bytes have left, since that takes about as long.
+    ends_at: Option<Moment>,
     timer: Timer,
+    /// What has been spliced since the transfer began.
+    spliced_bytes: u64,
 }
 
 impl SplicePause {
-    /// The pause to make after splicing `count` bytes, if any. `limit` is how many bytes were known
-    /// to be coming before the splice, or `u64::MAX`.
-    pub fn after_splice(count: usize, limit: u64) -> Option<Box<Self>> {
-        should_pause(count, limit)
-            .then(|| Box::new(Self { ends_at: now() + PAUSE_DURATION, timer: Timer::default() }))
+    /// `count` bytes have been spliced. `limit` is how many bytes were known to be coming before
+    /// that, or `u64::MAX`.
+    pub fn note_splice(&mut self, count: usize, limit: u64) {
+        self.spliced_bytes += count as u64;
+        self.is_due = should_pause(count, limit, self.spliced_bytes);
+        self.ends_at = None;
+    }
+
+    /// Something was sent to the sender, which may be waiting for that between its messages.
+    pub fn end_transfer(&mut self) {
+        self.spliced_bytes = 0;
     }
 
     pub fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.timer.poll_until(cx, self.ends_at)
+        if !self.is_due {
+            return Poll::Ready(());
+        }
+        self.timer.poll_until(cx, *self.ends_at.get_or_insert_with(|| now() + PAUSE_DURATION))
     }
 }
 
-fn should_pause(count: usize, limit: u64) -> bool {
+fn should_pause(count: usize, limit: u64, spliced_bytes: u64) -> bool {
     count < LARGE_SPLICE_BYTES
-        && limit != u64::MAX
-        && limit.saturating_sub(count as u64) >= FAR_FROM_END_BYTES
+        && match limit {
+            u64::MAX => spliced_bytes >= LONG_TRANSFER_BYTES,
+            limit => limit.saturating_sub(count as u64) >= FAR_FROM_END_BYTES,
+        }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const SEGMENT: usize = 64 << 10;
+
     #[test]
-    fn only_a_body_that_is_known_to_be_far_from_its_end_pauses() {
-        const SEGMENT: usize = 64 << 10;
-        assert!(should_pause(SEGMENT, 1 << 20));
-        assert!(!should_pause(SEGMENT, 300 << 10), "its end is near");
-        assert!(!should_pause(SEGMENT, u64::MAX), "any byte may be its last");
-        assert!(!should_pause(1 << 20, 1 << 30), "its bytes come faster than they leave");
+    fn a_body_of_known_length_pauses_only_far_from_its_end() {
+        assert!(should_pause(SEGMENT, 1 << 20, 0));
+        assert!(!should_pause(SEGMENT, 300 << 10, 1 << 30), "its end is near");
+        assert!(!should_pause(1 << 20, 1 << 30, 0), "its bytes come faster than they leave");
+    }
+
+    #[test]
+    fn a_stream_pauses_only_once_much_has_gone_one_way_with_no_answer() {
+        let mut pause = SplicePause::default();
+        let mut splice = |count: u64, is_answered: bool| {
+            if is_answered {
+                pause.end_transfer();
+            }
+            (0..count).for_each(|_| pause.note_splice(SEGMENT, u64::MAX));
+            pause.is_due
+        };
+        assert!(!splice(100, false) && !splice(100, true));
+        assert!(splice(100, false) && !splice(1, true));
     }
 }

@@ -9,7 +9,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags};
 
-use super::{Socket, SplicePause};
+use super::Socket;
 use crate::io::event::Operation;
 use crate::io::pipe::Pipe;
 use crate::io::reactor;
@@ -104,11 +104,15 @@ impl Socket {
         match pipe.fill(&self.source, limit) {
             // Splicing stops at urgent data and can mistake it for the end. A plain read does not.
             Ok(0) => Poll::Ready(Ok(None)),
-            Err(Errno::AGAIN) if has_hangup_or_urgent_data => Poll::Ready(Ok(None)),
+            // io_uring reports urgent data with every arrival, so the kernel is asked again.
+            Err(Errno::AGAIN)
+                if has_hangup_or_urgent_data && self.reports(PollFlags::RDHUP | PollFlags::PRI) =>
+            {
+                Poll::Ready(Ok(None))
+            }
             Ok(count) => {
-                to.unsent_limit.update(&to.source);
-                to.pipe = Some(pipe);
-                self.pause = SplicePause::after_splice(count, limit);
+                to.queue_pipe(pipe);
+                self.pause.get_or_insert_default().note_splice(count, limit);
                 self.note_read(count);
                 Poll::Ready(Ok(Some(count)))
             }
@@ -124,8 +128,12 @@ impl Socket {
 
     /// Whether a FIN or a reset has come, even behind bytes that are still unread.
     pub fn has_hung_up(&self) -> bool {
-        let mut watched = [PollFd::new(&self.source, PollFlags::RDHUP)];
-        poll(&mut watched, Some(&Default::default())) == Ok(1)
+        self.reports(PollFlags::RDHUP)
+    }
+
+    /// Whether the kernel reports any of these conditions now, or an error.
+    fn reports(&self, conditions: PollFlags) -> bool {
+        poll(&mut [PollFd::new(&self.source, conditions)], Some(&Default::default())) == Ok(1)
     }
 
     fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {

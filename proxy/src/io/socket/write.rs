@@ -1,12 +1,14 @@
 //! Sends to a socket: in io_uring's batches, directly, or out of a pipe.
 
 use std::io::{self, IoSlice};
+use std::net::SocketAddr;
 use std::task::{Context, Poll};
 
 use rustix::net::{self, SendFlags};
 
 use super::Socket;
 use crate::io::event::Operation;
+use crate::io::pipe::Pipe;
 
 /// Writes this large skip the copy into the queue. Smaller ones go through the ring in batches.
 const DIRECT_WRITE_BYTES: usize = 4 << 10;
@@ -24,6 +26,7 @@ impl Socket {
     /// Queues bytes. Errors surface in `poll_flush`.
     #[inline]
     pub fn write(&mut self, mut bytes: &[u8]) {
+        self.note_write();
         let mut state = self.source.state();
         if state.write_error.is_some() {
             return;
@@ -45,6 +48,33 @@ impl Socket {
             }
         }
         self.output.extend(bytes);
+    }
+
+    /// Queues spliced bytes. Nothing else is queued.
+    pub(super) fn queue_pipe(&mut self, pipe: Pipe) {
+        self.note_write();
+        self.unsent_limit.update(&self.source);
+        if !std::mem::replace(&mut self.has_spliced, true) {
+            self.stop_pacing_on_loopback();
+        }
+        self.pipe = Some(pipe);
+    }
+
+    /// Where BBR is the default, it spaces segments out with timers. On loopback that protects no
+    /// link, and costs a fifth of a bulk transfer's CPU. Every process may choose Reno instead.
+    fn stop_pacing_on_loopback(&self) {
+        let peer = net::getpeername(&self.source).ok().flatten();
+        let peer = peer.and_then(|peer| SocketAddr::try_from(peer).ok());
+        if peer.is_some_and(|peer| peer.ip().to_canonical().is_loopback()) {
+            let _ = net::sockopt::set_tcp_congestion(&self.source, "reno");
+        }
+    }
+
+    #[inline]
+    fn note_write(&mut self) {
+        if let Some(pause) = &mut self.pause {
+            pause.end_transfer();
+        }
     }
 
     /// Ready once the kernel has everything that was written or spliced.
