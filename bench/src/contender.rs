@@ -1,14 +1,15 @@
 //! Starts a proxy under test on its own core, and reads its use of CPU and memory from the kernel.
 
 use std::fs;
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::process::{Child, Command, Stdio};
+use std::net::{SocketAddr, TcpStream};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
 use crate::config::BenchConfig;
+use crate::process::{ChildGuard, free_addresses};
 
 /// The kind of traffic. Each proxy is given its best settings for that kind.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,14 +48,14 @@ impl Deployment {
     pub const PLAIN: Self = Self { shards: 1, proxies: 1, connection_multiplier: 1 };
 }
 
-/// A running proxy that is being measured: Brownout, HAProxy or nginx.
+/// A running proxy that is being measured: Brownout, HAProxy, nginx or the floor.
 pub struct Contender {
     pub name: &'static str,
     pub address: SocketAddr,
     pub connection_multiplier: usize,
     /// The addresses of all its proxies.
     addresses: Vec<SocketAddr>,
-    process: Child,
+    process: ChildGuard,
     _folder: TempDir,
 }
 
@@ -204,6 +205,14 @@ impl Contender {
         Self::start((bench, 1), "nginx", listen, &[("config", config)], &arguments, None)
     }
 
+    /// The barest relay that io_uring allows. It suits only small messages.
+    pub fn floor(bench: &BenchConfig, origin: SocketAddr) -> Result<Self> {
+        let program = std::env::current_exe()?.with_file_name("brownout-bench-floor");
+        let (listen, origin) = (free_addresses(1)?[0], origin.to_string());
+        let arguments = [&*program.to_string_lossy(), &listen.to_string(), &origin];
+        Self::start((bench, 1), "the floor", listen, &[], &arguments, None)
+    }
+
     pub fn named(mut self, name: &'static str) -> Self {
         self.name = name;
         self
@@ -216,7 +225,7 @@ impl Contender {
     /// The user and kernel time of all its threads.
     pub fn cpu(&self) -> Result<Duration> {
         let mut nanos = 0;
-        for thread in fs::read_dir(format!("/proc/{}/task", self.process.id()))? {
+        for thread in fs::read_dir(format!("/proc/{}/task", self.process.0.id()))? {
             let stat = fs::read_to_string(thread?.path().join("schedstat"))?;
             nanos += stat.split(' ').next().unwrap_or_default().parse::<u64>()?;
         }
@@ -224,14 +233,14 @@ impl Contender {
     }
 
     pub fn resident_kib(&self) -> Result<f64> {
-        let memory = fs::read_to_string(format!("/proc/{}/smaps_rollup", self.process.id()))?;
+        let memory = fs::read_to_string(format!("/proc/{}/smaps_rollup", self.process.0.id()))?;
         let line =
             memory.lines().find_map(|line| line.strip_prefix("Rss:")).context("no Rss line")?;
         Ok(line.trim_end_matches("kB").trim().parse()?)
     }
 
     pub fn peak_resident_kib(&self) -> Result<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.0.id()))?;
         let line =
             status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM line")?;
         Ok(line.trim_end_matches("kB").trim().parse()?)
@@ -263,14 +272,14 @@ impl Contender {
             address,
             connection_multiplier: 1,
             addresses: vec![address],
-            process,
+            process: ChildGuard(process),
             _folder: folder,
         };
         let started = Instant::now();
         let log_contains =
             |arguments: &str| fs::read_to_string(&log).is_ok_and(|log| log.contains(arguments));
         while !ready_line.map_or_else(|| TcpStream::connect(address).is_ok(), log_contains) {
-            if contender.process.try_wait()?.is_some() {
+            if contender.process.0.try_wait()?.is_some() {
                 bail!("{name} did not start: {}", fs::read_to_string(&log)?);
             }
             ensure!(started.elapsed() < Duration::from_secs(10), "{name} did not become ready");
@@ -278,16 +287,4 @@ impl Contender {
         }
         Ok(contender)
     }
-}
-
-impl Drop for Contender {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
-    }
-}
-
-fn free_addresses(count: usize) -> Result<Vec<SocketAddr>> {
-    let held: Vec<_> = (0..count).map(|_| TcpListener::bind("127.0.0.1:0")).collect();
-    held.into_iter().map(|listener| Ok(listener?.local_addr()?)).collect()
 }

@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use crate::config::BenchConfig;
 use crate::stats::{median, paired_ratio};
+use crate::tools::wrk_requests;
 use crate::traffic::origin;
 
 const SECONDS: u32 = 3;
@@ -24,10 +25,7 @@ pub async fn against_wrk(bench: &BenchConfig) -> Result<(String, String)> {
     for _ in 0..bench.rounds.div_ceil(2) {
         let (duration, url) = (format!("-d{SECONDS}s"), format!("http://{origin}/"));
         let (output, cpu) = run_pinned(bench, &["wrk", "-t1", "-c64", &duration, &url]).await?;
-        let count_line = output.lines().find_map(|line| line.split_once(" requests in "));
-        let (count, _) = count_line.context("wrk gave no count")?;
-        let sent: f64 = count.trim().parse()?;
-        ensure!(!output.contains("errors") && !output.contains("Non-2xx"), "wrk: {output}");
+        let sent = wrk_requests(&output)?;
         let rate = (sent / f64::from(SECONDS)).round();
         let (result, our_cpu) = load(bench, origin, (1.5 * rate).round(), SECONDS, 64).await?;
 

@@ -1,20 +1,18 @@
-//! An HTTP/2 client and origin that write ready-made frames, so that they use less CPU than a
+//! An HTTP/2 origin and an uploading client that write ready-made frames, so that they use less CPU than a
 //! proxy.
 
 use std::collections::HashMap;
 use std::future::poll_fn;
 use std::net::SocketAddr;
-use std::rc::Rc;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use brownout_proxy::io::Socket;
 
-use crate::traffic::{ClientGroup, fill, listen};
+use crate::traffic::{fill, listen};
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-const STREAMS_PER_CONNECTION: usize = 16;
 /// The body has 100 bytes, which in gRPC are one message with its length prefix.
-const BODY: [u8; 100] = {
+pub const BODY: [u8; 100] = {
     let mut body = [b'x'; 100];
     (body[0], body[1], body[2], body[3], body[4]) = (0, 0, 0, 0, 95);
     body
@@ -37,7 +35,6 @@ struct H2Connection {
     /// The fields in our HPACK table, oldest first.
     table: Vec<(&'static str, &'static str)>,
     unacknowledged_bytes: usize,
-    body_bytes: usize,
     windows: SendWindows,
 }
 
@@ -78,46 +75,6 @@ pub fn origin(is_grpc: bool) -> Result<SocketAddr> {
             }
         }
     })
-}
-
-/// Runs one connection that keeps its streams busy. Every response must carry the origin's body.
-pub async fn call(clients: Rc<ClientGroup>, address: SocketAddr, is_grpc: bool) -> Result<()> {
-    let mut socket = Socket::connect(address).await?;
-    socket.write(PREFACE);
-    let (mut peer, mut sent, mut completed) = (H2Connection::new(socket), 0, 0);
-    loop {
-        while clients.should_continue() && sent - completed < STREAMS_PER_CONNECTION {
-            let id = 2 * sent as u32 + 1;
-            let common = [(":scheme", "http"), (":authority", "bench"), ("user-agent", "bench/1")];
-            if is_grpc {
-                let grpc = [("content-type", "application/grpc"), ("te", "trailers")];
-                peer.headers(
-                    id,
-                    &[&[(":method", "POST"), (":path", "/shop.Engine/Price")], &common, &grpc],
-                    0,
-                );
-                peer.frame(DATA, END_STREAM, id, &BODY);
-            } else {
-                peer.headers(
-                    id,
-                    &[
-                        &[(":method", "GET"), (":path", "/price?item=1042")],
-                        &common,
-                        &[("accept", "*/*")],
-                    ],
-                    END_STREAM,
-                );
-            }
-            sent += 1;
-        }
-        if sent == completed {
-            ensure!(peer.body_bytes == sent * BODY.len(), "some answers were not the origin's");
-            return Ok(());
-        }
-        let ended = peer.ended_streams().await?.len();
-        completed += ended;
-        clients.requests.update(|requests| requests + ended as u64);
-    }
 }
 
 /// Opens `streams` uploads of `body_bytes`, and sends whatever flow control allows for as long as the
@@ -183,8 +140,7 @@ impl SendWindows {
 impl H2Connection {
     fn new(socket: Socket) -> Self {
         let windows = SendWindows { initial: DEFAULT_WINDOW, granted: HashMap::new() };
-        let mut peer =
-            Self { socket, table: Vec::new(), unacknowledged_bytes: 0, body_bytes: 0, windows };
+        let mut peer = Self { socket, table: Vec::new(), unacknowledged_bytes: 0, windows };
         peer.frame(SETTINGS, 0, 0, &[]);
         peer.frame(WINDOW_UPDATE, 0, 0, &(1u32 << 30).to_be_bytes());
         peer
@@ -237,7 +193,6 @@ impl H2Connection {
                 _ => {}
             }
             if kind == DATA {
-                self.body_bytes += length;
                 self.unacknowledged_bytes += length;
             }
         }

@@ -1,4 +1,4 @@
-//! Measures latency under a steady load: how much a proxy adds, and how exact an injected delay is.
+//! Measures the latency that a proxy adds under a steady load.
 
 use std::cell::RefCell;
 use std::net::SocketAddr;
@@ -15,8 +15,7 @@ use crate::traffic::{Client, ClientGroup, origin};
 
 /// This is about half of what the slowest contender can carry on one core.
 const MODERATE_RATE: f64 = 30_000.0;
-const DELAYED_RATE: f64 = 20_000.0;
-const DELAY: Duration = Duration::from_millis(10);
+const CONNECTIONS: usize = 64;
 const WARM_UP: Duration = Duration::from_millis(200);
 
 pub async fn added_latency(
@@ -26,7 +25,7 @@ pub async fn added_latency(
 ) -> Result<(String, String)> {
     let addresses: Vec<_> =
         contenders.iter().map(|contender| contender.address).chain([origin]).collect();
-    let figures = measure_in_rounds(bench, &addresses, MODERATE_RATE, 64).await?;
+    let figures = measure_in_rounds(bench, &addresses).await?;
     let direct = figures[contenders.len()];
     let added =
         |[p50, p99]: [f64; 2]| format!("{:.0} and {:.0} µs", p50 - direct[0], p99 - direct[1]);
@@ -40,52 +39,13 @@ pub async fn added_latency(
     ))
 }
 
-pub async fn overshoot(bench: &BenchConfig) -> Result<(String, String)> {
-    let origin = origin(100)?;
-    let with = Contender::brownout(bench, TrafficKind::Http, origin, Some(&delay_fault()))?;
-    let without = Contender::brownout(bench, TrafficKind::Http, origin, None)?;
-    let figures =
-        measure_in_rounds(bench, &[with.address, without.address], DELAYED_RATE, 400).await?;
-    let [p50, p99] = figures[0].map(|micros| micros - DELAY.as_micros() as f64 - figures[1][0]);
-    Ok((
-        format!("{p99:.0} µs"),
-        format!(
-            "p99 at {DELAYED_RATE} a second; p50 {p50:.0} µs; with no fault p99 is {:.0} µs over p50",
-            figures[1][1] - figures[1][0]
-        ),
-    ))
-}
-
+/// The result is the ratio of the two builds' p99.
 pub async fn latency_of_builds(builds: [&BenchConfig; 2]) -> Result<(String, String)> {
-    compare_builds(builds, None, MODERATE_RATE, 64).await
-}
-
-pub async fn overshoot_of_builds(builds: [&BenchConfig; 2]) -> Result<(String, String)> {
-    compare_builds(builds, Some(&delay_fault()), DELAYED_RATE, 400).await
-}
-
-fn delay_fault() -> String {
-    format!("kind = 'latency'\ndelay = '{}ms'", DELAY.as_millis())
-}
-
-/// The result is the ratio of the two builds' p99, without the delay of `fault`.
-async fn compare_builds(
-    builds: [&BenchConfig; 2],
-    fault: Option<&str>,
-    rate: f64,
-    connections: usize,
-) -> Result<(String, String)> {
     let origin = origin(100)?;
     let [ours, theirs] =
-        builds.map(|build| Contender::brownout(build, TrafficKind::Http, origin, fault));
+        builds.map(|build| Contender::brownout(build, TrafficKind::Http, origin, None));
     let (ours, theirs) = (ours?, theirs?);
-    let mut rounds =
-        take_turns(builds[0], &[ours.address, theirs.address], rate, connections).await?;
-    if fault.is_some() {
-        for micros in rounds.iter_mut().flatten().flatten() {
-            *micros -= DELAY.as_micros() as f64;
-        }
-    }
+    let rounds = take_turns(builds[0], &[ours.address, theirs.address]).await?;
     let ([our_p50s, our_p99s], [their_p50s, their_p99s]) = (&rounds[0], &rounds[1]);
     let details = format!(
         "p99 {:.0} against {:.0} µs; p50 {:.0} against {:.0} µs, a ratio of {}",
@@ -99,29 +59,18 @@ async fn compare_builds(
 }
 
 /// Returns each address's p50 and p99 in microseconds, as medians over the rounds.
-async fn measure_in_rounds(
-    bench: &BenchConfig,
-    addresses: &[SocketAddr],
-    rate: f64,
-    connections: usize,
-) -> Result<Vec<[f64; 2]>> {
-    let rounds = take_turns(bench, addresses, rate, connections).await?;
+async fn measure_in_rounds(bench: &BenchConfig, addresses: &[SocketAddr]) -> Result<Vec<[f64; 2]>> {
+    let rounds = take_turns(bench, addresses).await?;
     Ok(rounds.iter().map(|figures| figures.each_ref().map(|values| median(values))).collect())
 }
 
 /// Returns each address's p50 and p99 of every round, in microseconds.
-async fn take_turns(
-    bench: &BenchConfig,
-    addresses: &[SocketAddr],
-    rate: f64,
-    connections: usize,
-) -> Result<Vec<[Vec<f64>; 2]>> {
+async fn take_turns(bench: &BenchConfig, addresses: &[SocketAddr]) -> Result<Vec<[Vec<f64>; 2]>> {
     let mut rounds = vec![[Vec::new(), Vec::new()]; addresses.len()];
     for round in 0..bench.rounds {
         // Each round starts with the next address, so that none always goes first.
         for index in (0..addresses.len()).map(|offset| (offset + round) % addresses.len()) {
-            let times =
-                round_trips(addresses[index], rate, connections, bench.round_length).await?;
+            let times = round_trips(addresses[index], bench.round_length).await?;
             let [p50s, p99s] = &mut rounds[index];
             p50s.push(median(&times));
             p99s.push(quantile(&times, 0.99));
@@ -131,16 +80,11 @@ async fn take_turns(
 }
 
 /// Each connection sends at even intervals, from a random start.
-async fn round_trips(
-    address: SocketAddr,
-    rate: f64,
-    connections: usize,
-    length: Duration,
-) -> Result<Vec<f64>> {
+async fn round_trips(address: SocketAddr, length: Duration) -> Result<Vec<f64>> {
     let times = Rc::new(RefCell::new(Vec::new()));
     let counts_from = now() + WARM_UP;
-    let gap = Duration::from_secs_f64(connections as f64 / rate);
-    let clients = ClientGroup::start(connections, |clients| {
+    let gap = Duration::from_secs_f64(CONNECTIONS as f64 / MODERATE_RATE);
+    let clients = ClientGroup::start(CONNECTIONS, |clients| {
         let times = times.clone();
         async move {
             let mut client = Client::connect(address).await?;

@@ -6,16 +6,19 @@
 mod capture;
 mod config;
 mod contender;
+mod delay_error;
 mod dialogues;
 mod fixed_exchange;
 mod generator;
 mod http2;
 mod latency;
+mod process;
 mod rounds;
 mod rows;
 mod scale;
 mod stalled;
 mod stats;
+mod tools;
 mod traffic;
 
 use std::net::SocketAddr;
@@ -24,7 +27,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use brownout_policy::policy_file::DriverChoice;
-use brownout_proxy::io::{Driver, block_on, raise_descriptor_limit, spawn, yield_now};
+use brownout_proxy::io::{
+    Driver, block_on, now, raise_descriptor_limit, sleep_until, spawn, yield_now,
+};
 use clap::Parser;
 use config::{BenchConfig, self_signed_certificate};
 
@@ -32,7 +37,7 @@ use config::{BenchConfig, self_signed_certificate};
 pub struct Options {
     /// Run only the rows whose names contain one of these words
     rows: Vec<String>,
-    /// Turns for each contender in each row
+    /// Turns for each contender in each row. A row with a load tool has half as many, of a second each
     #[arg(long, default_value_t = 21, value_parser = clap::value_parser!(u32).range(1..=1000))]
     rounds: u32,
     /// The length of a turn, in milliseconds
@@ -94,6 +99,9 @@ fn main() -> Result<()> {
         // includes that.
         spawn(async {
             loop {
+                if tools::is_running() {
+                    sleep_until(now() + Duration::from_millis(20)).await;
+                }
                 yield_now().await;
             }
         });

@@ -8,8 +8,8 @@ use brownout_proxy::io::{now, sleep_until};
 use crate::config::BenchConfig;
 use crate::contender::{Contender, TrafficKind};
 use crate::fixed_exchange::FixedExchange;
-use crate::http2;
 use crate::stats::{median, paired_ratio};
+use crate::tools::LoadTool;
 use crate::traffic::ClientGroup;
 
 pub const SMALL_BODY_BYTES: usize = 100;
@@ -19,11 +19,32 @@ pub const WARM_UP: Duration = Duration::from_millis(100);
 pub struct Workload {
     pub connections: usize,
     pub body_bytes: usize,
+    /// Without one, the benchmark is its own client.
+    pub tool: Option<LoadTool>,
 }
 
-pub const MULTIPLEXED_REQUESTS: Workload =
-    Workload { connections: 8, body_bytes: SMALL_BODY_BYTES };
-pub const SMALL_REQUESTS: Workload = Workload { connections: 64, body_bytes: SMALL_BODY_BYTES };
+pub const SMALL_REQUESTS: Workload =
+    Workload { connections: 64, body_bytes: SMALL_BODY_BYTES, tool: None };
+pub const WRK_REQUESTS: Workload = Workload { tool: Some(LoadTool::Wrk), ..SMALL_REQUESTS };
+
+impl Workload {
+    pub const fn h2load(is_grpc: bool) -> Self {
+        Self { connections: 8, tool: Some(LoadTool::H2load { is_grpc }), ..SMALL_REQUESTS }
+    }
+
+    pub const fn iperf3(flags: &'static [&'static str]) -> Self {
+        Self { connections: 1, body_bytes: usize::MAX, tool: Some(LoadTool::Iperf3(flags)) }
+    }
+
+    /// Turns a count of requests, or of bytes, into what seconds of CPU are divided by.
+    fn units(self, count: f64) -> f64 {
+        if self.body_bytes == SMALL_BODY_BYTES {
+            count / 1e6
+        } else {
+            count / f64::from(1 << 30) / 1e3
+        }
+    }
+}
 
 /// One contender's rounds.
 #[derive(Default)]
@@ -33,7 +54,7 @@ struct RoundResults {
     busy: Vec<f64>,
 }
 
-/// Compares the first contender's cost with that of the cheapest other one.
+/// Compares the first contender's cost with the second's. The details compare it with any others.
 pub async fn compare(
     bench: &BenchConfig,
     contenders: &[Contender],
@@ -42,6 +63,7 @@ pub async fn compare(
     rounds: usize,
 ) -> Result<(String, String)> {
     let mut all: Vec<RoundResults> = contenders.iter().map(|_| RoundResults::default()).collect();
+    let rounds = if workload.tool.is_some() { rounds.div_ceil(2) } else { rounds };
     for round in 0..rounds {
         for index in (0..contenders.len()).map(|offset| (offset + round) % contenders.len()) {
             let (cost, busy) =
@@ -52,10 +74,6 @@ pub async fn compare(
             all[index].busy.push(busy);
         }
     }
-    let cheapest = all[1..]
-        .iter()
-        .min_by(|a, b| median(&a.costs).total_cmp(&median(&b.costs)))
-        .context("no peer")?;
     let describe = |(contender, rounds): (&Contender, &RoundResults)| {
         let (name, cost, busy) =
             (contender.name, median(&rounds.costs), median(&rounds.busy) * 100.0);
@@ -65,8 +83,11 @@ pub async fn compare(
             format!("{name} {cost:.0} ms/GiB ({busy:.0}% busy)")
         }
     };
-    let details: Vec<String> = contenders.iter().zip(&all).map(describe).collect();
-    Ok((paired_ratio(&all[0].costs, &cheapest.costs), details.join(", ")))
+    let mut details = contenders.iter().zip(&all).map(describe).collect::<Vec<_>>().join(", ");
+    for (other, rounds) in contenders.iter().zip(&all).skip(2) {
+        details += &format!("; {} of {}", paired_ratio(&all[0].costs, &rounds.costs), other.name);
+    }
+    Ok((paired_ratio(&all[0].costs, &all[1].costs), details))
 }
 
 /// Returns the cost, and the share of its core that the contender used.
@@ -78,13 +99,17 @@ pub async fn measure_round(
 ) -> Result<(f64, f64)> {
     let (connections, address) =
         (workload.connections * contender.connection_multiplier, contender.address);
+    if let Some(tool) = workload.tool {
+        let (cpu_before, started) = (contender.cpu()?, now());
+        let count = tool.run(address, connections).await?;
+        let cpu = (contender.cpu()? - cpu_before).as_secs_f64();
+        ensure!(count > 0.0, "nothing was answered");
+        return Ok((cpu / workload.units(count), cpu / now().since(started).as_secs_f64()));
+    }
     let clients = match mode {
         _ if let Some(exchange) = FixedExchange::of(mode) => {
             ClientGroup::start(connections, |clients| exchange.clone().call(clients, address))
         }
-        TrafficKind::Http2 | TrafficKind::Grpc => ClientGroup::start(connections, |clients| {
-            http2::call(clients, address, mode == TrafficKind::Grpc)
-        }),
         TrafficKind::HttpFresh => {
             ClientGroup::start(connections, |clients| clients.fetch_on_new_connections(address))
         }
@@ -105,10 +130,9 @@ pub async fn measure_round(
     sleep_until(started + length).await;
     let cpu = (contender.cpu()? - cpu_before).as_secs_f64();
     let elapsed = now().since(started).as_secs_f64();
-    let units = match workload.body_bytes {
-        SMALL_BODY_BYTES => clients.requests.get() as f64 / 1e6,
-        _ => clients.body_bytes.get() as f64 / f64::from(1 << 30) / 1e3,
-    };
+    let is_small = workload.body_bytes == SMALL_BODY_BYTES;
+    let units =
+        workload.units(if is_small { &clients.requests } else { &clients.body_bytes }.get() as f64);
     clients.stop().await?;
     ensure!(units > 0.0, "nothing was answered");
     Ok((cpu / units, cpu / elapsed))

@@ -9,12 +9,12 @@ use brownout_proxy::io::{now, sleep_until, until};
 use crate::config::BenchConfig;
 use crate::contender::{Contender, Deployment, TrafficKind};
 use crate::fixed_exchange::FixedExchange;
-use crate::rounds::{
-    MULTIPLEXED_REQUESTS, SMALL_BODY_BYTES, SMALL_REQUESTS, WARM_UP, Workload, compare,
-};
+use crate::process::ChildGuard;
+use crate::rounds::{SMALL_BODY_BYTES, SMALL_REQUESTS, WARM_UP, WRK_REQUESTS, Workload, compare};
 use crate::stats::{median, quantile};
+use crate::tools::{LoadTool, start_iperf3_server};
 use crate::traffic::{Client, origin};
-use crate::{capture, generator, http2, latency, scale, stalled};
+use crate::{capture, delay_error, generator, http2, latency, scale, stalled};
 
 const IDLE_CONNECTIONS: usize = 5_000;
 const DELAY: Duration = Duration::from_millis(10);
@@ -29,7 +29,7 @@ pub struct Row {
 }
 
 enum Measurement {
-    /// Compares CPU use with the cheaper of the other proxies.
+    /// Compares CPU use with the other proxies.
     Cpu(Workload),
     /// Compares CPU use with and without a live fault that matches nothing.
     UnmatchedFault,
@@ -54,12 +54,12 @@ enum Measurement {
     CaptureCost,
 }
 
-pub const ALL: [Row; 33] = [
+pub const ALL: [Row; 36] = [
     Row {
         name: "http-small",
-        target: "0.55",
+        target: "0.62",
         mode: TrafficKind::Http,
-        measurement: Measurement::Cpu(SMALL_REQUESTS),
+        measurement: Measurement::Cpu(WRK_REQUESTS),
     },
     Row {
         name: "https-small",
@@ -69,33 +69,51 @@ pub const ALL: [Row; 33] = [
     },
     Row {
         name: "http2-small",
-        target: "0.90",
+        target: "0.55",
         mode: TrafficKind::Http2,
-        measurement: Measurement::Cpu(MULTIPLEXED_REQUESTS),
+        measurement: Measurement::Cpu(Workload::h2load(false)),
     },
     Row {
         name: "grpc-small",
-        target: "0.90",
+        target: "0.45",
         mode: TrafficKind::Grpc,
-        measurement: Measurement::Cpu(MULTIPLEXED_REQUESTS),
+        measurement: Measurement::Cpu(Workload::h2load(true)),
     },
     Row {
         name: "tcp-small",
-        target: "0.72",
+        target: "0.82",
         mode: TrafficKind::Tcp,
-        measurement: Measurement::Cpu(SMALL_REQUESTS),
+        measurement: Measurement::Cpu(WRK_REQUESTS),
+    },
+    Row {
+        name: "tcp-upload",
+        target: "0.95",
+        mode: TrafficKind::TcpBulk,
+        measurement: Measurement::Cpu(Workload::iperf3(&[])),
+    },
+    Row {
+        name: "tcp-download",
+        target: "0.95",
+        mode: TrafficKind::TcpBulk,
+        measurement: Measurement::Cpu(Workload::iperf3(&["--reverse"])),
+    },
+    Row {
+        name: "tcp-duplex",
+        target: "0.95",
+        mode: TrafficKind::TcpBulk,
+        measurement: Measurement::Cpu(Workload::iperf3(&["--bidir"])),
     },
     Row {
         name: "tcp-bulk",
         target: "0.90",
         mode: TrafficKind::TcpBulk,
-        measurement: Measurement::Cpu(Workload { connections: 4, body_bytes: 64 << 20 }),
+        measurement: Measurement::Cpu(Workload::iperf3(&["--reverse", "--parallel", "4"])),
     },
     Row {
         name: "http-bulk",
         target: "0.90",
         mode: TrafficKind::HttpBulk,
-        measurement: Measurement::Cpu(Workload { connections: 4, body_bytes: 1 << 20 }),
+        measurement: Measurement::Cpu(Workload { connections: 4, body_bytes: 1 << 20, tool: None }),
     },
     Row {
         name: "redis-small",
@@ -171,7 +189,7 @@ pub const ALL: [Row; 33] = [
     },
     Row {
         name: "http-idle",
-        target: "3 KiB",
+        target: "1 KiB",
         mode: TrafficKind::Http,
         measurement: Measurement::IdleMemory,
     },
@@ -263,7 +281,11 @@ impl Row {
     pub async fn measure(&self, bench: &BenchConfig) -> Result<(String, String)> {
         Ok(match self.measurement {
             Measurement::Cpu(workload) => {
-                let contenders = self.all_contenders(bench, self.origin(workload)?)?;
+                let (origin, _server) = self.origin(workload)?;
+                let mut contenders = self.all_contenders(bench, origin)?;
+                if let Some(LoadTool::Wrk) = workload.tool {
+                    contenders.push(Contender::floor(bench, origin)?);
+                }
                 compare(bench, &contenders, self.mode, workload, bench.rounds).await?
             }
             Measurement::UnmatchedFault => {
@@ -275,7 +297,7 @@ impl Row {
                     .await?
             }
             Measurement::Findings { is_hit } => {
-                let origin = self.origin(SMALL_REQUESTS)?;
+                let (origin, _) = self.origin(SMALL_REQUESTS)?;
                 let start = |name, is_enabled| {
                     let fault = if is_hit {
                         rare_delay(is_enabled)
@@ -291,7 +313,7 @@ impl Row {
             }
             Measurement::Scale(deployment) => scale::against_plain(bench, deployment).await?,
             Measurement::LongRun => {
-                let (origin, fault) = (self.origin(SMALL_REQUESTS)?, self.unmatched_fault(true));
+                let (origin, fault) = (self.origin(SMALL_REQUESTS)?.0, self.unmatched_fault(true));
                 scale::against_new_run(bench, self.mode, origin, &fault).await?
             }
             Measurement::CaptureCost => capture::connection_cost(bench).await?,
@@ -301,7 +323,7 @@ impl Row {
                 let origin = origin(SMALL_BODY_BYTES)?;
                 latency::added_latency(bench, &self.all_contenders(bench, origin)?, origin).await?
             }
-            Measurement::LoadedOvershoot => latency::overshoot(bench).await?,
+            Measurement::LoadedOvershoot => delay_error::measure(bench)?,
             Measurement::IdleMemory => self.idle_memory(bench).await?,
             Measurement::StalledMemory => stalled::peak_memory(bench).await?,
             Measurement::Overshoot => until(now() + ROW_TIMEOUT, self.overshoot(bench))
@@ -330,12 +352,12 @@ impl Row {
                 (SMALL_REQUESTS, Deployment::PLAIN, Some(self.unmatched_fault(true)))
             }
             Measurement::LongRun => {
-                let (origin, fault) = (self.origin(SMALL_REQUESTS)?, self.unmatched_fault(true));
+                let (origin, fault) = (self.origin(SMALL_REQUESTS)?.0, self.unmatched_fault(true));
                 return scale::long_runs_of_builds([bench, baseline], self.mode, origin, &fault)
                     .await;
             }
             Measurement::LoadedOvershoot => {
-                return latency::overshoot_of_builds([bench, baseline]).await;
+                return delay_error::compare_builds([bench, baseline]);
             }
             Measurement::AddedLatency => {
                 return latency::latency_of_builds([bench, baseline]).await;
@@ -346,7 +368,7 @@ impl Row {
                 return Ok((result, format!("the baseline has {baseline_result}")));
             }
         };
-        let origin = self.origin(workload)?;
+        let (origin, _server) = self.origin(workload)?;
         let start = |config| {
             Contender::brownout_in(deployment, config, self.mode, origin, fault.as_deref())
         };
@@ -354,14 +376,17 @@ impl Row {
         compare(bench, &both, self.mode, workload, bench.rounds).await
     }
 
-    fn origin(&self, workload: Workload) -> Result<SocketAddr> {
-        match (FixedExchange::of(self.mode), self.mode) {
+    /// The origin's address, and its process if it has one of its own.
+    fn origin(&self, workload: Workload) -> Result<(SocketAddr, Option<ChildGuard>)> {
+        let address = match (FixedExchange::of(self.mode), workload.tool) {
             (Some(exchange), _) => exchange.origin(),
-            (None, TrafficKind::Http2 | TrafficKind::Grpc) => {
-                http2::origin(self.mode == TrafficKind::Grpc)
+            (None, Some(LoadTool::Iperf3(_))) => {
+                return start_iperf3_server().map(|(server, address)| (address, Some(server)));
             }
+            (None, Some(LoadTool::H2load { is_grpc })) => http2::origin(is_grpc),
             (None, _) => origin(workload.body_bytes),
-        }
+        };
+        Ok((address?, None))
     }
 
     fn unmatched_fault(&self, seeks_findings: bool) -> String {

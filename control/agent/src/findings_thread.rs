@@ -26,6 +26,8 @@ impl FindingsThread {
         let queued_bytes = Arc::new(AtomicUsize::new(0));
         let still_queued = queued_bytes.clone();
         let work = move || {
+            // A tick takes milliseconds to analyse, which a shard on this core must not wait for.
+            brownout_proxy::io::use_short_time_slices();
             let mut detector = Detector::new(config);
             for tick in queue {
                 detector.tick(&tick);

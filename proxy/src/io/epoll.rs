@@ -1,7 +1,7 @@
 //! The epoll poller, for systems where io_uring is not allowed.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 
 use rustix::buffer::spare_capacity;
 use rustix::event::Timespec;
@@ -25,10 +25,6 @@ impl Epoll {
         })
     }
 
-    pub fn descriptor(&self) -> BorrowedFd<'_> {
-        self.epoll_fd.as_fd()
-    }
-
     /// Watches both directions until the descriptor is closed.
     pub fn watch(&self, fd: BorrowedFd<'_>, token: Token) -> rustix::io::Result<()> {
         let flags =
@@ -41,14 +37,11 @@ impl Epoll {
         )
     }
 
-    /// Hands each event to `deliver`. Never blocks.
-    pub fn poll(&mut self, mut deliver: impl FnMut(Event<'_>)) {
-        // After a failure the epoll descriptor stays readable, so the reactor tries again at once.
-        let _ = epoll::wait(
-            &self.epoll_fd,
-            spare_capacity(&mut self.events),
-            Some(&Timespec::default()),
-        );
+    /// Hands each event to `deliver`. With `may_sleep`, it waits for the first.
+    pub fn poll(&mut self, may_sleep: bool, mut deliver: impl FnMut(Event<'_>)) {
+        let timeout = (!may_sleep).then(Timespec::default);
+        // A signal can end the wait early, and the next turn then waits again.
+        let _ = epoll::wait(&self.epoll_fd, spare_capacity(&mut self.events), timeout.as_ref());
         for event in self.events.drain(..) {
             if let Some((token, _)) = Token::from_user_data(event.data.u64()) {
                 deliver(Event::Ready { token, flags: event.flags });

@@ -1,8 +1,8 @@
 //! Sockets, timers and tasks for one thread. Nothing outside this module makes a socket call.
 //!
-//! monoio runs the tasks and puts the thread to sleep. It has no multishot receive, so each thread
-//! also owns a poller that monoio awaits: a second ring, or an epoll set. Received bytes wait in
-//! the socket and never in a future, so any wait here can be abandoned without losing one.
+//! A thread takes turns at running its ready tasks, and at waiting for events on its ring or its
+//! epoll set. Received bytes wait in the socket and never in a future, so any wait here can be
+//! abandoned without losing one.
 //!
 //! In this crate's unit tests, `simulated` stands in for the kernel and the clock.
 
@@ -12,6 +12,7 @@
 mod allocator;
 mod epoll;
 mod event;
+mod executor;
 mod listener;
 mod mailbox;
 mod pipe;
@@ -19,6 +20,8 @@ mod reactor;
 #[allow(unsafe_code)]
 mod ring;
 mod runtime;
+#[allow(unsafe_code)]
+mod scheduling;
 #[cfg(test)]
 pub(crate) mod simulated;
 mod socket;
@@ -32,6 +35,7 @@ pub(crate) use allocator::return_memory;
 pub use mailbox::{Inbox, Mailbox, mailbox};
 pub(crate) use pipe::close_idle_pipes;
 pub use runtime::{Driver, block_on, raise_descriptor_limit, start_thread};
+pub use scheduling::use_short_time_slices;
 #[cfg(test)]
 pub use simulated::{
     executor::{Timer, now, spawn, wake_later, yield_now},

@@ -1,12 +1,9 @@
-//! The task that turns the poller's events into woken tasks.
+//! Turns the poller's events into woken tasks.
 
 use std::cell::RefCell;
-use std::future::poll_fn;
-use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::pin::pin;
 use std::rc::Rc;
-use std::task::{Poll, Waker};
+use std::task::Waker;
 
 use rustix::io::Errno;
 use slab::Slab;
@@ -28,8 +25,6 @@ pub(super) struct Reactor {
     generation: u32,
     /// Tasks that have yielded. They are woken after the tasks that the next events wake.
     deferred: Vec<Waker>,
-    /// The reactor's own task, while it sleeps.
-    task_waker: Option<Waker>,
     /// Some socket may have a multishot receive running.
     is_receiving: bool,
 }
@@ -51,43 +46,20 @@ pub(super) fn with<T>(action: impl FnOnce(&mut Reactor) -> T) -> T {
     try_with(action).expect("sockets and timers are used inside `block_on`")
 }
 
-/// Gives this thread a reactor, and returns the task that drives it.
-pub(super) fn install(poller: Poller) -> io::Result<impl Future<Output = ()>> {
-    let descriptor = match &poller {
-        Poller::Ring(ring) => ring.descriptor(),
-        Poller::Epoll(epoll) => epoll.descriptor(),
-    };
-    // monoio awaits only sockets, but awaiting readiness works on any descriptor.
-    let events = monoio::net::TcpStream::from_std(descriptor.try_clone_to_owned()?.into())?;
+/// Gives this thread a reactor.
+pub(super) fn install(poller: Poller) {
     REACTOR.set(Some(Reactor {
         poller,
         sources: Slab::new(),
         generation: 0,
         deferred: Vec::new(),
-        task_waker: None,
         is_receiving: false,
     }));
-    Ok(async move {
-        loop {
-            let mut readable = pin!(events.readable(false));
-            poll_fn(|cx| {
-                let woken_by_events = readable.as_mut().poll(cx).is_ready();
-                with(|reactor| {
-                    if woken_by_events || reactor.task_waker.is_none() {
-                        reactor.turn();
-                    }
-                    reactor.task_waker.get_or_insert_with(|| cx.waker().clone());
-                });
-                if woken_by_events { Poll::Ready(()) } else { Poll::Pending }
-            })
-            .await;
-        }
-    })
 }
 
 /// Submits the last cancellations, so that sockets close now rather than with the ring.
 pub(super) fn uninstall() {
-    try_with(Reactor::turn);
+    try_with(|reactor| reactor.turn(false));
     drop(REACTOR.take());
 }
 
@@ -107,7 +79,6 @@ impl Reactor {
         }
         if let Poller::Ring(ring) = &mut self.poller {
             ring.close(fd);
-            self.schedule_turn();
         }
     }
 
@@ -130,7 +101,6 @@ impl Reactor {
                 ring.start(fd.as_raw_fd(), token, operation);
                 state.started(operation);
                 self.is_receiving |= operation == Operation::Receive;
-                self.schedule_turn();
             }
             Poller::Epoll(epoll) => {
                 epoll.watch(fd.as_fd(), token)?;
@@ -147,7 +117,6 @@ impl Reactor {
     pub fn send(&mut self, fd: BorrowedFd<'_>, token: Token, bytes: &mut Buffer) -> bool {
         let Poller::Ring(ring) = &mut self.poller else { return false };
         ring.send(fd.as_raw_fd(), token, std::mem::take(bytes));
-        self.schedule_turn();
         true
     }
 
@@ -156,25 +125,18 @@ impl Reactor {
             && state.begin_stopping(operation)
         {
             ring.cancel(token, operation);
-            self.schedule_turn();
         }
     }
 
-    /// Wakes a task after the reactor's next turn. If the task woke itself, monoio would run it
-    /// ahead of all others.
+    /// Wakes a task after the reactor's next turn.
     pub fn defer(&mut self, waker: &Waker) {
         self.deferred.push(waker.clone());
-        self.schedule_turn();
     }
 
-    fn schedule_turn(&mut self) {
-        if let Some(task_waker) = self.task_waker.take() {
-            task_waker.wake();
-        }
-    }
-
-    /// Delivers the poller's events, and then wakes the tasks that have yielded.
-    fn turn(&mut self) {
+    /// Delivers the poller's events, and then wakes the tasks that have yielded. With
+    /// `may_sleep`, it waits for an event if no task has.
+    pub fn turn(&mut self, may_sleep: bool) {
+        let may_sleep = may_sleep && self.deferred.is_empty();
         let sources = &self.sources;
         let is_ring = matches!(self.poller, Poller::Ring(_));
         let mut to_cancel = Vec::new();
@@ -195,7 +157,7 @@ impl Reactor {
         };
         match &mut self.poller {
             Poller::Ring(ring) => {
-                ring.poll(&mut deliver);
+                ring.poll(may_sleep, &mut deliver);
                 if self.is_receiving && budget::pressure() != Pressure::None {
                     self.is_receiving = false;
                     for (_, (token, state)) in sources {
@@ -209,10 +171,10 @@ impl Reactor {
                         ring.cancel(token, operation);
                     }
                     // Another turn submits the cancellations.
-                    return self.turn();
+                    return self.turn(false);
                 }
             }
-            Poller::Epoll(epoll) => epoll.poll(&mut deliver),
+            Poller::Epoll(epoll) => epoll.poll(may_sleep, &mut deliver),
         }
         self.deferred.drain(..).for_each(Waker::wake);
     }

@@ -5,12 +5,12 @@
 //! [`Ring::poll`].
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{OwnedFd, RawFd};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use io_uring::types::{BufRingEntry, Fd};
-use io_uring::{IoUring, Probe, cqueue, opcode, squeue};
+use io_uring::{EnterFlags, IoUring, Probe, cqueue, opcode, squeue};
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use rustix::net::SendFlags;
@@ -42,21 +42,24 @@ pub(super) struct Ring {
     sending: Slab<(Token, Buffer)>,
 }
 
-/// Builds a ring with `COOP_TASKRUN`, or without it on a kernel that rejects it. `DEFER_TASKRUN` is
-/// not used, because a ring that is awaited through its descriptor misses wake-ups under it.
-pub(super) fn build_cooperative<T>(
-    build: impl Fn(io_uring::Builder) -> io::Result<T>,
-) -> io::Result<T> {
-    let mut builder = IoUring::builder();
-    builder.setup_coop_taskrun();
-    build(builder).or_else(|_| build(IoUring::builder()))
+/// Builds a ring with the best flags that the kernel knows. With `DEFER_TASKRUN`, from Linux 6.1, the
+/// kernel receives in batches when we ask for events, and never interrupts the thread.
+fn build_ring() -> io::Result<IoUring> {
+    let mut plain = IoUring::builder();
+    plain.setup_cqsize(COMPLETION_ENTRIES);
+    let mut cooperative = plain.clone();
+    cooperative.setup_coop_taskrun();
+    let mut deferred = cooperative.clone();
+    deferred.setup_single_issuer().setup_defer_taskrun();
+    deferred
+        .build(SUBMISSION_ENTRIES)
+        .or_else(|_| cooperative.build(SUBMISSION_ENTRIES))
+        .or_else(|_| plain.build(SUBMISSION_ENTRIES))
 }
 
 impl Ring {
     pub fn new(multishot_receive: bool) -> io::Result<Self> {
-        let ring = build_cooperative(|mut builder| {
-            builder.setup_cqsize(COMPLETION_ENTRIES).build(SUBMISSION_ENTRIES)
-        })?;
+        let ring = build_ring()?;
         // Multishot support cannot be probed. Multishot polls came in the same kernel as resource
         // tags, and receives in the same as `SendZc`.
         if !ring.params().is_feature_resource_tagging() {
@@ -70,11 +73,6 @@ impl Ring {
         let can_receive = multishot_receive && probe.is_supported(opcode::SendZc::CODE);
         let buffers = if can_receive { ProvidedBuffers::register(&ring).ok() } else { None };
         Ok(Self { ring, buffers, closing: Vec::new(), backlog: Vec::new(), sending: Slab::new() })
-    }
-
-    pub fn descriptor(&self) -> BorrowedFd<'_> {
-        // SAFETY: the ring keeps its descriptor open for as long as `self` is borrowed.
-        unsafe { BorrowedFd::borrow_raw(self.ring.as_raw_fd()) }
     }
 
     pub fn can_receive(&self) -> bool {
@@ -110,17 +108,12 @@ impl Ring {
         self.closing.push(fd);
     }
 
-    /// Submits what is queued and hands each completion to `deliver`. Never blocks.
-    pub fn poll(&mut self, mut deliver: impl FnMut(Event<'_>)) {
+    /// Submits what is queued and hands each completion to `deliver`. With `may_sleep`, it waits for
+    /// the first.
+    pub fn poll(&mut self, may_sleep: bool, mut deliver: impl FnMut(Event<'_>)) {
+        let mut may_sleep = may_sleep && self.closing.is_empty() && self.backlog.is_empty();
         loop {
-            let submission = self.ring.submission();
-            let must_enter = !submission.is_empty() || submission.cq_overflow();
-            drop(submission);
-            if must_enter {
-                // On failure the entries stay queued. Taking the completions below makes room for
-                // them.
-                let _ = self.ring.submit();
-            }
+            self.enter(std::mem::take(&mut may_sleep));
             for completion in self.ring.completion() {
                 deliver_completion(
                     &completion,
@@ -140,6 +133,17 @@ impl Ring {
                 self.push(entry);
             }
         }
+    }
+
+    fn enter(&mut self, waits: bool) {
+        let mut flags = EnterFlags::GETEVENTS;
+        // Otherwise the time that an idle proxy sleeps shows as waiting for a disk.
+        flags.set(EnterFlags::NO_IOWAIT, self.ring.params().is_feature_no_iowait());
+        let queued = self.ring.submission().len() as u32;
+        // SAFETY: no argument is a pointer, and `push` vouches for the queued entries. On failure
+        // they stay queued, and taking the completions makes room for them.
+        let _ =
+            unsafe { self.ring.submitter().enter::<()>(queued, waits.into(), flags.bits(), None) };
     }
 
     fn push(&mut self, entry: squeue::Entry) {
@@ -218,7 +222,9 @@ impl ProvidedBuffers {
         let mut buffers = Self { base: NonNull::new(base.cast()).ok_or(Errno::NOMEM)?, tail: 0 };
         // SAFETY: the mapping starts with `BUFFERS` zeroed entries, and `Ring` unregisters it
         // before it is unmapped.
-        unsafe { ring.submitter().register_buf_ring(base as u64, BUFFERS, BUFFER_GROUP) }?;
+        unsafe {
+            ring.submitter().register_buf_ring_with_flags(base as u64, BUFFERS, BUFFER_GROUP, 0)
+        }?;
         (0..BUFFERS).for_each(|id| buffers.provide(id));
         buffers.publish();
         Ok(buffers)

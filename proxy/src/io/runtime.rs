@@ -1,16 +1,19 @@
 //! Starts a thread's runtime, on io_uring or epoll.
 
 use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Wake, Waker};
 
 use brownout_policy::policy_file::DriverChoice;
-use monoio::{IoUringDriver, LegacyDriver, RuntimeBuilder};
 use rustix::io::fcntl_dupfd_cloexec;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::epoll::Epoll;
 use super::reactor::{self, Poller};
-use super::ring::{Ring, build_cooperative};
-use super::{Inbox, Mailbox, mailbox, task, timer};
+use super::ring::Ring;
+use super::{Inbox, Mailbox, executor, mailbox, task, timer, use_short_time_slices};
 
 /// A descriptor table of this size takes half a MiB of the kernel's memory.
 const RESERVED_DESCRIPTORS: u64 = 1 << 16;
@@ -58,25 +61,44 @@ impl Driver {
 
 /// Runs `main` on this thread. Tasks that are still running when it returns are dropped.
 pub fn block_on<T>(driver: Driver, main: impl Future<Output = T>) -> io::Result<T> {
-    let with_reactor = async |poller| {
-        monoio::spawn(reactor::install(poller)?);
-        monoio::spawn(timer::install()?);
-        let output = main.await;
-        task::end_all().await;
-        timer::uninstall();
-        reactor::uninstall();
-        Ok(output)
-    };
-    if driver == Driver::Epoll {
-        return RuntimeBuilder::<LegacyDriver>::new()
-            .build()?
-            .block_on(with_reactor(Poller::Epoll(Epoll::new()?)));
+    reactor::install(match driver {
+        Driver::Epoll => Poller::Epoll(Epoll::new()?),
+        _ => Poller::Ring(Box::new(Ring::new(driver == Driver::IoUring)?)),
+    });
+    let output = timer::install().map(|wake_timers| {
+        executor::spawn(wake_timers);
+        run_until(async {
+            let output = main.await;
+            task::end_all().await;
+            output
+        })
+    });
+    timer::uninstall();
+    executor::drop_ready();
+    reactor::uninstall();
+    output
+}
+
+fn run_until<T>(main: impl Future<Output = T>) -> T {
+    let main_woken = Arc::new(WakeFlag(AtomicBool::new(true)));
+    let (waker, mut main) = (Waker::from(main_woken.clone()), pin!(main));
+    loop {
+        if main_woken.0.swap(false, Ordering::Relaxed)
+            && let Poll::Ready(output) = main.as_mut().poll(&mut Context::from_waker(&waker))
+        {
+            return output;
+        }
+        let is_busy = executor::run_ready() || main_woken.0.load(Ordering::Relaxed);
+        reactor::with(|reactor| reactor.turn(!is_busy));
     }
-    let ring = Ring::new(driver == Driver::IoUring)?;
-    build_cooperative(|builder| {
-        RuntimeBuilder::<IoUringDriver>::new().with_entries(256).uring_builder(builder).build()
-    })?
-    .block_on(with_reactor(Poller::Ring(Box::new(ring))))
+}
+
+struct WakeFlag(AtomicBool);
+
+impl Wake for WakeFlag {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Ordering::Relaxed);
+    }
 }
 
 /// Starts a thread that runs `serve` on a mailbox of its own. Returns once its runtime is up.
@@ -90,6 +112,7 @@ pub fn start_thread<T: Send + 'static, F: Future<Output = ()>>(
     let (startup_sender, startup_result) = crossbeam_channel::bounded(1);
     let thread = std::thread::Builder::new().name(name).spawn(move || {
         core.map(core_affinity::set_for_current);
+        use_short_time_slices();
         let serve = async {
             let _ = startup_sender.send(Ok(()));
             serve(inbox).await;

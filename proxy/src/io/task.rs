@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Waker, ready};
 
 use slab::Slab;
 
-use super::reactor;
+use super::{executor, reactor};
 
 thread_local! {
     static TASKS: RefCell<Slab<Waker>> = const { RefCell::new(Slab::new()) };
@@ -27,7 +27,7 @@ pin_project_lite::pin_project! {
 /// Starts a task on this thread. A panic in it ends that task alone.
 #[inline]
 pub fn spawn(future: impl Future<Output = ()> + 'static) {
-    monoio::spawn(Task { future, key: None });
+    executor::spawn(Task { future, key: None });
 }
 
 impl<F: Future<Output = ()>> Future for Task<F> {
@@ -47,7 +47,7 @@ impl<F: Future<Output = ()>> Future for Task<F> {
     }
 }
 
-/// Drops every task. Otherwise monoio would leak them, along with their sockets.
+/// Drops every task, so that none keeps its sockets open.
 pub(super) async fn end_all() {
     IS_ENDING.set(true);
     TASKS.with_borrow(|tasks| tasks.iter().for_each(|(_, waker)| waker.wake_by_ref()));

@@ -1,4 +1,4 @@
-//! Deadlines on one timerfd for each thread. monoio's own timer overshoots by a millisecond.
+//! Deadlines on one timerfd for each thread.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

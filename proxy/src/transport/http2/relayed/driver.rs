@@ -73,7 +73,7 @@ impl FrameDriver {
         cx: &mut Context<'_>,
         handler: &mut impl EventHandler,
     ) -> Result<(), ConnectionError> {
-        // A task must not wake itself.
+        // This turn sends whatever is written during it, so that needs no wake-up.
         self.connection.driver.set(None);
         let read = self.poll_read(cx, handler)?;
         self.reader.trim();
