@@ -4,13 +4,15 @@ mod databases;
 mod files;
 mod findings;
 mod http1;
+mod http2;
 mod second_opinion;
 
 /// Panics if something does not hold. Says whether the input got past the parser.
 pub type Target = fn(&[u8]) -> bool;
 
-pub const TARGETS: [(&str, Target); 11] = [
+pub const TARGETS: [(&str, Target); 12] = [
     ("http1", http1::check),
+    ("http2", http2::check),
     ("redis", databases::redis),
     ("postgres", databases::postgres),
     ("mysql", databases::mysql),

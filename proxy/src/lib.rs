@@ -26,7 +26,9 @@ pub mod upstream;
 
 pub use codec::http::head::{RequestHead, ResponseHead};
 #[cfg(feature = "harness")]
-pub use codec::{harness as framed_harness, http::harness as http1_harness};
+pub use codec::{
+    harness as framed_harness, http::harness as http1_harness, http2::harness as http2_harness,
+};
 pub use engine::access_log::{AccessLogBatch, AccessLogEntry};
 pub use engine::attempt_log::CaptureSettings;
 pub use engine::fault::{FaultCounts, LiveFault, ProxyId};

@@ -13,6 +13,7 @@ mod findings;
 mod http;
 mod http2;
 mod http2_limits;
+mod http2_relay;
 mod http_faults;
 mod inconclusive;
 mod limits;

@@ -119,8 +119,8 @@ impl World {
 /// Drops every task and every pooled buffer. Returns what is then still charged to the memory budget.
 pub fn tear_down() -> usize {
     executor::reset(0, Disorder::default());
-    // The pool holds at most 256 blocks.
-    (0..9).for_each(|_| crate::memory::buffer::halve_pool());
+    // A pool holds at most 1,024 blocks.
+    (0..11).for_each(|_| crate::memory::buffer::halve_pool());
     budget::used_bytes()
 }
 

@@ -12,9 +12,9 @@ use super::http2_pool::Http2Pool;
 use super::route::Route;
 use crate::codec::http::error::ReadError;
 use crate::codec::http::message::Request;
-use crate::io::spawn;
+use crate::io::{now, spawn};
 use crate::transport::http1::Http1Connection;
-use crate::transport::http2::client::StreamLease;
+use crate::transport::http2::client::{StreamLease, StreamSender};
 use crate::transport::http2::h2_stream::{H2Sender, H2Stream};
 use crate::transport::http2::relayed::connection::RelaySender;
 use crate::transport::http2::relayed::stream::TaskStream;
@@ -46,7 +46,7 @@ impl Upstream {
     }
 
     /// Another pool for this server, whose connections are not shared.
-    pub fn new_http2_pool<S>(
+    pub fn new_http2_pool<S: StreamSender>(
         &self,
         spawn_connection: impl Fn(Rc<Http2Pool<S>>) + 'static,
     ) -> Rc<Http2Pool<S>> {
@@ -72,7 +72,7 @@ impl Upstream {
     /// A slot on a new connection or, for HTTP/2, on whichever connection first has one.
     pub async fn connect(&self) -> Result<RequestSlot, DialError> {
         if self.route.protocol.is_http_2() {
-            return self.http2_pool.wait_for_lease().await.map(RequestSlot::H2);
+            return self.http2_pool.wait_for_lease(now()).await.map(RequestSlot::H2);
         }
         let transport = self.dialer.dial().await?;
         Ok(RequestSlot::H1(Box::new(Http1Connection::new(transport, self.route.max_head_bytes))))

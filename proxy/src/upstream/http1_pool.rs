@@ -11,7 +11,7 @@ use crate::transport::http1::Http1Connection;
 /// The most idle connections. One that is returned to a full pool is closed.
 const MAX_IDLE_CONNECTIONS: usize = 1024;
 const JUST_USED_WITHIN: Duration = Duration::from_millis(2);
-pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The most recently used connection is reused first, so spare ones grow old and are closed.
 #[derive(Default)]

@@ -12,7 +12,7 @@ use super::dial::{DialError, Dialer};
 use super::http1_pool::IDLE_TIMEOUT;
 use crate::io::{now, until};
 use crate::transport::connection::Transport;
-use crate::transport::http2::client::{ClientConnection, StreamLease, StreamWaiters};
+use crate::transport::http2::client::{ClientConnection, StreamLease, StreamSender, StreamWaiters};
 
 /// When all of these are full, a request waits for `connect_timeout` and then fails.
 const MAX_CONNECTIONS: usize = 64;
@@ -31,7 +31,7 @@ pub(crate) struct Http2Pool<S> {
     last_dial_error: RefCell<Option<DialError>>,
 }
 
-impl<S> Http2Pool<S> {
+impl<S: StreamSender> Http2Pool<S> {
     pub(super) fn new(
         dialer: Rc<Dialer>,
         connect_timeout: Duration,
@@ -56,7 +56,11 @@ impl<S> Http2Pool<S> {
     }
 
     /// Waits for a stream to become free, and meanwhile opens another connection if it may.
-    pub async fn wait_for_lease(self: &Rc<Self>) -> Result<StreamLease<S>, DialError> {
+    /// It gives up `connect_timeout` after the request began to wait.
+    pub async fn wait_for_lease(
+        self: &Rc<Self>,
+        waiting_since: Moment,
+    ) -> Result<StreamLease<S>, DialError> {
         let _waiter = self.waiters.register().await;
         let failed_dials_before = self.failed_dials.get();
         let lease = poll_fn(|_| {
@@ -74,7 +78,7 @@ impl<S> Http2Pool<S> {
             }
             Poll::Pending
         });
-        match until(now() + self.connect_timeout, lease).await {
+        match until(waiting_since + self.connect_timeout, lease).await {
             Some(result) => result,
             None if self.is_dialing.get() => Err(DialError::TimedOut),
             None => Err(DialError::Full { connections: MAX_CONNECTIONS }),

@@ -5,7 +5,7 @@ pub(crate) mod client;
 pub(crate) mod connections;
 pub(crate) mod dial;
 mod h2_client;
-mod http1_pool;
+pub(crate) mod http1_pool;
 pub(crate) mod http2_pool;
 pub(crate) mod route;
 

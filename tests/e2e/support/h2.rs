@@ -314,7 +314,7 @@ impl H2 {
             4 if !ends => {
                 let window = payload
                     .chunks(6)
-                    .find(|setting| number(&setting[..2]) == u32::from(INITIAL_WINDOW_SIZE));
+                    .rfind(|setting| number(&setting[..2]) == u32::from(INITIAL_WINDOW_SIZE));
                 self.initial_window =
                     window.map_or(self.initial_window, |setting| number(&setting[2..]).into());
                 self.frame(4, 1, 0, &[]);

@@ -8,6 +8,8 @@ pub(crate) mod connection;
 mod convert;
 pub(crate) mod fields;
 pub(crate) mod frame;
+#[cfg(feature = "harness")]
+pub mod harness;
 pub(crate) mod head;
 pub(crate) mod head_capture;
 mod hpack;

@@ -36,6 +36,7 @@ pub(crate) enum Frame<'a> {
     Settings(&'a [u8]),
     SettingsAck,
     Ping(&'a [u8]),
+    PingAck,
     GoAway {
         last_id: u32,
         reason: Reason,
@@ -209,7 +210,8 @@ impl FrameReader {
             RST_STREAM => Frame::Reset { id, reason: number(payload).into() },
             SETTINGS if header.has(ACK) => Frame::SettingsAck,
             SETTINGS => Frame::Settings(payload),
-            PING if !header.has(ACK) => Frame::Ping(payload),
+            PING if header.has(ACK) => Frame::PingAck,
+            PING => Frame::Ping(payload),
             GOAWAY => Frame::GoAway {
                 last_id: number(payload) & MAX_STREAM_ID,
                 reason: number(&payload[4..]).into(),

@@ -174,7 +174,7 @@ async fn connect(exchange: &mut Exchange<'_>) -> Result<RequestSlot, Abort> {
     let (proxy, own_pool) = (exchange.proxy, exchange.client.own_pool.clone());
     let mut connecting = pin!(async {
         match &own_pool {
-            Some(pool) => pool.wait_for_lease().await.map(RequestSlot::Relayed),
+            Some(pool) => pool.wait_for_lease(now()).await.map(RequestSlot::Relayed),
             None => proxy.upstream.connect().await,
         }
     });

@@ -6,12 +6,14 @@
 
 mod checks;
 mod formats;
+mod frames;
 mod history;
 mod http2;
 mod plan;
 mod requests;
 mod streams;
 
+use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -40,6 +42,18 @@ fn http1() {
 #[test]
 fn http2() {
     run_seeds(Traffic::Http { is_client_http2: true, is_upstream_http2: true });
+}
+
+#[test]
+fn http2_frames() {
+    // Each of these runs has some twenty streams, so fewer seeds do.
+    let seeds = seeds(DEFAULT_SEEDS / 5);
+    let mut whole = 0;
+    for seed in seeds.clone() {
+        println!("BROWNOUT_SEED={seed}");
+        whole += frames::run_seed(seed);
+    }
+    assert!(whole > seeds.count() as u64, "{whole} whole responses test too little");
 }
 
 #[test]
@@ -89,20 +103,23 @@ fn a_seed_repeats_its_run_exactly() {
     assert_ne!(outcome(1), outcome(2));
 }
 
-fn run_seeds(traffic: Traffic) {
+fn seeds(default_count: u64) -> Range<u64> {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    if let Some(seed) = number("BROWNOUT_SEED") {
-        run_seed(traffic, seed);
-        return;
+    match number("BROWNOUT_SEED") {
+        Some(seed) => seed..seed + 1,
+        None => 0..number("BROWNOUT_SEEDS").unwrap_or(default_count),
     }
-    let (mut whole, mut broken) = (0, 0);
-    for seed in 0..number("BROWNOUT_SEEDS").unwrap_or(DEFAULT_SEEDS) {
+}
+
+fn run_seeds(traffic: Traffic) {
+    let (seeds, mut whole, mut broken) = (seeds(DEFAULT_SEEDS), 0, 0);
+    for seed in seeds.clone() {
         for outcome in run_seed(traffic, seed).outcomes.borrow().values() {
             *if outcome.seen == history::Seen::Whole { &mut whole } else { &mut broken } += 1;
         }
     }
     assert!(
-        whole > broken && broken > whole / 50,
+        seeds.count() == 1 || (whole > broken && broken > whole / 50),
         "{whole} whole and {broken} broken test too little"
     );
 }

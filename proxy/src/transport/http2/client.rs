@@ -9,14 +9,19 @@ use std::time::Duration;
 use brownout_policy::Moment;
 use slab::Slab;
 
-/// `S` opens the streams, through `h2` or the frame relay.
+/// Opens the streams of one connection, through `h2` or the frame relay.
+pub(crate) trait StreamSender {
+    /// Whether it can send a request now, given that a stream has no lease.
+    fn has_room(&self) -> bool {
+        true
+    }
+}
+
 pub(crate) struct ClientConnection<S> {
     pub sender: S,
     open_streams: Cell<usize>,
     /// It is 0 once the connection takes no more streams.
     max_streams: Cell<usize>,
-    /// The server has stopped reading, so it gets no new streams for now.
-    is_backed_up: Cell<bool>,
     idle_since: Cell<Option<Moment>>,
     waiters: Rc<StreamWaiters>,
 }
@@ -37,14 +42,17 @@ pub(crate) struct StreamWaiter<'a> {
 impl<S> ClientConnection<S> {
     /// It takes no streams until [`Self::set_max_streams`] is called.
     pub fn new(sender: S, waiters: Rc<StreamWaiters>) -> Rc<Self> {
-        let (open_streams, max_streams, is_backed_up, idle_since) = Default::default();
-        Rc::new(Self { sender, open_streams, max_streams, is_backed_up, idle_since, waiters })
+        let (open_streams, max_streams, idle_since) = Default::default();
+        Rc::new(Self { sender, open_streams, max_streams, idle_since, waiters })
     }
 
     /// `None` if all of its streams are in use.
     #[inline]
-    pub fn lease(self: &Rc<Self>) -> Option<StreamLease<S>> {
-        if self.open_streams.get() >= self.max_streams.get() || self.is_backed_up.get() {
+    pub fn lease(self: &Rc<Self>) -> Option<StreamLease<S>>
+    where
+        S: StreamSender,
+    {
+        if self.open_streams.get() >= self.max_streams.get() || !self.sender.has_room() {
             return None;
         }
         self.open_streams.update(|streams| streams + 1);
@@ -76,10 +84,8 @@ impl<S> ClientConnection<S> {
     }
 
     #[inline]
-    pub fn set_backed_up(&self, is_backed_up: bool) {
-        if self.is_backed_up.replace(is_backed_up) != is_backed_up {
-            self.waiters.wake_all();
-        }
+    pub fn wake_waiters(&self) {
+        self.waiters.wake_all();
     }
 }
 

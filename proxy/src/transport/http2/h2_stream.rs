@@ -12,7 +12,7 @@ use h2::server::SendResponse;
 use h2::{Reason, RecvStream};
 use http::{HeaderMap, response};
 
-use super::client::StreamLease;
+use super::client::{StreamLease, StreamSender};
 use super::connection::Http2Connection;
 use super::incoming::IncomingBody;
 use super::outgoing::OutgoingBody;
@@ -61,6 +61,8 @@ impl H2Sender {
         }
     }
 }
+
+impl StreamSender for H2Sender {}
 
 impl H2Stream {
     pub fn from_client(

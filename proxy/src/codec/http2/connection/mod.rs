@@ -23,9 +23,14 @@ use super::head::{RequestHead, ResponseHead};
 use super::hpack::BlockWriter;
 use super::limits::MAX_STREAMS;
 use crate::codec::http::error::ReadError;
+use crate::memory::budget::{self, Pressure};
 use crate::memory::buffer::Buffer;
 
 pub(crate) use streams::{BodyEnd, ClosedStreams, HeldBody};
+
+/// Flow control does not cover heads, so these bound the output: normally, and while memory is short.
+const MAX_BACKLOG_BYTES: usize = 1 << 20;
+const MAX_BACKLOG_BYTES_UNDER_PRESSURE: usize = 64 << 10;
 
 pub(crate) struct Connection<T> {
     /// The frames that are to be sent.
@@ -47,6 +52,7 @@ pub(crate) struct Connection<T> {
     receive_window: ReceiveWindow,
     /// Set by the upstream's GOAWAY: the last stream that it serves, and what befalls the rest.
     going_away: Option<(u32, ReadError)>,
+    shutdown: Shutdown,
     floods: FloodCounts,
 }
 
@@ -75,6 +81,15 @@ pub(crate) enum StreamEvent<'a> {
     Sent,
     /// The stream is gone. What it has already delivered is still valid.
     Failed(ReadError),
+}
+
+/// How far a client has been told that its connection is to end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Shutdown {
+    NotAnnounced,
+    /// Streams that were on their way are served, until the client has answered our PING.
+    Announced,
+    LastStream(u32),
 }
 
 #[derive(Default)]
@@ -121,6 +136,7 @@ impl<T: Clone> Connection<T> {
             turns_left: 0,
             receive_window: ReceiveWindow::new(),
             going_away: None,
+            shutdown: Shutdown::NotAnnounced,
             floods: FloodCounts::default(),
         }
     }
@@ -155,6 +171,15 @@ impl<T: Clone> Connection<T> {
     /// Whether some stream waits for the peer to open its window, or to read.
     pub fn has_blocked_streams(&self) -> bool {
         !self.blocked.is_empty()
+    }
+
+    /// With this much unsent, a client is not read, and the upstream gets no new streams.
+    #[inline]
+    pub fn is_backed_up(&self) -> bool {
+        match budget::pressure() {
+            Pressure::None => self.output.len() > MAX_BACKLOG_BYTES,
+            _ => self.output.len() > MAX_BACKLOG_BYTES_UNDER_PRESSURE,
+        }
     }
 
     /// How many streams the upstream allows at once. It is 0 if no more may be opened.

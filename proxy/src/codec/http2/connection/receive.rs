@@ -3,7 +3,7 @@
 use h2::Reason;
 
 use super::streams::Expected;
-use super::{Connection, Event, StreamEvent};
+use super::{Connection, Event, Shutdown, StreamEvent};
 use crate::codec::http::error::ReadError;
 use crate::codec::http2::fields::HeaderBlock;
 use crate::codec::http2::frame::*;
@@ -49,13 +49,16 @@ impl<T: Clone> Connection<T> {
             }
             Frame::SettingsAck => self.receive_window.note_settings_acknowledged(),
             Frame::Ping(payload) => self.reply(PING, payload)?,
+            Frame::PingAck if self.shutdown == Shutdown::Announced => {
+                self.go_away(Reason::NO_ERROR)
+            }
             // A client closes the connection itself once its streams are done.
             Frame::GoAway { .. } if self.is_to_client => {}
             Frame::GoAway { last_id, reason: Reason::NO_ERROR } => {
                 self.going_away = Some((last_id, ReadError::NotStarted { is_going_away: true }));
             }
             Frame::GoAway { last_id, .. } => self.going_away = Some((last_id, ReadError::Closed)),
-            Frame::Priority { .. } | Frame::Nothing => {}
+            Frame::PingAck | Frame::Priority { .. } | Frame::Nothing => {}
         }
         Ok(None)
     }
@@ -67,7 +70,7 @@ impl<T: Clone> Connection<T> {
         block: &'a HeaderBlock,
         ends_stream: bool,
     ) -> Received<'a, T> {
-        if self.streams.len() >= MAX_STREAMS {
+        if self.streams.len() >= MAX_STREAMS || matches!(self.shutdown, Shutdown::LastStream(_)) {
             self.write_reset(id, Reason::REFUSED_STREAM);
             return Ok(None);
         }

@@ -4,8 +4,8 @@
 
 use h2::Reason;
 
-use super::Connection;
 use super::streams::{BodyEnd, Expected};
+use super::{Connection, Shutdown};
 use crate::codec::http2::fields::HeaderBlock;
 use crate::codec::http2::frame::*;
 use crate::memory::budget;
@@ -114,12 +114,20 @@ impl<T: Clone> Connection<T> {
 
     /// Tells a client to open no more streams. Those that are on their way are still served.
     pub fn announce_shutdown(&mut self) {
+        self.shutdown = Shutdown::Announced;
         self.write_goaway(MAX_STREAM_ID, Reason::NO_ERROR);
+        write_frame(&mut self.output, PING, 0, 0, &[0; 8]);
     }
 
-    /// Sends the last frame of the connection.
+    /// Tells the peer which of its streams is the last that we serve.
     pub fn go_away(&mut self, reason: Reason) {
-        self.write_goaway(if self.is_to_client { self.last_id } else { 0 }, reason);
+        let last_id = match self.shutdown {
+            Shutdown::LastStream(id) => id,
+            _ if self.is_to_client => self.last_id,
+            _ => 0,
+        };
+        self.shutdown = Shutdown::LastStream(last_id);
+        self.write_goaway(last_id, reason);
     }
 
     pub(super) fn write_reset(&mut self, id: u32, reason: Reason) {

@@ -101,11 +101,12 @@ impl ClientTask<'_> {
         Poll::Ready(ConnectionError::Violation(Reason::SETTINGS_TIMEOUT))
     }
 
-    /// New streams follow this version of the proxy. The connections to an earlier version's
+    /// New and waiting streams follow this version of the proxy. The connections to an earlier version's
     /// upstream close once their streams have ended.
     fn follow(&mut self, proxy: Rc<Proxy>) {
         let is_http_2 = proxy.policy().protocol.is_http_2();
         let pool = is_http_2.then(|| new_pool(&proxy, Rc::downgrade(&self.relay)));
+        self.pending_lease = None;
         let mut relay = self.relay.borrow_mut();
         (relay.proxy, relay.pool) = (proxy, pool);
     }
@@ -126,9 +127,9 @@ fn serve_waiting(
     pending_lease: &mut Option<PendingLease>,
 ) -> bool {
     let waiting_before = relay.waiting.len();
-    while !relay.waiting.is_empty() {
+    while let Some(since) = relay.waiting_since() {
         if let (None, Some(pool)) = (&pending_lease, relay.pool.clone()) {
-            *pending_lease = Some(Box::pin(async move { pool.wait_for_lease().await }));
+            *pending_lease = Some(Box::pin(async move { pool.wait_for_lease(since).await }));
         }
         match pending_lease.as_mut().map(|lease| lease.as_mut().poll(cx)) {
             Some(Poll::Ready(Ok(lease))) => relay.send_waiting(lease),

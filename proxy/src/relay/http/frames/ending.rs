@@ -11,6 +11,7 @@ use crate::codec::http::local_response::LocalResponse;
 use crate::codec::http::message::Response;
 use crate::codec::http2::fields::HeaderBlock;
 use crate::engine::record::ExchangeOutcome;
+use crate::io::now;
 use crate::relay::http::outcome::{Abort, Disconnect, StreamEnd};
 use crate::upstream::dial::DialError;
 
@@ -68,9 +69,14 @@ impl FrameRelay {
         self.abort(key, abort);
     }
 
-    /// No connection to the upstream could be had for the streams that wait.
+    /// No connection to the upstream could be had for the streams that wait. A timeout fails only
+    /// those that have waited for all of it.
     pub fn fail_waiting(&mut self, error: &DialError) {
-        while let Some(&key) = self.waiting.front() {
+        let is_timeout = matches!(error, DialError::TimedOut | DialError::Full { .. });
+        let (now, timeout) = (now(), self.proxy.policy().limits.connect_timeout);
+        while let (Some(&key), Some(since)) = (self.waiting.front(), self.waiting_since())
+            && (!is_timeout || since + timeout <= now)
+        {
             let is_grpc = self.streams[key].is_grpc;
             self.abort(key, Abort::bad_gateway(&self.proxy, is_grpc, error, error.kind()));
         }

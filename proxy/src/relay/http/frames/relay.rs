@@ -6,7 +6,7 @@ use std::rc::Rc;
 use brownout_policy::Moment;
 use slab::Slab;
 
-use super::stream::{FirstByte, RelayedStream};
+use super::stream::{FirstByte, RelayedStream, UpstreamSide};
 use crate::engine::pacer::ConnectionRates;
 use crate::io::now;
 use crate::relay::http::goaway::CancelCount;
@@ -44,6 +44,14 @@ impl FrameRelay {
             rates: Rc::default(),
             cancels,
             now: now(),
+        }
+    }
+
+    /// Since when the first of the waiting streams has waited.
+    pub fn waiting_since(&self) -> Option<Moment> {
+        match &self.streams[*self.waiting.front()?].upstream {
+            UpstreamSide::Waiting(request) => Some(request.since),
+            _ => None,
         }
     }
 

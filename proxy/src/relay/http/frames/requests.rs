@@ -52,7 +52,8 @@ impl FrameRelay {
         let Some(key) = self.waiting.pop_front() else { return };
         let side = std::mem::replace(&mut self.streams[key].upstream, UpstreamSide::Closed);
         let UpstreamSide::Waiting(request) = side else { return };
-        let WaitingRequest { head, has_body, body } = *request;
+        let WaitingRequest { head, has_body, body, .. } = *request;
+        let head = RequestHead::parse(&head).expect("it was checked when it came");
         self.send_head(key, lease, &head, !has_body);
         if has_body
             && let Some(stream) = self.streams.get(key)
@@ -112,14 +113,12 @@ impl FrameRelay {
             self.streams.insert(RelayedStream::begin(&self.proxy, id, head, permit, self.now));
         self.streams[key].is_request_whole = ends_stream;
         self.client.write().accept(id, StreamOwner::Relay(key));
-        let readdressed =
-            self.proxy.upstream.route().readdress(head, self.proxy.policy().rewrite_host);
-        let block = readdressed.as_ref().unwrap_or(head.block);
         match lease {
-            Some(lease) => self.send_head(key, lease, block, ends_stream),
+            Some(lease) => self.send_head(key, lease, head, ends_stream),
             None => {
                 let request = WaitingRequest {
-                    head: block.to_held(),
+                    head: head.block.to_held(),
+                    since: self.now,
                     has_body: !ends_stream,
                     body: HeldBody::default(),
                 };
@@ -158,10 +157,12 @@ impl FrameRelay {
         &mut self,
         key: usize,
         lease: StreamLease<RelaySender>,
-        head: &HeaderBlock,
+        head: &RequestHead<'_>,
         ends_stream: bool,
     ) {
-        let stream = &mut self.streams[key];
+        let readdressed =
+            self.proxy.upstream.route().readdress(head, self.proxy.policy().rewrite_host);
+        let (stream, head) = (&mut self.streams[key], readdressed.as_ref().unwrap_or(head.block));
         let id = lease.sender().0.write().send_request(
             StreamOwner::Relay(key),
             head,

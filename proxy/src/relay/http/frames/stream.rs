@@ -52,6 +52,7 @@ pub(super) enum UpstreamSide {
 
 pub(super) struct WaitingRequest {
     pub head: Box<HeaderBlock>,
+    pub since: Moment,
     pub has_body: bool,
     pub body: HeldBody,
 }

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::rc::{Rc, Weak};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use brownout_policy::Moment;
@@ -15,10 +15,11 @@ use crate::io::{Timer, now, spawn};
 use crate::relay::close::close_lingering;
 use crate::relay::proxy::Proxy;
 use crate::transport::connection::Transport;
-use crate::transport::http2::client::ClientConnection;
+use crate::transport::http2::client::{ClientConnection, StreamSender};
 use crate::transport::http2::relayed::connection::RelaySender;
 use crate::transport::http2::relayed::driver::{ConnectionError, FrameDriver};
 use crate::upstream::dial::DialError;
+use crate::upstream::http1_pool::IDLE_TIMEOUT;
 use crate::upstream::http2_pool::Http2Pool;
 
 /// How long an upstream gets to take our last frames, and then to close in turn.
@@ -29,6 +30,9 @@ struct UpstreamTask {
     relay: Rc<RefCell<FrameRelay>>,
     /// It is gone once the pool has let go of the connection, and no stream has a lease.
     pooled: Weak<ClientConnection<RelaySender>>,
+    /// Whether a stream was open after the last turn.
+    has_streams: bool,
+    idle_since: Moment,
     close_deadline: Option<Moment>,
     timer: Timer,
 }
@@ -58,8 +62,15 @@ async fn run_connection(
     let Some(relay) = relay.upgrade() else { return };
     let pooled = pool.add(RelaySender(driver.connection.clone()));
     drop(pool);
-    let mut task =
-        UpstreamTask { driver, relay, pooled, close_deadline: None, timer: Timer::default() };
+    let mut task = UpstreamTask {
+        driver,
+        relay,
+        pooled,
+        has_streams: false,
+        idle_since: now(),
+        close_deadline: None,
+        timer: Timer::default(),
+    };
     let error = poll_fn(|cx| task.poll(cx)).await;
     close_lingering(&proxy, &mut task.end(error), CLOSE_TIMEOUT).await;
 }
@@ -83,23 +94,36 @@ impl UpstreamTask {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<ConnectionError> {
         let relay = &mut *self.relay.borrow_mut();
         relay.begin_turn();
+        let had_streams = self.has_streams || self.driver.connection.state().open_streams() > 0;
         let turned = self.driver.turn(cx, &mut |event| relay.handle_upstream_event(event));
         relay.end_turn();
         if let Err(error) = turned {
             return Poll::Ready(error);
         }
         self.driver.sleep(cx);
-        if let Some(pooled) = self.pooled.upgrade() {
-            pooled.set_max_streams(self.driver.connection.state().max_streams());
-            pooled.set_backed_up(self.driver.is_backed_up());
-            return Poll::Pending;
+        let (pooled, state) = (self.pooled.upgrade(), self.driver.connection.state());
+        if let Some(pooled) = &pooled {
+            pooled.set_max_streams(state.max_streams());
+            if pooled.sender.has_room() {
+                pooled.wake_waiters();
+            }
         }
-        // A stream is still open only if the end of its request is queued.
-        let deadline = *self.close_deadline.get_or_insert_with(|| now() + CLOSE_TIMEOUT);
-        let has_streams = self.driver.connection.state().open_streams() > 0;
-        if has_streams && self.timer.poll_until(cx, deadline).is_pending() {
-            return Poll::Pending;
-        }
+        let deadline = match (pooled, state.open_streams()) {
+            (None, 0) => Moment::ZERO,
+            // The end of a request is still queued.
+            (None, _) => *self.close_deadline.get_or_insert(relay.now + CLOSE_TIMEOUT),
+            (Some(pooled), 0) if !pooled.is_usable() => Moment::ZERO,
+            // A captured client keeps the connection that it made.
+            (Some(_), 0) if !relay.proxy.policy().is_captured => {
+                if had_streams {
+                    self.idle_since = relay.now;
+                }
+                self.idle_since + IDLE_TIMEOUT
+            }
+            (Some(_), _) => Moment::NEVER,
+        };
+        self.has_streams = state.open_streams() > 0;
+        ready!(self.timer.poll_until(cx, deadline));
         Poll::Ready(ConnectionError::Violation(Reason::NO_ERROR))
     }
 

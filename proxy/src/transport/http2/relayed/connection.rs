@@ -6,6 +6,7 @@ use std::task::Waker;
 
 use super::inbox::Inbox;
 use crate::codec::http2::connection::Connection;
+use crate::transport::http2::client::StreamSender;
 
 pub(crate) struct RelayConnection {
     state: RefCell<Connection<StreamOwner>>,
@@ -49,6 +50,15 @@ impl RelayConnection {
         if let Some(driver) = self.driver.take() {
             driver.wake();
         }
+    }
+}
+
+impl StreamSender for RelaySender {
+    /// A stream can outlast its lease, while the end of its request waits for the window.
+    #[inline]
+    fn has_room(&self) -> bool {
+        let state = self.0.state();
+        state.open_streams() < state.max_streams() && !state.is_backed_up()
     }
 }
 

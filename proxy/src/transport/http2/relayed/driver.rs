@@ -14,9 +14,6 @@ use crate::transport::connection::Transport;
 use crate::transport::http2::throttle::{ReadState, ReadThrottle};
 use crate::transport::http2::window::{ReceiveCounters, ReceiveWindows, WindowControl};
 
-/// Flow control does not cover heads. With this much unsent, a client is not read, and a connection
-/// to the upstream gets no new streams.
-const MAX_BACKLOG_BYTES: usize = 1 << 20;
 /// About what a connection keeps, in its HPACK table, its task and its list of streams.
 const CONNECTION_BYTES: usize = 10 << 10;
 
@@ -93,15 +90,11 @@ impl FrameDriver {
         self.connection.driver.set(Some(cx.waker().clone()));
     }
 
-    /// Whether the peer has stopped reading what we send.
-    pub fn is_backed_up(&self) -> bool {
-        self.connection.state().output.len() + self.transport.socket().queued_bytes()
-            > MAX_BACKLOG_BYTES
-    }
-
     /// Fails every stream, queues a GOAWAY if the peer can still be told, and returns the transport.
     pub fn end(mut self, error: ConnectionError, handler: &mut impl EventHandler) -> Transport {
         self.connection.driver.set(None);
+        // A GOAWAY in the last read has its own, milder, effect on the streams that it turns away.
+        self.dispatch_pending(handler);
         let mut state = self.connection.write();
         match error {
             ConnectionError::Lost(error) => state.end(error),
@@ -179,7 +172,7 @@ impl FrameDriver {
     #[inline]
     fn poll_turn_bytes(&mut self, cx: &Context<'_>) -> Poll<usize> {
         let state = self.connection.state();
-        if state.is_to_client() && self.is_backed_up() {
+        if state.is_to_client() && state.is_backed_up() {
             return Poll::Pending;
         }
         let read_state = ReadState {
