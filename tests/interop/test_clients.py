@@ -14,9 +14,27 @@ TLS = "tls = { cert = 'server.pem', key = 'server.key' }\n"
 HOUR_MS = 3_600_000
 
 
+@pytest.fixture
+def nghttpx(origin, tmp_path):
+    """The URL of a server that speaks both versions of HTTP."""
+    port, server = free_port(), origin()
+    ends = [f"--frontend=127.0.0.1,{port};no-tls", f"--backend=127.0.0.1,{server.server_port}"]
+    (tmp_path / "empty.conf").touch()
+    with serving(["nghttpx", "--single-process", "--conf", tmp_path / "empty.conf", *ends], port):
+        yield f"http://127.0.0.1:{port}"
+
+
+@pytest.fixture(params=["http", "http2"])
+def upstream(request, origin):
+    """An upstream's URL, and the policy's line for its protocol."""
+    address = request.getfixturevalue("nghttpx") if request.param == "http2" else origin().url
+    return address, f"protocol = '{request.param}'\n"
+
+
 @pytest.fixture(params=["http", "https"])
-def url(request, proxy, origin, ca):
-    return f"{request.param}://{proxy(origin().url, TLS if request.param == 'https' else '').address}/"
+def url(request, proxy, upstream, ca):
+    address, lines = upstream
+    return f"{request.param}://{proxy(address, lines + (TLS if request.param == 'https' else '')).address}/"
 
 
 @pytest.mark.parametrize("version", ["1.1", "2"])
@@ -41,17 +59,13 @@ def test_h2load(url, flags, shell):
     assert "1000 succeeded, 0 failed, 0 errored" in done.stdout
 
 
-def test_java_offers_h2c_and_every_request_is_still_faulted_and_counted(proxy, origin, shell, tmp_path):
+def test_java_offers_h2c_and_every_request_is_still_faulted_and_counted(proxy, nghttpx, shell):
     # nghttpx accepts the offer, where Python's server would ignore it.
-    port, server = free_port(), origin()
-    ends = [f"--frontend=127.0.0.1,{port};no-tls", f"--backend=127.0.0.1,{server.server_port}"]
-    (tmp_path / "empty.conf").touch()
-    with serving(["nghttpx", "--single-process", "--conf", tmp_path / "empty.conf", *ends], port):
-        java = ["java", Path(__file__).parent / "java/Posts.java"]
-        direct = shell(*java, f"http://127.0.0.1:{port}", "/a", "/a")
-        assert direct.stdout.splitlines()[-1] == "200 HTTP_2", direct
-        run = proxy(f"http://127.0.0.1:{port}", faults=["kind = 'error'\nmatch.path = '/b'"])
-        done = shell(*java, f"http://{run.address}", "/a", "/b", "/a", "/b")
+    java = ["java", Path(__file__).parent / "java/Posts.java"]
+    direct = shell(*java, nghttpx, "/a", "/a")
+    assert direct.stdout.splitlines()[-1] == "200 HTTP_2", direct
+    run = proxy(nghttpx, faults=["kind = 'error'\nmatch.path = '/b'"])
+    done = shell(*java, f"http://{run.address}", "/a", "/b", "/a", "/b")
     assert done.stdout.split()[::2] == ["200", "503", "200", "503"], done
     measured = run.finish()["measured"]["proxy"]
     assert (measured["requests"], measured["failures"]) == (4, 2)
@@ -80,8 +94,8 @@ def test_traffic_from_curl_is_judged_like_our_own(origin, shell, tmp_path):
     assert "failed at proxy `up`" in run["reason"]
 
 
-def test_conformance_fails_only_the_cases_that_the_manual_lists(proxy, origin, shell):
-    address = proxy(origin().url).address
+def test_conformance_fails_only_the_cases_that_the_manual_lists(proxy, upstream, shell):
+    address = proxy(*upstream).address
     # The suite has one thread, which a failing case's backtrace would hold for seconds.
     env = os.environ | {"RUST_BACKTRACE": "0", "RUST_LIB_BACKTRACE": "0"}
 
@@ -95,7 +109,7 @@ def test_conformance_fails_only_the_cases_that_the_manual_lists(proxy, origin, s
     listed = re.findall(r"^\| `(.*?)` \|", manual.partition("\n## ")[0], re.MULTILINE)
     assert len(cases) >= 100 and set(listed) <= {name for _, name in cases}
     for case, name in cases:
-        if name not in listed:
+        if name not in listed or "http2" in upstream[1]:
             # The suite takes its own timeout for a close, so silence would pass if it could time out.
             output = httpwg("--filter", case, "--frame-timeout", HOUR_MS)
             assert f"Test passed: {case}\n" in output, output

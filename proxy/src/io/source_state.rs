@@ -30,6 +30,8 @@ pub(super) struct SourceState {
     pub write_error: Option<Errno>,
     /// A send for this socket is in progress in the ring.
     pub sending: bool,
+    /// The task has nothing to do when that send succeeds.
+    pub ignores_sent: bool,
     /// The bytes that the ring's last send could not write.
     pub unsent: Buffer,
     pub operations: [OperationState; 3],
@@ -110,6 +112,9 @@ impl SourceState {
                     Err(errno) => self.write_failed(errno),
                 }
                 (self.sending, self.unsent) = (false, bytes);
+                if std::mem::take(&mut self.ignores_sent) && self.unsent.is_empty() {
+                    return None;
+                }
             }
             Event::Received { bytes, .. } => {
                 self.arrived.extend(bytes);

@@ -122,6 +122,8 @@ impl Socket {
         Poll::Ready(self.write_error.map_or(Ok(()), |kind| Err(kind.into())))
     }
 
+    pub fn skip_wake_while_awaiting(&self, _: &Self) {}
+
     pub fn is_flushed(&self) -> bool {
         self.output.is_empty()
     }

@@ -83,6 +83,7 @@ impl Socket {
         loop {
             let mut state = self.source.state();
             if state.sending {
+                state.ignores_sent = false;
                 state.wake_on_event(cx);
                 return Poll::Pending;
             }
@@ -115,6 +116,19 @@ impl Socket {
                 self.source.state().write_failed(errno);
             }
         }
+    }
+
+    /// Call this after a pending flush, if the task would next only wait for more from `sender`. While
+    /// that is awaited already, the task is not woken just to learn that the flush has succeeded.
+    #[inline]
+    pub fn skip_wake_while_awaiting(&self, sender: &Self) {
+        let sender_state = sender.source.state();
+        let is_awaited = sender.input.is_empty()
+            && sender_state.arrived.is_empty()
+            && sender_state.ended.is_none()
+            && sender_state.is_running(Operation::Receive);
+        let mut state = self.source.state();
+        state.ignores_sent = state.sending && self.output.is_empty() && is_awaited;
     }
 
     #[inline]

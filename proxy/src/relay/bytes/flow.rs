@@ -76,7 +76,13 @@ impl Flow {
                     return Poll::Ready(Ok(()));
                 }
                 None if is_caught_up || self.may_read_ahead(to, direction, context) => {}
-                None => return Poll::Pending,
+                None => {
+                    // TLS may hold bytes of its own on either side.
+                    if !self.is_holding() && !from.is_tls() && !to.is_tls() {
+                        to.socket().skip_wake_while_awaiting(from.socket());
+                    }
+                    return Poll::Pending;
+                }
             }
             ready!(self.poll_read(cx, (from, to), direction, context))?;
         }

@@ -134,21 +134,20 @@ fn a_stream_that_overruns_its_window_is_reset_alone() {
 
 #[test]
 fn each_flood_ends_the_connection() {
-    let first_error = |mut send: Box<dyn FnMut(&mut Server, u32) -> Result<(), Reason>>| {
+    let first_error = |send: fn(&mut Server, u32) -> Result<(), Reason>| {
         let mut server = Server::new(&[]);
         (0..20_000)
             .find_map(|count| Some((count as usize, send(&mut server, 2 * count + 1).err()?)))
     };
     let calm = Reason::ENHANCE_YOUR_CALM;
-    let pings = first_error(Box::new(|server, _| server.receive(PING, 0, 0, &[0; 8])));
+    let pings = first_error(|server, _| server.receive(PING, 0, 0, &[0; 8]));
     assert_eq!(pings, Some((10_000, calm)));
-    let malformed =
-        first_error(Box::new(|server, id| server.receive(HEADERS, END_HEADERS, id, &[0x83])));
+    let malformed = first_error(|server, id| server.receive(HEADERS, END_HEADERS, id, &[0x83]));
     assert_eq!(malformed, Some((16_384, calm)));
-    let resets = first_error(Box::new(|server, id| {
+    let resets = first_error(|server, id| {
         server.open(id);
         server.receive(RST_STREAM, 0, id, &[0; 4])
-    }));
+    });
     assert_eq!(resets, Some((MAX_RESETS_IN_ONE_READ, calm)));
 }
 

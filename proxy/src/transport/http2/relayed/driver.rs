@@ -8,7 +8,7 @@ use h2::Reason;
 use super::connection::{RelayConnection, StreamOwner};
 use crate::codec::http::error::ReadError;
 use crate::codec::http2::connection::{Connection, Event};
-use crate::codec::http2::reader::FrameReader;
+use crate::codec::http2::reader::{Frame, FrameReader};
 use crate::io::wake_later;
 use crate::transport::connection::Transport;
 use crate::transport::http2::throttle::{ReadState, ReadThrottle};
@@ -132,25 +132,29 @@ impl FrameDriver {
         }
     }
 
-    /// Handles the frames in the input until about `limit` bytes are used. Returns how many were.
+    /// Handles the frames in the input until about `limit` bytes are used, and returns how many were.
+    /// Decoded fields count too, at a discount, since they can be thousands of times their block.
     #[inline]
     fn read_frames(
         &mut self,
         limit: usize,
         handler: &mut impl EventHandler,
     ) -> Result<usize, ConnectionError> {
-        let (input, mut used) = (self.transport.input(), 0);
-        while used < limit
+        let (input, mut used, mut decoded) = (self.transport.input(), 0, 0);
+        while used + decoded < limit
             && let Some((frame, length)) = self.reader.read(&input[used..])?
         {
             used += length;
+            if let Frame::Headers { block, .. } = &frame {
+                decoded += block.size() / 16;
+            }
             let event = self.connection.write().receive(frame)?;
             if let Some(event) = event {
                 dispatch(event, handler);
             }
         }
         self.transport.consume(used);
-        Ok(used)
+        Ok(used + decoded)
     }
 
     fn read_to_end(
