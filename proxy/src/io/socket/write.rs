@@ -61,7 +61,7 @@ impl Socket {
     }
 
     /// Where BBR is the default, it spaces segments out with timers. On loopback that protects no
-    /// link, and costs a fifth of a bulk transfer's CPU. Every process may choose Reno instead.
+    /// link, and costs a fifth of a single stream's CPU. Every process may choose Reno instead.
     fn stop_pacing_on_loopback(&self) {
         let peer = net::getpeername(&self.source).ok().flatten();
         let peer = peer.and_then(|peer| SocketAddr::try_from(peer).ok());

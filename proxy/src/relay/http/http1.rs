@@ -43,9 +43,7 @@ pub(super) async fn serve_http1(
     proxy: &Rc<Proxy>,
     transport: Box<Transport>,
 ) -> Option<Box<Transport>> {
-    let connection =
-        Box::new(Http1Connection::new(*transport, proxy.policy().limits.max_head_bytes));
-    let mut client = Box::new(HttpClient::new(HttpPeer::H1(connection), None));
+    let mut client = new_client(transport, proxy.policy().limits.max_head_bytes);
     let (mut idle_since, mut pipelined_in_a_row, mut is_first) = (now(), 0, true);
     let last_step = loop {
         let head = match read_request(proxy, &mut client, idle_since).await {
@@ -72,6 +70,12 @@ pub(super) async fn serve_http1(
     // This is boxed, since an idle connection's task would otherwise keep room for it.
     Box::pin(end_connection(proxy, client, last_step)).await;
     None
+}
+
+#[allow(clippy::boxed_local, reason = "the box is freed here, and not when the connection ends")]
+fn new_client(transport: Box<Transport>, max_head_bytes: usize) -> Box<HttpClient> {
+    let connection = Box::new(Http1Connection::new(*transport, max_head_bytes));
+    Box::new(HttpClient::new(HttpPeer::H1(connection), None))
 }
 
 async fn end_connection(
