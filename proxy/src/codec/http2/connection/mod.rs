@@ -5,6 +5,7 @@
 //!
 //! Each stream has an owner of type `T`, which the events name.
 
+mod credit;
 mod receive;
 mod send;
 mod streams;

@@ -1,6 +1,5 @@
 //! The windows that we grant to the peer.
 
-use super::Connection;
 use super::streams::{Expected, Stream};
 use crate::codec::http2::frame::*;
 use crate::memory::buffer::Buffer;
@@ -13,11 +12,11 @@ pub(crate) struct ReceiveWindow {
     /// All the bytes that owners have ever been given.
     pub received: u64,
     /// What `left` and `held` should add up to.
-    target: usize,
+    pub(super) target: usize,
     /// The streams' window in our latest SETTINGS.
     stream_window: usize,
     /// The streams' window that the peer may use until it has acknowledged those SETTINGS.
-    earlier_stream_window: Option<usize>,
+    pub(super) earlier_stream_window: Option<usize>,
     pub acknowledged_settings: u32,
 }
 
@@ -59,51 +58,6 @@ impl ReceiveWindow {
             let increment = std::mem::take(&mut stream.released);
             stream.used_window -= increment;
             write_frame(output, WINDOW_UPDATE, 0, stream.id, &(increment as u32).to_be_bytes());
-        }
-    }
-}
-
-impl<T: Clone> Connection<T> {
-    #[inline]
-    pub fn receive_window(&self) -> &ReceiveWindow {
-        &self.receive_window
-    }
-
-    /// The owner of a stream has passed these bytes on, or dropped them. The stream may be gone.
-    #[inline]
-    pub fn release(&mut self, id: u32, bytes: usize) {
-        self.receive_window.held -= bytes;
-        if let Some(stream) = self.streams.get(id) {
-            self.receive_window.credit(stream, bytes, &mut self.output);
-        }
-    }
-
-    pub fn set_connection_window(&mut self, bytes: u32) {
-        self.receive_window.target = bytes as usize;
-    }
-
-    /// Returns false, and does nothing, while earlier SETTINGS are unacknowledged.
-    pub fn set_stream_window(&mut self, bytes: u32) -> bool {
-        if self.receive_window.earlier_stream_window.is_some() {
-            return false;
-        }
-        self.receive_window.offer_stream_window(bytes);
-        write_settings(&mut self.output, &[(INITIAL_WINDOW_SIZE, bytes)]);
-        // Bytes that were too few to give back may be all of a smaller window.
-        for stream in self.streams.iter_mut() {
-            self.receive_window.credit(stream, 0, &mut self.output);
-        }
-        true
-    }
-
-    /// Tops the connection's window up, if that is worth a frame.
-    #[inline]
-    pub fn credit_connection(&mut self) {
-        let window = &mut self.receive_window;
-        let increment = window.target.saturating_sub(window.held + window.left);
-        if increment > window.left / 2 {
-            window.left += increment;
-            write_frame(&mut self.output, WINDOW_UPDATE, 0, 0, &(increment as u32).to_be_bytes());
         }
     }
 }
