@@ -80,11 +80,14 @@ fn without_descriptors_accepting_backs_off_while_open_connections_and_expiry_go_
     let origin = Origin::ok();
     let setup = Setup::to(&origin.http()).unbounded();
     setup.write("scenario.toml", Setup::faults(&["kind = 'error'\nat = '1s'\nttl = '1s'"]));
-    let script = "ulimit -n 64 && exec \"$0\" run scenario.toml --policy policy.toml -- cat";
+    let script =
+        "ulimit -n 64 && exec \"$0\" run scenario.toml --policy policy.toml -- tee started";
     let run = setup.spawn(Command::new("sh").args(["-c", script]).arg(binary())).ready();
     let mut old = run.connect();
     old.ask(GET);
     let run = run.after("live for");
+    // Starting the command takes descriptors too.
+    eventually("the command has started", || setup.path("started").exists());
     let before = run.descriptors();
     let crowd: Vec<Conn> = (0..100).map(|_| run.connect()).collect();
     eventually("descriptors ran out", || run.descriptors() >= 64);

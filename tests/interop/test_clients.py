@@ -4,6 +4,7 @@ import json
 import os
 import random
 import re
+import signal
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,8 @@ def nghttpx(origin, tmp_path):
     port, server = free_port(), origin()
     ends = [f"--frontend=127.0.0.1,{port};no-tls", f"--backend=127.0.0.1,{server.server_port}"]
     (tmp_path / "empty.conf").touch()
-    with serving(["nghttpx", "--single-process", "--conf", tmp_path / "empty.conf", *ends], port):
+    words = ["nghttpx", "--single-process", "--conf", tmp_path / "empty.conf", *ends]
+    with serving(words, port, signal.SIGKILL):
         yield f"http://127.0.0.1:{port}"
 
 
