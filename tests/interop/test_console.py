@@ -74,7 +74,7 @@ def test_a_fault_is_priced_started_counted_down_and_ends(site, browse):
 def test_everything_is_stopped_from_any_page_and_at_phone_width(site, browse):
     own = site("dev")
     page = browse(own.link, viewport={"width": 360, "height": 700}, color_scheme="dark")
-    own.run(scenario("a-name-" * 12))
+    own.run(scenario("a-name-" * 12, ttl="2s"))
     own.cli(*ERRORS)
     for name in PAGES:
         visit(page, name)
