@@ -39,7 +39,6 @@ pub struct Socket {
     output: Buffer,
     unsent_limit: UnsentLimit,
     sends_directly: bool,
-    has_spliced: bool,
     /// How many reads in a row were small.
     small_reads: u8,
     reads_this_turn: u8,
@@ -74,7 +73,6 @@ impl Socket {
             output: Buffer::default(),
             unsent_limit: UnsentLimit::default(),
             sends_directly: false,
-            has_spliced: false,
             small_reads: 0,
             reads_this_turn: 0,
         }

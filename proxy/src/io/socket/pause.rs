@@ -9,8 +9,8 @@ use brownout_policy::Moment;
 use crate::io::{Timer, now};
 
 const PAUSE_DURATION: Duration = Duration::from_micros(200);
-/// After a splice this large, no pause is needed.
-const LARGE_SPLICE_BYTES: usize = 512 << 10;
+/// A splice this large fills its pipe, so a pause would not make the next one larger.
+const LARGE_SPLICE_BYTES: usize = 1 << 20;
 /// At 10 Gbit/s this much takes as long to arrive as a pause lasts. So with this much still to
 /// come, a pause does not delay the last byte.
 const FAR_FROM_END_BYTES: u64 = 256 << 10;

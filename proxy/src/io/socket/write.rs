@@ -1,7 +1,6 @@
 //! Sends to a socket: in io_uring's batches, directly, or out of a pipe.
 
 use std::io::{self, IoSlice};
-use std::net::SocketAddr;
 use std::task::{Context, Poll};
 
 use rustix::net::{self, SendFlags};
@@ -54,20 +53,7 @@ impl Socket {
     pub(super) fn queue_pipe(&mut self, pipe: Pipe) {
         self.note_write();
         self.unsent_limit.update(&self.source);
-        if !std::mem::replace(&mut self.has_spliced, true) {
-            self.stop_pacing_on_loopback();
-        }
         self.pipe = Some(pipe);
-    }
-
-    /// Where BBR is the default, it spaces segments out with timers. On loopback that protects no
-    /// link, and costs a fifth of a single stream's CPU. Every process may choose Reno instead.
-    fn stop_pacing_on_loopback(&self) {
-        let peer = net::getpeername(&self.source).ok().flatten();
-        let peer = peer.and_then(|peer| SocketAddr::try_from(peer).ok());
-        if peer.is_some_and(|peer| peer.ip().to_canonical().is_loopback()) {
-            let _ = net::sockopt::set_tcp_congestion(&self.source, "reno");
-        }
     }
 
     #[inline]
