@@ -110,3 +110,34 @@ fn a_request_whose_end_is_still_queued_counts_towards_the_upstreams_limit() {
     H2::server(origin.accept(), &[]).whole(1);
     assert_eq!(up.grant(1, 4).whole(1).body(), b"body");
 }
+
+#[test]
+fn a_request_that_waits_for_a_connection_follows_a_reload_to_the_new_upstream() {
+    let (silent, new) = (Origin::manual(), echo_of_x());
+    let before = to_h2(&silent).with("connect_timeout = '30s'");
+    let (after, agent) = (before.clone().replacing(&silent.http(), &new.http()), before.agent());
+    let mut client = H2::client(agent.connect());
+    let waiting = client.request(&[("x", "waiting")], true);
+    let _never_greeted = silent.accept();
+    let _agent = agent.reloading(&after, "reloaded");
+    let later = client.request(&[("x", "later")], true);
+    assert_eq!(client.whole(waiting).field("x"), Some("waiting"));
+    assert_eq!(client.whole(later).field("x"), Some("later"));
+}
+
+#[test]
+#[ignore = "slow, so tests/run runs it"]
+fn each_waiting_request_gets_a_whole_connect_timeout_of_its_own() {
+    let origin = Origin::manual();
+    let proxy = to_h2(&origin).with("connect_timeout = '4s'").agent();
+    let mut client = H2::client(proxy.connect());
+    let first = client.request(&[], true);
+    let _never_greeted = origin.accept();
+    std::thread::sleep(ms(2_000));
+    let second = client.request(&[], true);
+    assert_eq!(client.whole(first).field(":status"), Some("502"));
+    let mut up = H2::server(origin.accept(), &[]);
+    up.whole(1);
+    up.ok(1, b"ok");
+    assert_eq!(client.whole(second).body(), b"ok");
+}

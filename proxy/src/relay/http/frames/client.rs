@@ -20,7 +20,7 @@ use crate::relay::proxy::Proxy;
 use crate::transport::connection::Transport;
 use crate::transport::http2::client::StreamLease;
 use crate::transport::http2::relayed::connection::RelaySender;
-use crate::transport::http2::relayed::driver::{ConnectionError, FrameDriver};
+use crate::transport::http2::relayed::driver::{ConnectionEnd, FrameDriver};
 use crate::upstream::dial::DialError;
 
 type PendingLease = Pin<Box<dyn Future<Output = Result<StreamLease<RelaySender>, DialError>>>>;
@@ -54,7 +54,7 @@ pub(in crate::relay::http) async fn relay_frames(proxy: &Rc<Proxy>, transport: B
     task.follow(proxy.clone());
     let ended = proxy.lifecycle.unless_interrupted(poll_fn(|cx| task.poll(cx))).await;
     let is_interrupted = ended.is_err();
-    let mut transport = task.end(ended.unwrap_or(ConnectionError::Lost(ReadError::Reset)));
+    let mut transport = task.end(ended.unwrap_or(ConnectionEnd::Lost(ReadError::Reset)));
     if is_interrupted {
         return transport.reset_on_close();
     }
@@ -62,7 +62,7 @@ pub(in crate::relay::http) async fn relay_frames(proxy: &Rc<Proxy>, transport: B
 }
 
 impl ClientTask<'_> {
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<ConnectionError> {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<ConnectionEnd> {
         let newest = self.proxy.for_next_request();
         if !Rc::ptr_eq(&newest, &self.relay.borrow().proxy) {
             self.follow(newest);
@@ -77,8 +77,8 @@ impl ClientTask<'_> {
                 relay.handle_client_event(event);
             });
             relay.end_turn();
-            if let Err(error) = turned {
-                return Poll::Ready(error);
+            if let Err(cause) = turned {
+                return Poll::Ready(cause);
             }
             // Streams that stop waiting leave frames for the client, which need another turn.
             if serve_waiting(cx, relay, &mut self.pending_lease) {
@@ -88,7 +88,7 @@ impl ClientTask<'_> {
             match self.goaway.poll(cx, self.proxy, has_streams) {
                 Poll::Ready(GoAway::Graceful) => self.driver.connection.write().announce_shutdown(),
                 Poll::Ready(GoAway::Final(reason)) => {
-                    return Poll::Ready(ConnectionError::Violation(reason));
+                    return Poll::Ready(ConnectionEnd::GoAway(reason));
                 }
                 Poll::Pending => break,
             }
@@ -98,7 +98,7 @@ impl ClientTask<'_> {
             return Poll::Pending;
         }
         ready!(self.timer.poll_until(cx, self.settings_deadline));
-        Poll::Ready(ConnectionError::Violation(Reason::SETTINGS_TIMEOUT))
+        Poll::Ready(ConnectionEnd::GoAway(Reason::SETTINGS_TIMEOUT))
     }
 
     /// New and waiting streams follow this version of the proxy. The connections to an earlier version's
@@ -111,10 +111,10 @@ impl ClientTask<'_> {
         (relay.proxy, relay.pool) = (proxy, pool);
     }
 
-    fn end(self, error: ConnectionError) -> Transport {
+    fn end(self, cause: ConnectionEnd) -> Transport {
         let mut relay = self.relay.borrow_mut();
         relay.begin_turn();
-        let transport = self.driver.end(error, &mut |event| relay.handle_client_event(event));
+        let transport = self.driver.end(cause, &mut |event| relay.handle_client_event(event));
         relay.pool = None;
         transport
     }

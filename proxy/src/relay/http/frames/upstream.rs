@@ -11,13 +11,13 @@ use h2::Reason;
 
 use super::relay::FrameRelay;
 use crate::codec::http::error::ReadError;
-use crate::io::{Timer, now, spawn};
+use crate::io::{Timer, spawn};
 use crate::relay::close::close_lingering;
 use crate::relay::proxy::Proxy;
 use crate::transport::connection::Transport;
 use crate::transport::http2::client::{ClientConnection, StreamSender};
 use crate::transport::http2::relayed::connection::RelaySender;
-use crate::transport::http2::relayed::driver::{ConnectionError, FrameDriver};
+use crate::transport::http2::relayed::driver::{ConnectionEnd, FrameDriver};
 use crate::upstream::dial::DialError;
 use crate::upstream::http1_pool::IDLE_TIMEOUT;
 use crate::upstream::http2_pool::Http2Pool;
@@ -30,9 +30,8 @@ struct UpstreamTask {
     relay: Rc<RefCell<FrameRelay>>,
     /// It is gone once the pool has let go of the connection, and no stream has a lease.
     pooled: Weak<ClientConnection<RelaySender>>,
-    /// Whether a stream was open after the last turn.
-    has_streams: bool,
-    idle_since: Moment,
+    /// `None` while a stream is open.
+    idle_since: Option<Moment>,
     close_deadline: Option<Moment>,
     timer: Timer,
 }
@@ -66,13 +65,12 @@ async fn run_connection(
         driver,
         relay,
         pooled,
-        has_streams: false,
-        idle_since: now(),
+        idle_since: None,
         close_deadline: None,
         timer: Timer::default(),
     };
-    let error = poll_fn(|cx| task.poll(cx)).await;
-    close_lingering(&proxy, &mut task.end(error), CLOSE_TIMEOUT).await;
+    let cause = poll_fn(|cx| task.poll(cx)).await;
+    close_lingering(&proxy, &mut task.end(cause), CLOSE_TIMEOUT).await;
 }
 
 /// No stream is opened until the upstream has said how many it allows.
@@ -81,8 +79,8 @@ async fn handshake(transport: Transport, max_head_bytes: usize) -> Result<FrameD
     poll_fn(|cx| match driver.turn(cx, &mut |_| {}) {
         Ok(()) if driver.connection.state().max_streams() > 0 => Poll::Ready(Ok(())),
         Ok(()) => Poll::Pending,
-        Err(ConnectionError::Lost(error)) => Poll::Ready(Err(DialError::in_http2_handshake(error))),
-        Err(ConnectionError::Violation(_)) => {
+        Err(ConnectionEnd::Lost(error)) => Poll::Ready(Err(DialError::in_http2_handshake(error))),
+        Err(ConnectionEnd::GoAway(_)) => {
             Poll::Ready(Err(DialError::in_http2_handshake(ReadError::Http2Violation)))
         }
     })
@@ -91,14 +89,17 @@ async fn handshake(transport: Transport, max_head_bytes: usize) -> Result<FrameD
 }
 
 impl UpstreamTask {
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<ConnectionError> {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<ConnectionEnd> {
         let relay = &mut *self.relay.borrow_mut();
         relay.begin_turn();
-        let had_streams = self.has_streams || self.driver.connection.state().open_streams() > 0;
+        // A stream may have opened since the last turn, and end in this one.
+        if self.driver.connection.state().open_streams() > 0 {
+            self.idle_since = None;
+        }
         let turned = self.driver.turn(cx, &mut |event| relay.handle_upstream_event(event));
         relay.end_turn();
-        if let Err(error) = turned {
-            return Poll::Ready(error);
+        if let Err(cause) = turned {
+            return Poll::Ready(cause);
         }
         self.driver.sleep(cx);
         let (pooled, state) = (self.pooled.upgrade(), self.driver.connection.state());
@@ -115,23 +116,19 @@ impl UpstreamTask {
             (Some(pooled), 0) if !pooled.is_usable() => Moment::ZERO,
             // A captured client keeps the connection that it made.
             (Some(_), 0) if !relay.proxy.policy().is_captured => {
-                if had_streams {
-                    self.idle_since = relay.now;
-                }
-                self.idle_since + IDLE_TIMEOUT
+                *self.idle_since.get_or_insert(relay.now) + IDLE_TIMEOUT
             }
             (Some(_), _) => Moment::NEVER,
         };
-        self.has_streams = state.open_streams() > 0;
         ready!(self.timer.poll_until(cx, deadline));
-        Poll::Ready(ConnectionError::Violation(Reason::NO_ERROR))
+        Poll::Ready(ConnectionEnd::GoAway(Reason::NO_ERROR))
     }
 
-    fn end(self, error: ConnectionError) -> Transport {
+    fn end(self, cause: ConnectionEnd) -> Transport {
         if let Some(pooled) = self.pooled.upgrade() {
             pooled.set_max_streams(0);
         }
         let mut relay = self.relay.borrow_mut();
-        self.driver.end(error, &mut |event| relay.handle_upstream_event(event))
+        self.driver.end(cause, &mut |event| relay.handle_upstream_event(event))
     }
 }

@@ -27,10 +27,10 @@ pub(crate) struct FrameDriver {
 }
 
 /// Why a connection cannot go on.
-pub(crate) enum ConnectionError {
+pub(crate) enum ConnectionEnd {
     Lost(ReadError),
-    /// The peer broke the protocol or a limit, and is to be told this.
-    Violation(Reason),
+    /// We end it and tell the peer why. The reason is `NO_ERROR` unless the peer broke a rule.
+    GoAway(Reason),
 }
 
 /// Takes the events of the streams that the relay owns.
@@ -69,7 +69,7 @@ impl FrameDriver {
         &mut self,
         cx: &mut Context<'_>,
         handler: &mut impl EventHandler,
-    ) -> Result<(), ConnectionError> {
+    ) -> Result<(), ConnectionEnd> {
         // This turn sends whatever is written during it, so that needs no wake-up.
         self.connection.driver.set(None);
         let read = self.poll_read(cx, handler)?;
@@ -91,14 +91,14 @@ impl FrameDriver {
     }
 
     /// Fails every stream, queues a GOAWAY if the peer can still be told, and returns the transport.
-    pub fn end(mut self, error: ConnectionError, handler: &mut impl EventHandler) -> Transport {
+    pub fn end(mut self, cause: ConnectionEnd, handler: &mut impl EventHandler) -> Transport {
         self.connection.driver.set(None);
         // A GOAWAY in the last read has its own, milder, effect on the streams that it turns away.
         self.dispatch_pending(handler);
         let mut state = self.connection.write();
-        match error {
-            ConnectionError::Lost(error) => state.end(error),
-            ConnectionError::Violation(reason) => {
+        match cause {
+            ConnectionEnd::Lost(error) => state.end(error),
+            ConnectionEnd::GoAway(reason) => {
                 state.go_away(reason);
                 state.end(ReadError::Http2Violation);
             }
@@ -115,7 +115,7 @@ impl FrameDriver {
         &mut self,
         cx: &mut Context<'_>,
         handler: &mut impl EventHandler,
-    ) -> Poll<Result<(), ConnectionError>> {
+    ) -> Poll<Result<(), ConnectionEnd>> {
         let Poll::Ready(turn_bytes) = self.poll_turn_bytes(cx) else { return Poll::Ready(Ok(())) };
         self.connection.write().begin_read();
         let mut read_bytes = 0;
@@ -125,9 +125,9 @@ impl FrameDriver {
                 return Poll::Ready(Ok(()));
             }
             match ready!(self.transport.poll_fill(cx)) {
-                Ok(0) => return Poll::Ready(Err(ConnectionError::Lost(ReadError::Closed))),
+                Ok(0) => return Poll::Ready(Err(ConnectionEnd::Lost(ReadError::Closed))),
                 Ok(_) => {}
-                Err(error) => return Poll::Ready(Err(ConnectionError::Lost((&error).into()))),
+                Err(error) => return Poll::Ready(Err(ConnectionEnd::Lost((&error).into()))),
             }
         }
     }
@@ -139,7 +139,7 @@ impl FrameDriver {
         &mut self,
         limit: usize,
         handler: &mut impl EventHandler,
-    ) -> Result<usize, ConnectionError> {
+    ) -> Result<usize, ConnectionEnd> {
         let (input, mut used, mut decoded) = (self.transport.input(), 0, 0);
         while used + decoded < limit
             && let Some((frame, length)) = self.reader.read(&input[used..])?
@@ -162,9 +162,9 @@ impl FrameDriver {
         cx: &mut Context<'_>,
         handler: &mut impl EventHandler,
         error: ReadError,
-    ) -> Result<(), ConnectionError> {
+    ) -> Result<(), ConnectionEnd> {
         if self.connection.state().is_to_client() {
-            return Err(ConnectionError::Lost(error));
+            return Err(ConnectionEnd::Lost(error));
         }
         self.connection.write().take_output();
         if self.poll_read(cx, handler)?.is_ready() {
@@ -238,9 +238,9 @@ fn dispatch(event: Event<'_, StreamOwner>, handler: &mut impl EventHandler) {
     }
 }
 
-impl From<Reason> for ConnectionError {
+impl From<Reason> for ConnectionEnd {
     fn from(reason: Reason) -> Self {
-        Self::Violation(reason)
+        Self::GoAway(reason)
     }
 }
 
