@@ -19,7 +19,7 @@ fn provocation(flaw: Flaw) -> &'static str {
         Flaw::DoubleWrite => "kind = 'drop_answer'\nshare = 0.3",
         Flaw::RetryStorm => "kind = 'error'\nttl = '1500ms'",
         Flaw::IgnoredRetryAfter => "kind = 'error'\nstatus = 429\nretry_after = '1s'\nshare = 0.3",
-        Flaw::TimeoutInversion => "kind = 'latency'\ndelay = '1800ms'\nshare = 0.3\nttl = '2s'",
+        Flaw::TimeoutInversion => "kind = 'latency'\ndelay = '5s'\nshare = 0.3\nttl = '6s'",
         Flaw::NoRecovery => {
             "kind = 'error'\n[objective]\nsuccess_rate = 0.9\nwindow = '300ms'\nmin_requests = 10\nmeasure = 'load'\nstop_on_breach = false"
         }
@@ -32,9 +32,12 @@ fn run(desk: OrderDesk, top: &str) -> Finished {
     let service = desk.start(&format!("http://{listen}")).unwrap();
     let fault = provocation(desk.flaw);
     let ttl = if fault.contains("ttl =") { "" } else { "ttl = '600ms'" };
-    let timeout = if desk.flaw == Flaw::TimeoutInversion { "1s" } else { "5s" };
-    // A storm that overloads the desk makes its waits grow, which reads as backoff.
-    let (rate, baseline) = if desk.flaw == Flaw::RetryStorm { (30, "1s") } else { (100, "400ms") };
+    let (rate, baseline, timeout) = match desk.flaw {
+        // A storm that overloads the desk makes its waits grow, which reads as backoff.
+        Flaw::RetryStorm => (30, "1s", "5s"),
+        Flaw::TimeoutInversion => (30, "1s", "4s"),
+        _ => (100, "400ms", "5s"),
+    };
     let scenario = format!(
         "{top}\nbaseline = '{baseline}'\nrecovery = '2s'\n[load]\nurl = '{}/orders'\nmethod = 'POST'\nrate = {rate}\ntimeout = '{timeout}'\n\
          [[fault]]\nproxy = 'up'\n{ttl}\n{fault}",
@@ -93,6 +96,7 @@ fn an_ignored_retry_after_is_named() {
 }
 
 #[test]
+#[ignore = "slow, so tests/run runs it"]
 fn a_timeout_inversion_is_named() {
     only_finding(&run(buggy(Flaw::TimeoutInversion), "").result(), "timeout_inversion");
 }

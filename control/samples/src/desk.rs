@@ -18,8 +18,9 @@ const ATTEMPTS: u32 = 3;
 const RETRY_STORM_ATTEMPTS: u32 = 8;
 const FIRST_BACKOFF: Duration = Duration::from_millis(10);
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// The repair for a timeout inversion. The desk's own clients wait only a second.
-const SHORT_TIMEOUT: Duration = Duration::from_millis(250);
+/// The repair for a timeout inversion, where the desk's own clients wait four seconds. A shorter one
+/// would expire on a busy machine, and the warehouse would then truly finish a write too late.
+const SHORT_TIMEOUT: Duration = Duration::from_secs(1);
 const BREAKER_COOLDOWN: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
