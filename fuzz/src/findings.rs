@@ -59,11 +59,12 @@ pub(crate) fn check(input: &[u8]) -> bool {
         hash_key: [7; 16],
     });
     let proxies = vec![ProxyTick { attempts, was_faulted: true, skipped: 0 }];
-    detector.tick(&TrafficTick {
+    let tick = TrafficTick {
         added_proxies: Vec::new(),
         ended: at(100),
         proxies,
         load: LoadTick::default(),
-    });
+    };
+    detector.tick(&tick, &mut || {});
     detector.conclude().1.retried > 0
 }

@@ -3,16 +3,19 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use brownout_findings::{
     Detector, DetectorConfig, ProxyTick, RetrySummary, STACK_BYTES, TrafficTick,
 };
 use brownout_model::Finding;
 use brownout_policy::findings::{Attempt, FaultInvolvement, Protocol};
-use crossbeam_channel::Sender;
+use crossbeam_channel::{Receiver, Sender};
 
 /// Above this size, only attempts that a fault touched are queued. Above twice this size, none are.
 const MAX_QUEUED_BYTES: usize = 32 << 20;
+/// How long the analysis runs before it lets other threads have the core.
+const TURN_DURATION: Duration = Duration::from_micros(50);
 
 pub(crate) struct FindingsThread {
     ticks: Sender<TrafficTick>,
@@ -26,11 +29,10 @@ impl FindingsThread {
         let queued_bytes = Arc::new(AtomicUsize::new(0));
         let still_queued = queued_bytes.clone();
         let work = move || {
-            // A tick takes milliseconds to analyse, which a shard on this core must not wait for.
             brownout_proxy::io::use_short_time_slices();
             let mut detector = Detector::new(config);
-            for tick in queue {
-                detector.tick(&tick);
+            for tick in &queue {
+                analyse(&mut detector, &tick, &queue);
                 still_queued.fetch_sub(memory_bytes(&tick), Ordering::Relaxed);
             }
             detector.conclude()
@@ -63,6 +65,18 @@ impl FindingsThread {
         let undetermined_reason = Some("the traffic could not be analysed. Run it again".into());
         (Vec::new(), RetrySummary { undetermined_reason, ..RetrySummary::default() })
     }
+}
+
+/// A tick takes milliseconds to analyse, which a shard on this core must not wait for. The kernel
+/// ends a time slice only every few milliseconds, so the thread yields, unless it has fallen behind.
+fn analyse(detector: &mut Detector, tick: &TrafficTick, queue: &Receiver<TrafficTick>) {
+    let mut turn_began = Instant::now();
+    detector.tick(tick, &mut || {
+        if turn_began.elapsed() >= TURN_DURATION && queue.is_empty() {
+            thread::yield_now();
+            turn_began = Instant::now();
+        }
+    });
 }
 
 /// Drops attempts that the analysis has no time for, and counts them.

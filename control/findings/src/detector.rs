@@ -79,7 +79,8 @@ impl Detector {
         }
     }
 
-    pub fn tick(&mut self, tick: &TrafficTick) {
+    /// `after_attempt` is called after each attempt is read, so that the caller can yield.
+    pub fn tick(&mut self, tick: &TrafficTick, after_attempt: &mut dyn FnMut()) {
         let length = tick.ended.since(self.last_tick);
         self.last_tick = tick.ended;
         self.have_faults_begun |= tick.proxies.iter().any(|proxy| proxy.was_faulted);
@@ -112,6 +113,7 @@ impl Detector {
                 self.redeliveries.as_mut().map(|log| (index, log)),
                 &self.context,
                 tick.ended,
+                after_attempt,
             );
             for entry in proxy.endpoints.entries_mut() {
                 entry.evidence.rate.end_tick(

@@ -41,6 +41,7 @@ impl ProxyAnalysis {
         mut redeliveries: Option<(usize, &mut RedeliveryLog)>,
         context: &ReadContext,
         now: Moment,
+        after_attempt: &mut dyn FnMut(),
     ) -> f64 {
         let (mut read, mut unreadable) = (0, 0);
         for attempt in tick.attempts.in_order() {
@@ -58,6 +59,7 @@ impl ProxyAnalysis {
                 self.missed_faulted_attempt |= attempt.history.was_harmed();
             }
             read += 1;
+            after_attempt();
         }
         let Attempts { sampled_out, missed, .. } = tick.attempts;
         let left_out = sampled_out + missed + tick.skipped;

@@ -104,12 +104,13 @@ pub fn detect_at_proxies(
             failures: failures.take().unwrap_or(0),
             ..LoadTick::default()
         };
-        detector.tick(&TrafficTick {
+        let tick = TrafficTick {
             added_proxies: Vec::new(),
             ended: span.end,
             proxies: proxies.iter_mut().map(|proxy| proxy.take_tick(&span)).collect(),
             load,
-        });
+        };
+        detector.tick(&tick, &mut || {});
         if proxies.iter().all(|proxy| proxy.attempts.is_empty())
             && load_times.iter().all(|at| *at < span.end)
         {
