@@ -15,7 +15,7 @@ use pause::SplicePause;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, Shutdown, SocketFlags, SocketType, sockopt};
-use unsent::{MAX_UNSENT_BYTES, UnsentLimit};
+use unsent::{DEFAULT_UNSENT_BYTES, UnsentLimit};
 
 use super::event::Operation;
 use super::pipe::Pipe;
@@ -47,7 +47,7 @@ pub struct Socket {
 /// Sets the options of every connection. Accepted connections inherit them from the listener.
 pub(super) fn set_tcp_options(fd: impl std::os::fd::AsFd) -> Result<(), Errno> {
     sockopt::set_tcp_nodelay(&fd, true)?;
-    unsent::set_limit(&fd, MAX_UNSENT_BYTES);
+    unsent::set_limit(&fd, DEFAULT_UNSENT_BYTES);
     sockopt::set_socket_keepalive(&fd, true)?;
     sockopt::set_tcp_keepidle(&fd, KEEPALIVE_AFTER)
 }

@@ -8,20 +8,24 @@ use brownout_policy::Moment;
 
 use crate::io::{Timer, now};
 
-const PAUSE_DURATION: Duration = Duration::from_micros(200);
+/// The pause in a body of known length.
+const BODY_PAUSE: Duration = Duration::from_micros(200);
+/// The pause in a stream of unknown length.
+const STREAM_PAUSE: Duration = Duration::from_micros(400);
 /// A splice this large fills its pipe, so a pause would not make the next one larger.
 const LARGE_SPLICE_BYTES: usize = 1 << 20;
-/// At 10 Gbit/s this much takes as long to arrive as a pause lasts. So with this much still to
-/// come, a pause does not delay the last byte.
+/// At 10 Gbit/s this much takes as long to arrive as a body's pause lasts. So with this much
+/// still to come, a pause does not delay the last byte.
 const FAR_FROM_END_BYTES: u64 = 256 << 10;
 /// Where the length is unknown, a pause may delay the last byte. It is risked only after this much
 /// has gone one way with no answer, which takes over 30 times as long at 10 Gbit/s.
-const LONG_TRANSFER_BYTES: u64 = 8 << 20;
+const LONG_TRANSFER_BYTES: u64 = 16 << 20;
 
 /// A socket has this while it is spliced from.
 #[derive(Default)]
 pub(super) struct SplicePause {
-    is_due: bool,
+    /// The pause that is due before the next splice.
+    duration: Option<Duration>,
     /// The pause starts once the spliced bytes have left, since that takes about as long.
     ends_at: Option<Moment>,
     timer: Timer,
@@ -34,7 +38,7 @@ impl SplicePause {
     /// that, or `u64::MAX`.
     pub fn note_splice(&mut self, count: usize, limit: u64) {
         self.spliced_bytes += count as u64;
-        self.is_due = should_pause(count, limit, self.spliced_bytes);
+        self.duration = pause_after(count, limit, self.spliced_bytes);
         self.ends_at = None;
     }
 
@@ -43,20 +47,24 @@ impl SplicePause {
         self.spliced_bytes = 0;
     }
 
+    pub fn is_long_transfer(&self) -> bool {
+        self.spliced_bytes >= LONG_TRANSFER_BYTES
+    }
+
     pub fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if !self.is_due {
-            return Poll::Ready(());
-        }
-        self.timer.poll_until(cx, *self.ends_at.get_or_insert_with(|| now() + PAUSE_DURATION))
+        let Some(duration) = self.duration else { return Poll::Ready(()) };
+        self.timer.poll_until(cx, *self.ends_at.get_or_insert_with(|| now() + duration))
     }
 }
 
-fn should_pause(count: usize, limit: u64, spliced_bytes: u64) -> bool {
-    count < LARGE_SPLICE_BYTES
-        && match limit {
-            u64::MAX => spliced_bytes >= LONG_TRANSFER_BYTES,
-            limit => limit.saturating_sub(count as u64) >= FAR_FROM_END_BYTES,
-        }
+fn pause_after(count: usize, limit: u64, spliced_bytes: u64) -> Option<Duration> {
+    if count >= LARGE_SPLICE_BYTES {
+        return None;
+    }
+    match limit {
+        u64::MAX => (spliced_bytes >= LONG_TRANSFER_BYTES).then_some(STREAM_PAUSE),
+        limit => (limit.saturating_sub(count as u64) >= FAR_FROM_END_BYTES).then_some(BODY_PAUSE),
+    }
 }
 
 #[cfg(test)]
@@ -67,9 +75,9 @@ mod tests {
 
     #[test]
     fn a_body_of_known_length_pauses_only_far_from_its_end() {
-        assert!(should_pause(SEGMENT, 1 << 20, 0));
-        assert!(!should_pause(SEGMENT, 300 << 10, 1 << 30), "its end is near");
-        assert!(!should_pause(1 << 20, 1 << 30, 0), "its bytes come faster than they leave");
+        assert_eq!(pause_after(SEGMENT, 1 << 20, 0), Some(BODY_PAUSE));
+        assert_eq!(pause_after(SEGMENT, 300 << 10, 1 << 30), None, "its end is near");
+        assert_eq!(pause_after(1 << 20, 1 << 30, 0), None, "its bytes come faster than they leave");
     }
 
     #[test]
@@ -80,9 +88,10 @@ mod tests {
                 pause.end_transfer();
             }
             (0..count).for_each(|_| pause.note_splice(SEGMENT, u64::MAX));
-            pause.is_due
+            assert_eq!(pause.is_long_transfer(), pause.duration.is_some());
+            pause.duration
         };
-        assert!(!splice(100, false) && !splice(100, true));
-        assert!(splice(100, false) && !splice(1, true));
+        assert_eq!([splice(200, false), splice(200, true)], [None, None]);
+        assert_eq!([splice(200, false), splice(1, true)], [Some(STREAM_PAUSE), None]);
     }
 }

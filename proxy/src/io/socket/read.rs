@@ -112,7 +112,11 @@ impl Socket {
             }
             Ok(count) => {
                 to.queue_pipe(pipe);
-                self.pause.get_or_insert_default().note_splice(count, limit);
+                let pause = self.pause.get_or_insert_default();
+                pause.note_splice(count, limit);
+                if pause.is_long_transfer() {
+                    to.unsent_limit.raise_for_long_transfer(&to.source);
+                }
                 self.note_read(count);
                 Poll::Ready(Ok(Some(count)))
             }
