@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::time::Duration;
 
 use brownout_policy::Moment;
-use brownout_policy::fault::{Candidate, Fault, decide};
+use brownout_policy::fault::{Candidate, Fault, Peers, decide_among};
 use brownout_policy::measure::{Meter, Tally};
 use brownout_policy::scenario::Scenario;
 use brownout_proxy::{RequestHead, ResponseHead};
@@ -56,7 +56,9 @@ fn decision(criterion: &mut Criterion) {
             .map(LiveFault)
             .collect();
         criterion.bench_function(&format!("decide/{name}"), |bencher| {
-            bencher.iter(|| decide(&faults, black_box(&request), &mut random))
+            let applies =
+                |fault: &Fault| fault.matcher.matches(black_box(&request), &Peers::default());
+            bencher.iter(|| decide_among(&faults, applies, &mut random))
         });
     }
 }

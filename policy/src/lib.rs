@@ -18,6 +18,7 @@ pub mod file;
 pub mod findings;
 mod format;
 mod grpc;
+mod host_header;
 mod hosts;
 pub mod measure;
 mod message;

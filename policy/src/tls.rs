@@ -21,6 +21,8 @@ pub struct ServerTls {
     pub identity: Identity,
     /// If this is set, clients must show a certificate that this CA signed.
     pub client_ca: Option<PathBuf>,
+    /// A CA that clients trust, which signs the certificates of the `bad_certificate` fault.
+    pub issuer: Option<Identity>,
 }
 
 /// TLS towards an upstream, or towards the target of the load.
@@ -46,6 +48,9 @@ impl Identity {
 impl ServerTls {
     pub(crate) fn resolve_paths(&mut self, folder: &Path) {
         self.identity.resolve_paths(folder);
+        if let Some(issuer) = &mut self.issuer {
+            issuer.resolve_paths(folder);
+        }
         if let Some(ca) = &mut self.client_ca {
             *ca = folder.join(&*ca);
         }
@@ -75,12 +80,23 @@ pub(crate) struct RawServerTls {
     key: FilePath,
     /// Callers must show a certificate that this CA signed
     client_ca: Option<FilePath>,
+    /// A CA that callers trust, to sign the bad_certificate fault's certificates
+    issuer: Option<RawIssuer>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct RawIssuer {
+    /// The CA's certificate
+    cert: FilePath,
+    /// Its private key
+    key: FilePath,
 }
 
 impl From<RawServerTls> for ServerTls {
     fn from(raw: RawServerTls) -> Self {
         let identity = Identity { cert: raw.cert.0, key: raw.key.0 };
-        Self { identity, client_ca: raw.client_ca.inner() }
+        let issuer = raw.issuer.map(|issuer| Identity { cert: issuer.cert.0, key: issuer.key.0 });
+        Self { identity, client_ca: raw.client_ca.inner(), issuer }
     }
 }
 

@@ -9,7 +9,7 @@
 //! | `codec` | Each protocol's wire format. It has no socket, clock or fault kind |
 //! | `engine` | What faults do, and the record of each exchange. It has no socket, and is told the time |
 //! | `transport` | TLS, HTTP/1 and HTTP/2 connections on top of sockets |
-//! | [`upstream`] | Resolving, dialling and pooling |
+//! | [`upstream`] | Routing, balancing, health checks, resolving, dialling and pooling |
 //! | `relay` | The loops that move bytes between two connections as the engine says |
 //! | `shard` | The threads, accepting clients, and [`DataPlane`], the control thread's handle |
 
@@ -32,9 +32,11 @@ pub use codec::{
 pub use engine::access_log::{AccessLogBatch, AccessLogEntry};
 pub use engine::attempt_log::CaptureSettings;
 pub use engine::fault::{FaultCounts, LiveFault, ProxyId};
-pub use engine::meters::{ByteCounts, ProxyTally};
+pub use engine::meters::{ByteCounts, ProxyTally, ReplicaName};
+pub use engine::runs::{RunId, RunSettings};
 pub use relay::capture_hooks::{CaptureEvent, CaptureHooks};
 pub use relay::captured::CapturedConnection;
 pub use shard::command::CollectedTallies;
 pub use shard::plane::{DataPlane, DataPlaneError, LEASE, StagedProxy, check_tls};
+pub use transport::tls::certificate::{authority_parameters, mirror_parameters};
 pub use transport::tls::client_config;

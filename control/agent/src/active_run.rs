@@ -12,14 +12,18 @@ use brownout_policy::budget::Reservation;
 use brownout_policy::fault::Fault;
 use brownout_policy::scenario::{MAX_FAULTS, RateSchedule, Refusal, Scenario, admit};
 use brownout_proxy::io::now;
-use brownout_proxy::{CollectedTallies, LiveFault};
+use brownout_proxy::{LiveFault, RunSettings};
 
 use crate::load::RunningLoad;
+use crate::measured_runs::RunTallies;
 use crate::metrics::FaultLabels;
 use crate::prepared_run::PreparedRun;
-use crate::run::{Interruption, RunAction, RunConclusion, RunEnvironment, RunState, TickSample};
+use crate::run::{
+    Interruption, OtherRuns, RunAction, RunConclusion, RunEnvironment, RunState, TickSample,
+};
 use crate::run_resources::RunResources;
 use crate::served_policy::ServedPolicy;
+use crate::sync::lock;
 
 pub(crate) struct ActiveRun {
     pub job: Job,
@@ -34,8 +38,10 @@ pub(crate) struct ActiveRun {
     live_faults: BTreeMap<usize, Arc<LiveFault>>,
     /// The started faults that have a `count`, including those that have ended.
     count_limited_faults: BTreeMap<usize, Arc<LiveFault>>,
-    /// A fault's id on the shards is this number plus its position in the scenario.
-    first_fault_id: u64,
+    /// The position in the scenario of each fault that has started, by its id on the shards.
+    fault_positions: BTreeMap<u64, usize>,
+    /// `None` for a run that only checks.
+    settings: Option<RunSettings>,
 }
 
 impl ActiveRun {
@@ -46,7 +52,7 @@ impl ActiveRun {
         resources: &mut RunResources,
     ) -> Self {
         let served = resources.proxies.served.clone();
-        let PreparedRun { seed, mut load, checks, probes } = prepared;
+        let PreparedRun { seed, mut load, checks, probes, settings } = prepared;
         let (checker, check_results) =
             checks.map(|checks| (checks.checker, checks.initial_results)).unzip();
         let (prober, readings) =
@@ -71,7 +77,8 @@ impl ActiveRun {
             load.offer(settings.pace(job.scenario.baseline(job.with_command)), state.load_span());
         }
         Self {
-            first_fault_id: resources.allocate_fault_ids(job.scenario.faults.len()),
+            fault_positions: BTreeMap::new(),
+            settings,
             job,
             state,
             served,
@@ -119,11 +126,12 @@ impl ActiveRun {
         if let Err(Refusal(reason)) = self.reserve_budget_for(fault, resources, started) {
             return AddFaultOutcome::Refused(reason);
         }
-        // No other run has taken an id since this one began, so its ids stay consecutive.
-        resources.allocate_fault_ids(1);
+
         let scheduled = self.state.add_fault(fault.clone(), &self.served.policy, started);
         self.job.scenario.faults.push(scheduled);
-        if let Err(error) = self.apply_actions(resources) {
+        if let Err(error) =
+            self.widen_claims(resources).and_then(|()| self.apply_actions(resources))
+        {
             self.state.interrupt(Interruption::AgentError(error), now());
         }
         AddFaultOutcome::Live(self.job.scenario.clone().into())
@@ -131,6 +139,13 @@ impl ActiveRun {
 
     pub fn live_fault_labels(&self) -> impl Iterator<Item = FaultLabels> {
         self.live_faults.values().map(|live| self.metric_labels(&live.fault))
+    }
+
+    /// The run takes the traffic of the faults that it has gained.
+    fn widen_claims(&mut self, resources: &mut RunResources) -> Result<(), String> {
+        let Some(settings) = &mut self.settings else { return Ok(()) };
+        settings.claims = resources.proxies.served.claims(&self.job);
+        resources.measure(settings.clone(), None).map_err(|error| error.to_string())
     }
 
     fn reserve_budget_for(
@@ -195,11 +210,11 @@ impl ActiveRun {
                 sample.exhausted_faults.push((*index, exhausted_at));
             }
         }
-        let mut collection = if self.job.scenario.is_exclusive() {
-            resources.collect_tallies(is_last).map_err(|error| error.to_string())?
-        } else {
-            CollectedTallies::default()
-        };
+        let mut collection = RunTallies::default();
+        if let Some(RunSettings { id, .. }) = self.settings {
+            resources.collect_tallies(is_last.then_some(id)).map_err(|error| error.to_string())?;
+            collection = resources.measured_runs.take(id);
+        }
         if let Some(load) = &self.load {
             sample.load = Some(load.generator.collect(is_last).map_err(|error| error.to_string())?);
         }
@@ -214,8 +229,19 @@ impl ActiveRun {
             }
         }
         for (id, counts) in collection.faults {
-            if let Some(index) = id.checked_sub(self.first_fault_id) {
-                sample.faults.push((index as usize, counts));
+            match self.fault_positions.get(&id) {
+                Some(index) => sample.faults.push((*index, counts)),
+                None if counts.hits > 0 => {
+                    let is_for_callers = lock(&resources.live_faults)
+                        .get(&id)
+                        .is_some_and(|live| !live.fault.matcher.caller().is_empty());
+                    sample.other_runs = sample.other_runs.max(if is_for_callers {
+                        OtherRuns::HitTheirCallers
+                    } else {
+                        OtherRuns::HitAnyone
+                    });
+                }
+                None => {}
             }
         }
         if let Some(prober) = &self.prober {
@@ -239,7 +265,10 @@ impl ActiveRun {
                 }
                 RunAction::EndFault { index, refund } => {
                     resources.budget.refund(&mut self.reservation, refund, now());
-                    have_faults_changed |= self.live_faults.remove(&index).is_some();
+                    if let Some(ended) = self.live_faults.remove(&index) {
+                        lock(&resources.live_faults).remove(&ended.id);
+                        have_faults_changed = true;
+                    }
                 }
                 RunAction::OfferLoad { rate, span } => {
                     if let Some(load) = &mut self.load {
@@ -266,8 +295,7 @@ impl ActiveRun {
             }
         }
         if have_faults_changed {
-            let live: Vec<_> = self.live_faults.values().cloned().collect();
-            resources.proxies.plane.set_faults(&live).map_err(|error| error.to_string())?;
+            resources.publish_faults().map_err(|error| error.to_string())?;
         }
         if let Some(checker) = &self.checker {
             for index in due_checks {
@@ -291,8 +319,9 @@ impl ActiveRun {
             self.served.policy.proxy_index(&fault.proxy).ok_or("a fault has no proxy")?;
         let proxy_id = self.served.proxies[proxy_index].id;
         resources.budget.take(&mut self.reservation, fault.cost(), now());
-        let live =
-            LiveFault::new(self.first_fault_id + index as u64, proxy_id, fault.clone(), deadline);
+        let live = LiveFault::new(resources.new_fault_id(), proxy_id, fault.clone(), deadline);
+        self.fault_positions.insert(live.id, index);
+        lock(&resources.live_faults).insert(live.id, live.clone());
         if fault.count.is_some() {
             self.count_limited_faults.insert(index, live.clone());
         }
@@ -304,6 +333,9 @@ impl ActiveRun {
     fn finish(mut self, resources: &mut RunResources) {
         self.state.flush_tallies(now());
         let _ = self.apply_actions(resources);
+        if let Some(settings) = &self.settings {
+            let _ = resources.stop_measuring(settings.id);
+        }
         let tokens = resources.budget.release(self.reservation);
         let RunConclusion { status, reason, result, units } = self.state.conclude(tokens, now());
         for invariant in &result.invariants {

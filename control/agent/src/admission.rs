@@ -3,8 +3,10 @@
 use std::collections::VecDeque;
 
 use brownout_model::Job;
-use brownout_policy::policy_file::Policy;
+
 use brownout_policy::scenario::{Refusal, admit};
+
+use crate::served_policy::ServedPolicy;
 
 const REMEMBERED_CONFIRMATIONS: usize = 10_000;
 
@@ -19,9 +21,10 @@ impl JobAdmission {
         &mut self,
         job: &Job,
         other_jobs: &[&Job],
-        policy: &Policy,
+        served: &ServedPolicy,
         agent_name: &str,
     ) -> Result<(), Refusal> {
+        let policy = &served.policy;
         let needs_confirmation = policy.agent.production && !job.scenario.faults.is_empty();
         if needs_confirmation && !self.is_confirmed(job, agent_name) {
             return Err(Refusal(format!(
@@ -32,7 +35,10 @@ impl JobAdmission {
         }
         admit(&job.scenario, policy)?;
         let is_full = other_jobs.len() >= policy.work.max_concurrent_jobs;
-        if is_full || other_jobs.iter().any(|other| jobs_conflict(job, other)) {
+        if is_full
+            || other_jobs.iter().any(|other| other.run == job.run)
+            || !served.fits_beside(job, other_jobs)
+        {
             return Err(Refusal("another run is using this agent".into()));
         }
         check_command(job).map_err(|reason| Refusal(reason.into()))?;
@@ -53,10 +59,6 @@ impl JobAdmission {
         // An open run could gain faults that nobody confirmed.
         is_for_this_job && !job.is_open && !self.used_confirmations.contains(&job.run)
     }
-}
-
-fn jobs_conflict(one: &Job, other: &Job) -> bool {
-    one.run == other.run || (one.scenario.is_exclusive() && other.scenario.is_exclusive())
 }
 
 /// Some scenarios need a command to end them, and others cannot be run with one.

@@ -7,9 +7,9 @@ use std::thread::JoinHandle;
 use brownout_model::{FromAgent, ToAgent};
 use brownout_policy::policy_file::{Policy, ProxyPolicy};
 use brownout_policy::recording::Recording;
-use brownout_proxy::io::{Driver, raise_descriptor_limit};
+use brownout_proxy::io::{Driver, Gate, now, raise_descriptor_limit};
 use brownout_proxy::upstream::system_resolver;
-use brownout_proxy::{CapturedConnection, DataPlane};
+use brownout_proxy::{CapturedConnection, DataPlane, LiveFault};
 use crossbeam_channel::{Receiver, Sender};
 
 use crate::control_loop::{ConfigChange, ControlLoop, ControlMessage};
@@ -17,7 +17,7 @@ use crate::differential::{Judgement, TappedTraffic};
 use crate::error::StartError;
 use crate::metrics::AgentMonitor;
 use crate::proxy_set::ProxySet;
-use crate::run_resources::RunResources;
+use crate::run_resources::{RunResources, SharedFaults};
 use crate::served_policy::{SecretLookup, ServedPolicy};
 use crate::sync::lock;
 
@@ -29,6 +29,7 @@ pub struct Agent {
     control_thread: Option<JoinHandle<()>>,
     served: Arc<Mutex<Arc<ServedPolicy>>>,
     monitor: AgentMonitor,
+    live_faults: SharedFaults,
 }
 
 impl Agent {
@@ -58,6 +59,7 @@ impl Agent {
         let (inbox, inbox_receiver) = crossbeam_channel::unbounded();
         let (outbox_sender, outbox) = crossbeam_channel::unbounded();
         let resources = RunResources::new(proxies, outbox_sender, monitor.clone());
+        let live_faults = resources.live_faults.clone();
         let mut control_loop = ControlLoop::new(resources);
         control_loop.apply_policy(policy)?;
         let control_thread = std::thread::Builder::new()
@@ -69,6 +71,7 @@ impl Agent {
             control_thread: Some(control_thread),
             served,
             monitor,
+            live_faults,
         })
     }
 
@@ -110,6 +113,17 @@ impl Agent {
     /// Serves a captured connection on the proxy with this name, which is made if it is new.
     pub fn serve_captured(&self, proxy: String, connection: CapturedConnection) {
         self.post(ControlMessage::Captured(proxy, connection));
+    }
+
+    /// The live fault, if there is one, that refuses or delays this proxy's new connections.
+    pub fn connect_fault(&self, proxy: &str) -> Option<Arc<LiveFault>> {
+        let (live_faults, now) = (lock(&self.live_faults), now());
+        let on_proxy =
+            live_faults.values().filter(|live| live.fault.proxy.eq_ignore_ascii_case(proxy));
+        on_proxy
+            .filter(|live| live.gate(now) != Gate::Open)
+            .max_by_key(|live| live.gate(now))
+            .cloned()
     }
 
     /// From now on, the copies of traffic that differential runs make are sent here.

@@ -6,7 +6,7 @@ use brownout_model::{AddFaultOutcome, FromAgent, Job, Status, ToAgent};
 use brownout_policy::Moment;
 use brownout_policy::budget::Reservation;
 use brownout_policy::policy_file::{Policy, ProxyPolicy};
-use brownout_policy::scenario::Refusal;
+use brownout_policy::scenario::{Refusal, Scenario};
 use brownout_proxy::io::now;
 use brownout_proxy::{CapturedConnection, LEASE};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
@@ -94,7 +94,7 @@ impl ControlLoop {
                 next_idle_collection = now() + IDLE_COLLECTION_INTERVAL;
                 // An idle agent still collects, which finds a dead shard and empties the tallies.
                 let is_idle = !self.running.iter().any(|active| active.job.scenario.is_exclusive());
-                if is_idle && self.resources.collect_tallies(false).is_err() {
+                if is_idle && self.resources.collect_tallies(None).is_err() {
                     break;
                 }
             }
@@ -170,10 +170,7 @@ impl ControlLoop {
             },
             ToAgent::BudgetGranted { run, refusal } => self.start_pending(&run, refusal),
             ToAgent::AddFault { run, order, scenario } => {
-                let addition = match find_run(&mut self.running, &run) {
-                    Some(active) => active.add_fault(&scenario, &mut self.resources),
-                    None => AddFaultOutcome::NotNow,
-                };
+                let addition = self.add_fault(&run, &scenario);
                 self.resources.outbox.send(FromAgent::FaultAdded { run, order, addition });
             }
             ToAgent::EndFault { run, index } => {
@@ -198,13 +195,30 @@ impl ControlLoop {
         }
     }
 
+    /// A fault that would reach into another run's traffic cannot join. The platform then places it anew.
+    fn add_fault(&mut self, run_id: &str, addition: &Scenario) -> AddFaultOutcome {
+        let (own, others): (Vec<_>, Vec<_>) =
+            jobs(&self.awaiting_budget, &self.running).partition(|job| job.run == run_id);
+        let fits = own.first().is_some_and(|job| {
+            let mut grown = (*job).clone();
+            grown.scenario.faults.extend_from_slice(&addition.faults);
+            self.resources.proxies.served.fits_beside(&grown, &others)
+        });
+        match find_run(&mut self.running, run_id).filter(|_| fits) {
+            Some(active) => active.add_fault(addition, &mut self.resources),
+            None => AddFaultOutcome::NotNow,
+        }
+    }
+
     /// Checks the job against the policy, and reserves its cost in this agent's own budget.
     fn admit(&mut self, job: &Job) -> Result<Reservation, Refusal> {
-        let pending = self.awaiting_budget.iter().map(|pending| &pending.job);
-        let running = self.running.iter().map(|active| &active.job);
-        let other_jobs: Vec<_> = pending.chain(running).collect();
-        let policy = &self.resources.proxies.served.policy;
-        self.admission.admit(job, &other_jobs, policy, &self.resources.agent_name)?;
+        let other_jobs = Vec::from_iter(jobs(&self.awaiting_budget, &self.running));
+        self.admission.admit(
+            job,
+            &other_jobs,
+            &self.resources.proxies.served,
+            &self.resources.agent_name,
+        )?;
         Ok(self.resources.budget.reserve(job.scenario.cost(), now())?)
     }
 
@@ -239,7 +253,7 @@ impl ControlLoop {
             (None, Some(prepared)) => prepared,
             (None, None) => PreparedRun::new(&job, &self.resources.proxies.served),
         };
-        let ready = prepared.and_then(|prepared| {
+        let ready = prepared.and_then(|mut prepared| {
             prepared.start_measuring(&job, &mut self.resources)?;
             Ok(prepared)
         });
@@ -306,6 +320,10 @@ impl ControlLoop {
             self.resources.report_never_started(&pending.job, reason.status(), reason.to_string());
         }
     }
+}
+
+fn jobs<'a>(pending: &'a [PendingRun], running: &'a [ActiveRun]) -> impl Iterator<Item = &'a Job> {
+    pending.iter().map(|pending| &pending.job).chain(running.iter().map(|active| &active.job))
 }
 
 fn find_run<'a>(running: &'a mut [ActiveRun], run_id: &str) -> Option<&'a mut ActiveRun> {

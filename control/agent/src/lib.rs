@@ -14,6 +14,7 @@ mod differential;
 mod error;
 mod findings_thread;
 mod load;
+mod measured_runs;
 mod metrics;
 mod outbox;
 mod prepared_run;
@@ -27,7 +28,7 @@ mod served_policy;
 mod sync;
 
 pub use agent::Agent;
-pub use brownout_proxy::{ByteCounts, check_tls, client_config};
+pub use brownout_proxy::{ByteCounts, CapturedConnection, LiveFault, check_tls, client_config};
 pub use differential::{Judgement, TappedTraffic};
 pub use error::StartError;
 pub use metrics::AgentMonitor;

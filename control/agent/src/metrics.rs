@@ -7,7 +7,7 @@ use std::time::Duration;
 use brownout_policy::Moment;
 use brownout_policy::measure::{Failure, Tally};
 use brownout_proxy::io::now;
-use brownout_proxy::{ByteCounts, ProxyTally};
+use brownout_proxy::{ByteCounts, ProxyTally, ReplicaName};
 
 use crate::prometheus::{PrometheusText, labels};
 use crate::sync::lock;
@@ -54,6 +54,8 @@ pub(crate) struct ProxyMetrics {
     tcp_bytes: ByteCounts,
     at_proxy: RequestMetrics,
     at_upstream: RequestMetrics,
+    /// Each comes with whether it gets traffic.
+    replicas: BTreeMap<ReplicaName, (bool, RequestMetrics)>,
 }
 
 #[derive(Clone, Default)]
@@ -99,6 +101,7 @@ impl AgentMonitor {
         let mut text = PrometheusText::default();
         metrics.write_connections(&mut text);
         metrics.write_requests(&mut text);
+        metrics.write_replicas(&mut text);
         metrics.write_faults_and_runs(&mut text);
         metrics.write_agent_state(&mut text);
         text.0
@@ -110,10 +113,22 @@ impl AgentMonitor {
 }
 
 impl Metrics {
-    pub fn add_tally(&mut self, proxy_name: &str, tally: &ProxyTally) {
+    pub fn add_tally(&mut self, proxy_name: &str, tally: &ProxyTally, is_common: bool) {
         let proxy = self.proxies.entry(proxy_name.into()).or_default();
         proxy.at_proxy.add(&tally.proxy);
         proxy.at_upstream.add(&tally.upstream);
+        // Only the proxy's common tally lists its replicas, and it lists those that there are now.
+        if is_common {
+            proxy.replicas.retain(|name, _| tally.replicas_up.contains_key(name));
+            for (name, is_up) in &tally.replicas_up {
+                proxy.replicas.entry(name.clone()).or_default().0 = *is_up;
+            }
+        }
+        for (name, tally) in &tally.replicas {
+            if let Some((_, requests)) = proxy.replicas.get_mut(name) {
+                requests.add(tally);
+            }
+        }
         proxy.resends += tally.resends;
         proxy.tcp_bytes += tally.bytes;
         self.dropped_log_entries += tally.unlogged;
@@ -151,28 +166,21 @@ impl Metrics {
             }
         }
 
-        text.header("requests_total", "counter", "Requests, commands or TCP connections.");
-        for (labels, metrics) in &series {
-            text.sample("requests_total", labels, metrics.requests);
-        }
+        RequestMetrics::write_all("", &series, text);
+    }
 
-        text.header("failures_total", "counter", "Those that failed, by who ended them.");
-        for (labels, metrics) in &series {
-            // Every cause is listed from the start, or Prometheus's `rate` would miss its first failures.
-            for cause in Failure::ALL {
-                let labels = format!("{labels},cause={}", serde_json::json!(cause));
-                text.sample("failures_total", &labels, metrics.failures.get(&cause).unwrap_or(&0));
+    fn write_replicas(&self, text: &mut PrometheusText) {
+        let (mut up, mut series) = (Vec::new(), Vec::new());
+        for (proxy, metrics) in &self.proxies {
+            for (name, (is_up, requests)) in &metrics.replicas {
+                let labels =
+                    labels([("proxy", proxy), ("route", &name.route), ("replica", &name.replica)]);
+                up.push((labels.clone(), u8::from(*is_up)));
+                series.push((labels, requests));
             }
         }
-
-        text.header(
-            "request_duration_seconds",
-            "histogram",
-            "How long requests and commands took.",
-        );
-        for (labels, metrics) in &series {
-            metrics.write_histogram(labels, text);
-        }
+        text.family("replica_up", "gauge", "Whether a replica gets traffic.", up);
+        RequestMetrics::write_all("replica_", &series, text);
     }
 
     fn write_faults_and_runs(&self, text: &mut PrometheusText) {
@@ -244,7 +252,32 @@ impl RequestMetrics {
         }
     }
 
-    fn write_histogram(&self, labels: &str, text: &mut PrometheusText) {
+    /// Each series has its labels. `prefix` starts the names of the metrics.
+    fn write_all(prefix: &str, series: &[(String, &Self)], text: &mut PrometheusText) {
+        let requests = series.iter().map(|(labels, metrics)| (labels.clone(), metrics.requests));
+        text.family(
+            &format!("{prefix}requests_total"),
+            "counter",
+            "Requests, commands or TCP connections.",
+            requests,
+        );
+        let name = format!("{prefix}failures_total");
+        text.header(&name, "counter", "Those that failed, by who ended them.");
+        for (labels, metrics) in series {
+            // Every cause is listed from the start, or Prometheus's `rate` would miss its first failures.
+            for cause in Failure::ALL {
+                let labels = format!("{labels},cause={}", serde_json::json!(cause));
+                text.sample(&name, &labels, metrics.failures.get(&cause).unwrap_or(&0));
+            }
+        }
+        let name = format!("{prefix}request_duration_seconds");
+        text.header(&name, "histogram", "How long requests and commands took.");
+        for (labels, metrics) in series {
+            metrics.write_histogram(&name, labels, text);
+        }
+    }
+
+    fn write_histogram(&self, name: &str, labels: &str, text: &mut PrometheusText) {
         let mut cumulative = 0;
         for (index, count) in self.buckets.iter().enumerate() {
             cumulative += count;
@@ -252,13 +285,9 @@ impl RequestMetrics {
                 Some(micros) => (*micros as f64 / 1e6).to_string(),
                 None => "+Inf".into(),
             };
-            text.sample(
-                "request_duration_seconds_bucket",
-                &format!("{labels},le=\"{bound}\""),
-                cumulative,
-            );
+            text.sample(&format!("{name}_bucket"), &format!("{labels},le=\"{bound}\""), cumulative);
         }
-        text.sample("request_duration_seconds_sum", labels, self.total_micros as f64 / 1e6);
-        text.sample("request_duration_seconds_count", labels, cumulative);
+        text.sample(&format!("{name}_sum"), labels, self.total_micros as f64 / 1e6);
+        text.sample(&format!("{name}_count"), labels, cumulative);
     }
 }

@@ -1,9 +1,11 @@
 //! The steps of starting a run that can fail, which all come before its clock starts.
 
+use std::sync::Arc;
+
 use brownout_model::Job;
 use brownout_policy::measure::{Objective, SuccessCriteria};
 use brownout_policy::scenario::Scenario;
-use brownout_proxy::CaptureSettings;
+use brownout_proxy::{CaptureSettings, RunSettings};
 
 use crate::checks::{StartedChecks, start_checks};
 use crate::load::RunningLoad;
@@ -17,6 +19,8 @@ pub(crate) struct PreparedRun {
     pub load: Option<RunningLoad>,
     pub checks: Option<StartedChecks>,
     pub probes: Option<StartedProbes>,
+    /// How the shards measure for it, once they do.
+    pub settings: Option<RunSettings>,
 }
 
 impl PreparedRun {
@@ -24,7 +28,7 @@ impl PreparedRun {
         let scenario = &job.scenario;
         // A seed of 32 bits is exact in any reader of JSON.
         let seed = job.seed.or(scenario.seed).unwrap_or_else(|| fastrand::u32(..).into());
-        let mut prepared = Self { seed, load: None, checks: None, probes: None };
+        let mut prepared = Self { seed, load: None, checks: None, probes: None, settings: None };
         if let Some(load) = &scenario.load {
             let criteria = success_criteria(scenario);
             prepared.load = Some(RunningLoad::start(load, scenario, &criteria, seed, served)?);
@@ -42,23 +46,29 @@ impl PreparedRun {
         checks.initial_results.iter().any(|(_, result)| result.failure.is_some())
     }
 
-    /// Tells the shards to measure for this run from now on.
-    pub fn start_measuring(&self, job: &Job, resources: &mut RunResources) -> Result<(), String> {
-        let scenario = &job.scenario;
+    /// Tells the shards to measure for this run from now on, unless it only checks.
+    pub fn start_measuring(
+        &mut self,
+        job: &Job,
+        resources: &mut RunResources,
+    ) -> Result<(), String> {
+        let (scenario, served) = (&job.scenario, &resources.proxies.served);
         if !scenario.is_exclusive() {
             return Ok(());
         }
         let capture = if scenario.findings_settings.is_differential {
             Some(CaptureSettings::everything())
         } else {
-            scenario.seeks_findings().then(|| capture_settings(job, &resources.proxies.served))
+            scenario.seeks_findings().then(|| capture_settings(job, served))
         };
-        // Beginning a run clears the shards' tallies, so they are added to the metrics first.
-        resources.collect_tallies(false).map_err(|error| error.to_string())?;
-        let plane = &mut resources.proxies.plane;
-        plane
-            .begin_run(&success_criteria(scenario), self.seed, capture)
-            .map_err(|error| error.to_string())
+        let settings = RunSettings {
+            id: resources.measured_runs.new_id(),
+            criteria: success_criteria(scenario),
+            capture: capture.map(Arc::new),
+            claims: served.claims(job),
+        };
+        self.settings = Some(settings.clone());
+        resources.measure(settings, Some(self.seed)).map_err(|error| error.to_string())
     }
 }
 

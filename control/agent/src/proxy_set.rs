@@ -9,7 +9,9 @@ use brownout_policy::Moment;
 use brownout_policy::findings::Attempts;
 use brownout_policy::policy_file::{Policy, ProxyPolicy};
 use brownout_proxy::io::now;
-use brownout_proxy::{CapturedConnection, CollectedTallies, DataPlane, DataPlaneError, ProxyId};
+use brownout_proxy::{
+    CapturedConnection, CollectedTallies, DataPlane, DataPlaneError, ProxyId, RunId,
+};
 use crossbeam_channel::Sender;
 
 use crate::access_log::{self, AccessLog};
@@ -153,11 +155,11 @@ impl ProxySet {
     /// peers.
     pub fn collect_tallies(
         &mut self,
-        is_last: bool,
+        ending: Option<RunId>,
         outbox: &Outbox,
     ) -> Result<CollectedTallies, DataPlaneError> {
         let now = now();
-        let collection = self.plane.collect(is_last)?;
+        let collection = self.plane.collect(ending)?;
         if let Some(tap) = &self.traffic_tap {
             let mut attempts = Attempts::default();
             for tally in collection.proxies.values() {
@@ -165,9 +167,9 @@ impl ProxySet {
             }
             let _ = tap.send(TappedTraffic { complete_until: now, attempts });
         }
-        for (id, name) in &self.names {
-            let Some(tally) = collection.proxies.get(id) else { continue };
-            self.monitor.update(|metrics| metrics.add_tally(name, tally));
+        for ((id, run), tally) in &collection.proxies {
+            let Some(name) = self.names.get(id) else { continue };
+            self.monitor.update(|metrics| metrics.add_tally(name, tally, run.is_none()));
             let Some(error) = &tally.trouble else { continue };
             if let Some((reported, reported_at)) = self.reported_errors.get(id) {
                 let interval =

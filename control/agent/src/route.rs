@@ -35,7 +35,7 @@ pub(crate) fn route_to(
             }
             match protocol {
                 // The proxy accepts every connection, so a TCP check must go to the upstream.
-                Some(Protocol::Tcp) => (proxy.policy.upstream.clone(), None, None),
+                Some(Protocol::Tcp) => (proxy.policy.upstream.endpoints[0].clone(), None, None),
                 _ => (
                     proxy.local_address().into(),
                     Some(proxy.policy.protocol).filter(|protocol| protocol.is_http()),
@@ -51,6 +51,7 @@ pub(crate) fn route_to(
         &system_resolver(),
         (timeout, MAX_HEAD_BYTES),
     );
+    let route = route.map(|route| route.with_proxy_header(served.proxy_header_for(&endpoint)));
     let url = HttpUrl { is_https: tls.is_some(), endpoint, target: destination.path().into() };
     Ok((route.map_err(|error| error.to_string())?, url))
 }

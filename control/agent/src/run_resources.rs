@@ -1,14 +1,19 @@
 //! What all of an agent's runs share: the proxies, the fault budget and the link to the platform.
 
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
 use brownout_model::{Frame, FromAgent, Job, Run, Status};
 use brownout_policy::budget::Bucket;
 use brownout_proxy::io::now;
-use brownout_proxy::{CollectedTallies, DataPlaneError};
+use brownout_proxy::{DataPlaneError, LiveFault, RunId, RunSettings};
 use crossbeam_channel::Sender;
 
+use crate::measured_runs::MeasuredRuns;
 use crate::metrics::AgentMonitor;
 use crate::outbox::Outbox;
 use crate::proxy_set::ProxySet;
+use crate::sync::lock;
 
 pub(crate) struct RunResources {
     pub proxies: ProxySet,
@@ -17,8 +22,13 @@ pub(crate) struct RunResources {
     pub monitor: AgentMonitor,
     /// The name that the platform gave this agent.
     pub agent_name: String,
+    pub measured_runs: MeasuredRuns,
+    /// Those of all runs. Other threads read them.
+    pub live_faults: SharedFaults,
     next_fault_id: u64,
 }
+
+pub(crate) type SharedFaults = Arc<Mutex<BTreeMap<u64, Arc<LiveFault>>>>;
 
 impl RunResources {
     pub fn new(proxies: ProxySet, outbox: Sender<FromAgent>, monitor: AgentMonitor) -> Self {
@@ -28,19 +38,47 @@ impl RunResources {
             outbox: Outbox(outbox),
             monitor,
             agent_name: String::new(),
+            measured_runs: MeasuredRuns::default(),
+            live_faults: SharedFaults::default(),
             next_fault_id: 0,
         }
     }
 
-    /// Takes `count` consecutive fault ids, and returns the first.
-    pub fn allocate_fault_ids(&mut self, count: usize) -> u64 {
-        let first = self.next_fault_id;
-        self.next_fault_id += count as u64;
-        first
+    pub fn new_fault_id(&mut self) -> u64 {
+        self.next_fault_id += 1;
+        self.next_fault_id
     }
 
-    pub fn collect_tallies(&mut self, is_last: bool) -> Result<CollectedTallies, DataPlaneError> {
-        self.proxies.collect_tallies(is_last, &self.outbox)
+    /// Makes the shards carry out exactly the `live_faults`.
+    pub fn publish_faults(&self) -> Result<(), DataPlaneError> {
+        let live = Vec::from_iter(lock(&self.live_faults).values().cloned());
+        self.proxies.plane.set_faults(&live)
+    }
+
+    /// It may be the last collection of one run.
+    pub fn collect_tallies(&mut self, ending: Option<RunId>) -> Result<(), DataPlaneError> {
+        let collection = self.proxies.collect_tallies(ending, &self.outbox)?;
+        self.measured_runs.distribute(&collection);
+        Ok(())
+    }
+
+    /// Measures for this run, by these settings, from now on. Faults are drawn from its `seed` if it
+    /// is alone, since all runs share the shards' random numbers.
+    pub fn measure(
+        &mut self,
+        settings: RunSettings,
+        seed: Option<u64>,
+    ) -> Result<(), DataPlaneError> {
+        // What came before goes to the metrics, and to the runs that were there.
+        self.collect_tallies(None)?;
+        self.measured_runs.set(settings);
+        let runs = self.measured_runs.settings();
+        self.proxies.plane.set_runs(&runs, seed.filter(|_| runs.len() == 1))
+    }
+
+    pub fn stop_measuring(&mut self, run: RunId) -> Result<(), DataPlaneError> {
+        self.measured_runs.remove(run);
+        self.proxies.plane.set_runs(&self.measured_runs.settings(), None)
     }
 
     /// The record of a job that has ended, as yet without a result.

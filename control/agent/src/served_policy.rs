@@ -1,11 +1,14 @@
 //! A policy together with the listeners that serve it, and the two steps of switching to another.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, OnceLock};
 
-use brownout_model::Announcement;
-use brownout_policy::policy_file::{Policy, ProxyPolicy};
+use brownout_model::{Announcement, Job};
+use brownout_policy::address::Endpoint;
+use brownout_policy::policy_file::{Policy, ProxyPolicy, ProxyProtocol};
 use brownout_policy::recording::Recording;
+use brownout_policy::scenario::{Footprint, ProxyClaim};
 use brownout_proxy::io::Driver;
 use brownout_proxy::{DataPlane, DataPlaneError, ProxyId};
 
@@ -52,6 +55,35 @@ impl ServedPolicy {
         Announcement::new(&self.policy, self.driver(), self.proxies.iter().map(ListeningProxy::url))
     }
 
+    pub(crate) fn footprint(&self, job: &Job) -> Footprint {
+        match job.one_of {
+            Some(_) => Footprint::whole_agent(&job.scenario),
+            None => self.announcement().footprint(&job.scenario),
+        }
+    }
+
+    /// The job's footprint, in the shards' terms.
+    pub(crate) fn claims(&self, job: &Job) -> Option<BTreeMap<ProxyId, ProxyClaim>> {
+        let by_id = |(name, claim): (&String, &ProxyClaim)| {
+            Some((self.proxies[self.policy.proxy_index(name)?].id, claim.clone()))
+        };
+        Some(self.footprint(job).claims()?.iter().filter_map(by_id).collect())
+    }
+
+    /// Whether the job can start while all of `others` go on.
+    pub(crate) fn fits_beside(&self, job: &Job, others: &[&Job]) -> bool {
+        let others = Vec::from_iter(others.iter().map(|other| self.footprint(other)));
+        others.is_empty() || self.footprint(job).fits_beside(&others, self.policy.work.max_rate)
+    }
+
+    /// A connection of our own to a proxy that wants a PROXY header needs one too.
+    pub(crate) fn proxy_header_for(&self, endpoint: &Endpoint) -> Option<ProxyProtocol> {
+        let wants_one = |proxy: &ListeningProxy| {
+            proxy.policy.accept_proxy_protocol && endpoint.reaches(proxy.address)
+        };
+        self.proxies.iter().any(wants_one).then_some(ProxyProtocol::V2)
+    }
+
     pub fn driver(&self) -> &'static str {
         self.driver.name()
     }
@@ -87,7 +119,8 @@ impl ServedPolicy {
         let mut proxies = Vec::new();
         for (index, proxy) in binding_order {
             // Certificates may have been renewed under the same names, so TLS is always loaded again.
-            let has_tls = proxy.tls.is_some() || proxy.upstream_tls.is_some();
+            let has_tls = proxy.tls.is_some()
+                || proxy.upstreams().any(|(_, upstream)| upstream.tls.is_some());
             let staged = match self.listener_to_reuse(proxy, &policy) {
                 Some(old) if old.policy == *proxy && !has_tls => {
                     StagedProxy::Unchanged(old.id, old.address)

@@ -71,7 +71,7 @@ fn traffic_targets(campaign: &Campaign, agent: &Announcement) -> Vec<TrafficTarg
     let mut targets = Vec::new();
     // Under load the service calls through every proxy, whether or not a case faults it.
     for proxy in &agent.proxies {
-        if let Ok(upstream) = Endpoint::parse(&proxy.upstream) {
+        for upstream in proxy.upstreams().filter_map(|upstream| Endpoint::parse(upstream).ok()) {
             targets.push(certain(format!("the proxy `{}`", proxy.name), upstream));
         }
     }

@@ -6,10 +6,8 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::JoinHandle;
 
-use brownout_proxy::CapturedConnection;
-
 use crate::destinations::DestinationRules;
-use crate::hooks::{CaptureState, lock};
+use crate::hooks::{CaptureProxies, CaptureState, lock};
 use crate::log::CaptureLog;
 use crate::process::ProcessTree;
 use crate::seccomp::NotificationListener;
@@ -30,10 +28,9 @@ pub struct Capture {
 }
 
 impl Capture {
-    /// `sink` takes each captured connection, with the name of its proxy.
     pub fn new(
         settings: CaptureSettings,
-        sink: impl Fn(String, CapturedConnection) + Send + Sync + 'static,
+        proxies: impl CaptureProxies + 'static,
     ) -> Result<Self, String> {
         let sources = TrustSources::read(&settings.ca_variables)?;
         let authorities = Authorities::new(&sources.bundles)
@@ -48,7 +45,8 @@ impl Capture {
             authorities: Arc::new(authorities),
             follows_tls_at: Mutex::new(None),
             last_connection_id: 0.into(),
-            sink: Box::new(sink),
+            proxies: Box::new(proxies),
+            delayed_connections: 0.into(),
         };
         Ok(Self { state: Arc::new(state), trust_files })
     }

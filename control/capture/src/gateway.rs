@@ -10,6 +10,9 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use socket2::{Domain, Socket, Type};
 
+/// The child waits in `connect` while we dial. After this long it is left to dial by itself, so
+/// that its own timeout can fire.
+pub(crate) const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// When there are this many gateways, they are all closed and made again as needed.
 const MAX_GATEWAYS: usize = 256;
 /// A connection on loopback is there at once, unless a firewall drops it.
@@ -95,13 +98,13 @@ pub(crate) fn canonical(mut address: SocketAddr) -> SocketAddr {
     address
 }
 
-fn in_form(address: SocketAddr, is_ipv6: bool) -> SocketAddr {
+pub(crate) fn in_form(address: SocketAddr, is_ipv6: bool) -> SocketAddr {
     match address.ip() {
         IpAddr::V4(ip) if is_ipv6 => SocketAddr::new(ip.to_ipv6_mapped().into(), address.port()),
         _ => address,
     }
 }
 
-fn loopback_for(destination: SocketAddr) -> IpAddr {
+pub(crate) fn loopback_for(destination: SocketAddr) -> IpAddr {
     if destination.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() }
 }

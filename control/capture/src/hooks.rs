@@ -1,19 +1,26 @@
 //! The state that all threads of a capture share, and its answers to the data plane.
 
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use brownout_proxy::{CaptureEvent, CaptureHooks, CapturedConnection};
+use brownout_policy::fault::CertificateProblem;
+use brownout_proxy::io::AcceptedSocket;
+use brownout_proxy::{CaptureEvent, CaptureHooks, CapturedConnection, LiveFault};
 use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
 
 use crate::destinations::DestinationRules;
 use crate::gateway::Gateways;
-use crate::log::{CaptureLog, TlsCaller, TlsState};
+use crate::log::{CaptureLog, ConnectionRecord, MAX_ENTRIES, TlsCaller, TlsState};
 use crate::trust::Authorities;
 
-/// Takes each connection, with the name of its proxy.
-pub(crate) type ConnectionSink = Box<dyn Fn(String, CapturedConnection) + Send + Sync>;
+/// The proxies that captured connections go through.
+pub trait CaptureProxies: Send + Sync {
+    fn serve(&self, proxy: String, connection: CapturedConnection);
+
+    /// The live fault, if there is one, that refuses or delays this proxy's new connections.
+    fn connect_fault(&self, proxy: &str) -> Option<Arc<LiveFault>>;
+}
 
 pub(crate) struct CaptureState {
     pub rules: Mutex<DestinationRules>,
@@ -23,7 +30,9 @@ pub(crate) struct CaptureState {
     /// The proxies whose TLS is followed, or `None` for all.
     pub follows_tls_at: Mutex<Option<Vec<String>>>,
     pub last_connection_id: AtomicU64,
-    pub sink: ConnectionSink,
+    pub proxies: Box<dyn CaptureProxies>,
+    /// How many connections a fault is delaying.
+    pub delayed_connections: AtomicUsize,
 }
 
 pub(crate) struct ConnectionHooks {
@@ -38,16 +47,49 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+impl CaptureState {
+    /// Records a connection, and hands both of its sockets to its proxy.
+    pub fn hand_over(
+        &self,
+        record: ConnectionRecord,
+        client: AcceptedSocket,
+        upstream: AcceptedSocket,
+    ) {
+        let id = self.last_connection_id.fetch_add(1, Ordering::Relaxed) + 1;
+        let (proxy, destination) = (record.proxy.to_string(), record.destination);
+        let hooks = Box::new(ConnectionHooks {
+            id,
+            caller: (proxy.clone(), record.caller.tree, record.caller.program.clone()),
+            may_follow_tls: lock(&self.follows_tls_at)
+                .as_ref()
+                .is_none_or(|proxies| proxies.contains(&proxy)),
+            log: self.log.clone(),
+            authorities: self.authorities.clone(),
+        });
+        let mut log = lock(&self.log);
+        log.proxies.insert(proxy.clone());
+        if log.connections.len() < MAX_ENTRIES {
+            log.connections.insert(id, record);
+        }
+        drop(log);
+        self.proxies.serve(proxy, CapturedConnection { id, client, upstream, destination, hooks });
+    }
+}
+
 impl CaptureHooks for ConnectionHooks {
     fn follows_tls(&self) -> bool {
         self.may_follow_tls && lock(&self.log).tls_acceptance.get(&self.caller) != Some(&false)
     }
 
-    fn mirror(&self, chain: &[CertificateDer<'static>]) -> Option<Arc<CertifiedKey>> {
+    fn mirror(
+        &self,
+        chain: &[CertificateDer<'static>],
+        problem: Option<CertificateProblem>,
+    ) -> Option<Arc<CertifiedKey>> {
         if let Some(record) = lock(&self.log).connections.get_mut(&self.id) {
             record.tls = TlsState::Followed;
         }
-        self.authorities.mirror(chain)
+        self.authorities.mirror(chain, problem)
     }
 
     fn note(&self, event: CaptureEvent) {

@@ -10,6 +10,7 @@
 //! certificate authorities that exist only in this process.
 
 mod capture;
+mod connect_faults;
 mod destinations;
 mod gateway;
 mod hooks;
@@ -22,6 +23,7 @@ mod trust;
 
 pub use capture::{Capture, CaptureSettings};
 pub use destinations::DestinationRules;
+pub use hooks::CaptureProxies;
 pub use log::{CaptureLog, ConnectionRecord, TlsState, Untouched};
 pub use process::{Process, ProcessTree};
 pub use seccomp::{check_support, install_filter};

@@ -6,10 +6,9 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6, TcpStream};
 use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+
 use std::time::Duration;
 
-use brownout_proxy::CapturedConnection;
 use brownout_proxy::io::{AcceptedSocket, now};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
@@ -17,16 +16,14 @@ use rustix::net::{getpeername, getsockname, ipproto, sockopt};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use socket2::{Domain, Socket, Type};
 
+use crate::connect_faults::FaultedConnect;
 use crate::destinations::{Destination, ephemeral_ports, is_on_this_machine};
-use crate::gateway::{canonical, is_ready, refuse};
-use crate::hooks::{CaptureState, ConnectionHooks, lock};
+use crate::gateway::{DIAL_TIMEOUT, canonical, is_ready, refuse};
+use crate::hooks::{CaptureState, lock};
 use crate::log::{ConnectionRecord, MAX_DESTINATIONS, MAX_ENTRIES, TlsState, Untouched};
 use crate::process::{Process, ProcessTree, process_of_thread, shares_our_network};
 use crate::seccomp::{Notification, NotificationListener, Reply, TrappedCall, read_memory};
 
-/// The child waits in `connect` while we dial. After this long it is left to dial by itself, so
-/// that its own timeout can fire.
-const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// The size of `sockaddr_storage`.
 const MAX_ADDRESS_BYTES: usize = 128;
 const NOTABLE_UNIX_SOCKETS: [&str; 5] = [".s.PGSQL", "redis", "mysql", "mongo", "docker.sock"];
@@ -194,6 +191,12 @@ impl Supervisor {
             return Ok(Some(Reply::Continue));
         };
 
+        if let Some(fault) = self.state.proxies.connect_fault(&record.proxy) {
+            let (listener, is_ipv6) = (self.listener.clone(), dialled.is_ipv6());
+            let faulted = FaultedConnect { socket, is_ipv6, record, fault };
+            faulted.carry_out(&self.state, move |reply| listener.reply(&notification, reply))?;
+            return Ok(None);
+        }
         let upstream =
             Socket::new(Domain::for_address(destination), Type::STREAM.nonblocking(), None)?;
         match upstream.connect(&destination.into()) {
@@ -299,27 +302,7 @@ impl PendingConnect {
         let upstream = AcceptedSocket::adopt(TcpStream::from(upstream))?;
         let redirected = lock(&state.gateways).redirect(socket.as_fd(), is_ipv6, destination)?;
         if let Some(Ok(client)) = redirected.accepted.map(AcceptedSocket::adopt) {
-            let id = state.last_connection_id.fetch_add(1, Ordering::Relaxed) + 1;
-            let proxy = record.proxy.to_string();
-            let hooks = ConnectionHooks {
-                id,
-                caller: (proxy.clone(), record.caller.tree, record.caller.program.clone()),
-                may_follow_tls: lock(&state.follows_tls_at)
-                    .as_ref()
-                    .is_none_or(|proxies| proxies.contains(&proxy)),
-                log: state.log.clone(),
-                authorities: state.authorities.clone(),
-            };
-            let mut log = lock(&state.log);
-            log.proxies.insert(proxy.clone());
-            if log.connections.len() < MAX_ENTRIES {
-                log.connections.insert(id, record);
-            }
-            drop(log);
-            (state.sink)(
-                proxy,
-                CapturedConnection { id, client, upstream, destination, hooks: Box::new(hooks) },
-            );
+            state.hand_over(record, client, upstream);
         }
         Ok(Reply::Return(redirected.result))
     }

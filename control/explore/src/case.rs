@@ -28,6 +28,9 @@ pub(crate) enum FaultType {
     Restart,
     /// A broker delivers a message again.
     Redelivery,
+    Refusal,
+    SlowConnect,
+    BadCertificate,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,7 +41,7 @@ pub(crate) struct PlannedFault {
     pub dependency: Arc<str>,
     /// `None` for a fault on whole connections.
     pub selector: Option<Selector>,
-    /// When a restart begins, counted from the command's start.
+    /// When a timed fault begins, counted from the command's start.
     pub at: Duration,
 }
 
@@ -52,6 +55,11 @@ pub(crate) struct Selector {
 }
 
 impl FaultType {
+    /// Whether it hits every connection for a time, and no chosen call.
+    pub fn is_timed(self) -> bool {
+        matches!(self, Self::Restart | Self::Refusal | Self::SlowConnect)
+    }
+
     /// The kind of fault, as scenarios name it.
     pub fn kind(self) -> &'static str {
         match self {
@@ -61,6 +69,9 @@ impl FaultType {
             Self::Stall => "latency",
             Self::Restart => "restart",
             Self::Redelivery => "duplicate",
+            Self::Refusal => "refuse",
+            Self::SlowConnect => "connect_delay",
+            Self::BadCertificate => "bad_certificate",
         }
     }
 }
@@ -74,6 +85,9 @@ impl fmt::Display for FaultType {
             Self::Stall => "stall",
             Self::Restart => "restart",
             Self::Redelivery => "redelivery",
+            Self::Refusal => "refused connection",
+            Self::SlowConnect => "slow connect",
+            Self::BadCertificate => "untrusted certificate",
         })
     }
 }
@@ -169,7 +183,7 @@ impl PlannedFault {
 
     /// Whether it fails more than one call, so that a circuit breaker may rightly open for a while.
     pub fn fails_many_calls(&self) -> bool {
-        self.is_persistent || self.fault_type == FaultType::Restart
+        self.is_persistent || self.fault_type.is_timed()
     }
 
     fn to_toml(&self, stall: Duration) -> String {
@@ -178,14 +192,23 @@ impl PlannedFault {
             quoted(&self.dependency),
             self.fault_type.kind()
         );
-        if self.fault_type == FaultType::Restart {
+        let delay = match self.fault_type {
+            FaultType::Stall => stall + STALL_MARGIN,
+            // TCP sends a SYN again only after whole seconds.
+            FaultType::SlowConnect => Duration::from_secs(stall.as_secs() + 1),
+            _ => Duration::ZERO,
+        };
+        if !delay.is_zero() {
+            text += &format!("delay = \"{}\"\n", show_duration(delay));
+        }
+        if self.fault_type.is_timed() {
             if !self.at.is_zero() {
                 text += &format!("at = \"{}ms\"\n", self.at.as_millis());
             }
-            return text + &format!("ttl = \"{}\"\n", show_duration(RESTART_LENGTH));
+            return text + &format!("ttl = \"{}\"\n", show_duration(RESTART_LENGTH + delay));
         }
-        if self.fault_type == FaultType::Stall {
-            text += &format!("delay = \"{}\"\n", show_duration(stall + STALL_MARGIN));
+        if self.fault_type == FaultType::BadCertificate {
+            text += "problem = \"untrusted\"\n";
         }
         text.extend(self.selector.as_ref().map(Selector::to_toml));
         text + &format!(

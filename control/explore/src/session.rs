@@ -1,10 +1,13 @@
 //! An agent in this process, the capture that feeds it, and the tracer that reads its traffic.
 
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Weak;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use brownout_agent::TappedTraffic;
+use brownout_agent::{Agent, CapturedConnection, LiveFault};
+use brownout_capture::CaptureProxies;
 use brownout_capture::{Capture, CaptureSettings};
 use brownout_findings::STACK_BYTES;
 use brownout_findings::trace::Tracer;
@@ -51,11 +54,7 @@ impl<'a> Session<'a> {
         let local = LocalAgent::start(policy, mode, reporter)?;
 
         let agent = Arc::downgrade(&local.agent);
-        let capture = Capture::new(settings, move |proxy, connection| {
-            if let Some(agent) = agent.upgrade() {
-                agent.serve_captured(proxy, connection);
-            }
-        });
+        let capture = Capture::new(settings, AgentProxies(agent));
         let capture = capture.map_err(Error::refused)?;
 
         let hasher = RandomState::new();
@@ -112,5 +111,20 @@ fn trace_traffic(
         traffic.tracer.add(&attempts);
         traffic.complete_until = complete_until;
         has_advanced.notify_all();
+    }
+}
+
+/// The capture's threads must not keep the agent alive.
+struct AgentProxies(Weak<Agent>);
+
+impl CaptureProxies for AgentProxies {
+    fn serve(&self, proxy: String, connection: CapturedConnection) {
+        if let Some(agent) = self.0.upgrade() {
+            agent.serve_captured(proxy, connection);
+        }
+    }
+
+    fn connect_fault(&self, proxy: &str) -> Option<Arc<LiveFault>> {
+        self.0.upgrade()?.connect_fault(proxy)
     }
 }

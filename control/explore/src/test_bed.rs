@@ -416,7 +416,7 @@ impl Pass<'_> {
         let command_ended_at = Instant::now();
         self.sleep(baseline.background_tail());
         let Some(fault) = scenario.faults.last() else { return };
-        if fault.effect.kind() == Kind::Restart {
+        if fault.effect.kind().hits_whole_proxy() {
             return self
                 .sleep((fault.until() + WORKER_GRACE / 4).saturating_sub(started_at.elapsed()));
         }

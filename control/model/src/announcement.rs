@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use brownout_policy::policy_file::{Policy, ProxyPolicy};
+use brownout_policy::scenario::{Footprint, Scenario};
 use brownout_policy::show_duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -31,15 +32,21 @@ pub struct Announcement {
     /// The agent makes a proxy for each destination of a captured command, and lists none.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub captures: bool,
+    /// Runs that cannot touch the same traffic may go side by side on it.
+    #[serde(default)]
+    pub side_by_side: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct ProxyBounds {
     pub name: String,
     pub protocol: String,
-    /// The upstream's address, as `host:port`.
+    /// The upstream's address, as `host:port`. Of several replicas, this is the first.
     #[serde(default)]
     pub upstream: String,
+    /// Its further replicas, and those of its routes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_upstreams: Vec<String>,
     /// The address to which a client on the agent's machine connects.
     pub url: String,
     /// The environment variable that passes `url` to a command.
@@ -50,7 +57,17 @@ pub struct ProxyBounds {
     pub allow_restart: bool,
 }
 
+fn other_upstreams(proxy: &ProxyPolicy) -> Vec<String> {
+    let routed = proxy.routes.iter().flat_map(|route| &route.upstream.endpoints);
+    proxy.upstream.endpoints.iter().skip(1).chain(routed).map(ToString::to_string).collect()
+}
+
 impl ProxyBounds {
+    /// Every `host:port` that it may send traffic to.
+    pub fn upstreams(&self) -> impl Iterator<Item = &String> {
+        std::iter::once(&self.upstream).chain(&self.other_upstreams)
+    }
+
     /// The environment variable and its value, for a command. Other names than Brownout's own are
     /// refused, so that a remote agent cannot set an arbitrary variable.
     pub fn setting(&self) -> Option<(&str, &str)> {
@@ -65,7 +82,8 @@ impl Announcement {
         let bounds = |(proxy, url): (&ProxyPolicy, String)| ProxyBounds {
             name: proxy.name.clone(),
             protocol: proxy.protocol.name().into(),
-            upstream: proxy.upstream.to_string(),
+            upstream: proxy.upstream.endpoints[0].to_string(),
+            other_upstreams: other_upstreams(proxy),
             url,
             variable: proxy.variable(),
             max_latency_ms: proxy.bounds.max_latency.as_nanos() as f64 / 1e6,
@@ -93,6 +111,7 @@ impl Announcement {
             budget_refill_every_ms: policy.budget.refill_every.as_millis() as u64,
             proxies: listed.zip(urls).map(bounds).collect(),
             captures: policy.captures,
+            side_by_side: true,
         }
     }
 
@@ -122,6 +141,19 @@ impl Announcement {
             "proxy": self.proxies.iter().map(proxy).collect::<Value>(),
         }))
         .ok()
+    }
+
+    /// The platform and the agent both ask this, so that they agree on which runs go side by side.
+    pub fn footprint(&self, scenario: &Scenario) -> Footprint {
+        let Some(mut policy) = self.fault_bounds().filter(|_| self.side_by_side) else {
+            return Footprint::whole_agent(scenario);
+        };
+        policy.work.max_rate = self.max_rate;
+        for (proxy, announced) in policy.proxies.iter_mut().zip(&self.proxies) {
+            let address = announced.url.rsplit('/').next().and_then(|address| address.parse().ok());
+            proxy.listen = address.unwrap_or(proxy.listen);
+        }
+        Footprint::of(scenario, &policy)
     }
 
     /// Whether the agent has all of the wanted labels, ignoring letter case.

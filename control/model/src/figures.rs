@@ -44,6 +44,17 @@ pub struct ProxyResult {
     pub unfollowed: u64,
     /// The first thing that went wrong with a client or the upstream.
     pub trouble: Option<String>,
+    /// What callers got on each route, if the proxy has routes or replicas. Its own upstream is `default`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub routes: BTreeMap<String, RouteResult>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct RouteResult {
+    #[serde(flatten)]
+    pub figures: Figures,
+    /// The keys are `host:port`.
+    pub replicas: BTreeMap<String, Figures>,
 }
 
 impl Figures {

@@ -21,7 +21,7 @@ mod timestamp;
 
 pub use announcement::{Announcement, ProxyBounds};
 pub use exploration::Exploration;
-pub use figures::{Figures, Measured, ProxyResult};
+pub use figures::{Figures, Measured, ProxyResult, RouteResult};
 pub use finding::{Finding, StormDetails, Sureness};
 pub use fleet::{FleetAggregator, FleetUpdate};
 pub use frame::{Frame, Phase, SecondFigures};

@@ -220,6 +220,17 @@ pub(crate) fn figure_rows(result: &RunResult) -> Vec<[String; 7]> {
             (format!("proxy {name}"), &proxy.proxy),
             (format!("upstream {name}"), &proxy.upstream),
         ]);
+        for (route_name, route) in &proxy.routes {
+            if proxy.routes.len() > 1 {
+                places.push((format!("  route {route_name}"), &route.figures));
+            }
+            places.extend(
+                route
+                    .replicas
+                    .iter()
+                    .map(|(replica, figures)| (format!("  replica {replica}"), figures)),
+            );
+        }
     }
     let rows = places.into_iter().map(|(place, figures)| {
         let causes: Vec<_> = figures

@@ -296,7 +296,7 @@ pub fn startup_lines(site: &ServedPolicy) -> Vec<String> {
     for proxy in &site.proxies {
         let policy = &proxy.policy;
         let tls_in = if policy.tls.is_some() { ", TLS in" } else { "" };
-        let tls_out = if policy.upstream_tls.is_some() { ", TLS out" } else { "" };
+        let tls_out = if policy.upstream.tls.is_some() { ", TLS out" } else { "" };
         lines.push(format!(
             "proxy {}: {} -> {} ({}{tls_in}{tls_out})",
             policy.name,
@@ -304,6 +304,12 @@ pub fn startup_lines(site: &ServedPolicy) -> Vec<String> {
             policy.upstream,
             policy.protocol.name(),
         ));
+        lines.extend(
+            policy
+                .routes
+                .iter()
+                .map(|route| format!("  route {} -> {}", route.name, route.upstream)),
+        );
     }
     if !site.proxies.is_empty() {
         lines.push(format!("ready: {} on {}", counted(site.shards as u64, "shard"), site.driver()));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::definition::Direction;
-use super::matcher::RequestView;
+
 use super::scheduled::Fault;
 use crate::Share;
 
@@ -56,16 +56,6 @@ impl<C> Default for Decision<C> {
 /// that slows it has a draw of its own.
 ///
 /// A request that matches nothing uses no randomness and claims nothing.
-#[inline]
-pub fn decide<F: Candidate>(
-    faults: &[F],
-    request: &impl RequestView,
-    random: &mut fastrand::Rng,
-) -> Decision<F::Claim> {
-    decide_among(faults, |fault| fault.matcher.matches(request), random)
-}
-
-/// As [`decide`], for a request that says itself which faults apply to it.
 #[inline]
 pub fn decide_among<F: Candidate>(
     faults: &[F],
@@ -135,7 +125,16 @@ mod tests {
     use std::cell::Cell;
 
     use super::*;
+    use crate::fault::{Peers, RequestView};
     use crate::scenario::Scenario;
+
+    fn decide(
+        faults: &[Live],
+        request: &Request,
+        random: &mut fastrand::Rng,
+    ) -> Decision<&'static str> {
+        decide_among(faults, |fault| fault.matcher.matches(request, &Peers::default()), random)
+    }
 
     struct Live(Fault, Cell<u64>);
 
@@ -163,8 +162,8 @@ mod tests {
         fn path(&self) -> &str {
             self.1
         }
-        fn has_header(&self, name: &str, value: &str) -> bool {
-            (name, value) == ("x-tenant", "a")
+        fn header_values(&self, name: &str) -> impl Iterator<Item = &[u8]> {
+            (name == "x-tenant").then_some(&b"a"[..]).into_iter()
         }
     }
 

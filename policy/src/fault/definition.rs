@@ -92,6 +92,8 @@ pub(super) enum HitSelection {
     /// It breaks one direction of a connection. It has its own draw, since the other direction may
     /// be broken too.
     PerDirection,
+    /// It breaks a TLS handshake. All such faults share one draw.
+    PerHandshake,
     /// It hits all of the proxy's traffic, and takes no `share`, `count` or `match`.
     WholeProxy,
 }
@@ -111,6 +113,8 @@ pub(crate) enum Impact {
     MayFail,
     /// The client gets damaged bytes, which the proxy does not count as a failure.
     Corrupts,
+    /// The client fails or waits before it has a connection, which the proxy cannot measure.
+    HiddenFromProxy,
     /// The client gets an injected response that counts as a success.
     CountsAsSuccess,
 }

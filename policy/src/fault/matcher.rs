@@ -5,31 +5,19 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::address::parse_target;
+use super::caller::CallerMatcher;
+use super::request::{Peers, RequestView};
+use crate::address::Endpoint;
 use crate::command::CommandName;
 use crate::file::{
-    HeaderTable, HeaderValue, HttpMethod, KeyError, List, Name, OptionalWrapper, Value, sorted_set,
-    text_schema, wrapper,
+    AddressRange, HeaderTable, HeaderValue, HttpMethod, KeyError, List, Map, MatchedPath, Name,
+    OptionalWrapper, UnderKey, ValidatingNewtype, sorted_set, text_schema, wrapper,
 };
+use crate::host_header::HostMatch;
 use crate::path_pattern;
 use crate::protocol::Protocol;
 
-/// A request as a fault sees it, whatever protocol carried it.
-pub trait RequestView {
-    fn method(&self) -> &str;
-    /// The path as it was sent, without its query.
-    fn path(&self) -> &str;
-    /// Whether some header has this name, in any letter case, and exactly this value.
-    fn has_header(&self, name: &str, value: &str) -> bool;
-    /// Whether this is a database's command of this name, which is in upper case.
-    fn is_command(&self, _name: &str) -> bool {
-        false
-    }
-    /// Whether this is a database's command on this table, or on a key that starts with this text.
-    fn has_target(&self, _target: &str) -> bool {
-        false
-    }
-}
+const MAX_BAGGAGE_KEYS: usize = 64;
 
 /// A fault's `match`. Every condition that is given must hold.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -37,7 +25,8 @@ pub struct Matcher {
     method: Option<String>,
     path: Option<String>,
     path_prefix: Option<String>,
-    headers: Vec<(String, String)>,
+    caller: CallerMatcher,
+    upstream: Option<Endpoint>,
     /// The request must be any one of these.
     commands: Vec<String>,
     target: Option<String>,
@@ -76,7 +65,7 @@ impl fmt::Display for FrontRequest {
 
 impl Matcher {
     #[inline]
-    pub fn matches(&self, request: &impl RequestView) -> bool {
+    pub fn matches(&self, request: &impl RequestView, peers: &Peers<'_>) -> bool {
         if let Some(method) = &self.method
             && !method.eq_ignore_ascii_case(request.method())
         {
@@ -93,10 +82,38 @@ impl Matcher {
             return false;
         }
         let is_command = |name: &String| request.is_command(name);
-        let has_headers = self.headers.iter().all(|(name, value)| request.has_header(name, value));
-        has_headers
+        self.caller.matches(request, peers.client)
+            && self.matches_upstream(peers)
             && (self.commands.is_empty() || self.commands.iter().any(is_command))
             && self.target.as_ref().is_none_or(|target| request.has_target(target))
+    }
+
+    /// Whether a connection that has no requests matches.
+    pub fn matches_connection(&self, peers: &Peers<'_>) -> bool {
+        !self.has_request_conditions()
+            && self.caller.matches_address(peers.client)
+            && self.matches_upstream(peers)
+    }
+
+    #[inline]
+    pub fn matches_upstream(&self, peers: &Peers<'_>) -> bool {
+        self.upstream.as_ref().is_none_or(|wanted| peers.has_upstream(wanted))
+    }
+
+    pub fn upstream(&self) -> Option<&Endpoint> {
+        self.upstream.as_ref()
+    }
+
+    pub fn caller(&self) -> &CallerMatcher {
+        &self.caller
+    }
+
+    /// Whether it asks for anything that only a request has.
+    pub fn has_request_conditions(&self) -> bool {
+        self.has_http_conditions()
+            || !self.commands.is_empty()
+            || self.target.is_some()
+            || self.during.is_some()
     }
 
     /// If this is set, the fault applies only while such a request is open at any proxy. The data
@@ -127,11 +144,15 @@ impl Matcher {
     /// Refuses conditions that no request of this protocol could meet.
     pub(crate) fn admit(&self, protocol: Protocol) -> Result<(), String> {
         let name = protocol.name();
-        if !self.is_empty() && !protocol.has_requests() {
-            return Err(format!("{name} has no requests to `match`"));
+        if self.has_request_conditions() && !protocol.has_requests() {
+            return Err(format!(
+                "{name} has no requests to `match`; it takes only `from` and `upstream`"
+            ));
         }
         if self.has_http_conditions() && !protocol.is_http() {
-            return Err(format!("on {name}, `match` takes only `command`, `target` and `during`"));
+            return Err(format!(
+                "on {name}, `match` takes only `command`, `target`, `during`, `from` and `upstream`"
+            ));
         }
         if self.target.is_some() && !protocol.has_commands() {
             let databases = Protocol::names_where(Protocol::has_commands);
@@ -148,7 +169,7 @@ impl Matcher {
         self.method.is_some()
             || self.path.is_some()
             || self.path_prefix.is_some()
-            || !self.headers.is_empty()
+            || self.caller.has_http_conditions()
     }
 }
 
@@ -162,6 +183,14 @@ pub(super) struct RawMatcher {
     path_prefix: Option<MatchedPath>,
     /// Headers with exactly these values
     header: Option<HeaderTable<HeaderValue>>,
+    /// The caller's addresses or ranges
+    from: Option<List<AddressRange, 64>>,
+    /// The request's Host, such as api.test or *.shop.test
+    host: Option<HostMatch>,
+    /// W3C baggage with exactly these values
+    baggage: Option<Map<HeaderValue>>,
+    /// One replica, as host:port
+    upstream: Option<Endpoint>,
     /// A database's or a broker's commands. A statement is named by its first word
     command: Option<List<CommandName, 64>>,
     /// A table, a collection, a queue, an exchange, a topic, or the start of a key
@@ -175,20 +204,45 @@ impl RawMatcher {
         if self.path.is_some() && self.path_prefix.is_some() {
             return Err(KeyError::at("path_prefix", "give `path` or `path_prefix`, not both"));
         }
+        let message = "an empty list matches nothing; leave the key out to match all";
         if self.command.as_ref().is_some_and(|commands| commands.0.is_empty()) {
-            let message = "an empty list matches nothing; leave the key out to match all";
             return Err(KeyError::at("command", message));
         }
+        if self.from.as_ref().is_some_and(|ranges| ranges.0.is_empty()) {
+            return Err(KeyError::at("from", message));
+        }
+        let caller = CallerMatcher {
+            from: sorted_set(self.from.inner_or(Vec::new())),
+            host: self.host,
+            headers: self.header.inner_or(Vec::new()),
+            baggage: self.baggage.map_or(Ok(Vec::new()), validate_baggage).under("baggage")?,
+        };
         Ok(Matcher {
             method: self.method.inner(),
             path: self.path.inner(),
             path_prefix: self.path_prefix.inner(),
-            headers: self.header.inner_or(Vec::new()),
+            caller,
+            upstream: self.upstream,
             commands: sorted_set(self.command.inner_or(Vec::new())),
             target: self.target.inner(),
             during: self.during.and_then(|text| FrontRequest::parse(&text.0).ok()),
         })
     }
+}
+
+fn validate_baggage(Map(entries): Map<HeaderValue>) -> Result<Vec<(String, String)>, String> {
+    if entries.len() > MAX_BAGGAGE_KEYS {
+        return Err(format!("{} keys; the limit is {MAX_BAGGAGE_KEYS}", entries.len()));
+    }
+    let mut baggage = Vec::new();
+    for (key, value) in entries {
+        // A key is a token, as a header's name is, but its letter case matters.
+        if http::HeaderName::try_from(&key).is_err() {
+            return Err(format!("{key:?} is not a baggage key"));
+        }
+        baggage.push((key, value.into_inner()));
+    }
+    Ok(sorted_set(baggage))
 }
 
 impl From<&Matcher> for RawMatcher {
@@ -197,7 +251,11 @@ impl From<&Matcher> for RawMatcher {
             method: matcher.method.clone().map(HttpMethod),
             path: matcher.path.clone().map(MatchedPath),
             path_prefix: matcher.path_prefix.clone().map(MatchedPath),
-            header: Some(HeaderTable::from_pairs(&matcher.headers)),
+            header: Some(HeaderTable::from_pairs(&matcher.caller.headers)),
+            from: Some(matcher.caller.from.iter().copied().map(AddressRange).collect()),
+            host: matcher.caller.host.clone(),
+            baggage: Some(Map(HeaderTable::from_pairs(&matcher.caller.baggage).0)),
+            upstream: matcher.upstream.clone(),
             command: Some(matcher.commands.iter().cloned().map(CommandName).collect()),
             target: matcher.target.clone().map(Name),
             during: matcher.during.as_ref().map(|front| FrontRequestText(front.to_string())),
@@ -206,38 +264,22 @@ impl From<&Matcher> for RawMatcher {
 }
 
 wrapper! {
-    /// A path with no query and no wildcard.
-    #[derive(Serialize)]
-    struct MatchedPath(String), text_schema(), parse_path
-}
-
-wrapper! {
     /// A method and a path template.
     #[derive(Serialize)]
     struct FrontRequestText(String), text_schema(), |value| FrontRequest::parse(value.text()?).map(|front| front.to_string())
 }
 
-fn parse_path(value: &Value) -> Result<String, String> {
-    let text = value.text()?;
-    if text.contains('?') {
-        return Err(
-            "a path is matched without its query; leave out the `?` and what follows".into()
-        );
-    }
-    if text.contains('*') {
-        return Err(
-            "a path has no wildcards; `path_prefix` matches everything that starts with it".into(),
-        );
-    }
-    parse_target(text)
-}
-
-/// Names headers but not their values, which may be secret.
+/// Names headers and baggage but not their values, which may be secret.
 impl fmt::Display for Matcher {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut parts: Vec<String> = self.method.iter().chain(&self.path).cloned().collect();
         parts.extend(self.path_prefix.iter().map(|prefix| format!("{prefix}*")));
-        parts.extend(self.headers.iter().map(|(name, _)| format!("header {name}")));
+        let CallerMatcher { from, host, headers, baggage } = &self.caller;
+        parts.extend(headers.iter().map(|(name, _)| format!("header {name}")));
+        parts.extend(baggage.iter().map(|(key, _)| format!("baggage {key}")));
+        parts.extend(host.iter().map(|host| format!("host {host}")));
+        parts.extend(from.iter().map(|range| format!("from {range}")));
+        parts.extend(self.upstream.iter().map(|replica| format!("upstream {replica}")));
         if !self.commands.is_empty() {
             parts.push(self.commands.join(" or "));
         }

@@ -9,6 +9,7 @@ use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::error::KeyError;
+use super::value::serialize_entries;
 use super::wrapper::ValidatingNewtype;
 
 /// A list of at most `MAX` items. A single value reads as a list of one.
@@ -126,6 +127,12 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for MapVisitor<T> {
             entries.push(entry);
         }
         Ok(Map(entries))
+    }
+}
+
+impl<T: Serialize> Serialize for Map<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serialize_entries(&self.0, serializer)
     }
 }
 

@@ -34,7 +34,8 @@ pub use headers::{FramedHeaders, HeaderName, HeaderTable, HeaderValue, header_va
 pub use keys::{GivenKeys, key_names};
 pub use parsed::ParsedFile;
 pub use scalars::{
-    FilePath, HttpMethod, Integer, ListenAddress, Name, RATES, Rate, RateOrZero, RequestTarget,
+    AddressRange, FilePath, HttpMethod, Integer, ListenAddress, MatchedPath, Name, RATES, Rate,
+    RateOrZero, RequestTarget,
 };
 pub(crate) use scalars::{parse_name, parse_share};
 pub(crate) use spelling::match_keyword;

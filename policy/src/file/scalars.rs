@@ -1,10 +1,11 @@
 //! The types of keys that hold one name, number, path or address.
 
 use std::borrow::Cow;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
+use ipnet::IpNet;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -38,6 +39,17 @@ wrapper! {
     /// A path with an optional query, as it stands in a request line.
     #[derive(Serialize)]
     pub struct RequestTarget(String), text_schema(), |value| parse_target(value.text()?)
+}
+
+wrapper! {
+    /// A path with no query and no wildcard.
+    #[derive(Serialize)]
+    pub struct MatchedPath(String), text_schema(), parse_matched_path
+}
+
+wrapper! {
+    /// A range such as `10.0.0.0/8`, or one address.
+    pub struct AddressRange(IpNet), text_schema(), parse_address_range
 }
 
 wrapper! {
@@ -86,6 +98,30 @@ fn parse_file_path(value: &Value) -> Result<PathBuf, String> {
     }
 }
 
+fn parse_matched_path(value: &Value) -> Result<String, String> {
+    let text = value.text()?;
+    if text.contains('?') {
+        return Err(
+            "a path is matched without its query; leave out the `?` and what follows".into()
+        );
+    }
+    if text.contains('*') {
+        return Err(
+            "a path has no wildcards; `path_prefix` matches everything that starts with it".into(),
+        );
+    }
+    parse_target(text)
+}
+
+fn parse_address_range(value: &Value) -> Result<IpNet, String> {
+    let text = value.text()?;
+    if let Ok(address) = text.parse::<IpAddr>() {
+        return Ok(address.to_canonical().into());
+    }
+    text.parse()
+        .map_err(|_| format!("{text:?} is not an address or a range such as \"10.0.0.0/8\""))
+}
+
 fn parse_method(value: &Value) -> Result<String, String> {
     let text = value.text()?;
     let method = text.to_ascii_uppercase();
@@ -121,6 +157,18 @@ impl Serialize for Share {
 }
 
 impl Serialize for HttpUrl {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl Serialize for AddressRange {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&self.0)
+    }
+}
+
+impl Serialize for Endpoint {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }

@@ -47,6 +47,11 @@ impl Meter {
         self.open.iter_mut().for_each(|(_, open)| open.overdue = false);
     }
 
+    /// Judges by a new limit from here on, and keeps what was measured.
+    pub fn set_slow_after(&mut self, slow_after: Option<Duration>) {
+        self.slow_after = slow_after;
+    }
+
     #[inline]
     pub fn begin(&mut self, began: Moment) -> MeterTicket {
         MeterTicket(self.open.insert(OpenRequest {

@@ -29,7 +29,7 @@ pub struct SuccessRules {
 }
 
 /// What a shard needs to judge one request.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct SuccessCriteria {
     pub slow_after: Option<Duration>,
     pub successes: SuccessRules,

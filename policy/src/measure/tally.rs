@@ -93,6 +93,26 @@ impl Tally {
         self.worst_case_of_open.extend(&other.worst_case_of_open);
     }
 
+    /// Adds what the same meters measured next, before this tally has been judged.
+    pub fn append(&mut self, next: &Self) {
+        self.accumulate(next);
+        self.cohorts.extend(&next.cohorts);
+        self.worst_case_of_open.clone_from(&next.worst_case_of_open);
+    }
+
+    /// Counts a request whose start does not matter. A connection has no `latency`.
+    #[inline]
+    pub fn record(&mut self, latency: Option<Duration>, failure: Option<Failure>) {
+        self.counts.requests += 1;
+        if let Some(latency) = latency {
+            self.latencies.record(latency);
+        }
+        if let Some(failure) = failure {
+            self.counts.failures += 1;
+            *self.failures.entry(failure).or_default() += 1;
+        }
+    }
+
     /// Adds the next tick to a running total, which stays the same size however long it runs.
     pub fn accumulate(&mut self, next: &Self) {
         self.add_results(next);

@@ -6,18 +6,13 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::file::{List, ValidatingNewtype, Value, text_schema, wrapper};
+use crate::file::{AddressRange, List, ValidatingNewtype};
 
 /// `None` stands for loopback and the private ranges.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "List<AddressRange, 256>")]
 #[schemars(with = "List<AddressRange, 256>")]
 pub(super) struct AllowedClients(Option<Vec<IpNet>>);
-
-wrapper! {
-    /// A range such as `10.0.0.0/8`, or one address.
-    struct AddressRange(IpNet), text_schema(), parse_range
-}
 
 impl AllowedClients {
     pub fn contains(&self, client: IpAddr) -> bool {
@@ -38,13 +33,4 @@ impl TryFrom<List<AddressRange, 256>> for AllowedClients {
         }
         Ok(Self(Some(ranges.into_inner())))
     }
-}
-
-fn parse_range(value: &Value) -> Result<IpNet, String> {
-    let text = value.text()?;
-    if let Ok(address) = text.parse::<IpAddr>() {
-        return Ok(address.into());
-    }
-    text.parse()
-        .map_err(|_| format!("{text:?} is not an address or a range such as \"10.0.0.0/8\""))
 }

@@ -10,16 +10,16 @@ use serde::Deserialize;
 use super::allowed_clients::AllowedClients;
 use super::bounds::{Bounds, Limits, RawBounds, RawLimits};
 use super::cluster::{AdvertisedHost, PortRange};
-use crate::address::{Endpoint, UrlParts};
-use crate::file::{
-    GivenKeys, KeyError, ListenAddress, Name, OptionalWrapper, UnderKey, Value, impl_file_value,
-    text_schema,
-};
+use super::route::{DEFAULT_ROUTE, MAX_ROUTES, RawRoute, RoutePolicy};
+use super::upstream::{RawUpstream, UpstreamPolicy};
+use crate::address::Endpoint;
+use crate::file::{GivenKeys, KeyError, List, ListenAddress, Name, OptionalWrapper, UnderKey};
 use crate::protocol::Protocol;
-use crate::tls::{ClientTls, RawClientTls, RawServerTls, ServerTls};
+use crate::tls::{RawServerTls, ServerTls};
 
 pub(super) const MAX_PROXIES: usize = 256;
-const HTTP_ONLY_KEYS: &[&str] = &["rewrite_host", "fault_header", "max_head_bytes", "idle_timeout"];
+const HTTP_ONLY_KEYS: &[&str] =
+    &["rewrite_host", "fault_header", "max_head_bytes", "idle_timeout", "forwarded", "route"];
 const CLUSTER_ONLY_KEYS: &[&str] = &["advertise", "node_ports"];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -28,13 +28,19 @@ pub struct ProxyPolicy {
     pub name: String,
     /// Port 0 stands for a free port.
     pub listen: SocketAddr,
-    pub upstream: Endpoint,
+    pub upstream: UpstreamPolicy,
+    /// The first that matches takes a request from `upstream`.
+    pub routes: Vec<RoutePolicy>,
+    /// What `upstream` speaks. A route may speak another version of HTTP.
     pub protocol: Protocol,
-    pub rewrite_host: bool,
+    /// Whether requests get `X-Forwarded-For`, `-Proto` and `-Host`.
+    pub forwarded: bool,
+    /// Whether each client starts with a PROXY header.
+    pub accept_proxy_protocol: bool,
     /// Whether responses get a header that names the faults which touched them.
     pub fault_header: bool,
     pub tls: Option<ServerTls>,
-    pub upstream_tls: Option<ClientTls>,
+
     /// This is `None` unless the file or a production environment sets it.
     pub(super) tls_passthrough: Option<bool>,
     /// The host that clients are given for a cluster's nodes. By default it is the one that they dialled.
@@ -57,12 +63,13 @@ impl ProxyPolicy {
         Self {
             name,
             listen: nowhere,
-            upstream: nowhere.into(),
+            upstream: UpstreamPolicy::single(nowhere.into(), Protocol::Http),
+            routes: Vec::new(),
             protocol: Protocol::Http,
-            rewrite_host: false,
+            forwarded: false,
+            accept_proxy_protocol: false,
             fault_header: false,
             tls: None,
-            upstream_tls: None,
             tls_passthrough: None,
             advertise: None,
             node_ports: None,
@@ -76,7 +83,23 @@ impl ProxyPolicy {
 
     /// The settings of one captured connection, once its protocol is known.
     pub fn for_connection(&self, to: SocketAddr, protocol: Protocol, follows_tls: bool) -> Self {
-        Self { upstream: to.into(), protocol, tls_passthrough: Some(!follows_tls), ..self.clone() }
+        Self {
+            upstream: UpstreamPolicy::single(to.into(), protocol),
+            protocol,
+            tls_passthrough: Some(!follows_tls),
+            ..self.clone()
+        }
+    }
+
+    /// Each route's name and upstream, and then the proxy's own.
+    pub fn upstreams(&self) -> impl Iterator<Item = (&str, &UpstreamPolicy)> {
+        let routes = self.routes.iter().map(|route| (route.name.as_str(), &route.upstream));
+        routes.chain([(DEFAULT_ROUTE, &self.upstream)])
+    }
+
+    /// Every host and port that it may send traffic to.
+    pub fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
+        self.upstreams().flat_map(|(_, upstream)| &upstream.endpoints)
     }
 
     /// Whether a client at this address may connect.
@@ -99,7 +122,7 @@ impl ProxyPolicy {
     pub(super) fn grants_the_same_as(&self, other: &Self) -> bool {
         self.name == other.name
             && self.listen == other.listen
-            && self.upstream == other.upstream
+            && self.endpoints().eq(other.endpoints())
             && self.protocol == other.protocol
             && self.bounds == other.bounds
     }
@@ -108,8 +131,9 @@ impl ProxyPolicy {
         if let Some(tls) = &mut self.tls {
             tls.resolve_paths(folder);
         }
-        if let Some(tls) = &mut self.upstream_tls {
-            tls.resolve_paths(folder);
+        self.upstream.resolve_paths(folder);
+        for route in &mut self.routes {
+            route.upstream.resolve_paths(folder);
         }
     }
 
@@ -134,14 +158,14 @@ impl ProxyPolicy {
 
     /// The earlier proxies form no loop, so any new loop passes through this one.
     fn loops_back(&self, earlier: &[Self]) -> bool {
-        let mut next_hop = &self.upstream;
-        for _ in 0..=earlier.len() {
-            if next_hop.reaches(self.listen) {
+        let mut unvisited: Vec<&Self> = earlier.iter().collect();
+        let mut next_hops: Vec<&Endpoint> = self.endpoints().collect();
+        while let Some(hop) = next_hops.pop() {
+            if hop.reaches(self.listen) {
                 return true;
             }
-            match earlier.iter().find(|other| next_hop.reaches(other.listen)) {
-                Some(other) => next_hop = &other.upstream,
-                None => break,
+            for reached in unvisited.extract_if(.., |other| hop.reaches(other.listen)) {
+                next_hops.extend(reached.endpoints());
             }
         }
         false
@@ -154,20 +178,24 @@ pub(super) struct RawProxy {
     name: Name,
     /// An IP address and port. By default a free port on loopback
     listen: Option<ListenAddress>,
-    /// http://, https://, tcp:// or host:port
-    upstream: UpstreamUrl,
-    /// What the upstream speaks
-    protocol: Option<Protocol>,
-    /// Sets Host to the upstream's
+    #[serde(rename = "(flatten) upstream")]
+    #[schemars(flatten)]
+    upstream: RawUpstream,
+    /// Requests that go to another upstream. The first that matches counts
     #[serde(default)]
-    rewrite_host: bool,
+    route: List<RawRoute, MAX_ROUTES>,
+    /// Adds X-Forwarded-For, -Proto and -Host
+    #[serde(default)]
+    forwarded: bool,
+    /// Each caller starts with a PROXY header, of either version
+    #[serde(default)]
+    accept_proxy_protocol: bool,
     /// Callers' addresses or ranges. By default loopback and the private ranges
     #[serde(default)]
     allow_from: AllowedClients,
     /// TLS from callers
     tls: Option<RawServerTls>,
-    /// TLS to the upstream
-    upstream_tls: Option<RawClientTls>,
+
     /// A postgres or mysql proxy passes its callers' TLS on, unfollowed
     tls_passthrough: Option<bool>,
     /// The host by which callers reach the listeners for a cluster's nodes
@@ -193,9 +221,8 @@ pub(super) struct RawProxy {
 
 impl RawProxy {
     pub fn validate(self, earlier: &[ProxyPolicy]) -> Result<ProxyPolicy, KeyError> {
-        let scheme = self.upstream.scheme;
-        let implied = if scheme == Scheme::Tcp { Protocol::Tcp } else { Protocol::Http };
-        let protocol = self.protocol.unwrap_or(implied);
+        let upstream = self.upstream.validate(None)?;
+        let protocol = upstream.protocol;
         if !protocol.is_http()
             && let Some(key) = self.given.first_of(HTTP_ONLY_KEYS)
         {
@@ -211,21 +238,29 @@ impl RawProxy {
                 format!("this key applies to {clustered}, and the proxy's protocol is {name}");
             return Err(KeyError::at(key, message));
         }
-        self.check_tls_keys(protocol)?;
-        let upstream_tls = match self.upstream_tls {
-            Some(tls) => Some(tls.validate().under("upstream_tls")?),
-            None if scheme == Scheme::Https => Some(ClientTls::default()),
-            None => None,
+        let has_tls_keys = self.tls.is_some() || upstream.tls.is_some();
+        if self.tls_passthrough == Some(true) && (!protocol.negotiates_tls() || has_tls_keys) {
+            let names = Protocol::names_where(Protocol::negotiates_tls);
+            let message =
+                format!("this applies to {names} proxies with neither `tls` nor `upstream_tls`");
+            return Err(KeyError::at("tls_passthrough", message));
+        }
+        let mut routes = Vec::new();
+        let validate_route = |raw: RawRoute| {
+            routes.push(raw.validate(&upstream, &routes)?);
+            Ok(())
         };
+        self.route.validate_each(validate_route).under("route")?;
         let proxy = ProxyPolicy {
             name: self.name.0,
             listen: self.listen.inner_or(([127, 0, 0, 1], 0).into()),
-            upstream: self.upstream.endpoint,
+            upstream,
+            routes,
             protocol,
-            rewrite_host: self.rewrite_host,
+            forwarded: self.forwarded,
+            accept_proxy_protocol: self.accept_proxy_protocol,
             fault_header: self.fault_header,
             tls: self.tls.map(ServerTls::from),
-            upstream_tls,
             tls_passthrough: self.tls_passthrough,
             advertise: self.advertise.inner(),
             node_ports: self.node_ports.inner(),
@@ -237,70 +272,6 @@ impl RawProxy {
         };
         proxy.check_conflicts(earlier)?;
         Ok(proxy)
-    }
-
-    fn check_tls_keys(&self, protocol: Protocol) -> Result<(), KeyError> {
-        let UpstreamUrl { endpoint, scheme } = &self.upstream;
-        if self.upstream_tls.is_some() && *scheme == Scheme::Http {
-            let message = "the upstream is http://; write https:// to use TLS";
-            return Err(KeyError::at("upstream_tls", message));
-        }
-        if protocol.negotiates_tls() && *scheme == Scheme::Https {
-            let message = format!("write \"{endpoint}\" here, and upstream_tls = {{}} for TLS");
-            return Err(KeyError::at("upstream", message));
-        }
-        let has_tls_keys = self.tls.is_some() || self.upstream_tls.is_some();
-        if self.tls_passthrough == Some(true) && (!protocol.negotiates_tls() || has_tls_keys) {
-            let names = Protocol::names_where(Protocol::negotiates_tls);
-            let message =
-                format!("this applies to {names} proxies with neither `tls` nor `upstream_tls`");
-            return Err(KeyError::at("tls_passthrough", message));
-        }
-        Ok(())
-    }
-}
-
-struct UpstreamUrl {
-    endpoint: Endpoint,
-    scheme: Scheme,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Scheme {
-    Http,
-    Https,
-    Tcp,
-}
-
-impl_file_value!(UpstreamUrl, text_schema(), parse_upstream);
-
-fn parse_upstream(value: &Value) -> Result<UpstreamUrl, String> {
-    let text = value.text()?;
-    if text.contains(',') {
-        return Err("give one address; for a cluster, any one of its nodes is enough".into());
-    }
-    let UrlParts { scheme, endpoint, target } = UrlParts::parse(text)?;
-    if target != "/" {
-        return Err("requests pass unchanged, so an upstream has no path or query".into());
-    }
-    let scheme = match scheme.as_deref() {
-        Some("http") => Scheme::Http,
-        Some("https") => Scheme::Https,
-        Some("tcp") | None => Scheme::Tcp,
-        Some(other) => return Err(unsupported_scheme(other, &endpoint)),
-    };
-    Ok(UpstreamUrl { endpoint, scheme })
-}
-
-fn unsupported_scheme(scheme: &str, endpoint: &Endpoint) -> String {
-    match Protocol::from_url_scheme(scheme) {
-        Some(protocol) => {
-            format!("write \"{endpoint}\" here, and protocol = \"{}\"", protocol.name())
-        }
-        None => format!(
-            "{scheme}:// is not supported; write http://, https:// or tcp://, and name the \
-             protocol in `protocol`"
-        ),
     }
 }
 

@@ -11,7 +11,7 @@ use super::capacity::{Capacity, RawCapacity};
 use super::check::{Check, RawCheck, When};
 use super::condition::{Condition, RawAbortCondition, RawInvariant};
 use super::consistency::{check_capacity_search, check_recovery_target, check_wait_before_run};
-use super::destination::{Destination, Target};
+use super::destination::Destination;
 use super::load::{Load, RawLoad};
 use super::probe::Probe;
 use super::raw::{Hypothesis, RawScenario};
@@ -103,8 +103,8 @@ impl Scenario {
             || self.load.as_ref().is_some_and(|load| load.duration.is_some())
     }
 
-    /// Whether it sends load, injects or measures, and so needs an agent to itself. Any other
-    /// scenario only checks and probes.
+    /// Whether it sends load, injects or measures, and so needs some of an agent's traffic to itself.
+    /// Any other scenario only checks and probes.
     pub fn is_exclusive(&self) -> bool {
         self.load.is_some()
             || !self.faults.is_empty()
@@ -157,14 +157,7 @@ impl Scenario {
 
     /// Every host and port that its URLs name.
     pub fn endpoints(&self) -> Vec<&Endpoint> {
-        let mut endpoints = Vec::new();
-        for destination in self.destinations() {
-            match &destination.target {
-                Target::Url(url) => endpoints.push(&url.endpoint),
-                Target::Tcp(endpoint) => endpoints.push(endpoint),
-                Target::Proxy { .. } => {}
-            }
-        }
+        let mut endpoints = Vec::from_iter(self.destinations().filter_map(Destination::endpoint));
         endpoints.extend(self.probe_urls().map(|url| &url.endpoint));
         endpoints
     }

@@ -40,6 +40,15 @@ impl Destination {
         if let Target::Proxy { name, .. } = &self.target { Some(name) } else { None }
     }
 
+    /// It is `None` for a proxy, whose address only the agent knows.
+    pub fn endpoint(&self) -> Option<&Endpoint> {
+        match &self.target {
+            Target::Url(url) => Some(&url.endpoint),
+            Target::Tcp(endpoint) => Some(endpoint),
+            Target::Proxy { .. } => None,
+        }
+    }
+
     /// The path and the query.
     pub fn path(&self) -> &str {
         match &self.target {

@@ -66,6 +66,11 @@ impl Load {
         self.stages.iter().map(|stage| stage.rate).fold(self.rate, f64::max)
     }
 
+    /// The most requests a second. It is `None` if only the responses set the pace.
+    pub fn peak_request_rate(&self) -> Option<f64> {
+        Some(self.peak_rate())
+    }
+
     /// The lowest rate within `span`, which counts from the end of the baseline.
     pub(super) fn lowest_rate(&self, span: Range<Duration>) -> f64 {
         if self.stages.is_empty() {

@@ -17,5 +17,6 @@ pub(crate) mod kafka;
 pub(crate) mod mongodb;
 pub(crate) mod mysql;
 pub(crate) mod postgres;
+pub(crate) mod proxy_protocol;
 pub(crate) mod redis;
 mod sql;

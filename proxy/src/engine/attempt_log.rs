@@ -27,8 +27,8 @@ pub struct CaptureSettings {
 #[derive(Default)]
 pub(super) struct AttemptLog {
     is_enabled: bool,
-    /// Set only on a proxy that the run faults. The others report no more than how long clients wait.
-    settings: Option<Arc<CaptureSettings>>,
+    /// Those of the runs that fault this proxy. Without any, it reports no more than how long clients wait.
+    settings: Vec<Arc<CaptureSettings>>,
     attempts: Vec<Attempt>,
     charge: CaptureCharge,
     sampled_this_tick: usize,
@@ -83,12 +83,15 @@ impl CaptureNeed {
 }
 
 impl AttemptLog {
-    pub fn new(proxy: ProxyId, settings: Option<&Arc<CaptureSettings>>) -> Self {
-        Self {
-            is_enabled: settings.is_some(),
-            settings: settings.filter(|settings| settings.covers(proxy)).cloned(),
-            ..Self::default()
-        }
+    /// Follows the settings of these runs from now on.
+    pub fn configure<'a>(
+        &mut self,
+        proxy: ProxyId,
+        runs: impl Iterator<Item = &'a Arc<CaptureSettings>>,
+    ) {
+        self.settings = runs.cloned().collect();
+        self.is_enabled = !self.settings.is_empty();
+        self.settings.retain(|settings| settings.covers(proxy));
     }
 
     /// Whether the findings want to know how long clients wait.
@@ -100,21 +103,27 @@ impl AttemptLog {
     /// Whether they want copies of requests too.
     #[inline]
     pub fn is_capturing(&self) -> bool {
-        self.settings.is_some()
+        !self.settings.is_empty()
     }
 
     /// `None` if this request is not captured.
     #[inline]
     pub fn begin(&mut self, protocol: Protocol, need: CaptureNeed) -> Option<Box<OpenAttempt>> {
-        let has_fault_hit = &self.settings.as_ref()?.has_fault_hit;
-        if !has_fault_hit.load(Ordering::Acquire) {
+        if !self.is_capturing() {
+            return None;
+        }
+        let flags = || self.settings.iter().map(|settings| &settings.has_fault_hit);
+        if need == CaptureNeed::Faulted {
+            flags()
+                .filter(|flag| !flag.load(Ordering::Acquire))
+                .for_each(|flag| flag.store(true, Ordering::Release));
+        } else if !flags().any(|flag| flag.load(Ordering::Acquire)) {
             match need {
-                CaptureNeed::Faulted => has_fault_hit.store(true, Ordering::Release),
                 CaptureNeed::Sampled if self.sampled_this_tick >= SAMPLE_PER_TICK => {
                     self.totals.sampled_out += 1;
                     return None;
                 }
-                CaptureNeed::Always | CaptureNeed::Sampled => self.sampled_this_tick += 1,
+                _ => self.sampled_this_tick += 1,
             }
         }
         let (captured_connection, status, history, request, response) = Default::default();
@@ -161,8 +170,8 @@ impl AttemptLog {
         }
     }
 
-    /// Takes what has been logged. The last collection of a run disables the log.
-    pub fn collect(&mut self, is_last: bool) -> Attempts {
+    /// Takes what has been logged.
+    pub fn collect(&mut self) -> Attempts {
         let mut collected = std::mem::take(&mut self.totals);
         if !self.attempts.is_empty() {
             let next = Vec::with_capacity(self.attempts.len());
@@ -170,9 +179,7 @@ impl AttemptLog {
         }
         self.charge = CaptureCharge::default();
         self.sampled_this_tick = 0;
-        if is_last {
-            *self = Self::default();
-        }
+
         collected
     }
 

@@ -4,9 +4,12 @@
 
 use std::time::Duration;
 
-use brownout_policy::fault::{Blackhole, Direction, Effect, Latency, PacketLoss};
+use brownout_policy::fault::{
+    Blackhole, CertificateProblem, Direction, Effect, Latency, PacketLoss,
+};
 
 use super::action::InjectedResponse;
+use crate::io::Gate;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Behavior<'a> {
@@ -23,6 +26,12 @@ pub(super) enum Behavior<'a> {
     Cut(CutPoint),
     /// Sends the request to the upstream a second time, or has a broker deliver a message again.
     Repeat,
+    /// Answers a read with an earlier response that is at most this old.
+    Replay(Duration),
+    /// Acts on a new connection before it is established.
+    Gate(Gate),
+    /// Shows a certificate with this problem in a TLS handshake.
+    ShowCertificate(CertificateProblem),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,6 +91,10 @@ impl<'a> Behavior<'a> {
             }
             Effect::Restart => Self::Cut(CutPoint::AllConnections),
             Effect::Duplicate => Self::Repeat,
+            Effect::Stale(stale) => Self::Replay(stale.age),
+            Effect::Refuse => Self::Gate(Gate::Refusing),
+            Effect::ConnectDelay(connect) => Self::Gate(Gate::Delaying(connect.delay)),
+            Effect::BadCertificate(bad) => Self::ShowCertificate(bad.problem),
         }
     }
 
@@ -96,7 +109,22 @@ impl<'a> Behavior<'a> {
             Self::Cut(CutPoint::Before(Direction::Response) | CutPoint::AfterResponseBytes(_)) => {
                 direction == Direction::Response
             }
-            Self::Cut(_) | Self::Respond(..) | Self::Repeat => false,
+            Self::Cut(_)
+            | Self::Respond(..)
+            | Self::Repeat
+            | Self::Replay(_)
+            | Self::Gate(_)
+            | Self::ShowCertificate(_) => false,
+        }
+    }
+
+    /// Whether it can act on a connection's traffic, or on a request that is or is not an HTTP GET.
+    #[inline]
+    pub fn acts_on_traffic(self, is_http_get: bool) -> bool {
+        match self {
+            Self::Replay(_) => is_http_get,
+            Self::Gate(_) | Self::ShowCertificate(_) => false,
+            _ => true,
         }
     }
 

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use brownout_policy::Moment;
-use brownout_policy::fault::{Candidate, Direction, draw};
+use brownout_policy::fault::{Candidate, Direction, Peers, draw};
 
 use super::action::Cut;
 use super::behavior::{Behavior, CutPoint, DiscardRule};
@@ -40,7 +40,11 @@ impl ConnectionFaults {
     /// Draws for faults that have started since the last call, and forgets those that have ended.
     /// Returns a cut that is due at once.
     #[inline]
-    pub fn refresh(&mut self, proxy: &ProxyFaults) -> Option<Cut> {
+    pub fn refresh<'a>(
+        &mut self,
+        proxy: &ProxyFaults,
+        peers: impl Fn() -> Peers<'a>,
+    ) -> Option<Cut> {
         if self.generation == proxy.generation() {
             return None;
         }
@@ -55,12 +59,19 @@ impl ConnectionFaults {
         self.faults.retain(|sampled| sampled.fault.is_live());
         for fault in proxy.live().iter() {
             if self.faults.iter().all(|sampled| sampled.fault.id() != fault.id()) {
-                let is_drawn = self.draw(fault, &mut proxy.random());
+                let is_drawn =
+                    applies_to_connection(fault, &peers) && self.draw(fault, &mut proxy.random());
                 self.faults.push(SampledFault::new(fault.clone(), is_drawn));
             }
         }
         self.faults.shrink_to_fit();
         self.cuts_before(Direction::Request).then_some(Cut::ResetBoth)
+    }
+
+    /// The connection leads to another replica than the one for which the faults were drawn.
+    pub fn forget_replica_faults(&mut self) {
+        self.faults.retain(|sampled| sampled.fault.fault().matcher.upstream().is_none());
+        self.generation = 0;
     }
 
     /// Whether some fault has to see the bytes that go this way, so that they cannot be spliced.
@@ -209,10 +220,7 @@ impl ConnectionFaults {
             let kind = fault.kind();
             kind.breaks() && !kind.draws_alone() && fault.fault().count.is_none()
         };
-        // A captured destination may have both connections with requests and connections without.
-        if !fault.fault().matcher.is_empty() || fault.fault().after > 0 {
-            return false;
-        }
+
         let mut used_ppm = 0;
         if shares_the_draw(fault) {
             for earlier in self.faults.iter().filter(|earlier| shares_the_draw(&earlier.fault)) {
@@ -224,6 +232,14 @@ impl ConnectionFaults {
         }
         draw(fault.fault(), used_ppm, random)
     }
+}
+
+/// A captured destination may have both connections with requests and connections without.
+fn applies_to_connection<'a>(fault: &ShardFault, peers: impl Fn() -> Peers<'a>) -> bool {
+    let matcher = &fault.fault().matcher;
+    fault.behavior().acts_on_traffic(false)
+        && fault.fault().after == 0
+        && (matcher.is_empty() || matcher.matches_connection(&peers()))
 }
 
 impl SampledFault {

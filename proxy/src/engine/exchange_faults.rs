@@ -129,6 +129,19 @@ impl ExchangeFaults {
         self.decision.breaking_fault.take_if(|claim| claim.fault.behavior() == Behavior::Repeat)
     }
 
+    /// Whether an earlier response is to answer the request, if there is one.
+    pub fn replays_response(&self) -> bool {
+        matches!(self.breaking_behavior(), Some(Behavior::Replay(_)))
+    }
+
+    /// The request goes to another replica than the one for which these faults were drawn.
+    pub fn forget_replica_faults(&mut self) {
+        let is_for_replica = |claim: &HitClaim| claim.fault.fault().matcher.upstream().is_some();
+        self.decision.delays.retain(|delay| !is_for_replica(&delay.claim));
+        self.decision.pacing_faults.retain(|claim| !is_for_replica(claim));
+        self.decision.breaking_fault.take_if(|claim| is_for_replica(claim));
+    }
+
     /// The names of the kinds that have acted, in the menu's order.
     pub fn applied_names(&self) -> Vec<&'static str> {
         let applied = Kind::ALL.iter().filter(|kind| self.applied.contains(kind));

@@ -1,14 +1,17 @@
 //! A live fault: what all shards share of it, one shard's view, and a claim on one hit.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use brownout_policy::Moment;
 use brownout_policy::fault::{Candidate, Fault, Kind};
 
 use super::behavior::Behavior;
+use super::response_store::{RequestKey, ResponseStore, StoredResponse};
+use crate::io::Gate;
+use crate::memory::budget::{MemoryCharge, Pressure, pressure};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ProxyId(pub(crate) usize);
@@ -31,6 +34,11 @@ pub struct LiveFault {
     open_front_requests: AtomicU64,
     /// When a rate that all connections share next has room.
     rate_free_at_nanos: AtomicU64,
+    /// Hits on connections that no shard has accepted, until some shard collects them.
+    connect_hits: AtomicU64,
+    /// Some shard has ended it.
+    has_ended: AtomicBool,
+    pub(super) responses: ResponseStore,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,6 +57,8 @@ struct ShardFaultState {
     shared: Arc<LiveFault>,
     has_ended: Cell<bool>,
     counts: Cell<FaultCounts>,
+    /// For the responses that the fault keeps.
+    memory: RefCell<MemoryCharge>,
     clock: Clock,
 }
 
@@ -79,6 +89,9 @@ impl LiveFault {
             spared_requests: AtomicU64::new(0),
             open_front_requests: AtomicU64::new(0),
             rate_free_at_nanos: AtomicU64::new(0),
+            connect_hits: AtomicU64::new(0),
+            has_ended: AtomicBool::new(false),
+            responses: ResponseStore::default(),
         })
     }
 
@@ -89,6 +102,23 @@ impl LiveFault {
             return None;
         }
         Some(Moment::from_nanos(self.last_finished_nanos.load(Ordering::Relaxed)))
+    }
+
+    /// What it does to a connection that begins now.
+    pub fn gate(&self, now: Moment) -> Gate {
+        match Behavior::of(&self.fault.effect) {
+            Behavior::Gate(gate)
+                if now < self.deadline && !self.has_ended.load(Ordering::Relaxed) =>
+            {
+                gate
+            }
+            _ => Gate::Open,
+        }
+    }
+
+    /// This many connections have met its [`Self::gate`].
+    pub fn count_connect_hits(&self, hits: u64) {
+        self.connect_hits.fetch_add(hits, Ordering::Relaxed);
     }
 
     /// Moves the time at which the shared rate next has room, and returns the new time.
@@ -109,8 +139,8 @@ impl std::ops::AddAssign for FaultCounts {
 
 impl ShardFault {
     pub fn new(shared: Arc<LiveFault>, clock: Clock) -> Self {
-        let (has_ended, counts) = Default::default();
-        Self(Rc::new(ShardFaultState { shared, has_ended, counts, clock }))
+        let (has_ended, counts, memory) = Default::default();
+        Self(Rc::new(ShardFaultState { shared, has_ended, counts, memory, clock }))
     }
 
     pub fn shared(&self) -> &LiveFault {
@@ -137,10 +167,33 @@ impl ShardFault {
 
     pub fn end(&self) {
         self.0.has_ended.set(true);
+        self.0.shared.has_ended.store(true, Ordering::Relaxed);
+        self.0.shared.responses.clear();
+        self.0.memory.take();
     }
 
     pub fn take_counts(&self) -> FaultCounts {
-        self.0.counts.take()
+        let counts = self.0.counts.take();
+        FaultCounts {
+            hits: counts.hits + self.0.shared.connect_hits.swap(0, Ordering::Relaxed),
+            ..counts
+        }
+    }
+
+    /// Keeps a response for a later read, unless the fault has ended or memory is short.
+    pub fn store_response(&self, key: RequestKey, response: StoredResponse) {
+        if let Behavior::Replay(max_age) = self.behavior()
+            && self.is_live()
+            && pressure() == Pressure::None
+        {
+            let stored_bytes = self.0.shared.responses.insert(key, response, max_age);
+            self.0.memory.borrow_mut().set(stored_bytes);
+        }
+    }
+
+    pub fn stored_response(&self, key: &RequestKey, now: Moment) -> Option<StoredResponse> {
+        let Behavior::Replay(max_age) = self.behavior() else { return None };
+        self.0.shared.responses.get(key, max_age, now)
     }
 
     /// The fault was drawn, and could not be carried out.

@@ -1,9 +1,11 @@
 //! Everything that one proxy measures on one shard, until the control thread collects it.
 
 use std::cell::{RefCell, RefMut};
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use brownout_policy::findings::Attempts;
 use brownout_policy::measure::{Failure, Meter, MeterTicket, SuccessCriteria, SuccessRules, Tally};
@@ -19,6 +21,16 @@ pub(crate) struct Meters {
     state: Rc<RefCell<MeterState>>,
     /// The id of the captured connection that this handle measures, or 0.
     pub(super) captured_connection: u64,
+    /// It is set on a proxy that has routes or replicas.
+    pub(super) replica: Option<Rc<ReplicaName>>,
+}
+
+/// One replica of one route.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ReplicaName {
+    pub route: String,
+    /// It is `host:port`.
+    pub replica: String,
 }
 
 #[derive(Default)]
@@ -30,6 +42,8 @@ pub(super) struct MeterState {
     pub successes: SuccessRules,
     pub attempts: AttemptLog,
     pub access_log: AccessLog,
+    /// The keys are the addresses of the names, which are quicker to compare.
+    by_replica: BTreeMap<*const ReplicaName, (Rc<ReplicaName>, Tally)>,
     problem: Option<String>,
     resends: u64,
     bytes: ByteCounts,
@@ -44,12 +58,16 @@ pub struct ByteCounts {
 }
 
 /// What one proxy measured since the last collection.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct ProxyTally {
     /// What clients got.
     pub proxy: Tally,
     /// What the upstream gave.
     pub upstream: Tally,
+    /// What clients got from each replica, on a proxy that has routes or replicas.
+    pub replicas: BTreeMap<ReplicaName, Tally>,
+    /// The replicas that such a proxy has now, and whether each gets traffic.
+    pub replicas_up: BTreeMap<ReplicaName, bool>,
     /// Requests sent again: a GET or HEAD on a stale connection, or one that was never started.
     pub resends: u64,
     /// Counted on connections that were carried as bytes and have ended.
@@ -72,40 +90,68 @@ pub(crate) struct ConnectingTickets {
 impl Meters {
     /// A handle on the same meters, which marks its attempts as this connection's.
     pub fn for_connection(&self, captured_connection: u64) -> Self {
-        Self { state: self.state.clone(), captured_connection }
+        Self { captured_connection, ..self.clone() }
     }
 
-    /// Forgets what was measured, and judges by these criteria from here on.
-    pub fn begin_run(
+    /// A handle on the same meters, which also counts for this replica.
+    #[inline]
+    pub fn for_replica(&self, replica: Option<&Rc<ReplicaName>>) -> Self {
+        Self {
+            state: self.state.clone(),
+            captured_connection: self.captured_connection,
+            replica: replica.cloned(),
+        }
+    }
+
+    /// Forgets what was measured.
+    pub(super) fn restart(&self) {
+        let mut state = self.state();
+        state.client.restart(None);
+        state.upstream.restart(None);
+        state.by_replica.clear();
+        state.resends = 0;
+        state.unfollowed = 0;
+        state.attempts = AttemptLog::default();
+    }
+
+    /// Judges by these criteria, and captures by these settings, from here on.
+    pub(super) fn configure<'a>(
         &self,
         proxy: ProxyId,
         criteria: &SuccessCriteria,
-        capture: Option<&Arc<CaptureSettings>>,
+        captures: impl Iterator<Item = &'a Arc<CaptureSettings>>,
     ) {
         let mut state = self.state();
-        state.client.restart(criteria.slow_after);
-        state.upstream.restart(criteria.slow_after);
+        state.client.set_slow_after(criteria.slow_after);
+        state.upstream.set_slow_after(criteria.slow_after);
         state.successes = criteria.successes.clone();
-        state.resends = 0;
-        state.unfollowed = 0;
-        state.attempts = AttemptLog::new(proxy, capture);
+        state.attempts.configure(proxy, captures);
+    }
+
+    /// Each record holds a handle.
+    pub(super) fn has_open_exchanges(&self) -> bool {
+        Rc::strong_count(&self.state) > 1
     }
 
     /// Takes what was measured since the last call. `is_last` ends a run.
     pub fn collect(&self, now: Moment, is_last: bool) -> ProxyTally {
         let collect = if is_last { Meter::collect_last } else { Meter::collect };
         let state = &mut *self.state();
-        if is_last {
-            state.successes = SuccessRules::default();
+        let by_replica = std::mem::take(&mut state.by_replica).into_values();
+        let mut replicas = BTreeMap::<_, Tally>::new();
+        for (name, tally) in by_replica {
+            replicas.entry(Rc::unwrap_or_clone(name)).or_default().merge(&tally);
         }
         ProxyTally {
             proxy: collect(&mut state.client, now),
             upstream: collect(&mut state.upstream, now),
+            replicas,
+            replicas_up: BTreeMap::new(),
             resends: std::mem::take(&mut state.resends),
             bytes: std::mem::take(&mut state.bytes),
             trouble: state.problem.take(),
             unfollowed: std::mem::take(&mut state.unfollowed),
-            attempts: state.attempts.collect(is_last),
+            attempts: state.attempts.collect(),
             unlogged: state.access_log.flush(),
         }
     }
@@ -151,6 +197,7 @@ impl Meters {
     /// A connection that we refuse counts as one failed request.
     pub fn count_refusal(&self, cause: Failure, now: Moment) {
         self.state().client.count_refusal(now, cause);
+        self.state().count_for_replica(&self.replica, None, Some(cause));
         self.log_connection(now, now, Some(cause), false);
     }
 
@@ -185,6 +232,7 @@ impl Meters {
     ) {
         if failure.is_some() {
             self.log_connection(now, now, failure, false);
+            self.state().count_for_replica(&self.replica, None, failure);
         }
         let state = &mut *self.state();
         state.client.end_connecting(tickets.client, failure);
@@ -209,6 +257,7 @@ impl Meters {
             *failure == Failure::Cut || (*failure == Failure::Abandoned && !was_slowed)
         });
         self.state().client.close_connection(now, failure);
+        self.state().count_for_replica(&self.replica, None, failure);
         self.state().upstream.close_connection(now, upstream_failure);
         self.log_connection(began, now, failure, was_slowed);
     }
@@ -240,6 +289,22 @@ impl Meters {
     }
 }
 
+impl MeterState {
+    /// A connection has no `latency`.
+    #[inline]
+    pub fn count_for_replica(
+        &mut self,
+        replica: &Option<Rc<ReplicaName>>,
+        latency: Option<Duration>,
+        failure: Option<Failure>,
+    ) {
+        if let Some(name) = replica {
+            let entry = self.by_replica.entry(Rc::as_ptr(name));
+            entry.or_insert_with(|| (name.clone(), Tally::default())).1.record(latency, failure);
+        }
+    }
+}
+
 impl std::ops::AddAssign for ByteCounts {
     fn add_assign(&mut self, other: Self) {
         self.from_clients += other.from_clients;
@@ -248,9 +313,23 @@ impl std::ops::AddAssign for ByteCounts {
 }
 
 impl ProxyTally {
-    pub(crate) fn merge(&mut self, other: Self) {
-        self.proxy.merge(&other.proxy);
-        self.upstream.merge(&other.upstream);
+    /// Adds what other meters measured in the same time.
+    pub fn merge(&mut self, other: Self) {
+        self.add(other, Tally::merge);
+    }
+
+    /// Adds what the same meters measured next.
+    pub fn append(&mut self, next: Self) {
+        self.add(next, Tally::append);
+    }
+
+    fn add(&mut self, other: Self, add: fn(&mut Tally, &Tally)) {
+        add(&mut self.proxy, &other.proxy);
+        add(&mut self.upstream, &other.upstream);
+        for (name, tally) in other.replicas {
+            add(self.replicas.entry(name).or_default(), &tally);
+        }
+        self.replicas_up.extend(other.replicas_up);
         self.resends += other.resends;
         self.bytes += other.bytes;
         self.unfollowed += other.unfollowed;

@@ -27,5 +27,7 @@ pub(crate) mod pacer;
 pub(crate) mod pipeline;
 pub(crate) mod proxy_faults;
 pub(crate) mod record;
+pub(crate) mod response_store;
+pub(crate) mod runs;
 pub(crate) mod session;
 pub(crate) mod shard_faults;

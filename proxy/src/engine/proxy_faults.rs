@@ -1,16 +1,20 @@
 //! The faults that are live on one proxy of one shard, and the choice of which hit a request.
 
 use std::cell::{Cell, Ref, RefCell, RefMut};
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
 use brownout_policy::Moment;
-use brownout_policy::fault::{Candidate, Fault, RequestView, decide_among};
+use brownout_policy::fault::{
+    Candidate, CertificateProblem, Fault, Peers, RequestView, decide_among,
+};
 
 use super::behavior::{Behavior, CutPoint};
 use super::exchange_faults::ExchangeFaults;
 use super::fault::{FrontRequestScope, ShardFault};
 use super::shard_faults::ShardFaults;
+use crate::io::Gate;
 
 pub(crate) struct ProxyFaults {
     shard: Rc<ShardFaults>,
@@ -64,14 +68,50 @@ impl ProxyFaults {
         self.set_live(Vec::new());
     }
 
-    /// Draws the faults for one request. `None` if it passes untouched.
+    /// Draws the faults for one HTTP request. `None` if it passes untouched.
     #[inline]
     pub fn draw_for_request(
         &self,
         request: &impl RequestView,
+        peers: &Peers<'_>,
         now: Moment,
     ) -> Option<Box<ExchangeFaults>> {
-        self.draw_among(|fault| fault.matcher.matches(request), now)
+        let applies = |fault: &Fault| {
+            Behavior::of(&fault.effect).acts_on_traffic(request.method() == "GET")
+                && fault.matcher.matches(request, peers)
+        };
+        self.draw_among(applies, now)
+    }
+
+    /// Draws what is to be wrong with the certificate of one TLS handshake, and counts the hit.
+    pub fn draw_for_handshake(
+        &self,
+        client: Option<IpAddr>,
+        now: Moment,
+    ) -> Option<CertificateProblem> {
+        let peers = Peers { client, ..Peers::default() };
+        let applies = |fault: &Fault| {
+            fault.effect.kind().hits_handshakes() && fault.matcher.matches_connection(&peers)
+        };
+        let mut drawn = self.draw_among(applies, now)?;
+        let Behavior::ShowCertificate(problem) = drawn.breaking_fault()?.behavior() else {
+            return None;
+        };
+        drawn.record_breaking_hit().then_some(problem)
+    }
+
+    /// What becomes of new connections.
+    pub fn gate(&self, now: Moment) -> Gate {
+        Gate::strictest(self.live.borrow().iter().map(|fault| fault.shared().gate(now)))
+    }
+
+    /// This many more connections have met the gate.
+    pub fn count_connect_hits(&self, hits: u64, now: Moment) {
+        for fault in
+            self.live.borrow().iter().filter(|fault| fault.shared().gate(now) != Gate::Open)
+        {
+            fault.shared().count_connect_hits(hits);
+        }
     }
 
     /// Draws one request's faults from those that `applies` accepts.

@@ -3,6 +3,7 @@
 //! An exchange is counted twice, as the client saw it and as the upstream served it. The record
 //! also feeds the findings and the access log.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use brownout_policy::findings::{
@@ -13,7 +14,7 @@ use brownout_policy::{GrpcCode, Moment};
 
 use super::access_log::AccessLogEntry;
 use super::attempt_log::{CaptureNeed, OpenAttempt};
-use super::meters::{MeterState, Meters};
+use super::meters::{MeterState, Meters, ReplicaName};
 
 /// A client that half-closes and one that gives up both send FIN. The first kind sends it right
 /// behind the request, so a FIN that comes later than this means that the client gave up.
@@ -98,6 +99,12 @@ impl ExchangeRecord {
             attempt: None,
             log_entry: None,
         }
+    }
+
+    /// The exchange counts for this replica.
+    #[inline]
+    pub fn set_replica(&mut self, replica: Option<&Rc<ReplicaName>>) {
+        self.meters.replica = replica.cloned();
     }
 
     /// Calls `entry` only if there is an access log.
@@ -255,6 +262,16 @@ impl ExchangeRecord {
             }
         };
         self.client.finish(&mut state.client, self.began, now, client_failure);
+        if self.is_metered && self.meters.replica.is_some() {
+            let latency = self.wait_ended.map_or(now, |end| end.at).since(self.began);
+            let failure =
+                if self.has_client_left() { Some(Failure::Abandoned) } else { client_failure };
+            state.count_for_replica(
+                &self.meters.replica,
+                self.is_timed.then_some(latency),
+                failure,
+            );
+        }
 
         if let Some(mut entry) = self.log_entry.take() {
             entry.began = self.began;

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -51,14 +51,36 @@ pub fn bind_once(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 fn listen(address: SocketAddr, reuses_port: bool) -> io::Result<TcpListener> {
+    let socket = bound_socket(address, reuses_port)?;
+    socket.listen(BACKLOG)?;
+    Ok(socket.into())
+}
+
+fn bound_socket(address: SocketAddr, reuses_port: bool) -> io::Result<socket2::Socket> {
     let socket =
         socket2::Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
     socket.set_reuse_address(true)?;
     socket.set_reuse_port(reuses_port)?;
     super::socket::set_tcp_options(&socket)?;
     socket.bind(&address.into())?;
-    socket.listen(BACKLOG)?;
-    Ok(socket.into())
+    Ok(socket)
+}
+
+/// A socket that is bound and does not listen. The kernel refuses clients, and the port stays ours.
+pub(super) struct ReservedPort {
+    socket: socket2::Socket,
+    /// Other shards listen on it too.
+    is_shared: bool,
+}
+
+impl ReservedPort {
+    pub fn listen(&self) -> io::Result<Listener> {
+        let socket = self.socket.try_clone()?;
+        socket.set_reuse_address(true)?;
+        socket.listen(BACKLOG)?;
+        socket.set_reuse_port(self.is_shared)?;
+        Ok(Listener::new(socket.into()))
+    }
 }
 
 pub struct Listener(Source);
@@ -87,6 +109,19 @@ impl Listener {
         Self(Source::new(listener.into()))
     }
 
+    /// Keeps the port for after this listener is dropped.
+    pub(super) fn reserve_port(&self) -> io::Result<ReservedPort> {
+        let address = SocketAddr::try_from(net::getsockname(&self.0)?)?;
+        let is_shared = net::sockopt::socket_reuseport(&self.0)?;
+        net::sockopt::set_socket_reuseport(&self.0, true)?;
+        let socket = bound_socket(address, true);
+        net::sockopt::set_socket_reuseport(&self.0, is_shared)?;
+        let socket = socket?;
+        // With SO_REUSEADDR on both, another program could bind the port while nobody listens.
+        socket.set_reuse_address(false)?;
+        Ok(ReservedPort { socket, is_shared })
+    }
+
     /// After an error, such as a lack of descriptors, wait a while before calling this again.
     pub fn poll_accept(
         &mut self,
@@ -110,6 +145,12 @@ impl Listener {
             }
         }
         self.0.wait(cx, Operation::WatchRead).map_err(Into::into)
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }
 

@@ -13,6 +13,7 @@ mod allocator;
 mod epoll;
 mod event;
 mod executor;
+mod gated_listener;
 mod listener;
 mod mailbox;
 mod pipe;
@@ -27,11 +28,14 @@ pub(crate) mod simulated;
 mod socket;
 mod source;
 mod source_state;
+mod syn_filter;
+mod syn_watcher;
 mod task;
 mod timer;
 mod wait;
 
 pub(crate) use allocator::return_memory;
+pub use gated_listener::{Gate, SharedWatcher};
 pub use mailbox::{Inbox, Mailbox, mailbox};
 pub(crate) use pipe::close_idle_pipes;
 pub use runtime::{Driver, block_on, raise_descriptor_limit, start_thread};
@@ -39,12 +43,15 @@ pub use scheduling::use_short_time_slices;
 #[cfg(test)]
 pub use simulated::{
     executor::{Timer, now, spawn, wake_later, yield_now},
-    network::{AcceptedSocket, BoundListener, Listener, bind, bind_once},
+    network::{AcceptedSocket, BoundListener, GatedListener, Listener, bind, bind_once},
     socket::Socket,
 };
+pub use syn_filter::{allow_syns, drop_syns};
+pub use syn_watcher::{EARLY_RELEASE, WATCH_INTERVAL};
 pub use wait::{sleep_until, until};
 #[cfg(not(test))]
 pub use {
+    gated_listener::GatedListener,
     listener::{AcceptedSocket, BoundListener, Listener, bind, bind_once},
     socket::Socket,
     task::{spawn, wake_later, yield_now},

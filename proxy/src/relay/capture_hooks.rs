@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use brownout_policy::fault::CertificateProblem;
 use brownout_policy::policy_file::Protocol;
 use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
@@ -12,7 +13,12 @@ pub trait CaptureHooks: Send {
     fn follows_tls(&self) -> bool;
 
     /// A certificate and its key, which the client trusts exactly if it trusts the server's `chain`.
-    fn mirror(&self, chain: &[CertificateDer<'static>]) -> Option<Arc<CertifiedKey>>;
+    /// With a `problem`, the client should refuse it.
+    fn mirror(
+        &self,
+        chain: &[CertificateDer<'static>],
+        problem: Option<CertificateProblem>,
+    ) -> Option<Arc<CertifiedKey>>;
 
     fn note(&self, event: CaptureEvent);
 }

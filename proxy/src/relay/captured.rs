@@ -11,6 +11,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use brownout_policy::Moment;
+use brownout_policy::measure::Failure;
 use brownout_policy::policy_file::Protocol;
 
 use super::capture_hooks::{CaptureEvent, CaptureHooks};
@@ -23,6 +24,7 @@ use crate::transport::tls::intercept::{CertificateRequest, ClientOffer};
 use crate::transport::tls::negotiated::NegotiatedTls;
 use crate::transport::tls::{TlsAcceptor, TlsConnector};
 use crate::upstream::route::Route;
+use crate::upstream::router::RoutingTable;
 
 /// A first message that is unfinished for this long, or at this size, passes as bytes.
 const DETECTION_TIMEOUT: Duration = Duration::from_millis(200);
@@ -44,10 +46,13 @@ struct Opening<'a> {
     client: Box<Transport>,
     upstream: Box<Transport>,
     destination: SocketAddr,
+    host: &'a Proxy,
     hooks: &'a dyn CaptureHooks,
     handshake_timeout: Duration,
     /// Set once TLS is followed. It accepts only the certificate that the server first showed.
     connector: Option<TlsConnector>,
+    /// A fault has spoilt the certificate, so a refusal says nothing of whether the client trusts ours.
+    has_bad_certificate: bool,
 }
 
 /// Which peer ended the wait for a first message, other than by sending a whole one.
@@ -70,6 +75,8 @@ pub(crate) async fn open_captured(
         client: Box::new(Transport::plain(client.into())),
         upstream: Box::new(Transport::plain(upstream.into())),
         destination,
+        host,
+        has_bad_certificate: false,
         hooks: &*hooks,
         handshake_timeout: host.policy().limits.connect_timeout,
         connector: None,
@@ -81,13 +88,13 @@ pub(crate) async fn open_captured(
     let (protocol, Opening { client, upstream, connector, .. }) = (detected?, opening);
 
     let policy = host.policy().for_connection(destination, protocol, hooks.follows_tls());
-    let new_tls = || NegotiatedTls::new(None, &policy.upstream, protocol).ok().map(Arc::new);
+    let new_tls = || NegotiatedTls::new(None, &destination.into(), protocol).ok().map(Arc::new);
     let negotiates_tls = protocol.negotiates_tls() && connector.is_none();
     let negotiated_tls = negotiates_tls.then(|| negotiated_tls.get_or_init(new_tls).clone());
-    let route = Route::for_connection(&policy, connector, negotiated_tls.flatten());
-    let config = ProxyConfig { id: host.config.id, policy, route, acceptor: None };
+    let route = Route::for_connection(&policy, destination, connector, negotiated_tls.flatten());
+    let config = ProxyConfig::new(host.config.id, policy, RoutingTable::single(route), None);
     let proxy = host.for_connection(config, id, hooks);
-    proxy.upstream.dialer.open_connection.set(Some(upstream));
+    proxy.router.for_connection(None).upstream().dialer.open_connection.set(Some(upstream));
     Some((proxy, client))
 }
 
@@ -108,7 +115,7 @@ impl Opening<'_> {
             if detection == Err(NoFirstMessage::ClientLeft)
                 && now() < handshake_ended + REFUSAL_WITHIN
             {
-                self.hooks.note(CaptureEvent::LeftAfterHandshake);
+                self.note_refusal(CaptureEvent::LeftAfterHandshake);
             }
         }
         let protocol = match detection {
@@ -146,7 +153,7 @@ impl Opening<'_> {
             return Some(false);
         };
         if until(deadline, self.client.start_tls(acceptor.session())).await?.is_err() {
-            self.hooks.note(CaptureEvent::CertificateRefused);
+            self.note_refusal(CaptureEvent::CertificateRefused);
             return None;
         }
         Some(true)
@@ -164,7 +171,18 @@ impl Opening<'_> {
         let chain = self.upstream.peer_chain();
         self.connector =
             offer.connector(server, Some(chain.first()?.clone()), certificate_request).ok();
-        TlsAcceptor::intercepting(self.hooks.mirror(chain)?, self.upstream.alpn_protocol()).ok()
+        let problem = self.host.faults.draw_for_handshake(self.client.client_ip(), now());
+        self.has_bad_certificate = problem.is_some();
+        TlsAcceptor::intercepting(self.hooks.mirror(chain, problem)?, self.upstream.alpn_protocol())
+            .ok()
+    }
+
+    fn note_refusal(&self, event: CaptureEvent) {
+        if self.has_bad_certificate {
+            self.host.meters.count_refusal(Failure::Fault, now());
+        } else {
+            self.hooks.note(event);
+        }
     }
 
     /// Reads from the client until `parse` has enough, and consumes nothing.

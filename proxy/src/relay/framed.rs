@@ -22,6 +22,7 @@ use crate::engine::session::{Session, SessionEnd};
 use crate::io::{Timer, now, until, wake_later};
 use crate::transport::connection::Transport;
 use crate::transport::tls::negotiated::NegotiatedTls;
+use crate::upstream::lease::ReplicaLease;
 
 /// Does the I/O for one [`Session`].
 struct FramedRelay<'a, C: Codec> {
@@ -38,19 +39,24 @@ pub(crate) async fn serve_framed<C: Codec>(
     mut client: Box<Transport>,
     addresses: NodeAddresses,
 ) {
-    let mut upstream = match Box::pin(proxy.dial_upstream()).await {
+    let mut replica = proxy.replica_for(&client);
+    let dialed = Box::pin(proxy.dial_upstream(&mut replica, &client)).await;
+    let meters = proxy.meters_for(&replica);
+    let mut upstream = match dialed {
         Ok(upstream) => upstream,
         Err(cause) => {
-            proxy.meters.count_failed_dial(cause, now());
+            meters.count_failed_dial(cause, now());
             return client.reset_on_close();
         }
     };
-    let negotiated = match proxy.upstream.route().negotiated_tls() {
-        Some(tls) => Box::pin(negotiate(proxy, tls, &mut client, &mut upstream)).await,
+    let negotiated = match replica.route().negotiated_tls() {
+        Some(tls) => Box::pin(negotiate(proxy, &replica, tls, &mut client, &mut upstream)).await,
         None => Some(Negotiated::default()),
     };
     let Some(negotiated) = negotiated else { return };
-    let mut relay = FramedRelay::<C>::new(proxy, negotiated, addresses);
+    let session =
+        Session::new(&proxy.faults, &meters, replica.peers(client.client_ip()), addresses);
+    let mut relay = FramedRelay::<C>::new(proxy, session, negotiated);
     let end = poll_fn(|cx| relay.poll(cx, &mut client, &mut upstream)).await;
     drop(relay);
     match end {
@@ -64,6 +70,7 @@ pub(crate) async fn serve_framed<C: Codec>(
 /// session is over.
 async fn negotiate(
     proxy: &Proxy,
+    replica: &ReplicaLease,
     tls: &NegotiatedTls,
     client: &mut Transport,
     upstream: &mut Transport,
@@ -71,7 +78,7 @@ async fn negotiate(
     let negotiation = async {
         match proxy.policy().protocol {
             Protocol::Mysql => mysql_login::log_in(proxy, tls, client, upstream).await,
-            _ => postgres_tls::negotiate(proxy, tls, client, upstream).await,
+            _ => postgres_tls::negotiate(proxy, replica, tls, client, upstream).await,
         }
     };
     let why = match proxy.lifecycle.unless_interrupted(negotiation).await {
@@ -97,8 +104,7 @@ async fn flush_and_cut(
 }
 
 impl<'a, C: Codec> FramedRelay<'a, C> {
-    fn new(proxy: &'a Proxy, negotiated: Negotiated, addresses: NodeAddresses) -> Self {
-        let mut session = Session::new(&proxy.faults, &proxy.meters, addresses);
+    fn new(proxy: &'a Proxy, mut session: Session<'a, C>, negotiated: Negotiated) -> Self {
         if let Some(login) = negotiated.login {
             session.resume_after(&login, negotiated.response.as_deref());
         }

@@ -13,5 +13,6 @@ mod handshake;
 pub(crate) mod http;
 pub(crate) mod lifecycle;
 mod mysql_login;
+pub(crate) mod opening;
 mod postgres_tls;
 pub(crate) mod proxy;

@@ -12,27 +12,56 @@ use super::lifecycle::Lifecycle;
 use crate::engine::fault::ProxyId;
 use crate::engine::meters::Meters;
 use crate::engine::proxy_faults::ProxyFaults;
+use crate::engine::runs::RunMeters;
 use crate::engine::shard_faults::ShardFaults;
 use crate::io::now;
 use crate::transport::connection::Transport;
 use crate::transport::tls::TlsAcceptor;
-use crate::upstream::connections::Upstream;
+use crate::transport::tls::bad_certificate::BadCertificates;
+use crate::upstream::caller::Caller;
+use crate::upstream::lease::{Failover, ReplicaLease};
 use crate::upstream::route::Route;
+use crate::upstream::router::{Router, RoutingTable};
 
 /// What all shards share of a proxy. A reload makes a new one.
 pub(crate) struct ProxyConfig {
     pub id: ProxyId,
     pub policy: ProxyPolicy,
-    pub route: Route,
+    pub routing: RoutingTable,
     /// `None` unless clients connect with TLS.
     pub acceptor: Option<TlsAcceptor>,
+    pub bad_certificates: BadCertificates,
+    /// Whether what goes upstream says who the client is.
+    names_clients: bool,
+}
+
+impl ProxyConfig {
+    pub fn new(
+        id: ProxyId,
+        policy: ProxyPolicy,
+        routing: RoutingTable,
+        tls: Option<(TlsAcceptor, BadCertificates)>,
+    ) -> Self {
+        let names_clients = policy.forwarded
+            || policy.upstreams().any(|(_, upstream)| upstream.send_proxy_protocol.is_some());
+        let (acceptor, bad_certificates) = tls.unzip();
+        Self {
+            id,
+            policy,
+            routing,
+            acceptor,
+            bad_certificates: bad_certificates.unwrap_or_default(),
+            names_clients,
+        }
+    }
 }
 
 pub(crate) struct Proxy {
     pub config: Arc<ProxyConfig>,
-    pub upstream: Upstream,
+    pub router: Router,
     pub faults: Rc<ProxyFaults>,
     pub meters: Meters,
+    pub run_meters: RunMeters,
     pub lifecycle: Rc<Lifecycle>,
     /// It is set if this serves one captured connection.
     pub capture_hooks: Option<Box<dyn CaptureHooks>>,
@@ -45,7 +74,8 @@ pub(crate) struct Proxy {
 impl Proxy {
     pub fn new(config: Arc<ProxyConfig>, shard_faults: Rc<ShardFaults>) -> Self {
         Self {
-            upstream: Upstream::new(config.route.clone()),
+            router: Router::new(&config.policy, &config.routing),
+            run_meters: RunMeters::default(),
             faults: Rc::new(ProxyFaults::new(shard_faults, config.policy.bounds.max_latency)),
             meters: Meters::default(),
             lifecycle: Rc::default(),
@@ -65,7 +95,8 @@ impl Proxy {
         hooks: Box<dyn CaptureHooks>,
     ) -> Self {
         Self {
-            upstream: Upstream::new(config.route.clone()),
+            router: Router::new(&config.policy, &config.routing),
+            run_meters: RunMeters::default(),
             faults: self.faults.clone(),
             meters: self.meters.for_connection(connection_id),
             lifecycle: self.lifecycle.clone(),
@@ -80,7 +111,8 @@ impl Proxy {
     pub fn for_node(&self, route: Route) -> Self {
         Self {
             config: self.config.clone(),
-            upstream: Upstream::new(route),
+            router: Router::new(self.policy(), &RoutingTable::single(route)),
+            run_meters: RunMeters::default(),
             faults: self.faults.clone(),
             meters: self.meters.for_connection(0),
             lifecycle: self.lifecycle.clone(),
@@ -123,12 +155,50 @@ impl Proxy {
         !self.faults.is_empty() && self.faults.has_overdue_fault(now())
     }
 
-    /// Opens a connection to the upstream that belongs to one client alone.
-    pub async fn dial_upstream(&self) -> Result<Transport, Failure> {
-        let dialed = self.lifecycle.unless_interrupted(self.upstream.dialer.dial()).await?;
+    /// Whether anything depends on who the client is. Finding out takes system calls and memory.
+    #[inline]
+    pub fn needs_caller(&self) -> bool {
+        self.config.names_clients || !self.faults.is_empty() || self.run_meters.has_callers()
+    }
+
+    /// The replica for a connection that is not HTTP.
+    pub fn replica_for(&self, client: &Transport) -> ReplicaLease {
+        self.router.for_connection(self.named_caller(client).as_ref())
+    }
+
+    /// The meters that count for the proxy and for this replica.
+    pub fn meters_for(&self, replica: &ReplicaLease) -> Meters {
+        self.meters.for_replica(self.router.name_of(replica))
+    }
+
+    /// Opens a connection that belongs to one client alone, to this replica or else to another.
+    pub async fn dial_upstream(
+        &self,
+        replica: &mut ReplicaLease,
+        client: &Transport,
+    ) -> Result<Transport, Failure> {
+        let mut failover = Failover::begin();
+        loop {
+            let dialed = self.dial_replica(replica).await;
+            if !matches!(dialed, Err(Failure::Unreachable))
+                || !replica.fail_over(&mut failover, self.named_caller(client).as_ref())
+            {
+                return dialed;
+            }
+        }
+    }
+
+    /// As [`Self::dial_upstream`], for a connection that must not go to another replica.
+    pub async fn dial_replica(&self, replica: &ReplicaLease) -> Result<Transport, Failure> {
+        let dialed = self.lifecycle.unless_interrupted(replica.upstream().dialer.dial()).await?;
         dialed.map_err(|error| {
+            replica.note_dial_error(&error, &self.meters);
             self.meters.report_problem(&format_args!("the upstream {error}"));
             error.kind()
         })
+    }
+
+    fn named_caller(&self, client: &Transport) -> Option<Caller> {
+        self.config.names_clients.then(|| Caller::of(client))
     }
 }

@@ -11,10 +11,14 @@ use brownout_policy::policy_file::ProxyPolicy;
 
 use super::command::ShardCommand;
 use super::connection::{ConnectionPermit, spawn_relay_for_protocol};
+use super::gate::FaultedListener;
 use super::hosted::HostedProxy;
 use super::nodes::{NODE_RETENTION, Node, NodeListener};
 use crate::codec::cluster::{AddressMap, NodeAddresses};
-use crate::io::{AcceptedSocket, Listener, Socket, now, sleep_until, spawn, until, yield_now};
+use crate::io::{
+    AcceptedSocket, BoundListener, GatedListener, SharedWatcher, Socket, now, sleep_until, spawn,
+    until, yield_now,
+};
 use crate::transport::connection::Transport;
 
 /// After an error such as a lack of descriptors, clients wait this long in the kernel's backlog.
@@ -32,9 +36,15 @@ struct ClientAddressMap {
 /// Runs until the proxy stops listening. `node` is set if this is the listener of a cluster's node.
 pub(super) async fn accept_clients(
     first_version: Rc<HostedProxy>,
-    mut listener: Listener,
+    listener: BoundListener,
     node: Option<Arc<Node>>,
 ) {
+    let watcher = if node.is_none() {
+        first_version.balancer.syn_watcher.clone()
+    } else {
+        SharedWatcher::default()
+    };
+    let mut listener = FaultedListener::new(GatedListener::new(listener, watcher));
     let _registration = first_version.proxy.lifecycle.register_task().await;
     for attempt in 1.. {
         let accepting = poll_fn(|cx| {
@@ -44,7 +54,7 @@ pub(super) async fn accept_clients(
             if first_version.proxy.must_await_expiry() {
                 return Poll::Pending;
             }
-            listener.poll_accept(cx).map(Some)
+            listener.poll_accept(cx, &first_version.newest().proxy).map(Some)
         });
         let accepted = match &node {
             None => accepting.await,
@@ -104,8 +114,11 @@ pub(super) fn serve_client(
     let proxy = &hosted.proxy;
     if let Some(node) = &node {
         node.note_use();
-        let route =
-            proxy.config.route.to_node(proxy.policy(), &node.endpoint, node.addresses.clone());
+        let route = proxy.config.routing.first_own().to_node(
+            proxy.policy(),
+            &node.endpoint,
+            node.addresses.clone(),
+        );
         permit.proxy = Rc::new(proxy.for_node(route));
     }
     let mut addresses = NodeAddresses::default();
@@ -129,18 +142,23 @@ impl AddressMap for ClientAddressMap {
         let hosted = self.hosted.newest();
         let (proxy, policy) = (&hosted.proxy, hosted.proxy.policy());
         // After a reload, this connection may lead to a cluster that the proxy no longer stands for.
-        if !hosted.is_listening() || policy.upstream != self.hosted.proxy.policy().upstream {
+        if !hosted.is_listening()
+            || policy.upstream.endpoints != self.hosted.proxy.policy().upstream.endpoints
+        {
             return None;
         }
-        let own = self.node.as_ref().map_or(&policy.upstream, |node| &node.endpoint);
+        // The proxy's own listener stands for a node only if it leads to no other.
+        let only_seed = policy.upstream.endpoints.first().filter(|_| proxy.router.is_single());
+        let own =
+            self.node.as_ref().map(|node| &node.endpoint).or(policy.upstream.endpoints.first());
         let host = match host {
-            "" => own.host.clone(),
+            "" => own?.host.clone(),
             // Redis says this of a node whose name it does not know.
             "?" => return None,
             _ => host.to_ascii_lowercase(),
         };
         let endpoint = Endpoint { host, port };
-        let listening_port = match endpoint == policy.upstream {
+        let listening_port = match Some(&endpoint) == only_seed {
             true => Ok(NodeListener::Known(hosted.balancer.address.port())),
             false => hosted.nodes.listener_for(hosted.id(), policy, endpoint),
         };
@@ -149,7 +167,7 @@ impl AddressMap for ClientAddressMap {
             Ok(NodeListener::Known(port)) => port,
             Ok(NodeListener::New(node, listener)) => {
                 let port = node.listen.port();
-                spawn(accept_clients(hosted.clone(), Listener::new(listener), Some(node)));
+                spawn(accept_clients(hosted.clone(), listener, Some(node)));
                 port
             }
             Err(error) => {

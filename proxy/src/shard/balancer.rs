@@ -7,9 +7,12 @@ use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
+use crate::io::SharedWatcher;
+
 /// Shared by all shards, and by all versions of a proxy.
 pub(crate) struct ConnectionBalancer {
     pub address: SocketAddr,
+    pub syn_watcher: SharedWatcher,
     /// The connections that are being served, which `max_connections` bounds.
     total: AtomicUsize,
     /// These include connections on their way from another shard.
@@ -20,7 +23,13 @@ pub(crate) struct ConnectionBalancer {
 impl ConnectionBalancer {
     pub fn new(address: SocketAddr, shards: usize) -> Self {
         let per_shard = (0..shards).map(|_| AtomicUsize::new(0)).collect();
-        Self { address, total: 0.into(), per_shard, is_handoff_enabled: false.into() }
+        Self {
+            address,
+            syn_watcher: SharedWatcher::default(),
+            total: 0.into(),
+            per_shard,
+            is_handoff_enabled: false.into(),
+        }
     }
 
     /// Call this once every shard has the proxy, so that any of them can be handed a connection.

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use brownout_policy::Moment;
-use brownout_policy::measure::SuccessCriteria;
+
 use crossbeam_channel::Sender;
 
 use super::balancer::ConnectionBalancer;
 use super::nodes::{Node, NodeRegistry};
 use crate::engine::access_log::AccessLogBatch;
-use crate::engine::attempt_log::CaptureSettings;
 use crate::engine::fault::{FaultCounts, LiveFault, ProxyId};
 use crate::engine::meters::ProxyTally;
+use crate::engine::runs::{RunId, RunSettings};
 use crate::io::{AcceptedSocket, BoundListener, Mailbox};
 use crate::relay::captured::CapturedConnection;
 use crate::relay::proxy::ProxyConfig;
@@ -54,9 +54,9 @@ pub(crate) enum ShardCommand {
         deadline: Moment,
         done: Sender<()>,
     },
-    BeginRun {
-        run: RunSettings,
-        seed: u64,
+    SetRuns {
+        runs: Arc<[RunSettings]>,
+        seed: Option<u64>,
         done: Sender<()>,
     },
     SetFaults {
@@ -65,23 +65,17 @@ pub(crate) enum ShardCommand {
         done: Sender<()>,
     },
     Collect {
-        is_last: bool,
+        ending: Option<RunId>,
         lease: Moment,
         reply: Sender<CollectedTallies>,
     },
 }
 
-/// How a run judges requests, and which it captures.
-#[derive(Clone)]
-pub(crate) struct RunSettings {
-    pub criteria: SuccessCriteria,
-    pub capture: Option<Arc<CaptureSettings>>,
-}
-
 /// What the shards measured since the last collection.
 #[derive(Debug, Default)]
 pub struct CollectedTallies {
-    pub proxies: BTreeMap<ProxyId, ProxyTally>,
+    /// The traffic of a run's own callers stands under that run, and all other traffic under `None`.
+    pub proxies: BTreeMap<(ProxyId, Option<RunId>), ProxyTally>,
     /// By [`LiveFault::id`].
     pub faults: BTreeMap<u64, FaultCounts>,
     /// Some shard ended faults because its lease ran out.
@@ -89,7 +83,7 @@ pub struct CollectedTallies {
 }
 
 impl CollectedTallies {
-    pub(crate) fn add_tally(&mut self, id: ProxyId, tally: ProxyTally) {
+    pub(crate) fn add_tally(&mut self, id: (ProxyId, Option<RunId>), tally: ProxyTally) {
         match self.proxies.get_mut(&id) {
             Some(merged) => merged.merge(tally),
             None => _ = self.proxies.insert(id, tally),

@@ -1,7 +1,6 @@
 //! Gives each connection a task that runs its protocol's relay.
 
 use std::rc::Rc;
-use std::time::Duration;
 
 use brownout_policy::measure::Failure;
 use brownout_policy::policy_file::Protocol;
@@ -9,18 +8,15 @@ use brownout_policy::policy_file::Protocol;
 use super::hosted::HostedProxy;
 use crate::codec::cluster::NodeAddresses;
 use crate::codec::framed::Codec;
-use crate::io::{Socket, now, spawn, until};
+use crate::io::{Socket, now, spawn};
 use crate::relay::bytes::serve_bytes;
 use crate::relay::captured::{CapturedConnection, open_captured};
-use crate::relay::close::close_lingering;
+
 use crate::relay::framed::serve_framed;
 use crate::relay::http::serve_http;
+use crate::relay::opening::open_connection;
 use crate::relay::proxy::Proxy;
 use crate::transport::connection::Transport;
-use crate::transport::error::describe_tls_error;
-
-/// How long a client gets to read the alert that explains a failed TLS handshake.
-const LINGER_AFTER_TLS_ERROR: Duration = Duration::from_secs(1);
 
 /// Counts as one of the proxy's `max_connections` until it is dropped.
 pub(super) struct ConnectionPermit {
@@ -91,31 +87,12 @@ fn spawn_relay(
         let permit = permit;
         let proxy = &permit.proxy;
         let _registration = proxy.lifecycle.register_task().await;
-        // PostgreSQL and MySQL negotiate TLS within their own protocols.
-        let starts_with_tls =
-            proxy.config.acceptor.is_some() && proxy.upstream.route().negotiated_tls().is_none();
-        if !starts_with_tls || Box::pin(accept_tls(proxy, &mut client)).await {
+        let starts_plainly =
+            proxy.config.acceptor.is_none() && !proxy.policy().accept_proxy_protocol;
+        if starts_plainly || Box::pin(open_connection(proxy, &mut client)).await {
             relay(proxy, client).await;
         }
     });
-}
-
-/// Returns whether the handshake succeeded.
-async fn accept_tls(proxy: &Proxy, client: &mut Transport) -> bool {
-    let Some(acceptor) = &proxy.config.acceptor else { return true };
-    let deadline = now() + proxy.policy().limits.head_timeout;
-    let handshake = until(deadline, client.start_tls(acceptor.session()));
-    match proxy.lifecycle.unless_interrupted(handshake).await {
-        Ok(Some(Ok(()))) => return true,
-        Ok(Some(Err(error))) => {
-            if let Some(what_it_did) = describe_tls_error(&error) {
-                proxy.meters.report_problem(&format_args!("a caller {what_it_did}"));
-            }
-            close_lingering(proxy, client, LINGER_AFTER_TLS_ERROR).await;
-        }
-        Ok(None) | Err(_) => client.reset_on_close(),
-    }
-    false
 }
 
 impl ConnectionPermit {

@@ -67,6 +67,10 @@ impl HostedProxy {
         self.is_listening.get() && self.proxy.lifecycle.phase() == Phase::Serving
     }
 
+    pub fn is_replaced(&self) -> bool {
+        self.successor.borrow().is_some()
+    }
+
     pub fn stop_listening(&self) {
         self.is_listening.set(false);
         self.proxy.lifecycle.wake_tasks();
@@ -75,6 +79,6 @@ impl HostedProxy {
     /// Whether it has served its last connection, and so can be dropped.
     pub fn is_finished(self: &Rc<Self>) -> bool {
         let is_unused = Rc::strong_count(self) == 1 && Rc::strong_count(&self.proxy) == 1;
-        is_unused && (!self.is_listening.get() || self.successor.borrow().is_some())
+        is_unused && (!self.is_listening.get() || self.is_replaced())
     }
 }

@@ -7,6 +7,7 @@ mod accept;
 pub(crate) mod balancer;
 pub(crate) mod command;
 mod connection;
+mod gate;
 mod hosted;
 pub(crate) mod nodes;
 pub(crate) mod plane;

@@ -35,7 +35,7 @@ struct Listeners {
 pub(crate) struct Node {
     proxy: ProxyId,
     /// The proxy's upstream when the node was named. After a reload it may be another cluster.
-    seed: Endpoint,
+    seeds: Vec<Endpoint>,
     pub endpoint: Endpoint,
     pub addresses: ResolvedAddresses,
     pub listen: SocketAddr,
@@ -96,7 +96,7 @@ impl NodeRegistry {
         let listener = bind_in_range(policy.listen.ip(), policy)?;
         let node = Arc::new(Node {
             proxy,
-            seed: policy.upstream.clone(),
+            seeds: policy.upstream.endpoints.clone(),
             addresses: ResolvedAddresses::start_resolving(&endpoint, &self.resolver)?,
             endpoint,
             listen: listener.local_addr()?,
@@ -117,7 +117,7 @@ impl NodeRegistry {
 
 impl Node {
     pub(super) fn belongs_to(&self, policy: &ProxyPolicy) -> bool {
-        policy.protocol.names_nodes() && self.seed == policy.upstream
+        policy.protocol.names_nodes() && self.seeds == policy.upstream.endpoints
     }
 
     pub(super) fn note_use(&self) {

@@ -1,28 +1,30 @@
 //! The control thread's handle on the shards. Each call returns once every shard has confirmed it.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brownout_policy::measure::SuccessCriteria;
 use brownout_policy::policy_file::ProxyPolicy;
 use crossbeam_channel::Sender;
 
 use super::balancer::ConnectionBalancer;
-use super::command::{CollectedTallies, RunSettings, ShardCommand, ShardMailboxes};
+use super::command::{CollectedTallies, ShardCommand, ShardMailboxes};
 use super::nodes::NodeRegistry;
 use super::worker::run_shard;
 use crate::engine::access_log::AccessLogBatch;
-use crate::engine::attempt_log::CaptureSettings;
 use crate::engine::fault::{LiveFault, ProxyId};
+use crate::engine::runs::{RunId, RunSettings};
 use crate::io::{BoundListener, Driver, Inbox, Mailbox, bind, now, start_thread};
 use crate::relay::captured::CapturedConnection;
 use crate::relay::proxy::ProxyConfig;
+use crate::transport::tls::bad_certificate::BadCertificates;
 use crate::transport::tls::{TlsAcceptor, TlsConnector};
 use crate::upstream::Resolver;
-use crate::upstream::route::Route;
+use crate::upstream::replica::ReplicaStates;
+use crate::upstream::router::RoutingTable;
 
 /// Shards end every fault themselves if they hear nothing from the control thread for this long.
 pub const LEASE: Duration = Duration::from_secs(3);
@@ -37,6 +39,8 @@ pub struct DataPlane {
     nodes: Arc<NodeRegistry>,
     /// By proxy id.
     balancers: Vec<Arc<ConnectionBalancer>>,
+    /// By proxy id.
+    replica_states: BTreeMap<ProxyId, Arc<ReplicaStates>>,
     /// A shard has failed to reply. It may be stuck for good, so nothing waits for it again.
     has_lost_shard: Cell<bool>,
 }
@@ -61,9 +65,12 @@ pub enum DataPlaneError {
 
 /// Reads a proxy's certificates and keys as starting it would, and starts nothing.
 pub fn check_tls(policy: &ProxyPolicy) -> Result<(), DataPlaneError> {
-    if let Some(tls) = &policy.upstream_tls {
-        TlsConnector::new(tls, &policy.upstream, policy.protocol)
-            .map_err(|error| setup_error(policy, error))?;
+    for (_, upstream) in policy.upstreams() {
+        let Some(tls) = &upstream.tls else { continue };
+        for endpoint in &upstream.endpoints {
+            TlsConnector::new(tls, endpoint, upstream.protocol)
+                .map_err(|error| setup_error(policy, error))?;
+        }
     }
     tls_acceptor(policy).map(drop)
 }
@@ -84,6 +91,7 @@ impl DataPlane {
             nodes: Arc::new(NodeRegistry::new(resolver.clone())),
             resolver,
             balancers: Vec::new(),
+            replica_states: BTreeMap::new(),
             has_lost_shard: Cell::new(false),
         };
         for index in 0..workers {
@@ -116,11 +124,12 @@ impl DataPlane {
         replaces: Option<ProxyId>,
     ) -> Result<StagedProxy, DataPlaneError> {
         let acceptor = tls_acceptor(policy)?;
-        let route =
-            Route::for_proxy(policy, &self.resolver).map_err(|error| setup_error(policy, error))?;
         let id = replaces.unwrap_or(ProxyId(self.balancers.len()));
+        let states = self.replica_states.entry(id).or_default().clone();
+        let routing = RoutingTable::new(policy, &self.resolver, states)
+            .map_err(|error| setup_error(policy, error))?;
         let listeners = if replaces.is_none() { self.listen(policy)? } else { Vec::new() };
-        let config = Arc::new(ProxyConfig { id, policy: policy.clone(), route, acceptor });
+        let config = Arc::new(ProxyConfig::new(id, policy.clone(), routing, acceptor));
         Ok(StagedProxy { config, listeners })
     }
 
@@ -188,18 +197,12 @@ impl DataPlane {
         self.broadcast_slow(grace, remove).map(drop)
     }
 
-    /// Forgets what was measured. From here on, requests are judged by `criteria` and faults are drawn from `seed`.
-    pub fn begin_run(
-        &self,
-        criteria: &SuccessCriteria,
-        seed: u64,
-        capture: Option<CaptureSettings>,
-    ) -> Result<(), DataPlaneError> {
-        let run = RunSettings { criteria: criteria.clone(), capture: capture.map(Arc::new) };
-        let mut seeds = fastrand::Rng::with_seed(seed);
-        self.broadcast(|done| ShardCommand::BeginRun {
-            run: run.clone(),
-            seed: seeds.u64(..),
+    /// Measures for exactly these runs from here on. With a `seed`, faults are drawn from it.
+    pub fn set_runs(&self, runs: &[RunSettings], seed: Option<u64>) -> Result<(), DataPlaneError> {
+        let (runs, mut seeds) = (Arc::<[_]>::from(runs), seed.map(fastrand::Rng::with_seed));
+        self.broadcast(|done| ShardCommand::SetRuns {
+            runs: runs.clone(),
+            seed: seeds.as_mut().map(|seeds| seeds.u64(..)),
             done,
         })
         .map(drop)
@@ -212,10 +215,11 @@ impl DataPlane {
             .map(drop)
     }
 
-    /// Takes and merges what the shards have measured, and renews the lease. `is_last` ends a run.
-    pub fn collect(&self, is_last: bool) -> Result<CollectedTallies, DataPlaneError> {
+    /// Takes and merges what the shards have measured, and renews the lease. It may be the last
+    /// collection of one run.
+    pub fn collect(&self, ending: Option<RunId>) -> Result<CollectedTallies, DataPlaneError> {
         let (mut merged, lease) = (CollectedTallies::default(), now() + LEASE);
-        for collection in self.broadcast(|reply| ShardCommand::Collect { is_last, lease, reply })? {
+        for collection in self.broadcast(|reply| ShardCommand::Collect { ending, lease, reply })? {
             merged.merge(collection);
         }
         Ok(merged)
@@ -280,9 +284,13 @@ impl Drop for DataPlane {
     }
 }
 
-fn tls_acceptor(policy: &ProxyPolicy) -> Result<Option<TlsAcceptor>, DataPlaneError> {
+fn tls_acceptor(
+    policy: &ProxyPolicy,
+) -> Result<Option<(TlsAcceptor, BadCertificates)>, DataPlaneError> {
     let Some(tls) = &policy.tls else { return Ok(None) };
-    TlsAcceptor::new(tls, policy.protocol).map(Some).map_err(|error| setup_error(policy, error))
+    let loaded = TlsAcceptor::new(tls, policy.protocol)
+        .and_then(|acceptor| Ok((acceptor, BadCertificates::new(tls)?)));
+    loaded.map(Some).map_err(|error| setup_error(policy, error))
 }
 
 fn setup_error(policy: &ProxyPolicy, why: impl ToString) -> DataPlaneError {

@@ -12,18 +12,19 @@ use crossbeam_channel::Sender;
 
 use super::accept::{accept_clients, serve_client};
 use super::balancer::ConnectionBalancer;
-use super::command::{CollectedTallies, RunSettings, ShardCommand};
+use super::command::{CollectedTallies, ShardCommand};
 use super::connection::serve_captured;
 use super::hosted::HostedProxy;
 use super::nodes::Node;
 use crate::engine::access_log::AccessLogBatch;
 use crate::engine::fault::ProxyId;
+use crate::engine::meters::Meters;
+use crate::engine::runs::{RunId, RunSettings};
 use crate::engine::shard_faults::ShardFaults;
-use crate::io::{
-    AcceptedSocket, BoundListener, Listener, Socket, Timer, now, spawn, until, yield_now,
-};
+use crate::io::{AcceptedSocket, BoundListener, Socket, Timer, now, spawn, until, yield_now};
 use crate::relay::lifecycle::Phase;
 use crate::relay::proxy::Proxy;
+use crate::upstream::health::check_replicas;
 
 /// How often idle connections, pipes and memory are given back.
 const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(1);
@@ -33,7 +34,7 @@ struct Shard {
     proxies: Vec<Rc<HostedProxy>>,
     faults: Rc<ShardFaults>,
     // These two are kept for proxies that are added later.
-    run: Option<RunSettings>,
+    runs: Arc<[RunSettings]>,
     access_log_writer: Option<Sender<AccessLogBatch>>,
 }
 
@@ -44,7 +45,7 @@ pub(crate) async fn run_shard(
 ) {
     let faults = Rc::new(ShardFaults::new(now));
     let mut shard =
-        Shard { index, proxies: Vec::new(), faults, run: None, access_log_writer: None };
+        Shard { index, proxies: Vec::new(), faults, runs: Arc::default(), access_log_writer: None };
     let (mut timer, mut next_maintenance) = (Timer::default(), now() + MAINTENANCE_INTERVAL);
     poll_fn(|cx| {
         loop {
@@ -94,10 +95,8 @@ impl Shard {
                 let _ = done.send(());
             }
             ShardCommand::SetAccessLog { writer, done } => {
-                for proxy in self.proxies() {
-                    proxy.meters.set_access_log(writer.as_ref(), &proxy.policy().name);
-                }
                 self.access_log_writer = writer;
+                self.proxies().for_each(|proxy| self.set_access_log(proxy));
                 let _ = done.send(());
             }
             ShardCommand::RemoveProxies { ids, deadline, done } => {
@@ -107,10 +106,12 @@ impl Shard {
                     let _ = done.send(());
                 });
             }
-            ShardCommand::BeginRun { run, seed, done } => {
-                self.faults.seed(seed);
-                self.proxies().for_each(|proxy| begin_run(proxy, &run));
-                self.run = Some(run);
+            ShardCommand::SetRuns { runs, seed, done } => {
+                if let Some(seed) = seed {
+                    self.faults.seed(seed);
+                }
+                self.runs = runs;
+                self.proxies().for_each(|proxy| self.set_runs(proxy));
                 let _ = done.send(());
             }
             ShardCommand::SetFaults { faults, lease, done } => {
@@ -118,27 +119,39 @@ impl Shard {
                 self.publish_faults();
                 let _ = done.send(());
             }
-            ShardCommand::Collect { is_last, lease, reply } => {
+            ShardCommand::Collect { ending, lease, reply } => {
                 self.faults.renew_lease(lease);
-                let _ = reply.send(self.collect(is_last, now));
+                let _ = reply.send(self.collect(ending, now));
             }
         }
     }
 
     fn add_proxy(&mut self, hosted: Rc<HostedProxy>, listener: Option<BoundListener>) {
-        let proxy = &hosted.proxy;
-        proxy.meters.set_access_log(self.access_log_writer.as_ref(), &proxy.policy().name);
-        if let Some(run) = &self.run {
-            begin_run(proxy, run);
+        self.set_runs(&hosted.proxy);
+        if self.index == 0 {
+            start_health_checks(&hosted);
         }
         match listener {
-            Some(listener) => spawn(accept_clients(hosted.clone(), Listener::new(listener), None)),
+            Some(listener) => spawn(accept_clients(hosted.clone(), listener, None)),
             None => {
                 self.versions_of(hosted.id()).for_each(|earlier| earlier.set_successor(&hosted))
             }
         }
         self.proxies.push(hosted);
         self.publish_faults();
+    }
+
+    fn set_runs(&self, proxy: &Proxy) {
+        proxy.run_meters.set_runs(proxy.config.id, &proxy.meters, &self.runs);
+        self.set_access_log(proxy);
+    }
+
+    fn set_access_log(&self, proxy: &Proxy) {
+        let set = |meters: &Meters| {
+            meters.set_access_log(self.access_log_writer.as_ref(), &proxy.policy().name)
+        };
+        set(&proxy.meters);
+        proxy.run_meters.for_each(set);
     }
 
     fn adopt(
@@ -167,19 +180,23 @@ impl Shard {
         removed
     }
 
-    fn collect(&mut self, is_last: bool, now: Moment) -> CollectedTallies {
+    fn collect(&mut self, ending: Option<RunId>, now: Moment) -> CollectedTallies {
         let mut collection = CollectedTallies {
             proxies: BTreeMap::new(),
             faults: self.faults.take_counts(),
             lease_lapsed: self.faults.take_lease_lapsed(),
         };
-        for proxy in self.proxies() {
-            collection.add_tally(proxy.config.id, proxy.meters.collect(now, is_last));
+        for hosted in &self.proxies {
+            let proxy = &hosted.proxy;
+            for (run, mut tally) in proxy.run_meters.collect(&proxy.meters, ending, now) {
+                if self.index == 0 && !hosted.is_replaced() {
+                    tally.replicas_up = proxy.router.replicas_up().collect();
+                }
+                collection.add_tally((hosted.id(), run), tally);
+            }
         }
         self.proxies.retain(|hosted| !hosted.is_finished());
-        if is_last {
-            self.run = None;
-        }
+
         collection
     }
 
@@ -193,7 +210,7 @@ impl Shard {
     }
 
     fn release_idle_resources(&self, now: Moment) {
-        self.proxies().for_each(|proxy| proxy.upstream.sweep(now));
+        self.proxies().for_each(|proxy| proxy.router.maintain(now));
         crate::io::close_idle_pipes();
         crate::io::return_memory();
     }
@@ -207,8 +224,15 @@ impl Shard {
     }
 }
 
-fn begin_run(proxy: &Proxy, run: &RunSettings) {
-    proxy.meters.begin_run(proxy.config.id, &run.criteria, run.capture.as_ref());
+/// One shard checks for all, until a reload replaces this version of the proxy.
+fn start_health_checks(hosted: &Rc<HostedProxy>) {
+    for set in hosted.proxy.router.sets().filter(|set| set.needs_checks()) {
+        let weak = Rc::downgrade(hosted);
+        let is_current = move || {
+            weak.upgrade().is_some_and(|hosted| hosted.is_listening() && !hosted.is_replaced())
+        };
+        spawn(check_replicas(Rc::downgrade(set), hosted.proxy.meters.clone(), is_current));
+    }
 }
 
 /// Drains the proxies until `deadline`, and then resets the connections that are left.

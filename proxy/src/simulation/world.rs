@@ -9,21 +9,23 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use brownout_policy::Moment;
-use brownout_policy::measure::{SuccessCriteria, Tally};
+use brownout_policy::measure::Tally;
 use brownout_policy::policy_file::Policy;
 use crossbeam_channel::{Receiver, Sender, unbounded};
 
 use crate::engine::access_log::{AccessLogBatch, AccessLogEntry};
 use crate::engine::fault::{FaultCounts, LiveFault, ProxyId};
+use crate::engine::runs::RunSettings;
 use crate::io::simulated::executor::{self, Disorder};
 use crate::io::{bind, now, sleep_until, spawn, yield_now};
 use crate::memory::budget;
 use crate::relay::proxy::ProxyConfig;
 use crate::shard::balancer::ConnectionBalancer;
-use crate::shard::command::{RunSettings, ShardCommand};
+use crate::shard::command::ShardCommand;
 use crate::shard::nodes::NodeRegistry;
 use crate::shard::worker::run_shard;
-use crate::upstream::{Route, system_resolver};
+use crate::upstream::router::RoutingTable;
+use crate::upstream::system_resolver;
 
 pub const PROXY: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7000);
 pub const UPSTREAM: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9000);
@@ -64,10 +66,10 @@ impl World {
         let balancer = Arc::new(ConnectionBalancer::new(PROXY, 1));
         let (shards, listener) = (Arc::from([]), bind(PROXY, 1).unwrap().pop());
         let nodes = Arc::new(NodeRegistry::new(system_resolver()));
-        let run = RunSettings { criteria: SuccessCriteria::default(), capture: None };
+        let runs = Arc::from([RunSettings::default()]);
         executor::run(async {
             world.ask(|done| ShardCommand::SetAccessLog { writer: Some(log_writer), done }).await;
-            world.ask(|done| ShardCommand::BeginRun { run, seed, done }).await;
+            world.ask(|done| ShardCommand::SetRuns { runs, seed: Some(seed), done }).await;
             world
                 .ask(|done| ShardCommand::AddProxy {
                     config,
@@ -92,8 +94,8 @@ impl World {
         sleep_until(now() + Duration::from_nanos(1)).await;
         let lease = self.lease.get();
         let mut collection =
-            self.ask(|reply| ShardCommand::Collect { is_last: false, lease, reply }).await;
-        let tally = collection.proxies.remove(&PROXY_ID).unwrap();
+            self.ask(|reply| ShardCommand::Collect { ending: None, lease, reply }).await;
+        let tally = collection.proxies.remove(&(PROXY_ID, None)).unwrap();
         Report {
             client: tally.proxy,
             upstream: tally.upstream,
@@ -130,6 +132,6 @@ fn proxy_config(protocol: &str, policy_keys: &str) -> Arc<ProxyConfig> {
         "[[proxy]]\nname = 'p'\nupstream = '{scheme}://{UPSTREAM}'\nprotocol = '{protocol}'\n{policy_keys}"
     );
     let policy = Policy::from_toml(text.as_bytes()).unwrap().proxies.remove(0);
-    let route = Route::for_proxy(&policy, &system_resolver()).unwrap();
-    Arc::new(ProxyConfig { id: PROXY_ID, policy, route, acceptor: None })
+    let routing = RoutingTable::new(&policy, &system_resolver(), Arc::default()).unwrap();
+    Arc::new(ProxyConfig::new(PROXY_ID, policy, routing, None))
 }

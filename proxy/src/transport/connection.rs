@@ -2,11 +2,13 @@
 
 use std::future::poll_fn;
 use std::io;
+use std::net::{IpAddr, SocketAddr};
 use std::task::{Context, Poll, ready};
 
 use rustls::pki_types::CertificateDer;
 
 use super::tls::session::TlsSession;
+use crate::codec::proxy_protocol::{ConnectionAddresses, ParsedHeader, parse_header};
 use crate::io::Socket;
 use crate::memory::budget;
 
@@ -14,11 +16,47 @@ use crate::memory::budget;
 pub(crate) struct Transport {
     socket: Socket,
     tls: Option<Box<TlsSession>>,
+    /// What the peer's PROXY header said.
+    proxied: Option<Box<ConnectionAddresses>>,
 }
 
 impl Transport {
     pub fn plain(socket: Socket) -> Self {
-        Self { socket, tls: None }
+        Self { socket, tls: None, proxied: None }
+    }
+
+    /// Reads the PROXY header that starts the connection. Returns false if something else does.
+    pub async fn read_proxy_header(&mut self) -> bool {
+        loop {
+            match parse_header(self.input()) {
+                ParsedHeader::Whole { addresses, length } => {
+                    self.proxied = addresses.map(Box::new);
+                    self.consume(length);
+                    return true;
+                }
+                ParsedHeader::Incomplete
+                    if matches!(poll_fn(|cx| self.poll_fill(cx)).await, Ok(1..)) => {}
+                ParsedHeader::Incomplete | ParsedHeader::Invalid => return false,
+            }
+        }
+    }
+
+    /// The ends of a client's connection. Without a PROXY header, this makes system calls.
+    pub fn addresses(&self) -> Option<ConnectionAddresses> {
+        let canonical =
+            |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
+        self.proxied.as_deref().copied().or_else(|| {
+            let (source, destination) =
+                self.socket.peer_address().zip(self.socket.local_address())?;
+            Some(ConnectionAddresses {
+                source: canonical(source),
+                destination: canonical(destination),
+            })
+        })
+    }
+
+    pub fn client_ip(&self) -> Option<IpAddr> {
+        self.addresses().map(|ends| ends.source.ip())
     }
 
     pub async fn start_tls(

@@ -42,9 +42,14 @@ impl ResolvedAddresses {
         Ok(Self { latest, refresh })
     }
 
-    pub fn fixed(address: Option<SocketAddr>) -> Self {
-        let latest = Arc::new(ArcSwapOption::from_pointee(Vec::from_iter(address)));
+    pub fn fixed(address: SocketAddr) -> Self {
+        let latest = Arc::new(ArcSwapOption::from_pointee(vec![address]));
         Self { latest, refresh: crossbeam_channel::bounded(0).0 }
+    }
+
+    /// One of the name's addresses. If it stops working, the name is looked up again.
+    pub(super) fn only(&self, address: SocketAddr) -> Self {
+        Self { refresh: self.refresh.clone(), ..Self::fixed(address) }
     }
 
     /// `None` until the first lookup is over.

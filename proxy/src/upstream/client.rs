@@ -93,7 +93,7 @@ impl PreparedRequest {
             defaults.push(("content-length", &length));
         }
         let mut request = Request::H1(build_head(method, target, &defaults, headers)?);
-        route.adapt(&mut request, false)?;
+        route.adapt(&mut request)?;
         Ok(Self { request, body: body.unwrap_or_default() })
     }
 }

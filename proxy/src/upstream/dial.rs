@@ -1,7 +1,9 @@
 //! Opens a connection to whichever of an upstream's addresses accepts it.
 
 use std::cell::Cell;
+use std::future::poll_fn;
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use brownout_policy::Moment;
@@ -27,6 +29,7 @@ pub(crate) struct Dialer {
     /// The position of the address that worked last, which is tried first.
     preferred_index: Cell<usize>,
     refuses_link_local: bool,
+    proxy_header: Option<Arc<[u8]>>,
     /// A connection that is already open, which the next dial returns.
     pub open_connection: Cell<Option<Box<Transport>>>,
 }
@@ -85,6 +88,7 @@ impl Dialer {
             timeout: route.connect_timeout,
             preferred_index: Cell::new(0),
             refuses_link_local: route.refuses_link_local,
+            proxy_header: route.proxy_header.clone(),
             open_connection: Cell::new(None),
         }
     }
@@ -95,6 +99,11 @@ impl Dialer {
         }
         let deadline = now() + self.timeout;
         let mut transport = Transport::plain(self.connect(deadline).await?);
+        if let Some(header) = &self.proxy_header {
+            transport.write(header);
+            // A server that speaks first waits for the header. A failure shows at the next read.
+            until(deadline, poll_fn(|cx| transport.poll_flush(cx))).await;
+        }
         if let Some(tls) = &self.tls {
             let handshake = until(deadline, transport.start_tls(tls.session())).await;
             if let Err(error) = handshake.ok_or(DialError::TimedOut)? {

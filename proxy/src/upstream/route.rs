@@ -1,11 +1,12 @@
 //! How to reach one server.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use brownout_policy::address::Endpoint;
-use brownout_policy::policy_file::{Protocol, ProxyPolicy};
+use brownout_policy::policy_file::{Protocol, ProxyPolicy, ProxyProtocol, UpstreamPolicy};
 use brownout_policy::tls::ClientTls;
 
 use super::addresses::{ResolvedAddresses, Resolver};
@@ -13,6 +14,7 @@ use crate::codec::http::error::HeadError;
 use crate::codec::http::message::Request;
 use crate::codec::http2::fields::HeaderBlock;
 use crate::codec::http2::head::RequestHead;
+use crate::codec::proxy_protocol::encode_header;
 use crate::transport::tls::TlsConnector;
 use crate::transport::tls::negotiated::NegotiatedTls;
 
@@ -23,12 +25,16 @@ pub struct Route {
     /// It is set if TLS starts with a connection's first byte.
     pub(super) tls: Option<TlsConnector>,
     negotiated_tls: Option<Arc<NegotiatedTls>>,
-    pub(super) protocol: Protocol,
+    pub(crate) protocol: Protocol,
+    pub(super) endpoint: Endpoint,
     /// The value for `Host`.
     pub(super) host: String,
     pub(super) connect_timeout: Duration,
     pub(super) max_head_bytes: usize,
     pub(super) refuses_link_local: bool,
+    rewrites_host: bool,
+    /// The PROXY header that starts each connection.
+    pub(super) proxy_header: Option<Arc<[u8]>>,
 }
 
 impl Route {
@@ -56,15 +62,33 @@ impl Route {
             connect_timeout,
             max_head_bytes,
             refuses_link_local: false,
+            endpoint: endpoint.clone(),
+            rewrites_host: false,
+            proxy_header: None,
         })
     }
 
-    /// The route to a proxy's upstream.
-    pub(crate) fn for_proxy(policy: &ProxyPolicy, resolver: &Resolver) -> io::Result<Self> {
+    /// Each connection starts with a PROXY header, which says that it is our own.
+    pub fn with_proxy_header(self, version: Option<ProxyProtocol>) -> Self {
+        Self { proxy_header: version.map(|version| encode_header(version, None).into()), ..self }
+    }
+
+    /// The route to one entry in the list of a proxy's upstream.
+    pub(super) fn for_proxy(
+        policy: &ProxyPolicy,
+        upstream: &UpstreamPolicy,
+        endpoint: &Endpoint,
+        resolver: &Resolver,
+    ) -> io::Result<Self> {
         let limits = (policy.limits.connect_timeout, policy.limits.max_head_bytes);
-        let tls = policy.upstream_tls.as_ref();
-        let route = Self::new(&policy.upstream, policy.protocol, tls, resolver, limits)?;
-        Ok(Self { refuses_link_local: policy.refuses_link_local, ..route })
+        let route =
+            Self::new(endpoint, upstream.protocol, upstream.tls.as_ref(), resolver, limits)?;
+        let route = route.with_proxy_header(upstream.send_proxy_protocol);
+        Ok(Self {
+            refuses_link_local: policy.refuses_link_local,
+            rewrites_host: upstream.rewrite_host,
+            ..route
+        })
     }
 
     /// This route, to another node of the same cluster. The server chose that address, and not the
@@ -76,23 +100,27 @@ impl Route {
         addresses: ResolvedAddresses,
     ) -> Self {
         let has_fixed_name =
-            policy.upstream_tls.as_ref().is_some_and(|tls| tls.server_name.is_some());
+            policy.upstream.tls.as_ref().is_some_and(|tls| tls.server_name.is_some());
         let tls = self
             .tls
             .as_ref()
             .map(|tls| if has_fixed_name { tls.clone() } else { tls.for_host(&node.host) });
-        Self { addresses, tls, refuses_link_local: true, ..self.clone() }
+        Self { addresses, tls, endpoint: node.clone(), refuses_link_local: true, ..self.clone() }
     }
 
-    /// The route of one captured connection, whose policy names an address.
+    /// The route of one captured connection.
     pub(crate) fn for_connection(
         policy: &ProxyPolicy,
+        destination: SocketAddr,
         tls: Option<TlsConnector>,
         negotiated_tls: Option<Arc<NegotiatedTls>>,
     ) -> Self {
         Self {
-            addresses: ResolvedAddresses::fixed(policy.upstream.literal()),
-            host: policy.upstream.host_header(tls.is_some()),
+            addresses: ResolvedAddresses::fixed(destination),
+            host: Endpoint::from(destination).host_header(tls.is_some()),
+            endpoint: destination.into(),
+            rewrites_host: false,
+            proxy_header: None,
             tls,
             negotiated_tls,
             protocol: policy.protocol,
@@ -109,11 +137,8 @@ impl Route {
 
     /// The head to send in place of a relayed one. `None` if that suits the server as it is.
     #[inline]
-    pub(crate) fn readdress(
-        &self,
-        head: &RequestHead<'_>,
-        rewrite_host: bool,
-    ) -> Option<HeaderBlock> {
+    pub(crate) fn readdress(&self, head: &RequestHead<'_>) -> Option<HeaderBlock> {
+        let rewrite_host = self.rewrites_host;
         let scheme = if self.tls.is_some() { "https" } else { "http" };
         let is_suitable =
             head.scheme == scheme.as_bytes() && head.authority.is_some() && !rewrite_host;
@@ -122,7 +147,7 @@ impl Route {
 
     /// Translates a request to the server's version of HTTP.
     #[inline]
-    pub(crate) fn adapt(&self, request: &mut Request, rewrite_host: bool) -> Result<(), HeadError> {
-        request.adapt(self.protocol.is_http_2(), self.tls.is_some(), &self.host, rewrite_host)
+    pub(crate) fn adapt(&self, request: &mut Request) -> Result<(), HeadError> {
+        request.adapt(self.protocol.is_http_2(), self.tls.is_some(), &self.host, self.rewrites_host)
     }
 }

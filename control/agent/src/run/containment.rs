@@ -5,7 +5,7 @@ use brownout_policy::measure::{Counts, FailureTrend, Measure, SuccessRules};
 use brownout_policy::scenario::Scenario;
 
 use super::environment::RunEnvironment;
-use super::sample::TickSample;
+use super::sample::{OtherRuns, TickSample};
 use super::source::MeasurementSource;
 
 pub(super) struct ContainmentMonitor {
@@ -13,6 +13,9 @@ pub(super) struct ContainmentMonitor {
     successes: SuccessRules,
     /// Without a bound on latency, no request counts as slow.
     has_latency_bound: bool,
+    pub other_runs: OtherRuns,
+    /// Whether the load goes to a service, and so may meet any proxy's faults.
+    pub has_load_at_service: bool,
 }
 
 struct UnfaultedSource {
@@ -41,6 +44,8 @@ impl ContainmentMonitor {
         Self {
             unfaulted: sources.into_iter().map(unfaulted).collect(),
             successes: scenario.successes(),
+            other_runs: OtherRuns::default(),
+            has_load_at_service: environment.has_load_at_service(scenario),
             has_latency_bound: objective.is_some_and(|objective| objective.p99.is_some()),
         }
     }
@@ -51,6 +56,7 @@ impl ContainmentMonitor {
     }
 
     pub fn tick(&mut self, sample: &TickSample, have_faults_begun: bool) {
+        self.other_runs = self.other_runs.max(sample.other_runs);
         for unfaulted in &mut self.unfaulted {
             let Some(tally) = unfaulted.source.tally_in(sample) else { continue };
             let refused =
@@ -62,10 +68,14 @@ impl ContainmentMonitor {
 
     /// Whether any source without a fault did worse than before the faults, by however little.
     pub fn has_spread(&self) -> bool {
-        self.unfaulted.iter().any(UnfaultedSource::is_affected)
+        self.other_runs == OtherRuns::HitNothing
+            && self.unfaulted.iter().any(UnfaultedSource::is_affected)
     }
 
     pub fn scorecard_item(&self, has_load_breached: bool) -> ScorecardItem {
+        if self.other_runs != OtherRuns::HitNothing {
+            return ScorecardItem::new(None, "another run's faults were live beside this one");
+        }
         for unfaulted in &self.unfaulted {
             if unfaulted.is_affected()
                 || (has_load_breached && unfaulted.source.measure == Measure::Load)

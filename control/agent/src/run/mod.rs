@@ -26,6 +26,6 @@ mod verdict;
 pub(crate) use action::RunAction;
 pub(crate) use environment::RunEnvironment;
 pub(crate) use interruption::Interruption;
-pub(crate) use sample::TickSample;
+pub(crate) use sample::{OtherRuns, TickSample};
 pub(crate) use state::RunState;
 pub(crate) use verdict::RunConclusion;

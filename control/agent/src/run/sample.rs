@@ -19,6 +19,16 @@ pub(crate) struct TickSample {
     pub exhausted_faults: Vec<(usize, Moment)>,
     /// Whether the shards ended the faults, because the control thread did not renew their lease.
     pub lease_lapsed: bool,
+    pub other_runs: OtherRuns,
     pub readings: Vec<(usize, ProbeOutcome)>,
     pub check_results: Vec<(usize, CheckOutcome)>,
+}
+
+/// What the faults of the runs beside this one did.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum OtherRuns {
+    #[default]
+    HitNothing,
+    HitTheirCallers,
+    HitAnyone,
 }

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use brownout_model::{
-    Figures, Frame, LatencyRecorder, LoadResult, Measured, ProxyResult, SecondFigures, SourceTally,
+    Figures, Frame, LatencyRecorder, LoadResult, Measured, ProxyResult, RouteResult, SecondFigures,
+    SourceTally,
 };
 use brownout_policy::Moment;
 use brownout_policy::measure::{Latencies, Measure, Tally};
 use brownout_policy::policy_file::Policy;
 use brownout_policy::scenario::Scenario;
+use brownout_proxy::ReplicaName;
 
 use super::action::RunAction;
 use super::environment::RunEnvironment;
@@ -16,6 +18,9 @@ use super::sample::TickSample;
 use super::source::MeasurementSource;
 use super::time::millis;
 use super::time_series::TimeSeries;
+
+/// For each proxy. A name may get new addresses throughout a run.
+const MAX_REPORTED_REPLICAS: usize = 512;
 
 pub(super) struct RunTotals {
     by_source: Vec<SourceTotals>,
@@ -36,6 +41,8 @@ struct SourceTotals {
     /// The database connections that were passed through without being parsed.
     unparsed_connections: u64,
     first_error: Option<String>,
+    /// Only a source that measures what clients got has these.
+    replicas: BTreeMap<ReplicaName, Tally>,
 }
 
 impl RunTotals {
@@ -160,7 +167,9 @@ impl RunTotals {
             result.trouble = totals.first_error.clone();
             let figures = Figures::from(&totals.total);
             match totals.source.measure {
-                Measure::Proxy => result.proxy = figures,
+                Measure::Proxy => {
+                    (result.proxy, result.routes) = (figures, route_results(&totals.replicas))
+                }
                 _ => result.upstream = figures,
             }
         }
@@ -189,6 +198,7 @@ impl SourceTotals {
             resends: 0,
             unparsed_connections: 0,
             first_error: None,
+            replicas: BTreeMap::new(),
         }
     }
 
@@ -197,10 +207,31 @@ impl SourceTotals {
         self.this_second.accumulate(tally);
         let Some((index, _)) = self.source.proxy else { return };
         let proxy = &sample.proxies[index];
+        for (name, tally) in proxy.replicas.iter().filter(|_| self.source.measure == Measure::Proxy)
+        {
+            if self.replicas.len() < MAX_REPORTED_REPLICAS || self.replicas.contains_key(name) {
+                self.replicas.entry(name.clone()).or_default().accumulate(tally);
+            }
+        }
         self.resends += proxy.resends;
         self.unparsed_connections += proxy.unfollowed;
         if self.first_error.is_none() {
             self.first_error = proxy.trouble.clone();
         }
     }
+}
+
+fn route_results(replicas: &BTreeMap<ReplicaName, Tally>) -> BTreeMap<String, RouteResult> {
+    let mut routes = BTreeMap::<&String, (Tally, BTreeMap<String, Figures>)>::new();
+    for (name, tally) in replicas {
+        let (total, replicas) = routes.entry(&name.route).or_default();
+        total.merge(tally);
+        replicas.insert(name.replica.clone(), tally.into());
+    }
+    routes
+        .into_iter()
+        .map(|(name, (total, replicas))| {
+            (name.clone(), RouteResult { figures: (&total).into(), replicas })
+        })
+        .collect()
 }

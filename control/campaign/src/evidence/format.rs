@@ -117,7 +117,9 @@ pub(crate) fn environment_hash(agent: &Announcement) -> String {
     let proxies: BTreeMap<_, _> = agent
         .proxies
         .iter()
-        .map(|proxy| (&proxy.name, [&proxy.protocol, &proxy.upstream]))
+        .map(|proxy| {
+            (&proxy.name, Vec::from_iter(std::iter::once(&proxy.protocol).chain(proxy.upstreams())))
+        })
         .collect();
     sha256_hex(json!([agent.environment, proxies]).to_string())[..16].into()
 }

@@ -217,6 +217,13 @@ fn describe_injection(case: &Case, stall: Duration) -> String {
         FaultType::Stall => {
             format!("the answer to {call} was held for more than {}", show_duration(stall))
         }
+        FaultType::Refusal => "new connections were refused for one second".into(),
+        FaultType::SlowConnect => {
+            "new connections got no answer, as from a host that is down".into()
+        }
+        FaultType::BadCertificate => {
+            "one connection was shown a certificate that is not trusted".into()
+        }
         FaultType::Restart => "every connection was reset for one second, as by a restart".into(),
         FaultType::Redelivery => format!("{call} was turned into a redelivery of its message"),
     };

@@ -11,7 +11,7 @@ use brownout_policy::{Moment, counted};
 
 use super::comparison::Comparison;
 use super::verdict::{Observation, Recovery};
-use crate::trace::{Call, Trace};
+use crate::trace::{Call, Scope, Trace};
 
 /// SIGILL, SIGABRT, SIGBUS, SIGFPE and SIGSEGV.
 const FATAL_SIGNALS: [i32; 5] = [4, 6, 7, 8, 11];
@@ -144,7 +144,7 @@ pub(super) fn has_shown_recovery(comparison: &Comparison<'_>) -> bool {
     let has_used_it_again = comparison.trace.calls.iter().any(is_later_success);
     has_used_it_again
         && !later_requests(comparison).any(Call::is_server_failure)
-        && (comparison.trace.has_passed() || !comparison.has_fault(Kind::Restart))
+        && (comparison.trace.has_passed() || !comparison.has_timed_fault())
 }
 
 /// The front requests after the faults that usually succeed, and call a faulted dependency.
@@ -184,6 +184,9 @@ pub(super) fn long_wait(comparison: &Comparison<'_>) -> Option<Observation> {
             )
         })
     };
+    if comparison.has_fault(Kind::ConnectDelay) {
+        return long_connect(comparison);
+    }
     let Some(&hit) = comparison.hits.last() else {
         // A dependency that passes as bytes shows only in the front requests.
         let is_opaque = comparison
@@ -213,7 +216,7 @@ pub(super) fn long_wait(comparison: &Comparison<'_>) -> Option<Observation> {
         Some(front)
             if waited(front) >= stall
                 && !comparison.has_fault(Kind::Latency)
-                && !comparison.has_fault(Kind::Restart) =>
+                && !comparison.has_timed_fault() =>
         {
             let is_idle = trace
                 .calls
@@ -223,6 +226,32 @@ pub(super) fn long_wait(comparison: &Comparison<'_>) -> Option<Observation> {
         }
         _ => None,
     }
+}
+
+/// A connection is on record only if the service was still waiting when it was let through.
+fn long_connect(comparison: &Comparison<'_>) -> Option<Observation> {
+    let (stall, trace) = (comparison.scenario.findings_settings.stall, comparison.trace);
+    let connecting = |call: &Call| call.began().since(call.connection.opened);
+    let held_its_request = |call: &&Call| {
+        let Scope::CausedBy(front) = call.scope else { return false };
+        let is_faulted =
+            comparison.scenario.faults.iter().any(|fault| fault.proxy == **call.dependency());
+        is_faulted
+            && call.connection.opened >= trace.calls[front].began()
+            && connecting(call) >= stall
+    };
+    let call = trace.calls.iter().find(held_its_request)?;
+    let summary = format!(
+        "connecting for {} took {}, and no timeout fired",
+        call.operation(),
+        seconds(connecting(call))
+    );
+    Some(Observation::new(
+        FindingKind::LongWait,
+        true,
+        summary,
+        "its request waited for all of that time",
+    ))
 }
 
 fn seconds(duration: Duration) -> String {

@@ -44,6 +44,11 @@ impl<'a> Comparison<'a> {
         &self.trace.calls[index]
     }
 
+    /// Whether a fault hits every connection for a time, and no chosen call.
+    pub fn has_timed_fault(&self) -> bool {
+        self.scenario.faults.iter().any(|fault| fault.effect.kind().hits_whole_proxy())
+    }
+
     pub fn has_fault(&self, kind: Kind) -> bool {
         self.scenario.faults.iter().any(|fault| fault.effect.kind() == kind)
     }
@@ -53,17 +58,17 @@ impl<'a> Comparison<'a> {
         let first_touch = self.trace.calls.iter().find(|call| call.is_touched()).map(Call::began);
         let first_start =
             self.scenario.faults.iter().map(|fault| self.trace.started + fault.at).min();
-        if self.has_fault(Kind::Restart) { first_start } else { first_touch.or(first_start) }
+        if self.has_timed_fault() { first_start } else { first_touch.or(first_start) }
             .unwrap_or(self.trace.started)
     }
 
     /// When a fault last acted.
     pub fn fault_ended(&self) -> Moment {
-        let restarts =
-            self.scenario.faults.iter().filter(|fault| fault.effect.kind() == Kind::Restart);
+        let timed =
+            self.scenario.faults.iter().filter(|fault| fault.effect.kind().hits_whole_proxy());
         let touches = self.trace.calls.iter().filter(|call| call.is_touched()).map(Call::ended);
         touches
-            .chain(restarts.map(|fault| self.trace.started + fault.until()))
+            .chain(timed.map(|fault| self.trace.started + fault.until()))
             .max()
             .unwrap_or(self.trace.command_ended)
     }
@@ -154,7 +159,7 @@ impl<'a> Comparison<'a> {
     }
 
     pub fn was_unwell_before(&self) -> bool {
-        let has_hit = !self.hits.is_empty() || self.has_fault(Kind::Restart);
+        let has_hit = !self.hits.is_empty() || self.has_timed_fault();
         let is_broken = |front: usize| {
             let request = self.call(front);
             request.ended() < self.fault_began()

@@ -17,7 +17,7 @@ impl Case {
             FaultType::Error | FaultType::LostAnswer => true,
             // This is the case that looks at whether a database's connection is replaced.
             FaultType::Cut => example.is_http(),
-            FaultType::Stall | FaultType::Restart | FaultType::Redelivery => false,
+            _ => false,
         };
         is_brief && !self.fault.is_persistent && self.earlier_fault.is_none()
     }

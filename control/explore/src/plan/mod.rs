@@ -1,6 +1,7 @@
 //! Chooses the cases that can teach something, and revises that choice after each.
 
 mod batch;
+mod connecting;
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -132,6 +133,7 @@ impl<'a> Plan<'a> {
             Self { baseline, has_service, only, waiting, implied, uncovered, persistent_cases };
         plan.add_site_cases();
         plan.add_connection_cases();
+        plan.waiting.extend(connecting::cases(baseline).filter(|_| has_service));
         let mut waiting = std::mem::take(&mut plan.waiting);
         waiting.retain(|case| plan.is_wanted(case, &label(&case.fault.dependency)));
         plan.waiting = waiting;
@@ -306,7 +308,7 @@ impl<'a> Plan<'a> {
         let fault_type = match case.fault.fault_type {
             FaultType::Error => FaultType::Error,
             FaultType::Cut | FaultType::LostAnswer => FaultType::Cut,
-            FaultType::Stall | FaultType::Restart | FaultType::Redelivery => return,
+            _ => return,
         };
         let fault = PlannedFault { fault_type, is_persistent: true, ..case.fault.clone() };
         let is_same = |other: &Case| {
@@ -404,10 +406,12 @@ fn implication(
     let is_same_front =
         other.place.site().map(|key| &key.during) == case.place.site().map(|key| &key.during);
     let has = |kind| found.contains(&kind);
-    if is_same_fault && has(FindingKind::LongWait) {
+    if (is_same_fault || other.fault.fault_type == FaultType::SlowConnect)
+        && has(FindingKind::LongWait)
+    {
         Some("another call to this dependency has no timeout")
     } else if case.breaks_connection()
-        && other.fault.fault_type == FaultType::Restart
+        && matches!(other.fault.fault_type, FaultType::Restart | FaultType::Refusal)
         && (has(FindingKind::NoRecovery) || has(FindingKind::Crash))
     {
         Some("one cut connection already stops the service")

@@ -57,7 +57,7 @@ impl NewFault {
 
 /// Add a fault by hand
 ///
-/// It joins the agent's open run, or starts one. A fault that cannot join is a 409.
+/// It joins the open run that has faults on the same traffic, or starts one. A fault that cannot join is a 409.
 #[utoipa::path(
     post, path = "/v1/reliability/faults",
     responses((status = 201, description = "Created", body = Run)),

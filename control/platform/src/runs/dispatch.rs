@@ -3,24 +3,25 @@
 //! There is no global queue: a run waits only for its own account and its own agent. Each function
 //! reads before it begins a transaction, so that an idle process never takes the store's write lock.
 
-use brownout_model::{Job, JobConfirmation, Run, Status, ToAgent};
+use brownout_model::{Job, JobConfirmation, Run, Status, Timestamp, ToAgent};
 use brownout_policy::scenario::Scenario;
 
 use super::finish::finish_run;
+use super::side_by_side;
 use super::tables::open_runs::{self, ReadyRun};
 use super::tables::{orders, runs};
 use crate::accounts;
 use crate::agents::EXECUTOR_NAME;
 use crate::error::{Error, Result};
-use crate::store::{Store, Transaction};
+use crate::store::{Connection, Store, Transaction};
 
 /// Starts every run that is ready on an agent whose link this process holds.
 pub(crate) async fn dispatch_single_runs(store: &Store) -> Result<()> {
     let process_id = store.process_id();
-    while open_runs::next_ready(&mut store.reader(), process_id, store.now()).await?.is_some() {
+    while next_ready(&mut store.reader(), process_id, store.now()).await?.is_some() {
         let mut tx = store.begin().await?;
         let now = tx.now;
-        if let Some(ready) = open_runs::next_ready(&mut tx, process_id, now).await? {
+        if let Some(ready) = next_ready(&mut tx, process_id, now).await? {
             send_to_agent(&mut tx, ready).await?;
         }
         tx.commit().await?;
@@ -55,6 +56,17 @@ pub(crate) async fn deliver_orders(store: &Store) -> Result<()> {
         }
     }
     tx.commit().await
+}
+
+async fn next_ready(
+    db: &mut Connection,
+    process_id: &str,
+    now: Timestamp,
+) -> Result<Option<ReadyRun>> {
+    match open_runs::next_ready(db, process_id, now, None).await? {
+        None => side_by_side::next_ready(db, process_id, now).await,
+        ready => Ok(ready),
+    }
 }
 
 async fn send_to_agent(tx: &mut Transaction, ready: ReadyRun) -> Result<()> {

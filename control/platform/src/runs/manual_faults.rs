@@ -1,4 +1,4 @@
-//! Faults that a user adds one at a time, without a scenario. Those on one agent share one run.
+//! Faults that a user adds one at a time, without a scenario. Those on the same traffic share one run.
 
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep};
 use utoipa::ToSchema;
 
+use super::side_by_side::run_to_join;
 use super::start::{RunRequest, refusal_reason, start_run};
 use super::tables::open_runs;
 use super::tables::orders::{self, AddFaultReply};
@@ -149,10 +150,8 @@ async fn place_fault(
     let agent = agents::select::choose_agent(tx, account, agent_name, scenario).await?;
     let can_share_a_run = scenario.objective.is_none();
     if can_share_a_run
-        && let Some(run_id) =
-            open_runs::find_accepting_manual_faults(tx, account, &agent.id).await?
+        && let Some(stored) = run_to_join(tx, &agent, scenario, &caller.as_started_by(None)).await?
     {
-        let stored = runs::get(tx, account, &run_id).await?;
         return match stored.run.status {
             Status::Queued => add_to_queued_run(tx, caller, &agent, stored, scenario).await,
             _ => add_to_running_run(tx, caller, &agent, stored.run, scenario).await,

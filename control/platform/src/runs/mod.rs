@@ -18,6 +18,7 @@ mod fleet_start;
 pub(crate) mod live;
 pub(crate) mod manual_faults;
 pub(crate) mod progress;
+mod side_by_side;
 pub(crate) mod start;
 pub(crate) mod submit;
 pub(crate) mod tables;

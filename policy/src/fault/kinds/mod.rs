@@ -1,6 +1,8 @@
 //! The list of fault kinds. A new kind is a file in this folder and an entry here.
 
+mod bad_certificate;
 mod blackhole;
+mod connect_delay;
 mod drop;
 mod drop_answer;
 mod duplicate;
@@ -8,15 +10,19 @@ mod error;
 mod latency;
 mod malformed;
 mod packet_loss;
+mod refuse;
 mod restart;
 mod slice;
 mod slow_close;
+mod stale;
 mod throttle;
 mod truncate;
 
 use std::time::Duration;
 
+pub use bad_certificate::{BadCertificate, CertificateProblem};
 pub use blackhole::Blackhole;
+pub use connect_delay::ConnectDelay;
 use drop::DropRequest as Drop;
 use drop_answer::DropAnswer;
 use duplicate::Duplicate;
@@ -24,11 +30,13 @@ pub use error::ErrorResponse;
 pub use latency::Latency;
 use malformed::Malformed;
 pub use packet_loss::PacketLoss;
+use refuse::Refuse;
 use restart::Restart;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Serialize, Serializer};
 pub use slice::Slice;
 pub use slow_close::SlowClose;
+pub use stale::Stale;
 pub use throttle::Throttle;
 use truncate::Truncate;
 
@@ -52,7 +60,11 @@ define_kinds! {
     Malformed,
     DropAnswer,
     Duplicate,
+    Stale(Stale),
     Restart,
+    Refuse,
+    ConnectDelay(ConnectDelay),
+    BadCertificate(BadCertificate),
     SlowClose(SlowClose),
     Blackhole(Blackhole),
     PacketLoss(PacketLoss),
@@ -80,7 +92,10 @@ impl Kind {
     /// Whether it breaks a share of the traffic, and so counts against `max_error_share`.
     #[inline]
     pub fn breaks(self) -> bool {
-        matches!(self.properties().selection, HitSelection::Exclusive | HitSelection::PerDirection)
+        matches!(
+            self.properties().selection,
+            HitSelection::Exclusive | HitSelection::PerDirection | HitSelection::PerHandshake
+        )
     }
 
     /// Whether it breaks only one direction. It then has its own draw, since the other may be broken too.
@@ -91,6 +106,12 @@ impl Kind {
     /// Whether it hits all of a proxy's traffic, and so takes no `share`, `count` or `match`.
     pub fn hits_whole_proxy(self) -> bool {
         self.properties().selection == HitSelection::WholeProxy
+    }
+
+    /// Whether it is drawn for each TLS handshake, before there is any request or replica.
+    #[inline]
+    pub fn hits_handshakes(self) -> bool {
+        self.properties().selection == HitSelection::PerHandshake
     }
 
     pub(crate) fn loses_responses(self) -> bool {

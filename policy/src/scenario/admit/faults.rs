@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use super::production::admit_in_production;
 use super::refusal::{Refusal, find_proxy, refuse};
+use crate::address::Endpoint;
 use crate::budget::Bucket;
 use crate::fault::Fault;
 use crate::policy_file::{Bounds, Policy, Protocol};
@@ -31,6 +34,28 @@ pub fn admit_faults(scenario: &Scenario, policy: &Policy) -> Result<(), Refusal>
     }
     let mut full_budget = Bucket::full(policy.budget, Moment::ZERO);
     let _reservation = full_budget.reserve(scenario.cost(), Moment::ZERO)?;
+    Ok(())
+}
+
+/// The part of admitting a fault that needs the agent's whole policy.
+pub(super) fn admit_on_listener(fault: &Fault, policy: &Policy) -> Result<(), Refusal> {
+    let proxy = find_proxy(&fault.proxy, policy)?;
+    if proxy.is_captured {
+        return Ok(());
+    }
+    let name = &proxy.name;
+    if fault.effect.kind().hits_handshakes() && proxy.tls.is_none() {
+        refuse!("proxy `{name}` has no `tls`, so it shows no certificate");
+    }
+    if let Some(wanted) = fault.matcher.upstream() {
+        let may_resolve_to_it = |listed: &Endpoint| {
+            listed.literal().is_none() && wanted.literal().is_some() && listed.port == wanted.port
+        };
+        if !proxy.endpoints().any(|listed| listed == wanted || may_resolve_to_it(listed)) {
+            let listed = proxy.endpoints().join(", ");
+            refuse!("match.upstream is {wanted}, and the replicas of proxy `{name}` are {listed}");
+        }
+    }
     Ok(())
 }
 
@@ -62,6 +87,11 @@ fn admit_on_protocol(fault: &Fault, protocol: Protocol, bounds: &Bounds) -> Resu
     }
     if fault.after > 0 && !protocol.has_requests() {
         refuse!("{} has no requests for `after` to count", protocol.name());
+    }
+    let is_beyond_handshake =
+        fault.matcher.has_request_conditions() || fault.matcher.upstream().is_some();
+    if fault.effect.kind().hits_handshakes() && is_beyond_handshake {
+        refuse!("a handshake comes before any request or replica, so `match` takes only `from`");
     }
     fault.matcher.admit(protocol).map_err(Refusal)?;
     fault.effect.admit(protocol, bounds).map_err(Refusal)

@@ -88,6 +88,7 @@ fn admit_visibility(fault: &Fault, all: &[Fault], objective: &Objective) -> Resu
     let impact = fault.effect.impact(&objective.successes);
     let needs_p99 = match impact {
         Impact::Delays => total_delay > MAX_UNWATCHED_DELAY,
+        Impact::HiddenFromProxy => fault.effect.longest_delay() > MAX_UNWATCHED_DELAY,
         Impact::SlowsBySize => true,
         _ => false,
     };
@@ -98,7 +99,7 @@ fn admit_visibility(fault: &Fault, all: &[Fault], objective: &Objective) -> Resu
             show_duration(MAX_UNWATCHED_DELAY)
         );
     }
-    let breaks = kind.breaks() || impact == Impact::Fails;
+    let breaks = kind.breaks() || matches!(impact, Impact::Fails | Impact::HiddenFromProxy);
     if breaks && objective.success_rate.is_none() {
         refuse!("{name} makes requests fail, which only `success_rate` would notice");
     }
@@ -106,7 +107,7 @@ fn admit_visibility(fault: &Fault, all: &[Fault], objective: &Objective) -> Resu
         Impact::CountsAsSuccess => {
             refuse!("{name} gives an answer that counts as a success; use status 429 or a 5xx")
         }
-        Impact::Corrupts if objective.measure == Measure::Proxy => {
+        Impact::Corrupts | Impact::HiddenFromProxy if objective.measure == Measure::Proxy => {
             refuse!("{name} does not count as a failure at the proxy; set measure = \"load\"")
         }
         _ => Ok(()),

@@ -113,18 +113,29 @@ impl RequestHead {
         }
     }
 
-    pub(crate) fn set_host(&mut self, host: &str) {
-        let mut head = Vec::with_capacity(self.bytes.len() + host.len());
+    /// Puts these fields first, in place of any with the same names. One with no value is only removed.
+    pub(crate) fn replace_fields<'a>(
+        &mut self,
+        new: impl Iterator<Item = (&'static str, &'a [u8])> + Clone,
+    ) {
+        let mut head = Vec::with_capacity(self.bytes.len() + 128);
         for (index, line) in fields::head_lines(&self.bytes).enumerate() {
-            if index == 0 || !fields::split_field(line).0.eq_ignore_ascii_case(b"host") {
-                head.extend([line, b"\r\n"].concat());
+            let name = fields::split_field(line).0;
+            if index == 0 || !new.clone().any(|(new, _)| name.eq_ignore_ascii_case(new.as_bytes()))
+            {
+                head.extend_from_slice(line);
+                head.extend_from_slice(b"\r\n");
             }
-            if index == 0 {
-                write_field(&mut head, b"Host", host.as_bytes());
+            for (name, value) in new.clone().filter(|(_, value)| index == 0 && !value.is_empty()) {
+                write_field(&mut head, name.as_bytes(), value);
             }
         }
         head.extend(b"\r\n");
         self.bytes = head.as_slice().into();
+    }
+
+    pub(crate) fn set_host(&mut self, host: &str) {
+        self.replace_fields(std::iter::once(("Host", host.as_bytes())));
     }
 }
 
@@ -143,10 +154,11 @@ impl RequestView for RequestHead {
         }
     }
 
-    fn has_header(&self, name: &str, value: &str) -> bool {
-        self.fields().any(|field| {
-            field.0.eq_ignore_ascii_case(name.as_bytes()) && field.1 == value.as_bytes()
-        })
+    #[inline]
+    fn header_values(&self, name: &str) -> impl Iterator<Item = &[u8]> {
+        self.fields()
+            .filter(|field| field.0.eq_ignore_ascii_case(name.as_bytes()))
+            .map(|field| field.1)
     }
 }
 

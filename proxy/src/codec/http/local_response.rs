@@ -97,6 +97,14 @@ impl LocalResponse {
         Self { head, body: Bytes::from_static(CORRUPT_BODY), trailers: None }
     }
 
+    /// A 200 that the upstream once sent.
+    pub fn replayed(fields: HeaderMap, body: Bytes) -> Self {
+        let (mut head, ()) = http::Response::new(()).into_parts();
+        head.headers = fields;
+        let _ = head.headers.try_insert(CONTENT_LENGTH, body.len().into());
+        Self { head, body, trailers: None }
+    }
+
     pub fn add_field(&mut self, name: &'static str, value: &str) {
         append_field(&mut self.head.headers, name, value);
     }

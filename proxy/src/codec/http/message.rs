@@ -3,7 +3,9 @@
 use brownout_policy::GrpcCode;
 use brownout_policy::fault::RequestView;
 use bytes::Bytes;
+use http::HeaderValue;
 use http::{HeaderMap, Method, request, response};
+use itertools::Either;
 
 use super::head::{Framing, RequestHead, ResponseHead};
 use crate::codec::http::grpc;
@@ -45,6 +47,25 @@ impl Request {
         match self {
             Self::H1(head) => head.framing != Framing::Length(0),
             Self::H2 { has_body, .. } => *has_body,
+        }
+    }
+
+    /// The path and the query.
+    pub fn target(&self) -> &[u8] {
+        match self {
+            Self::H1(head) => head.target(),
+            Self::H2 { head, .. } => {
+                head.uri.path_and_query().map_or("", |target| target.as_str()).as_bytes()
+            }
+        }
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        match self {
+            Self::H1(head) => Either::Left(head.fields()),
+            Self::H2 { head, .. } => Either::Right(
+                head.headers.iter().map(|(name, value)| (name.as_ref(), value.as_bytes())),
+            ),
         }
     }
 
@@ -100,13 +121,15 @@ impl RequestView for Request {
         }
     }
 
-    fn has_header(&self, name: &str, value: &str) -> bool {
+    fn header_values(&self, name: &str) -> impl Iterator<Item = &[u8]> {
         match self {
-            Self::H1(head) => head.has_header(name, value),
+            Self::H1(head) => Either::Left(head.header_values(name)),
             Self::H2 { head, .. } => {
-                let is_host = name == "host"
-                    && head.uri.authority().is_some_and(|host| host.as_str() == value);
-                is_host || head.headers.get_all(name).iter().any(|found| found == value)
+                let authority = head.uri.authority().filter(|_| name == "host");
+                let values = head.headers.get_all(name).into_iter().map(HeaderValue::as_bytes);
+                Either::Right(
+                    authority.map(|host| host.as_str().as_bytes()).into_iter().chain(values),
+                )
             }
         }
     }

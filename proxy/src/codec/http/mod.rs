@@ -4,6 +4,7 @@
 pub(crate) mod body;
 pub(crate) mod error;
 pub(crate) mod fields;
+pub(crate) mod forwarded;
 pub(crate) mod grpc;
 #[cfg(feature = "harness")]
 pub mod harness;

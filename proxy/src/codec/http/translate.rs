@@ -86,6 +86,14 @@ fn set_scheme_and_authority(
 }
 
 impl Response {
+    /// A copy of the fields that are not about the connection.
+    pub fn copy_fields(&self) -> Option<HeaderMap> {
+        match self {
+            Self::Fields { head, .. } => Some(head.headers.clone()),
+            Self::H1(head) => end_to_end_fields(head.fields()).ok(),
+        }
+    }
+
     /// The head as fields, and whether a body follows.
     #[inline]
     pub fn into_fields(self) -> Result<(response::Parts, bool), HeadError> {

@@ -73,6 +73,23 @@ impl HeaderBlock {
         self.push(Field { name: name.as_bytes(), value, is_sensitive: false });
     }
 
+    /// A copy that ends with these fields, in place of any with the same names. One with no value is only removed.
+    pub fn with_replaced_fields<'a>(
+        &self,
+        new: impl Iterator<Item = (&'static str, &'a [u8])> + Clone,
+    ) -> Self {
+        let mut block = Self::default();
+        for field in
+            self.fields().filter(|field| new.clone().all(|(name, _)| field.name != name.as_bytes()))
+        {
+            block.push(field);
+        }
+        for (name, value) in new.filter(|(_, value)| !value.is_empty()) {
+            block.add(name, value);
+        }
+        block
+    }
+
     /// The size as SETTINGS_MAX_HEADER_LIST_SIZE counts it.
     #[inline]
     pub fn size(&self) -> usize {

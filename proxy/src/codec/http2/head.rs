@@ -110,11 +110,9 @@ impl RequestView for RequestHead<'_> {
         self.target.split_once('?').map_or(self.target, |(path, _)| path)
     }
 
-    fn has_header(&self, name: &str, value: &str) -> bool {
-        let (name, value) = (name.as_bytes(), value.as_bytes());
-        let is_match =
-            |field: Field<'_>| field.name.eq_ignore_ascii_case(name) && field.value == value;
-        (name == b"host" && self.authority == Some(value)) || self.block.fields().any(is_match)
+    fn header_values(&self, name: &str) -> impl Iterator<Item = &[u8]> {
+        let named = self.block.fields().filter(|field| field.name == name.as_bytes());
+        self.authority.filter(|_| name == "host").into_iter().chain(named.map(|field| field.value))
     }
 }
 
@@ -243,8 +241,8 @@ mod tests {
         let block = block(&format!("{GET},x-user=7"));
         let head = RequestHead::parse(&block).unwrap();
         assert_eq!(head.path(), "/p");
-        assert!(head.has_header("host", "a") && head.has_header("X-User", "7"));
-        assert!(!head.has_header("x-user", "8"));
+        assert_eq!(head.host(), b"a");
+        assert_eq!(Vec::from_iter(head.header_values("x-user")), [b"7"]);
     }
 
     #[test]

@@ -37,7 +37,7 @@ impl<C: Codec> Session<'_, C> {
             ..Default::default()
         });
         let view = CommandView::new(command, frame, &self.codec);
-        let mut drawn = self.faults.draw_among(|fault| view.is_matched_by(fault), now);
+        let mut drawn = self.faults.draw_among(|fault| view.is_matched_by(fault, &self.peers), now);
         if let Some(faults) = drawn.as_mut().filter(|_| command.is_setup) {
             // A lost SELECT or MULTI would change the meaning of the commands pipelined behind it.
             faults.keep_only_targeted_break();

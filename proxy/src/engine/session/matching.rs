@@ -3,7 +3,7 @@
 //! A broker's messages have no response in the usual sense. The response to a delivery is its
 //! acknowledgement, so the faults that lose or repeat an outcome are drawn for that.
 
-use brownout_policy::fault::{Direction, Fault, RequestView};
+use brownout_policy::fault::{Direction, Fault, Peers, RequestView};
 
 use crate::codec::command::{Command, CommandFlow};
 use crate::codec::framed::Codec;
@@ -25,18 +25,19 @@ impl<'a, C: Codec> CommandView<'a, C> {
     }
 
     #[inline]
-    pub fn is_matched_by(&self, fault: &Fault) -> bool {
+    pub fn is_matched_by(&self, fault: &Fault, peers: &Peers<'_>) -> bool {
         let command = self.command;
         let as_acknowledgement = Self { delivery_name: command.acknowledges, ..*self };
         // A message that goes only one way is slowed by a fault of either direction that names it.
         let is_named = !fault.matcher.commands().is_empty();
         let has_effect = match (Behavior::of(&fault.effect), command.flow) {
+            (behavior, _) if !behavior.acts_on_traffic(false) => false,
             (Behavior::Repeat, _) => {
-                return command.can_redeliver && fault.matcher.matches(&as_acknowledgement);
+                return command.can_redeliver && fault.matcher.matches(&as_acknowledgement, peers);
             }
             (Behavior::Cut(CutPoint::Before(Direction::Response)), CommandFlow::OneWay) => {
                 return command.acknowledges.is_some()
-                    && fault.matcher.matches(&as_acknowledgement);
+                    && fault.matcher.matches(&as_acknowledgement, peers);
             }
             (Behavior::Respond(..), _) => command.can_fail,
             (_, CommandFlow::Request) => true,
@@ -49,7 +50,7 @@ impl<'a, C: Codec> CommandView<'a, C> {
                 is_named || fault.effect.slows() == Some(Direction::Response)
             }
         };
-        has_effect && fault.matcher.matches(self)
+        has_effect && fault.matcher.matches(self, peers)
     }
 }
 
@@ -61,10 +62,6 @@ impl<C: Codec> RequestView for CommandView<'_, C> {
 
     fn path(&self) -> &str {
         ""
-    }
-
-    fn has_header(&self, _: &str, _: &str) -> bool {
-        false
     }
 
     #[inline]

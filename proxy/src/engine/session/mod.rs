@@ -20,7 +20,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use backlog::BacklogBudget;
 use brownout_policy::Moment;
-use brownout_policy::fault::Direction;
+use brownout_policy::fault::{Direction, Peers};
 use brownout_policy::measure::Failure;
 use cursor::Output;
 use pending::PendingRequests;
@@ -40,6 +40,7 @@ static NEXT_CONNECTION_ID: AtomicU64 = AtomicU64::new(0);
 pub(crate) struct Session<'a, C: Codec> {
     faults: &'a ProxyFaults,
     meters: &'a Meters,
+    peers: Peers<'a>,
     /// Lets the findings tell which commands shared a connection.
     connection_id: u64,
     codec: C,
@@ -112,12 +113,18 @@ pub(crate) enum SessionEnd {
 }
 
 impl<'a, C: Codec> Session<'a, C> {
-    pub fn new(faults: &'a ProxyFaults, meters: &'a Meters, addresses: NodeAddresses) -> Self {
+    pub fn new(
+        faults: &'a ProxyFaults,
+        meters: &'a Meters,
+        peers: Peers<'a>,
+        addresses: NodeAddresses,
+    ) -> Self {
         let mut codec = C::default();
         codec.set_node_addresses(addresses);
         Self {
             faults,
             meters,
+            peers,
             connection_id: NEXT_CONNECTION_ID.fetch_add(1, Ordering::Relaxed),
             codec,
             pending: PendingRequests::default(),

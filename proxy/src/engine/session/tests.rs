@@ -105,7 +105,8 @@ fn responses_in_any_order_pass_unchanged_and_each_ends_its_own_request() {
     for seed in 0..100 {
         let (faults, meters) =
             (with_fault("kind = 'drop'\nmatch.command = 'NEVER'"), Meters::default());
-        let mut session = Session::<Lines>::new(&faults, &meters, NodeAddresses::default());
+        let mut session =
+            Session::<Lines>::new(&faults, &meters, Default::default(), NodeAddresses::default());
         let requests: String = (0..20).map(|id| format!("{id} GET\n")).collect();
         assert_eq!(send(&mut session, &requests), requests);
         // Id 99 answers no request, and every fourth request fails.
@@ -123,7 +124,8 @@ fn responses_in_any_order_pass_unchanged_and_each_ends_its_own_request() {
 #[test]
 fn an_injected_error_does_not_wait_for_earlier_requests() {
     let (faults, meters) = (with_fault("kind = 'error'\nmatch.command = 'SET'"), Meters::default());
-    let mut session = Session::<Lines>::new(&faults, &meters, NodeAddresses::default());
+    let mut session =
+        Session::<Lines>::new(&faults, &meters, Default::default(), NodeAddresses::default());
     assert_eq!(send(&mut session, "1 GET\n2 SET\n3 GET\n"), "1 GET\n3 GET\n");
     assert_eq!(respond(&mut session, "", NOW), "2 injected\n");
     assert_eq!(respond(&mut session, "3 ok\n1 ok\n", NOW), "3 ok\n1 ok\n");
@@ -133,13 +135,15 @@ fn an_injected_error_does_not_wait_for_earlier_requests() {
 fn a_fault_acts_on_the_response_with_its_requests_id() {
     let (faults, meters) =
         (with_fault("kind = 'drop_answer'\nmatch.command = 'SET'"), Meters::default());
-    let mut session = Session::<Lines>::new(&faults, &meters, NodeAddresses::default());
+    let mut session =
+        Session::<Lines>::new(&faults, &meters, Default::default(), NodeAddresses::default());
     send(&mut session, "1 SET\n2 GET\n");
     assert_eq!(respond(&mut session, "2 ok\n1 ok\n", NOW), "2 ok\n");
     assert_eq!(session.check_end(false, true, NOW), Some(SessionEnd::Cut(Cut::ResetClient)));
 
     let faults = with_fault("kind = 'latency'\ndelay = '300ms'\nmatch.command = 'SET'");
-    let mut session = Session::<Lines>::new(&faults, &meters, NodeAddresses::default());
+    let mut session =
+        Session::<Lines>::new(&faults, &meters, Default::default(), NodeAddresses::default());
     send(&mut session, "1 SET\n2 GET\n");
     assert_eq!(respond(&mut session, "2 ok\n1 ok\n", NOW), "2 ok\n");
     assert_eq!(session.wake_at(), NOW + Duration::from_millis(300));

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
 use super::executor::split_point;
+use crate::io::gated_listener::{Gate, SharedWatcher};
 
 /// A sender is pushed back once this much is unread.
 const RECEIVE_BUFFER_BYTES: usize = 64 << 10;
@@ -89,6 +90,30 @@ impl Listener {
                 None => Poll::Pending,
             }
         })
+    }
+}
+
+/// The simulated network has no SYNs, so its gate is always open.
+pub struct GatedListener(Listener);
+
+impl GatedListener {
+    pub fn new(bound: BoundListener, _: SharedWatcher) -> Self {
+        Self(Listener::new(bound))
+    }
+
+    pub fn set_gate(&mut self, _: Gate) -> io::Result<u64> {
+        Err(ErrorKind::Unsupported.into())
+    }
+
+    pub fn misses_clients(&self) -> bool {
+        false
+    }
+
+    pub fn poll_accept(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<(AcceptedSocket, SocketAddr)>> {
+        self.0.poll_accept(cx)
     }
 }
 

@@ -51,6 +51,10 @@ impl Socket {
         None
     }
 
+    pub fn peer_address(&self) -> Option<SocketAddr> {
+        None
+    }
+
     pub fn input(&self) -> &[u8] {
         &self.input
     }

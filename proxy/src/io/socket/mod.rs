@@ -124,6 +124,10 @@ impl Socket {
         SocketAddr::try_from(net::getsockname(&self.source).ok()?).ok()
     }
 
+    pub fn peer_address(&self) -> Option<SocketAddr> {
+        SocketAddr::try_from(net::getpeername(&self.source).ok()??).ok()
+    }
+
     /// Sends FIN. Flush first.
     pub fn shutdown(&mut self) {
         // This fails only on a connection that is already gone, which the next call reports.

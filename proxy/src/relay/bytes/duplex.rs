@@ -15,6 +15,7 @@ use crate::io::{Timer, now};
 use crate::relay::lifecycle::Phase;
 use crate::relay::proxy::Proxy;
 use crate::transport::connection::Transport;
+use crate::upstream::lease::ReplicaLease;
 
 /// Once one peer is gone, the other has this long, beyond any live delay, to take what was sent.
 const LAST_BYTES_TIMEOUT: Duration = Duration::from_secs(5);
@@ -22,6 +23,8 @@ const LAST_BYTES_TIMEOUT: Duration = Duration::from_secs(5);
 const DRAIN_IDLE_TIMEOUT: Duration = Duration::from_millis(200);
 
 pub(super) struct DuplexRelay<'a> {
+    /// `None` in a tunnel.
+    replica: Option<&'a ReplicaLease>,
     /// By the side that sends.
     flows: [Flow; 2],
     context: FlowContext<'a>,
@@ -54,7 +57,11 @@ pub(super) enum ConnectionEnd {
 type EndOrDeadline = ControlFlow<ConnectionEnd, Moment>;
 
 impl<'a> DuplexRelay<'a> {
-    pub fn new(proxy: &'a Proxy, faults: Option<&'a mut ConnectionFaults>) -> Self {
+    pub fn new(
+        proxy: &'a Proxy,
+        faults: Option<(&'a mut ConnectionFaults, &'a ReplicaLease)>,
+    ) -> Self {
+        let (faults, replica) = faults.unzip();
         let context = FlowContext {
             proxy,
             faults,
@@ -64,7 +71,7 @@ impl<'a> DuplexRelay<'a> {
             next_release: Moment::NEVER,
         };
         let (flows, timer) = Default::default();
-        Self { flows, context, timer, lost_side: None, idle_deadline: Moment::NEVER }
+        Self { replica, flows, context, timer, lost_side: None, idle_deadline: Moment::NEVER }
     }
 
     #[inline]
@@ -96,8 +103,8 @@ impl<'a> DuplexRelay<'a> {
         if proxy.must_await_expiry() {
             return Continue(Moment::NEVER);
         }
-        if let Some(faults) = &mut self.context.faults
-            && let Some(cut) = faults.refresh(&proxy.faults)
+        if let (Some(faults), Some(replica)) = (&mut self.context.faults, self.replica)
+            && let Some(cut) = faults.refresh(&proxy.faults, || replica.peers(client.client_ip()))
         {
             return Break(ConnectionEnd::Cut(cut));
         }

@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use brownout_policy::Moment;
@@ -18,9 +19,11 @@ use crate::relay::proxy::Proxy;
 use crate::transport::body_pump::BodyPump;
 use crate::transport::error::PumpError;
 use crate::transport::http1::Http1Connection;
-use crate::transport::http2::relayed::connection::RelaySender;
+
+use super::client_pools::ClientPools;
 use crate::transport::peer::HttpPeer;
-use crate::upstream::http2_pool::Http2Pool;
+use crate::upstream::caller::Caller;
+use crate::upstream::replica::ReplicaState;
 
 /// With this much unread input, the client is no longer read ahead.
 const READ_AHEAD_BYTES: usize = 64 << 10;
@@ -34,16 +37,23 @@ pub(super) struct HttpClient {
     pub upload: Upload,
     /// Made when a fault first paces this connection.
     pub rates: Option<Rc<ConnectionRates>>,
-    /// The upstream connections of a client of the frame relay, which shares none.
-    pub own_pool: Option<Rc<Http2Pool<RelaySender>>>,
+    /// It is set for a client of the frame relay.
+    pub own_pools: Option<Rc<ClientPools>>,
+    /// For HTTP/1 it is made when first needed.
+    pub caller: Option<Rc<Caller>>,
     // The rest concerns only HTTP/1.
     pub pipeline: PipelineTiming,
     /// The client authenticates connections, as with NTLM, so nobody else may use its upstream one.
     pub pins_upstream: bool,
-    pub pinned_upstream: Option<Box<Http1Connection>>,
+    pub pinned_upstream: Option<Box<PinnedUpstream>>,
     pub fin: Option<ClientFin>,
     has_forwarded_fin: bool,
     last_byte_at: Moment,
+}
+
+pub(super) struct PinnedUpstream {
+    pub connection: Box<Http1Connection>,
+    pub replica: Arc<ReplicaState>,
 }
 
 /// How far the request's body has got.
@@ -72,13 +82,21 @@ impl HttpClient {
             pump: BodyPump::default(),
             upload: Upload::Sent,
             rates,
-            own_pool: None,
+            own_pools: None,
+            caller: None,
             pipeline: PipelineTiming::default(),
             pins_upstream: false,
             pinned_upstream: None,
             fin: None,
             has_forwarded_fin: false,
             last_byte_at: Moment::ZERO,
+        }
+    }
+
+    #[inline]
+    pub fn identify_caller(&mut self) {
+        if let (None, HttpPeer::H1(connection)) = (&self.caller, &self.peer) {
+            self.caller = Some(Rc::new(Caller::of(&connection.transport)));
         }
     }
 

@@ -7,7 +7,7 @@ use brownout_policy::Moment;
 use brownout_policy::measure::Failure;
 
 use super::capture;
-use super::client::{ClientFin, Upload};
+use super::client::{ClientFin, PinnedUpstream, Upload};
 use super::exchange::Exchange;
 use super::faults::{FAULT_HEADER, fault_header_value};
 use super::outcome::{Abort, Delivered, Disconnect, NextStep, StreamEnd};
@@ -174,9 +174,11 @@ async fn disconnect(exchange: &mut Exchange<'_>, how: Disconnect, cause: Failure
 fn keep_upstream(exchange: &mut Exchange<'_>, delivered: Delivered, now: Moment) {
     match exchange.upstream.take().filter(|_| delivered.upstream_persists) {
         Some(HttpPeer::H1(connection)) if exchange.client.pins_upstream => {
-            exchange.client.pinned_upstream = Some(connection)
+            let replica = exchange.replica.replica.state.clone();
+            exchange.client.pinned_upstream =
+                Some(Box::new(PinnedUpstream { connection, replica }));
         }
-        Some(peer) => exchange.proxy.upstream.keep(peer, now),
+        Some(peer) => exchange.replica.upstream().keep(peer, now),
         None => {}
     }
 }

@@ -12,6 +12,7 @@ use brownout_policy::measure::Failure;
 use http::Method;
 
 use super::client::{ClientFin, HttpClient, Upload};
+use super::dispatch::{Dispatch, begin_record};
 use super::outcome::{Abort, Disconnect};
 use crate::codec::http::error::ReadError;
 use crate::codec::http::local_response::LocalResponse;
@@ -21,10 +22,12 @@ use crate::engine::action::MessageAction;
 use crate::engine::exchange_faults::ExchangeFaults;
 use crate::engine::fault::FrontRequestScope;
 use crate::engine::record::ExchangeRecord;
+use crate::engine::response_store::StaleRead;
 use crate::io::now;
 use crate::relay::proxy::Proxy;
 use crate::transport::body_pump::BodyPump;
 use crate::transport::peer::HttpPeer;
+use crate::upstream::lease::ReplicaLease;
 
 pub(super) struct Exchange<'a> {
     pub proxy: &'a Rc<Proxy>,
@@ -36,7 +39,9 @@ pub(super) struct Exchange<'a> {
     pub began: Moment,
     /// `None` if no fault was drawn.
     pub faults: Option<Box<ExchangeFaults>>,
+    pub stale_read: Option<Box<StaleRead>>,
     pub record: ExchangeRecord,
+    pub replica: ReplicaLease,
     /// `None` until the request is sent.
     pub upstream: Option<HttpPeer>,
     /// Moves the response's body. The client owns the pump for the request's.
@@ -71,7 +76,7 @@ impl<'a> Exchange<'a> {
         proxy: &'a Rc<Proxy>,
         client: &'a mut HttpClient,
         request: Request,
-        drawn_faults: Option<Box<ExchangeFaults>>,
+        dispatch: Option<Dispatch>,
     ) -> Self {
         let began = now();
         let arrived = client.begin_request(began);
@@ -83,9 +88,20 @@ impl<'a> Exchange<'a> {
             awaits_continue: request.expects_continue(),
             unread_interim_responses: 0,
         };
+        if proxy.needs_caller() {
+            client.identify_caller();
+        }
+        let (caller, pinned) = (
+            client.caller.as_deref(),
+            client.pinned_upstream.as_ref().map(|pinned| &pinned.replica),
+        );
+        let Dispatch { replica, faults } =
+            dispatch.unwrap_or_else(|| Dispatch::new(proxy, &request, caller, pinned, began));
         Self {
-            record: ExchangeRecord::begin(&proxy.meters, arrived, true),
-            faults: drawn_faults.or_else(|| proxy.faults.draw_for_request(&request, began)),
+            record: begin_record(proxy, &request, caller, &replica, arrived),
+            faults,
+            replica,
+            stale_read: None,
             _scope: proxy.faults.open_scope(&request),
             proxy,
             client,

@@ -11,6 +11,7 @@ use brownout_policy::{GrpcCode, Moment};
 use super::client::Upload;
 use super::exchange::Exchange;
 use super::outcome::{Abort, Delivered};
+use super::stale;
 use crate::codec::http::error::ReadError;
 use crate::codec::http::grpc;
 use crate::codec::http::local_response::LocalResponse;
@@ -30,7 +31,7 @@ const DUPLICATE_TIMEOUT: Duration = Duration::from_secs(30);
 pub(super) async fn before_request(exchange: &mut Exchange<'_>) -> Result<(), Abort> {
     delay_request(exchange).await?;
     let abort = match exchange.action(Direction::Request) {
-        MessageAction::Forward => None,
+        MessageAction::Forward => stale::earlier_response(exchange),
         MessageAction::Respond(injected) => Some(inject(injected, None, exchange.info.is_grpc)),
         MessageAction::Cut => Some(Abort::CUT_BY_FAULT),
     };
@@ -84,6 +85,7 @@ pub(super) async fn before_response(
             return Err(Abort::CUT_BY_FAULT);
         }
     }
+    stale::begin_copy(exchange, &response);
     if let Some(faults) = &mut exchange.faults {
         let rates = &mut exchange.client.rates;
         exchange.download.set_faults(faults.take_body_faults(Direction::Response, has_body, rates));
@@ -96,6 +98,7 @@ pub(super) async fn before_response(
 
 /// Sends the request again if a fault asks for that. Nothing waits for the duplicate, or counts it.
 pub(super) fn after_response(exchange: &mut Exchange<'_>, delivered: Delivered) {
+    stale::store_copy(exchange);
     let Some(claim) = exchange.faults.as_mut().and_then(|faults| faults.take_repeat()) else {
         return;
     };
@@ -107,11 +110,12 @@ pub(super) fn after_response(exchange: &mut Exchange<'_>, delivered: Delivered) 
         return;
     }
     let (request, open_duplicate) = (exchange.request.clone(), proxy.open_duplicates.clone());
+    let upstream = exchange.replica.upstream().clone();
     spawn(async move {
         let (_registration, _open_duplicate) =
             (proxy.lifecycle.register_task().await, open_duplicate);
         let body = || BodyPump::from_bytes(data.clone(), trailers.clone());
-        let send = async { fetch(&proxy.upstream, &request, body).await?.finish().await };
+        let send = async { fetch(&upstream, &request, body).await?.finish().await };
         let _ = proxy.lifecycle.unless_interrupted(until(now() + DUPLICATE_TIMEOUT, send)).await;
     });
 }

@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use brownout_policy::fault::Direction;
@@ -9,6 +10,8 @@ use brownout_policy::measure::Failure;
 use bytes::Bytes;
 
 use super::client::Upload;
+use super::client_pools::RelayPool;
+use super::dispatch::forwarded_fields;
 use super::exchange::Exchange;
 use super::outcome::{Abort, Delivered, Disconnect};
 use crate::codec::http::error::{HeadError, ReadError};
@@ -21,28 +24,37 @@ use crate::transport::body_pump::BodyPump;
 use crate::transport::error::PumpError;
 use crate::transport::peer::HttpPeer;
 use crate::upstream::connections::RequestSlot;
+use crate::upstream::lease::Failover;
 
 /// An HTTP/1 client cannot be told that its request was not started. So a body up to this size is
 /// kept, to be sent again if an HTTP/2 upstream says so.
 const MAX_RESENT_BYTES: usize = 64 << 10;
 
-/// Translates the request to the upstream's version of HTTP.
+/// Translates the request to the upstream's version of HTTP, and adds what the policy asks for.
 #[inline]
 pub(super) fn adapt_request(exchange: &mut Exchange<'_>) -> Result<(), Abort> {
-    let proxy = exchange.proxy;
-    if let Err(error) =
-        proxy.upstream.route().adapt(&mut exchange.request, proxy.policy().rewrite_host)
-    {
-        return Err(Abort::respond(LocalResponse::for_bad_request(error), Failure::Brownout));
+    let forwarded =
+        forwarded_fields(exchange.proxy, &exchange.request, exchange.client.caller.as_deref());
+    address_request(exchange)?;
+    if let Some(forwarded) = forwarded {
+        forwarded.apply(&mut exchange.request);
     }
     exchange.client.pins_upstream |= exchange.request.binds_connection();
     Ok(())
 }
 
+#[inline]
+fn address_request(exchange: &mut Exchange<'_>) -> Result<(), Abort> {
+    let adapted = exchange.replica.route().adapt(&mut exchange.request);
+    adapted
+        .map_err(|error| Abort::respond(LocalResponse::for_bad_request(error), Failure::Brownout))
+}
+
 /// Sends the request, forwards interim responses, and returns the final response's head.
 ///
 /// An unfaulted request is sent once more if the upstream certainly did not start it, or if it is
-/// safe to repeat and a pooled connection turns out to be closed.
+/// safe to repeat and a pooled connection turns out to be closed. A request that may have
+/// reached one replica never goes to another.
 pub(super) async fn send_request(exchange: &mut Exchange<'_>) -> Result<Response, Abort> {
     // A stream that was reset along with its head need not trouble the upstream.
     let may_be_reset =
@@ -62,13 +74,14 @@ pub(super) async fn send_request(exchange: &mut Exchange<'_>) -> Result<Response
     // An HTTP/2 client can be told that its request was not started, so its head need not be kept.
     let is_last_use = is_unfaulted && !is_from_http1 && is_to_http2;
     let mut may_resend = is_unfaulted && !is_last_use;
+    let mut may_move = true;
     let mut reused =
         poll_fn(|cx| Poll::Ready(reuse_connection(exchange, cx, !is_safe_to_resend))).await;
     loop {
         let may_be_stale = matches!(reused, Some(RequestSlot::H1(_)));
         let slot = match reused.take() {
             Some(slot) => slot,
-            None => Box::pin(connect(exchange)).await?,
+            None => Box::pin(connect(exchange, may_move)).await?,
         };
         let sent = if is_last_use {
             slot.send_taking_head(&mut exchange.request)
@@ -100,6 +113,7 @@ pub(super) async fn send_request(exchange: &mut Exchange<'_>) -> Result<Response
         if !is_resent {
             return Err(abort_without_response(exchange, error));
         }
+        may_move = matches!(error, ReadError::NotStarted { .. });
         exchange.proxy.meters.count_resend();
     }
 }
@@ -160,26 +174,55 @@ fn reuse_connection(
     must_be_open: bool,
 ) -> Option<RequestSlot> {
     if let Some(mut pinned) = exchange.client.pinned_upstream.take()
-        && pinned.transport.is_open_and_idle(cx, true)
+        && Arc::ptr_eq(&pinned.replica, &exchange.replica.replica.state)
+        && pinned.connection.transport.is_open_and_idle(cx, true)
     {
-        return Some(RequestSlot::H1(pinned));
+        return Some(RequestSlot::H1(pinned.connection));
     }
-    match &exchange.client.own_pool {
+    match own_pool(exchange) {
         Some(pool) => pool.lease().map(RequestSlot::Relayed),
-        None => exchange.proxy.upstream.reuse(cx, must_be_open),
+        None => exchange.replica.upstream().reuse(cx, must_be_open),
     }
 }
 
-async fn connect(exchange: &mut Exchange<'_>) -> Result<RequestSlot, Abort> {
-    let (proxy, own_pool) = (exchange.proxy, exchange.client.own_pool.clone());
-    let mut connecting = pin!(async {
-        match &own_pool {
-            Some(pool) => pool.wait_for_lease(now()).await.map(RequestSlot::Relayed),
-            None => proxy.upstream.connect().await,
+#[inline]
+fn own_pool(exchange: &Exchange<'_>) -> Option<RelayPool> {
+    let pools = exchange.client.own_pools.as_ref()?;
+    exchange
+        .replica
+        .route()
+        .protocol
+        .is_http_2()
+        .then(|| pools.for_upstream(exchange.replica.upstream()))
+}
+
+/// With `may_move`, a replica that takes no connection gives way to another.
+async fn connect(exchange: &mut Exchange<'_>, may_move: bool) -> Result<RequestSlot, Abort> {
+    let mut failover = Failover::begin();
+    loop {
+        let (upstream, own_pool) = (exchange.replica.upstream().clone(), own_pool(exchange));
+        let mut connecting = pin!(async {
+            match &own_pool {
+                Some(pool) => pool.wait_for_lease(now()).await.map(RequestSlot::Relayed),
+                None => upstream.connect().await,
+            }
+        });
+        let error = match exchange.wait_for(|_, cx| connecting.as_mut().poll(cx).map(Ok)).await? {
+            Ok(slot) => return Ok(slot),
+            Err(error) => error,
+        };
+        exchange.replica.note_dial_error(&error, &exchange.proxy.meters);
+        if !may_move
+            || !exchange.replica.fail_over(&mut failover, exchange.client.caller.as_deref())
+        {
+            return Err(exchange.bad_gateway(&error, error.kind()));
         }
-    });
-    let connected = exchange.wait_for(|_, cx| connecting.as_mut().poll(cx).map(Ok)).await?;
-    connected.map_err(|error| exchange.bad_gateway(&error, error.kind()))
+        exchange.record.set_replica(exchange.proxy.router.name_of(&exchange.replica));
+        if let Some(faults) = &mut exchange.faults {
+            faults.forget_replica_faults();
+        }
+        address_request(exchange)?;
+    }
 }
 
 /// A captured client does not know of a proxy, so it must judge the upstream's bytes itself.

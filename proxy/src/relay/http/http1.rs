@@ -155,9 +155,10 @@ fn unread_input(client: &HttpClient) -> &[u8] {
 
 /// A captured client does not know of a proxy, so its server must judge what we cannot read.
 async fn pass_as_bytes(proxy: &Proxy) -> NextStep {
-    let slot = match poll_fn(|cx| Poll::Ready(proxy.upstream.reuse(cx, true))).await {
+    let replica = proxy.router.for_connection(None);
+    let slot = match poll_fn(|cx| Poll::Ready(replica.upstream().reuse(cx, true))).await {
         Some(slot) => Ok(slot),
-        None => proxy.upstream.connect().await,
+        None => replica.upstream().connect().await,
     };
     match slot {
         Ok(RequestSlot::H1(upstream)) => NextStep::Tunnel(upstream),

@@ -28,6 +28,7 @@ use crate::transport::http2::permit::StreamPermit;
 use crate::transport::http2::window::ReceiveWindows;
 use crate::transport::http2::{new_windows, server_builder};
 use crate::transport::peer::HttpPeer;
+use crate::upstream::caller::Caller;
 
 struct Http2Server<'a> {
     proxy: &'a Rc<Proxy>,
@@ -35,6 +36,7 @@ struct Http2Server<'a> {
     connection: Rc<Http2Connection>,
     windows: ReceiveWindows,
     rates: Rc<ConnectionRates>,
+    caller: Rc<Caller>,
     goaway: GoAwayWatch,
     /// Set once the last GOAWAY is queued.
     close_deadline: Option<Moment>,
@@ -43,6 +45,7 @@ struct Http2Server<'a> {
 
 /// Serves the connection until it closes.
 pub(super) async fn serve_http2(proxy: &Rc<Proxy>, transport: Box<Transport>) {
+    let caller = Rc::new(Caller::of(&transport));
     let (connection, limits) = (Http2Connection::new(*transport), proxy.policy().limits);
     let windows = new_windows();
     let mut handshake = server_builder(limits.max_head_bytes, &windows)
@@ -62,6 +65,7 @@ pub(super) async fn serve_http2(proxy: &Rc<Proxy>, transport: Box<Transport>) {
             connection: connection.clone(),
             windows,
             rates: Rc::default(),
+            caller,
             goaway: GoAwayWatch::default(),
             close_deadline: None,
             timer,
@@ -130,10 +134,11 @@ impl Http2Server<'_> {
         };
         let has_body = !body.is_end_stream();
         let stream = H2Stream::from_client(body, respond, self.connection.clone(), has_body);
-        let client = HttpClient::new(HttpPeer::H2(Box::new(stream)), Some(self.rates.clone()));
+        let mut client = HttpClient::new(HttpPeer::H2(Box::new(stream)), Some(self.rates.clone()));
+        client.caller = Some(self.caller.clone());
         let request = Request::H2 { head: Box::new(head), has_body };
         let (proxy, cancels) = (self.proxy.for_next_request(), self.goaway.cancels.clone());
-        StreamTask { proxy, client, request, faults: None, permit, cancels }.spawn();
+        StreamTask { proxy, client, request, dispatch: None, permit, cancels }.spawn();
     }
 }
 

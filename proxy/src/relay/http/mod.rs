@@ -3,6 +3,8 @@
 
 mod capture;
 mod client;
+mod client_pools;
+mod dispatch;
 mod ending;
 mod exchange;
 mod faults;
@@ -12,6 +14,7 @@ mod goaway;
 mod http1;
 mod http2;
 mod outcome;
+mod stale;
 mod steps;
 mod stream_task;
 

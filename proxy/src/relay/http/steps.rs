@@ -5,11 +5,11 @@ use std::rc::Rc;
 use brownout_policy::GrpcCode;
 
 use super::client::HttpClient;
+use super::dispatch::Dispatch;
 use super::exchange::Exchange;
 use super::outcome::{Abort, Delivered, NextStep};
-use super::{capture, ending, faults, forward};
+use super::{capture, ending, faults, forward, stale};
 use crate::codec::http::message::Request;
-use crate::engine::exchange_faults::ExchangeFaults;
 use crate::relay::proxy::Proxy;
 
 /// Relays one request and its response, and says what becomes of the client's connection.
@@ -18,10 +18,10 @@ pub(super) async fn relay_exchange(
     proxy: &Rc<Proxy>,
     client: &mut HttpClient,
     request: Request,
-    drawn_faults: Option<Box<ExchangeFaults>>,
+    dispatch: Option<Dispatch>,
 ) -> NextStep {
-    // This opens the exchange's record, and has the engine draw its faults if it has not yet.
-    let mut exchange = Exchange::begin(proxy, client, request, drawn_faults);
+    // This opens the exchange's record, and chooses its replica and its faults unless `dispatch` has them.
+    let mut exchange = Exchange::begin(proxy, client, request, dispatch);
     capture::capture_request(&mut exchange);
     // Both endings close the record. The rare paths are boxed, which keeps every task small.
     match run_steps(&mut exchange).await {
@@ -34,6 +34,9 @@ pub(super) async fn relay_exchange(
 
 async fn run_steps(exchange: &mut Exchange<'_>) -> Result<Delivered, Abort> {
     let is_faulted = exchange.faults.is_some();
+    if is_faulted {
+        stale::identify_read(exchange);
+    }
     forward::adapt_request(exchange)?;
     if is_faulted {
         Box::pin(faults::before_request(exchange)).await?;

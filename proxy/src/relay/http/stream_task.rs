@@ -5,11 +5,11 @@ use std::rc::Rc;
 use brownout_policy::measure::Failure;
 
 use super::client::HttpClient;
+use super::dispatch::Dispatch;
 use super::goaway::CancelCount;
 use super::outcome::NextStep;
 use super::steps::relay_exchange;
 use crate::codec::http::message::Request;
-use crate::engine::exchange_faults::ExchangeFaults;
 use crate::io::{now, spawn};
 use crate::relay::proxy::Proxy;
 use crate::transport::http2::permit::StreamPermit;
@@ -18,8 +18,8 @@ pub(super) struct StreamTask {
     pub proxy: Rc<Proxy>,
     pub client: HttpClient,
     pub request: Request,
-    /// The faults, if they have been drawn already.
-    pub faults: Option<Box<ExchangeFaults>>,
+    /// The replica and the faults, if they have been chosen already.
+    pub dispatch: Option<Dispatch>,
     pub permit: StreamPermit,
     pub cancels: CancelCount,
 }
@@ -31,7 +31,7 @@ impl StreamTask {
             let (_registration, _permit) =
                 (self.proxy.lifecycle.register_task().await, self.permit);
             let next_step =
-                relay_exchange(&self.proxy, &mut self.client, self.request, self.faults).await;
+                relay_exchange(&self.proxy, &mut self.client, self.request, self.dispatch).await;
             if let NextStep::Reset = next_step {
                 self.cancels.add_one();
             }

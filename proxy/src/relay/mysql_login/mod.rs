@@ -67,7 +67,7 @@ async fn relay_greeting(
     let mut greeting = Greeting::parse(&packet).ok_or(NOT_MYSQL)?;
     peers.upstream.take(packet);
     let (policy, has_upstream_tls) = (tls.proxy.policy(), greeting.offers_tls());
-    if policy.upstream_tls.is_some() && !has_upstream_tls {
+    if policy.upstream.tls.is_some() && !has_upstream_tls {
         let why = tls.report_upstream("has TLS turned off, and `upstream_tls` asks for it");
         return Err(peers.client.refusal(&why));
     }
@@ -96,7 +96,7 @@ async fn read_login_request(
             .refusal("the proxy's `client_ca` asks for TLS with a certificate"));
     }
     let mut secured = Ok(());
-    if has_upstream_tls && (wants_tls || policy.upstream_tls.is_some()) {
+    if has_upstream_tls && (wants_tls || policy.upstream.tls.is_some()) {
         secured = tls.secure_upstream(peers, &request).await;
     }
     if wants_tls {

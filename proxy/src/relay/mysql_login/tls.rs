@@ -24,7 +24,7 @@ impl LoginTls<'_> {
     /// Why the client's TLS goes to the server untouched, if it does.
     pub fn why_passed_through(&self) -> Option<&'static str> {
         let policy = self.proxy.policy();
-        if policy.tls.is_some() || policy.upstream_tls.is_some() {
+        if policy.tls.is_some() || policy.upstream.tls.is_some() {
             None
         } else if policy.passes_tls_through() {
             Some("it is encrypted end to end; set tls_passthrough = false, or give the proxy `tls`")
@@ -79,8 +79,11 @@ impl LoginTls<'_> {
         let (proxy, history) = (self.proxy, &self.tls.login_history);
         proxy.note_capture_event(CaptureEvent::TlsRequested { server_name: None });
         let mirrored = proxy.capture_hooks.as_ref().and_then(|hooks| {
-            TlsAcceptor::intercepting(hooks.mirror(peers.upstream.transport.peer_chain())?, None)
-                .ok()
+            TlsAcceptor::intercepting(
+                hooks.mirror(peers.upstream.transport.peer_chain(), None)?,
+                None,
+            )
+            .ok()
         });
         let acceptor =
             mirrored.as_ref().or(proxy.config.acceptor.as_ref()).unwrap_or(&self.tls.self_signed);

@@ -140,8 +140,8 @@ async fn restart_login_without_tls(
 ) -> Result<bool, NoSession> {
     let policy = negotiation.proxy.policy();
     // A policy with `tls` but no `upstream_tls` says that the upstream needs no TLS.
-    let is_allowed =
-        policy.upstream_tls.is_none() && (policy.upstream.is_loopback() || policy.tls.is_some());
+    let is_allowed = policy.upstream.tls.is_none()
+        && (negotiation.replica.endpoint().is_loopback() || policy.tls.is_some());
     if !is_allowed {
         return Ok(false);
     }
@@ -170,7 +170,7 @@ fn refuse_channel_binding(negotiation: &Negotiation<'_>) -> NoSession {
 fn may_retry_without_tls(negotiation: &Negotiation<'_>) -> bool {
     let policy = negotiation.proxy.policy();
     negotiation.upstream_tls == UpstreamTls::On
-        && policy.upstream_tls.is_none()
+        && policy.upstream.tls.is_none()
         && (!negotiation.client.is_tls() || policy.tls.is_some())
 }
 
@@ -181,7 +181,7 @@ fn uses_upstream_certificate(negotiation: &Negotiation<'_>) -> bool {
 }
 
 fn warn_if_upstream_is_plain(negotiation: &Negotiation<'_>) {
-    let leaves_the_machine = !negotiation.proxy.policy().upstream.is_loopback();
+    let leaves_the_machine = !negotiation.replica.endpoint().is_loopback();
     if negotiation.client.is_tls() && !negotiation.upstream.is_tls() && leaves_the_machine {
         negotiation.proxy.meters.report_problem(
             &"what a caller encrypted goes on to the upstream without TLS; `upstream_tls` forbids that",

@@ -14,15 +14,23 @@ use super::handshake::{Negotiated, NoSession};
 use super::proxy::Proxy;
 use crate::transport::connection::Transport;
 use crate::transport::tls::negotiated::NegotiatedTls;
+use crate::upstream::lease::ReplicaLease;
 
 /// It may replace `upstream` with a new connection.
 pub(super) async fn negotiate(
     proxy: &Proxy,
+    replica: &ReplicaLease,
     tls: &NegotiatedTls,
     client: &mut Transport,
     upstream: &mut Transport,
 ) -> Result<Negotiated, NoSession> {
-    let mut negotiation =
-        Negotiation { proxy, tls, client, upstream, upstream_tls: UpstreamTls::NotRequested };
+    let mut negotiation = Negotiation {
+        proxy,
+        replica,
+        tls,
+        client,
+        upstream,
+        upstream_tls: UpstreamTls::NotRequested,
+    };
     opening::handle_openings(&mut negotiation).await
 }

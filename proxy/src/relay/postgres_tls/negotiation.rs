@@ -12,6 +12,7 @@ use crate::relay::proxy::Proxy;
 use crate::transport::connection::Transport;
 use crate::transport::error::describe_tls_error;
 use crate::transport::tls::negotiated::NegotiatedTls;
+use crate::upstream::lease::ReplicaLease;
 
 /// The upstream's response to our SSLRequest.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,6 +24,7 @@ pub(super) enum UpstreamTls {
 
 pub(super) struct Negotiation<'a> {
     pub proxy: &'a Proxy,
+    pub replica: &'a ReplicaLease,
     pub tls: &'a NegotiatedTls,
     pub client: &'a mut Transport,
     pub upstream: &'a mut Transport,
@@ -33,7 +35,7 @@ impl Negotiation<'_> {
     /// Starts TLS with the upstream if the policy demands it, or if it `is_preferred` and the
     /// upstream has it.
     pub async fn secure_upstream(&mut self, is_preferred: bool) -> Result<(), NoSession> {
-        let is_required = self.proxy.policy().upstream_tls.is_some();
+        let is_required = self.proxy.policy().upstream.tls.is_some();
         if self.upstream_tls != UpstreamTls::NotRequested || !(is_required || is_preferred) {
             return Ok(());
         }
@@ -116,13 +118,14 @@ impl Negotiation<'_> {
     }
 
     pub async fn reconnect_upstream(&mut self) -> Result<(), NoSession> {
-        *self.upstream = self.proxy.dial_upstream().await.map_err(NoSession::UpstreamFailed)?;
+        *self.upstream =
+            self.proxy.dial_replica(self.replica).await.map_err(NoSession::UpstreamFailed)?;
         self.upstream_tls = UpstreamTls::NotRequested;
         Ok(())
     }
 
     /// Whether the policy sets `tls` or `upstream_tls`.
     pub fn has_tls_settings(&self) -> bool {
-        self.proxy.policy().tls.is_some() || self.proxy.policy().upstream_tls.is_some()
+        self.proxy.policy().tls.is_some() || self.proxy.policy().upstream.tls.is_some()
     }
 }

@@ -157,7 +157,7 @@ async fn handle_direct_tls(negotiation: &mut Negotiation<'_>) -> Result<(), NoSe
 /// What a client is shown in place of the upstream's certificate, when the policy has no `tls`.
 fn stand_in_acceptor(negotiation: &Negotiation<'_>) -> TlsAcceptor {
     let hooks = negotiation.proxy.capture_hooks.as_ref();
-    let identity = hooks.and_then(|hooks| hooks.mirror(negotiation.upstream.peer_chain()));
+    let identity = hooks.and_then(|hooks| hooks.mirror(negotiation.upstream.peer_chain(), None));
     let mirrored =
         identity.map(|identity| TlsAcceptor::intercepting(identity, Some(POSTGRES_ALPN)));
     mirrored.and_then(Result::ok).unwrap_or_else(|| negotiation.tls.self_signed.clone())

@@ -1,5 +1,7 @@
 //! TLS with rustls: settings from the policy's files, and a session over any socket.
 
+pub(crate) mod bad_certificate;
+pub(crate) mod certificate;
 pub(crate) mod error;
 mod files;
 pub(crate) mod intercept;

@@ -3,11 +3,12 @@
 use brownout_findings::RetrySummary;
 use brownout_model::{CommandExit, FaultResult, Finding, ScorecardItem};
 use brownout_policy::findings::FindingKind;
-use brownout_policy::measure::{Evidence, Verdict};
+use brownout_policy::measure::{Evidence, Measure, Verdict};
 
 use super::finished_run::FinishedRun;
 use super::{inconclusive, scorecard};
 use crate::run::conditions::AbortReason;
+use crate::run::sample::OtherRuns;
 
 pub(super) fn gather_evidence(
     run: &FinishedRun,
@@ -50,6 +51,7 @@ pub(super) fn gather_evidence(
     }
     add_recovery_target(run, &mut evidence);
     add_objective(run, stopped_before_faults, &mut evidence);
+    allow_for_other_runs(run, &mut evidence);
     evidence
 }
 
@@ -117,6 +119,25 @@ fn add_objective(run: &FinishedRun, stopped_before_faults: bool, evidence: &mut 
         evidence.unproven_objective = Some(why.clone());
         // The abort may have left a fault without hits, but the abort is the reason to report.
         evidence.idle_fault = None;
+    }
+}
+
+/// A service or a command may call any proxy, so its failure may be the doing of another run.
+fn allow_for_other_runs(run: &FinishedRun, evidence: &mut Evidence) {
+    if run.containment.other_runs != OtherRuns::HitAnyone {
+        return;
+    }
+    let is_judged_at_service =
+        run.containment.has_load_at_service && run.scenario.main_measure() == Measure::Load;
+    let at_service = [&mut evidence.breach, &mut evidence.missed_recovery_target]
+        .into_iter()
+        .filter(|_| is_judged_at_service);
+    let anywhere = [&mut evidence.failed_check, &mut evidence.failed_command];
+    let failures = Vec::from_iter(at_service.chain(anywhere).filter_map(Option::take));
+    if let Some(failure) = failures.first() {
+        evidence.unproven_objective = Some(format!(
+            "{failure}, but another run's faults hit meanwhile and may be why; run it again alone"
+        ));
     }
 }
 

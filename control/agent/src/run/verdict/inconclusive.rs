@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use brownout_model::{EndedBy, FaultResult, LoadResult, ProxyResult};
-use brownout_policy::fault::{Fault, Kind};
+use brownout_policy::fault::Fault;
 use brownout_policy::measure::{LoadOutcome, Measure, TooFewHits, explain_only_refusals};
 
 use super::finished_run::FinishedRun;
@@ -69,7 +69,7 @@ pub(super) fn too_few_hits(run: &FinishedRun) -> Option<TooFewHits> {
 
 /// A fault that acts on whole connections may harm any number of the load's requests with one hit.
 fn harms_one_request_per_hit(fault: &Fault, measure: Measure, totals: &RunTotals) -> bool {
-    if fault.effect.kind() == Kind::Restart {
+    if fault.effect.kind().hits_whole_proxy() {
         return false;
     }
     let is_faulted = |name: String| name.eq_ignore_ascii_case(&fault.proxy);

@@ -38,7 +38,7 @@ pub struct Args {
     /// End after this many hits
     #[arg(long)]
     count: Option<String>,
-    /// latency, slow_close, blackhole: such as 400ms
+    /// latency, connect_delay, slow_close, blackhole: such as 400ms
     #[arg(long)]
     delay: Option<String>,
     /// latency: evenly either way
@@ -95,6 +95,12 @@ pub struct Args {
     /// packet_loss: added to the rate right after a loss
     #[arg(long)]
     correlation: Option<String>,
+    /// bad_certificate: expired, wrong_name or untrusted
+    #[arg(long)]
+    problem: Option<String>,
+    /// stale: how old an answer may be
+    #[arg(long)]
+    age: Option<String>,
     /// error: a header of the answer, as 'Name: value'; may be repeated
     #[arg(long)]
     #[serde(skip)]
@@ -120,6 +126,19 @@ struct MatchArgs {
     #[arg(long)]
     #[serde(skip)]
     header: Vec<String>,
+    /// The caller's address or range; may be repeated
+    #[arg(long)]
+    from: Option<Vec<String>>,
+    /// The request's Host
+    #[arg(long)]
+    host: Option<String>,
+    /// W3C baggage, as key=value; may be repeated
+    #[arg(long, value_parser = parse_baggage)]
+    #[serde(skip)]
+    baggage: Vec<(String, String)>,
+    /// One replica, as host:port
+    #[arg(long)]
+    upstream: Option<String>,
     /// On a database or a broker; may be repeated
     #[arg(long)]
     command: Option<Vec<String>>,
@@ -146,6 +165,7 @@ pub fn run(args: &Args, auth: &AuthArgs, output: &Output) -> Result<Exit, Error>
     let mut fault = json!(args);
     fault["headers"] = parse_headers(&args.answer_header)?;
     fault["match"]["header"] = parse_headers(&args.matcher.header)?;
+    fault["match"]["baggage"] = args.matcher.baggage.iter().cloned().collect();
     let fault = without_nulls(fault);
     let objective = without_nulls(json!(args.objective));
     Scenario::from_json(&json!({ "fault": fault, "objective": objective })).map_err(flag_error)?;
@@ -195,6 +215,11 @@ fn wait_until_live(run_id: &str, client: &Client, signals: &Signals) -> bool {
             recv(timeout) -> _ => return false,
         }
     }
+}
+
+fn parse_baggage(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as key=value")?;
+    Ok((key.trim().into(), value.trim().into()))
 }
 
 fn log_advice(run: &Run, output: &Output) {

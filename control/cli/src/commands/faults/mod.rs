@@ -1,6 +1,7 @@
 //! `brownout faults`: starts, lists and stops single faults.
 
 mod add;
+mod end;
 mod menu;
 
 use std::path::PathBuf;
@@ -24,6 +25,13 @@ pub enum Command {
     Add(Box<add::Args>),
     /// List the faults that are live
     List,
+    /// End one fault that was added by hand
+    End {
+        /// The fault's run, as `faults list` shows it
+        run: String,
+        /// Its index in that run. Without it, all of the run's faults end
+        index: Option<usize>,
+    },
     /// End every fault, and cancel every run of the account
     Stop {
         /// Also refuse new faults until `faults release`
@@ -46,11 +54,13 @@ pub fn run(api: &ApiCommand<Command>, output: &Output) -> Result<Exit, Error> {
                 ("agent", "/agent"),
                 ("ms left", "/remaining_ms"),
                 ("run", "/run"),
+                ("index", "/index"),
             ];
             let page =
                 auth.with_client(output, |client| client.get("faults", &[]).fetch_blocking())?;
             output.print_page(&page, columns, "no fault is live")
         }
+        Command::End { run, index } => end::run(run, *index, auth, output),
         Command::Stop { hold } => {
             let stopped: Value = auth.with_client(output, |client| {
                 client.post("faults/stop", &[], &json!({ "hold": hold })).fetch_blocking()

@@ -121,7 +121,10 @@ impl<'a, 's> CaseRunner<'a, 's> {
 
     fn run(&mut self, case: &Case) -> Result<CaseResult, Error> {
         // Cutting connections is what most often leaves a service broken, so those cases always look.
-        let checks_recovery = matches!(case.fault.fault_type, FaultType::Cut | FaultType::Restart);
+        let checks_recovery = matches!(
+            case.fault.fault_type,
+            FaultType::Cut | FaultType::Restart | FaultType::Refusal
+        );
         let mut attempt = self.run_quickly(case, checks_recovery)?;
         let is_spoilt = attempt.verdict.was_unwell_before
             || (!has_hit(case, &attempt) && !attempt.trace.has_passed());

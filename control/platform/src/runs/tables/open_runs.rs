@@ -14,7 +14,7 @@ pub(crate) struct QueueEntry<'a> {
     pub account: &'a str,
     pub number: i64,
     pub agent_id: &'a str,
-    /// Only one exclusive run at a time can be running on an agent.
+    /// Exclusive runs share an agent only if they cannot touch the same traffic.
     pub is_exclusive: bool,
     pub accepts_manual_faults: bool,
     pub with_command: bool,
@@ -205,19 +205,32 @@ pub(crate) async fn list_running(db: &mut Connection, account: &str) -> Result<V
     Ok(runs)
 }
 
-/// The run that a manual fault on this agent would join.
-pub(crate) async fn find_accepting_manual_faults(
+/// Each run's id, and whether it takes manual faults. Those that are running come first, and then the oldest.
+pub(crate) async fn exclusive_on_agent(
     db: &mut Connection,
-    account: &str,
     agent_id: &str,
-) -> Result<Option<String>> {
+    limit: i64,
+) -> Result<Vec<(String, bool)>> {
     sql!(
-        "SELECT run FROM open_runs WHERE agent_id = $1 AND account = $2 AND takes_faults",
+        "SELECT run, takes_faults FROM open_runs WHERE agent_id = $1 AND is_exclusive
+         ORDER BY is_running DESC, number LIMIT $2",
         agent_id,
-        account
+        limit
     )
-    .optional_value(db)
+    .rows(db)
     .await
+}
+
+/// The account and the name of each of this process's agents on which an exclusive run waits while another runs.
+pub(crate) async fn busy_agents_with_queue(
+    db: &mut Connection,
+    process_id: &str,
+) -> Result<Vec<(String, String)>> {
+    sql!(
+        "SELECT DISTINCT g.account, g.name FROM open_runs o JOIN agents g ON g.id = o.agent_id
+         WHERE g.process = $1 AND g.account IS NOT NULL AND o.is_running = FALSE AND o.is_exclusive
+           AND NOT o.awaits_person AND o.part_of IS NULL
+           AND EXISTS (SELECT 1 FROM open_runs r WHERE r.agent_id = o.agent_id AND r.is_running = TRUE AND r.is_exclusive)", process_id).rows(db).await
 }
 
 pub(crate) async fn is_running_manual_faults(db: &mut Connection, run_id: &str) -> Result<bool> {
@@ -297,13 +310,14 @@ pub(crate) async fn list_overdue(
 /// - Its account is below its limit of concurrent runs, and its agent below its limit of jobs.
 /// - On the executor, its account uses less than half of the jobs.
 /// - It does not overtake a fleet run that is waiting for the same agent.
-/// - If it is exclusive, no other exclusive run is running on the agent.
+/// - If it is exclusive, no other exclusive run is running on the agent, or it is the run that `fits_beside` those.
 ///
 /// The account that the executor served longest ago goes first, and an account's runs go in order.
 pub(crate) async fn next_ready(
     db: &mut Connection,
     process_id: &str,
     now: Timestamp,
+    fits_beside: Option<&str>,
 ) -> Result<Option<ReadyRun>> {
     let select = sql!(
         "SELECT o.run, g.link, o.takes_faults, o.with_command
@@ -319,11 +333,12 @@ pub(crate) async fn next_ready(
            AND NOT EXISTS (SELECT 1 FROM open_runs p JOIN open_runs w ON w.run = p.part_of
                WHERE p.agent_id = o.agent_id AND p.is_running = FALSE AND p.number < o.number
                  AND NOT w.awaits_person)
-           AND NOT (o.is_exclusive AND EXISTS (SELECT 1 FROM open_runs r
-               WHERE r.agent_id = o.agent_id AND r.is_running = TRUE AND r.is_exclusive))
+           AND (o.run = $3 OR NOT (o.is_exclusive AND EXISTS (SELECT 1 FROM open_runs r
+                  WHERE r.agent_id = o.agent_id AND r.is_running = TRUE AND r.is_exclusive)))
          ORDER BY a.executor_turn, o.number LIMIT 1",
         process_id,
-        now
+        now,
+        fits_beside
     );
     let Some(row) = select.optional_row(db).await? else { return Ok(None) };
     let (run_id, link_id, accepts_manual_faults, with_command) = row;

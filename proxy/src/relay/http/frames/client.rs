@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::future::poll_fn;
-use std::pin::Pin;
+
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
@@ -10,7 +10,7 @@ use brownout_policy::Moment;
 use h2::Reason;
 
 use super::relay::FrameRelay;
-use super::upstream::new_pool;
+use super::upstream::new_pools;
 use crate::codec::http::error::ReadError;
 use crate::codec::http2::connection::Event;
 use crate::io::{Timer, now};
@@ -18,20 +18,16 @@ use crate::relay::close::close_lingering;
 use crate::relay::http::goaway::{GoAway, GoAwayWatch};
 use crate::relay::proxy::Proxy;
 use crate::transport::connection::Transport;
-use crate::transport::http2::client::StreamLease;
-use crate::transport::http2::relayed::connection::RelaySender;
-use crate::transport::http2::relayed::driver::{ConnectionEnd, FrameDriver};
-use crate::upstream::dial::DialError;
 
-type PendingLease = Pin<Box<dyn Future<Output = Result<StreamLease<RelaySender>, DialError>>>>;
+use crate::transport::http2::relayed::driver::{ConnectionEnd, FrameDriver};
+use crate::upstream::caller::Caller;
 
 struct ClientTask<'a> {
     proxy: &'a Rc<Proxy>,
     driver: FrameDriver,
     relay: Rc<RefCell<FrameRelay>>,
     goaway: GoAwayWatch,
-    /// Waits for an upstream connection on behalf of the relay's waiting streams.
-    pending_lease: Option<PendingLease>,
+
     settings_deadline: Moment,
     timer: Timer,
 }
@@ -39,15 +35,17 @@ struct ClientTask<'a> {
 /// Serves the connection until it closes.
 pub(in crate::relay::http) async fn relay_frames(proxy: &Rc<Proxy>, transport: Box<Transport>) {
     let limits = &proxy.policy().limits;
+    let caller = Caller::of(&transport);
     let (driver, goaway) =
         (FrameDriver::to_client(*transport, limits.max_head_bytes), GoAwayWatch::default());
-    let relay = FrameRelay::new(proxy.clone(), driver.connection.clone(), goaway.cancels.clone());
+    let relay =
+        FrameRelay::new(proxy.clone(), driver.connection.clone(), caller, goaway.cancels.clone());
     let mut task = ClientTask {
         proxy,
         driver,
         relay: Rc::new(RefCell::new(relay)),
         goaway,
-        pending_lease: None,
+
         settings_deadline: now() + limits.head_timeout,
         timer: Timer::default(),
     };
@@ -81,7 +79,7 @@ impl ClientTask<'_> {
                 return Poll::Ready(cause);
             }
             // Streams that stop waiting leave frames for the client, which need another turn.
-            if serve_waiting(cx, relay, &mut self.pending_lease) {
+            if relay.serve_waiting(cx) {
                 continue;
             }
             let has_streams = self.driver.connection.state().open_streams() > 0;
@@ -101,45 +99,20 @@ impl ClientTask<'_> {
         Poll::Ready(ConnectionEnd::GoAway(Reason::SETTINGS_TIMEOUT))
     }
 
-    /// New and waiting streams follow this version of the proxy. The connections to an earlier version's
-    /// upstream close once their streams have ended.
+    /// New streams follow this version of the proxy. The connections to an earlier version's upstream
+    /// close once their streams have ended.
     fn follow(&mut self, proxy: Rc<Proxy>) {
-        let is_http_2 = proxy.policy().protocol.is_http_2();
-        let pool = is_http_2.then(|| new_pool(&proxy, Rc::downgrade(&self.relay)));
-        self.pending_lease = None;
+        let pools = new_pools(proxy.clone(), Rc::downgrade(&self.relay));
         let mut relay = self.relay.borrow_mut();
-        (relay.proxy, relay.pool) = (proxy, pool);
+        (relay.proxy, relay.pools) = (proxy, Some(pools));
     }
 
     fn end(self, cause: ConnectionEnd) -> Transport {
         let mut relay = self.relay.borrow_mut();
         relay.begin_turn();
         let transport = self.driver.end(cause, &mut |event| relay.handle_client_event(event));
-        relay.pool = None;
+        relay.pools = None;
+        relay.waiting.clear();
         transport
     }
-}
-
-/// Returns whether any stream has stopped waiting.
-fn serve_waiting(
-    cx: &mut Context<'_>,
-    relay: &mut FrameRelay,
-    pending_lease: &mut Option<PendingLease>,
-) -> bool {
-    let waiting_before = relay.waiting.len();
-    while let Some(since) = relay.waiting_since() {
-        if let (None, Some(pool)) = (&pending_lease, relay.pool.clone()) {
-            *pending_lease = Some(Box::pin(async move { pool.wait_for_lease(since).await }));
-        }
-        match pending_lease.as_mut().map(|lease| lease.as_mut().poll(cx)) {
-            Some(Poll::Ready(Ok(lease))) => relay.send_waiting(lease),
-            Some(Poll::Ready(Err(error))) => relay.fail_waiting(&error),
-            Some(Poll::Pending) => return relay.waiting.len() < waiting_before,
-            // A reload has left no HTTP/2 upstream. A client may safely send these again.
-            None => relay.refuse_waiting(),
-        }
-        *pending_lease = None;
-    }
-    *pending_lease = None;
-    waiting_before > 0
 }

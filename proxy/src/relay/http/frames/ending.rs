@@ -11,9 +11,8 @@ use crate::codec::http::local_response::LocalResponse;
 use crate::codec::http::message::Response;
 use crate::codec::http2::fields::HeaderBlock;
 use crate::engine::record::ExchangeOutcome;
-use crate::io::now;
+
 use crate::relay::http::outcome::{Abort, Disconnect, StreamEnd};
-use crate::upstream::dial::DialError;
 
 impl FrameRelay {
     /// An upstream that has responded early may still want the request, so that passes to its end.
@@ -69,27 +68,8 @@ impl FrameRelay {
         self.abort(key, abort);
     }
 
-    /// No connection to the upstream could be had for the streams that wait. A timeout fails only
-    /// those that have waited for all of it.
-    pub fn fail_waiting(&mut self, error: &DialError) {
-        let is_timeout = matches!(error, DialError::TimedOut | DialError::Full { .. });
-        let (now, timeout) = (now(), self.proxy.policy().limits.connect_timeout);
-        while let (Some(&key), Some(since)) = (self.waiting.front(), self.waiting_since())
-            && (!is_timeout || since + timeout <= now)
-        {
-            let is_grpc = self.streams[key].is_grpc;
-            self.abort(key, Abort::bad_gateway(&self.proxy, is_grpc, error, error.kind()));
-        }
-    }
-
-    pub fn refuse_waiting(&mut self) {
-        while let Some(key) = self.waiting.pop_front() {
-            self.handle_upstream_failure(key, ReadError::NotStarted { is_going_away: true });
-        }
-    }
-
     /// Ends a stream that has no upstream, and so will not get a whole response from it.
-    fn abort(&mut self, key: usize, abort: Abort) {
+    pub fn abort(&mut self, key: usize, abort: Abort) {
         let (mut stream, cause) = (self.take(key), abort.cause());
         let how = match abort {
             Abort::Respond(response, _) => {
@@ -130,7 +110,7 @@ impl FrameRelay {
     fn take(&mut self, key: usize) -> RelayedStream {
         let stream = self.streams.remove(key);
         if let UpstreamSide::Waiting(_) = stream.upstream {
-            self.waiting.retain(|waiting| *waiting != key);
+            self.waiting.iter_mut().for_each(|queue| queue.keys.retain(|waiting| *waiting != key));
         }
         stream
     }

@@ -1,6 +1,6 @@
 //! The frame relay, which serves an HTTP/2 client whose upstream also speaks HTTP/2.
 //!
-//! Each client has upstream connections of its own, usually one. Every connection has a task that
+//! Each client has upstream connections of its own, usually one for each replica. Every connection has a task that
 //! reads its frames, and writes them straight into the output of the connection on the other side.
 //! A stream for which a fault is drawn gets a task too, and goes through the usual
 //! [steps](super::steps) on the same two connections.
@@ -17,5 +17,6 @@ mod requests;
 mod responses;
 mod stream;
 mod upstream;
+mod waiting;
 
 pub(super) use client::relay_frames;

@@ -11,14 +11,15 @@ use crate::codec::http::message::Request;
 use crate::codec::http2::connection::{BodyEnd, Event, HeldBody, StreamEvent};
 use crate::codec::http2::fields::HeaderBlock;
 use crate::codec::http2::head::RequestHead;
-use crate::engine::exchange_faults::ExchangeFaults;
 use crate::relay::http::client::HttpClient;
+use crate::relay::http::dispatch::{Dispatch, forwarded_fields};
 use crate::relay::http::stream_task::{StreamTask, count_refused_stream};
 use crate::transport::http2::client::StreamLease;
 use crate::transport::http2::permit::StreamPermit;
 use crate::transport::http2::relayed::connection::{RelaySender, StreamOwner};
 use crate::transport::http2::relayed::stream::TaskStream;
 use crate::transport::peer::HttpPeer;
+use crate::upstream::lease::Failover;
 
 /// About what an unfaulted stream takes, in the relay and in its two connections.
 const STREAM_BYTES: usize = 512;
@@ -47,9 +48,8 @@ impl FrameRelay {
         }
     }
 
-    /// Sends the request that has waited longest.
-    pub fn send_waiting(&mut self, lease: StreamLease<RelaySender>) {
-        let Some(key) = self.waiting.pop_front() else { return };
+    /// Sends a request that has left its queue.
+    pub fn send_waiting(&mut self, key: usize, lease: StreamLease<RelaySender>) {
         let side = std::mem::replace(&mut self.streams[key].upstream, UpstreamSide::Closed);
         let UpstreamSide::Waiting(request) = side else { return };
         let WaitingRequest { head, has_body, body, .. } = *request;
@@ -87,30 +87,38 @@ impl FrameRelay {
 
     #[inline]
     fn start_stream(&mut self, id: u32, head: &RequestHead<'_>, ends_stream: bool) {
-        let is_relayable = self.pool.is_some() && head.method != "CONNECT";
-        let faults =
-            if is_relayable { self.proxy.faults.draw_for_request(head, self.now) } else { None };
-        if faults.is_some() || !is_relayable {
+        let mut dispatch = Dispatch::new(&self.proxy, head, Some(&self.caller), None, self.now);
+        let is_relayable =
+            dispatch.replica.route().protocol.is_http_2() && head.method != "CONNECT";
+        if dispatch.faults.is_some() || !is_relayable {
             match head.to_parts() {
-                Some(parts) => return self.start_task(id, parts, !ends_stream, faults),
+                Some(parts) => return self.start_task(id, parts, !ends_stream, dispatch),
                 // The steps cannot carry this target, and a fault must not break it by accident.
-                None if is_relayable => drop(faults),
+                None if is_relayable => dispatch.faults = None,
                 None => {
                     self.client.write().reset(id, Reason::PROTOCOL_ERROR);
                     return;
                 }
             }
         }
-        let lease =
-            self.pool.as_ref().filter(|_| self.waiting.is_empty()).and_then(|pool| pool.lease());
+        let Some(pools) = &self.pools else { return self.refuse(id) };
+        let pool = pools.for_upstream(dispatch.replica.upstream());
+        let lease = if self.has_streams_waiting_for(&pool) { None } else { pool.lease() };
         let bytes = STREAM_BYTES + if lease.is_some() { 0 } else { head.block.size() };
         let open_streams = self.client.state().open_streams();
         let Some(permit) = StreamPermit::try_acquire(bytes, open_streams - 1) else {
             return self.refuse(id);
         };
 
-        let key =
-            self.streams.insert(RelayedStream::begin(&self.proxy, id, head, permit, self.now));
+        let key = self.streams.insert(RelayedStream::begin(
+            &self.proxy,
+            &self.caller,
+            dispatch.replica,
+            id,
+            head,
+            permit,
+            self.now,
+        ));
         self.streams[key].is_request_whole = ends_stream;
         self.client.write().accept(id, StreamOwner::Relay(key));
         match lease {
@@ -121,30 +129,26 @@ impl FrameRelay {
                     since: self.now,
                     has_body: !ends_stream,
                     body: HeldBody::default(),
+                    failover: Failover::begin(),
                 };
                 self.streams[key].upstream = UpstreamSide::Waiting(Box::new(request));
-                self.waiting.push_back(key);
+                self.enqueue(key, pool);
             }
         }
     }
 
-    fn start_task(
-        &mut self,
-        id: u32,
-        head: request::Parts,
-        has_body: bool,
-        faults: Option<Box<ExchangeFaults>>,
-    ) {
+    fn start_task(&mut self, id: u32, head: request::Parts, has_body: bool, dispatch: Dispatch) {
         let open_streams = self.client.state().open_streams();
         let Some(permit) = StreamPermit::for_task(&head, open_streams - 1) else {
             return self.refuse(id);
         };
         let stream = TaskStream::accept(self.client.clone(), id, has_body);
         let mut client = HttpClient::new(HttpPeer::H2(Box::new(stream)), Some(self.rates.clone()));
-        client.own_pool = self.pool.clone();
+        client.own_pools = self.pools.clone();
+        client.caller = Some(self.caller.clone());
         let request = Request::H2 { head: Box::new(head), has_body };
         let (proxy, cancels) = (self.proxy.clone(), self.cancels.clone());
-        StreamTask { proxy, client, request, faults, permit, cancels }.spawn();
+        StreamTask { proxy, client, request, dispatch: Some(dispatch), permit, cancels }.spawn();
     }
 
     fn refuse(&mut self, id: u32) {
@@ -160,8 +164,12 @@ impl FrameRelay {
         head: &RequestHead<'_>,
         ends_stream: bool,
     ) {
-        let readdressed =
-            self.proxy.upstream.route().readdress(head, self.proxy.policy().rewrite_host);
+        let mut readdressed = self.streams[key].replica.route().readdress(head);
+        if let Some(forwarded) = forwarded_fields(&self.proxy, head, Some(&self.caller)) {
+            readdressed = Some(
+                readdressed.as_ref().unwrap_or(head.block).with_replaced_fields(forwarded.fields()),
+            );
+        }
         let (stream, head) = (&mut self.streams[key], readdressed.as_ref().unwrap_or(head.block));
         let id = lease.sender().0.write().send_request(
             StreamOwner::Relay(key),

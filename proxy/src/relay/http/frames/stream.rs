@@ -12,13 +12,17 @@ use crate::codec::http2::head_capture::{capture_request_block, capture_response_
 use crate::engine::fault::FrontRequestScope;
 use crate::engine::record::{ExchangeOutcome, ExchangeRecord};
 use crate::relay::http::capture::{begin_request_capture, begin_response_capture};
+use crate::relay::http::dispatch::begin_record;
 use crate::relay::proxy::Proxy;
 use crate::transport::http2::client::StreamLease;
 use crate::transport::http2::permit::StreamPermit;
 use crate::transport::http2::relayed::connection::RelaySender;
+use crate::upstream::caller::Caller;
+use crate::upstream::lease::{Failover, ReplicaLease};
 
 pub(super) struct RelayedStream {
     pub client_id: u32,
+    pub replica: ReplicaLease,
     pub upstream: UpstreamSide,
     /// `None` once the exchange has ended, while the rest of its request still passes.
     pub record: Option<ExchangeRecord>,
@@ -55,6 +59,7 @@ pub(super) struct WaitingRequest {
     pub since: Moment,
     pub has_body: bool,
     pub body: HeldBody,
+    pub failover: Failover,
 }
 
 /// How much of its response the upstream has sent.
@@ -77,12 +82,14 @@ impl RelayedStream {
     #[inline]
     pub fn begin(
         proxy: &Proxy,
+        caller: &Caller,
+        replica: ReplicaLease,
         client_id: u32,
         head: &RequestHead<'_>,
         permit: StreamPermit,
         now: Moment,
     ) -> Self {
-        let mut record = ExchangeRecord::begin(&proxy.meters, now, true);
+        let mut record = begin_record(proxy, head, Some(caller), &replica, now);
         if let Some(mut capture) = begin_request_capture(&mut record, head, head.is_grpc, false)
             && let Some(attempt) = &mut record.attempt
         {
@@ -92,6 +99,7 @@ impl RelayedStream {
         record.start_upstream_clock(now);
         Self {
             client_id,
+            replica,
             upstream: UpstreamSide::Closed,
             record: Some(record),
             is_head: head.method == Method::HEAD,

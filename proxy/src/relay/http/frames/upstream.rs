@@ -13,6 +13,7 @@ use super::relay::FrameRelay;
 use crate::codec::http::error::ReadError;
 use crate::io::{Timer, spawn};
 use crate::relay::close::close_lingering;
+use crate::relay::http::client_pools::ClientPools;
 use crate::relay::proxy::Proxy;
 use crate::transport::connection::Transport;
 use crate::transport::http2::client::{ClientConnection, StreamSender};
@@ -36,14 +37,12 @@ struct UpstreamTask {
     timer: Timer,
 }
 
-/// A pool whose connections serve only this relay's client.
-pub(super) fn new_pool(
-    proxy: &Rc<Proxy>,
-    relay: Weak<RefCell<FrameRelay>>,
-) -> Rc<Http2Pool<RelaySender>> {
-    let dialling_proxy = proxy.clone();
-    proxy.upstream.new_http2_pool(move |pool| {
-        spawn(run_connection(dialling_proxy.clone(), pool, relay.clone()));
+/// Pools whose connections serve only this relay's client.
+pub(super) fn new_pools(proxy: Rc<Proxy>, relay: Weak<RefCell<FrameRelay>>) -> Rc<ClientPools> {
+    ClientPools::new(move |upstream| {
+        let (proxy, relay) = (proxy.clone(), relay.clone());
+        upstream
+            .new_http2_pool(move |pool| spawn(run_connection(proxy.clone(), pool, relay.clone())))
     })
 }
 

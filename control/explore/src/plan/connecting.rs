@@ -1,0 +1,36 @@
+//! The cases for faults that act while a connection is being made.
+
+use brownout_capture::TlsState;
+use itertools::Itertools;
+
+use super::{Case, Place};
+use crate::baseline::Baseline;
+use crate::case::{FaultType, PlannedFault, RESTART_LENGTH};
+use crate::trace::{Call, Scope};
+
+/// They can show something only at a dependency to which the service connects while it serves a request.
+pub(super) fn cases(baseline: &Baseline) -> impl Iterator<Item = Case> {
+    let trace = baseline.last_trace();
+    let connects_in_request = |call: &&Call| matches!(call.scope, Scope::CausedBy(front) if call.connection.opened >= trace.calls[front].began());
+    let first_calls =
+        trace.service_calls().filter(connects_in_request).unique_by(|call| call.dependency());
+    first_calls.flat_map(|call| {
+        let at = call.connection.opened.since(trace.started).saturating_sub(RESTART_LENGTH / 2);
+        let has_tls = call.connection.tls == TlsState::Followed
+            && !call.connection.protocol.is_some_and(|protocol| protocol.negotiates_tls());
+        let certificate = has_tls.then_some((FaultType::BadCertificate, 30));
+        [(FaultType::Refusal, 48), (FaultType::SlowConnect, 10)].into_iter().chain(certificate).map(
+            move |(fault_type, value)| {
+                let dependency = call.dependency().clone();
+                let fault = PlannedFault {
+                    fault_type,
+                    is_persistent: false,
+                    dependency: dependency.clone(),
+                    selector: None,
+                    at,
+                };
+                Case::new(Place::Connections(dependency), fault, value)
+            },
+        )
+    })
+}

@@ -1,0 +1,118 @@
+//! Decides which runs can share an agent, from the traffic that each can touch.
+
+use brownout_model::{Announcement, Run, StartedBy, Status, Timestamp};
+use brownout_policy::scenario::{Footprint, Scenario};
+
+use super::tables::open_runs::{self, ReadyRun};
+use super::tables::runs::{self, StoredRun};
+use crate::agents::{self, Agent};
+use crate::error::Result;
+use crate::store::Connection;
+
+/// How far down an agent's queue a run may be, and still start before those ahead of it.
+const MAX_QUEUE_DEPTH: i64 = 16;
+
+struct OpenRun {
+    stored: StoredRun,
+    scenario: Scenario,
+    footprint: Footprint,
+    accepts_manual_faults: bool,
+}
+
+/// A queued run that can start beside those on its agent. It overtakes no run whose traffic it could touch.
+pub(super) async fn next_ready(
+    db: &mut Connection,
+    process_id: &str,
+    now: Timestamp,
+) -> Result<Option<ReadyRun>> {
+    for (account, agent_name) in open_runs::busy_agents_with_queue(db, process_id).await? {
+        let Some(Agent { id, policy: Some(announcement), .. }) =
+            agents::find(db, &account, &agent_name).await?
+        else {
+            continue;
+        };
+        let open = open_runs_on(db, &id, &announcement).await?;
+        let (running, mut queued): (Vec<_>, Vec<_>) =
+            open.iter().partition(|open| open.run().status == Status::Running);
+        queued.retain(|open| !open.run().awaits_confirmation());
+        let running = Vec::from_iter(running.iter().map(|open| open.footprint.clone()));
+        for (position, candidate) in queued.iter().enumerate() {
+            let overtakes = queued[..position]
+                .iter()
+                .any(|earlier| earlier.footprint.overlaps(&candidate.footprint));
+            if !overtakes
+                && candidate.footprint.fits_beside(&running, announcement.max_rate)
+                && let Some(ready) =
+                    open_runs::next_ready(db, process_id, now, Some(&candidate.run().id)).await?
+            {
+                return Ok(Some(ready));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// The run that a manual fault joins. Faults on the same traffic share a run, so that the bounds hold
+/// for all of them together. One person's faults for all callers do too.
+pub(super) async fn run_to_join(
+    db: &mut Connection,
+    agent: &Agent,
+    added: &Scenario,
+    by: &StartedBy,
+) -> Result<Option<StoredRun>> {
+    let Some(announcement) = &agent.policy else { return Ok(None) };
+    let (footprint, mut open) =
+        (announcement.footprint(added), open_runs_on(db, &agent.id, announcement).await?);
+    let can_join = |run: &OpenRun| {
+        let mut grown = run.scenario.clone();
+        grown.faults.extend_from_slice(&added.faults);
+        let grown = announcement.footprint(&grown);
+        let is_in_the_way = |other: &OpenRun| {
+            other.run().id != run.run().id
+                && other.run().status == Status::Running
+                && other.footprint.overlaps(&grown)
+        };
+        // A run that waits can take the fault only if that would have to wait too.
+        let may_wait = open.iter().any(|other| other.footprint.overlaps(&footprint));
+        run.accepts_manual_faults
+            && (!open.iter().any(is_in_the_way) || (run.run().status == Status::Queued && may_wait))
+    };
+    let shares_traffic = |run: &OpenRun| run.footprint.overlaps(&footprint);
+    let is_own = |run: &OpenRun| {
+        run.run().started_by == *by
+            && !run.footprint.is_for_callers()
+            && !footprint.is_for_callers()
+    };
+    let index = open.iter().position(|run| shares_traffic(run) && can_join(run));
+    let index = index.or_else(|| open.iter().position(|run| is_own(run) && can_join(run)));
+    Ok(index.map(|index| open.swap_remove(index).stored))
+}
+
+impl OpenRun {
+    fn run(&self) -> &Run {
+        &self.stored.run
+    }
+}
+
+/// Those that are running, and then the first that are queued. Runs that only check are left out.
+async fn open_runs_on(
+    db: &mut Connection,
+    agent_id: &str,
+    announcement: &Announcement,
+) -> Result<Vec<OpenRun>> {
+    let (mut open, limit) =
+        (Vec::new(), i64::from(announcement.max_concurrent_jobs) + MAX_QUEUE_DEPTH);
+    for (run_id, accepts_manual_faults) in
+        open_runs::exclusive_on_agent(db, agent_id, limit).await?
+    {
+        let Some(stored) = runs::find(db, &run_id).await? else { continue };
+        // A run whose scenario cannot be read fails when its turn comes.
+        let Ok(scenario) = stored.load_scenario(db).await else { continue };
+        let footprint = match stored.run.part_of {
+            Some(_) => Footprint::whole_agent(&scenario),
+            None => announcement.footprint(&scenario),
+        };
+        open.push(OpenRun { stored, scenario, footprint, accepts_manual_faults });
+    }
+    Ok(open)
+}
