@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
-use brownout_loadgen::parse_recording;
+use brownout_loadgen::{draft_journey, parse_recording};
 use brownout_policy::policy_file::Policy;
 use brownout_policy::scenario::{Load, PlaceholderValues, Scenario, admit, warnings};
 
@@ -32,7 +32,15 @@ pub fn scenario(input: &[u8]) -> bool {
     })
 }
 
+pub fn data(input: &[u8]) -> bool {
+    let scenario = Scenario::from_toml(b"load = { proxy = 'p', rate = 1, data = 'file' }", "s");
+    exercise_scenario(scenario.expect("it is valid"), input)
+}
+
 pub fn recording(input: &[u8]) -> bool {
+    if let Ok(draft) = draft_journey(input, None) {
+        let _ = Scenario::from_toml(draft.as_bytes(), "draft");
+    }
     let scenario =
         Scenario::from_toml(b"load = { proxy = 'p', replay = 'file', unsafe_methods = true }", "s");
     exercise_scenario(scenario.expect("it is valid"), input)
@@ -60,10 +68,15 @@ fn exercise_scenario(mut scenario: Scenario, file: &[u8]) -> bool {
 
 fn exercise_load(load: &Load) {
     let _ = load.describe();
+    let row = ["a/\"b\n".to_owned()];
+    let values = PlaceholderValues { seq: 1, random: 0, row: &row, captured: &row };
     for (_, path, request) in load.requests() {
-        if let Ok(draft) = request.draft(path, &load.request.headers, &|_| None) {
-            let _ = draft.fill(PlaceholderValues { seq: 1, random: 0 });
+        if let Ok(draft) = request.draft(path, &load.request.headers, &|_| None, load.scope(None)) {
+            let _ = draft.fill(values);
         }
+    }
+    for step in load.journey(&|_| None, None).unwrap_or_default() {
+        let _ = step.request.fill(values);
     }
     let Some(recording) = load.replay.as_ref().and_then(|replay| replay.recording()) else {
         return;

@@ -61,6 +61,7 @@ pub(crate) fn check(input: &[u8]) -> bool {
     let proxies = vec![ProxyTick { attempts, was_faulted: true, skipped: 0 }];
     let tick = TrafficTick {
         added_proxies: Vec::new(),
+        steps: Vec::new(),
         ended: at(100),
         proxies,
         load: LoadTick::default(),

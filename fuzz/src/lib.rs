@@ -10,7 +10,7 @@ mod second_opinion;
 /// Panics if something does not hold. Says whether the input got past the parser.
 pub type Target = fn(&[u8]) -> bool;
 
-pub const TARGETS: [(&str, Target); 12] = [
+pub const TARGETS: [(&str, Target); 13] = [
     ("http1", http1::check),
     ("http2", http2::check),
     ("redis", databases::redis),
@@ -23,4 +23,5 @@ pub const TARGETS: [(&str, Target); 12] = [
     ("policy", files::policy),
     ("scenario", files::scenario),
     ("recording", files::recording),
+    ("data", files::data),
 ];

@@ -34,7 +34,7 @@ impl CheckPlan {
         protocol: Protocol,
         draft: &RequestTemplate,
     ) -> Result<Self, String> {
-        let mut message = draft.fill(placeholder_values(0));
+        let mut message = draft.fill(placeholder_values(0))?;
         if protocol == Protocol::Grpc {
             // A HealthCheckRequest. The name is short enough for its length to take one byte.
             message.body =

@@ -8,10 +8,11 @@ use std::time::Duration;
 use brownout_policy::Moment;
 use brownout_proxy::io::{Driver, Mailbox, start_thread};
 
-use crate::plan::LoadPlan;
+use crate::plan::{LoadPlan, Workload};
+use crate::session::{ClosedLoop, ThreadShare};
 use crate::tally::LoadTally;
 use crate::timetable::{Arrivals, Timetable};
-use crate::worker::{self, Command, WorkerShare};
+use crate::worker::{self, Command};
 
 /// One more thread is started for each this many requests a second.
 const RATE_PER_THREAD: f64 = 25_000.0;
@@ -27,13 +28,15 @@ impl Generator {
     pub fn start(plan: LoadPlan, driver: Driver) -> io::Result<Self> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let threads_for_rate = (plan.peak_rate / RATE_PER_THREAD).ceil() as usize;
-        let threads = threads_for_rate.clamp(1, cores.min(plan.max_in_flight));
+        let connections = match &plan.workload {
+            Workload::Statements(statements) => statements.connections,
+            _ => usize::MAX,
+        };
+        let threads = threads_for_rate.clamp(1, cores.min(plan.max_in_flight).min(connections));
         let plan = Arc::new(plan);
         let mut workers = Vec::new();
         for index in 0..threads {
-            // Adding the index spreads the remainder, so that the shares add up to the whole limit.
-            let max_in_flight = (plan.max_in_flight + index) / threads;
-            let share = WorkerShare { index, threads, max_in_flight };
+            let share = ThreadShare { index, threads };
             let plan = plan.clone();
             let run = move |inbox| worker::run(plan, share, inbox);
             let (mailbox, _) = start_thread(format!("load-{index}"), driver, None, run)?;
@@ -48,6 +51,13 @@ impl Generator {
             let timetable =
                 Timetable::new(arrivals.clone(), span.clone(), index, self.workers.len());
             worker.send(Command::Follow(timetable));
+        }
+    }
+
+    /// Has users send requests during `span`, or until the load is stopped.
+    pub fn begin_closed_loop(&self, closed_loop: ClosedLoop, span: Range<Moment>) {
+        for worker in &self.workers {
+            worker.send(Command::StartUsers(closed_loop, span.clone()));
         }
     }
 

@@ -13,6 +13,7 @@
 pub mod address;
 pub mod budget;
 pub mod command;
+pub mod database_url;
 pub mod fault;
 pub mod file;
 pub mod findings;

@@ -42,6 +42,8 @@ pub(crate) struct ActiveRun {
     fault_positions: BTreeMap<u64, usize>,
     /// `None` for a run that only checks.
     settings: Option<RunSettings>,
+    /// When the fault that a search varies must end. It is set while that fault is paid for.
+    search_deadline: Option<Moment>,
 }
 
 impl ActiveRun {
@@ -58,8 +60,8 @@ impl ActiveRun {
         let (prober, readings) =
             probes.map(|probes| (probes.prober, probes.initial_readings)).unzip();
         let load_url = load.as_ref().map(|load| load.url.clone());
-        let load_proxy = load_url.as_ref().and_then(|url| {
-            served.proxies.iter().position(|proxy| url.endpoint.reaches(proxy.address))
+        let load_proxy = load.as_ref().and_then(|load| {
+            served.proxies.iter().position(|proxy| load.endpoint.reaches(proxy.address))
         });
         let environment = RunEnvironment {
             wall_clock: SystemTime::now(),
@@ -78,6 +80,7 @@ impl ActiveRun {
         }
         Self {
             fault_positions: BTreeMap::new(),
+            search_deadline: None,
             settings,
             job,
             state,
@@ -265,15 +268,16 @@ impl ActiveRun {
                 }
                 RunAction::EndFault { index, refund } => {
                     resources.budget.refund(&mut self.reservation, refund, now());
-                    if let Some(ended) = self.live_faults.remove(&index) {
-                        lock(&resources.live_faults).remove(&ended.id);
-                        have_faults_changed = true;
-                    }
+                    self.search_deadline = None;
+                    have_faults_changed |= self.lift_fault(index, resources);
                 }
                 RunAction::OfferLoad { rate, span } => {
                     if let Some(load) = &mut self.load {
                         load.offer(RateSchedule::steady(rate), span);
                     }
+                }
+                RunAction::SetFaultLevel { level } => {
+                    self.set_fault_level(level, resources)?;
                 }
                 RunAction::StopLoad => {
                     if let Some(load) = &self.load {
@@ -314,19 +318,66 @@ impl ActiveRun {
         deadline: Moment,
         resources: &mut RunResources,
     ) -> Result<(), String> {
-        let fault = &self.job.scenario.faults[index];
+        let fault = self.job.scenario.faults[index].clone();
+        resources.budget.take(&mut self.reservation, fault.cost(), now());
+        // A search pays for its fault throughout, and makes it live only for each trial.
+        if self.job.scenario.capacity.is_some() {
+            self.search_deadline = Some(deadline);
+            return Ok(());
+        }
+        self.make_live(index, fault, deadline, resources)
+    }
+
+    /// With `None`, the fault that a search varies is lifted. This takes effect before the trial's load.
+    fn set_fault_level(
+        &mut self,
+        level: Option<f64>,
+        resources: &mut RunResources,
+    ) -> Result<(), String> {
+        self.lift_fault(0, resources);
+        if let (Some(level), Some(capacity), Some(deadline)) =
+            (level, &self.job.scenario.capacity, self.search_deadline)
+        {
+            self.make_live(
+                0,
+                capacity.varied.fault_at(&self.job.scenario.faults[0], level),
+                deadline,
+                resources,
+            )?;
+        }
+        resources.publish_faults().map_err(|error| error.to_string())
+    }
+
+    fn make_live(
+        &mut self,
+        index: usize,
+        fault: Fault,
+        deadline: Moment,
+        resources: &mut RunResources,
+    ) -> Result<(), String> {
         let proxy_index =
             self.served.policy.proxy_index(&fault.proxy).ok_or("a fault has no proxy")?;
-        let proxy_id = self.served.proxies[proxy_index].id;
-        resources.budget.take(&mut self.reservation, fault.cost(), now());
-        let live = LiveFault::new(resources.new_fault_id(), proxy_id, fault.clone(), deadline);
+        let live = LiveFault::new(
+            resources.new_fault_id(),
+            self.served.proxies[proxy_index].id,
+            fault,
+            deadline,
+        );
         self.fault_positions.insert(live.id, index);
         lock(&resources.live_faults).insert(live.id, live.clone());
-        if fault.count.is_some() {
+        if live.fault.count.is_some() {
             self.count_limited_faults.insert(index, live.clone());
         }
         self.live_faults.insert(index, live);
         Ok(())
+    }
+
+    /// Returns whether it was live.
+    fn lift_fault(&mut self, index: usize, resources: &RunResources) -> bool {
+        self.live_faults
+            .remove(&index)
+            .and_then(|ended| lock(&resources.live_faults).remove(&ended.id))
+            .is_some()
     }
 
     /// Releases the unused budget, and sends the run's last frames.

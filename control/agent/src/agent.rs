@@ -5,9 +5,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
 
 use brownout_model::{FromAgent, ToAgent};
+use brownout_policy::fault::Gate;
 use brownout_policy::policy_file::{Policy, ProxyPolicy};
 use brownout_policy::recording::Recording;
-use brownout_proxy::io::{Driver, Gate, now, raise_descriptor_limit};
+use brownout_policy::scenario::DataTable;
+use brownout_proxy::io::{Driver, now, raise_descriptor_limit};
 use brownout_proxy::upstream::system_resolver;
 use brownout_proxy::{CapturedConnection, DataPlane, LiveFault};
 use crossbeam_channel::{Receiver, Sender};
@@ -49,6 +51,7 @@ impl Agent {
             driver,
             secrets,
             recording: OnceLock::new(),
+            data: Arc::default(),
         };
         let monitor = AgentMonitor::default();
         let proxies = ProxySet::new(not_yet_listening, plane, monitor.clone());
@@ -142,6 +145,11 @@ impl Agent {
     /// recorded traffic is never stored.
     pub fn set_recording(&self, recording: &Arc<Recording>) {
         self.served_policy().recording.get_or_init(|| recording.clone());
+    }
+
+    /// Lets runs use the rows of a `data` file, which are passed directly for the same reason.
+    pub fn add_data(&self, table: &Arc<DataTable>) {
+        lock(&self.served_policy().data).insert(table.digest.clone(), table.clone());
     }
 
     /// Delivers a message from the platform to the control thread.

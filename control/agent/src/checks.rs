@@ -1,7 +1,7 @@
 //! Starts the thread for a scenario's checks, and runs those that come before the run.
 
 use brownout_loadgen::{CheckOutcome, CheckPlan, OnDemandRequests};
-use brownout_policy::scenario::{Check, Headers, Scenario, When};
+use brownout_policy::scenario::{Check, Headers, Scenario, Scope, When};
 
 use crate::route::route_to;
 use crate::served_policy::ServedPolicy;
@@ -52,6 +52,11 @@ fn plan_check(check: &Check, served: &ServedPolicy) -> Result<CheckPlan, String>
     let protocol = check.protocol(&served.policy);
     // The route's timeout is longer, so that the check's own timeout is the one reported.
     let (route, url) = route_to(&check.destination, Some(protocol), 2 * check.timeout, served)?;
-    let request = check.request.draft(&url.target, &Headers::default(), &*served.secrets)?;
+    let request = check.request.draft(
+        &url.target,
+        &Headers::default(),
+        &*served.secrets,
+        Scope::default(),
+    )?;
     CheckPlan::new(check.clone(), route, protocol, &request)
 }

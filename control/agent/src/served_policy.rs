@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use brownout_model::{Announcement, Job};
 use brownout_policy::address::Endpoint;
 use brownout_policy::policy_file::{Policy, ProxyPolicy, ProxyProtocol};
 use brownout_policy::recording::Recording;
-use brownout_policy::scenario::{Footprint, ProxyClaim};
+use brownout_policy::scenario::{DataTable, Footprint, ProxyClaim};
 use brownout_proxy::io::Driver;
 use brownout_proxy::{DataPlane, DataPlaneError, ProxyId};
 
@@ -28,6 +28,8 @@ pub struct ServedPolicy {
     pub(crate) driver: Driver,
     pub(crate) secrets: SecretLookup,
     pub(crate) recording: OnceLock<Arc<Recording>>,
+    /// The rows of `data` files, by their digests.
+    pub(crate) data: Arc<Mutex<BTreeMap<String, Arc<DataTable>>>>,
 }
 
 #[derive(Clone)]

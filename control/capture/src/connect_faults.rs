@@ -11,9 +11,10 @@ use std::sync::atomic::Ordering;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use brownout_policy::fault::Gate;
 use brownout_proxy::LiveFault;
 use brownout_proxy::io::{
-    AcceptedSocket, EARLY_RELEASE, Gate, WATCH_INTERVAL, allow_syns, drop_syns, now,
+    AcceptedSocket, EARLY_RELEASE, WATCH_INTERVAL, allow_syns, drop_syns, now,
 };
 use rustix::event::PollFlags;
 use rustix::io::Errno;

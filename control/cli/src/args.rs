@@ -6,8 +6,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::auth::ApiCommand;
 use crate::commands::{
     agent, agents, budget, campaign, capacity, check, compare, console, demo, explore, faults,
-    findings, generate, history, init, load, mcp, people, platform, replay, run, runs, scenarios,
-    schedules, tokens, toxiproxy, trial, webhooks,
+    findings, generate, history, init, journey, load, mcp, people, platform, replay, run, runs,
+    scenarios, schedules, tokens, toxiproxy, trial, webhooks,
 };
 use crate::exit::Exit;
 use crate::output::Output;
@@ -49,6 +49,8 @@ enum Command {
     Capacity(Box<capacity::Args>),
     /// Run an earlier run again, or send the requests of an access log or HAR file
     Replay(Box<replay::Args>),
+    /// Draft a journey from a browser's HAR file
+    Journey(journey::Args),
     /// Say what a change broke, from runs before and after it
     Compare(compare::Args),
     /// Draft a policy, the standard failures and a campaign for the project here
@@ -121,6 +123,7 @@ impl Cli {
             Command::Load(args) => load::run(&args, output),
             Command::Capacity(args) => capacity::run(&args, output),
             Command::Replay(args) => replay::run(&args, output),
+            Command::Journey(args) => journey::run(&args, output),
             Command::Compare(args) => compare::run(&args, output),
             Command::Init(args) => init::run(&args, output),
             Command::Campaign(args) => campaign::run(&args, output),

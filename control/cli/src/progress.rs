@@ -82,9 +82,9 @@ impl ProgressView for Progress<'_> {
             Frame::Trial(trial) => {
                 let (p99, success) = p99_and_success(&trial.figures);
                 let outcome = trial_outcome(trial.outcome);
-                let rate = trial.rate;
+                let level = trial.describe_level();
                 self.show_line(&format!(
-                    "trial at {rate}/s: {outcome}, p99 {p99}, success {success}"
+                    "trial at {level}: {outcome}, p99 {p99}, success {success}"
                 ));
             }
             Frame::Timeline { at_ms, index, fault } => {

@@ -9,6 +9,7 @@ use brownout_policy::Moment;
 use crate::client_timeouts::ClientTimeouts;
 use crate::fingerprint::HashKey;
 use crate::input::{DetectorConfig, LoadTarget, LoadTick, TrafficTick};
+use crate::journey::JourneyLog;
 use crate::outcome::UndeterminedReason;
 use crate::proxy_analysis::ProxyAnalysis;
 use crate::read::ReadContext;
@@ -30,6 +31,7 @@ pub struct Detector {
     load_totals: LoadTick,
     load_requests_in_baseline: u64,
     load_timeouts: ClientTimeouts,
+    journey: JourneyLog,
     /// `None` until some proxy has carried a broker's traffic.
     redeliveries: Option<RedeliveryLog>,
 }
@@ -75,6 +77,7 @@ impl Detector {
             load_totals: LoadTick::default(),
             load_requests_in_baseline: 0,
             load_timeouts: ClientTimeouts::default(),
+            journey: JourneyLog::default(),
             redeliveries: None,
         }
     }
@@ -87,6 +90,7 @@ impl Detector {
         let is_baseline = !self.have_faults_begun;
         let baseline_so_far = is_baseline.then(|| tick.ended.since(self.context.run_start));
         self.load_timeouts.add(tick.load.client_waits, is_baseline);
+        self.journey.add(&tick.steps, is_baseline);
         self.load_totals.requests += tick.load.requests;
         self.load_totals.failures += tick.load.failures;
         if is_baseline {
@@ -150,11 +154,19 @@ impl Detector {
             let has_only_our_load = self.load_target == LoadTarget::Proxy(index)
                 && proxy.attempts <= self.load_totals.requests;
             for input in self.rule_inputs(index) {
-                findings.extend(rules::findings_without_retries(&input));
+                findings.extend(
+                    rules::findings_without_retries(&input)
+                        .into_iter()
+                        .map(|finding| input.with_step(finding)),
+                );
                 summary.timed_out += input.evidence.timed_out;
                 summary.lost_writes += input.evidence.writes.lost;
                 if !has_only_our_load {
-                    findings.extend(rules::findings_from_retries(&input));
+                    findings.extend(
+                        rules::findings_from_retries(&input)
+                            .into_iter()
+                            .map(|finding| input.with_step(finding)),
+                    );
                     summary.add_retries(&input, proxy);
                 }
             }
@@ -202,16 +214,36 @@ impl Detector {
             time_under_fault: proxy.time_under_fault,
             is_count_exact: proxy.unread_attempts == 0,
         });
-        proxy.endpoints.entries().map(move |entry| RuleInput {
-            proxy: &proxy.name,
-            endpoint: &entry.endpoint,
-            evidence: &entry.evidence,
-            run_start: self.context.run_start,
-            max_attempts: self.context.findings_settings.max_attempts,
-            trusts_keys: self.context.findings_settings.trusts_idempotency_keys,
-            load,
-            downstream_timeouts,
-        })
+        proxy
+            .endpoints
+            .entries()
+            .map(move |entry| RuleInput {
+                proxy: &proxy.name,
+                endpoint: &entry.endpoint,
+                evidence: &entry.evidence,
+                run_start: self.context.run_start,
+                max_attempts: self.context.findings_settings.max_attempts,
+                trusts_keys: self.context.findings_settings.trusts_idempotency_keys,
+                load,
+                downstream_timeouts,
+                step: None,
+            })
+            .map(|input| self.narrow_to_step(input))
+    }
+
+    /// With a journey, an endpoint's calls are counted against the step that causes them, and not against all requests.
+    fn narrow_to_step<'a>(&'a self, mut input: RuleInput<'a>) -> RuleInput<'a> {
+        let harmed = input.evidence.harmed;
+        let suspects = self
+            .journey
+            .suspects(&[harmed.first, harmed.last][..if harmed.count > 0 { 2 } else { 0 }]);
+        if let (Some(load), Some(first)) = (&mut input.load, suspects.first()) {
+            (load.requests, load.requests_in_baseline) =
+                (first.requests, first.requests_in_baseline);
+            load.is_count_exact &= suspects.iter().all(|step| step.requests == first.requests);
+            input.step = (suspects.len() == 1).then_some(&first.name);
+        }
+        input
     }
 
     /// Among the other proxies and the load, finds where clients timed out soonest under the fault.

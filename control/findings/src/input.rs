@@ -33,6 +33,16 @@ pub struct TrafficTick {
     /// The names of the last of those proxies, if capture has added them since the run began.
     pub added_proxies: Vec<String>,
     pub load: LoadTick,
+    /// It is empty unless the load is a journey.
+    pub steps: Vec<StepTick>,
+}
+
+/// What one step of a journey did in a tick.
+pub struct StepTick {
+    pub name: String,
+    pub requests: u64,
+    /// When each of its requests began and ended.
+    pub spans: Vec<(Moment, Moment)>,
 }
 
 #[derive(Default)]

@@ -18,6 +18,7 @@ mod endpoints;
 mod evidence;
 mod fingerprint;
 mod input;
+mod journey;
 mod linkage;
 mod occurrences;
 mod outcome;
@@ -33,5 +34,5 @@ mod window;
 mod writes;
 
 pub use detector::{Detector, RetrySummary, STACK_BYTES};
-pub use input::{DetectorConfig, LoadTarget, LoadTick, ProxyTick, TrafficTick};
+pub use input::{DetectorConfig, LoadTarget, LoadTick, ProxyTick, StepTick, TrafficTick};
 pub use rules::REDELIVERY_FIX;

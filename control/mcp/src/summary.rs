@@ -212,7 +212,9 @@ pub fn of_agent(agent: &ListedAgent) -> Value {
 fn of_proxy(proxy: &ProxyBounds, allows_faults: bool) -> Value {
     let protocol = Protocol::ALL.into_iter().find(|protocol| protocol.name() == proxy.protocol);
     let kinds = match protocol {
-        Some(protocol) if allows_faults => allowed_kinds(protocol, proxy.allow_restart),
+        Some(protocol) if allows_faults => {
+            allowed_kinds(protocol, proxy.allow_restart, proxy.max_error_share)
+        }
         _ => Vec::new(),
     };
     json!({

@@ -104,7 +104,10 @@ impl Announcement {
             labels: policy.agent.labels.clone(),
             faults: policy.work.faults,
             load: policy.work.load,
-            targets: urls_allowed.chain(tcp_allowed).collect(),
+            targets: urls_allowed
+                .chain(tcp_allowed)
+                .chain(policy.work.database_targets.iter().map(ToString::to_string))
+                .collect(),
             max_rate: policy.work.max_rate,
             max_concurrent_jobs: policy.work.max_concurrent_jobs as u32,
             budget_capacity: policy.budget.capacity,

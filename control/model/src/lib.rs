@@ -9,6 +9,7 @@ mod fleet;
 mod frame;
 pub mod hdr_log;
 mod knee;
+mod knee_search;
 mod latency;
 mod link;
 mod partial_result;
@@ -25,15 +26,16 @@ pub use figures::{Figures, Measured, ProxyResult, RouteResult};
 pub use finding::{Finding, StormDetails, Sureness};
 pub use fleet::{FleetAggregator, FleetUpdate};
 pub use frame::{Frame, Phase, SecondFigures};
-pub use knee::{Knee, KneeSearch, SearchLimit, Trial, TrialOutcome};
+pub use knee::{Knee, KneeUnit, SearchLimit, Trial, TrialOutcome};
+pub use knee_search::KneeSearch;
 pub use latency::{Interval, Latency, LatencyRecorder};
 pub use link::{
     AddFaultOutcome, FromAgent, HEARTBEAT_INTERVAL, Job, JobConfirmation, MAX_MESSAGE_BYTES,
     MAX_SILENCE, ToAgent,
 };
 pub use result::{
-    Breach, CommandExit, EndedBy, FaultResult, LoadResult, ObjectiveSummary, RunResult, Timeline,
-    TimelinePoint,
+    Breach, CommandExit, EndedBy, FaultResult, LoadResult, ObjectiveSummary, RunResult, StepResult,
+    Timeline, TimelinePoint,
 };
 pub use run::{
     Confirmation, ReplaySource, Run, RunKind, RunPart, ScenarioRef, StartedBy, StarterKind, Status,

@@ -32,6 +32,8 @@ impl RunResult {
             "the agent never reported, so this holds only what it had sent, and no fault's hits";
         Some(Self {
             exploration: None,
+            steps: Vec::new(),
+            version_without_addresses: None,
             verdict: Verdict::Inconclusive,
             time_to_breach_ms: None,
             time_to_recover_ms: None,

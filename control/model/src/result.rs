@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    CheckResult, ConditionResult, Exploration, Finding, Knee, Latency, Measured, ProxyResult,
-    Scorecard,
+    CheckResult, ConditionResult, Exploration, Figures, Finding, Knee, Latency, Measured,
+    ProxyResult, Scorecard,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -21,6 +21,9 @@ pub struct RunResult {
     pub time_to_recover_ms: Option<u64>,
     pub faults: Vec<FaultResult>,
     pub measured: Measured,
+    /// The load's figures for each step of a journey, or each request of a mix.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<StepResult>,
     /// The figures of each measured proxy, by its name.
     pub proxies: BTreeMap<String, ProxyResult>,
     /// The findings that fail the run come first.
@@ -44,6 +47,9 @@ pub struct RunResult {
     pub knee: Option<Knee>,
     /// The URLs that the run called, and the proxies that it used with their upstreams.
     pub targets: Vec<String>,
+    /// The scenario's version without its hosts and ports. Two builds of a service are compared by it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version_without_addresses: Option<String>,
     pub command: Option<CommandExit>,
     pub seed: u64,
     pub driver: String,
@@ -56,6 +62,15 @@ pub struct RunResult {
     /// Only the last run of `brownout explore` has this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exploration: Option<Box<Exploration>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct StepResult {
+    pub name: String,
+    #[serde(flatten)]
+    pub figures: Figures,
+    /// This is `None` if the run was too short for an estimate.
+    pub latency: Option<Latency>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -102,6 +117,9 @@ pub struct Breach {
     pub at_ms: u64,
     /// This is `None` if the objective is measured at the load.
     pub proxy: Option<String>,
+    /// The step of the load, if steps are judged one by one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
     #[serde(flatten)]
     pub window: Counts,
 }
@@ -110,8 +128,14 @@ pub struct Breach {
 pub struct LoadResult {
     /// The URL, without its query.
     pub url: String,
-    /// The highest rate that was offered.
+    /// The highest rate that was offered, or in a closed loop the mean rate that was reached. With steps,
+    /// this and the counts below are of journeys.
     pub rate: f64,
+    /// It is set for a closed loop.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub users: Option<u64>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_journey: bool,
     pub due: u64,
     pub late: u64,
     pub unsent: u64,

@@ -202,8 +202,8 @@ impl RunKind {
         match (scenario.faults.is_empty(), &scenario.load) {
             _ if !scenario.is_exclusive() => Self::Checks,
             _ if !scenario.invariants.is_empty() || !scenario.checks.is_empty() => Self::Scenario,
+            _ if scenario.capacity.is_some() => Self::Capacity,
             (false, _) => Self::Faults,
-            (true, _) if scenario.capacity.is_some() => Self::Capacity,
             (true, _) if scenario.replay().is_some() => Self::Replay,
             (true, Some(_)) => Self::Load,
             (true, None) => Self::Scenario,

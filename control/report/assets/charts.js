@@ -101,25 +101,35 @@ function overTime(chart) {
 }
 
 /**
- * Draws the trials of a capacity search. Each rate is shown once, with its worst trial.
+ * Draws the trials of a capacity search. Each level is shown once, with its worst trial.
  * @param {ChartData} chart
  * @returns {Figure}
  */
-function byOfferedRate(chart) {
+function byLevel(chart) {
   /** @param {Trial} trial */
   const badness = (trial) => (trial.outcome === "failed" ? 1e9 : 0) + (trial.p99_ms ?? 0);
-  const sorted = [...chart.trials].sort((a, b) => a.rate - b.rate || badness(b) - badness(a));
-  const trials = sorted.filter((trial, index) => trial.rate !== sorted[index - 1]?.rate);
+  /** @param {Trial} trial */
+  const level = (trial) => trial.delay_ms ?? trial.share ?? trial.rate;
+  const sorted = [...chart.trials].sort((a, b) => level(a) - level(b) || badness(b) - badness(a));
+  const trials = sorted.filter((trial, index) => index === 0 || level(trial) !== level(sorted[index - 1]));
+  const [scale, unit] = trials[0].delay_ms ? [1, " ms"] : trials[0].share ? [100, "%"] : [1, "/s"];
+  /** @param {number} x */
+  const showX = (x) => `${number(x * scale)}${unit}`;
   /** @type {(rate: number | null | undefined, tone: string, what: string) => Figure["marks"]} */
-  const mark = (at, tone, what) => (at ? [{ at, tone, label: `${what} at ${number(at)}/s` }] : []);
+  const mark = (at, tone, what) => (at ? [{ at, tone, label: `${what} at ${showX(at)}` }] : []);
   return {
-    xs: trials.map((trial) => trial.rate),
-    showX: (rate) => `${number(rate)}/s`,
-    range: [0, trials[trials.length - 1].rate * 1.05],
+    xs: trials.map(level),
+    showX,
+    range: [0, level(trials[trials.length - 1]) * 1.05],
     bands: [],
     marks: [...mark(chart.knee?.low, "good", "the knee: holds"), ...mark(chart.knee?.high, "bad", "fails")],
     panels: qualityPanels(trials, chart),
   };
+}
+
+/** @type {(chart: ChartData) => string} */
+function sweepTitle({ trials: [first] }) {
+  return `The sweep, by ${first.delay_ms ? "delay" : first.share ? "share" : "offered rate"}`;
 }
 
 /** @type {(plot: uPlot, figure: Figure, panel: Panel) => void} */
@@ -228,7 +238,7 @@ export function drawCharts(place, chart) {
     place.style.minHeight = `${place.offsetHeight}px`;
     clear();
     place.replaceChildren();
-    plots = chart.trials.length ? drawFigure(place, "The sweep, by offered rate", byOfferedRate(chart)) : [];
+    plots = chart.trials.length ? drawFigure(place, sweepTitle(chart), byLevel(chart)) : [];
     if (chart.steps.some((step) => step.requests))
       plots.push(...drawFigure(place, "Over time", overTime(chart)));
     [width, place.style.minHeight] = [place.clientWidth, ""];

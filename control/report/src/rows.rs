@@ -124,11 +124,26 @@ fn objective_rows(result: &RunResult) -> Vec<[String; 2]> {
 }
 
 fn load_rows(result: &RunResult) -> Vec<[String; 2]> {
-    let Some(LoadResult { url, rate, due, late, unsent, trouble }) = &result.load else {
+    let Some(LoadResult { url, rate, users, is_journey, due, late, unsent, trouble }) =
+        &result.load
+    else {
         return Vec::new();
     };
-    let up_to = if result.knee.is_some() { "up to " } else { "" };
-    let load = format!("{up_to}{rate}/s to {url}: {due} due, {unsent} not sent, {late} late");
+    let up_to = if result.knee.as_ref().is_some_and(|knee| !knee.unit.is_of_fault()) {
+        "up to "
+    } else {
+        ""
+    };
+    let unit = if *is_journey { " journeys" } else { "" };
+    let load = match users {
+        Some(users) => format!(
+            "a closed loop of {} reached {rate}{unit}/s to {url}: {due} started, {unsent} not sent",
+            counted(*users, "user")
+        ),
+        None => {
+            format!("{up_to}{rate}{unit}/s to {url}: {due} due, {unsent} not sent, {late} late")
+        }
+    };
     let mut rows = vec![labelled_row("load", load)];
     if let Some(trouble) = trouble {
         rows.push(labelled_row("first trouble", trouble));
@@ -193,28 +208,34 @@ pub(crate) fn faults(result: &RunResult) -> Vec<[String; 5]> {
     with_heading(["fault", "on", "live for", "hits", "ended by"], rows.collect())
 }
 
-/// Each rate has one row, with the worst figures among its trials.
+/// Each level has one row, with the worst figures among its trials.
 pub(crate) fn trials(result: &RunResult) -> Vec<[String; 5]> {
     let mut points: Vec<_> = result.knee.iter().flat_map(|knee| &knee.points).collect();
-    points.sort_by(|one, other| one.rate.total_cmp(&other.rate));
-    let rows = points.chunk_by(|one, other| one.rate == other.rate).map(|trials| {
+    points.sort_by(|one, other| one.level().total_cmp(&other.level()));
+    let rows = points.chunk_by(|one, other| one.level() == other.level()).map(|trials| {
         let worst = |figure: fn(&Figures) -> Option<f64>, pick: fn(f64, f64) -> f64| {
             trials.iter().filter_map(|trial| figure(&trial.figures)).reduce(pick)
         };
         [
-            format!("{}/s", trials[0].rate),
+            trials[0].describe_level(),
             percent(worst(|figures| figures.success_rate, f64::min)),
             format_latency(worst(|figures| figures.p50_ms, f64::max)),
             format_latency(worst(|figures| figures.p99_ms, f64::max)),
             Vec::from_iter(trials.iter().map(|trial| trial_outcome(trial.outcome))).join(", "),
         ]
     });
-    with_heading(["offered", "success", "p50", "p99", "trials"], rows.collect())
+    let varied = if result.knee.as_ref().is_some_and(|knee| knee.unit.is_of_fault()) {
+        "fault"
+    } else {
+        "offered"
+    };
+    with_heading([varied, "success", "p50", "p99", "trials"], rows.collect())
 }
 
 pub(crate) fn figure_rows(result: &RunResult) -> Vec<[String; 7]> {
     let mut places: Vec<(String, &Figures)> =
         result.measured.load.iter().map(|load| ("load".into(), load)).collect();
+    places.extend(result.steps.iter().map(|step| (format!("  {}", step.name), &step.figures)));
     for (name, proxy) in &result.proxies {
         places.extend([
             (format!("proxy {name}"), &proxy.proxy),

@@ -10,9 +10,19 @@ pub fn describe_kinds() -> Vec<Value> {
 }
 
 /// The names of the kinds that a proxy accepts, if its agent allows faults at all.
-pub fn allowed_kinds(protocol: Protocol, allow_restart: bool) -> Vec<&'static str> {
-    let is_allowed =
-        |kind: &Kind| kind.works_on(protocol) && (*kind != Kind::Restart || allow_restart);
+pub fn allowed_kinds(
+    protocol: Protocol,
+    allow_restart: bool,
+    max_error_share: f64,
+) -> Vec<&'static str> {
+    let is_allowed = |kind: &Kind| {
+        kind.works_on(protocol)
+            && match kind {
+                Kind::Restart => allow_restart,
+                Kind::Refuse => allow_restart || max_error_share >= 1.0,
+                _ => true,
+            }
+    };
     Kind::ALL.iter().copied().filter(is_allowed).map(Kind::name).collect()
 }
 

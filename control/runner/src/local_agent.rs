@@ -11,7 +11,7 @@ use brownout_platform::settings::Settings;
 use brownout_platform::{AgentIdentity, InProcessCaller, Platform, ReportRenderer, ServerAddress};
 use brownout_policy::counted;
 use brownout_policy::policy_file::Policy;
-use brownout_policy::scenario::{Replay, Scenario};
+use brownout_policy::scenario::{DataFile, Replay, Scenario};
 use crossbeam_channel::Receiver;
 use rustix::process::{Resource, Rlimit, getrlimit};
 use serde_json::{Value, json};
@@ -140,12 +140,15 @@ impl<'a> LocalAgent<'a> {
         Ok(&self.embedded()?.agent_name)
     }
 
-    /// Makes the request to run a scenario. The scenario's recording, if it has one, is handed
+    /// Makes the request to run a scenario. The scenario's recording or data, if it has any, is handed
     /// straight to the agent instead of passing through the platform.
     pub fn prepare_run(&self, scenario: &Scenario) -> Value {
         if let Some(recording) = scenario.replay().and_then(Replay::recording) {
             self.reporter.write_log(format!("replaying {recording}").into());
             self.agent.set_recording(recording);
+        }
+        if let Some(DataFile::Loaded(table)) = scenario.data() {
+            self.agent.add_data(table);
         }
         json!({ "scenario": scenario })
     }

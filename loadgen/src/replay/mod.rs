@@ -2,7 +2,7 @@
 
 mod access_log;
 mod har;
-mod recorded;
+pub(crate) mod recorded;
 
 use std::time::Duration;
 

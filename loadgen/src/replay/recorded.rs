@@ -28,7 +28,7 @@ pub(super) fn bare_request(method: &str, target: &str) -> Option<Message> {
 }
 
 /// Returns the host with its port, and the path with its query.
-pub(super) fn split_url(url: &str) -> Option<(&str, String)> {
+pub(crate) fn split_url(url: &str) -> Option<(&str, String)> {
     let rest = url.strip_prefix("http://").or(url.strip_prefix("https://"))?;
     let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
     let host = authority.rsplit('@').next()?;

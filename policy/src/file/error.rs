@@ -46,7 +46,7 @@ impl Problem {
         }
     }
 
-    pub(super) fn in_file(line: Option<usize>, message: impl Into<String>) -> Self {
+    pub(crate) fn in_file(line: Option<usize>, message: impl Into<String>) -> Self {
         Self { line, key: String::new(), message: message.into() }
     }
 }
@@ -81,7 +81,7 @@ impl KeyError {
         self
     }
 
-    pub(super) fn under_index(mut self, index: usize) -> Self {
+    pub(crate) fn under_index(mut self, index: usize) -> Self {
         self.path.insert(0, PathSegment::Index(index));
         self
     }

@@ -103,6 +103,11 @@ impl Meter {
         }
     }
 
+    #[inline]
+    pub fn count_database_reply(&mut self, is_success: bool) {
+        self.statuses.count_database_reply(is_success);
+    }
+
     /// Forgets a request that has no result to record.
     pub fn discard(&mut self, ticket: MeterTicket) {
         self.open.remove(ticket.0);

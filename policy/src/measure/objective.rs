@@ -9,7 +9,10 @@ use utoipa::ToSchema;
 use super::successes::{RawSuccesses, SuccessCriteria, SuccessRules};
 use super::tally::{Counts, TICK};
 use super::thresholds::Thresholds;
-use crate::file::{FractionalMillis, Integer, KeyError, OptionalWrapper, Seconds, UnderKey};
+use crate::file::{
+    FractionalMillis, Integer, KeyError, List, Name, OptionalWrapper, Seconds, UnderKey,
+    ValidatingNewtype, sorted_set,
+};
 use crate::{Share, show_duration};
 
 const MAX_WINDOW: Duration = Duration::from_secs(60 * 60);
@@ -23,6 +26,8 @@ pub struct Objective {
     pub stop_on_breach: bool,
     pub measure: Measure,
     pub min_requests: Option<u64>,
+    /// The steps of the load that are judged, each by itself.
+    pub steps: Vec<String>,
     pub successes: SuccessRules,
 }
 
@@ -123,6 +128,9 @@ pub(crate) struct RawObjective {
     stop_on_breach: Option<bool>,
     /// Where it is measured
     measure: Option<Measure>,
+    /// Steps of the load to judge, each by itself. By default every step of a journey, and a mix as a whole
+    #[serde(default)]
+    step: List<Name, 100>,
     /// Fewer count as this many
     min_requests: Option<Integer<u64, 1, 1_000_000_000>>,
     #[serde(rename = "(flatten) successes")]
@@ -143,13 +151,18 @@ impl RawObjective {
         if self.success_rate.is_none() && self.p99_ms.is_none() {
             return Err(KeyError::new("an objective needs `success_rate`, `p99_ms` or both"));
         }
+        let implied = if self.step.0.is_empty() { Measure::Proxy } else { Measure::Load };
+        if implied == Measure::Load && self.measure.is_some_and(|measure| measure != implied) {
+            return Err(KeyError::at("step", "steps are measured at `load`"));
+        }
         let to_duration = |millis: f64| Duration::from_micros((millis * 1e3).round() as u64);
         Ok(Objective {
             success_rate: self.success_rate,
             p99: self.p99_ms.inner().map(to_duration),
             window,
             stop_on_breach: self.stop_on_breach.unwrap_or(true),
-            measure: self.measure.unwrap_or(Measure::Proxy),
+            measure: self.measure.unwrap_or(implied),
+            steps: sorted_set(self.step.into_inner()),
             min_requests: self.min_requests.inner(),
             successes: self.successes.into(),
         })
@@ -164,6 +177,7 @@ impl From<&Objective> for RawObjective {
             window: Some(Seconds(objective.window)),
             stop_on_breach: Some(objective.stop_on_breach),
             measure: Some(objective.measure),
+            step: objective.steps.iter().cloned().map(Name).collect(),
             min_requests: objective.min_requests.map(Integer),
             successes: RawSuccesses::from(&objective.successes),
         }

@@ -11,6 +11,8 @@ use crate::GrpcCode;
 /// HTTP statuses have three digits, so the numbers below 100 are free to stand for gRPC codes.
 const FIRST_HTTP_STATUS: u16 = 100;
 const LAST_HTTP_STATUS: u16 = 999;
+/// A database's other replies count as gRPC's OK.
+const DATABASE_ERROR: u16 = 99;
 
 /// Pairs of a status and its count, in rising order. There are at most a thousand.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +31,11 @@ impl Statuses {
     #[inline]
     pub fn count_grpc(&mut self, code: GrpcCode) {
         self.add(code.number().into(), 1);
+    }
+
+    #[inline]
+    pub fn count_database_reply(&mut self, is_success: bool) {
+        self.add(if is_success { GrpcCode::OK.number().into() } else { DATABASE_ERROR }, 1);
     }
 
     pub fn merge(&mut self, other: &Self) {
@@ -58,6 +65,7 @@ impl Statuses {
     pub(super) fn served(&self, successes: &SuccessRules) -> u64 {
         self.sum(|status| match grpc_code(status) {
             Some(code) => successes.accept(200, Some(code)),
+            None if status == DATABASE_ERROR => false,
             None => successes.accept(status, None) && !successes.is_refusal(status),
         })
     }
@@ -113,5 +121,8 @@ fn grpc_code(status: u16) -> Option<GrpcCode> {
 }
 
 fn name(status: u16) -> String {
+    if status == DATABASE_ERROR {
+        return "error".into();
+    }
     grpc_code(status).map_or(status.to_string(), |code| code.name().into())
 }

@@ -96,7 +96,9 @@ impl Default for HealthCheck {
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct RawUpstream {
     /// http://, https://, tcp:// or host:port, or a list of replicas
-    upstream: List<UpstreamUrl, MAX_REPLICAS>,
+    // Optional here, so that a misspelt key is reported before its absence.
+    #[schemars(required)]
+    upstream: Option<List<UpstreamUrl, MAX_REPLICAS>>,
     /// What the upstream speaks
     protocol: Option<Protocol>,
     /// Sets Host to the upstream's
@@ -126,7 +128,7 @@ struct RawHealthCheck {
 impl RawUpstream {
     /// A route passes its proxy's own upstream as `inherited`.
     pub fn validate(self, inherited: Option<&UpstreamPolicy>) -> Result<UpstreamPolicy, KeyError> {
-        let urls = self.upstream.0;
+        let urls = self.upstream.ok_or_else(|| KeyError::missing("upstream"))?.0;
         let scheme = common_scheme(&urls).under("upstream")?;
         let implied = if scheme == Scheme::Tcp { Protocol::Tcp } else { Protocol::Http };
         let protocol = self.protocol.or(inherited.map(|own| own.protocol)).unwrap_or(implied);

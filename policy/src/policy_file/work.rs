@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::address::{Endpoint, HttpUrl};
+use crate::database_url::DatabaseUrl;
 use crate::file::{
     Integer, List, Name, OptionalWrapper, Rate, ValidatingNewtype, Value, impl_file_value,
     text_schema,
@@ -17,6 +18,8 @@ pub struct Work {
     pub targets: Vec<HttpUrl>,
     /// Only TCP checks may go to these.
     pub tcp_targets: Vec<Endpoint>,
+    /// Load may send statements to these.
+    pub database_targets: Vec<DatabaseUrl>,
     /// The environment variables that a scenario may read.
     pub secrets: Vec<String>,
     pub max_rate: f64,
@@ -43,12 +46,16 @@ pub(super) struct RawWork {
 enum AllowedTarget {
     Http(HttpUrl),
     Tcp(Endpoint),
+    Database(DatabaseUrl),
 }
 
 impl_file_value!(AllowedTarget, text_schema(), parse_target);
 
 fn parse_target(value: &Value) -> Result<AllowedTarget, String> {
     let text = value.text()?;
+    if let Some(url) = DatabaseUrl::parse(text) {
+        return url.map(AllowedTarget::Database);
+    }
     match Endpoint::parse_tcp(text) {
         Some(endpoint) => endpoint.map(AllowedTarget::Tcp),
         None => HttpUrl::parse(text).map(AllowedTarget::Http),
@@ -59,10 +66,12 @@ impl From<RawWork> for Work {
     fn from(raw: RawWork) -> Self {
         let mut targets = Vec::new();
         let mut tcp_targets = Vec::new();
+        let mut database_targets = Vec::new();
         for target in raw.targets.0 {
             match target {
                 AllowedTarget::Http(url) => targets.push(url),
                 AllowedTarget::Tcp(endpoint) => tcp_targets.push(endpoint),
+                AllowedTarget::Database(url) => database_targets.push(url),
             }
         }
         Self {
@@ -70,6 +79,7 @@ impl From<RawWork> for Work {
             load: raw.load,
             targets,
             tcp_targets,
+            database_targets,
             secrets: raw.secrets.into_inner(),
             max_rate: raw.max_rate.inner_or(50_000.0),
             max_concurrent_jobs: raw.max_concurrent_jobs.inner_or(4),

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::definition::Scenario;
+use super::destination::Target;
 use super::load::Load;
 use super::request::Request;
 use super::template::Template;
@@ -23,7 +24,14 @@ pub fn warnings(scenario: &Scenario, with_command: bool) -> Vec<String> {
                        sent as written";
         warnings.push(warning.into());
     }
-    let starts_silent = |load: &Load| load.rate == 0.0 || load.replay.is_some();
+    if scenario.load.as_ref().is_some_and(has_written_password) {
+        warnings.push("the database's password is stored with the scenario; write password = { env = \"NAME\" }".into());
+    }
+    if scenario.load.as_ref().is_some_and(|load| load.users.is_some()) {
+        warnings.push("this is a closed loop: users wait for a slow service and so send less, which hides stalls from the percentiles".into());
+    }
+    let starts_silent =
+        |load: &Load| (load.rate == 0.0 && load.users.is_none()) || load.replay.is_some();
     if scenario.load.as_ref().is_some_and(starts_silent)
         && !scenario.baseline(with_command).is_zero()
     {
@@ -34,6 +42,13 @@ pub fn warnings(scenario: &Scenario, with_command: bool) -> Vec<String> {
     warnings
 }
 
+fn has_written_password(load: &Load) -> bool {
+    let is_in_url =
+        matches!(&load.destination.target, Target::Database(url) if url.password.is_some());
+    is_in_url
+        || load.database.password.as_ref().is_some_and(|password| password.literal().is_some())
+}
+
 fn has_unknown_placeholder(scenario: &Scenario) -> bool {
     let is_suspect = |path: &str, request: &Request| {
         Template::has_unknown_placeholder(path) || request.has_unknown_placeholder()
@@ -42,7 +57,7 @@ fn has_unknown_placeholder(scenario: &Scenario) -> bool {
         load.request.has_unknown_placeholder()
             || load.requests().any(|(_, path, request)| is_suspect(path, request))
     };
-    scenario.load.as_ref().is_some_and(in_load)
+    scenario.load.as_ref().filter(|load| !load.scope(None).is_strict).is_some_and(in_load)
         || scenario.checks.iter().any(|check| is_suspect(check.destination.path(), &check.request))
 }
 
@@ -67,7 +82,7 @@ fn objective_warnings(
     if with_command {
         return warnings;
     }
-    if has_faults {
+    if has_faults && scenario.capacity.is_none() {
         warnings.extend(too_few_hits(scenario, objective));
         warnings.extend(recovery_too_short(scenario.recovery, objective));
     } else {
@@ -77,7 +92,7 @@ fn objective_warnings(
 }
 
 fn too_few_requests(scenario: &Scenario, objective: &Objective) -> Option<String> {
-    let load = scenario.load.as_ref()?;
+    let load = scenario.load.as_ref().filter(|load| load.users.is_none())?;
     let planned = (load.peak_rate() * load.duration?.as_secs_f64()).ceil() as u64;
     let needed = objective.thresholds(true).min_requests;
     if objective.measure != Measure::Load || planned >= needed {

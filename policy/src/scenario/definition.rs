@@ -4,15 +4,20 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::attachments::{FileReader, RecordingParser};
 use super::capacity::{Capacity, RawCapacity};
 use super::check::{Check, RawCheck, When};
-use super::condition::{Condition, RawAbortCondition, RawInvariant};
-use super::consistency::{check_capacity_search, check_recovery_target, check_wait_before_run};
+use super::condition::{Condition, RawAbortCondition, RawInvariant, Subject};
+use super::consistency::{
+    check_capacity_search, check_recovery_target, check_step, check_wait_before_run,
+};
+use super::data::DataFile;
 use super::destination::Destination;
-use super::load::{Load, RawLoad};
+use super::load::Load;
+use super::load_keys::RawLoad;
 use super::probe::Probe;
 use super::raw::{Hypothesis, RawScenario};
 use super::replay::Replay;
@@ -117,7 +122,9 @@ impl Scenario {
     pub fn names_files(&self) -> bool {
         let mut tls_settings =
             self.destinations().filter_map(|destination| destination.tls.as_ref());
-        self.replay().is_some() || tls_settings.any(|tls| tls.names_files())
+        self.replay().is_some()
+            || self.data().is_some()
+            || tls_settings.any(|tls| tls.names_files())
     }
 
     /// Reads the bodies and the recording that it names, and makes its other paths start at `folder`.
@@ -138,6 +145,37 @@ impl Scenario {
 
     pub fn replay(&self) -> Option<&Replay> {
         self.load.as_ref()?.replay.as_ref()
+    }
+
+    pub fn data(&self) -> Option<&DataFile> {
+        self.load.as_ref()?.data.as_ref()
+    }
+
+    /// The positions of the load's steps that the objective judges one by one. Without any, it judges the whole.
+    pub fn judged_steps(&self) -> Vec<usize> {
+        match (&self.load, &self.objective) {
+            (Some(load), Some(objective)) if !objective.steps.is_empty() => objective
+                .steps
+                .iter()
+                .filter_map(|name| load.step_index(name))
+                .sorted()
+                .dedup()
+                .collect(),
+            // Otherwise a step that always fails could hide among those that do not.
+            (Some(load), Some(objective)) if objective.measure == Measure::Load => {
+                (0..load.steps.len()).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// The steps that the objective and the conditions name.
+    pub fn named_steps(&self) -> impl Iterator<Item = &String> {
+        let of_conditions = self.conditions().filter_map(|condition| match &condition.subject {
+            Subject::Figure(test) => test.step.as_ref(),
+            Subject::Probe(_) => None,
+        });
+        self.objective.iter().flat_map(|objective| &objective.steps).chain(of_conditions)
     }
 
     /// Where its load and its checks go.
@@ -178,7 +216,7 @@ impl Scenario {
     pub fn shared_among(&self, agents: usize) -> Result<Self, Problem> {
         let mut raw = self.to_raw();
         if let Some(load) = &mut raw.load {
-            load.divide_rates(agents.max(1) as f64);
+            load.divide_among(agents.max(1)).map_err(|why| Problem::in_file(None, why))?;
         }
         // Reading it again refuses a rate that has become too low.
         Self::from_json(&raw.to_json())
@@ -218,7 +256,10 @@ impl Scenario {
     /// Whether the agent's own detector looks for findings, which takes a fault to provoke them.
     pub fn seeks_findings(&self) -> bool {
         let settings = &self.findings_settings;
-        settings.is_enabled && !settings.is_differential && !self.faults.is_empty()
+        settings.is_enabled
+            && !settings.is_differential
+            && !self.faults.is_empty()
+            && self.capacity.is_none()
     }
 
     /// Whether something other than the objective judges the harm that the faults do. The run can
@@ -250,6 +291,13 @@ impl Scenario {
         sha256_hex(self.canonical_json())[..16].into()
     }
 
+    /// The version that it would have without its hosts and ports, which two builds of a service share.
+    pub fn version_without_addresses(&self) -> String {
+        let mut json = RawScenario { name: None, hypothesis: None, ..self.to_raw() }.to_json();
+        remove_addresses(&mut json);
+        sha256_hex(json.to_string())[..16].into()
+    }
+
     fn faults_proxy(&self, name: &str) -> bool {
         self.faults.iter().any(|fault| fault.proxy.eq_ignore_ascii_case(name))
     }
@@ -261,7 +309,11 @@ impl Scenario {
     /// The time from the end of the baseline until the faults, the load and the timed checks are over.
     fn longest_activity(&self, with_command: bool) -> Duration {
         let mut longest = self.timeline();
-        if self.objective.is_some() && !self.faults.is_empty() && !with_command {
+        if self.objective.is_some()
+            && !self.faults.is_empty()
+            && !with_command
+            && self.capacity.is_none()
+        {
             longest += self.recovery;
         }
         if let Some(load) = &self.load {
@@ -281,6 +333,7 @@ impl Scenario {
     fn from_raw(raw: RawScenario, default_name: String) -> Result<Self, KeyError> {
         let is_capacity_search = raw.capacity.is_some();
         let objective = raw.objective.map(|raw| validate_objective(raw, is_capacity_search));
+        let faults = raw.fault.validate_each(RawFault::validate).under("fault")?;
         let scenario = Self {
             name: raw.name.inner_or(default_name),
             hypothesis: raw.hypothesis.inner(),
@@ -288,9 +341,13 @@ impl Scenario {
             recovery: raw.recovery.inner_or(Duration::from_secs(60)),
             seed: raw.seed.inner(),
             load: raw.load.map(RawLoad::validate).transpose().under("load")?,
-            capacity: raw.capacity.map(Capacity::from),
+            capacity: raw
+                .capacity
+                .map(|raw| raw.validate(&faults))
+                .transpose()
+                .under("capacity")?,
             checks: raw.check.validate_each(RawCheck::validate).under("check")?,
-            faults: raw.fault.validate_each(RawFault::validate).under("fault")?,
+            faults,
             objective: objective.transpose().under("objective")?,
             recovery_target: raw.recovery_target.inner(),
             invariants: raw.invariant.validate_each(RawInvariant::validate).under("invariant")?,
@@ -305,6 +362,10 @@ impl Scenario {
         let (load, objective) = (self.load.as_ref(), self.objective.as_ref());
         if let Some(capacity) = &self.capacity {
             check_capacity_search(capacity, load, objective, &self.faults).under("capacity")?;
+        }
+        self.named_steps().try_for_each(|name| check_step(name, load)).map_err(KeyError::new)?;
+        if self.capacity.is_some() && self.recovery_target.is_some() {
+            return Err(KeyError::at("recovery_target", "a search does not wait for recovery"));
         }
         if self.is_exclusive() {
             check_wait_before_run(&self.checks).under("check")?;
@@ -348,6 +409,16 @@ impl Scenario {
             findings: RawFindings::from(&self.findings_settings),
             check: self.checks.iter().map(RawCheck::from).collect(),
             capacity: self.capacity.as_ref().map(RawCapacity::from),
+        }
+    }
+}
+
+fn remove_addresses(json: &mut serde_json::Value) {
+    json.as_array_mut().into_iter().flatten().for_each(remove_addresses);
+    for (key, value) in json.as_object_mut().into_iter().flatten() {
+        match (key.as_str(), value.as_str().and_then(|url| url.split_once("://"))) {
+            ("url", Some((_, rest))) => *value = rest.split_once('/').unwrap_or_default().1.into(),
+            _ => remove_addresses(value),
         }
     }
 }

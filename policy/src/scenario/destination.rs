@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::address::{Endpoint, HttpUrl};
+use crate::database_url::{DatabaseUrl, SslMode};
 use crate::file::{KeyError, Name, OptionalWrapper, RequestTarget, UnderKey};
 use crate::protocol::Protocol;
 use crate::tls::{ClientTls, RawClientTls};
@@ -33,6 +34,8 @@ pub enum Target {
     },
     /// Only a check can have this target.
     Tcp(Endpoint),
+    /// Only load can have this target.
+    Database(DatabaseUrl),
 }
 
 impl Destination {
@@ -45,6 +48,7 @@ impl Destination {
         match &self.target {
             Target::Url(url) => Some(&url.endpoint),
             Target::Tcp(endpoint) => Some(endpoint),
+            Target::Database(url) => Some(&url.endpoint),
             Target::Proxy { .. } => None,
         }
     }
@@ -54,7 +58,7 @@ impl Destination {
         match &self.target {
             Target::Url(url) => &url.target,
             Target::Proxy { path, .. } => path,
-            Target::Tcp(_) => "/",
+            Target::Tcp(_) | Target::Database(_) => "/",
         }
     }
 
@@ -72,6 +76,7 @@ impl fmt::Display for Destination {
             Target::Url(url) => f.write_str(&url.without_query()),
             Target::Proxy { name, .. } => f.write_str(name),
             Target::Tcp(endpoint) => write!(f, "tcp://{endpoint}"),
+            Target::Database(url) => url.fmt(f),
         }
     }
 }
@@ -115,8 +120,12 @@ impl RawDestination {
             Some(name) => Some(Protocol::parse(&name, protocols).under("protocol")?),
             None => has_grpc_message.then_some(Protocol::Grpc),
         };
-        let is_plain_text =
-            matches!(target, Target::Url(HttpUrl { is_https: false, .. }) | Target::Tcp(_));
+        let is_plain_text = matches!(
+            target,
+            Target::Url(HttpUrl { is_https: false, .. })
+                | Target::Tcp(_)
+                | Target::Database(DatabaseUrl { ssl_mode: SslMode::Disable, .. })
+        );
         if is_plain_text && self.tls.is_some() {
             return Err(KeyError::at("tls", "this is for https:// URLs"));
         }
@@ -125,7 +134,7 @@ impl RawDestination {
                 return Err(KeyError::at("url", "for tcp, write it as tcp://host:port"));
             }
             (Target::Tcp(_), None | Some(Protocol::Tcp)) => Some(Protocol::Tcp),
-            (Target::Tcp(_), Some(_)) => {
+            (Target::Tcp(_) | Target::Database(_), Some(_)) => {
                 return Err(KeyError::at("protocol", "this needs an http:// or https:// URL"));
             }
             _ => protocol,
@@ -143,6 +152,8 @@ fn parse_url(text: &str, allows_tcp: bool) -> Result<Target, String> {
         if !text.contains("://") {
             return Err("a URL starts with http://, https:// or tcp://".into());
         }
+    } else if let Some(url) = DatabaseUrl::parse(text) {
+        return url.map(Target::Database);
     }
     HttpUrl::parse(text).map(Target::Url)
 }
@@ -157,6 +168,7 @@ impl From<&Destination> for RawDestination {
         match &destination.target {
             Target::Url(url) => raw.url = Some(url.to_string()),
             Target::Tcp(_) => raw.url = Some(destination.to_string()),
+            Target::Database(url) => raw.url = Some(url.written().into()),
             Target::Proxy { name, path } => {
                 raw.proxy = Some(Name(name.clone()));
                 raw.path = Some(RequestTarget(path.clone()));

@@ -17,6 +17,8 @@ pub struct MeasuredCondition {
     pub measure: Option<Measure>,
     /// `None` stands for all measured proxies together.
     pub proxy: Option<String>,
+    /// One step of the load, in place of all of it.
+    pub step: Option<String>,
     comparison: Comparison,
     bound: f64,
 }
@@ -101,6 +103,7 @@ impl MeasuredCondition {
             figure: Some(self.figure),
             measure: self.measure,
             proxy: self.proxy.clone().map(Name),
+            step: self.step.clone().map(Name),
         };
         (raw, RawComparison::new(self.comparison, &self.bound))
     }
@@ -108,7 +111,8 @@ impl MeasuredCondition {
 
 impl fmt::Display for MeasuredCondition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} {}", self.figure.name(), self.comparison, self.bound)
+        let of_step = self.step.as_ref().map(|step| format!(" of {step}")).unwrap_or_default();
+        write!(f, "{}{of_step} {} {}", self.figure.name(), self.comparison, self.bound)
     }
 }
 
@@ -141,6 +145,8 @@ pub(super) struct RawFigureSelector {
     measure: Option<Measure>,
     /// Whose figure
     proxy: Option<Name>,
+    /// One step or request of the load
+    step: Option<Name>,
 }
 
 impl RawFigureSelector {
@@ -154,12 +160,17 @@ impl RawFigureSelector {
             (Some(Measure::Load), Some(_)) => {
                 return Err(KeyError::at("proxy", "load is measured at no proxy"));
             }
+            (None | Some(Measure::Load), None) if self.step.is_some() => Some(Measure::Load),
+            _ if self.step.is_some() => {
+                return Err(KeyError::at("step", "steps are measured at `load`"));
+            }
             (None, Some(_)) => Some(Measure::Proxy),
             (measure, _) => measure,
         };
         Ok(MeasuredCondition {
             figure,
             measure,
+            step: self.step.map(|name| name.0),
             proxy: self.proxy.map(|name| name.0.to_ascii_lowercase()),
             comparison,
             bound: figure.parse_bound(operand).under(comparison.key())?,

@@ -1,42 +1,48 @@
 //! A scenario's `[load]`.
 
-use std::ops::{Range, RangeInclusive};
+use std::collections::BTreeSet;
+use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use itertools::Itertools;
 
 use super::attachments::{FileReader, RecordingParser};
-use super::destination::{Destination, LOAD_PROTOCOLS, RawDestination};
-use super::pace::{RateSchedule, RawStage, Stage};
-use super::replay::{RawReplay, Replay};
-use super::request::{RawRequest, Request};
-use crate::file::{
-    GivenKeys, Integer, KeyError, List, OptionalWrapper, PositiveSeconds, RATES, RateOrZero,
-    RequestTarget, UnderKey, Value, number_schema, wrapper,
-};
-use crate::protocol::Protocol;
-use crate::show_duration;
-
-const WEIGHTS: RangeInclusive<f64> = 0.001..=1e6;
-const MAX_STAGES: usize = 100;
-const MAX_MIX: usize = 100;
-const MAX_STAGED_DURATION: Duration = Duration::from_secs(24 * 3_600);
+use super::data::{DataFile, DataTable};
+use super::destination::Destination;
+use super::mix::WeightedRequest;
+use super::pace::{RateSchedule, Stage};
+use super::replay::Replay;
+use super::request::Request;
+use super::secrets::{TextSource, VariableLookup};
+use super::statement::{DatabaseSettings, Statement};
+use super::step::{Step, StepTemplate};
+use super::template::{Columns, Scope};
+use crate::file::KeyError;
+use crate::{counted, show_duration};
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Load {
     pub destination: Destination,
-    /// Requests per second: before the first stage, or in a recording's busiest second.
+    /// Requests or journeys per second: before the first stage, or in a recording's busiest second.
+    /// It is 0 in a closed loop.
     pub rate: f64,
-    stages: Vec<Stage>,
+    /// In a closed loop, this many users each wait for one response before they go on.
+    pub users: Option<usize>,
+    /// The pause after each request of a user or a journey.
+    pub think: Duration,
+    pub(super) stages: Vec<Stage>,
     pub is_poisson: bool,
     /// This counts from the end of the baseline. `None` stands for as long as the run lasts.
     pub duration: Option<Duration>,
-    /// With a mix or a replay, only its headers are used.
+    /// With a mix, a journey or a replay, only its headers are used.
     pub request: Request,
-    mix: Vec<WeightedRequest>,
+    pub(super) mix: Vec<WeightedRequest>,
+    pub(super) steps: Vec<Step>,
+    pub(super) statement: Option<Statement>,
+    pub database: DatabaseSettings,
+    pub data: Option<DataFile>,
     pub replay: Option<Replay>,
     /// A request fails if it has no response this long after it was due.
     pub timeout: Duration,
@@ -44,18 +50,115 @@ pub struct Load {
     pub max_in_flight: usize,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-struct WeightedRequest {
-    weight: f64,
-    path: String,
-    request: Request,
-}
-
 impl Load {
-    /// The requests that it chooses among, each with its weight and its path.
+    /// Its HTTP requests, each with its weight and its path. A journey's are in order.
     pub fn requests(&self) -> impl Iterator<Item = (f64, &str, &Request)> {
-        let only = self.mix.is_empty().then(|| (1.0, self.destination.path(), &self.request));
-        self.mix.iter().map(|entry| (entry.weight, &*entry.path, &entry.request)).chain(only)
+        let is_single = self.mix.is_empty() && self.steps.is_empty() && self.statement.is_none();
+        let only = is_single.then(|| (1.0, self.destination.path(), &self.request));
+        let mix = self
+            .mix
+            .iter()
+            .filter(|entry| entry.statement.is_none())
+            .map(|entry| (entry.weight, &*entry.path, &entry.request));
+        mix.chain(self.steps.iter().map(|step| (1.0, &*step.path, &step.request))).chain(only)
+    }
+
+    /// What it sends to a database, each with its weight.
+    pub fn statements(&self) -> impl Iterator<Item = (f64, &Statement)> {
+        let mix =
+            self.mix.iter().filter_map(|entry| Some((entry.weight, entry.statement.as_ref()?)));
+        mix.chain(self.statement.iter().map(|statement| (1.0, statement)))
+    }
+
+    pub fn is_journey(&self) -> bool {
+        !self.steps.is_empty()
+    }
+
+    pub fn is_for_database(&self) -> bool {
+        self.statements().next().is_some()
+    }
+
+    /// The names of a journey's steps, or of a mix's requests. They are distinct.
+    pub fn step_names(&self) -> Vec<String> {
+        let steps = self
+            .steps
+            .iter()
+            .map(|step| step.name.clone().unwrap_or_else(|| step.request.describe(&step.path)));
+        let mix = self.mix.iter().map(|entry| match (&entry.name, &entry.statement) {
+            (Some(name), _) => name.clone(),
+            (None, Some(statement)) => statement.describe(),
+            (None, None) => entry.request.describe(&entry.path),
+        });
+        let mut taken = BTreeSet::new();
+        let make_distinct = |name: String| {
+            let numbered = (2..).map(|number| format!("{name} ({number})"));
+            std::iter::once(name.clone())
+                .chain(numbered)
+                .find(|name| taken.insert(name.to_lowercase()))
+                .unwrap_or_default()
+        };
+        steps.chain(mix).map(make_distinct).collect()
+    }
+
+    /// The position of the step with this name, in any letter case.
+    pub fn step_index(&self, name: &str) -> Option<usize> {
+        self.step_names().iter().position(|own| own.to_lowercase() == name.to_lowercase())
+    }
+
+    /// The names that its templates may use, before any step has captured one.
+    pub fn scope<'a>(&'a self, data: Option<&'a DataTable>) -> Scope<'a> {
+        let columns = data
+            .map(|table| Columns::Named(&table.columns))
+            .or(self.data.as_ref().map(DataFile::columns));
+        Scope {
+            columns: columns.unwrap_or_default(),
+            captured: &[],
+            is_strict: self.data.is_some() || self.is_journey() || self.is_for_database(),
+        }
+    }
+
+    /// Fills in the secrets of a journey's steps.
+    pub fn journey(
+        &self,
+        lookup: VariableLookup<'_>,
+        data: Option<&DataTable>,
+    ) -> Result<Vec<StepTemplate>, String> {
+        let (mut captured, mut templates) = (Vec::new(), Vec::new());
+        for step in &self.steps {
+            let known_before = captured.len();
+            step.add_captured(&mut captured);
+            let scope = Scope { captured: &captured[..known_before], ..self.scope(data) };
+            templates.push(step.template(
+                &self.request.headers,
+                lookup,
+                scope,
+                &captured,
+                self.think,
+            )?);
+        }
+        Ok(templates)
+    }
+
+    /// Refuses a placeholder that nothing fills.
+    pub(super) fn check_placeholders(&self) -> Result<(), KeyError> {
+        let mut captured = Vec::new();
+        for (index, step) in self.steps.iter().enumerate() {
+            let scope = Scope { captured: &captured, ..self.scope(None) };
+            step.literals()
+                .try_for_each(|text| scope.check(text))
+                .map_err(|why| KeyError::new(why).under_index(index).under("step"))?;
+            step.add_captured(&mut captured);
+        }
+        let scope = Scope { captured: &captured, ..self.scope(None) };
+        let of_requests =
+            self.requests().flat_map(|(_, path, request)| request.literals().chain([path]));
+        let of_statements = self.statements().flat_map(|(_, statement)| statement.literals());
+        self.request
+            .literals()
+            .chain(of_requests)
+            .chain(of_statements)
+            .try_for_each(|text| scope.check(text))
+            .map_err(KeyError::new)
     }
 
     pub fn pace(&self, baseline: Duration) -> RateSchedule {
@@ -68,7 +171,20 @@ impl Load {
 
     /// The most requests a second. It is `None` if only the responses set the pace.
     pub fn peak_request_rate(&self) -> Option<f64> {
-        Some(self.peak_rate())
+        match self.users {
+            Some(_)
+                if self.think.is_zero() || self.steps.iter().any(|step| step.think.is_some()) =>
+            {
+                None
+            }
+            Some(users) => Some(users as f64 / self.think.as_secs_f64()),
+            None => Some(self.peak_rate() * self.requests_per_start()),
+        }
+    }
+
+    /// How many requests one journey has. It is 1 for any other load.
+    pub fn requests_per_start(&self) -> f64 {
+        self.steps.len().max(1) as f64
     }
 
     /// The lowest rate within `span`, which counts from the end of the baseline.
@@ -95,24 +211,33 @@ impl Load {
     }
 
     pub fn is_steady(&self) -> bool {
-        self.stages.is_empty() && self.replay.is_none()
+        self.stages.is_empty() && self.replay.is_none() && self.users.is_none()
     }
 
     /// Describes the load for a person who is asked to allow it.
     pub fn describe(&self) -> String {
-        let requests: Vec<String> =
-            self.requests().map(|(_, path, request)| request.describe(path)).collect();
-        let requests = requests.join(", ");
+        let statements = self.statements().map(|(_, statement)| statement.describe());
+        let requests = self
+            .requests()
+            .map(|(_, path, request)| request.describe(path))
+            .chain(statements)
+            .join(if self.is_journey() { ", then " } else { ", " });
         let up_to = if self.is_steady() { "" } else { "up to " };
-        let rate = self.peak_rate();
+        let pace = self.users.map_or(format!("at {up_to}{}/s", self.peak_rate()), |users| {
+            format!("from {}", counted(users as u64, "user"))
+        });
         let proxy = if self.destination.proxy().is_some() { "proxy " } else { "" };
         let duration = self.duration.map_or("as long as the run".into(), show_duration);
-        format!("{requests} at {up_to}{rate}/s to {proxy}{}, for {duration}", self.destination)
+        format!("{requests} {pace} to {proxy}{}, for {duration}", self.destination)
     }
 
     /// The variables that it reads.
     pub(super) fn secrets(&self) -> impl Iterator<Item = &str> {
-        self.request.secrets().chain(self.mix.iter().flat_map(|entry| entry.request.secrets()))
+        let password = self.database.password.as_ref().and_then(TextSource::variable);
+        self.request
+            .secrets()
+            .chain(self.requests().flat_map(|(.., request)| request.secrets()))
+            .chain(password)
     }
 
     pub(super) fn attach(
@@ -132,176 +257,13 @@ impl Load {
         for entry in &mut self.mix {
             entry.request.attach(folder, read)?;
         }
+        for step in &mut self.steps {
+            step.request.attach(folder, read)?;
+        }
+        if let Some(data) = &mut self.data {
+            data.attach(folder, read)?;
+        }
+        self.check_placeholders().map_err(|error| error.to_string())?;
         self.request.attach(folder, read)
-    }
-}
-
-#[derive(Deserialize, Serialize, JsonSchema)]
-pub(super) struct RawLoad {
-    #[serde(rename = "(flatten) destination")]
-    #[schemars(flatten)]
-    destination: RawDestination,
-    /// Requests a second
-    // Whether this may be zero depends on the stages.
-    #[schemars(with = "Option<RateOrZero>")]
-    rate: Option<Value>,
-    /// From the end of the baseline
-    duration: Option<PositiveSeconds>,
-    /// One rate for a time
-    #[serde(default)]
-    stage: List<RawStage, MAX_STAGES>,
-    /// How requests are spaced
-    arrivals: Option<RawArrivals>,
-    /// One of a mix
-    #[serde(rename = "request", default)]
-    mix: List<RawWeightedRequest, MAX_MIX>,
-    /// A request unanswered for this long has failed
-    timeout: Option<PositiveSeconds>,
-    /// Requests past this many are not sent
-    max_in_flight: Option<Integer<usize, 1, 100_000>>,
-    #[serde(rename = "(flatten) request")]
-    #[schemars(flatten)]
-    request: RawRequest,
-    #[serde(rename = "(flatten) replay")]
-    #[schemars(flatten)]
-    replay: RawReplay,
-    #[serde(rename = "(flatten) given", skip_serializing)]
-    #[schemars(skip)]
-    given: GivenKeys,
-}
-
-#[derive(PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-enum RawArrivals {
-    Even,
-    Poisson,
-}
-
-impl RawLoad {
-    pub fn validate(self) -> Result<Load, KeyError> {
-        let has_grpc_message = self.request.has_grpc_message();
-        let destination = self.destination.validate(LOAD_PROTOCOLS, has_grpc_message)?;
-        let is_grpc = destination.protocol == Some(Protocol::Grpc);
-        let replay = self.replay.validate(&self.given)?;
-        self.given.refuse_together("stage", &["duration"])?;
-        self.given.refuse_together("request", RawRequest::SINGLE_REQUEST_KEYS)?;
-        self.given.refuse_together("replay", RawRequest::SINGLE_REQUEST_KEYS)?;
-        self.given.refuse_together("replay", &["stage", "arrivals", "request"])?;
-        if replay.is_some() && (destination.path() != "/" || is_grpc) {
-            let message = "a recording has its own paths, so this goes to an HTTP `url` or `proxy` \
-                           with no path";
-            return Err(KeyError::at("replay", message));
-        }
-        let stages: Vec<Stage> = self.stage.0.into_iter().map(Stage::from).collect();
-        let staged_duration = total_duration(&stages).under("stage")?;
-        Ok(Load {
-            rate: starting_rate(self.rate, &stages, replay.is_some())?,
-            duration: staged_duration.or(self.duration.inner()),
-            stages,
-            is_poisson: self.arrivals == Some(RawArrivals::Poisson),
-            request: self.request.validate(is_grpc)?,
-            mix: self.mix.validate_each(|entry| entry.validate(&destination)).under("request")?,
-            destination,
-            replay,
-            timeout: self.timeout.inner_or(Duration::from_secs(10)),
-            max_in_flight: self.max_in_flight.inner_or(2_000),
-        })
-    }
-
-    pub fn divide_rates(&mut self, divisor: f64) {
-        if let Some(Value::Float(rate)) = &mut self.rate {
-            *rate /= divisor;
-        }
-        for stage in &mut self.stage.0 {
-            stage.rate.0 /= divisor;
-        }
-    }
-}
-
-/// Returns `None` if there are no stages.
-fn total_duration(stages: &[Stage]) -> Result<Option<Duration>, String> {
-    if stages.is_empty() {
-        return Ok(None);
-    }
-    let total: Duration = stages.iter().map(|stage| stage.duration).sum();
-    let sends_nothing = stages.iter().all(|stage| stage.rate < *RATES.start());
-    if total > MAX_STAGED_DURATION || sends_nothing {
-        return Err("stages last at most 24h together, and one needs a rate above 0".into());
-    }
-    Ok(Some(total))
-}
-
-fn starting_rate(given: Option<Value>, stages: &[Stage], is_replay: bool) -> Result<f64, KeyError> {
-    match (given, stages.first()) {
-        (Some(rate), Some(_)) => rate.number(0.0..=*RATES.end()).under("rate"),
-        (Some(rate), None) => rate.number(RATES).under("rate"),
-        (None, Some(first)) if first.is_ramp => Ok(0.0),
-        (None, Some(first)) => Ok(first.rate),
-        (None, None) if is_replay => Ok(0.0),
-        (None, None) => Err(KeyError::missing("rate")),
-    }
-}
-
-impl From<&Load> for RawLoad {
-    fn from(load: &Load) -> Self {
-        let has_stages = !load.stages.is_empty();
-        let mut request = RawRequest::from(&load.request);
-        if !load.mix.is_empty() || load.replay.is_some() {
-            request.method = None;
-        }
-        Self {
-            destination: RawDestination::from(&load.destination),
-            rate: (load.rate > 0.0 || has_stages).then_some(Value::Float(load.rate)),
-            duration: if has_stages { None } else { load.duration.map(PositiveSeconds) },
-            stage: load.stages.iter().map(RawStage::from).collect(),
-            arrivals: load.is_poisson.then_some(RawArrivals::Poisson),
-            mix: load.mix.iter().map(RawWeightedRequest::from).collect(),
-            timeout: Some(PositiveSeconds(load.timeout)),
-            max_in_flight: Some(Integer(load.max_in_flight)),
-            request,
-            replay: load.replay.as_ref().map(RawReplay::from).unwrap_or_default(),
-            given: GivenKeys::default(),
-        }
-    }
-}
-
-#[derive(Deserialize, Serialize, JsonSchema)]
-struct RawWeightedRequest {
-    /// In place of the load's
-    path: Option<RequestTarget>,
-    /// How often it is chosen
-    weight: Option<Weight>,
-    #[serde(rename = "(flatten) request")]
-    #[schemars(flatten)]
-    request: RawRequest,
-}
-
-wrapper! {
-    #[derive(Serialize)]
-    struct Weight(f64), number_schema(WEIGHTS), |value| value.number(WEIGHTS)
-}
-
-impl RawWeightedRequest {
-    fn validate(self, destination: &Destination) -> Result<WeightedRequest, KeyError> {
-        let is_grpc = destination.protocol == Some(Protocol::Grpc);
-        if self.request.has_grpc_message() && !is_grpc {
-            let message = "in a mix, this needs protocol = \"grpc\" under [load]";
-            return Err(KeyError::at("message_file", message));
-        }
-        Ok(WeightedRequest {
-            weight: self.weight.inner_or(1.0),
-            path: self.path.inner_or(destination.path().into()),
-            request: self.request.validate(is_grpc)?,
-        })
-    }
-}
-
-impl From<&WeightedRequest> for RawWeightedRequest {
-    fn from(entry: &WeightedRequest) -> Self {
-        Self {
-            path: Some(RequestTarget(entry.path.clone())),
-            weight: Some(Weight(entry.weight)),
-            request: RawRequest::from(&entry.request),
-        }
     }
 }

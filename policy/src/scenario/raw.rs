@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::capacity::RawCapacity;
 use super::check::RawCheck;
 use super::condition::{RawAbortCondition, RawInvariant};
-use super::load::RawLoad;
+use super::load_keys::RawLoad;
 use crate::fault::RawFault;
 use crate::file::{Integer, List, Name, Seconds, Value, text_schema, to_canonical_json, wrapper};
 use crate::findings::{RawFailOn, RawFindings};
@@ -48,7 +48,7 @@ pub(crate) struct RawScenario {
     pub(super) findings: RawFindings,
     /// One request with a verdict of its own
     pub(super) check: List<RawCheck, MAX_CHECKS>,
-    /// Searches for the rate at which the objective stops holding
+    /// Searches for the rate, or the size of its fault, at which the objective stops holding
     pub(super) capacity: Option<RawCapacity>,
 }
 

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::attachments::{FileReader, RecordingParser};
+use super::data::RawDigest;
 use crate::file::{
     FilePath, GivenKeys, KeyError, Name, OptionalWrapper, TableOr, key_names, number_schema,
     wrapper,
@@ -70,11 +71,6 @@ pub(super) struct RawReplay {
     unsafe_methods: Option<bool>,
     /// Whose requests to take from a HAR file
     host: Option<Name>,
-}
-
-#[derive(Deserialize, Serialize)]
-struct RawDigest {
-    digest: Name,
 }
 
 wrapper! {

@@ -7,8 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::attachments::FileReader;
+use super::escape::Syntax;
 use super::secrets::{Headers, RawSecret, TextSource, VariableLookup};
-use super::template::{PlaceholderValues, Template};
+use super::template::{PlaceholderValues, Scope, Template};
 use crate::file::{
     FilePath, HttpMethod, KeyError, OptionalWrapper, TableOr, Value, text_schema, wrapper,
 };
@@ -54,16 +55,26 @@ impl Request {
         path: &str,
         common: &Headers,
         lookup: VariableLookup<'_>,
+        scope: Scope<'_>,
     ) -> Result<RequestTemplate, String> {
-        let mut headers = self.headers.templates(lookup)?;
-        for (name, value) in common.templates(lookup)? {
-            if headers.iter().all(|(own, _)| *own != name) {
+        let mut headers = Vec::new();
+        for (name, value) in self.headers.templates(lookup, scope)? {
+            headers.push((name, value?));
+        }
+        for (name, value) in common.templates(lookup, scope)? {
+            // A common header with a captured value starts with the step after the one that captures it.
+            if let (Ok(value), true) = (value, headers.iter().all(|(own, _)| *own != name)) {
                 headers.push((name, value));
             }
         }
+        let content_type = self.headers.literal("content-type").or(common.literal("content-type"));
         let (text, bytes) = match &self.body {
             None => (None, None),
-            Some(Body::Text(text)) => (Some(text.template(text.resolve(lookup)?)), None),
+            Some(Body::Text(text)) => {
+                let body = text.resolve(lookup)?;
+                let syntax = Syntax::of_body(content_type, &body);
+                (Some(text.template(body, syntax, scope)?), None)
+            }
             Some(Body::Bytes(bytes)) => (None, Some(bytes.clone())),
             Some(Body::File(_)) => {
                 return Err("an agent does not read the body's file; send it as body_base64".into());
@@ -71,7 +82,7 @@ impl Request {
         };
         Ok(RequestTemplate {
             method: self.method.clone(),
-            path: Template::parse(path),
+            path: Template::parse(path, Syntax::Target, scope)?,
             headers,
             text,
             bytes,
@@ -79,8 +90,12 @@ impl Request {
     }
 
     pub(super) fn has_unknown_placeholder(&self) -> bool {
-        let mut literals = self.headers.literals().chain(self.text().and_then(TextSource::literal));
-        literals.any(Template::has_unknown_placeholder)
+        self.literals().any(Template::has_unknown_placeholder)
+    }
+
+    /// The texts in which placeholders are filled in.
+    pub(super) fn literals(&self) -> impl Iterator<Item = &str> {
+        self.headers.literals().chain(self.text().and_then(TextSource::literal))
     }
 
     /// Its method, and its path without the query.
@@ -118,19 +133,18 @@ impl RequestTemplate {
             || self.text.as_ref().is_some_and(Template::varies)
     }
 
-    /// Fills in the placeholders.
-    pub fn fill(&self, unique: PlaceholderValues) -> Message {
-        let headers = self.headers.iter().map(|(name, value)| (name.clone(), value.fill(unique)));
+    /// Fills in the placeholders. An error never repeats a value.
+    pub fn fill(&self, values: PlaceholderValues<'_>) -> Result<Message, &'static str> {
+        // There is room for a journey's cookies.
+        let mut headers = Vec::with_capacity(self.headers.len() + 1);
+        for (name, value) in &self.headers {
+            headers.push((name.clone(), value.fill(values)?));
+        }
         let body = match &self.text {
-            Some(text) => Some(text.fill(unique).into_bytes()),
+            Some(text) => Some(text.fill(values)?.into_bytes()),
             None => self.bytes.clone(),
         };
-        Message {
-            method: self.method.clone(),
-            path: self.path.fill(unique),
-            headers: headers.collect(),
-            body,
-        }
+        Ok(Message { method: self.method.clone(), path: self.path.fill(values)?, headers, body })
     }
 }
 
@@ -141,7 +155,7 @@ pub(super) struct RawRequest {
     pub method: Option<HttpMethod>,
     /// Text, or { env = "NAME" }
     headers: Headers,
-    /// Text, with {{seq}} and {{uuid}} filled in
+    /// Text, with placeholders such as {{seq}} and {{uuid}} filled in
     body: Option<TableOr<RawSecret, TextBody>>,
     /// A file that holds a binary body
     body_file: Option<FilePath>,

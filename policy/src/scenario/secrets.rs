@@ -3,7 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::template::Template;
+use super::escape::Syntax;
+use super::template::{Scope, Template};
 use crate::file::{
     FramedHeaders, HeaderTable, HeaderValue, Name, TableOr, ValidatingNewtype, header_value,
 };
@@ -19,8 +20,10 @@ pub(super) enum TextSource {
     Secret { variable: String },
 }
 
+type HeaderTemplate = (String, Result<Template, String>);
+
 /// Returns the value of an environment variable on the agent.
-pub(super) type VariableLookup<'a> = &'a dyn Fn(&str) -> Option<String>;
+pub type VariableLookup<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 impl Headers {
     /// Returns the headers with their secrets filled in. Errors name a variable and never its value.
@@ -34,15 +37,23 @@ impl Headers {
         Ok(headers)
     }
 
+    /// Each header's template, or why its placeholders are not in `scope`.
     pub(super) fn templates(
         &self,
         lookup: VariableLookup<'_>,
-    ) -> Result<Vec<(String, Template)>, String> {
-        let mut templates = Vec::new();
-        for ((name, value), (_, source)) in self.resolve(lookup)?.into_iter().zip(&self.0) {
-            templates.push((name, source.template(value)));
-        }
-        Ok(templates)
+        scope: Scope<'_>,
+    ) -> Result<Vec<HeaderTemplate>, String> {
+        let headers = self.resolve(lookup)?.into_iter().zip(&self.0);
+        Ok(headers
+            .map(|((name, value), (_, source))| {
+                (name, source.template(value, Syntax::Header, scope))
+            })
+            .collect())
+    }
+
+    /// The value of a header that is written in the scenario.
+    pub(super) fn literal(&self, name: &str) -> Option<&str> {
+        self.0.iter().find(|(own, _)| own == name)?.1.literal()
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -83,10 +94,15 @@ impl TextSource {
     }
 
     /// Placeholders are filled in only in literal text, because a secret must be sent as it is.
-    pub fn template(&self, resolved: String) -> Template {
+    pub fn template(
+        &self,
+        resolved: String,
+        syntax: Syntax,
+        scope: Scope<'_>,
+    ) -> Result<Template, String> {
         match self {
-            Self::Literal(_) => Template::parse(&resolved),
-            Self::Secret { .. } => Template::verbatim(resolved),
+            Self::Literal(_) => Template::parse(&resolved, syntax, scope),
+            Self::Secret { .. } => Ok(Template::verbatim(resolved)),
         }
     }
 

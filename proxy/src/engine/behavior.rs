@@ -4,12 +4,12 @@
 
 use std::time::Duration;
 
+use brownout_policy::fault::Gate;
 use brownout_policy::fault::{
     Blackhole, CertificateProblem, Direction, Effect, Latency, PacketLoss,
 };
 
 use super::action::InjectedResponse;
-use crate::io::Gate;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Behavior<'a> {

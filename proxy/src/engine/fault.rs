@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use brownout_policy::Moment;
+use brownout_policy::fault::Gate;
 use brownout_policy::fault::{Candidate, Fault, Kind};
 
 use super::behavior::Behavior;
 use super::response_store::{RequestKey, ResponseStore, StoredResponse};
-use crate::io::Gate;
+
 use crate::memory::budget::{MemoryCharge, Pressure, pressure};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use brownout_policy::Moment;
+use brownout_policy::fault::Gate;
 use brownout_policy::fault::{
     Candidate, CertificateProblem, Fault, Peers, RequestView, decide_among,
 };
@@ -14,7 +15,6 @@ use super::behavior::{Behavior, CutPoint};
 use super::exchange_faults::ExchangeFaults;
 use super::fault::{FrontRequestScope, ShardFault};
 use super::shard_faults::ShardFaults;
-use crate::io::Gate;
 
 pub(crate) struct ProxyFaults {
     shard: Rc<ShardFaults>,

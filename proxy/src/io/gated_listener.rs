@@ -4,7 +4,8 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::task::{Context, Poll};
-use std::time::Duration;
+
+use brownout_policy::fault::Gate;
 
 use super::listener::{AcceptedSocket, BoundListener, Listener, ReservedPort};
 use super::syn_filter::{allow_syns, drop_syns};
@@ -12,15 +13,6 @@ use super::syn_watcher::SynWatcher;
 
 /// A filter has room for about this many ports. With more clients due at once, all are let in.
 const MAX_ALLOWED_PORTS: usize = 1_000;
-
-/// What becomes of new connections.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Gate {
-    #[default]
-    Open,
-    Delaying(Duration),
-    Refusing,
-}
 
 /// The watcher of one port, which all of its listeners share while they need one.
 #[derive(Clone, Default)]
@@ -38,13 +30,6 @@ pub struct GatedListener {
 enum ListenerSocket {
     Listening(Listener),
     Reserved(ReservedPort),
-}
-
-impl Gate {
-    /// A refusal outranks any delay, and a longer delay a shorter one.
-    pub fn strictest(gates: impl Iterator<Item = Self>) -> Self {
-        gates.max().unwrap_or_default()
-    }
 }
 
 impl GatedListener {

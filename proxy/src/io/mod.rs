@@ -35,7 +35,7 @@ mod timer;
 mod wait;
 
 pub(crate) use allocator::return_memory;
-pub use gated_listener::{Gate, SharedWatcher};
+pub use gated_listener::SharedWatcher;
 pub use mailbox::{Inbox, Mailbox, mailbox};
 pub(crate) use pipe::close_idle_pipes;
 pub use runtime::{Driver, block_on, raise_descriptor_limit, start_thread};

@@ -5,8 +5,9 @@ use std::net::SocketAddr;
 use std::task::{Context, Poll};
 
 use brownout_policy::Moment;
+use brownout_policy::fault::Gate;
 
-use crate::io::{AcceptedSocket, Gate, GatedListener, Timer, WATCH_INTERVAL, now};
+use crate::io::{AcceptedSocket, GatedListener, Timer, WATCH_INTERVAL, now};
 use crate::relay::proxy::Proxy;
 
 pub(super) struct FaultedListener {

@@ -152,6 +152,19 @@ impl BodyPump {
         Poll::Ready(Ok(()))
     }
 
+    /// Reads the body's next data, for a caller that keeps it.
+    pub fn poll_take(
+        &mut self,
+        cx: &mut Context<'_>,
+        from: &mut HttpPeer,
+    ) -> Poll<Result<Bytes, ReadError>> {
+        let chunk = ready!(from.poll_chunk(cx))?;
+        self.observe(&chunk);
+        self.passed += chunk.data.len() as u64;
+        self.is_written = chunk.is_last;
+        Poll::Ready(Ok(chunk.data))
+    }
+
     fn starting_with(chunk: BodyChunk) -> Self {
         Self { pending: Some(Box::new(chunk)), is_reframing: true, ..Self::default() }
     }

@@ -149,6 +149,13 @@ impl Transport {
         }
     }
 
+    /// Sends a few last bytes without waiting, for a connection that is about to be dropped.
+    pub fn write_last(&mut self, bytes: &[u8]) {
+        self.send_directly();
+        self.write(bytes);
+        let _ = self.poll_flush(&mut Context::from_waker(std::task::Waker::noop()));
+    }
+
     /// Ready while little is queued, so that small writes can gather.
     #[inline]
     pub fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

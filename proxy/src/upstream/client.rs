@@ -7,6 +7,7 @@ use std::task::{Poll, ready};
 use brownout_policy::policy_file::Protocol;
 use brownout_policy::{GrpcCode, Moment};
 use bytes::Bytes;
+use itertools::Either;
 
 use super::connections::Upstream;
 use super::dial::DialError;
@@ -45,6 +46,7 @@ pub struct FetchedResponse<'a> {
     download: BodyPump,
     is_stream: bool,
     persists: bool,
+    head: Response,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -105,7 +107,10 @@ fn build_head(
     defaults: &[(&str, &str)],
     headers: &[(String, String)],
 ) -> Result<RequestHead, HeadError> {
-    let mut bytes = format!("{method} {target} HTTP/1.1\r\n").into_bytes();
+    let mut bytes = Vec::with_capacity(512);
+    for part in [method, " ", target, " HTTP/1.1\r\n"] {
+        bytes.extend_from_slice(part.as_bytes());
+    }
     for (name, value) in defaults {
         if headers.iter().all(|(given, _)| given != name) {
             write_field(&mut bytes, name.as_bytes(), value.as_bytes());
@@ -123,6 +128,10 @@ fn build_head(
 impl Client {
     pub fn new(route: Route) -> Self {
         Self(Upstream::new(route))
+    }
+
+    pub fn route(&self) -> &Route {
+        self.0.route()
     }
 
     pub async fn send(
@@ -188,7 +197,7 @@ async fn fetch_with_retry<'a>(
                 }
             })
             .await?;
-            Ok(FetchedResponse::new(upstream, peer, upload, request, &response))
+            Ok(FetchedResponse::new(upstream, peer, upload, request, response))
         };
         match attempt.await {
             Err(ReadError::NotStarted { .. }) if std::mem::take(&mut is_first_try) => {}
@@ -204,7 +213,7 @@ impl<'a> FetchedResponse<'a> {
         peer: HttpPeer,
         upload: BodyPump,
         request: &Request,
-        response: &Response,
+        response: Response,
     ) -> Self {
         let persists = request.persists()
             && !request.binds_connection()
@@ -219,6 +228,7 @@ impl<'a> FetchedResponse<'a> {
             download: BodyPump::default(),
             is_stream: response.is_stream(),
             persists,
+            head: response,
         }
     }
 
@@ -237,19 +247,34 @@ impl<'a> FetchedResponse<'a> {
         (self.status, Some(code))
     }
 
+    /// The values of the headers with this name, which is in lower case.
+    pub fn header_values(&self, name: &str) -> impl Iterator<Item = &[u8]> {
+        match &self.head {
+            Response::H1(head) => Either::Left(
+                head.fields()
+                    .filter(|field| field.0.eq_ignore_ascii_case(name.as_bytes()))
+                    .map(|field| field.1),
+            ),
+            Response::Fields { head, .. } => Either::Right(
+                head.headers.get_all(name).into_iter().map(http::HeaderValue::as_bytes),
+            ),
+        }
+    }
+
     /// The whole body, or `None` if it is longer than `limit`.
     pub async fn body(&mut self, limit: usize) -> Result<Option<Vec<u8>>, FetchError> {
         let mut body = Vec::new();
         loop {
-            let chunk = poll_fn(|cx| self.peer.poll_chunk(cx))
-                .await
-                .map_err(|error| FetchError::Cut(error.to_string()))?;
-            body.extend_from_slice(&chunk.data);
-            self.download.grpc_code = chunk.trailers.as_ref().and_then(grpc::code);
+            let read = poll_fn(|cx| {
+                let _ = self.upload.poll(cx, None, &mut self.peer);
+                self.download.poll_take(cx, &mut self.peer)
+            });
+            let data = read.await.map_err(|error| FetchError::Cut(error.to_string()))?;
+            body.extend_from_slice(&data);
             if body.len() > limit {
                 return Ok(None);
             }
-            if chunk.is_last {
+            if self.download.is_written() {
                 return Ok(Some(body));
             }
         }

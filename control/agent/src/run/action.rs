@@ -9,12 +9,32 @@ use brownout_policy::Moment;
 /// identified by their position in the scenario.
 #[derive(Debug, PartialEq)]
 pub(crate) enum RunAction {
-    StartFault { index: usize, deadline: Moment },
-    EndFault { index: usize, refund: u64 },
-    OfferLoad { rate: f64, span: Range<Moment> },
+    StartFault {
+        index: usize,
+        deadline: Moment,
+    },
+    EndFault {
+        index: usize,
+        refund: u64,
+    },
+    OfferLoad {
+        rate: f64,
+        span: Range<Moment>,
+    },
     StopLoad,
-    RunCheck { index: usize },
-    ReadProbe { condition: usize },
+    /// Sets the delay or the share of the fault that a search varies. `None` lifts it.
+    SetFaultLevel {
+        level: Option<f64>,
+    },
+    RunCheck {
+        index: usize,
+    },
+    ReadProbe {
+        condition: usize,
+    },
     SendFrame(Frame),
-    SendTallies { at_ms: u64, tallies: Vec<SourceTally> },
+    SendTallies {
+        at_ms: u64,
+        tallies: Vec<SourceTally>,
+    },
 }

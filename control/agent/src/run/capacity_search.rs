@@ -1,19 +1,27 @@
-//! Runs the search for the knee: trials at different rates, with a rest after each.
+//! Runs the search for the knee: trials at different levels of load or of a fault, with a rest after each.
 
 use std::time::Duration;
 
 use brownout_loadgen::LoadTally;
-use brownout_model::{Frame, Knee, KneeSearch, SearchLimit, TrialOutcome};
+use brownout_model::{Frame, Knee, KneeSearch, KneeUnit, SearchLimit, TrialOutcome};
 use brownout_policy::Moment;
 use brownout_policy::measure::{Counts, Evidence, SuccessRules, Thresholds};
 use brownout_policy::policy_file::Policy;
-use brownout_policy::scenario::{Capacity, Scenario};
+use brownout_policy::scenario::{Capacity, Scenario, Varied};
 
 use super::action::RunAction;
+use super::source::MeasurementSource;
+
+/// A search for a fault starts at the fault's own value divided by this, so that it does little harm at first.
+const FIRST_FAULT_DIVISOR: f64 = 16.0;
 
 pub(super) struct CapacitySearch {
     search: KneeSearch,
     capacity: Capacity,
+    /// The whole load, or the steps that are judged one by one.
+    sources: Vec<MeasurementSource>,
+    /// In a search for a fault, the rate of every trial.
+    steady_rate: Option<f64>,
     thresholds: Thresholds,
     successes: SuccessRules,
     window: Duration,
@@ -29,18 +37,44 @@ pub(super) struct CapacitySearch {
 struct RunningTrial {
     planned_requests: u64,
     measured: LoadTally,
+    /// For each of the sources.
+    judged: Vec<Counts>,
 }
 
 impl CapacitySearch {
-    pub fn new(scenario: &Scenario, policy: &Policy, baseline_end: Moment) -> Option<Self> {
-        let (capacity, objective) = (scenario.capacity.clone()?, scenario.objective.as_ref()?);
-        let max_rate = capacity.max_rate.unwrap_or(policy.work.max_rate);
+    pub fn new(
+        scenario: &Scenario,
+        sources: Vec<MeasurementSource>,
+        policy: &Policy,
+        baseline_end: Moment,
+    ) -> Option<Self> {
+        let (capacity, objective, load) =
+            (scenario.capacity.clone()?, scenario.objective.as_ref()?, scenario.load.as_ref()?);
+        let unit = match capacity.varied {
+            Varied::Rate if load.is_journey() => KneeUnit::JourneysPerSecond,
+            Varied::Rate => KneeUnit::RequestsPerSecond,
+            Varied::Delay => KneeUnit::DelayMs,
+            Varied::Share => KneeUnit::Share,
+        };
+        let (search, longest) = match scenario.faults.first() {
+            Some(fault) => {
+                let max_level = capacity.varied.level_of(fault);
+                (KneeSearch::new(max_level / FIRST_FAULT_DIVISOR, max_level), fault.ttl)
+            }
+            None => {
+                let allowed =
+                    (policy.work.max_rate / load.requests_per_start()).floor().max(load.rate);
+                (KneeSearch::new(load.rate, capacity.max_rate.unwrap_or(allowed)), Duration::MAX)
+            }
+        };
         Some(Self {
-            search: KneeSearch::new(scenario.load.as_ref()?.rate, max_rate),
+            search: search.in_unit(unit, load.rate),
+            sources,
+            steady_rate: unit.is_of_fault().then_some(load.rate),
             thresholds: objective.thresholds(true),
             successes: objective.successes.clone(),
             window: objective.window,
-            deadline: baseline_end + capacity.max_duration,
+            deadline: baseline_end + capacity.max_duration.min(longest),
             capacity,
             load_ends: baseline_end,
             trial: None,
@@ -51,21 +85,29 @@ impl CapacitySearch {
 
     /// A trial begins and ends with nothing in flight, so every response counts for the rate that caused it.
     pub fn tick(&mut self, load: &LoadTally, now: Moment, actions: &mut Vec<RunAction>) {
-        if let Some(RunningTrial { planned_requests, measured }) = &mut self.trial {
+        if let Some(RunningTrial { planned_requests, measured, judged }) = &mut self.trial {
+            for (counts, source) in judged.iter_mut().zip(&self.sources) {
+                *counts += source.tally_of(load).map(|tally| tally.counts).unwrap_or_default();
+            }
             measured.tally.accumulate(&load.tally);
             measured.due += load.due;
             measured.lagged += load.lagged;
             measured.unsent += load.unsent;
             // The trial stops as soon as it cannot pass, so the service is overloaded only briefly.
-            let best_case =
-                Counts { requests: measured.due.max(*planned_requests), ..measured.tally.counts };
-            if now < self.load_ends && !self.thresholds.holds(best_case) {
+            let most_requests = measured.due.max(*planned_requests);
+            let cannot_pass = |counts: &Counts| {
+                !self
+                    .thresholds
+                    .holds(Counts { requests: most_requests.max(counts.requests), ..*counts })
+            };
+            if now < self.load_ends && judged.iter().any(cannot_pass) {
                 self.load_ends = now;
                 actions.push(RunAction::StopLoad);
             }
         }
         if self.rest_ends.is_none() && now >= self.load_ends && load.in_flight == 0 {
             self.rest_ends = Some(now + self.capacity.rest);
+            actions.extend(self.steady_rate.map(|_| RunAction::SetFaultLevel { level: None }));
             self.judge_trial(actions);
         }
         if !self.is_over {
@@ -75,10 +117,11 @@ impl CapacitySearch {
 
     /// Starts a trial if the rest is over, or ends the search if no rate or no time is left.
     fn start_next_trial(&mut self, now: Moment, actions: &mut Vec<RunAction>) {
-        let Some(rate) = self.search.next_rate() else {
+        let Some(level) = self.search.next_level() else {
             self.is_over = true;
             return;
         };
+        let rate = self.steady_rate.unwrap_or(level);
         if self.rest_ends.is_none_or(|ends| now < ends) {
             self.is_over = now >= self.deadline;
             return;
@@ -92,7 +135,12 @@ impl CapacitySearch {
         self.load_ends = now + length;
         self.rest_ends = None;
         let planned_requests = (rate * length.as_secs_f64()).ceil() as u64;
-        self.trial = Some(RunningTrial { planned_requests, measured: LoadTally::default() });
+        self.trial = Some(RunningTrial {
+            planned_requests,
+            measured: LoadTally::default(),
+            judged: vec![Counts::default(); self.sources.len()],
+        });
+        actions.extend(self.steady_rate.map(|_| RunAction::SetFaultLevel { level: Some(level) }));
         actions.push(RunAction::OfferLoad { rate, span: now..self.load_ends });
     }
 
@@ -103,28 +151,39 @@ impl CapacitySearch {
     pub fn add_to_evidence(&self, evidence: &mut Evidence) {
         let knee = self.knee();
         let (found, wanted) = (format!("the knee is {knee}"), self.capacity.at_least);
+        let show = |level: f64| {
+            if knee.unit.is_of_fault() { knee.unit.format(level) } else { level.to_string() }
+        };
+        let varied = if knee.unit.is_of_fault() { "level of the fault" } else { "rate" };
         match (knee.low, knee.high, wanted) {
             (_, Some(high), Some(wanted)) if high <= wanted => {
-                evidence.low_capacity = Some(format!("{found}, and at_least is {wanted}"))
+                evidence.low_capacity = Some(format!("{found}, and at_least is {}", show(wanted)))
             }
             (None, Some(_), _) => {
                 evidence.low_capacity =
-                    Some(format!("the objective held at no rate that was tried: {found}"))
+                    Some(format!("the objective held at no {varied} that was tried: {found}"))
             }
             (low, ..) if low.is_none() || knee.limited_by == Some(SearchLimit::Unfinished) => {
                 evidence.unjudged = Some(found)
             }
             (Some(low), _, Some(wanted)) if low < wanted => {
-                evidence.unjudged =
-                    Some(format!("{found}, which does not settle whether it reaches {wanted}"))
+                evidence.unjudged = Some(format!(
+                    "{found}, which does not settle whether it reaches {}",
+                    show(wanted)
+                ))
             }
             _ => {}
         }
     }
 
     fn judge_trial(&mut self, actions: &mut Vec<RunAction>) {
-        let Some(RunningTrial { measured, .. }) = self.trial.take() else { return };
-        let counts = measured.tally.counts;
+        let Some(RunningTrial { measured, judged, .. }) = self.trial.take() else { return };
+        // Failures outrank slow requests, which the generator may have caused.
+        let failed = judged
+            .iter()
+            .position(|counts| self.thresholds.too_many_failures(*counts))
+            .or_else(|| judged.iter().position(|counts| !self.thresholds.holds(*counts)));
+        let counts = judged[failed.unwrap_or(0)];
         let is_over_one_percent = |count: u64| count * 100 > measured.due;
         let is_refused = measured.tally.served(&self.successes) == 0
             && measured.tally.refusals(&self.successes) > 0;
@@ -146,7 +205,10 @@ impl CapacitySearch {
         } else {
             TrialOutcome::Held
         };
-        self.search.record_trial(outcome, (&measured.tally).into());
+        let failed_step = failed
+            .filter(|_| outcome == TrialOutcome::Failed)
+            .and_then(|index| self.sources[index].step_name());
+        self.search.record_trial(outcome, (&measured.tally).into(), failed_step);
         if let Some(trial) = self.knee().points.last() {
             actions.push(RunAction::SendFrame(Frame::Trial(trial.clone())));
         }

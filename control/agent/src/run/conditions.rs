@@ -354,6 +354,12 @@ fn figure_sources(
     scenario: &Scenario,
     policy: &Policy,
 ) -> Vec<MeasurementSource> {
+    if let Some(step) = &test.step {
+        return MeasurementSource::of_load(
+            scenario,
+            scenario.load.as_ref().and_then(|load| load.step_index(step)),
+        );
+    }
     let proxies = match test.proxy.as_ref().and_then(|name| policy.proxy_index(name)) {
         Some(index) => vec![index],
         None => scenario.measured_proxies(policy),

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use brownout_findings::{DetectorConfig, LoadTarget};
 use brownout_loadgen::{CheckOutcome, ProbeOutcome};
 use brownout_policy::Moment;
-use brownout_policy::address::HttpUrl;
+
 use brownout_policy::policy_file::Policy;
 use brownout_policy::scenario::Scenario;
 
@@ -18,7 +18,7 @@ pub(crate) struct RunEnvironment<'a> {
     pub wall_clock: SystemTime,
     /// The random key with which the findings detector hashes the traffic.
     pub hash_key: [u8; 16],
-    pub load_url: Option<HttpUrl>,
+    pub load_url: Option<String>,
     /// The position of the proxy to which the load connects directly, if it does.
     pub load_proxy: Option<usize>,
     /// The first reading of each probe.
@@ -28,7 +28,7 @@ pub(crate) struct RunEnvironment<'a> {
 }
 
 impl RunEnvironment<'_> {
-    /// The URLs and proxies that the run uses. Two runs can be compared only if these are the same.
+    /// The URLs and proxies that the run uses. A comparison says if these differ.
     pub(super) fn targets(&self, scenario: &Scenario) -> Vec<String> {
         let mut names = Vec::from_iter(scenario.targets());
         for index in scenario.measured_proxies(self.policy) {

@@ -12,7 +12,6 @@ use super::fault_timeline::FaultTimeline;
 use super::sample::TickSample;
 use super::source::MeasurementSource;
 use super::thin_traffic::ThinTrafficGuard;
-use super::totals::RunTotals;
 
 pub(super) struct ObjectiveMonitor {
     pub measure: Measure,
@@ -63,7 +62,7 @@ pub(super) struct ObjectiveBreach {
 impl ObjectiveMonitor {
     pub fn new(
         objective: &Objective,
-        totals: &RunTotals,
+        sources: &[MeasurementSource],
         baseline_end: Moment,
         recovery_timeout: Duration,
         agents: u64,
@@ -86,7 +85,7 @@ impl ObjectiveMonitor {
                 open_connections: 0,
             }
         };
-        let sources: Vec<MonitoredSource> = totals.sources(objective.measure).map(watch).collect();
+        let sources: Vec<MonitoredSource> = sources.iter().map(watch).collect();
         let recovery =
             Recovery::new(sources.iter().map(|source| source.thresholds.shared_among(agents)));
         Self {

@@ -3,15 +3,15 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use brownout_findings::{LoadTick, ProxyTick, TrafficTick};
-use brownout_loadgen::LoadTally;
+use brownout_findings::{LoadTick, ProxyTick, StepTick, TrafficTick};
+use brownout_loadgen::{LoadTally, StepTally};
 use brownout_model::{CommandExit, EndedBy, Frame, Job, Phase};
 use brownout_policy::Moment;
 use brownout_policy::fault::Fault;
 use brownout_policy::findings::ClientWaits;
 use brownout_policy::measure::{Failure, Measure, TICK, Verdict};
 use brownout_policy::policy_file::Policy;
-use brownout_policy::scenario::{Scenario, warnings};
+use brownout_policy::scenario::{Load, Scenario, warnings};
 
 use super::action::RunAction;
 use super::capacity_search::CapacitySearch;
@@ -23,6 +23,7 @@ use super::fault_timeline::FaultTimeline;
 use super::interruption::Interruption;
 use super::objective::ObjectiveMonitor;
 use super::sample::TickSample;
+use super::source::MeasurementSource;
 use super::time::millis;
 use super::totals::RunTotals;
 use super::verdict::{self, FinishedRun, RunConclusion};
@@ -43,6 +44,8 @@ pub(crate) struct RunState {
     targets: Vec<String>,
     /// The names are in the policy's order.
     proxy_names: Vec<String>,
+    /// It is empty unless the load is a journey.
+    journey_steps: Vec<String>,
 
     run_start: Moment,
     baseline_end: Moment,
@@ -77,11 +80,18 @@ impl RunState {
         let (is_fleet_part, is_production) = (job.one_of.is_some(), policy.agent.production);
         let baseline_end = run_start + scenario.baseline(job.with_command);
         let totals = RunTotals::new(&scenario, environment, run_start, baseline_end);
+        let judged_sources = match scenario.main_measure() {
+            // The platform judges the whole load of several agents.
+            Measure::Load if !is_fleet_part => {
+                MeasurementSource::of_load(&scenario, scenario.judged_steps())
+            }
+            measure => totals.sources(measure).cloned().collect(),
+        };
         // A capacity search breaches the objective on purpose, and judges each trial itself.
         let objective = match &scenario.objective {
             Some(objective) if scenario.capacity.is_none() => Some(ObjectiveMonitor::new(
                 objective,
-                &totals,
+                &judged_sources,
                 baseline_end,
                 scenario.recovery,
                 job.one_of.unwrap_or(1),
@@ -100,6 +110,12 @@ impl RunState {
             driver: environment.driver,
             targets: environment.targets(&scenario),
             proxy_names: environment.proxy_names(),
+            journey_steps: scenario
+                .load
+                .as_ref()
+                .filter(|load| load.is_journey())
+                .map(Load::step_names)
+                .unwrap_or_default(),
             run_start,
             baseline_end,
             last_tick: None,
@@ -109,7 +125,7 @@ impl RunState {
             timeline: FaultTimeline::new(&scenario.faults, run_start, baseline_end),
             totals,
             objective,
-            capacity_search: CapacitySearch::new(&scenario, policy, baseline_end),
+            capacity_search: CapacitySearch::new(&scenario, judged_sources, policy, baseline_end),
             checks: CheckSchedule::new(&scenario, baseline_end),
             conditions: ConditionMonitor::new(
                 &scenario,
@@ -149,7 +165,7 @@ impl RunState {
         if self.checks.blocking_failure.is_some() {
             return self.run_start..self.run_start;
         }
-        let timeline = self.scenario.timeline();
+        let timeline = self.loaded_timeline();
         let may_recover = self.objective.is_some() && !timeline.is_zero();
         let end = match self.load_duration() {
             Some(duration) if self.with_command || duration < timeline || !may_recover => {
@@ -360,9 +376,7 @@ impl RunState {
         if self.phase == Phase::Finishing || tick < self.baseline_end {
             return;
         }
-        if let (Some(search), Some(load)) = (&mut self.capacity_search, &sample.load) {
-            search.tick(load, now, &mut self.actions);
-        }
+        self.advance_search(sample, now);
         match self.phase_at(now) {
             Phase::Finishing => self.finish(EndedBy::RunEnd, now),
             phase => {
@@ -371,6 +385,19 @@ impl RunState {
                 self.advance_timeline(now);
                 self.checks.run_due_checks(tick, &mut self.actions);
             }
+        }
+    }
+
+    /// A fault that is varied starts before the first trial, and ends with the search. If it ends first, so does the search.
+    fn advance_search(&mut self, sample: &TickSample, now: Moment) {
+        let (Some(search), Some(load)) = (&mut self.capacity_search, &sample.load) else { return };
+        self.timeline.start_due(now, &mut self.actions);
+        search.is_over |= !self.scenario.faults.is_empty() && self.timeline.is_over();
+        if !search.is_over {
+            search.tick(load, now, &mut self.actions);
+        }
+        if search.is_over {
+            self.timeline.end_all(EndedBy::RunEnd, now, &mut self.actions);
         }
     }
 
@@ -390,7 +417,14 @@ impl RunState {
             proxies.push(ProxyTick { attempts: attempts.clone(), ..ProxyTick::default() });
         }
         let load = sample.load.as_ref().map(|load| self.load_tick(load)).unwrap_or_default();
-        thread.tick(TrafficTick { ended: tick, proxies, added_proxies, load });
+        let tallies = sample.load.iter().flat_map(|load| &load.steps);
+        let step = |(name, step): (&String, &StepTally)| StepTick {
+            name: name.clone(),
+            requests: step.tally.counts.requests,
+            spans: step.spans.clone(),
+        };
+        let steps = self.journey_steps.iter().zip(tallies).map(step).collect();
+        thread.tick(TrafficTick { ended: tick, proxies, added_proxies, load, steps });
     }
 
     fn load_tick(&self, load: &LoadTally) -> LoadTick {
@@ -421,7 +455,7 @@ impl RunState {
         let load_length = match self.load_duration() {
             Some(duration) => duration,
             None if self.scenario.load.is_some() && self.objective.is_none() => {
-                self.scenario.timeline()
+                self.loaded_timeline()
             }
             // With an objective, load that has no duration lasts until the service has recovered.
             None => Duration::ZERO,
@@ -429,6 +463,11 @@ impl RunState {
         now < self.baseline_end + load_length
             || self.checks.has_timed_check_left()
             || self.capacity_search.as_ref().is_some_and(|search| !search.is_over)
+    }
+
+    /// How long load without a duration goes on for the sake of the faults. A search offers its own.
+    fn loaded_timeline(&self) -> Duration {
+        if self.capacity_search.is_some() { Duration::ZERO } else { self.scenario.timeline() }
     }
 
     fn was_stopped_early(&self) -> bool {

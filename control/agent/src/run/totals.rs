@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use brownout_model::{
     Figures, Frame, LatencyRecorder, LoadResult, Measured, ProxyResult, RouteResult, SecondFigures,
-    SourceTally,
+    SourceTally, StepResult,
 };
 use brownout_policy::Moment;
-use brownout_policy::measure::{Latencies, Measure, Tally};
+use brownout_policy::measure::{Latencies, Measure, TICK, Tally};
 use brownout_policy::policy_file::Policy;
 use brownout_policy::scenario::Scenario;
 use brownout_proxy::ReplicaName;
@@ -28,9 +28,18 @@ pub(super) struct RunTotals {
     pub load_after_baseline: Tally,
     pub series: TimeSeries,
     pub latency: LatencyRecorder,
+    steps: Vec<StepTotals>,
     run_start: Moment,
     baseline_end: Moment,
     seconds_sent: u64,
+}
+
+#[derive(Default)]
+struct StepTotals {
+    name: String,
+    total: Tally,
+    this_second: Latencies,
+    latency: LatencyRecorder,
 }
 
 struct SourceTotals {
@@ -58,15 +67,23 @@ impl RunTotals {
             load_after_baseline: Tally::default(),
             series: TimeSeries::new(scenario.main_measure()),
             latency: LatencyRecorder::default(),
+            steps: Vec::new(),
             run_start,
             baseline_end,
             seconds_sent: 0,
         };
         if let Some(load) = &scenario.load {
             totals.by_source.push(SourceTotals::new(MeasurementSource::LOAD));
-            totals.load = environment.load_url.as_ref().map(|url| LoadResult {
-                url: url.without_query(),
+            totals.steps = load
+                .step_names()
+                .into_iter()
+                .map(|name| StepTotals { name, ..StepTotals::default() })
+                .collect();
+            totals.load = environment.load_url.clone().map(|url| LoadResult {
+                url,
                 rate: load.peak_rate(),
+                users: load.users.map(|users| users as u64),
+                is_journey: load.is_journey(),
                 ..Default::default()
             });
         }
@@ -110,7 +127,15 @@ impl RunTotals {
             if tick > self.baseline_end {
                 self.load_after_baseline.accumulate(&load.tally);
             }
+            for (totals, step) in self.steps.iter_mut().zip(&load.steps) {
+                totals.total.accumulate(&step.tally);
+                totals.this_second.merge(&step.tally.latencies);
+            }
             total.due += load.due;
+            if total.users.is_some() && load.due > 0 {
+                total.rate =
+                    (total.due as f64 / elapsed.max(TICK).as_secs_f64() * 10.0).round() / 10.0;
+            }
             total.late += load.late;
             total.unsent += load.unsent;
             total.trouble = total.trouble.take().or_else(|| load.trouble.clone());
@@ -132,6 +157,9 @@ impl RunTotals {
             latencies.merge(&totals.this_second.latencies);
         }
         self.latency.push(&latencies, is_whole);
+        for step in &mut self.steps {
+            step.latency.push(&std::mem::take(&mut step.this_second), is_whole);
+        }
         let mut tallies = Vec::new();
         for SourceTotals { source, this_second, .. } in &mut self.by_source {
             tallies.push(SourceTally::new(
@@ -146,6 +174,24 @@ impl RunTotals {
     /// The total of all sources at `measure`, including the baseline.
     pub fn total(&self, measure: Measure) -> Option<Tally> {
         self.merged(measure, |totals| &totals.total)
+    }
+
+    /// Without `baseline_seconds`, no latency is estimated.
+    pub fn step_results(&self, baseline_seconds: Option<usize>) -> Vec<StepResult> {
+        let result = |step: &StepTotals| StepResult {
+            name: step.name.clone(),
+            figures: (&step.total).into(),
+            latency: baseline_seconds.and_then(|seconds| step.latency.estimate(seconds)),
+        };
+        self.steps.iter().map(result).collect()
+    }
+
+    /// The first step that no request got through.
+    pub fn unserved_step(&self) -> Option<&str> {
+        self.steps
+            .iter()
+            .find(|step| step.total.counts.successes() == 0)
+            .map(|step| step.name.as_str())
     }
 
     pub fn measured(&self) -> Measured {

@@ -16,6 +16,7 @@ pub mod findings;
 pub mod generate;
 pub mod history;
 pub mod init;
+pub mod journey;
 pub mod load;
 pub mod mcp;
 pub mod people;

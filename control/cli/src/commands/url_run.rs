@@ -66,6 +66,18 @@ pub struct RequestArgs {
     /// A file to use as the body; for gRPC, one encoded message
     #[arg(long, value_name = "FILE", visible_alias = "message-file")]
     body_file: Option<String>,
+    /// For redis://, the command and its arguments, such as 'INCR k{{seq}}'
+    #[arg(long, conflicts_with = "query")]
+    command: Option<String>,
+    /// For postgres:// and mysql://, the SQL
+    #[arg(long)]
+    query: Option<String>,
+    /// A parameter of the query; may be repeated
+    #[arg(long, requires = "query")]
+    param: Option<Vec<String>>,
+    /// The most connections to a database [default: 32]
+    #[arg(long)]
+    connections: Option<String>,
     /// even or poisson [default: even]
     #[arg(long)]
     arrivals: Option<String>,
@@ -79,7 +91,7 @@ impl RequestArgs {
             "method": self.method,
             "body": self.body,
             "body_file": self.body_file,
-            "arrivals": self.arrivals,
+            "arrivals": self.arrivals, "command": self.command.as_ref().map(|command| Vec::from_iter(command.split_whitespace())), "query": self.query, "params": self.param, "connections": self.connections,
         })
     }
 }
@@ -113,7 +125,9 @@ impl UrlRunArgs {
 
     fn apply_to(&self, scenario: &mut Value) -> Result<(), Error> {
         let load = &mut scenario["load"];
-        load["headers"] = parse_headers(&self.header)?;
+        if !self.header.is_empty() {
+            load["headers"] = parse_headers(&self.header)?;
+        }
         load["protocol"] = json!(self.protocol);
         load["timeout"] = json!(self.timeout);
         load["max_in_flight"] = json!(self.max_in_flight);

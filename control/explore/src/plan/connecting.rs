@@ -3,7 +3,7 @@
 use brownout_capture::TlsState;
 use itertools::Itertools;
 
-use super::{Case, Place};
+use super::planned_case::{Case, Place};
 use crate::baseline::Baseline;
 use crate::case::{FaultType, PlannedFault, RESTART_LENGTH};
 use crate::trace::{Call, Scope};

@@ -2,16 +2,16 @@
 
 mod batch;
 mod connecting;
+mod planned_case;
 
-use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use batch::MAX_BATCH_SIZE;
 use brownout_findings::trace::{Likeness, OperationKind};
 use brownout_policy::findings::FindingKind;
 use brownout_policy::policy_file::Protocol;
+pub(crate) use planned_case::{Case, Place};
 
 use crate::baseline::{Baseline, DataRole, SiteKey};
 use crate::case::{FaultType, PlannedFault, RESTART_LENGTH};
@@ -21,32 +21,6 @@ use crate::trace::{Call, During, Scope, Trace};
 /// One case yields at most this many new call sites.
 const MAX_UNCOVERED_SITES: usize = 4;
 const ONLY_QUEUED: &str = "Redis only queues this command, so the faults go to its EXEC";
-
-/// Where a case's last fault goes.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Place {
-    Site(SiteKey),
-    /// A call that only an earlier fault brings about, such as a fallback or a compensation.
-    Uncovered(SiteKey),
-    /// All connections of a dependency.
-    Connections(Arc<str>),
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Case {
-    pub place: Place,
-    /// The fault that uncovers the place, if it needs one.
-    pub earlier_fault: Option<PlannedFault>,
-    pub fault: PlannedFault,
-    /// Higher values run first.
-    value: u8,
-    /// The call is a read within a transaction, after another statement.
-    is_later_read: bool,
-    /// The position, in the last fault-free run, of the call that the fault picks.
-    example: Option<usize>,
-    /// A run that it shared with other cases did not clear it.
-    pub runs_alone: bool,
-}
 
 pub(crate) struct Plan<'a> {
     baseline: &'a Baseline,
@@ -58,65 +32,6 @@ pub(crate) struct Plan<'a> {
     uncovered: BTreeSet<SiteKey>,
     /// The persistent cases that have run. Others are planned later, and may be implied by these.
     persistent_cases: Vec<Case>,
-}
-
-impl Place {
-    pub fn site(&self) -> Option<&SiteKey> {
-        match self {
-            Self::Site(key) | Self::Uncovered(key) => Some(key),
-            Self::Connections(_) => None,
-        }
-    }
-
-    pub fn operation(&self) -> String {
-        self.site().map_or("any connection".into(), |key| key.operation.1.to_string())
-    }
-
-    pub fn during(&self) -> String {
-        self.site().map_or("any request".into(), |key| key.during.to_string())
-    }
-}
-
-impl Case {
-    fn new(place: Place, fault: PlannedFault, value: u8) -> Self {
-        Self {
-            place,
-            earlier_fault: None,
-            fault,
-            value,
-            is_later_read: false,
-            example: None,
-            runs_alone: false,
-        }
-    }
-
-    /// Lower ranks run first. The first case to show a bug becomes its scenario, and a statement
-    /// outlasts a repair better than the commit after it.
-    fn rank(&self) -> (Reverse<u8>, Option<usize>) {
-        (Reverse(self.value), self.example)
-    }
-
-    pub fn faults(&self) -> Vec<PlannedFault> {
-        self.earlier_fault.iter().chain([&self.fault]).cloned().collect()
-    }
-
-    /// Whether the fault goes to a call that a front request causes.
-    pub fn is_in_front_request(&self) -> bool {
-        self.place.site().is_some_and(|key| matches!(key.during, During::Front(_)))
-    }
-
-    pub fn is_in_background(&self) -> bool {
-        self.place.site().is_some_and(|key| key.during == During::Background)
-    }
-
-    pub fn fails_many_calls(&self) -> bool {
-        self.faults().iter().any(PlannedFault::fails_many_calls)
-    }
-
-    /// Whether it leaves a connection dead, which a service has to replace.
-    pub fn breaks_connection(&self) -> bool {
-        matches!(self.fault.fault_type, FaultType::Cut | FaultType::LostAnswer | FaultType::Restart)
-    }
 }
 
 impl<'a> Plan<'a> {

@@ -19,6 +19,8 @@ pub(crate) struct RuleInput<'a> {
     pub trusts_keys: bool,
     /// This is `None` unless our own load drives a service in front of the proxy.
     pub load: Option<ServiceLoad>,
+    /// The step of our journey that caused the calls which a fault hit, if only one can have.
+    pub step: Option<&'a str>,
     pub downstream_timeouts: Option<DownstreamTimeouts<'a>>,
 }
 
@@ -43,6 +45,13 @@ pub(crate) struct DownstreamTimeouts<'a> {
 }
 
 impl RuleInput<'_> {
+    pub fn with_step(&self, mut finding: Finding) -> Finding {
+        if let Some(step) = self.step {
+            finding.summary += &format!(", during the step `{step}`");
+        }
+        finding
+    }
+
     /// Starts a finding on this endpoint. The rule adds the summary.
     pub(super) fn new_finding(
         &self,

@@ -105,6 +105,7 @@ pub fn detect_at_proxies(
             ..LoadTick::default()
         };
         let tick = TrafficTick {
+            steps: Vec::new(),
             added_proxies: Vec::new(),
             ended: span.end,
             proxies: proxies.iter_mut().map(|proxy| proxy.take_tick(&span)).collect(),

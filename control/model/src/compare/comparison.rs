@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::line::{Change, ComparisonLine};
-use super::{figures, states, statuses};
+use super::{figures, states, statuses, steps};
 use crate::{Run, RunResult, ScenarioRef, Status};
 
 /// The most runs that each side of a comparison may have.
@@ -39,10 +39,11 @@ pub fn compare(before: &[Run], after: &[Run]) -> Result<Comparison, String> {
     }
     ensure_distinct(before.iter().chain(after))?;
 
-    let mut warnings = Vec::new();
+    let mut warnings = Vec::from_iter(describe_other_address(&sides));
     let mut lines = states::lines(&sides, after);
     lines.extend(figures::lines(&sides, &mut warnings));
     lines.extend(statuses::lines(&sides, &mut warnings));
+    lines.extend(steps::lines(&sides));
     figures::discount_misleading_latency(&mut lines, &sides);
     lines.sort_by_key(|line| line.change);
     let verdict = lines.first().map_or(Change::Unchanged, |line| line.change);
@@ -104,7 +105,33 @@ fn ensure_distinct<'a>(runs: impl Iterator<Item = &'a Run>) -> Result<(), String
     }
 }
 
+fn describe_other_address(sides: &[Vec<&RunResult>; 2]) -> Option<String> {
+    let first = &sides[0].first()?.targets;
+    let other = &sides.iter().flatten().find(|result| result.targets != *first)?.targets;
+    Some(format!(
+        "the runs went to different addresses, `{}` and `{}`, so a difference may be the machine's",
+        first.join(", "),
+        other.join(", ")
+    ))
+}
+
+/// Two builds of a service may differ in their hosts and ports, and in nothing else.
+fn differ_only_in_addresses(one: &Run, other: &Run) -> bool {
+    let shape = |run: &Run| {
+        let result = run.result.as_ref()?;
+        Some((
+            run.environment.clone(),
+            result.version_without_addresses.clone()?,
+            Vec::from_iter(result.proxies.keys().cloned()),
+        ))
+    };
+    shape(one).is_some() && shape(one) == shape(other)
+}
+
 fn ensure_alike(one: &Run, other: &Run) -> Result<(), String> {
+    if differ_only_in_addresses(one, other) {
+        return Ok(());
+    }
     let traits = |run: &Run| {
         let targets =
             run.result.as_ref().map(|result| result.targets.join(", ")).unwrap_or_default();

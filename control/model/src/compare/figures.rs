@@ -5,7 +5,7 @@ use super::results::{ResultsBySide, main_figures};
 use super::significance::{MIN_RATIO, NO_DIFFERENCE, change_between, share_interval};
 use super::statuses;
 use crate::latency::BATCHES;
-use crate::{Figures, Interval, Knee, Latency, RunResult};
+use crate::{Figures, Interval, Knee, KneeUnit, Latency, RunResult};
 
 /// In a shorter run, neighbouring batches resemble each other, and the intervals are too narrow.
 const MIN_TRUSTED_SECONDS: u64 = 25;
@@ -17,8 +17,10 @@ const MIN_REQUESTS: u64 = 10;
 
 pub(super) fn lines(sides: &ResultsBySide<'_>, warnings: &mut Vec<String>) -> Vec<ComparisonLine> {
     // A capacity search overloads the service on purpose, so its other figures mean nothing.
-    if sides[0][0].knee.is_some() {
-        return Vec::from_iter(interval_of_each_side(sides, knee_interval).map(knee_line));
+    if let Some(knee) = &sides[0][0].knee {
+        return Vec::from_iter(
+            interval_of_each_side(sides, knee_interval).map(|pair| knee_line(pair, knee.unit)),
+        );
     }
     let mut lines = Vec::new();
     if let Some(failure_shares) = interval_of_each_side(sides, failure_share) {
@@ -210,11 +212,11 @@ fn latency_line(subject: ComparisonSubject, pair: [Interval; 2]) -> ComparisonLi
     ratio_line(subject, change_between(pair), pair, pair.map(format_millis))
 }
 
-fn knee_line(pair @ [before, after]: [Interval; 2]) -> ComparisonLine {
+fn knee_line(pair @ [before, after]: [Interval; 2], unit: KneeUnit) -> ComparisonLine {
     let words = |Interval { low, high, .. }| match (low > 0.0, high.is_finite()) {
-        (_, false) => format!("at least {low}/s"),
-        (false, true) => format!("below {high}/s"),
-        (true, true) => format!("{low} to {high}/s"),
+        (_, false) => format!("at least {}", unit.format(low)),
+        (false, true) => format!("below {}", unit.format(high)),
+        (true, true) => format!("{} to {}", unit.number(low), unit.format(high)),
     };
     ratio_line(ComparisonSubject::Knee, change_between([after, before]), pair, pair.map(words))
 }

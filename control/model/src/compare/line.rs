@@ -22,6 +22,9 @@ pub struct ComparisonLine {
     /// The name of the check, invariant or finding, or which statuses or which p99 the line is
     /// about.
     pub name: Option<String>,
+    /// The step or the request of the load that the line is about, if it is about only one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
     pub change: Change,
     /// `before`, `after` and `note` are text for people to read.
     pub before: String,
@@ -74,6 +77,7 @@ impl ComparisonLine {
         Self {
             subject,
             name: None,
+            step: None,
             change,
             before,
             after,
@@ -99,6 +103,7 @@ impl ComparisonLine {
             ComparisonSubject::P99 => "p99",
             ComparisonSubject::Knee => "knee",
         };
-        self.name.as_ref().map_or(subject.into(), |name| format!("{subject} {name}"))
+        let title = self.name.as_ref().map_or(subject.into(), |name| format!("{subject} {name}"));
+        self.step.as_ref().map_or(title.clone(), |step| format!("{title} at {step}"))
     }
 }

@@ -9,6 +9,7 @@ mod significance;
 mod simulation;
 mod states;
 mod statuses;
+mod steps;
 
 pub use comparison::{Comparison, MAX_REPEATS, compare};
 pub use line::{Change, ComparisonLine, ComparisonSubject};

@@ -238,7 +238,7 @@ impl FleetAggregator {
         let proxy = (!source.is_empty()).then(|| source.to_owned());
         let place = format!("{} on all agents", self.measure.place(proxy.as_deref()));
         let why = objective.describe_breach(thresholds, window, objective.window, &place);
-        Some((Breach { at_ms, proxy, window }, why))
+        Some((Breach { at_ms, proxy, step: None, window }, why))
     }
 }
 

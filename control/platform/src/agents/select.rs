@@ -89,6 +89,12 @@ pub(crate) fn refusal_reason(agent: &Agent, scenario: &Scenario) -> Option<Strin
             "a recording is replayed only by the command that reads it: `brownout replay`, or `run --policy`".into(),
         );
     }
+    if scenario.data().is_some() {
+        return Some(
+            "the rows of a `data` file are never stored, so they are used only by `run --policy`"
+                .into(),
+        );
+    }
     if scenario.names_files() {
         return Some("a scenario that comes from a platform cannot name files on the agent".into());
     }
@@ -106,7 +112,10 @@ fn load_refusal_reason(policy: &Announcement, scenario: &Scenario) -> Option<Str
             "the policy does not allow load or checks; set load = true under [work]".into(),
         );
     }
-    let (rate, max_rate) = (scenario.load.as_ref()?.peak_rate(), policy.max_rate);
+    let (rate, max_rate) = (
+        scenario.load.as_ref().map(|load| load.peak_rate() * load.requests_per_start())?,
+        policy.max_rate,
+    );
     if rate > max_rate {
         return Some(format!(
             "a rate of {rate} a second is over the policy's max_rate, {max_rate}"

@@ -104,6 +104,9 @@ fn fleet_refusal_reason(
             return Some(format!("agent `{}`: {reason}", agent.name));
         }
     }
+    if scenario.named_steps().next().is_some() {
+        return Some("a run on several agents is judged as a whole, so it takes no `step`".into());
+    }
     if scenario.capacity.is_some() {
         return Some("a search for the knee runs on one agent".into());
     }

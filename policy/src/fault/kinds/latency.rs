@@ -52,6 +52,28 @@ impl Latency {
         }
     }
 
+    /// The middle of the distribution.
+    pub fn typical(&self) -> Duration {
+        match self.distribution {
+            Distribution::Uniform { delay: typical, .. }
+            | Distribution::LogNormal { p50: typical, .. } => typical,
+        }
+    }
+
+    /// Every delay is `factor` times as long.
+    pub fn scaled(self, factor: f64) -> Self {
+        let scale = |length: Duration| length.mul_f64(factor);
+        let distribution = match self.distribution {
+            Distribution::Uniform { delay, jitter } => {
+                Distribution::Uniform { delay: scale(delay), jitter: scale(jitter) }
+            }
+            Distribution::LogNormal { p50, p99 } => {
+                Distribution::LogNormal { p50: scale(p50), p99: scale(p99) }
+            }
+        };
+        Self { distribution, ..self }
+    }
+
     /// The delay that counts against `max_latency`.
     pub fn longest(&self) -> Duration {
         match self.distribution {

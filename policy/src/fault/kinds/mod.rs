@@ -60,14 +60,14 @@ define_kinds! {
     Malformed,
     DropAnswer,
     Duplicate,
-    Stale(Stale),
     Restart,
-    Refuse,
-    ConnectDelay(ConnectDelay),
-    BadCertificate(BadCertificate),
     SlowClose(SlowClose),
     Blackhole(Blackhole),
     PacketLoss(PacketLoss),
+    Refuse,
+    ConnectDelay(ConnectDelay),
+    BadCertificate(BadCertificate),
+    Stale(Stale),
 }
 
 impl Kind {

@@ -30,6 +30,12 @@ pub fn admit_faults(scenario: &Scenario, policy: &Policy) -> Result<(), Refusal>
         }
     }
     if policy.agent.production {
+        if scenario.capacity.is_some() {
+            refuse!("a search breaches the objective on purpose, which production never allows");
+        }
+        if scenario.objective.as_ref().is_some_and(|objective| !objective.steps.is_empty()) {
+            refuse!("in production the objective covers all of the load, so it takes no `step`");
+        }
         admit_in_production(scenario, &policy.agent.environment)?;
     }
     let mut full_budget = Bucket::full(policy.budget, Moment::ZERO);

@@ -10,7 +10,7 @@ pub use refusal::Refusal;
 use refusal::{find_proxy, refuse};
 use targets::{admit_check, admit_load, admit_probe};
 
-use super::{Condition, Load, Scenario, Subject};
+use super::{Condition, Load, Scenario, Subject, Varied};
 use crate::measure::{Measure, Objective};
 use crate::policy_file::{Policy, ProxyPolicy};
 
@@ -42,13 +42,15 @@ pub fn admit(scenario: &Scenario, policy: &Policy) -> Result<(), Refusal> {
     }
 }
 
-/// The highest rate that the load, or a capacity search, may ask for.
+/// The highest rate of requests that the load, or a capacity search, may ask for.
 fn highest_rate(load: &Load, scenario: &Scenario) -> f64 {
     let mut rate = load.peak_rate();
-    if let Some(capacity) = &scenario.capacity {
+    if let Some(capacity) =
+        scenario.capacity.as_ref().filter(|capacity| capacity.varied == Varied::Rate)
+    {
         rate = rate.max(capacity.max_rate.unwrap_or(0.0)).max(capacity.at_least.unwrap_or(0.0));
     }
-    rate
+    rate * load.requests_per_start()
 }
 
 fn admit_condition(

@@ -8,6 +8,8 @@ use crate::scenario::{Check, Destination, Load, Probe, Target};
 
 pub(super) fn admit_load(load: &Load, peak_rate: f64, policy: &Policy) -> Result<(), Refusal> {
     for (_, path, _) in load.requests() {
+        // A path that a response gives may lead anywhere on the server.
+        let path = if path.starts_with('/') { path } else { "/" };
         admit_destination(&load.destination, path, "load", policy)?;
     }
     if peak_rate > policy.work.max_rate {
@@ -17,7 +19,48 @@ pub(super) fn admit_load(load: &Load, peak_rate: f64, policy: &Policy) -> Result
         );
     }
     admit_secrets(load.secrets(), policy)?;
-    refuse_database(&load.destination, policy)
+    if load.is_for_database() {
+        admit_statements(load, policy)
+    } else {
+        refuse_database(&load.destination, policy)
+    }
+}
+
+/// A statement can do anything to a database. So being behind one of the agent's proxies is not
+/// enough where others send the scenarios, or in production.
+fn admit_statements(load: &Load, policy: &Policy) -> Result<(), Refusal> {
+    let destination = &load.destination;
+    admit_destination(destination, "/", "load", policy)?;
+    let (protocol, endpoints) = match &destination.target {
+        Target::Database(url) => (url.protocol, vec![&url.endpoint]),
+        _ => {
+            let proxy = find_proxy(destination.proxy().unwrap_or_default(), policy)?;
+            (proxy.protocol, proxy.endpoints().collect())
+        }
+    };
+    if load.statements().any(|(_, statement)| !statement.suits(protocol)) {
+        refuse!(
+            "proxy `{destination}` is {}; `command` is for redis, and `query` for postgres and mysql",
+            protocol.name()
+        );
+    }
+    let is_trusted = policy.platform.is_none() && !policy.agent.production;
+    let is_allowed = |endpoint: &&Endpoint| {
+        let is_near = destination.proxy().is_some() || needs_no_listing(endpoint, policy);
+        (is_trusted && is_near)
+            || policy
+                .work
+                .database_targets
+                .iter()
+                .any(|url| url.protocol == protocol && url.endpoint == **endpoint)
+    };
+    match endpoints.into_iter().find(|endpoint| !is_allowed(endpoint)) {
+        Some(endpoint) => refuse!(
+            "the policy does not allow load on {}://{endpoint}; add it to targets under [work]",
+            protocol.name()
+        ),
+        None => Ok(()),
+    }
 }
 
 pub(super) fn admit_check(check: &Check, policy: &Policy) -> Result<(), Refusal> {
@@ -87,6 +130,7 @@ fn admit_destination(
                 refuse!("{purpose}: proxy `{name}` does not take TLS, so `tls` would not be used");
             }
         }
+        Target::Database(_) => {}
         Target::Tcp(endpoint) => {
             let mut listed = work.targets.iter().map(|url| &url.endpoint).chain(&work.tcp_targets);
             if !needs_no_listing(endpoint, policy) && !listed.any(|target| target == endpoint) {
@@ -103,7 +147,7 @@ fn admit_destination(
 fn refuse_database(destination: &Destination, policy: &Policy) -> Result<(), Refusal> {
     match destination.proxy().map(|name| find_proxy(name, policy)).transpose()? {
         Some(ProxyPolicy { name, protocol, .. }) if protocol.has_commands() => refuse!(
-            "Brownout's load speaks HTTP, and proxy `{name}` is {}; aim it at a service that uses the proxy, or run a client with `-- CMD`",
+            "this sends HTTP, and proxy `{name}` is {}; give [load] a `command` or a `query`, aim it at a service that uses the proxy, or run a client with `-- CMD`",
             protocol.name()
         ),
         _ => Ok(()),

@@ -8,10 +8,10 @@ const MAX_LOGIN_PACKET_BYTES: usize = 256 << 10;
 /// A login request starts with this much, which is also the whole of a request for TLS.
 const FIXED_PART_BYTES: usize = 32;
 
-const CONNECT_WITH_DATABASE: u32 = 1 << 3;
+pub(crate) const CONNECT_WITH_DATABASE: u32 = 1 << 3;
 const COMPRESS: u32 = 1 << 5;
-const PROTOCOL_41: u32 = 1 << 9;
-const TLS: u32 = 1 << 11;
+pub(crate) const PROTOCOL_41: u32 = 1 << 9;
+pub(crate) const TLS: u32 = 1 << 11;
 pub(super) const DEPRECATE_EOF: u32 = 1 << 24;
 const OPTIONAL_METADATA: u32 = 1 << 25;
 const ZSTD: u32 = 1 << 26;
@@ -81,6 +81,16 @@ impl Greeting {
             .chain(self.payload[at + 18..].iter().take(12))
             .copied()
             .collect()
+    }
+
+    /// The name of the way in which the server first offers to check a password.
+    pub fn plugin(&self) -> &[u8] {
+        self.payload
+            .get(self.capabilities_at + 31..)
+            .unwrap_or_default()
+            .split(|byte| *byte == 0)
+            .next()
+            .unwrap_or_default()
     }
 
     /// Withdraws what we cannot follow, which clients then do without.

@@ -10,14 +10,14 @@ pub(crate) const END_OF_ROWS: u8 = 0xfe;
 pub(crate) const ERROR: u8 = 0xff;
 
 #[derive(Clone, Copy)]
-pub(super) struct PacketHeader {
+pub(crate) struct PacketHeader {
     pub payload_bytes: usize,
     pub sequence: u8,
 }
 
 /// Follows one message through its packets, however large it is.
 #[derive(Default)]
-pub(super) struct MessageScanner {
+pub(crate) struct MessageScanner {
     packet_bytes_left: usize,
     has_next_packet: bool,
     /// The sequence number of the latest packet.

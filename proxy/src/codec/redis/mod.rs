@@ -4,7 +4,7 @@ mod cluster;
 mod commands;
 mod replies;
 mod requests;
-mod value;
+pub(crate) mod value;
 
 use brownout_policy::command::redis_key;
 use brownout_policy::fault::ErrorResponse;

@@ -5,7 +5,7 @@ pub(super) const NOT_RESP: &str = "it does not read as the Redis protocol";
 pub(super) const MAX_LINE_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
-pub(super) struct ValueScanner {
+pub(crate) struct ValueScanner {
     /// Each array or map adds its elements to this count, so nesting needs no stack.
     values_left: u64,
     /// The rest of the current bulk string, including its line end.
@@ -15,7 +15,7 @@ pub(super) struct ValueScanner {
 
 /// The bytes are not valid RESP.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct NotResp;
+pub(crate) struct NotResp;
 
 impl ValueScanner {
     #[inline]

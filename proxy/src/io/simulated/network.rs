@@ -7,8 +7,10 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
+use brownout_policy::fault::Gate;
+
 use super::executor::split_point;
-use crate::io::gated_listener::{Gate, SharedWatcher};
+use crate::io::gated_listener::SharedWatcher;
 
 /// A sender is pushed back once this much is unread.
 const RECEIVE_BUFFER_BYTES: usize = 64 << 10;

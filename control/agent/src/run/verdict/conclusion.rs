@@ -76,10 +76,8 @@ fn build_result(
         load.rate = knee.points.iter().map(|trial| trial.rate).fold(load.rate, f64::max);
     }
     // A capacity search overloads the service on purpose, so its overall latency means nothing.
-    let latency = match knee {
-        Some(_) => None,
-        None => run.totals.latency.estimate(run.baseline.as_secs_f64().ceil() as usize),
-    };
+    let baseline_seconds = knee.is_none().then(|| run.baseline.as_secs_f64().ceil() as usize);
+    let latency = baseline_seconds.and_then(|seconds| run.totals.latency.estimate(seconds));
     let objective = run.objective.as_ref();
     let time_to_breach =
         objective.and_then(|objective| objective.breach.as_ref()?.after_first_fault);
@@ -100,6 +98,8 @@ fn build_result(
         invariants: run.conditions.invariant_results(),
         abort_if: run.conditions.abort_results(),
         measured: run.totals.measured(),
+        steps: run.totals.step_results(baseline_seconds),
+        version_without_addresses: Some(run.scenario.version_without_addresses()),
         proxies: run.totals.proxies(),
         timeline: run.totals.series.timeline(),
         load: run.totals.load,
@@ -122,6 +122,7 @@ fn first_breach(run: &FinishedRun) -> Option<Breach> {
     Some(Breach {
         at_ms: millis(breach.at.since(run.run_start)),
         proxy: objective.sources[breach.source_index].source.proxy_name(),
+        step: objective.sources[breach.source_index].source.step_name(),
         window: breach.counts,
     })
 }

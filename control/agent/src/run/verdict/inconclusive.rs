@@ -18,7 +18,20 @@ pub(super) fn load_not_served(run: &FinishedRun) -> Option<String> {
         objective: run.scenario.objective.as_ref(),
         fault_hits: run.timeline.hits(None),
     };
-    outcome.unserved()
+    outcome.unserved().or_else(|| step_not_served(run))
+}
+
+/// Without an objective, a scenario's faults may set out to fail a step every time.
+fn step_not_served(run: &FinishedRun) -> Option<String> {
+    let load = run.totals.load.as_ref().filter(|load| load.is_journey && load.due > 0)?;
+    let is_intended = run.timeline.hits(None) > 0 && run.scenario.objective.is_none();
+    let step = run.totals.unserved_step().filter(|_| !is_intended)?;
+    let why = load
+        .trouble
+        .as_ref()
+        .map(|trouble| format!("; the first trouble was that {trouble}"))
+        .unwrap_or_default();
+    Some(format!("no journey got through the step `{step}`{why}"))
 }
 
 /// Says why the traffic did not test the objective.

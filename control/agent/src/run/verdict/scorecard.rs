@@ -11,14 +11,16 @@ use super::finished_run::FinishedRun;
 use crate::run::conditions::AbortReason;
 use crate::run::time::millis;
 
-/// Returns `None` if no fault hit anything, and for a differential run, whose findings say it all.
+/// Returns `None` if no fault hit anything, and for a differential run or a search, whose own results say it all.
 pub(super) fn build_scorecard(
     run: &FinishedRun,
     faults: &[FaultResult],
     findings: &[Finding],
     retries: Option<&RetrySummary>,
 ) -> Option<Scorecard> {
-    run.timeline.recovery_start().filter(|_| !run.scenario.findings_settings.is_differential)?;
+    run.timeline.recovery_start().filter(|_| {
+        !run.scenario.findings_settings.is_differential && run.capacity_search.is_none()
+    })?;
     let has_load_breached = run
         .objective
         .as_ref()

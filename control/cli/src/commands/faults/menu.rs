@@ -25,7 +25,11 @@ fn allowed_kinds(policy: &Policy, proxy: &ProxyPolicy) -> Vec<&'static str> {
     if !policy.work.faults {
         return Vec::new();
     }
-    fault_menu::allowed_kinds(proxy.protocol, proxy.bounds.allow_restart)
+    fault_menu::allowed_kinds(
+        proxy.protocol,
+        proxy.bounds.allow_restart,
+        proxy.bounds.max_error_share.fraction(),
+    )
 }
 
 fn kinds_text() -> String {

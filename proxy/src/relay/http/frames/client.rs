@@ -104,7 +104,8 @@ impl ClientTask<'_> {
     fn follow(&mut self, proxy: Rc<Proxy>) {
         let pools = new_pools(proxy.clone(), Rc::downgrade(&self.relay));
         let mut relay = self.relay.borrow_mut();
-        (relay.proxy, relay.pools) = (proxy, Some(pools));
+        (relay.proxy, relay.pools) = (proxy, Some(pools.clone()));
+        relay.route_waiting_again(&pools);
     }
 
     fn end(self, cause: ConnectionEnd) -> Transport {

@@ -8,8 +8,10 @@ use brownout_policy::Moment;
 
 use super::relay::{FrameRelay, WaitingQueue};
 use super::stream::UpstreamSide;
+use crate::codec::http::error::ReadError;
+use crate::codec::http2::head::RequestHead;
 use crate::io::now;
-use crate::relay::http::client_pools::RelayPool;
+use crate::relay::http::client_pools::{ClientPools, RelayPool};
 use crate::relay::http::outcome::Abort;
 use crate::upstream::dial::DialError;
 
@@ -28,6 +30,28 @@ impl FrameRelay {
                 keys: VecDeque::from([key]),
                 pending_lease: None,
             }),
+        }
+    }
+
+    /// After a reload, sends the streams that still wait to where the new policy sends them.
+    pub fn route_waiting_again(&mut self, pools: &ClientPools) {
+        let keys: Vec<usize> = self.waiting.drain(..).flat_map(|queue| queue.keys).collect();
+        for key in keys {
+            let stream = &mut self.streams[key];
+            let UpstreamSide::Waiting(request) = &stream.upstream else { continue };
+            let head = RequestHead::parse(&request.head).expect("it was checked when it came");
+            let replica =
+                self.proxy.router.for_request(self.proxy.policy(), &head, None, Some(&self.caller));
+            if !replica.route().protocol.is_http_2() {
+                self.handle_upstream_failure(key, ReadError::NotStarted { is_going_away: true });
+                continue;
+            }
+            if let Some(record) = &mut stream.record {
+                record.set_replica(self.proxy.router.name_of(&replica));
+            }
+            let pool = pools.for_upstream(replica.upstream());
+            stream.replica = replica;
+            self.enqueue(key, pool);
         }
     }
 

@@ -1,0 +1,120 @@
+//! Writes a value from a data file or a response so that it stays one value where it goes.
+
+use std::fmt::Write;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::IgnoredAny;
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// What kind of text a template is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Syntax {
+    Target,
+    Header,
+    Json,
+    Form,
+    Markup,
+    /// Nothing in it has a special meaning, as in a bound parameter.
+    Plain,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Escape {
+    /// The value is a whole URL or path, as in a `Location`.
+    WholeTarget,
+    PathSegment,
+    Percent,
+    Header,
+    InJsonString,
+    JsonValue,
+    Markup,
+    None,
+}
+
+impl Syntax {
+    pub fn of_body(content_type: Option<&str>, body: &str) -> Self {
+        match content_type.map(str::to_ascii_lowercase) {
+            Some(name) if name.contains("json") => Self::Json,
+            Some(name) if name.contains("x-www-form-urlencoded") => Self::Form,
+            Some(name) if name.contains("xml") || name.contains("html") => Self::Markup,
+            None if body.trim_start().starts_with(['{', '[']) && !body.starts_with("{{") => {
+                Self::Json
+            }
+            _ => Self::Plain,
+        }
+    }
+
+    /// The escape for a value that follows the text `before`.
+    pub fn escape_after(self, before: &str) -> Escape {
+        match self {
+            Self::Target if before.is_empty() => Escape::WholeTarget,
+            Self::Target if !before.contains('?') => Escape::PathSegment,
+            Self::Target | Self::Form => Escape::Percent,
+            Self::Header => Escape::Header,
+            Self::Json if ends_in_string(before) => Escape::InJsonString,
+            Self::Json => Escape::JsonValue,
+            Self::Markup => Escape::Markup,
+            Self::Plain => Escape::None,
+        }
+    }
+}
+
+impl Escape {
+    /// An error never repeats the value.
+    pub fn write(self, value: &str, output: &mut String) -> Result<(), &'static str> {
+        match self {
+            Self::WholeTarget => {
+                *output += &target_of(value).ok_or("a value is neither a URL nor a path")?
+            }
+            // Servers resolve these even when they are encoded.
+            Self::PathSegment
+                if value.split(['/', '\\']).any(|segment| matches!(segment, "." | "..")) =>
+            {
+                return Err("a value in the path is `.` or `..`");
+            }
+            Self::PathSegment | Self::Percent => {
+                output.extend(utf8_percent_encode(value, RESERVED))
+            }
+            Self::Header if value.bytes().any(|byte| byte.is_ascii_control()) => {
+                return Err("a value for a header holds a line break or control character");
+            }
+            Self::JsonValue if serde_json::from_str::<IgnoredAny>(value).is_err() => {
+                let _ = write!(output, "{}", serde_json::Value::from(value));
+            }
+            Self::InJsonString
+                if value.bytes().any(|byte| byte < b' ' || matches!(byte, b'"' | b'\\')) =>
+            {
+                let quoted = serde_json::Value::from(value).to_string();
+                *output += &quoted[1..quoted.len() - 1];
+            }
+            Self::Markup => {
+                for character in value.chars() {
+                    match character {
+                        '<' | '>' | '&' | '"' | '\'' => {
+                            _ = write!(output, "&#{};", u32::from(character))
+                        }
+                        _ => output.push(character),
+                    }
+                }
+            }
+            Self::Header | Self::JsonValue | Self::InJsonString | Self::None => *output += value,
+        }
+        Ok(())
+    }
+}
+
+/// A URL loses its host, since load goes only where the scenario says.
+fn target_of(url: &str) -> Option<String> {
+    let uri: http::Uri = url.split('#').next()?.parse().ok()?;
+    crate::address::parse_target(uri.path_and_query()?.as_str()).ok()
+}
+
+fn ends_in_string(json: &str) -> bool {
+    let (mut is_in_string, mut is_escaped) = (false, false);
+    for byte in json.bytes() {
+        is_in_string ^= byte == b'"' && !is_escaped;
+        is_escaped = byte == b'\\' && !is_escaped;
+    }
+    is_in_string
+}
