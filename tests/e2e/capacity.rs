@@ -71,3 +71,44 @@ fn a_limit_of_ours_gives_at_least_and_a_dead_service_fails() {
     search(&format!("http://{}", dead_port().1), "rate = 160", "max_rate = 200")
         .expect(1, "below 10 requests");
 }
+
+/// Gives up on its dependency, which is behind `proxy`, after 200 ms.
+fn impatient(proxy: std::net::SocketAddr) -> Origin {
+    Origin::answering(move |_| {
+        let mut stream = std::net::TcpStream::connect(proxy).unwrap();
+        stream.set_read_timeout(Some(ms(200))).unwrap();
+        std::io::Write::write_all(&mut stream, GET.as_bytes()).unwrap();
+        let mut start = [0; 12];
+        let is_ok =
+            std::io::Read::read_exact(&mut stream, &mut start).is_ok() && start.ends_with(b"200");
+        answer(if is_ok { 200 } else { 504 }, "")
+    })
+}
+
+fn search_for(fault: &str, objective: &str, rate: u32) -> serde_json::Value {
+    let (stock, proxy) = (Origin::ok(), own_address());
+    let shop = impatient(proxy);
+    let scenario = format!(
+        "load = {{ url = '{}', rate = {rate} }}\ncapacity.rest = '0s'\nobjective = {{ {objective}, window = '500ms', min_requests = 1 }}\n{}",
+        shop.http(),
+        Setup::faults(&[fault])
+    );
+    let setup = Setup::to(&stock.http()).unbounded().with(&format!("listen = '{proxy}'"));
+    setup.run(&scenario, &[]).after("finishing").wait().expect(0, "")["knee"].take()
+}
+
+#[test]
+#[ignore = "slow, so tests/run runs it"]
+fn the_least_delay_that_breaks_a_service_is_its_timeout() {
+    let knee = search_for("kind = 'latency'\ndelay = '600ms'", "success_rate = 0.5", 20);
+    let (low, high) = (knee["low"].as_f64().unwrap(), knee["high"].as_f64().unwrap());
+    assert!(knee["unit"] == "delay_ms" && 180.0 <= low && low < high && high <= 220.0, "{knee}");
+}
+
+#[test]
+#[ignore = "slow, so tests/run runs it"]
+fn the_least_share_of_errors_that_breaks_a_service_without_retries_is_its_error_budget() {
+    let knee = search_for("kind = 'error'", "success_rate = 0.7", 200);
+    let (low, high) = (knee["low"].as_f64().unwrap(), knee["high"].as_f64().unwrap());
+    assert!(knee["unit"] == "share" && 0.15 <= low && low < high && high <= 0.5, "{knee}");
+}

@@ -147,7 +147,7 @@ fn keys_that_would_have_no_effect_are_refused() {
         (format!("{load}\n[capacity]"), "and an [objective]"),
         (
             format!("{load}\nduration = '1s'\n[capacity]\n[objective]\np99_ms = 1"),
-            "sets its own rates",
+            "sets its own times",
         ),
         (
             format!("{load}\n[capacity]\nmax_rate = 60000\n[objective]\np99_ms = 1"),

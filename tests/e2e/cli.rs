@@ -75,7 +75,7 @@ fn each_bound_and_an_empty_budget_refuse_with_a_reason_before_anything_is_sent()
             Setup::faults(&["kind = 'error'\ncount = 1\ncode = 'LOADING'"]),
             "not the SQLSTATE",
         ),
-        (postgres(), gentle.clone(), "load speaks HTTP"),
+        (postgres(), gentle.clone(), "this sends HTTP"),
         (
             http(),
             fault("kind = 'drop'\ncount = 1\nmatch.command = 'GET'"),

@@ -149,8 +149,7 @@ fn each_kind_of_difference_is_told_and_unlike_runs_are_refused() {
         ("/result/measured/load/failures", json!(1), 0, "UNCHANGED"),
         ("/result/findings", finding, 1, "finding double_write on POST /pay"),
         ("/environment", json!("staging"), 2, "different environments"),
-        ("/scenario/version", json!("0"), 2, "different scenario versions"),
-        ("/result/targets", json!(["up -> other:80"]), 2, "different targets"),
+        ("/result/targets", json!(["other:80"]), 0, "different addresses"),
         ("/status", json!("cancelled"), 2, "no verdict to compare"),
         ("/status", json!("error"), 2, "was inconclusive"),
         ("/id", run["id"].clone(), 2, "given twice"),
@@ -163,6 +162,14 @@ fn each_kind_of_difference_is_told_and_unlike_runs_are_refused() {
             told.stdout,
             told.stderr
         );
+    }
+    let other_shape = ("/result/version_without_addresses", json!("0"));
+    for (edit, words) in [
+        (("/scenario/version", json!("0")), "different scenario versions"),
+        (("/result/targets", json!(["other:80"])), "different targets"),
+    ] {
+        let told = compare(&run, &[edit, other_shape.clone()]);
+        assert!(told.code == 2 && told.stderr.contains(words), "{}", told.stderr);
     }
     let repeats = |name: &str, failures: [u64; 5], last_status: &str| {
         let one = |(index, failures): (usize, u64)| {

@@ -1,11 +1,14 @@
 //! End-to-end tests of the real binary. `BROWNOUT_TEST_DRIVER` chooses `io_uring` or `epoll`;
 //! without it the binary chooses.
 
+mod balancing;
+mod callers;
 mod capacity;
 mod checks;
 mod cli;
 mod compare;
 mod conditions;
+mod connect_faults;
 mod demo;
 mod descendants;
 mod endurance;
@@ -16,6 +19,7 @@ mod http2_limits;
 mod http2_relay;
 mod http_faults;
 mod inconclusive;
+mod journeys;
 mod limits;
 mod load;
 mod menu;
@@ -25,7 +29,9 @@ mod released;
 mod reload;
 mod replay;
 mod reports;
+mod routes;
 mod safety;
+mod stale;
 mod support;
 mod tcp;
 mod tcp_faults;

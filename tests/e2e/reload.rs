@@ -4,13 +4,9 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use crate::support::*;
 
-fn saying(word: &'static str) -> Origin {
-    Origin::answering(move |_| answer(200, word))
-}
-
 #[test]
 fn no_request_fails_through_reloads_and_an_open_connection_follows_the_new_upstream() {
-    let (old, new) = (saying("old"), saying("new"));
+    let (old, new) = (Origin::saying("old"), Origin::saying("new"));
     let before = Setup::to(&old.http());
     let (after, mut agent) = (before.clone().replacing(&old.http(), &new.http()), before.agent());
     let (mut client, address, is_done) = (agent.connect(), agent.address(), AtomicBool::new(false));
@@ -72,7 +68,7 @@ fn a_smaller_budget_holds_once_the_run_that_had_reserved_more_is_over() {
 
 #[test]
 fn a_bad_policy_leaves_the_old_one_whole() {
-    let (old, new, address) = (saying("old"), saying("new"), own_address());
+    let (old, new, address) = (Origin::saying("old"), Origin::saying("new"), own_address());
     let good = Setup::to(&old.http()).unbounded().agent_lines("metrics = '127.0.0.1:0'");
     let mut agent = good.agent();
     good.say("faults add up error --ttl 1m --method POST");

@@ -286,3 +286,41 @@ def test_what_cannot_be_explored_is_never_a_pass(tmp_path, words, code, message)
     done = subprocess.run([BINARY, "explore", *words], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == code, done.stderr
     assert message in done.stdout + done.stderr
+
+
+CALLER_SERVICE = """
+import http.server, os, urllib.error, urllib.request
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        try:
+            urllib.request.urlopen(os.environ["CATALOG_URL"] + "/delivery", timeout=2).read()
+        except OSError as error:
+            if isinstance(getattr(error, "reason", None), ConnectionRefusedError):
+                os._exit(1)
+        self.send_response(200)
+        self.end_headers()
+
+http.server.HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
+"""
+
+
+def test_a_crash_that_only_a_refused_connection_causes_is_found(sample, tmp_path):
+    (tmp_path / "caller.py").write_text(CALLER_SERVICE)
+    start = shlex.join([sys.executable, str(tmp_path / "caller.py")])
+    journey = 'curl -sfX POST "http://127.0.0.1:$PORT/orders"'
+    service = sample("node")
+    words = [
+        "explore",
+        "--json",
+        "--out",
+        tmp_path,
+        *only("refuse", "connect_delay"),
+        *STALL,
+        "--start",
+        start,
+    ]
+    done = run_in(service, [BINARY, *words, "--", "sh", "-c", journey])
+    (finding,) = json.loads(done.stdout)["findings"]
+    assert (done.returncode, finding["kind"]) == (1, "crash"), done.stderr
+    assert run_in(service, finding["reproduce"]).returncode == 1

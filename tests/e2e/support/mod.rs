@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 pub use h2::{CANCEL, Frame, H2, REFUSED_STREAM, Reply};
 pub use origin::{OK, Origin, Seen, answer, dead_port, own_address};
 pub use process::{Brownout, Finished, Setup, binary, brownout, driver};
-pub use wire::{Conn, GET, Message, post};
+pub use wire::{Conn, GET, Message, get, post};
 
 /// The longest that a test waits for anything.
 pub const WAIT_TIMEOUT: Duration = Duration::from_secs(30);

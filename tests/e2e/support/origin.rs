@@ -59,6 +59,10 @@ impl Origin {
         Self::answering(|_| OK.into())
     }
 
+    pub fn saying(word: &'static str) -> Self {
+        Self::answering(move |_| answer(200, word))
+    }
+
     /// Answers and counts every whole request.
     pub fn answering(answer: impl Fn(&Message) -> Vec<u8> + Send + Sync + 'static) -> Self {
         Self::counting(move |mut conn, requests| {

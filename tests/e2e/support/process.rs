@@ -76,6 +76,10 @@ impl Setup {
         }
     }
 
+    pub fn to_replicas(upstreams: &[String]) -> Self {
+        Self::to("").replacing("''", &format!("{upstreams:?}"))
+    }
+
     pub fn to(upstream: &str) -> Self {
         let rest = format!(
             "[work]\nfaults = true\nload = true\n[[proxy]]\nname = 'up'\nupstream = '{upstream}'\n"

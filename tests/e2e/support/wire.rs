@@ -10,6 +10,11 @@ use super::WAIT_TIMEOUT;
 
 pub const GET: &str = "GET / HTTP/1.1\r\nHost: test\r\n\r\n";
 
+/// `headers` are whole lines.
+pub fn get(path: &str, headers: &str) -> String {
+    format!("GET {path} HTTP/1.1\r\nHost: test\r\n{headers}\r\n")
+}
+
 pub fn post(body: &[u8]) -> Vec<u8> {
     [
         format!("POST / HTTP/1.1\r\nHost: test\r\nContent-Length: {}\r\n\r\n", body.len())
