@@ -88,6 +88,8 @@ export interface Figures {
   p99_ms: number | null;
 }
 export interface Trial extends Figures {
+  delay_ms?: number;
+  share?: number;
   rate: number;
   outcome: string;
 }
