@@ -31,19 +31,22 @@ impl Journey {
         Ok(Self(steps))
     }
 
-    /// Returns the pause that is due after the last step that was sent. `think` makes the others.
+    /// Returns the pause that is due after the last step that was sent. `think` makes the others, and
+    /// says whether to go on.
     pub(crate) async fn travel(
         &self,
         client: &Client,
         recorder: &Recorder,
         values: PlaceholderValues<'_>,
         due: Moment,
-        think: impl AsyncFn(Duration),
+        think: impl AsyncFn(Duration) -> bool,
     ) -> Duration {
         let (mut state, mut began, mut pause) = (JourneyState::default(), due, Duration::ZERO);
         for (index, step) in self.0.iter().enumerate() {
             if !pause.is_zero() {
-                think(pause).await;
+                if !think(pause).await {
+                    break;
+                }
                 began = now();
             }
             pause = step.think;

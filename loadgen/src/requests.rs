@@ -117,8 +117,7 @@ pub(crate) fn check_copies_fit(
     draft: &RequestTemplate,
     max_in_flight: usize,
 ) -> Result<(), String> {
-    let copies_that_fit = MAX_OPEN_BYTES
-        / draft.fill(PlaceholderValues::default()).map_or(1, |first| first.size_in_bytes());
+    let copies_that_fit = MAX_OPEN_BYTES / draft.size_in_bytes().max(1);
     if draft.varies() && max_in_flight > copies_that_fit {
         return Err(format!(
             "each open request with a placeholder is a copy, and those take at most {} MiB; lower max_in_flight to {copies_that_fit}",

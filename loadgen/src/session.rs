@@ -108,10 +108,11 @@ impl Session {
             }
             (Workload::Statements(_), None) => {}
             (Workload::Journey(journey), _) => {
-                // A journey under way is finished when the load stops, but without its pauses.
+                // Once the load is stopped, a journey ends at its next pause. To hurry on would be a burst.
                 let generation = self.generation.get();
                 let think = async |pause| {
-                    recorder.while_in_flight(self.pause_until(now() + pause, generation)).await
+                    recorder.while_in_flight(self.pause_until(now() + pause, generation)).await;
+                    self.generation.get() == generation
                 };
                 return Some(
                     Box::pin(journey.travel(&self.client, recorder, values, due, think)).await,

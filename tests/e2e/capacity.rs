@@ -112,3 +112,20 @@ fn the_least_share_of_errors_that_breaks_a_service_without_retries_is_its_error_
     let (low, high) = (knee["low"].as_f64().unwrap(), knee["high"].as_f64().unwrap());
     assert!(knee["unit"] == "share" && 0.15 <= low && low < high && high <= 0.5, "{knee}");
 }
+
+#[test]
+#[ignore = "slow, so tests/run runs it"]
+fn a_rare_request_that_always_fails_holds_at_no_rate() {
+    let origin = Origin::answering(|request| {
+        answer(if request.request_line() == "GET /rare" { 500 } else { 200 }, "")
+    });
+    let scenario = "load = { proxy = 'up', rate = 400, request = [{ path = '/', weight = 19 }, { name = 'rare', path = '/rare' }] }
+        capacity = { rest = '0s', max_rate = 400, max_duration = '8s' }
+        objective = { step = 'rare', success_rate = 0.8, min_requests = 20, window = '100ms' }";
+    let finished = Setup::to(&origin.http()).run(scenario, &[]).wait();
+    assert!(
+        finished.code != 0 && finished.result()["knee"]["low"].is_null(),
+        "{}",
+        finished.stdout
+    );
+}

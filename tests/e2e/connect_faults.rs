@@ -70,3 +70,28 @@ fn both_act_at_a_captured_connect() {
     assert_eq!(curl("kind = 'connect_delay'\ndelay = '2s'"), (28.into(), 1.into()));
     assert_eq!(origin.requests(), 0);
 }
+
+#[test]
+fn an_objective_that_cannot_see_them_passes_nothing_and_guards_no_production() {
+    let origin = Origin::ok();
+    let setup = Setup::to(&origin.http()).unbounded();
+    let scenario = |fault: &str| {
+        format!(
+            "baseline = '0s'\nrecovery = '0s'\nobjective = {{ success_rate = 0.9, min_requests = 1 }}\n{}",
+            Setup::faults(&[fault])
+        )
+    };
+    let run = setup
+        .run(&scenario("kind = 'connect_delay'\ndelay = '1s'\nttl = '3s'"), &[])
+        .after("live for");
+    assert_eq!(run.connect().ask(GET).status(), 200);
+    run.wait().expect(3, "cannot judge it");
+    let production = setup.agent_lines("environment = 'production'");
+    for fault in ["kind = 'refuse'", "kind = 'stale'"] {
+        let checked = production.write("s.toml", scenario(fault)).say("check policy.toml s.toml");
+        assert!(
+            checked.code == 2
+                && (checked.stdout + &checked.stderr).contains("no objective can see")
+        );
+    }
+}

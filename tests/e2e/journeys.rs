@@ -206,3 +206,31 @@ fn a_double_write_names_the_step_that_caused_it() {
         "{result}"
     );
 }
+
+#[test]
+fn a_value_cannot_lead_a_journey_out_of_its_path() {
+    let (origin, seen) = Origin::recording();
+    let steps = "[{ path = '/api', capture.x.regex = '()' }, { path = '/api/.{{x}}./admin' }]";
+    Setup::to(&origin.http())
+        .run(
+            &format!("load = {{ proxy = 'up', rate = 10, duration = '200ms', step = {steps} }}"),
+            &[],
+        )
+        .wait()
+        .expect(3, "");
+    assert!(
+        origin.requests() > 0
+            && seen.lock().unwrap().iter().all(|(_, request)| request.request_line() == "GET /api")
+    );
+}
+
+#[test]
+fn journeys_that_are_thinking_when_the_load_stops_send_nothing_more() {
+    let origin = Origin::ok();
+    let load = "load = { proxy = 'up', rate = 20, duration = '500ms', think = '1m', step = [{ path = '/a' }, { path = '/b' }] }";
+    Setup::to(&origin.http())
+        .run(load, &[])
+        .wait()
+        .expect(3, "no journey got through the step `GET /b`");
+    assert_eq!(origin.requests(), 10);
+}

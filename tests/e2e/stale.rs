@@ -31,7 +31,7 @@ fn a_read_gets_its_own_callers_earlier_answer_until_the_fault_ends() {
         "Authorization: Bearer a\r\n",
         "Authorization: Bearer b\r\n",
         "Cookie: s=a\r\n",
-        "X-Api-Key: a\r\n",
+        "X-Request-Identity: a\r\n",
     ];
     for _ in 0..4 {
         assert_eq!(callers.map(|headers| ask("/", headers)), ["1", "2", "3", "4", "5"]);

@@ -235,9 +235,7 @@ impl ActiveRun {
             match self.fault_positions.get(&id) {
                 Some(index) => sample.faults.push((*index, counts)),
                 None if counts.hits > 0 => {
-                    let is_for_callers = lock(&resources.live_faults)
-                        .get(&id)
-                        .is_some_and(|live| !live.fault.matcher.caller().is_empty());
+                    let is_for_callers = resources.is_for_callers(id);
                     sample.other_runs = sample.other_runs.max(if is_for_callers {
                         OtherRuns::HitTheirCallers
                     } else {
@@ -358,7 +356,7 @@ impl ActiveRun {
         let proxy_index =
             self.served.policy.proxy_index(&fault.proxy).ok_or("a fault has no proxy")?;
         let live = LiveFault::new(
-            resources.new_fault_id(),
+            resources.new_fault_id(&fault),
             self.served.proxies[proxy_index].id,
             fault,
             deadline,

@@ -1,10 +1,11 @@
 //! What all of an agent's runs share: the proxies, the fault budget and the link to the platform.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use brownout_model::{Frame, FromAgent, Job, Run, Status};
 use brownout_policy::budget::Bucket;
+use brownout_policy::fault::Fault;
 use brownout_proxy::io::now;
 use brownout_proxy::{DataPlaneError, LiveFault, RunId, RunSettings};
 use crossbeam_channel::Sender;
@@ -14,6 +15,8 @@ use crate::metrics::AgentMonitor;
 use crate::outbox::Outbox;
 use crate::proxy_set::ProxySet;
 use crate::sync::lock;
+
+const MAX_REMEMBERED_FAULTS: usize = 4_096;
 
 pub(crate) struct RunResources {
     pub proxies: ProxySet,
@@ -25,6 +28,8 @@ pub(crate) struct RunResources {
     pub measured_runs: MeasuredRuns,
     /// Those of all runs. Other threads read them.
     pub live_faults: SharedFaults,
+    /// The ids of the latest faults that name a caller. Their last hits are read after they have ended.
+    caller_faults: BTreeSet<u64>,
     next_fault_id: u64,
 }
 
@@ -40,13 +45,24 @@ impl RunResources {
             agent_name: String::new(),
             measured_runs: MeasuredRuns::default(),
             live_faults: SharedFaults::default(),
+            caller_faults: BTreeSet::new(),
             next_fault_id: 0,
         }
     }
 
-    pub fn new_fault_id(&mut self) -> u64 {
+    pub fn new_fault_id(&mut self, fault: &Fault) -> u64 {
         self.next_fault_id += 1;
+        if !fault.matcher.caller().is_empty() {
+            self.caller_faults.insert(self.next_fault_id);
+        }
+        if self.caller_faults.len() > MAX_REMEMBERED_FAULTS {
+            self.caller_faults.pop_first();
+        }
         self.next_fault_id
+    }
+
+    pub fn is_for_callers(&self, fault_id: u64) -> bool {
+        self.caller_faults.contains(&fault_id)
     }
 
     /// Makes the shards carry out exactly the `live_faults`.

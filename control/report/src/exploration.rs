@@ -9,7 +9,7 @@ use crate::outline::{Outline, Section};
 use crate::words::{format_duration, printable};
 
 /// Each column of the table of cases: its heading, its kind of fault, and whether that persists.
-const FAULT_COLUMNS: [(&str, &str, bool); 8] = [
+const FAULT_COLUMNS: [(&str, &str, bool); 11] = [
     ("lost answer", "drop_answer", false),
     ("redelivery", "duplicate", false),
     ("error", "error", false),
@@ -18,6 +18,9 @@ const FAULT_COLUMNS: [(&str, &str, bool); 8] = [
     ("cuts", "drop", true),
     ("stall", "latency", false),
     ("restart", "restart", false),
+    ("refusal", "refuse", false),
+    ("slow connect", "connect_delay", false),
+    ("certificate", "bad_certificate", false),
 ];
 
 /// `run_id` is that of the run which keeps the report.

@@ -113,6 +113,8 @@ pub(crate) enum Impact {
     MayFail,
     /// The client gets damaged bytes, which the proxy does not count as a failure.
     Corrupts,
+    /// The client gets a well-formed answer that is wrong.
+    Misleads,
     /// The client fails or waits before it has a connection, which the proxy cannot measure.
     HiddenFromProxy,
     /// The client gets an injected response that counts as a success.

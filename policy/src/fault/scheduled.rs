@@ -6,7 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::definition::Direction;
+use super::definition::{Direction, Impact};
 use super::kinds::{Effect, Kind};
 use super::matcher::{Matcher, RawMatcher};
 use super::parameters::{RawParameters, not_taken_by};
@@ -15,6 +15,7 @@ use crate::budget::started_minutes;
 use crate::file::{
     GivenKeys, Integer, KeyError, Name, OptionalWrapper, PositiveSeconds, Seconds, UnderKey,
 };
+use crate::measure::SuccessRules;
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -41,6 +42,11 @@ impl Fault {
     /// The tokens that it costs to have been live for `lived`.
     pub fn cost_of(&self, lived: Duration) -> u64 {
         self.effect.kind().price() * started_minutes(lived.min(self.ttl))
+    }
+
+    /// Whether its clients fail or wait before the proxy sees a request.
+    pub fn is_hidden_from_proxy(&self) -> bool {
+        self.effect.impact(&SuccessRules::default()) == Impact::HiddenFromProxy
     }
 
     /// When the `ttl` runs out, counted from the end of the baseline.

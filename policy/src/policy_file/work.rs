@@ -54,7 +54,11 @@ impl_file_value!(AllowedTarget, text_schema(), parse_target);
 fn parse_target(value: &Value) -> Result<AllowedTarget, String> {
     let text = value.text()?;
     if let Some(url) = DatabaseUrl::parse(text) {
-        return url.map(AllowedTarget::Database);
+        let url = url?;
+        if url.user.is_some() || url.password.is_some() || url.database.is_some() {
+            return Err("a target allows the whole server, since a statement can reach any database there; give only its host and port".into());
+        }
+        return Ok(AllowedTarget::Database(url));
     }
     match Endpoint::parse_tcp(text) {
         Some(endpoint) => endpoint.map(AllowedTarget::Tcp),

@@ -1,8 +1,9 @@
 //! Writes a value from a data file or a response so that it stays one value where it goes.
 
+use std::borrow::Cow;
 use std::fmt::Write;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::de::IgnoredAny;
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -23,7 +24,6 @@ pub(super) enum Syntax {
 pub(super) enum Escape {
     /// The value is a whole URL or path, as in a `Location`.
     WholeTarget,
-    PathSegment,
     Percent,
     Header,
     InJsonString,
@@ -49,7 +49,7 @@ impl Syntax {
     pub fn escape_after(self, before: &str) -> Escape {
         match self {
             Self::Target if before.is_empty() => Escape::WholeTarget,
-            Self::Target if !before.contains('?') => Escape::PathSegment,
+
             Self::Target | Self::Form => Escape::Percent,
             Self::Header => Escape::Header,
             Self::Json if ends_in_string(before) => Escape::InJsonString,
@@ -67,15 +67,8 @@ impl Escape {
             Self::WholeTarget => {
                 *output += &target_of(value).ok_or("a value is neither a URL nor a path")?
             }
-            // Servers resolve these even when they are encoded.
-            Self::PathSegment
-                if value.split(['/', '\\']).any(|segment| matches!(segment, "." | "..")) =>
-            {
-                return Err("a value in the path is `.` or `..`");
-            }
-            Self::PathSegment | Self::Percent => {
-                output.extend(utf8_percent_encode(value, RESERVED))
-            }
+
+            Self::Percent => output.extend(utf8_percent_encode(value, RESERVED)),
             Self::Header if value.bytes().any(|byte| byte.is_ascii_control()) => {
                 return Err("a value for a header holds a line break or control character");
             }
@@ -117,4 +110,25 @@ fn ends_in_string(json: &str) -> bool {
         is_escaped = byte == b'\\' && !is_escaped;
     }
     is_in_string
+}
+
+/// Servers resolve `.` and `..` even when they are encoded, which could lead out of an allowed path.
+pub(super) fn has_dot_segment(target: &str) -> bool {
+    let path = Cow::from(percent_decode_str(target.split('?').next().unwrap_or_default()));
+    path.split(|byte| b"/\\;".contains(byte)).any(|segment| matches!(segment, b"." | b".."))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn dot_segments_are_found_however_they_are_written() {
+        assert!(
+            ["/a/../b", "/a/%2e%2E", "/a/..%2Fb", "/a/..;/b", "/."]
+                .into_iter()
+                .all(has_dot_segment)
+        );
+        assert!(!["/a/b..c", "/a/.b", "/a?b=/../"].into_iter().any(has_dot_segment));
+    }
 }

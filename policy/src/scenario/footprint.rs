@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use super::condition::Subject;
 use super::definition::Scenario;
 use super::destination::Target;
+use super::figure::MeasuredCondition;
 use crate::address::Endpoint;
 use crate::fault::CallerMatcher;
 use crate::measure::{Objective, SuccessCriteria};
@@ -63,6 +65,12 @@ impl Footprint {
                 false => ProxyClaim::All,
             };
             footprint.add_claim(&fault.proxy, claim);
+        }
+        for condition in scenario.conditions() {
+            if let Subject::Figure(MeasuredCondition { proxy: Some(name), .. }) = &condition.subject
+            {
+                footprint.claims.entry(name.to_ascii_lowercase()).or_insert(ProxyClaim::All);
+            }
         }
         footprint.add_load(scenario, policy);
         footprint
@@ -241,5 +249,13 @@ mod tests {
             footprint("load = { url = 'http://127.0.0.1:81', rate = 1, duration = '1s' }");
         assert!(benchmark.overlaps(&ana));
         assert!(!benchmark.overlaps(&footprint("check = { url = 'http://127.0.0.1:81' }")));
+    }
+
+    #[test]
+    fn a_condition_claims_the_proxy_that_it_watches() {
+        let watching = footprint(
+            &(fault("a", "") + "abort_if = { figure = 'failures', proxy = 'b', above = 0 }"),
+        );
+        assert!(watching.overlaps(&footprint(&fault("b", ""))));
     }
 }

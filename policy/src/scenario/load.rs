@@ -100,6 +100,13 @@ impl Load {
         steps.chain(mix).map(make_distinct).collect()
     }
 
+    /// The share of the load's rate that goes to the step at this position.
+    pub fn share_of_step(&self, index: usize) -> f64 {
+        self.mix.get(index).map_or(1.0, |entry| {
+            entry.weight / self.mix.iter().map(|entry| entry.weight).sum::<f64>()
+        })
+    }
+
     /// The position of the step with this name, in any letter case.
     pub fn step_index(&self, name: &str) -> Option<usize> {
         self.step_names().iter().position(|own| own.to_lowercase() == name.to_lowercase())

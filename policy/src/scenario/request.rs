@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::attachments::FileReader;
-use super::escape::Syntax;
+use super::escape::{Syntax, has_dot_segment};
 use super::secrets::{Headers, RawSecret, TextSource, VariableLookup};
-use super::template::{PlaceholderValues, Scope, Template};
+use super::template::{MAX_ADDED_BYTES, PlaceholderValues, Scope, TOO_MUCH_ADDED, Template};
 use crate::file::{
     FilePath, HttpMethod, KeyError, OptionalWrapper, TableOr, Value, text_schema, wrapper,
 };
@@ -144,7 +144,34 @@ impl RequestTemplate {
             Some(text) => Some(text.fill(values)?.into_bytes()),
             None => self.bytes.clone(),
         };
-        Ok(Message { method: self.method.clone(), path: self.path.fill(values)?, headers, body })
+        let path = self.path.fill(values)?;
+        if self.path.has_outside_value() && has_dot_segment(&path) {
+            return Err("a value makes `.` or `..` a part of the path");
+        }
+        let text_bytes = self.text.as_ref().and(body.as_ref()).map_or(0, Vec::len);
+        if path.len() + text_bytes + headers.iter().map(|(_, value)| value.len()).sum::<usize>()
+            > self.text_bytes() + MAX_ADDED_BYTES
+        {
+            return Err(TOO_MUCH_ADDED);
+        }
+        Ok(Message { method: self.method.clone(), path, headers, body })
+    }
+
+    /// Its size before any value is filled in.
+    pub fn size_in_bytes(&self) -> usize {
+        self.text_bytes()
+            + self.bytes.as_ref().map_or(0, Vec::len)
+            + self.headers.iter().map(|(name, _)| name.len()).sum::<usize>()
+    }
+
+    fn text_bytes(&self) -> usize {
+        self.headers
+            .iter()
+            .map(|(_, value)| value)
+            .chain([&self.path])
+            .chain(&self.text)
+            .map(Template::text_bytes)
+            .sum()
     }
 }
 

@@ -104,11 +104,14 @@ impl StepTemplate {
         self.expectation.judge_body(&body, PlaceholderValues { captured, ..values })?;
         for (name, position, extraction) in &self.captures {
             let value = extraction.find(head, &body).map_err(|why| format!("the answer {why}"))?;
-            if value.len() > MAX_CAPTURED_BYTES {
-                return Err(format!("`{name}` is over {} KiB", MAX_CAPTURED_BYTES >> 10));
-            }
             captured.resize(captured.len().max(position + 1), String::new());
             captured[*position] = value;
+            if captured.iter().map(String::len).sum::<usize>() > MAX_CAPTURED_BYTES {
+                return Err(format!(
+                    "with `{name}`, the captured values are over {} KiB",
+                    MAX_CAPTURED_BYTES >> 10
+                ));
+            }
         }
         Ok(())
     }

@@ -8,6 +8,9 @@ use crate::file::nearest;
 
 /// Finding the escape of each takes a pass over the text.
 const MAX_PLACEHOLDERS: usize = 1_000;
+/// The most that values may add to one request, since every open request holds its own.
+pub(super) const MAX_ADDED_BYTES: usize = 128 << 10;
+pub(super) const TOO_MUCH_ADDED: &str = "its values add over 128 KiB";
 
 #[derive(Clone, Debug)]
 pub(super) struct Template {
@@ -95,6 +98,17 @@ impl Template {
         placeholders(text).any(|(_, word)| scope.part(word, || Escape::None).is_ok())
     }
 
+    /// Whether it has a value from a data file or a response.
+    pub fn has_outside_value(&self) -> bool {
+        self.parts
+            .iter()
+            .any(|part| matches!(part, TemplatePart::Column(..) | TemplatePart::Captured(..)))
+    }
+
+    pub fn text_bytes(&self) -> usize {
+        self.text_bytes
+    }
+
     pub fn varies(&self) -> bool {
         self.parts.len() > 1
     }
@@ -104,7 +118,12 @@ impl Template {
     pub fn fill(&self, values: PlaceholderValues<'_>) -> Result<String, &'static str> {
         let mut filled = String::with_capacity(self.text_bytes + 32 * (self.parts.len() - 1));
         let value = |values: &'_ [String], index: usize, escape: Escape, filled: &mut String| {
-            escape.write(values.get(index).map_or("", String::as_str), filled)
+            escape.write(values.get(index).map_or("", String::as_str), filled)?;
+            if filled.len() > self.text_bytes + MAX_ADDED_BYTES {
+                Err(TOO_MUCH_ADDED)
+            } else {
+                Ok(())
+            }
         };
         for part in &self.parts {
             match part {
@@ -234,7 +253,7 @@ mod tests {
             assert_eq!(fill(text, syntax, value).unwrap(), expected);
         }
         assert!(fill("Bearer {{x}}", Syntax::Header, "a\r\nb: c").is_err());
-        assert!(fill("/a/{{x}}", Syntax::Target, "../b").is_err());
+        assert!(fill(&"{{x}}".repeat(9), Syntax::Plain, &"a".repeat(20_000)).is_err());
     }
 
     #[test]

@@ -22,6 +22,8 @@ pub(super) struct CapacitySearch {
     sources: Vec<MeasurementSource>,
     /// In a search for a fault, the rate of every trial.
     steady_rate: Option<f64>,
+    /// The share of the rate that the rarest of the sources gets.
+    least_share: f64,
     thresholds: Thresholds,
     successes: SuccessRules,
     window: Duration,
@@ -67,8 +69,14 @@ impl CapacitySearch {
                 (KneeSearch::new(load.rate, capacity.max_rate.unwrap_or(allowed)), Duration::MAX)
             }
         };
+        let least_share = scenario
+            .judged_steps()
+            .into_iter()
+            .map(|step| load.share_of_step(step))
+            .fold(1.0, f64::min);
         Some(Self {
             search: search.in_unit(unit, load.rate),
+            least_share,
             sources,
             steady_rate: unit.is_of_fault().then_some(load.rate),
             thresholds: objective.thresholds(true),
@@ -126,7 +134,8 @@ impl CapacitySearch {
             self.is_over = now >= self.deadline;
             return;
         }
-        let seconds_for_min_requests = (self.thresholds.min_requests as f64 / rate).min(1e6);
+        let seconds_for_min_requests =
+            (self.thresholds.min_requests as f64 / (rate * self.least_share)).min(1e6);
         let length = self.window.max(Duration::from_secs_f64(seconds_for_min_requests));
         if now + length > self.deadline {
             self.is_over = true;
@@ -183,6 +192,13 @@ impl CapacitySearch {
             .iter()
             .position(|counts| self.thresholds.too_many_failures(*counts))
             .or_else(|| judged.iter().position(|counts| !self.thresholds.holds(*counts)));
+        // A step that was hardly tried has not held, whether earlier steps or the generator were why.
+        let untried = (0..judged.len()).find(|index| {
+            self.sources[*index].step.is_some()
+                && judged[*index].requests * 2 < self.thresholds.min_requests
+        });
+        let is_unreached = untried.is_some() && measured.tally.counts.failures > 0;
+        let failed = failed.or(untried);
         let counts = judged[failed.unwrap_or(0)];
         let is_over_one_percent = |count: u64| count * 100 > measured.due;
         let is_refused = measured.tally.served(&self.successes) == 0
@@ -194,11 +210,13 @@ impl CapacitySearch {
         }
         // The generator's own lag can make requests slow, but cannot make them fail.
         let outcome = if is_refused
+            || is_unreached
             || self.thresholds.too_many_failures(counts)
             || (self.thresholds.too_many_slow(counts) && !is_over_one_percent(measured.lagged))
         {
             TrialOutcome::Failed
-        } else if is_over_one_percent(measured.unsent)
+        } else if untried.is_some()
+            || is_over_one_percent(measured.unsent)
             || (is_over_one_percent(measured.lagged) && !self.thresholds.holds(counts))
         {
             TrialOutcome::GaveOut

@@ -47,7 +47,7 @@ impl KindDefinition for BadCertificate {
 
 impl Behavior for BadCertificate {
     fn impact(&self, _: &SuccessRules) -> Impact {
-        Impact::MayFail
+        Impact::HiddenFromProxy
     }
 
     fn describe(&self) -> Option<String> {

@@ -50,7 +50,7 @@ impl KindDefinition for Stale {
 
 impl Behavior for Stale {
     fn impact(&self, _: &SuccessRules) -> Impact {
-        Impact::Corrupts
+        Impact::Misleads
     }
 
     fn describe(&self) -> Option<String> {

@@ -86,9 +86,13 @@ fn admit_visibility(fault: &Fault, all: &[Fault], objective: &Objective) -> Resu
     let live = all.iter().filter(|other| other.is_live_at(fault.at));
     let total_delay: Duration = live.map(|other| other.effect.longest_delay()).sum();
     let impact = fault.effect.impact(&objective.successes);
+    // Our own load keeps its connections and cannot tell an old answer, so it is no guard either.
+    if matches!(impact, Impact::HiddenFromProxy | Impact::Misleads) {
+        refuse!("no objective can see what {name} does to real clients");
+    }
     let needs_p99 = match impact {
         Impact::Delays => total_delay > MAX_UNWATCHED_DELAY,
-        Impact::HiddenFromProxy => fault.effect.longest_delay() > MAX_UNWATCHED_DELAY,
+
         Impact::SlowsBySize => true,
         _ => false,
     };
@@ -99,7 +103,7 @@ fn admit_visibility(fault: &Fault, all: &[Fault], objective: &Objective) -> Resu
             show_duration(MAX_UNWATCHED_DELAY)
         );
     }
-    let breaks = kind.breaks() || matches!(impact, Impact::Fails | Impact::HiddenFromProxy);
+    let breaks = kind.breaks() || impact == Impact::Fails;
     if breaks && objective.success_rate.is_none() {
         refuse!("{name} makes requests fail, which only `success_rate` would notice");
     }
@@ -107,7 +111,7 @@ fn admit_visibility(fault: &Fault, all: &[Fault], objective: &Objective) -> Resu
         Impact::CountsAsSuccess => {
             refuse!("{name} gives an answer that counts as a success; use status 429 or a 5xx")
         }
-        Impact::Corrupts | Impact::HiddenFromProxy if objective.measure == Measure::Proxy => {
+        Impact::Corrupts if objective.measure == Measure::Proxy => {
             refuse!("{name} does not count as a failure at the proxy; set measure = \"load\"")
         }
         _ => Ok(()),

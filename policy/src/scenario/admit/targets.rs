@@ -19,6 +19,11 @@ pub(super) fn admit_load(load: &Load, peak_rate: f64, policy: &Policy) -> Result
         );
     }
     admit_secrets(load.secrets(), policy)?;
+    if let Some(name) = load.destination.proxy().filter(|_| load.is_journey())
+        && find_proxy(name, policy)?.protocol == Protocol::Grpc
+    {
+        refuse!("a journey speaks http or http2, and proxy `{name}` is grpc");
+    }
     if load.is_for_database() {
         admit_statements(load, policy)
     } else {

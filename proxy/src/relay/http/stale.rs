@@ -16,7 +16,8 @@ use crate::io::now;
 use crate::upstream::caller::Caller;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
-/// Fields that start like this differ on every request. Any other field may be a credential.
+/// These fields differ on every request, and one that ends in `-` stands for a family. Any other field
+/// may be a credential.
 const PER_REQUEST_FIELDS: [&str; 14] = [
     "traceparent",
     "tracestate",
@@ -100,7 +101,10 @@ fn request_key(request: &Request, caller: &Caller) -> RequestKey {
     }
     for (name, value) in request.fields() {
         let name = name.to_ascii_lowercase();
-        if !PER_REQUEST_FIELDS.iter().any(|start| name.starts_with(start.as_bytes())) {
+        let is_named = |known: &&str| {
+            name == known.as_bytes() || (known.ends_with('-') && name.starts_with(known.as_bytes()))
+        };
+        if !PER_REQUEST_FIELDS.iter().any(is_named) {
             add(&name);
             add(value);
         }

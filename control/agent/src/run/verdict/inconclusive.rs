@@ -21,11 +21,11 @@ pub(super) fn load_not_served(run: &FinishedRun) -> Option<String> {
     outcome.unserved().or_else(|| step_not_served(run))
 }
 
-/// Without an objective, a scenario's faults may set out to fail a step every time.
+/// The steps after it were never tried, whatever the cause.
 fn step_not_served(run: &FinishedRun) -> Option<String> {
     let load = run.totals.load.as_ref().filter(|load| load.is_journey && load.due > 0)?;
-    let is_intended = run.timeline.hits(None) > 0 && run.scenario.objective.is_none();
-    let step = run.totals.unserved_step().filter(|_| !is_intended)?;
+
+    let step = run.totals.unserved_step()?;
     let why = load
         .trouble
         .as_ref()
@@ -41,6 +41,15 @@ pub(super) fn unproven_objective(run: &FinishedRun) -> Option<String> {
         return None;
     }
     let objective = run.objective.as_ref()?;
+    if objective.measure != Measure::Load
+        && !run.scenario.judges_harm_otherwise(run.with_command)
+        && let Some(fault) = run.scenario.faults.iter().find(|fault| fault.is_hidden_from_proxy())
+    {
+        return Some(format!(
+            "{} acts before the proxy sees a request, so an objective there cannot judge it; set measure = \"load\", or run a client with `-- CMD`",
+            fault.effect.kind().name()
+        ));
+    }
     if let Some(reason) = too_few_requests(run, objective) {
         return Some(reason);
     }
