@@ -246,7 +246,8 @@ impl Contender {
         Ok(line.trim_end_matches("kB").trim().parse()?)
     }
 
-    fn start(
+    /// Writes `files` into a new folder, and runs the command there.
+    pub fn start(
         (bench, shards): (&BenchConfig, usize),
         name: &'static str,
         address: SocketAddr,

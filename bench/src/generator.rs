@@ -76,7 +76,7 @@ async fn load(
 }
 
 /// Runs a command on the proxy's core. Returns its output, and the seconds of CPU that it took.
-async fn run_pinned(bench: &BenchConfig, arguments: &[&str]) -> Result<(String, f64)> {
+pub async fn run_pinned(bench: &BenchConfig, arguments: &[&str]) -> Result<(String, f64)> {
     let (before, output) = (children_cpu()?, tempfile::NamedTempFile::new()?);
     let mut child = Command::new("taskset")
         .args(["-c", &bench.proxy_core.to_string()])
@@ -97,6 +97,6 @@ fn children_cpu() -> Result<f64> {
     Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
 }
 
-fn number(value: &Value) -> Result<f64> {
+pub fn number(value: &Value) -> Result<f64> {
     value.as_f64().context("the run's result lacks a count")
 }

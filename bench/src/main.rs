@@ -4,8 +4,10 @@
 //! take turns in short rounds, and the result is the median of the ratios within each round.
 
 mod capture;
+mod closed_loop;
 mod config;
 mod contender;
+mod database_servers;
 mod delay_error;
 mod dialogues;
 mod fixed_exchange;
@@ -14,6 +16,7 @@ mod http2;
 mod latency;
 mod process;
 mod rounds;
+mod routed;
 mod rows;
 mod scale;
 mod stalled;

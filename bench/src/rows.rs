@@ -14,7 +14,7 @@ use crate::rounds::{SMALL_BODY_BYTES, SMALL_REQUESTS, WARM_UP, WRK_REQUESTS, Wor
 use crate::stats::{median, quantile};
 use crate::tools::{LoadTool, start_iperf3_server};
 use crate::traffic::{Client, origin};
-use crate::{capture, delay_error, generator, http2, latency, scale, stalled};
+use crate::{capture, closed_loop, delay_error, generator, http2, latency, routed, scale, stalled};
 
 const IDLE_CONNECTIONS: usize = 5_000;
 const DELAY: Duration = Duration::from_millis(10);
@@ -46,6 +46,11 @@ enum Measurement {
     LoadedOvershoot,
     GeneratorCpu,
     GeneratorSteadiness,
+    RedisLoad,
+    PostgresLoad,
+    JourneyCost,
+    /// Compares CPU use with HAProxy while both route and balance.
+    Routed,
     /// Compares CPU use in this deployment with the plain one.
     Scale(Deployment),
     /// Compares CPU use late in a long run with that in a new run.
@@ -54,12 +59,18 @@ enum Measurement {
     CaptureCost,
 }
 
-pub const ALL: [Row; 36] = [
+pub const ALL: [Row; 40] = [
     Row {
         name: "http-small",
         target: "0.62",
         mode: TrafficKind::Http,
         measurement: Measurement::Cpu(WRK_REQUESTS),
+    },
+    Row {
+        name: "http-routed",
+        target: "0.70",
+        mode: TrafficKind::Http,
+        measurement: Measurement::Routed,
     },
     Row {
         name: "https-small",
@@ -236,6 +247,24 @@ pub const ALL: [Row; 36] = [
         measurement: Measurement::GeneratorCpu,
     },
     Row {
+        name: "load-redis",
+        target: "over 1.00",
+        mode: TrafficKind::Redis,
+        measurement: Measurement::RedisLoad,
+    },
+    Row {
+        name: "load-postgres",
+        target: "over 1.00",
+        mode: TrafficKind::Postgres,
+        measurement: Measurement::PostgresLoad,
+    },
+    Row {
+        name: "load-journey",
+        target: "1.30",
+        mode: TrafficKind::Http,
+        measurement: Measurement::JourneyCost,
+    },
+    Row {
         name: "load-50k",
         target: "1%",
         mode: TrafficKind::Http,
@@ -317,6 +346,10 @@ impl Row {
                 scale::against_new_run(bench, self.mode, origin, &fault).await?
             }
             Measurement::CaptureCost => capture::connection_cost(bench).await?,
+            Measurement::Routed => routed::against_haproxy(bench).await?,
+            Measurement::RedisLoad => closed_loop::against_redis_benchmark(bench).await?,
+            Measurement::PostgresLoad => closed_loop::against_pgbench(bench).await?,
+            Measurement::JourneyCost => closed_loop::journey_cost(bench).await?,
             Measurement::GeneratorCpu => generator::against_wrk(bench).await?,
             Measurement::GeneratorSteadiness => generator::schedule_accuracy(bench).await?,
             Measurement::AddedLatency => {

@@ -36,6 +36,14 @@ pub fn is_running() -> bool {
     IS_RUNNING.get()
 }
 
+/// Leaves our core to a server for as long as `work` takes.
+pub async fn sharing_core<T>(work: impl Future<Output = T>) -> T {
+    IS_RUNNING.set(true);
+    let output = work.await;
+    IS_RUNNING.set(false);
+    output
+}
+
 pub fn start_iperf3_server() -> Result<(ChildGuard, SocketAddr)> {
     let address = free_addresses(1)?[0];
     let server = Command::new("iperf3")
