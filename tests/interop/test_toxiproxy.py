@@ -387,3 +387,54 @@ def test_banners_show_the_address_that_is_bound(background, tmp_path):
     assert "http://0.0.0.0:" in agent.wait_for("metrics: ")
     api = background("toxiproxy", *f"-host 0.0.0.0 -port 0 -allow-from 127.0.0.1 -driver {DRIVER}".split())
     assert "http://0.0.0.0:" in api.wait_for("toxiproxy: ")
+
+
+def test_a_rate_of_zero_holds_data_beyond_max_latency_until_it_is_removed(serve, upstream):
+    api = serve("-max-latency", "150ms")
+    with connect(api.proxy(upstream)) as waiting:
+        api.toxic("bandwidth", rate=0)
+        waiting.sendall(PING)
+        waiting.settimeout(1)
+        with pytest.raises(TimeoutError):
+            waiting.recv(1)
+        api(204, "DELETE", "/proxies/redis/toxics/bandwidth_downstream")
+        waiting.settimeout(PATIENCE)
+        assert read(waiting, 7)[0] == PONG
+
+
+def test_an_upstream_without_a_host_is_this_machine_and_is_shown_as_given(serve, upstream):
+    api, short = serve(), upstream.removeprefix("127.0.0.1")
+    assert is_well(api.proxy(short))
+    assert api(200, "GET", "/proxies/redis")["upstream"] == short
+
+
+def test_a_slicers_pieces_vary_in_size(serve, upstream):
+    api = serve()
+    with connect(api.proxy(upstream)) as client:
+        api.toxic("slicer", average_size=1000, size_variation=1000, delay=20_000)
+        client.sendall(b"GET big\r\n")
+        sizes = []
+        while sum(sizes) < len(VALUE):
+            sizes.append(len(client.recv(1 << 16)))
+    assert len([size for size in sizes if size % 1000]) > 5 and min(sizes[:-1]) < 1000 < max(sizes)
+
+
+def test_toxics_chain_in_the_order_of_their_creation(serve, upstream):
+    api = serve()
+    late, early = api.proxy(upstream, "late"), api.proxy(upstream, "early")
+    api.toxic("latency", proxy="late", latency=500)
+    for proxy in ["late", "early"]:
+        api.toxic("reset_peer", proxy=proxy)
+    api.toxic("latency", proxy="early", latency=50_000)
+    data, ending, _, seconds = ask(late)
+    assert (data, ending) == (b"", "reset") and seconds >= 0.5
+    assert ask(early)[:2] == (b"", "reset")
+
+
+def test_a_limit_behind_a_bandwidth_closes_without_waiting_for_the_rest(serve, upstream):
+    api = serve()
+    address = api.proxy(upstream)
+    api.toxic("bandwidth", rate=1)
+    api.toxic("limit_data", bytes=100)
+    data, ending, _, _ = ask(address, b"GET big\r\n" * 3)
+    assert (len(data), ending) == (100, "closed")

@@ -23,8 +23,21 @@ pub async fn resolve_listen_address(listen: &str) -> Result<SocketAddr> {
         .ok_or_else(|| ApiError::internal("listen: the name has no address"))
 }
 
-pub fn parse_upstream(text: &str) -> Result<Endpoint> {
-    Endpoint::parse(text.trim()).map_err(|reason| ApiError::bad_body(format!("upstream: {reason}")))
+/// Where a proxy leads.
+#[derive(Clone)]
+pub struct Upstream {
+    pub endpoint: Endpoint,
+    /// As the client wrote it, which is how the API shows it.
+    pub text: String,
+}
+
+/// An address without a host means this machine.
+pub fn parse_upstream(text: &str) -> Result<Upstream> {
+    let text = text.trim();
+    let host = if text.starts_with(':') { "127.0.0.1" } else { "" };
+    let endpoint = Endpoint::parse(&format!("{host}{text}"))
+        .map_err(|reason| ApiError::bad_body(format!("upstream: {reason}")))?;
+    Ok(Upstream { endpoint, text: text.into() })
 }
 
 /// Refuses a proxy that the policy's `[toxiproxy]` does not allow.

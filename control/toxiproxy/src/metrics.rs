@@ -20,7 +20,7 @@ pub fn render(registry: &ProxyRegistry) -> String {
                     ("direction", direction),
                     ("listener", &proxy.listen.to_string()),
                     ("proxy", &proxy.name),
-                    ("upstream", &proxy.upstream.to_string()),
+                    ("upstream", &proxy.upstream.text),
                 ]);
                 page += &format!("{counter}{{{labels}}} {bytes}\n");
             }

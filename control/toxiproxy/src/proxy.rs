@@ -2,10 +2,10 @@
 
 use std::net::SocketAddr;
 
-use brownout_policy::address::Endpoint;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::address::Upstream;
 use crate::toxic::Toxic;
 use crate::wire::{ApiError, Result, parse_object};
 
@@ -16,7 +16,7 @@ pub struct Proxy {
     pub requested_listen: SocketAddr,
     /// The address that was bound.
     pub listen: SocketAddr,
-    pub upstream: Endpoint,
+    pub upstream: Upstream,
     /// This is `None` while the proxy is disabled.
     pub name_on_agent: Option<String>,
     /// The oldest comes first.
@@ -52,7 +52,7 @@ impl ProxyRequest {
 }
 
 impl Proxy {
-    pub fn new(name: String, listen: SocketAddr, upstream: Endpoint) -> Self {
+    pub fn new(name: String, listen: SocketAddr, upstream: Upstream) -> Self {
         let toxics = Vec::new();
         Self { name, requested_listen: listen, listen, upstream, name_on_agent: None, toxics }
     }
@@ -65,7 +65,7 @@ impl Proxy {
         json!({
             "name": self.name,
             "listen": self.listen,
-            "upstream": self.upstream.to_string(),
+            "upstream": self.upstream.text,
             "enabled": self.is_enabled(),
             "toxics": self.listed_toxics(),
         })

@@ -97,10 +97,10 @@ impl ProxyRegistry {
             None => old.listen,
         };
         let requested_listen = if listen == old.listen { old.requested_listen } else { listen };
-        check_allowed(&self.agent.settings()?, name, requested_listen, &upstream).await?;
+        check_allowed(&self.agent.settings()?, name, requested_listen, &upstream.endpoint).await?;
 
         let should_enable = request.enabled.unwrap_or(old.is_enabled());
-        if !should_enable || listen != old.listen || upstream != old.upstream {
+        if !should_enable || listen != old.listen || upstream.text != old.upstream.text {
             self.disable(name).await?;
             let proxy = self.proxies.get_mut(name).ok_or_else(proxy_not_found)?;
             proxy.requested_listen = requested_listen;
@@ -175,10 +175,10 @@ impl ProxyRegistry {
             Some(listen) => resolve_listen_address(listen).await?,
             None => (self.agent.settings()?.listen.ip(), 0).into(),
         };
-        check_allowed(&self.agent.settings()?, name, listen, &upstream).await?;
+        check_allowed(&self.agent.settings()?, name, listen, &upstream.endpoint).await?;
 
         if let Some(old) = self.proxies.get(name) {
-            if listen.port() != 0 && old.listen == listen && old.upstream == upstream {
+            if listen.port() != 0 && old.listen == listen && old.upstream.text == upstream.text {
                 return Ok(old.to_json());
             }
             self.delete(name).await?;
@@ -206,7 +206,7 @@ impl ProxyRegistry {
             .proxy(
                 name,
                 proxy.requested_listen,
-                &proxy.upstream,
+                &proxy.upstream.endpoint,
                 &agent.served_policy().policy.proxies,
             )
             .map_err(ApiError::internal)?;

@@ -106,10 +106,11 @@ impl Toxic {
             }
         }
         if self.r#type == "slicer"
-            && self.integer_attribute("size_variation") >= self.integer_attribute("average_size")
+            && self.integer_attribute("size_variation").max(1)
+                > self.integer_attribute("average_size")
         {
             return Err(ApiError::bad_body(
-                "a slicer needs an average_size above 0, and above its size_variation",
+                "a slicer needs an average_size above 0, and no smaller than its size_variation",
             ));
         }
         Ok(Self { expires_at: Instant::now() + bounds.max_fault_ttl, ..self })
@@ -170,11 +171,7 @@ impl Toxic {
                     self.integer_attribute("rate").saturating_mul(1_000).min(100_000_000_000);
                 json!({ "kind": "throttle", "bytes_per_second": rate })
             }
-            // A rate of 0 holds the stream. It takes a third of the latency bound, because clients
-            // cut a link by holding both streams, and may have a latency toxic as well.
-            ("bandwidth", false) => {
-                json!({ "kind": "latency", "delay": show_duration(bounds.max_latency / 3) })
-            }
+            ("bandwidth", false) => json!({ "kind": "pause" }),
             ("timeout", true) => json!({ "kind": "blackhole", "delay": millis("timeout") }),
             ("timeout", false) => {
                 let delay = show_duration(bounds.max_latency);
@@ -192,7 +189,8 @@ impl Toxic {
             ("slicer", _) => {
                 let bytes = self.integer_attribute("average_size").min(1 << 30);
                 let gap = format!("{}us", self.integer_attribute("delay").max(10));
-                json!({ "kind": "slice", "bytes": bytes, "gap": gap })
+                let variation = self.integer_attribute("size_variation").min(bytes);
+                json!({ "kind": "slice", "bytes": bytes, "variation": variation, "gap": gap })
             }
             ("packet_loss", true) => json!({
                 "kind": "packet_loss",

@@ -99,7 +99,7 @@ impl ToxicController {
     fn check_bounds(&self, proxy: &Proxy, toxic: &Toxic) -> Result<()> {
         let settings = self.agent.settings()?;
         let proxy_policy = settings
-            .proxy(&proxy.name, proxy.requested_listen, &proxy.upstream, &[])
+            .proxy(&proxy.name, proxy.requested_listen, &proxy.upstream.endpoint, &[])
             .map_err(toxic_refused)?;
         let others = proxy.toxics.iter().filter(|other| other.name != toxic.name);
         let mut faults = Vec::new();

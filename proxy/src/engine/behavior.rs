@@ -19,6 +19,8 @@ pub(super) enum Behavior<'a> {
     DelayClose(Direction, Duration),
     /// Lets bytes pass a few at a time.
     Pace(Direction, Pace),
+    /// Holds the bytes of a stream until the fault ends.
+    Pause(Direction),
     /// Throws bytes of a stream away.
     Discard(Direction, DiscardRule<'a>),
     /// Answers the client in place of forwarding the message that goes this way.
@@ -43,6 +45,7 @@ pub(super) enum Pace {
     },
     Pieces {
         bytes: usize,
+        variation: usize,
         gap: Duration,
     },
 }
@@ -75,9 +78,11 @@ impl<'a> Behavior<'a> {
                 let (bytes_per_second, is_shared) = (throttle.bytes_per_second, throttle.per_proxy);
                 Self::Pace(throttle.direction, Pace::Rate { bytes_per_second, is_shared })
             }
-            Effect::Slice(slice) => {
-                Self::Pace(slice.direction, Pace::Pieces { bytes: slice.bytes, gap: slice.gap })
-            }
+            Effect::Slice(slice) => Self::Pace(
+                slice.direction,
+                Pace::Pieces { bytes: slice.bytes, variation: slice.variation, gap: slice.gap },
+            ),
+            Effect::Pause(pause) => Self::Pause(pause.direction),
             Effect::Blackhole(hole) => Self::Discard(hole.direction, DiscardRule::Tail(hole)),
             Effect::PacketLoss(loss) => Self::Discard(loss.direction, DiscardRule::Random(loss)),
             Effect::Error(error) => {
@@ -105,6 +110,7 @@ impl<'a> Behavior<'a> {
             Self::Delay(own, _)
             | Self::DelayClose(own, _)
             | Self::Pace(own, _)
+            | Self::Pause(own)
             | Self::Discard(own, _) => own == direction,
             Self::Cut(CutPoint::Before(Direction::Response) | CutPoint::AfterResponseBytes(_)) => {
                 direction == Direction::Response
@@ -126,6 +132,10 @@ impl<'a> Behavior<'a> {
             Self::Gate(_) | Self::ShowCertificate(_) => false,
             _ => true,
         }
+    }
+
+    pub fn holds_bytes(self, direction: Direction) -> bool {
+        matches!(self, Self::Delay(own, _) | Self::Pace(own, _) | Self::Pause(own) if own == direction)
     }
 
     pub fn paces(self, direction: Direction) -> bool {

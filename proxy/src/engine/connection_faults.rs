@@ -22,6 +22,14 @@ pub(crate) struct ConnectionFaults {
     was_slowed: bool,
 }
 
+/// Faults form a chain in the order in which they started. One that discards bytes therefore sees them
+/// only after the earlier ones have let them go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum DiscardStage {
+    OnArrival,
+    OnRelease,
+}
+
 /// One live fault, and what it has done to this connection.
 struct SampledFault {
     fault: ShardFault,
@@ -32,6 +40,7 @@ struct SampledFault {
     closes_at: Moment,
     /// The fault has discarded part of the tail or, if it discards by chance, the last read.
     has_discarded: bool,
+    stage: DiscardStage,
     /// Made when the fault first acts, so that an idle connection does not use up a `count`.
     claim: Option<Rc<HitClaim>>,
 }
@@ -61,7 +70,7 @@ impl ConnectionFaults {
             if self.faults.iter().all(|sampled| sampled.fault.id() != fault.id()) {
                 let is_drawn =
                     applies_to_connection(fault, &peers) && self.draw(fault, &mut proxy.random());
-                self.faults.push(SampledFault::new(fault.clone(), is_drawn));
+                self.faults.push(SampledFault::new(fault.clone(), is_drawn, self.stage_for(fault)));
             }
         }
         self.faults.shrink_to_fit();
@@ -126,10 +135,11 @@ impl ConnectionFaults {
         self.active().map(|sampled| sampled.fault.fault().effect.longest_delay()).sum()
     }
 
-    /// How many of the `available` bytes that have just arrived are kept. The rest are discarded.
+    /// How many of the `available` bytes at this stage are kept. The rest are discarded.
     pub(super) fn bytes_to_keep(
         &mut self,
         direction: Direction,
+        stage: DiscardStage,
         mut available: usize,
         random: &mut fastrand::Rng,
         now: Moment,
@@ -138,6 +148,7 @@ impl ConnectionFaults {
             let fault = sampled.fault.clone();
             if let Behavior::Discard(own, loss) = fault.behavior()
                 && own == direction
+                && sampled.stage == stage
                 && available > 0
             {
                 available = sampled.discard(loss, available, random, now);
@@ -173,6 +184,23 @@ impl ConnectionFaults {
         }
         self.was_slowed |= !samples.is_empty();
         Delay::new(samples, Duration::MAX)
+    }
+
+    /// Whether a fault has begun to discard all that goes this way.
+    pub(super) fn has_lost_tail(&self, direction: Direction) -> bool {
+        let is_tail = |behavior| matches!(behavior, Behavior::Discard(own, DiscardRule::Tail(_)) if own == direction);
+        self.faults.iter().any(|sampled| sampled.has_discarded && is_tail(sampled.fault.behavior()))
+    }
+
+    /// Whether a fault holds the bytes that are about to pass. That counts as its hit.
+    pub(super) fn pauses(&mut self, direction: Direction) -> bool {
+        let pausing = self
+            .faults
+            .iter_mut()
+            .filter(|sampled| sampled.fault.behavior() == Behavior::Pause(direction));
+        let is_paused = pausing.filter_map(SampledFault::hit).count() > 0;
+        self.was_slowed |= is_paused;
+        is_paused
     }
 
     /// The claims of the faults that pace bytes which are about to pass.
@@ -213,6 +241,17 @@ impl ConnectionFaults {
         self.faults.iter().filter(|sampled| sampled.is_active())
     }
 
+    fn stage_for(&self, new: &ShardFault) -> DiscardStage {
+        match new.behavior() {
+            Behavior::Discard(direction, _)
+                if self.active().any(|earlier| earlier.fault.behavior().holds_bytes(direction)) =>
+            {
+                DiscardStage::OnRelease
+            }
+            _ => DiscardStage::OnArrival,
+        }
+    }
+
     /// Breaking faults without a `count` divide one draw between them, so that their shares add up.
     /// One with a `count` may be exempt from the bound and soon steps aside, so it draws alone.
     fn draw(&self, fault: &ShardFault, random: &mut fastrand::Rng) -> bool {
@@ -243,13 +282,14 @@ fn applies_to_connection<'a>(fault: &ShardFault, peers: impl Fn() -> Peers<'a>) 
 }
 
 impl SampledFault {
-    fn new(fault: ShardFault, is_drawn: bool) -> Self {
+    fn new(fault: ShardFault, is_drawn: bool, stage: DiscardStage) -> Self {
         Self {
             fault,
             is_drawn,
             passed_bytes: 0,
             closes_at: Moment::NEVER,
             has_discarded: false,
+            stage,
             claim: None,
         }
     }
@@ -284,6 +324,7 @@ impl SampledFault {
                     return available;
                 }
                 self.has_discarded = true;
+                self.stage = DiscardStage::OnArrival;
                 self.closes_at = self.closes_at.min(now + hole.delay);
                 kept
             }

@@ -5,7 +5,7 @@ use brownout_policy::fault::Direction;
 use bytes::Bytes;
 
 use super::action::{Cut, StreamAction};
-use super::connection_faults::ConnectionFaults;
+use super::connection_faults::{ConnectionFaults, DiscardStage};
 use super::delay::LatencyBudget;
 use super::hold_queue::{HoldQueue, Slowdown};
 use super::pacer::Pacing;
@@ -44,7 +44,13 @@ impl FaultedStream {
         if begins_response && faults.cuts_before(Direction::Response) {
             return Err(Cut::ResetClient);
         }
-        let kept = faults.bytes_to_keep(self.direction, bytes.len(), &mut proxy.random(), now);
+        let kept = faults.bytes_to_keep(
+            self.direction,
+            DiscardStage::OnArrival,
+            bytes.len(),
+            &mut proxy.random(),
+            now,
+        );
         if kept == 0 && !is_end {
             return Ok(());
         }
@@ -73,6 +79,10 @@ impl FaultedStream {
             StreamAction::Forward(available @ 1..) => available,
             other => return Some(other),
         };
+        // The end of a fault wakes every connection.
+        if faults.pauses(self.direction) {
+            return Some(StreamAction::HoldUntil(Moment::NEVER));
+        }
         if self.direction == Direction::Response {
             available = faults.response_bytes_before_cut(available);
             if available == 0 {
@@ -88,10 +98,29 @@ impl FaultedStream {
         Some(self.queue.pace(&pacing, available, now))
     }
 
-    pub fn pop(&mut self, count: usize, faults: &mut ConnectionFaults) -> Bytes {
+    /// Takes `count` bytes from the queue, and returns those that no later fault discards.
+    pub fn pop(
+        &mut self,
+        count: usize,
+        faults: &mut ConnectionFaults,
+        proxy: &ProxyFaults,
+        now: Moment,
+    ) -> Bytes {
+        let kept = faults.bytes_to_keep(
+            self.direction,
+            DiscardStage::OnRelease,
+            count,
+            &mut proxy.random(),
+            now,
+        );
         if self.direction == Direction::Response {
-            faults.count_response_bytes(count);
+            faults.count_response_bytes(kept);
         }
-        self.queue.pop(count).0
+        let bytes = self.queue.pop(count).0.slice(..kept);
+        // What is still held would only be discarded later, and delay the close until then.
+        if kept < count && faults.has_lost_tail(self.direction) {
+            self.queue.drain().for_each(drop);
+        }
+        bytes
     }
 }

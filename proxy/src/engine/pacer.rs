@@ -33,6 +33,7 @@ pub(super) struct Pacer {
     last_piece_at: Option<Moment>,
     /// The last piece left bytes behind, so all the time since then was added by a fault.
     has_backlog: bool,
+    pieces_sent: u64,
 }
 
 struct PlannedPiece {
@@ -75,6 +76,7 @@ impl Pacer {
         let count = piece.bytes.min(available);
         self.last_piece_at = Some(now);
         self.has_backlog = count < available;
+        self.pieces_sent += 1;
         StreamAction::Forward(count)
     }
 
@@ -105,7 +107,10 @@ impl Pacer {
                 paces.push((&claim.fault, pace));
             }
         }
-        let bytes = paces.iter().map(|(_, pace)| piece_bytes(*pace)).fold(available, usize::min);
+        let bytes = paces
+            .iter()
+            .map(|(fault, pace)| piece_bytes(*pace, fault.id() << 32 | self.pieces_sent))
+            .fold(available, usize::min);
 
         let (mut due, mut charged) = (now, Duration::ZERO);
         for &(fault, pace) in &paces {
@@ -150,9 +155,12 @@ impl ConnectionRates {
     }
 }
 
-fn piece_bytes(pace: Pace) -> usize {
+/// The `seed` makes the sizes repeatable.
+fn piece_bytes(pace: Pace, seed: u64) -> usize {
     match pace {
-        Pace::Pieces { bytes, .. } => bytes,
+        Pace::Pieces { bytes, variation, .. } => {
+            fastrand::Rng::with_seed(seed).usize((bytes - variation).max(1)..=bytes + variation)
+        }
         Pace::Rate { bytes_per_second, .. } => {
             (bytes_per_second / PIECES_PER_SECOND).max(1) as usize
         }

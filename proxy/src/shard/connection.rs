@@ -54,9 +54,7 @@ macro_rules! define_spawn_relay_for_protocol {
                 Protocol::Http | Protocol::Http2 | Protocol::Grpc => {
                     spawn_relay(permit, client, serve_http)
                 }
-                Protocol::Tcp => {
-                    spawn_relay(permit, client, async |proxy, client| serve_bytes(proxy, client).await)
-                }
+                Protocol::Tcp => spawn_relay(permit, client, serve_bytes),
                 $(Protocol::$variant => {
                     spawn_framed_relay::<crate::codec::$module::$variant>(permit, client, addresses)
                 })*

@@ -10,6 +10,7 @@ mod error;
 mod latency;
 mod malformed;
 mod packet_loss;
+mod pause;
 mod refuse;
 mod restart;
 mod slice;
@@ -30,6 +31,7 @@ pub use error::ErrorResponse;
 pub use latency::Latency;
 use malformed::Malformed;
 pub use packet_loss::PacketLoss;
+pub use pause::Pause;
 use refuse::Refuse;
 use restart::Restart;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
@@ -68,6 +70,7 @@ define_kinds! {
     ConnectDelay(ConnectDelay),
     BadCertificate(BadCertificate),
     Stale(Stale),
+    Pause(Pause),
 }
 
 impl Kind {

@@ -21,6 +21,8 @@ const SHORTEST_GAP: Duration = Duration::from_micros(10);
 #[non_exhaustive]
 pub struct Slice {
     pub bytes: usize,
+    /// A piece is up to this much larger or smaller.
+    pub variation: usize,
     pub gap: Duration,
     pub direction: Direction,
 }
@@ -29,6 +31,8 @@ pub struct Slice {
 pub(in crate::fault) struct RawSlice {
     /// The size of a piece
     bytes: Integer<usize, 1, { 1 << 30 }>,
+    /// A piece is up to this many bytes larger or smaller
+    variation: Option<Integer<usize, 0, { 1 << 30 }>>,
     /// The pause between pieces
     gap: Option<Millis>,
     /// Which way it acts
@@ -48,12 +52,17 @@ impl KindDefinition for Slice {
             let message = "pieces with no gap would run together; the least is \"10us\"";
             return Err(KeyError::at("gap", message));
         }
-        Ok(Self { bytes: raw.bytes.0, gap, direction: raw.direction })
+        let variation = raw.variation.inner_or(0);
+        if variation > raw.bytes.0 {
+            return Err(KeyError::at("variation", "this is at most `bytes`"));
+        }
+        Ok(Self { bytes: raw.bytes.0, gap, variation, direction: raw.direction })
     }
 
     fn to_raw(&self) -> RawSlice {
         RawSlice {
             bytes: Integer(self.bytes),
+            variation: (self.variation > 0).then_some(Integer(self.variation)),
             gap: Some(Millis(self.gap)),
             direction: self.direction,
         }
@@ -66,7 +75,9 @@ impl Behavior for Slice {
     }
 
     fn describe(&self) -> Option<String> {
-        Some(format!("{} B every {}", self.bytes, show_duration(self.gap)))
+        let variation =
+            if self.variation > 0 { format!(" ± {}", self.variation) } else { String::new() };
+        Some(format!("{}{variation} B every {}", self.bytes, show_duration(self.gap)))
     }
 
     fn admit(&self, _: Protocol, bounds: &Bounds) -> Result<(), String> {

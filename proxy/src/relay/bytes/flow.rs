@@ -180,9 +180,10 @@ impl Flow {
         };
         match stream.next(faults, &context.proxy.faults, now()) {
             Some(StreamAction::Forward(count)) => {
-                to.write(&stream.pop(count, faults));
-                if count > 0 {
-                    context.count_forwarded(direction, count);
+                let bytes = stream.pop(count, faults, &context.proxy.faults, now());
+                to.write(&bytes);
+                if !bytes.is_empty() {
+                    context.count_forwarded(direction, bytes.len());
                 }
                 Ok(true)
             }

@@ -18,7 +18,7 @@ use crate::transport::connection::Transport;
 use crate::upstream::lease::ReplicaLease;
 
 /// Serves one connection of a `tcp` proxy until it closes.
-pub(crate) async fn serve_bytes(proxy: &Proxy, mut client: Box<Transport>) {
+pub(crate) async fn serve_bytes(proxy: &Rc<Proxy>, mut client: Box<Transport>) {
     let (mut faults, began) = (ConnectionFaults::default(), now());
     let mut replica = proxy.replica_for(&client);
     if faults.refresh(&proxy.faults, || replica.peers(client.client_ip())).is_some() {

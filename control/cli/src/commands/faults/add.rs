@@ -62,6 +62,9 @@ pub struct Args {
     /// slice: the size of a piece
     #[arg(long)]
     bytes: Option<String>,
+    /// slice: how many bytes larger or smaller a piece may be
+    #[arg(long)]
+    variation: Option<String>,
     /// slice: between pieces
     #[arg(long)]
     gap: Option<String>,
@@ -133,7 +136,7 @@ struct MatchArgs {
     #[arg(long)]
     host: Option<String>,
     /// W3C baggage, as key=value; may be repeated
-    #[arg(long, value_parser = parse_baggage)]
+    #[arg(long, value_parser = parse_baggage, value_delimiter = ',')]
     #[serde(skip)]
     baggage: Vec<(String, String)>,
     /// One replica, as host:port
