@@ -198,16 +198,20 @@ impl UrlParts {
 
 /// Checks a path, with or without a query, as it would stand in a request line.
 pub fn parse_target(text: &str) -> Result<String, String> {
+    parse_target_up_to(text, 8_192)
+}
+
+pub fn parse_target_up_to(text: &str, max_bytes: usize) -> Result<String, String> {
     if !text.starts_with('/') {
         return Err(format!(
             "a path starts with a slash; did you mean \"/{}\"?",
             text.escape_debug()
         ));
     }
-    if text.len() > 8192 || !text.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#') {
-        return Err(
-            "a path has at most 8192 visible ASCII characters; percent-encode the others".into()
-        );
+    if text.len() > max_bytes || !text.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#') {
+        return Err(format!(
+            "a path has at most {max_bytes} visible ASCII characters; percent-encode the others"
+        ));
     }
     Ok(text.to_owned())
 }

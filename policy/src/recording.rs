@@ -37,6 +37,8 @@ pub struct ReplayOptions {
 pub struct SkippedRequests {
     pub unsafe_methods: u64,
     pub other_hosts: u64,
+    /// The host whose requests were taken from a HAR file.
+    pub chosen_host: Option<String>,
     pub unreadable: u64,
 }
 
@@ -80,9 +82,13 @@ fn digest(requests: &[(Duration, Message)]) -> String {
 impl fmt::Display for SkippedRequests {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut reasons = Vec::new();
+        let other_hosts = format!(
+            "to other hosts than {}",
+            self.chosen_host.as_deref().unwrap_or("any on the web").escape_debug()
+        );
         for (count, why) in [
             (self.unsafe_methods, "with unsafe methods"),
-            (self.other_hosts, "to other hosts"),
+            (self.other_hosts, &other_hosts),
             (self.unreadable, "unreadable"),
         ] {
             if count > 0 {

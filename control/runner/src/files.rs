@@ -12,12 +12,21 @@ pub fn read(path: &Path) -> Result<Vec<u8>, Error> {
     read_up_to(path, MAX_FILE_BYTES)
 }
 
-/// Reads at most one byte past the limit, which is enough for the caller to refuse the file.
+/// Refuses a file that is known to be over the limit. Of a pipe, it reads at most one byte past the
+/// limit, which is enough for the caller to refuse it.
 pub fn read_up_to(path: &Path, limit: usize) -> Result<Vec<u8>, Error> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| Error::refused(format!("cannot read {}: {error}", path.display())))?;
+    let cannot_read = |error| Error::refused(format!("cannot read {}: {error}", path.display()));
+    let file = File::open(path).map_err(cannot_read)?;
+    let size = file.metadata().map_err(cannot_read)?.len();
+    if size > limit as u64 {
+        let limit_mib = limit as f64 / f64::from(1 << 20);
+        return Err(Error::refused(format!(
+            "{}: this is too large; the limit is {limit_mib} MiB",
+            path.display()
+        )));
+    }
+    let mut bytes = Vec::with_capacity(size as usize);
+    file.take(limit as u64 + 1).read_to_end(&mut bytes).map_err(cannot_read)?;
     Ok(bytes)
 }
 
@@ -67,5 +76,12 @@ mod tests {
         for saved in [&b"\n"[..], b"one two", b"sec\xffret", b"sec\0ret"] {
             assert_eq!(token_in(saved), None);
         }
+    }
+
+    #[test]
+    fn a_file_over_the_limit_is_refused_by_its_size_without_being_read() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        file.as_file().set_len(1 << 40).unwrap();
+        assert!(read_up_to(file.path(), 1 << 39).unwrap_err().message.contains("too large"));
     }
 }

@@ -57,8 +57,8 @@ fn parse_unix_micros(text: &str) -> Option<i64> {
 
 /// A time with no zone is taken for UTC, since only the gaps between requests matter.
 fn parse_time(text: &str) -> Option<DateTime<Utc>> {
-    let with_zone = DateTime::parse_from_str(text, "%d/%b/%Y:%H:%M:%S%.f %z")
-        .or_else(|_| DateTime::parse_from_rfc3339(text));
+    let with_zone =
+        DateTime::parse_from_str(text, "%d/%b/%Y:%H:%M:%S%.f %z").or_else(|_| text.parse());
     if let Ok(time) = with_zone {
         return Some(time.to_utc());
     }

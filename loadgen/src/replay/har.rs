@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use brownout_policy::file::{header_value, nearest};
 use brownout_policy::recording::SkippedRequests;
-use chrono::DateTime;
+use chrono::{DateTime, Utc};
 use serde::de::{SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
@@ -13,6 +13,9 @@ use super::recorded::{MAX_REQUESTS, RecordedRequest, bare_request, split_url, to
 /// Any other header could be a credential of the recorded session, and is not sent to another server.
 const KEPT_HEADERS: [&str; 5] =
     ["accept", "accept-encoding", "accept-language", "content-type", "user-agent"];
+
+/// Redirects and stray beacons may come before the page. HTML that comes later is probably a frame.
+const MAX_ENTRIES_UP_TO_PAGE: usize = 6;
 
 #[derive(Deserialize)]
 struct Archive {
@@ -30,6 +33,20 @@ struct Log {
 struct Entry {
     started_date_time: String,
     request: Request,
+    response: Option<Response>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Response {
+    status: Option<f64>,
+    content: Option<Content>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Content {
+    mime_type: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -115,6 +132,7 @@ pub(super) fn parse(
             None => skipped.unreadable += 1,
         }
     }
+    skipped.chosen_host = chosen_host;
     Ok(requests)
 }
 
@@ -127,7 +145,8 @@ fn describe_json_error(error: serde_json::Error) -> String {
     format!("this is {what} (line {}, column {})", error.line(), error.column())
 }
 
-/// If the scenario names no host, the one with the most requests is taken.
+/// If the scenario names no host, that of the first page is taken. Images and adverts often come from
+/// busier ones, so the number of requests decides only in a file without a page.
 fn choose_host(entries: &[Entry], named: Option<&str>) -> Result<Option<String>, String> {
     let mut requests_by_host = BTreeMap::<String, u64>::new();
     for host in entries.iter().filter_map(Entry::host) {
@@ -135,7 +154,12 @@ fn choose_host(entries: &[Entry], named: Option<&str>) -> Result<Option<String>,
     }
     let Some(named) = named else {
         let busiest = requests_by_host.into_iter().max_by_key(|(_, count)| *count);
-        return Ok(busiest.map(|(host, _)| host));
+        let of_first_page = entries
+            .iter()
+            .take(MAX_ENTRIES_UP_TO_PAGE)
+            .filter(|entry| entry.is_page())
+            .find_map(Entry::host);
+        return Ok(of_first_page.or(busiest.map(|(host, _)| host)));
     };
     if !requests_by_host.contains_key(named) {
         let hosts: Vec<&str> = requests_by_host.keys().take(20).map(String::as_str).collect();
@@ -148,6 +172,14 @@ impl Entry {
     fn host(&self) -> Option<String> {
         let (host, _) = split_url(&self.request.url)?;
         Some(host.to_ascii_lowercase())
+    }
+
+    fn is_page(&self) -> bool {
+        let Some(Response { status: Some(200.0 | 304.0), content: Some(content) }) = &self.response
+        else {
+            return false;
+        };
+        content.mime_type.as_ref().is_some_and(|media_type| media_type.contains("html"))
     }
 
     fn into_request(self) -> Option<RecordedRequest> {
@@ -170,7 +202,7 @@ impl Entry {
                 message.headers.push((name, value));
             }
         }
-        let started = DateTime::parse_from_rfc3339(&self.started_date_time).ok()?;
+        let started: DateTime<Utc> = self.started_date_time.parse().ok()?;
         Some(RecordedRequest { unix_micros: started.timestamp_nanos_opt()? / 1_000, message })
     }
 }

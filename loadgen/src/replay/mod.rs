@@ -171,4 +171,27 @@ mod tests {
             }
         }
     }
+
+    #[test]
+    fn a_har_file_gives_the_pages_own_host_with_long_urls_and_any_offset() {
+        let entry = |time: &str, url: &str, status: u16, media_type: &str| {
+            serde_json::json!({
+                "startedDateTime": format!("2026-12-25T{time}"),
+                "request": { "method": "GET", "url": url },
+                "response": { "status": status, "content": { "mimeType": media_type } },
+            })
+        };
+        let long = format!("/api?{}", "q".repeat(20_000));
+        let mut entries = vec![
+            entry("10:00:00.000+0100", "http://news.test/", 301, "text/html"),
+            entry("10:00:00.000+0100", "https://www.news.test/", 200, "text/html; charset=utf-8"),
+            entry("09:00:01Z", &format!("https://www.news.test{long}"), 200, "application/json"),
+        ];
+        entries.extend(vec![entry("09:00:02Z", "https://ads.test/frame", 200, "text/html"); 5]);
+        let har = serde_json::json!({ "log": { "entries": entries } }).to_string();
+        assert_eq!(sent(&har, &SAFE), ["0 GET /".into(), format!("1000 GET {long}")]);
+        let summary = parse_recording(har.as_bytes(), &SAFE).unwrap().to_string();
+        assert!(summary.contains("6 to other hosts than www.news.test"), "{summary}");
+        assert_eq!(sent("[2026-12-25T10:00:00+0100] \"GET /a HTTP/1.1\"", &SAFE), ["0 GET /a"]);
+    }
 }

@@ -1,9 +1,11 @@
 //! One request as a log or a HAR file recorded it.
 
-use brownout_policy::address::parse_target;
+use brownout_policy::address::parse_target_up_to;
 use brownout_policy::scenario::Message;
 
 pub(super) const MAX_REQUESTS: usize = 1_000_000;
+/// This leaves room for headers in a head of 64 KiB.
+const MAX_TARGET_BYTES: usize = 60 << 10;
 
 pub(super) struct RecordedRequest {
     pub unix_micros: i64,
@@ -23,7 +25,7 @@ pub(super) fn bare_request(method: &str, target: &str) -> Option<Message> {
     }
     let path = split_url(target).map_or(target.into(), |(_, path)| path);
     let without_fragment = path.split('#').next()?;
-    let path = parse_target(without_fragment).ok()?;
+    let path = parse_target_up_to(without_fragment, MAX_TARGET_BYTES).ok()?;
     Some(Message { method: method.into(), path, ..Message::default() })
 }
 
