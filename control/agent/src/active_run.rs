@@ -237,9 +237,9 @@ impl ActiveRun {
                 None if counts.hits > 0 => {
                     let is_for_callers = resources.is_for_callers(id);
                     sample.other_runs = sample.other_runs.max(if is_for_callers {
-                        OtherRuns::HitTheirCallers
+                        OtherRuns::OnTheirCallers
                     } else {
-                        OtherRuns::HitAnyone
+                        OtherRuns::OnAnyone
                     });
                 }
                 None => {}

@@ -155,16 +155,13 @@ impl Detector {
                 && proxy.attempts <= self.load_totals.requests;
             for input in self.rule_inputs(index) {
                 findings.extend(
-                    rules::findings_without_retries(&input)
-                        .into_iter()
-                        .map(|finding| input.with_step(finding)),
+                    rules::findings_without_retries(&input).map(|finding| input.with_step(finding)),
                 );
                 summary.timed_out += input.evidence.timed_out;
                 summary.lost_writes += input.evidence.writes.lost;
                 if !has_only_our_load {
                     findings.extend(
                         rules::findings_from_retries(&input)
-                            .into_iter()
                             .map(|finding| input.with_step(finding)),
                     );
                     summary.add_retries(&input, proxy);

@@ -6,6 +6,8 @@ use brownout_policy::measure::{Counts, Failure, Tally};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::source_tally::MAX_COUNT;
+
 /// The figures of the whole run, including the baseline, at each place where it was measured.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Measured {
@@ -58,8 +60,11 @@ pub struct RouteResult {
 }
 
 impl Figures {
+    /// They may come from a peer, so they are clamped to keep sums from overflowing.
     pub(crate) fn counts(&self) -> Counts {
-        Counts { requests: self.requests, failures: self.failures, slow: self.slow }
+        let [requests, failures, slow] =
+            [self.requests, self.failures, self.slow].map(|count| count.min(MAX_COUNT));
+        Counts { requests, failures, slow }
     }
 }
 

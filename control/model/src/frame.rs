@@ -64,6 +64,9 @@ pub struct SecondFigures {
     pub at_ms: u64,
     #[serde(flatten)]
     pub figures: Figures,
+    /// The hits of each of the run's faults so far, by its position. Faults at the end without any may be left out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hits: Vec<u64>,
 }
 
 impl Frame {

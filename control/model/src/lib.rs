@@ -18,6 +18,7 @@ mod run;
 mod scorecard;
 mod source_tally;
 pub mod text;
+mod timeline;
 mod timestamp;
 
 pub use announcement::{Announcement, ProxyBounds};

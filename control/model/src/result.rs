@@ -139,6 +139,12 @@ pub struct LoadResult {
     pub due: u64,
     pub late: u64,
     pub unsent: u64,
+    /// Its figures before any fault, in a run on one agent that has a baseline and a fault that hit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<Figures>,
+    /// Its figures from then on, which include any recovery.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after_baseline: Option<Figures>,
     /// The first reason why a request got no response or an error status, or was not sent.
     pub trouble: Option<String>,
 }

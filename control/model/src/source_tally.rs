@@ -10,7 +10,7 @@ use crate::{Figures, Measured, ProxyResult};
 
 /// Counts from a peer are clamped to this. No real count comes near it, and sums of it cannot
 /// overflow.
-const MAX_COUNT: u64 = 1 << 38;
+pub(crate) const MAX_COUNT: u64 = 1 << 38;
 /// This is more steps than a real histogram has.
 const MAX_HISTOGRAM_STEPS: usize = 1 << 15;
 

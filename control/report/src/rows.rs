@@ -124,7 +124,7 @@ fn objective_rows(result: &RunResult) -> Vec<[String; 2]> {
 }
 
 fn load_rows(result: &RunResult) -> Vec<[String; 2]> {
-    let Some(LoadResult { url, rate, users, is_journey, due, late, unsent, trouble }) =
+    let Some(LoadResult { url, rate, users, is_journey, due, late, unsent, trouble, .. }) =
         &result.load
     else {
         return Vec::new();
@@ -235,12 +235,18 @@ pub(crate) fn trials(result: &RunResult) -> Vec<[String; 5]> {
 pub(crate) fn figure_rows(result: &RunResult) -> Vec<[String; 7]> {
     let mut places: Vec<(String, &Figures)> =
         result.measured.load.iter().map(|load| ("load".into(), load)).collect();
+    if let Some(LoadResult {
+        baseline: Some(baseline), after_baseline: Some(after_baseline), ..
+    }) = &result.load
+    {
+        places.extend([
+            ("  in the baseline".into(), baseline),
+            ("  after it".into(), after_baseline),
+        ]);
+    }
     places.extend(result.steps.iter().map(|step| (format!("  {}", step.name), &step.figures)));
     for (name, proxy) in &result.proxies {
-        places.extend([
-            (format!("proxy {name}"), &proxy.proxy),
-            (format!("upstream {name}"), &proxy.upstream),
-        ]);
+        places.push((format!("proxy {name}"), &proxy.proxy));
         for (route_name, route) in &proxy.routes {
             if proxy.routes.len() > 1 {
                 places.push((format!("  route {route_name}"), &route.figures));
@@ -252,6 +258,7 @@ pub(crate) fn figure_rows(result: &RunResult) -> Vec<[String; 7]> {
                     .map(|(replica, figures)| (format!("  replica {replica}"), figures)),
             );
         }
+        places.push((format!("upstream {name}"), &proxy.upstream));
     }
     let rows = places.into_iter().map(|(place, figures)| {
         let causes: Vec<_> = figures

@@ -24,11 +24,11 @@ pub(crate) struct TickSample {
     pub check_results: Vec<(usize, CheckOutcome)>,
 }
 
-/// What the faults of the runs beside this one did.
+/// Whom the faults of the runs beside this one acted on.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum OtherRuns {
     #[default]
-    HitNothing,
-    HitTheirCallers,
-    HitAnyone,
+    Idle,
+    OnTheirCallers,
+    OnAnyone,
 }

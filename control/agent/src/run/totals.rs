@@ -26,6 +26,10 @@ pub(super) struct RunTotals {
     by_source: Vec<SourceTotals>,
     pub load: Option<LoadResult>,
     pub load_after_baseline: Tally,
+    load_in_baseline: Tally,
+
+    /// By each fault's position.
+    hits: Vec<u64>,
     pub series: TimeSeries,
     pub latency: LatencyRecorder,
     steps: Vec<StepTotals>,
@@ -65,6 +69,9 @@ impl RunTotals {
             by_source: Vec::new(),
             load: None,
             load_after_baseline: Tally::default(),
+            load_in_baseline: Tally::default(),
+
+            hits: Vec::new(),
             series: TimeSeries::new(scenario.main_measure()),
             latency: LatencyRecorder::default(),
             steps: Vec::new(),
@@ -116,6 +123,10 @@ impl RunTotals {
         actions: &mut Vec<RunAction>,
     ) {
         let elapsed = tick.since(self.run_start);
+        for (index, counts) in &sample.faults {
+            self.hits.resize(self.hits.len().max(index + 1), 0);
+            self.hits[*index] += counts.hits;
+        }
         for totals in &mut self.by_source {
             let Some(tally) = totals.source.tally_in(sample) else { continue };
             totals.add(tally, sample);
@@ -126,7 +137,10 @@ impl RunTotals {
         if let (Some(total), Some(load)) = (&mut self.load, &sample.load) {
             if tick > self.baseline_end {
                 self.load_after_baseline.accumulate(&load.tally);
+            } else {
+                self.load_in_baseline.accumulate(&load.tally);
             }
+
             for (totals, step) in self.steps.iter_mut().zip(&load.steps) {
                 totals.total.accumulate(&step.tally);
                 totals.this_second.merge(&step.tally.latencies);
@@ -145,7 +159,8 @@ impl RunTotals {
             let at_ms = millis(elapsed);
             let second = self.merged(self.series.measure, |totals| &totals.this_second);
             let figures = second.as_ref().map(Figures::from).unwrap_or_default();
-            actions.push(RunAction::SendFrame(Frame::Load(SecondFigures { at_ms, figures })));
+            let hits = self.hits.clone();
+            actions.push(RunAction::SendFrame(Frame::Load(SecondFigures { at_ms, figures, hits })));
             self.end_second(at_ms, !is_finishing, actions);
         }
     }
@@ -184,6 +199,14 @@ impl RunTotals {
             latency: baseline_seconds.and_then(|seconds| step.latency.estimate(seconds)),
         };
         self.steps.iter().map(result).collect()
+    }
+
+    pub fn load_result(&self) -> Option<LoadResult> {
+        let has_hits = self.hits.iter().any(|hits| *hits > 0);
+        let figures = |tally: &Tally| (has_hits && tally.counts.requests > 0).then(|| tally.into());
+        let (baseline, after_baseline) =
+            figures(&self.load_in_baseline).zip(figures(&self.load_after_baseline)).unzip();
+        Some(LoadResult { baseline, after_baseline, ..self.load.clone()? })
     }
 
     /// The first step that no request got through.

@@ -156,7 +156,7 @@ impl FleetAggregator {
         {
             let at_ms = second.saturating_mul(1_000);
             let figures = SourceTally::figures(&tallies, self.measure).unwrap_or_default();
-            update.frames.push(Frame::Load(SecondFigures { at_ms, figures }));
+            update.frames.push(Frame::Load(SecondFigures { at_ms, figures, hits: Vec::new() }));
             let Some(objective) = &scenario.objective else { continue };
             self.add_second(second, &tallies, at_ms > baseline_ms, objective);
             if self.breach.is_some() || at_ms < baseline_ms {

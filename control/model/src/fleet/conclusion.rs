@@ -1,14 +1,12 @@
 //! Decides the status of a run on several agents, and assembles its result.
 
-use brownout_policy::measure::{Counts, Evidence, Measure, Verdict};
+use brownout_policy::measure::{Evidence, Verdict};
 use brownout_policy::scenario::Scenario;
 
 use super::inconclusive;
 use super::merge::merge_results;
 use super::totals::FleetTotals;
-use crate::{Run, RunResult, SecondFigures, SourceTally, Status, Timeline, TimelinePoint};
-
-const MAX_TIMELINE_STEPS: usize = 60;
+use crate::{Run, RunResult, SourceTally, Status, Timeline};
 
 /// `stopping_part` is the part because of which the others were stopped.
 pub(super) fn conclude(
@@ -73,7 +71,7 @@ fn describe_part(part: &Run) -> String {
 fn fill_in_totals(result: &mut RunResult, totals: &FleetTotals<'_>, scenario: &Scenario) {
     result.measured = SourceTally::measured(totals.tallies);
     result.proxies = SourceTally::by_proxy(totals.tallies);
-    result.timeline = merged_timeline(totals.seconds, totals.measure);
+    result.timeline = Timeline::from_seconds(totals.seconds, totals.measure);
     result.scorecard = None;
     result.latency = None;
     result.objective = scenario.objective.as_ref().map(Into::into);
@@ -86,26 +84,5 @@ fn fill_in_totals(result: &mut RunResult, totals: &FleetTotals<'_>, scenario: &S
         result.time_to_breach_ms =
             totals.first_fault_ms.and_then(|first| breach.at_ms.checked_sub(first));
         result.breach = Some(breach.clone());
-    }
-}
-
-fn merged_timeline(seconds: &[SecondFigures], measure: Measure) -> Timeline {
-    let seconds_per_step = seconds.len().div_ceil(MAX_TIMELINE_STEPS).max(1);
-    let points = seconds.chunks(seconds_per_step).map(timeline_point).collect();
-    Timeline { measure, step_ms: seconds_per_step as u64 * 1_000, points }
-}
-
-/// Percentiles cannot be added up, so a step has those of its slowest second.
-fn timeline_point(seconds: &[SecondFigures]) -> TimelinePoint {
-    let mut counts = Counts::default();
-    for second in seconds {
-        counts += second.figures.counts();
-    }
-    let highest =
-        |pick: fn(&SecondFigures) -> Option<f64>| seconds.iter().filter_map(pick).reduce(f64::max);
-    TimelinePoint {
-        counts,
-        p50_ms: highest(|second| second.figures.p50_ms),
-        p99_ms: highest(|second| second.figures.p99_ms),
     }
 }

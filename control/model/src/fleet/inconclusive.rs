@@ -92,7 +92,7 @@ fn fault_coverage(
         ObjectiveCoverage::new(scenario.objective.as_ref()?.thresholds(true), baseline_end);
     // The parts report their hits only when they end, so all hits are put into the first faulted second.
     let mut hits = total_hits(result);
-    for SecondFigures { at_ms, figures } in totals.seconds {
+    for SecondFigures { at_ms, figures, .. } in totals.seconds {
         let window_end = Moment::ZERO + Duration::from_millis(*at_ms);
         let have_faults_begun = totals.had_faults_begun(*at_ms);
         coverage.push(&TickMeasurement {

@@ -88,6 +88,8 @@ fn merge_findings(all: &mut Vec<Finding>, more: Vec<Finding>) {
 
 fn add_load(total: &mut LoadResult, load: &LoadResult) {
     total.rate += load.rate;
+    // Percentiles cannot be added up.
+    (total.baseline, total.after_baseline) = (None, None);
     total.due = total.due.saturating_add(load.due);
     total.late = total.late.saturating_add(load.late);
     total.unsent = total.unsent.saturating_add(load.unsent);

@@ -65,14 +65,15 @@ fn decide_status(
 }
 
 fn build_result(
-    mut run: FinishedRun,
+    run: FinishedRun,
     verdict: Verdict,
     faults: Vec<FaultResult>,
     findings: Vec<Finding>,
     scorecard: Option<Scorecard>,
 ) -> RunResult {
     let knee = run.capacity_search.as_ref().map(|search| search.knee().clone());
-    if let (Some(load), Some(knee)) = (&mut run.totals.load, &knee) {
+    let mut load = run.totals.load_result();
+    if let (Some(load), Some(knee)) = (&mut load, &knee) {
         load.rate = knee.points.iter().map(|trial| trial.rate).fold(load.rate, f64::max);
     }
     // A capacity search overloads the service on purpose, so its overall latency means nothing.
@@ -102,7 +103,7 @@ fn build_result(
         version_without_addresses: Some(run.scenario.version_without_addresses()),
         proxies: run.totals.proxies(),
         timeline: run.totals.series.timeline(),
-        load: run.totals.load,
+        load,
         warnings: warnings(&run.scenario, run.with_command),
         hypothesis: run.scenario.hypothesis.clone(),
         targets: run.targets,

@@ -124,7 +124,7 @@ fn add_objective(run: &FinishedRun, stopped_before_faults: bool, evidence: &mut 
 
 /// A service or a command may call any proxy, so its failure may be the doing of another run.
 fn allow_for_other_runs(run: &FinishedRun, evidence: &mut Evidence) {
-    if run.containment.other_runs != OtherRuns::HitAnyone {
+    if run.containment.other_runs != OtherRuns::OnAnyone {
         return;
     }
     let is_judged_at_service =

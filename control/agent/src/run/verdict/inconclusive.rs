@@ -18,20 +18,17 @@ pub(super) fn load_not_served(run: &FinishedRun) -> Option<String> {
         objective: run.scenario.objective.as_ref(),
         fault_hits: run.timeline.hits(None),
     };
-    outcome.unserved().or_else(|| step_not_served(run))
+    let reason = outcome.unserved().or_else(|| step_not_served(run))?;
+    match run.totals.load.as_ref().and_then(|load| load.trouble.as_ref()) {
+        Some(trouble) => Some(format!("{reason}; the first trouble was that {trouble}")),
+        None => Some(reason),
+    }
 }
 
 /// The steps after it were never tried, whatever the cause.
 fn step_not_served(run: &FinishedRun) -> Option<String> {
-    let load = run.totals.load.as_ref().filter(|load| load.is_journey && load.due > 0)?;
-
-    let step = run.totals.unserved_step()?;
-    let why = load
-        .trouble
-        .as_ref()
-        .map(|trouble| format!("; the first trouble was that {trouble}"))
-        .unwrap_or_default();
-    Some(format!("no journey got through the step `{step}`{why}"))
+    run.totals.load.as_ref().filter(|load| load.is_journey && load.due > 0)?;
+    Some(format!("no journey got through the step `{}`", run.totals.unserved_step()?))
 }
 
 /// Says why the traffic did not test the objective.
