@@ -7,8 +7,8 @@ permissions:
   pull-requests: write
 
 env:
-  # A Git URL of Brownout's source.
-  BROWNOUT_SOURCE: ${{ vars.BROWNOUT_SOURCE }}
+  # Replace this with a Git URL of Brownout's source. A pull request from a fork gets no repository variables.
+  BROWNOUT_SOURCE: https://git.example.com/brownout.git
   # Starts your service in the foreground, from the root of a checkout.
   START: python3 -m http.server --bind 127.0.0.1 8080
   # Answers once the service is up.

@@ -24,6 +24,7 @@ mod limits;
 mod load;
 mod menu;
 mod operations;
+mod outages;
 mod platform;
 mod released;
 mod reload;

@@ -141,12 +141,7 @@ impl ProxySet {
         served.policy.proxies.retain(|proxy| *proxy != removed);
         let listeners = served.proxies.extract_if(.., |proxy| proxy.policy == removed);
         let ids: Vec<_> = listeners.map(|proxy| proxy.id).collect();
-        self.plane.remove_proxies(&ids, Duration::ZERO)?;
-        for id in &ids {
-            self.names.remove(id);
-            self.reported_errors.remove(id);
-        }
-        self.monitor.update(|metrics| metrics.forget_proxy(name));
+        self.forget(&ids)?;
         self.publish(served);
         Ok(())
     }
@@ -181,7 +176,32 @@ impl ProxySet {
             self.reported_errors.insert(*id, (error.clone(), now));
             outbox.send(FromAgent::Trouble { proxy: name.clone(), what: error.clone() });
         }
+        self.forget_removed_proxies()?;
         Ok(collection)
+    }
+
+    /// A proxy that a reload has removed is forgotten once its last connection has closed.
+    fn forget_removed_proxies(&mut self) -> Result<(), DataPlaneError> {
+        let is_gone = |id: &ProxyId| {
+            self.served.proxies.iter().all(|proxy| proxy.id != *id)
+                && self.plane.open_connections(*id).into_iter().all(|open| open == 0)
+        };
+        let gone = Vec::from_iter(self.names.keys().copied().filter(is_gone));
+        if gone.is_empty() { Ok(()) } else { self.forget(&gone) }
+    }
+
+    fn forget(&mut self, ids: &[ProxyId]) -> Result<(), DataPlaneError> {
+        self.plane.remove_proxies(ids, Duration::ZERO)?;
+        for id in ids {
+            self.reported_errors.remove(id);
+            // A proxy that has moved to another port lives on under its name.
+            if let Some(name) = self.names.remove(id)
+                && self.names.values().all(|other| *other != name)
+            {
+                self.monitor.update(|metrics| metrics.forget_proxy(&name));
+            }
+        }
+        Ok(())
     }
 
     pub fn update_connection_gauges(&self, metrics: &mut Metrics) {

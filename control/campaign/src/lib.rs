@@ -1,5 +1,6 @@
 //! Campaigns, trials and `init`. Each is made of ordinary runs, which a [`Runner`] starts.
 
+pub mod atomic_file;
 mod campaign;
 mod candidate;
 mod deny_list;

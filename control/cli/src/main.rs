@@ -14,6 +14,7 @@ mod output;
 mod progress;
 mod repeats;
 mod report_format;
+mod stderr;
 
 use std::process::ExitCode;
 

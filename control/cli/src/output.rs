@@ -1,7 +1,7 @@
 //! Writes results to stdout and log lines to stderr. A closed stream never stops a run.
 
 use std::fmt::Display;
-use std::io::{ErrorKind, Write, stderr, stdout};
+use std::io::{ErrorKind, Write, stdout};
 use std::time::SystemTime;
 
 use brownout_model::{Run, Status};
@@ -14,6 +14,7 @@ use crate::exit::Exit;
 use crate::listing::{Column, format_page, format_record};
 use crate::progress::{Progress, ProgressMode};
 use crate::report_format::ReportFormat;
+use crate::stderr::write_stderr;
 
 #[derive(Clone)]
 pub struct Output {
@@ -106,7 +107,15 @@ impl Output {
             self.log(format_args!("refused: {}", run.reason.as_deref().unwrap_or_default()));
         }
         if !is_refused || self.format != ReportFormat::Text {
-            self.print_run(run)?;
+            self.print_run(run).inspect_err(|_| {
+                // Stderr may lead somewhere that is not full.
+                self.log(format_args!(
+                    "{} {}: {}",
+                    run.id,
+                    run.status.name(),
+                    run.reason.as_deref().unwrap_or("nothing went wrong")
+                ));
+            })?;
         }
         Ok(run.status.into())
     }
@@ -127,7 +136,7 @@ impl Output {
 impl Reporter for Output {
     fn write_log(&self, line: LogLine) {
         let text = if self.logs_json { json_log_line(line) } else { line.text };
-        let _ = stderr().write_all(format!("{}\n", printable(&text)).as_bytes());
+        write_stderr(&format!("{}\n", printable(&text)));
     }
 
     fn log_queue(&self) -> &LogQueue {

@@ -3,10 +3,11 @@
 use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use brownout_agent::{Agent, ServedPolicy};
-use brownout_model::{CommandExit, Run};
+use brownout_model::{CommandExit, Run, ToAgent};
 use brownout_platform::settings::Settings;
 use brownout_platform::{AgentIdentity, InProcessCaller, Platform, ReportRenderer, ServerAddress};
 use brownout_policy::counted;
@@ -16,6 +17,7 @@ use crossbeam_channel::Receiver;
 use rustix::process::{Resource, Rlimit, getrlimit};
 use serde_json::{Value, json};
 use tokio::sync::watch;
+use tokio::time::timeout;
 
 use crate::client::Client;
 use crate::command::UserCommand;
@@ -26,6 +28,9 @@ use crate::reporter::{LogQueue, Reporter};
 use crate::runtime::{block_on, runtime};
 use crate::signals::Signals;
 use crate::{monitoring, state};
+
+/// A run that is cancelled still waits for its load's last responses.
+const REPORT_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy)]
 pub enum AgentMode {
@@ -55,6 +60,7 @@ pub struct LocalAgent<'a> {
     /// Closes when the link's relay has ended, which it does unasked only if the agent has stopped.
     pub relay_ended: Receiver<()>,
     stop_relay: watch::Sender<()>,
+    latest_report: watch::Receiver<Option<Box<Run>>>,
     embedded: Option<EmbeddedPlatform>,
     reporter: &'a dyn Reporter,
     /// The limit before the agent raised it, which is the one that a user's command gets.
@@ -104,6 +110,7 @@ impl<'a> LocalAgent<'a> {
         };
         let relay = LinkRelay::new(agent.clone(), reporter.log_queue().clone(), is_server)
             .map_err(Error::internal)?;
+        let latest_report = relay.latest_report();
         let (stop_relay, stop) = watch::channel(());
         let (closes_when_ended, relay_ended) = crossbeam_channel::bounded(0);
         runtime().spawn(async move {
@@ -125,6 +132,7 @@ impl<'a> LocalAgent<'a> {
             relay_ended,
             stop_relay,
             embedded,
+            latest_report,
             reporter,
             original_descriptor_limit,
         })
@@ -158,8 +166,10 @@ impl<'a> LocalAgent<'a> {
         run_request["agent"] = json!(self.name()?);
         run_request["with_command"] = json!(!argv.is_empty());
         let client = self.client()?;
-        let run = client.start_run(&run_request, None).fetch_blocking()?;
-        self.follower(&client).follow(run, Some(self.command(argv)))
+        let run: Run = client.start_run(&run_request, None).fetch_blocking()?;
+        self.follower(&client)
+            .follow(run.clone(), Some(self.command(argv)))
+            .or_else(|error| self.unstored_report(&run, error))
     }
 
     /// Runs to the end on this agent, with `drive` in the place of a command. See
@@ -175,8 +185,32 @@ impl<'a> LocalAgent<'a> {
         run_request["with_command"] = json!(true);
         run_request["change"] = json!(change);
         let client = self.client()?;
-        let run = client.start_run(&run_request, None).fetch_blocking()?;
-        self.follower(&client).follow_driven(run, scenario.findings_settings.is_differential, drive)
+        let run: Run = client.start_run(&run_request, None).fetch_blocking()?;
+        self.follower(&client)
+            .follow_driven(run.clone(), scenario.findings_settings.is_differential, drive)
+            .or_else(|error| self.unstored_report(&run, error))
+    }
+
+    /// The run could not be followed through the store, as when the disk is full. The agent still has a verdict.
+    fn unstored_report(&self, run: &Run, error: Error) -> Result<Run, Error> {
+        self.agent.send(ToAgent::Cancel { run: run.id.clone() });
+        let mut latest = self.latest_report.clone();
+        let report = block_on(async {
+            let is_ours = |report: &Option<Box<Run>>| {
+                report.as_ref().is_some_and(|report| report.id == run.id)
+            };
+            timeout(REPORT_TIMEOUT, latest.wait_for(is_ours)).await.ok()?.ok()?.clone()
+        });
+        let Some(report) = report else { return Err(error) };
+        self.reporter.write_log(
+            format!("warning: the run's report is not stored: {}", error.message).into(),
+        );
+        Ok(Run {
+            status: report.status,
+            reason: report.reason,
+            result: report.result,
+            ..run.clone()
+        })
     }
 
     /// A command with the proxies' variables, and with the limits that this process was started with.

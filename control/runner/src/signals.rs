@@ -2,7 +2,7 @@
 //! ends the process.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
@@ -12,6 +12,8 @@ use crate::error::{EXIT_INCONCLUSIVE, Error};
 
 /// Wrappers such as `timeout` deliver one signal twice, so a repeat this soon does not count.
 const DUPLICATE_WINDOW: Duration = Duration::from_millis(250);
+
+static IS_STOPPING: AtomicBool = AtomicBool::new(false);
 
 pub struct Signals {
     /// Yields once, at the first signal that asks the process to stop.
@@ -56,6 +58,7 @@ impl Signals {
             let mut signals = signals.forever();
             signals.next();
             let first_signal_at = Instant::now();
+            IS_STOPPING.store(true, Ordering::Relaxed);
             let _ = stop_sender.send(());
             if signals.any(|_| first_signal_at.elapsed() > DUPLICATE_WINDOW) {
                 std::process::exit(EXIT_INCONCLUSIVE.into());
@@ -69,6 +72,11 @@ impl Signals {
     /// is seen to exit.
     pub fn is_stop_requested(&self) -> bool {
         self.last_signal.load(Ordering::SeqCst) != 0
+    }
+
+    /// For code that has no `Signals` of its own.
+    pub fn is_process_stopping() -> bool {
+        IS_STOPPING.load(Ordering::Relaxed)
     }
 
     pub fn was_ctrl_c(&self) -> bool {

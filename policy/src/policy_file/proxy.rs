@@ -150,7 +150,11 @@ impl ProxyPolicy {
             return Err(KeyError::at("listen", message));
         }
         if self.loops_back(earlier) {
-            let message = "this leads back to the proxy itself, so traffic would loop";
+            let message = if self.routes.is_empty() {
+                "this leads back to the proxy itself, so traffic would loop"
+            } else {
+                "this or a route's upstream leads back to the proxy itself, so traffic would loop"
+            };
             return Err(KeyError::at("upstream", message));
         }
         Ok(())

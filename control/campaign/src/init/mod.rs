@@ -22,12 +22,13 @@ mod spring_file;
 mod variables;
 mod words;
 
-use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
+use std::fs;
+use std::io::ErrorKind;
 use std::path::Path;
 
 pub use options::{DraftedProxy, InitOptions, InitReport};
 
+use crate::atomic_file;
 use crate::error::{Error, Result};
 
 const FOLDER: &str = "brownout";
@@ -44,7 +45,7 @@ pub fn init(project: &Path, options: &InitOptions) -> Result<InitReport> {
     for (name, text) in files {
         let path = folder.join(name);
         fs::create_dir_all(path.parent().unwrap_or(project)).map_err(Error::cannot_write(&path))?;
-        match File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes())) {
+        match atomic_file::write_new(&path, text.as_bytes()) {
             Ok(()) => report.written.push(path),
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 let is_top_level = path.parent() == Some(&folder);

@@ -1,10 +1,10 @@
 //! The results of a trial, and the folder in which they are saved.
 
-use std::fs;
 use std::path::PathBuf;
 
 use serde::Serialize;
 
+use crate::atomic_file;
 use crate::error::{Error, Result};
 use crate::record::Attempt;
 
@@ -67,7 +67,7 @@ impl TrialReport {
     /// Writes a file in the trial's folder, and returns its path.
     pub(super) fn save_file(&self, name: &str, bytes: &[u8]) -> Result<PathBuf> {
         let path = self.folder.join(name);
-        fs::write(&path, bytes).map_err(Error::cannot_write(&path))?;
+        atomic_file::write(&path, bytes).map_err(Error::cannot_write(&path))?;
         Ok(path)
     }
 

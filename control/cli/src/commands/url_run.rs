@@ -67,20 +67,30 @@ pub struct RequestArgs {
     #[arg(long, value_name = "FILE", visible_alias = "message-file")]
     body_file: Option<String>,
     /// For redis://, the command and its arguments, such as 'INCR k{{seq}}'
-    #[arg(long, conflicts_with = "query")]
-    command: Option<String>,
+    #[arg(long, conflicts_with = "query", value_parser = parse_command)]
+    command: Option<Words>,
     /// For postgres:// and mysql://, the SQL
     #[arg(long)]
     query: Option<String>,
     /// A parameter of the query; may be repeated
     #[arg(long, requires = "query")]
     param: Option<Vec<String>>,
+    /// The environment variable that holds the database's password
+    #[arg(long, value_name = "NAME")]
+    password_env: Option<String>,
     /// The most connections to a database [default: 32]
     #[arg(long)]
     connections: Option<String>,
     /// even or poisson [default: even]
     #[arg(long)]
     arrivals: Option<String>,
+}
+
+/// The alias keeps clap from taking the words for a repeated flag.
+type Words = Vec<String>;
+
+fn parse_command(text: &str) -> Result<Words, &'static str> {
+    shlex::split(text).ok_or("a quote is not closed")
 }
 
 impl RequestArgs {
@@ -91,7 +101,8 @@ impl RequestArgs {
             "method": self.method,
             "body": self.body,
             "body_file": self.body_file,
-            "arrivals": self.arrivals, "command": self.command.as_ref().map(|command| Vec::from_iter(command.split_whitespace())), "query": self.query, "params": self.param, "connections": self.connections,
+            "arrivals": self.arrivals, "command": self.command,
+            "password": self.password_env.as_ref().map(|name| json!({ "env": name })), "query": self.query, "params": self.param, "connections": self.connections,
         })
     }
 }
@@ -106,11 +117,12 @@ impl UrlRunArgs {
     ) -> Result<Exit, Error> {
         self.apply_to(&mut scenario)?;
         let url = &scenario["load"]["url"];
+        let secrets = Vec::from_iter(scenario["load"]["password"].get("env"));
         let mut scenario = Scenario::from_json(&scenario).map_err(flag_error)?;
         files::read_attachments(&mut scenario, Path::new(""))?;
         let policy = json!({
             "agent": { "driver": self.driver.driver },
-            "work": { "load": true, "targets": [url], "max_rate": max_rate(&scenario) },
+            "work": { "load": true, "targets": [url], "secrets": secrets, "max_rate": max_rate(&scenario) },
         });
         let policy = Policy::from_json(&policy).map_err(flag_error)?;
         let local = LocalAgent::start(policy, AgentMode::Ephemeral, output)?;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brownout_agent::Agent;
-use brownout_model::{Frame, FromAgent, HEARTBEAT_INTERVAL, ToAgent};
+use brownout_model::{Frame, FromAgent, HEARTBEAT_INTERVAL, Run, ToAgent};
 use brownout_platform::Link;
 use serde_json::json;
 use tokio::sync::{mpsc, watch};
@@ -35,6 +35,8 @@ pub(crate) struct LinkRelay {
     active_runs: BTreeSet<String>,
     /// Final reports that the platform has not confirmed as stored.
     unacknowledged_reports: VecDeque<FromAgent>,
+    /// For a command whose store fails before it has the report of its run.
+    latest_report: watch::Sender<Option<Box<Run>>>,
 }
 
 /// The agent's control thread has ended.
@@ -64,7 +66,12 @@ impl LinkRelay {
             is_long_running,
             active_runs: BTreeSet::new(),
             unacknowledged_reports: VecDeque::new(),
+            latest_report: watch::Sender::default(),
         })
+    }
+
+    pub fn latest_report(&self) -> watch::Receiver<Option<Box<Run>>> {
+        self.latest_report.subscribe()
     }
 
     /// Runs until `stop` changes, or until the agent has stopped.
@@ -222,7 +229,8 @@ impl LinkRelay {
                 return Ok(None);
             }
             FromAgent::Frame { run, frame } => {
-                if let Frame::Finished { .. } = frame {
+                if let Frame::Finished { run: report } = frame {
+                    self.latest_report.send_replace(Some(report.clone()));
                     self.active_runs.remove(run);
                     self.keep_until_acknowledged(message.clone());
                 }
