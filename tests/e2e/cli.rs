@@ -225,6 +225,7 @@ fn the_example_files_are_allowed_by_the_example_policy() {
 #[test]
 fn every_toml_block_in_the_manual_is_a_valid_file() {
     let (setup, mut blocks) = (Setup::empty(), 0);
+    setup.write("accounts.csv", "name,email,password,item\na,b,c,d\n");
     for page in [files_in("docs", "md"), files_in("", "md")].concat() {
         for block in std::fs::read_to_string(&page).unwrap().split("```toml\n").skip(1) {
             let finished = setup

@@ -1,12 +1,19 @@
 // Requests to the platform's API, and the stream of a run's frames.
 
-/** @import { FormFields, Frame } from "./types" */
+/** @import { FormFields, Frame, Page, Run } from "./types" */
 
 // A browser sends a cookie to every port of its host, so this half of a session is kept in local storage.
 const CSRF_TOKEN_KEY = "brownout-proof";
 const RECONNECT_DELAY_MS = 1000;
 // The platform sends something on a stream at least every five seconds.
 const IDLE_TIMEOUT_MS = 15000;
+// Adding a fault waits for its agent for up to 20 seconds.
+const WRITE_TIMEOUT_MS = 30000;
+const STOP_ATTEMPTS = 5;
+const STOP_TIMEOUT_MS = 2000;
+
+// A browser opens only six connections to a host, so requests that hang can keep any other from being sent.
+let openRequests = new AbortController();
 
 /** Dispatches `changed` after every write, and `signed-out` after a response of 401. */
 export const apiEvents = new EventTarget();
@@ -35,8 +42,12 @@ export async function apiRequest(path, options = {}) {
     "x-csrf-token": localStorage.getItem(CSRF_TOKEN_KEY) ?? "",
   };
   const url = path.startsWith("/") ? `..${path}` : `../v1/reliability/${path}`;
-  const response = await fetch(url, { ...options, headers }).catch(() => {
-    throw new Error("the platform cannot be reached");
+  // A write has no signal of its own, and is not aborted for a stop, because it may have been carried out.
+  const signal = options.signal
+    ? AbortSignal.any([openRequests.signal, options.signal])
+    : AbortSignal.timeout(WRITE_TIMEOUT_MS);
+  const response = await fetch(url, { ...options, signal, headers }).catch(() => {
+    throw new Error(signal.aborted ? "the platform did not answer" : "the platform cannot be reached");
   });
   if (response.ok) return response;
   if (response.status === 401) apiEvents.dispatchEvent(new Event("signed-out"));
@@ -71,6 +82,26 @@ export async function apiWrite(method, path, body = {}) {
     return JSON.parse((await response.text()) || "null");
   } finally {
     apiEvents.dispatchEvent(new Event("changed"));
+  }
+}
+
+/**
+ * Stopping twice does no harm, so an attempt that fails or hangs is simply repeated.
+ * @returns {Promise<Page<Run>>}
+ */
+export async function stopEverything() {
+  for (let attempt = 1; ; attempt++) {
+    try {
+      const signal = AbortSignal.timeout(STOP_TIMEOUT_MS * attempt);
+      const stopped = await (await apiRequest("faults/stop", { method: "POST", signal })).json();
+      apiEvents.dispatchEvent(new Event("changed"));
+      return stopped;
+    } catch (error) {
+      if (error instanceof ClientError || attempt === STOP_ATTEMPTS) throw error;
+      openRequests.abort();
+      openRequests = new AbortController();
+      await new Promise((resolve) => setTimeout(resolve, 100 * attempt));
+    }
   }
 }
 

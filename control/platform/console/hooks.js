@@ -59,18 +59,40 @@ export function useTimeLeft(deadline) {
   return Math.max(0, Date.parse(deadline) - platformNow());
 }
 
-/** Runs a button's or a form's action one at a time, and keeps the error of the latest attempt. */
+const ERROR_SHOWN_MS = 12000;
+
+/** Runs a button's or a form's action one at a time, and shows the error of the latest attempt for a while. */
 export function useAction() {
   const [state, setState] = useState({ isBusy: false, error: "" });
+  // State changes only with the next render, and a second submit can come before that.
+  const isRunning = useRef(false);
+  const clearError = () => setState((old) => (old.error ? { ...old, error: "" } : old));
+  useEffect(() => {
+    const timer = setTimeout(clearError, ERROR_SHOWN_MS);
+    return () => clearTimeout(timer);
+  }, [state]);
   /** @param {() => Promise<unknown>} action */
   const attempt = async (action) => {
-    if (state.isBusy) return;
+    if (isRunning.current) return;
+    isRunning.current = true;
     setState({ isBusy: true, error: "" });
     const error = await action().then(
       () => "",
       (error) => error.message,
     );
+    isRunning.current = false;
     setState({ isBusy: false, error });
   };
-  return { ...state, attempt };
+  return { ...state, attempt, clearError };
+}
+
+/**
+ * Keeps each item where it was first shown, even once it has left `items`, and adds new ones at the end.
+ * @template {{ id: string }} T
+ * @param {T[]} items
+ */
+export function useStableList(items) {
+  const shown = useRef(/** @type {Map<string, T>} */ (new Map()));
+  for (const item of items) shown.current.set(item.id, item);
+  return [...shown.current.values()];
 }

@@ -1,5 +1,6 @@
 // The console's entry point: the session, the router, and the layout that every page shares.
 
+import { ActionButton } from "./actions.js";
 import { ClientError, apiEvents, apiWrite, clearCsrfToken, hasCsrfToken } from "./api.js";
 import { setPlatformClock, useEffect, useMemo, usePoll, useRef, useState } from "./hooks.js";
 import { LiveBanner, StopButton } from "./live.js";
@@ -8,20 +9,35 @@ import { Audit } from "./pages/audit.js";
 import { Compare } from "./pages/compare.js";
 import { Confirmations } from "./pages/confirmations.js";
 import { Findings } from "./pages/findings.js";
+import { PASSWORD_CHANGED, Password } from "./pages/password.js";
 import { People } from "./pages/people.js";
 import { RunPage } from "./pages/run.js";
 import { Runs } from "./pages/runs.js";
 import { Scenarios } from "./pages/scenarios.js";
 import { Schedules } from "./pages/schedules.js";
 import { SignIn } from "./pages/sign-in.js";
-import { ActionButton, badge, emptyState, href, html, renderWhenLoaded } from "./ui.js";
+import { badge, emptyState, href, html, renderWhenLoaded } from "./ui.js";
 
 /** @import { Child, LiveStatus, PageProps, Session } from "./types" */
 
 /** @type {Map<string, (props: PageProps) => Child>} */
 const PAGES = new Map(
-  Object.entries({ Agents, Runs, Compare, Confirmations, Scenarios, Findings, Schedules, Audit, People }),
+  Object.entries({
+    Agents,
+    Runs,
+    Compare,
+    Confirmations,
+    Scenarios,
+    Findings,
+    Schedules,
+    Audit,
+    People,
+    Password,
+  }),
 );
+
+const SESSION_ENDED =
+  "You were signed out, because your session expired, your password was changed or your access was removed.";
 
 function useRoute() {
   const [hash, setHash] = useState(location.hash);
@@ -42,7 +58,9 @@ function Layout({ page, id, query, session, signOut }) {
   const { data: now, error } = usePoll("/console/api/now", 1000);
   useMemo(() => now && setPlatformClock(now.now), [now]);
   const main = useRef(/** @type {HTMLElement | null} */ (null));
-  const pageNames = [...PAGES.keys()].filter((name) => name !== "People" || session.role !== "member");
+  const pageNames = [...PAGES.keys()].filter(
+    (name) => (name !== "People" || session.role !== "member") && (name !== "Password" || session.is_person),
+  );
   const title = pageNames.find((name) => name.toLowerCase() === page);
   const Page = page === "runs" && id ? RunPage : PAGES.get(title ?? "");
   const liveCount = now?.faults.length;
@@ -61,7 +79,7 @@ function Layout({ page, id, query, session, signOut }) {
   return html` <header>
       <a class="brand" href=${href("agents")}><img src="icon.svg" alt="" />Brownout</a>
       <span class="who faint">${session.name} · ${session.account}</span>
-      <${ActionButton} action=${signOut} tone="quiet">Sign out<//>
+      <${ActionButton} action=${signOut} isImmediate tone="quiet">Sign out<//>
       <${StopButton} />
     </header>
     <nav aria-label="Pages">${pageNames.map(tab)}</nav>
@@ -78,17 +96,31 @@ function Console() {
   const showsSignIn = !isSignedIn || route.page === "link";
   /** @type {{ data?: Session, error?: Error }} */
   const session = usePoll(showsSignIn ? null : "/console/api/session", 5000);
-  useEffect(() => apiEvents.addEventListener("signed-out", () => setSignedIn(false)), []);
+  const [notice, setNotice] = useState("");
+  /** @param {string} reason */
+  const endSession = (reason) => {
+    clearCsrfToken();
+    setNotice(reason);
+    setSignedIn(false);
+  };
+  useEffect(() => {
+    // A wrong password is a 401 too, and ends no session.
+    apiEvents.addEventListener("signed-out", () => hasCsrfToken() && endSession(SESSION_ENDED));
+    apiEvents.addEventListener(PASSWORD_CHANGED, () =>
+      endSession("Your password is changed. Sign in with the new one."),
+    );
+    // Another tab has signed out, or in.
+    addEventListener("storage", () => setSignedIn(hasCsrfToken()));
+  }, []);
   const signOut = async () => {
     await apiWrite("DELETE", "/v1/sessions/current");
-    clearCsrfToken();
-    setSignedIn(false);
+    endSession("You have signed out.");
   };
   if (showsSignIn || session.error instanceof ClientError) {
     const link = route.page === "link" ? route.id : "";
     return html`<${SignIn}
       link=${link}
-      notice=${session.error?.message}
+      notice=${session.error?.message ?? notice}
       onSignedIn=${() => setSignedIn(true)}
     />`;
   }

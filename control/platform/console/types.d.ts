@@ -15,9 +15,17 @@ export interface Session {
   account: string;
   name: string;
   role: "member" | "admin" | "owner";
+  is_person: boolean;
   can_confirm: boolean;
   open_to_members: boolean;
-  menu: { kind: string; summary: string; keys: string[]; protocols: string[] }[];
+  menu: {
+    kind: string;
+    summary: string;
+    keys: string[];
+    protocols: string[];
+    hits_whole_proxy: boolean;
+    hits_handshakes: boolean;
+  }[];
 }
 export interface LiveStatus {
   now: string;
@@ -26,6 +34,7 @@ export interface LiveStatus {
     agent: string;
     proxy: string;
     description: string;
+    index: number;
     ttl_ms: number;
     ends_at: string;
   }[];
@@ -33,9 +42,12 @@ export interface LiveStatus {
     run: string;
     scenario: string;
     agent: string;
-    objective: "none" | "untested" | "holds" | "breached";
+    objective: "none" | "untested" | "holds" | "unmet" | "breached";
+    is_manual: boolean;
   }[];
   awaiting: string[];
+  queued: { run: string; scenario: string; agent: string; faults: string[] }[];
+  disconnected: string[];
   hold_by: string | null;
 }
 export interface Proxy {
@@ -78,6 +90,7 @@ export interface FaultQuote {
   description: string;
   tokens: number;
   needs_confirmation: boolean;
+  waits_for: string | null;
   refusal: string | null;
 }
 
@@ -120,9 +133,10 @@ export interface Run {
   scenario: ScenarioRef;
   environment: string;
   executor: string;
+  parts?: object[];
   created_at: string;
   started_by: { kind: string; name: string | null; change: string | null };
-  confirmation: { lapses_at: string; confirmed_by: string | null } | null;
+  confirmation: { faults: string[]; lapses_at: string; confirmed_by: string | null } | null;
   result: {
     verdict: string;
     duration_ms: number;
@@ -133,6 +147,13 @@ export interface Run {
     knee: Knee | null;
     timeline: { step_ms: number; points: Figures[] };
   } | null;
+}
+export interface Review {
+  run: Run;
+  asked_by: string;
+  hypothesis: string | null;
+  risk: { level: "low" | "medium" | "high"; factors: { name: string; points: number; why: string }[] };
+  timeline: { when: string; what: string; details: string[] }[];
 }
 /** What the charts draw, of a finished run or of the frames so far. */
 export interface ChartData {
@@ -175,6 +196,7 @@ export interface Interval {
 export interface ComparisonLine {
   subject: string;
   name: string | null;
+  step?: string;
   change: string;
   before: string;
   after: string;
@@ -191,6 +213,7 @@ export interface Comparison {
 export interface ScenarioVersion extends ScenarioRef {
   stored_at: string;
   kept: boolean;
+  current: boolean;
 }
 export interface Finding {
   id: string;
@@ -217,6 +240,7 @@ export interface Schedule {
   cron: string;
   scenario: ScenarioRef;
   agent: string;
+  paused: boolean;
   next_at: string | null;
   last_run: string | null;
   fired: number;

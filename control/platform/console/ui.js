@@ -1,9 +1,9 @@
 // Components and formatters that pages share. All text goes through Preact, which escapes it.
 
 import { queryString } from "./api.js";
-import { platformNow, useAction, useTimeLeft } from "./hooks.js";
+import { platformNow, useTimeLeft } from "./hooks.js";
 
-/** @import { Child, FormFields, Page, Run, Section } from "./types" */
+/** @import { Agent, Child, FormFields, Page, Run, Section } from "./types" */
 
 const renderTemplate = htm.bind(preact.h);
 /** @type {WeakMap<TemplateStringsArray, any>} */
@@ -22,6 +22,9 @@ export function html(parts, ...values) {
     );
   return renderTemplate(singleLineTemplates.get(parts), ...values);
 }
+
+/** @param {{ id: string }} scenario Manual faults are stored as versions of one scenario, which nobody wrote. */
+export const isWritten = ({ id }) => id !== "by-hand";
 
 /** @type {(page: string, query?: FormFields) => string} */
 export const href = (page, query = {}) => `#/${page}${queryString(query)}`;
@@ -63,6 +66,12 @@ export function relativeTime(time) {
   if (Math.abs(ms) < 5000) text = "just now";
   return html`<time datetime=${time} title=${new Date(time).toLocaleString()}>${text}</time>`;
 }
+
+/** @param {string} time To the minute, in UTC, by which schedules fire. */
+export const utcMinute = (time) =>
+  html`<time datetime=${time} title=${new Date(time).toLocaleString()}
+    >${time.slice(0, 16).replace("T", " ")} UTC</time
+  >`;
 
 /** @type {(tone: string, text?: string) => Child} */
 export const badge = (tone, text = tone) => html`<span class="badge ${tone}">${text}</span>`;
@@ -170,26 +179,13 @@ export const select = (label, options, { selected, ...attributes }) =>
     </select></label
   >`;
 
-/** @param {{ action: () => Promise<unknown>, tone?: string, confirmText?: string, children: Child }} props */
-export function ActionButton({ action, tone, confirmText, children }) {
-  const { isBusy, error, attempt } = useAction();
-  const click = () => {
-    if (!confirmText || confirm(confirmText)) attempt(action);
-  };
-  return html`<button type="button" class=${tone} aria-busy=${isBusy} onClick=${click}>${children}</button
-    >${errorMessage(error)}`;
-}
-
-/** @param {{ onSubmit: (fields: FormFields, form: HTMLFormElement) => Promise<unknown>, button: string, children: Child }} props */
-export function Form({ onSubmit, button, children }) {
-  const { isBusy, error, attempt } = useAction();
-  /** @param {SubmitEvent & { currentTarget: HTMLFormElement }} event */
-  const submit = (event) => {
-    const form = event.currentTarget;
-    event.preventDefault();
-    attempt(() => onSubmit(formFields(form), form));
-  };
-  return html`<form class="fields" onSubmit=${submit}>
-    ${children}<button class="primary" aria-busy=${isBusy}>${button}</button>${errorMessage(error)}
-  </form>`;
+/**
+ * The options for choosing an agent. One that is `chosen` stays among them, so that the choice never changes by itself.
+ * @type {(agents: Agent[], chosen?: string) => string[][]}
+ */
+export function agentOptions(agents, chosen) {
+  const options = agents.map(({ name, connected }) => [name, connected ? name : `${name} (not connected)`]);
+  return chosen && !agents.some(({ name }) => name === chosen)
+    ? [...options, [chosen, `${chosen} (gone)`]]
+    : options;
 }

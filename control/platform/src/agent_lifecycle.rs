@@ -17,7 +17,7 @@ const REMOVED: &str = "the agent was removed";
 pub(crate) async fn enrol(store: &Store, caller: &Caller, name: &str) -> Result<IssuedToken> {
     let name = normalize_name(name)?;
     let token = secret::new_token("agent")?;
-    let mut tx = store.begin().await?;
+    let mut tx = store.begin_in(&caller.account).await?;
     sessions::ensure_still_signed_in(&mut tx, caller).await?;
     audit::record(&mut tx, caller, "agent.enrol", Some(&name), "enrolled").await?;
     ensure_below_quota(agents::count(&mut tx, &caller.account).await?, MAX_AGENTS, "agents")?;

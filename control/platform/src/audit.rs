@@ -1,5 +1,7 @@
 //! The audit log: who did what. An entry is written in the same transaction as the action.
 
+use std::time::Duration;
+
 use brownout_model::{Run, Timestamp};
 use brownout_policy::scenario::Scenario;
 use brownout_policy::show_duration;
@@ -49,7 +51,11 @@ impl AuditEntry {
     }
 
     pub fn with_scenario(self, scenario: &Scenario) -> Self {
-        Self { targets: scenario.targets(), faults: describe_faults(scenario), ..self }
+        Self {
+            targets: scenario.targets(),
+            faults: describe_faults(scenario, Duration::ZERO),
+            ..self
+        }
     }
 
     /// The run's agent becomes the subject.
@@ -59,10 +65,11 @@ impl AuditEntry {
     }
 }
 
-pub(crate) fn describe_faults(scenario: &Scenario) -> Vec<String> {
+/// `offset` is added to each start.
+pub(crate) fn describe_faults(scenario: &Scenario, offset: Duration) -> Vec<String> {
     let mut descriptions = Vec::new();
     for fault in &scenario.faults {
-        let (start, ttl) = (show_duration(fault.at), show_duration(fault.ttl));
+        let (start, ttl) = (show_duration(offset + fault.at), show_duration(fault.ttl));
         descriptions.push(format!("{fault} on {}, at {start} for {ttl}", fault.proxy));
     }
     descriptions
@@ -132,17 +139,23 @@ pub(crate) async fn list(
     account: &str,
     run_id: Option<&str>,
     action: Option<&str>,
+    is_partial: bool,
     page: PageRequest,
 ) -> Result<RawPage> {
     let select = sql!(
-        "SELECT number, body FROM audit WHERE account = $1 AND number < $2
-           AND ($3 IS NULL OR run = $3) AND ($4 IS NULL OR action = $4)
-         ORDER BY number DESC LIMIT $5",
+        concat!(
+            "SELECT number, body FROM audit WHERE account = $1 AND number < $2 AND ",
+            passes_filter!("run", "$3", "$6"),
+            " AND ",
+            passes_filter!("action", "$4", "$6"),
+            " ORDER BY number DESC LIMIT $5"
+        ),
         account,
         page.before(),
         run_id,
         action,
-        page.rows_to_fetch()
+        page.rows_to_fetch(),
+        is_partial
     );
     page.raw_page(select.rows(db).await?)
 }

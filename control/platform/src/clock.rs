@@ -28,6 +28,10 @@ impl Clock {
         Ok(Self(Some(ClockFile { path, last_read: Mutex::new(time) })))
     }
 
+    pub(crate) fn is_real(&self) -> bool {
+        self.0.is_none()
+    }
+
     pub(crate) fn now(&self) -> Timestamp {
         let Some(file) = &self.0 else { return SystemTime::now().into() };
         let mut last_read = lock(&file.last_read);

@@ -18,6 +18,7 @@ mod auth;
 mod backup;
 mod caller;
 mod clock;
+mod clock_change;
 mod console;
 mod error;
 mod events;

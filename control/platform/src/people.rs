@@ -50,7 +50,7 @@ pub(crate) async fn create(
     caller.require(permission_to_manage(role))?;
     let name = normalize_name(name)?;
     let password_hash = secret::hash_password(password).await?;
-    let mut tx = store.begin().await?;
+    let mut tx = store.begin_in(&caller.account).await?;
     audit::record(&mut tx, caller, "person.add", Some(&name), role.name()).await?;
     let count = sql!("SELECT COUNT(*) FROM people WHERE account = $1", caller.account);
     ensure_below_quota(count.value(&mut tx).await?, MAX_PEOPLE, "people")?;
@@ -82,7 +82,7 @@ pub(crate) async fn update(
         Some(password) => Some(secret::hash_password(password).await?),
         None => None,
     };
-    let mut tx = store.begin().await?;
+    let mut tx = store.begin_in(&caller.account).await?;
     let old_role = role_of(&mut tx, &caller.account, &name).await?;
     let role = new_role.unwrap_or(old_role);
     let is_own_password = caller.is_person() && caller.name == name && new_role.is_none();

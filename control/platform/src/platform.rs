@@ -22,8 +22,8 @@ use crate::state::AppState;
 use crate::store::{Store, StoreLocation};
 use crate::validate::normalize_name;
 use crate::{
-    account_admin, accounts, agent_lifecycle, api, auth, maintenance, mqtt, retention, secret,
-    server, state_folder, tokens, verify, webhooks,
+    account_admin, accounts, agent_lifecycle, api, auth, clock_change, maintenance, mqtt,
+    retention, secret, server, state_folder, tokens, verify, webhooks,
 };
 
 #[derive(Clone)]
@@ -74,6 +74,7 @@ impl Platform {
             log: self.log(),
             fires_schedules_since: is_long_lived.then_some(self.opened_at),
         }));
+        tokio::spawn(clock_change::run(store.clone()));
         tokio::spawn(retention::run(store.clone(), self.log()));
         if !is_long_lived {
             return;

@@ -49,7 +49,7 @@ pub(crate) async fn run(store: Store, log: Log) {
         if let Err(error) = sweep(&store).await {
             log(format!("warning: old records stay for now: {error}"));
         }
-        while store.now().since(swept_at) < SWEEP_INTERVAL {
+        while (swept_at - SWEEP_INTERVAL..swept_at + SWEEP_INTERVAL).contains(&store.now()) {
             sleep(CLOCK_POLL_INTERVAL).await;
         }
     }

@@ -7,10 +7,11 @@ use serde::Serialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
+use crate::audit::AuditEntry;
 use crate::caller::Caller;
 use crate::error::{Error, Result};
 use crate::page::{Page, PageRequest};
-use crate::store::{Connection, Transaction, from_json, to_json};
+use crate::store::{Connection, Store, Transaction, from_json, to_json};
 use crate::validate::ensure_below_quota;
 use crate::{accounts, audit};
 
@@ -33,6 +34,8 @@ pub(crate) struct ScenarioVersion {
     stored_at: Timestamp,
     /// If not, it was only run, and goes 90 days later.
     kept: bool,
+    /// The `id` alone means this version.
+    current: bool,
 }
 
 /// How long a stored version stays.
@@ -67,7 +70,7 @@ pub(crate) async fn get(db: &mut Connection, account: &str, key: &ScenarioRef) -
     found.ok_or_else(|| Error::not_found("scenario", &key.id))
 }
 
-/// `name` is an `id`, which means its latest version, or `id@version`.
+/// `name` is an `id`, which means its current version, or `id@version`.
 pub(crate) async fn get_by_name(
     db: &mut Connection,
     account: &str,
@@ -80,6 +83,30 @@ pub(crate) async fn get_by_name(
         found = find(db, account, id, Some(version)).await?;
     }
     found.ok_or_else(|| Error::not_found("scenario", name))
+}
+
+/// Makes it the current version of its name.
+pub(crate) async fn store(
+    store: &Store,
+    caller: &Caller,
+    scenario: &Scenario,
+) -> Result<ScenarioRef> {
+    let mut tx = store.begin_in(&caller.account).await?;
+    save(&mut tx, &caller.account, scenario, Retention::Permanent).await?;
+    let entry = AuditEntry::new(
+        tx.now,
+        &caller.audit_name(),
+        "scenario.store",
+        &format!("stored version {}", scenario.version()),
+    );
+    audit::insert(
+        &mut tx,
+        &caller.account,
+        entry.with_subject(&scenario.name).with_scenario(scenario),
+    )
+    .await?;
+    tx.commit().await?;
+    Ok(scenario.into())
 }
 
 pub(crate) async fn save(
@@ -100,7 +127,9 @@ pub(crate) async fn save(
         "INSERT INTO scenarios (account, id, version, number, stored_at, is_kept, body)
          VALUES ($1, $2, $3, $4, $5, $6, $7)
          ON CONFLICT (account, id, version) DO UPDATE
-         SET number = $4, stored_at = $5, is_kept = scenarios.is_kept OR $6, body = $7",
+           SET number = CASE WHEN scenarios.is_kept AND NOT $6 THEN scenarios.number ELSE $4 END,
+               stored_at = CASE WHEN scenarios.is_kept AND NOT $6 THEN scenarios.stored_at ELSE $5 END,
+               is_kept = scenarios.is_kept OR $6, body = $7",
         account,
         scenario.name,
         version,
@@ -121,16 +150,19 @@ pub(crate) async fn list(
     page: PageRequest,
 ) -> Result<Page<ScenarioVersion>> {
     let select = sql!(
-        "SELECT number, id, version, stored_at, is_kept FROM scenarios
+        "SELECT number, id, version, stored_at, is_kept,
+                NOT EXISTS (SELECT 1 FROM scenarios later WHERE later.account = $1 AND later.id = scenarios.id
+                            AND (later.is_kept, later.number) > (scenarios.is_kept, scenarios.number))
+         FROM scenarios
          WHERE account = $1 AND number < $2 ORDER BY number DESC LIMIT $3",
         account,
         page.before(),
         page.rows_to_fetch()
     );
     let mut versions = Vec::new();
-    for (number, id, version, stored_at, kept) in select.rows(db).await? {
+    for (number, id, version, stored_at, kept, current) in select.rows(db).await? {
         let stored_at = Timestamp::from_ms(stored_at);
-        versions.push((number, ScenarioVersion { id, version, stored_at, kept }));
+        versions.push((number, ScenarioVersion { id, version, stored_at, kept, current }));
     }
     Ok(page.page(versions))
 }
@@ -163,7 +195,7 @@ pub(crate) async fn delete_old_unused(tx: &mut Transaction, cutoff: Timestamp) -
     .await
 }
 
-/// Without a version, finds the one that was stored last.
+/// Without a version, finds the one that was last stored on purpose, or else the one that was last run.
 async fn find(
     db: &mut Connection,
     account: &str,
@@ -172,7 +204,7 @@ async fn find(
 ) -> Result<Option<Scenario>> {
     let select = sql!(
         "SELECT body FROM scenarios WHERE account = $1 AND id = $2 AND ($3 IS NULL OR version = $3)
-         ORDER BY number DESC LIMIT 1",
+         ORDER BY is_kept DESC, number DESC LIMIT 1",
         account,
         id,
         version

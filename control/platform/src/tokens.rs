@@ -52,7 +52,7 @@ pub(crate) async fn create(
     }
     let name = normalize_name(name)?;
     let token = secret::new_token("token")?;
-    let mut tx = store.begin().await?;
+    let mut tx = store.begin_in(&caller.account).await?;
     sessions::ensure_still_signed_in(&mut tx, caller).await?;
     audit::record(&mut tx, caller, "token.add", Some(&name), "added").await?;
     let count = sql!("SELECT COUNT(*) FROM tokens WHERE account = $1", caller.account);

@@ -2,11 +2,13 @@
 
 mod access;
 mod backups;
+mod clock;
 mod crashes;
 mod embedded;
 mod fleets;
 mod ledger;
 mod link;
+mod locks;
 mod production;
 mod queues;
 mod records;
@@ -15,3 +17,4 @@ mod replicas;
 mod schedules;
 mod streams;
 pub mod support;
+mod teamwork;

@@ -3,6 +3,7 @@
 use std::io::IsTerminal;
 
 use brownout_model::Run;
+use brownout_report::words::printable;
 use brownout_runner::{Client, Error, RunFollower};
 use serde_json::{Value, json};
 
@@ -138,6 +139,11 @@ pub fn run(command: &Command, client: &Client, output: &Output) -> Result<Exit, 
         Command::Confirm { id } => {
             let run = fetch_run(id)?;
             output.print_text(brownout_report::text(&run, false))?;
+            if run.awaits_confirmation() {
+                output.print_text(format_review(
+                    &client.get("runs/{}/review", &[id]).fetch_blocking()?,
+                ))?;
+            }
             if run.awaits_confirmation() && !user_confirms(output) {
                 return Err(Error::refused("not confirmed"));
             }
@@ -162,4 +168,24 @@ fn user_confirms(output: &Output) -> bool {
     output.log("\nStart this in production? Type yes:");
     let mut answer = String::new();
     stdin.read_line(&mut answer).is_ok() && answer.trim().eq_ignore_ascii_case("yes")
+}
+
+fn format_review(review: &Value) -> String {
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let items = |value: &Value| value.as_array().cloned().unwrap_or_default();
+    let reasons =
+        Vec::from_iter(items(&review["risk"]["factors"]).iter().map(|factor| text(&factor["why"])));
+    let mut lines = vec![format!(
+        "\nAsked by {}. The risk is {}: {}.\n",
+        text(&review["asked_by"]),
+        text(&review["risk"]["level"]),
+        reasons.join("; ")
+    )];
+    for step in items(&review["timeline"]) {
+        lines.push(format!("{:>12}  {}", text(&step["when"]), text(&step["what"])));
+        lines.extend(
+            items(&step["details"]).iter().map(|detail| format!("{:16}{}", "", text(detail))),
+        );
+    }
+    printable(&(lines.join("\n") + "\n")).to_string()
 }

@@ -35,16 +35,21 @@ pub enum Command {
         #[arg(long)]
         agent: Option<String>,
     },
+    /// Stop a schedule from firing, and keep it
+    Pause { id: String },
+    /// Let a paused schedule fire again
+    Resume { id: String },
     /// Delete a schedule
     Delete { id: String },
 }
 
-const COLUMNS: [Column; 9] = [
+const COLUMNS: [Column; 10] = [
     ("schedule", "/id"),
     ("cron", "/cron"),
     ("scenario", "/scenario/id"),
     ("agent", "/agent"),
     ("next", "/next_at"),
+    ("paused", "/paused"),
     ("fired", "/fired"),
     ("skipped", "/skipped"),
     ("missed", "/missed"),
@@ -75,6 +80,13 @@ pub fn run(command: &Command, client: &Client, output: &Output) -> Result<Exit, 
             output.print_record(
                 &client.patch("schedules/{}", &[id], &change).fetch_blocking()?,
                 &COLUMNS[..5],
+            )
+        }
+        Command::Pause { id } | Command::Resume { id } => {
+            let change = json!({ "paused": matches!(command, Command::Pause { .. }) });
+            output.print_record(
+                &client.patch("schedules/{}", &[id], &change).fetch_blocking()?,
+                &COLUMNS[..6],
             )
         }
         Command::Delete { id } => output.print_message(

@@ -1,5 +1,7 @@
 // The first page: what is live, and each agent with its bounds and its budget.
 
+import { ActionButton } from "../actions.js";
+import { apiWrite } from "../api.js";
 import { usePoll } from "../hooks.js";
 import { LiveOverview } from "../live.js";
 import {
@@ -12,6 +14,7 @@ import {
   renderWhenLoaded,
   table,
 } from "../ui.js";
+import { Enrolment } from "./enrolment.js";
 import { FaultForm } from "./fault-form.js";
 
 /** @import { Agent, Budget, Child, Page, PageProps, Policy } from "../types" */
@@ -34,19 +37,20 @@ function describeAllowedWork({ faults, load, max_rate }) {
   return work.some(Boolean) ? `Allows ${work.filter(Boolean).join(" and ")}` : "Only passes traffic";
 }
 
-/** @param {Agent} agent */
-const agentCard = ({ name, connected, since, shared, tokens, policy }) =>
-  html`<section class="card" key=${name}>
+/** @type {(agent: Agent, isRemovable: boolean) => Child} */
+const agentCard = ({ name, connected, since, shared, tokens, policy }, isRemovable) =>
+  html`<section class="card ${connected ? "" : "absent"}" key=${name}>
     <h2 class="row">
       ${name} ${policy && badge(policy.production ? "bad" : "", policy.environment)}
       ${connected ? badge("good", "connected") : badge("warn", "not connected")}
       ${shared && badge("", "shared by all accounts")}
+      ${isRemovable && !shared && html`<${ActionButton} tone="quiet" confirmText=${`Remove ${name}? Its token stops working, and its runs end.`} action=${() => apiWrite("DELETE", `agents/${name}`)}>Remove<//>`}
     </h2>
     ${
       policy
         ? html`<p class="faint">
             ${describeAllowedWork(policy)}${policy.production && policy.faults && "; a person confirms every fault"}.
-            Version ${policy.version} on ${policy.driver}; ${connected ? "came" : "left"}
+            Version ${policy.version} on ${policy.driver}; ${connected ? "connected" : "its link was lost"}
             ${relativeTime(since)}.
           </p>`
         : html`<p class="faint">
@@ -77,23 +81,21 @@ export function Agents({ session, now }) {
   const { data: budget } = usePoll("budget");
   // The local account's budget is too large to matter, unless someone has lowered it.
   const showsBudget = budget && (session.account !== "local" || budget.capacity < 1e6);
+  const managesAgents = session.role !== "member" && session.account !== "local";
   /** @param {Page<Agent>} page */
   const render = ({ items }) => {
     const agentsThatTakeFaults = items.filter(
-      ({ connected, policy, ...agent }) =>
-        connected && !agent.private && policy?.faults && policy.proxies.length,
+      ({ policy, ...agent }) => !agent.private && policy?.faults && policy.proxies.length,
     );
     return html` ${agentsThatTakeFaults.length > 0 && html`<${FaultForm} agents=${agentsThatTakeFaults} faultKinds=${session.menu} />`}
     ${showsBudget && html`<section class="card">${budgetMeter("The account's budget", budget.available, budget.capacity, budget.refill_every_ms)}</section>`}
-    ${items.map(agentCard)}
+    ${items.map((agent) => agentCard(agent, managesAgents))}
     ${
       items.every((agent) => agent.shared) &&
-      emptyState(
-        "No agent yet",
-        "An agent runs the proxies. Enrol one, name this platform and the token's file in its policy, and start it.",
-        `brownout agents enrol staging-1 --as ${session.account}/${session.name} > agent.token\nbrownout agent --policy policy.toml`,
-      )
-    }`;
+      emptyState("No agent yet", "An agent runs the proxies. An owner or an admin enrols one on this page.")
+    }
+    ${managesAgents && html`<${Enrolment} />`}`;
   };
-  return html`${now && html`<${LiveOverview} now=${now} />`}${renderWhenLoaded(agents, render)}`;
+  return html`${now && html`<${LiveOverview} now=${now} />`}
+    <div>${renderWhenLoaded(agents, render)}</div>`;
 }

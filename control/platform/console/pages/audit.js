@@ -1,15 +1,16 @@
 // The page for the audit log.
 
+import { Form } from "../actions.js";
 import { queryString } from "../api.js";
 import { usePoll } from "../hooks.js";
-import { Form, emptyState, html, input, navigate, pager, renderWhenLoaded, runLink, table } from "../ui.js";
+import { emptyState, html, input, navigate, pager, renderWhenLoaded, runLink, table } from "../ui.js";
 
 /** @import { AuditEntry, FormFields, Page, PageProps } from "../types" */
 
 /** @param {PageProps} props */
 export function Audit({ query }) {
   /** @type {{ data?: Page<AuditEntry> }} */
-  const entries = usePoll(`audit${queryString(query)}`);
+  const entries = usePoll(`audit${queryString({ ...query, partial: "true" })}`);
   /** @param {Page<AuditEntry>} page */
   const render = (page) => {
     if (!page.items.length)

@@ -1,52 +1,35 @@
-// The page for production runs that wait for a person to confirm them.
+// The queue of production runs that wait for a person. A run is confirmed only on its own page, below all
+// that it will do, so no click on this changing list can start one.
 
-import { apiWrite } from "../api.js";
 import { usePoll } from "../hooks.js";
 import {
-  ActionButton,
   Countdown,
-  badge,
   emptyState,
   html,
-  keyValueTable,
-  navigate,
   relativeTime,
   renderWhenLoaded,
   runLink,
   statusBadge,
   table,
 } from "../ui.js";
+import { reviewSummary, riskBadge } from "./review.js";
 
-/** @import { Outline, Page, PageProps, Run, Session } from "../types" */
+/** @import { Page, Review, Run } from "../types" */
 
-/** @param {{ id: string, session: Session }} props */
-export function ConfirmationCard({ id, session }) {
-  /** @type {{ data?: Run }} */
-  const { data: run } = usePoll(`runs/${id}`, Infinity);
-  /** @type {{ data?: Outline }} */
-  const { data: outline } = usePoll(`/console/api/runs/${id}/outline`, Infinity);
-  if (!run?.confirmation || !outline) return null;
-  const confirm = async () => {
-    await apiWrite("POST", `runs/${id}/confirm`, { version: run.scenario.version, agent: run.executor });
-    navigate(`runs/${id}`);
-  };
-  const details = outline.sections.flatMap(({ rows }) => rows).filter(([label]) => label !== "needs");
-  return html`<section class="card alarm">
+/** @param {Review} review */
+const queueEntry = (review) =>
+  html`<section class="card alarm" key=${review.run.id}>
     <h2 class="row">
-      <span class="grow">${runLink(id, run.scenario.id)}</span>
-      <span><${Countdown} until=${run.confirmation.lapses_at} /> left to decide</span>
+      ${riskBadge(review)}<span class="grow">${review.run.scenario.id}</span>
+      <span><${Countdown} until=${review.run.confirmation?.lapses_at} /> left to decide</span>
     </h2>
-    ${keyValueTable([["agent", html`${run.executor} ${badge("bad", run.environment)}`], ...details])}
-    <p class="row">
-      ${session.can_confirm && html`<${ActionButton} action=${confirm} tone="danger">Confirm and start in ${run.environment}<//>`}
-      <${ActionButton} action=${() => apiWrite("POST", `runs/${id}/cancel`)}>Decline<//>
-      ${!session.can_confirm && html`<span class="faint">Only an owner or an admin, signed in with a password, can confirm it.</span>`}
-    </p>
+    ${reviewSummary(review)}
+    <p>${runLink(review.run.id, `Review ${review.run.scenario.id}`)}</p>
   </section>`;
-}
 
-/** @param {PageProps} props */
-export function Confirmations({ session, now }) {
+export function Confirmations() {
+  /** @type {{ data?: Review[] }} */
+  const queue = usePoll("/console/api/confirmations", 1000);
   /** @type {{ data?: Page<Run> }} */
   const { data: recent } = usePoll("runs");
   const decided =
@@ -54,9 +37,9 @@ export function Confirmations({ session, now }) {
       (run) => run.confirmation && (run.confirmation.confirmed_by || run.status !== "queued"),
     ) ?? [];
   return html`<h1>Confirmations</h1>
-    ${renderWhenLoaded({ data: now }, ({ awaiting }) =>
-      awaiting.length
-        ? awaiting.map((id) => html`<${ConfirmationCard} key=${id} id=${id} session=${session} />`)
+    ${renderWhenLoaded(queue, (reviews) =>
+      reviews.length
+        ? reviews.map(queueEntry)
         : emptyState(
             "Nothing waits for a person",
             "A run with a fault on a production agent appears here, and starts only if an owner or an admin confirms it in time.",

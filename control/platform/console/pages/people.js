@@ -1,67 +1,36 @@
 // The page for people, tokens, and access to the console.
 
+import { ActionButton, Form } from "../actions.js";
 import { apiWrite } from "../api.js";
 import { usePoll, useState } from "../hooks.js";
-import { ActionButton, Form, html, input, relativeTime, renderWhenLoaded, select, table } from "../ui.js";
+import { html, input, renderWhenLoaded, select, table } from "../ui.js";
+import { PasswordForm, newPasswordInput } from "./password.js";
+import { Tokens } from "./tokens.js";
 
-/** @import { FormFields, Page, PageProps, Person, Token } from "../types" */
+/** @import { FormFields, Page, PageProps, Person } from "../types" */
 
-const SCOPES = [
-  ["reliability:read reliability:run", "read and run"],
-  ["reliability:read", "read"],
-  ["reliability:run", "run"],
-];
-
-function Tokens() {
-  /** @type {{ data?: Page<Token> }} */
-  const tokens = usePoll("/v1/tokens", 5000);
-  const [issued, setIssued] = useState(/** @type {{ name: string, token: string } | null} */ (null));
-  /** @type {(fields: FormFields, form: HTMLFormElement) => Promise<void>} */
-  const add = async ({ name, scopes }, form) => {
-    setIssued(await apiWrite("POST", "/v1/tokens", { name, scopes: scopes.split(" ") }));
-    form.reset();
-  };
-  return html`<section class="card">
-    <h2>Tokens</h2>
-    ${renderWhenLoaded(tokens, ({ items }) =>
-      items.length
-        ? table(
-            items,
-            {
-              Name: ({ name }) => name,
-              Scopes: ({ scopes }) => scopes.join(", "),
-              Made: ({ created_at }) => relativeTime(created_at),
-              By: ({ made_by }) => made_by ?? "",
-              "": ({ name }) =>
-                html`<${ActionButton}
-                  confirmText=${`Revoke ${name}? Whatever uses it stops working.`}
-                  action=${() => apiWrite("DELETE", `/v1/tokens/${name}`)}
-                  >Revoke<//
-                >`,
-            },
-            ({ name }) => name,
-          )
-        : html`<p class="faint">
-            No tokens yet. Make one for CI or a coding agent. A token can never confirm a production run.
-          </p>`,
-    )}
-    <div role="status">
-      ${
-        issued &&
-        html`<p>Copy the token for ${issued.name} now. It is not shown again.</p>
-          <pre>${issued.token}</pre>`
-      }
-    </div>
-    <${Form} onSubmit=${add} button="Make token"
-      >${input("Token name", { name: "name", required: true })}${select("May", SCOPES, { name: "scopes" })}<//
-    >
-  </section>`;
+/** @param {string} name */
+async function removePerson(name) {
+  try {
+    await apiWrite("DELETE", `/v1/people/${name}`);
+  } catch (error) {
+    const agents = /would go on working: (.*?)\. Choose/.exec(`${error}`)?.[1];
+    if (!agents) throw error;
+    const question = `${name} enrolled these agents, and has seen their tokens: ${agents}. Remove ${name} and keep the agents? To revoke their tokens, cancel, and first remove them on the Agents page.`;
+    if (confirm(question)) await apiWrite("DELETE", `/v1/people/${name}?agents=keep`);
+  }
 }
 
 /** @param {PageProps} props */
 export function People({ session }) {
   /** @type {{ data?: Page<Person> }} */
   const people = usePoll("/v1/people", 5000);
+  const [resetting, setResetting] = useState("");
+  const [outcome, setOutcome] = useState("");
+  const finishReset = () => {
+    setOutcome(`${resetting} has the new password, and is signed out everywhere.`);
+    setResetting("");
+  };
   const [isOwner, isOpen] = [session.role === "owner", session.open_to_members];
   const roles = isOwner ? ["member", "admin", "owner"] : ["member"];
   /** @type {(fields: FormFields, form: HTMLFormElement) => Promise<void>} */
@@ -71,9 +40,10 @@ export function People({ session }) {
     roles.includes(role) &&
     html`<span class="row">
       ${roles.filter((other) => other !== role).map((role) => html`<${ActionButton} key=${role} confirmText=${`Make ${name} ${role}?`} action=${() => apiWrite("PATCH", `/v1/people/${name}`, { role })}>Make ${role}<//>`)}
+      ${name !== session.name && html`<button type="button" onClick=${() => setResetting(name)}>Reset password</button>`}
       <${ActionButton}
         confirmText=${`Remove ${name}? The tokens that they made stop working.`}
-        action=${() => apiWrite("DELETE", `/v1/people/${name}`)}
+        action=${() => removePerson(name)}
         >Remove<//
       ></span
     >`;
@@ -90,9 +60,25 @@ export function People({ session }) {
           : html`<p class="faint">Nobody yet. Confirming a production run takes an owner or an admin:</p>
               <pre>brownout people add NAME --role owner --operator ${session.account}</pre>`,
       )}
+      <div role="status">${!resetting && outcome && html`<p>${outcome}</p>`}</div>
+      ${
+        resetting &&
+        html`<h3>Reset the password of ${resetting}</h3>
+          <${PasswordForm}
+            key=${resetting}
+            person=${resetting}
+            button="Set password"
+            onChanged=${finishReset}
+          />`
+      }
+      <h3>Add a person</h3>
+      <p class="faint">
+        Members start and stop runs. Admins also confirm production runs, and manage members, tokens and
+        agents. Owners manage everyone. A password has at least 10 characters.
+      </p>
       <${Form} onSubmit=${add} button="Add person">
         ${input("Name", { name: "name", required: true })}${select("Role", roles, { name: "role" })}
-        ${input("Password", { name: "password", type: "password", required: true, minlength: 10, autocomplete: "new-password" })}
+        ${newPasswordInput("Password", "password")}
       <//>
     </section>
     <${Tokens} />
@@ -100,7 +86,7 @@ export function People({ session }) {
       <h2>The console</h2>
       <p class="row">
         <span class="grow"
-          >${isOpen ? "Members may use it too. They cannot confirm a run, or see this page." : "It is for owners and admins, until an owner opens it to members."}</span
+          >${isOpen ? "Members may use it too. They cannot confirm a run, or see this page." : "Members cannot sign in here until an owner opens the console to them."}</span
         >
         ${isOwner && html`<${ActionButton} action=${() => apiWrite("PATCH", "/v1/console", { open_to_members: !isOpen })}>${isOpen ? "Close to members" : "Open to members"}<//>`}
       </p>

@@ -1,11 +1,11 @@
 // The page for one run: its frames as they arrive, and then its report.
 
+import { ActionButton } from "../actions.js";
 import { apiEvents, apiRequest, apiWrite, streamFrames } from "../api.js";
 import { useEffect, useLayoutEffect, useMemo, usePoll, useRef, useState } from "../hooks.js";
 import { objectiveBadge } from "../live.js";
 import { drawCharts, chartDataOf } from "../report/charts.js";
 import {
-  ActionButton,
   badge,
   formatDuration,
   href,
@@ -15,7 +15,7 @@ import {
   reportSection,
   statusBadge,
 } from "../ui.js";
-import { ConfirmationCard } from "./confirmations.js";
+import { ReviewCard } from "./review.js";
 
 /** @import { Frame, Outline, PageProps, Run, ChartData } from "../types" */
 
@@ -60,15 +60,8 @@ function chartDataFromFrames(frames) {
   return chart;
 }
 
-/** @type {(chart: ChartData, hasTraffic: boolean) => string} */
-function objectiveState({ breach_ms, objective }, hasTraffic) {
-  if (breach_ms !== null) return "breached";
-  if (!objective) return "none";
-  return hasTraffic ? "holds" : "untested";
-}
-
-/** @param {{ id: string }} props */
-function LiveRun({ id }) {
+/** @param {{ id: string, objective?: string }} props */
+function LiveRun({ id, objective }) {
   const [frames, setFrames] = useState(/** @type {Frame[]} */ ([]));
   useEffect(() => {
     const stop = new AbortController();
@@ -90,7 +83,7 @@ function LiveRun({ id }) {
   );
   const hasTraffic = chart.steps.some((step) => step.requests);
   return html` <p class="row">
-      ${objectiveBadge(objectiveState(chart, hasTraffic))}
+      ${objective && objectiveBadge(objective)}
       <span>${phase}, ${formatDuration(chart.end_ms)} in</span>
     </p>
     <${Charts} chart=${chart} />
@@ -108,7 +101,7 @@ async function download(id, format, extension) {
 }
 
 /** @param {PageProps} props */
-export function RunPage({ id, session }) {
+export function RunPage({ id, session, now }) {
   const [isFinished, setFinished] = useState(false);
   /** @type {{ data?: Run }} */
   const state = usePoll(`runs/${id}`, isFinished ? Infinity : 1000);
@@ -130,15 +123,15 @@ export function RunPage({ id, session }) {
       <p class="row">
         ${
           isFinished
-            ? html`${REPORT_FORMATS.map(([format, label, extension]) => html`<${ActionButton} action=${() => download(id, format, extension)}>Save as ${label}<//>`)}
-              ${run.result && html`<a href=${href("compare", { after: id })}>Compare with another run</a>`}`
+            ? html`${REPORT_FORMATS.map(([format, label, extension]) => html`<${ActionButton} isImmediate action=${() => download(id, format, extension)}>Save as ${label}<//>`)}
+              ${run.result && html`<a href=${href("compare", { after: id })}>Compare with the previous run</a>`}`
             : !awaitsConfirmation &&
               html`<${ActionButton} action=${() => apiWrite("POST", `runs/${id}/cancel`)}>Cancel this run<//>`
         }
       </p>
-      ${awaitsConfirmation && html`<${ConfirmationCard} id=${id} session=${session} />`}
+      ${awaitsConfirmation && html`<${ReviewCard} id=${id} session=${session} />`}
       ${status === "queued" && !awaitsConfirmation && html`<p class="card faint">It starts when its agent is free.</p>`}
-      ${status === "running" ? html`<${LiveRun} id=${id} />` : chart && html`<${Charts} chart=${chart} />`}
+      ${status === "running" ? html`<${LiveRun} id=${id} objective=${now?.running.find(({ run }) => run === id)?.objective} />` : chart && html`<${Charts} chart=${chart} />`}
       ${outline?.sections.map(reportSection)}`;
   };
   return renderWhenLoaded(state, render);

@@ -1,9 +1,9 @@
 // The page that lists and filters runs.
 
+import { Form } from "../actions.js";
 import { queryString } from "../api.js";
 import { usePoll } from "../hooks.js";
 import {
-  Form,
   emptyState,
   formatDuration,
   html,
@@ -26,7 +26,7 @@ const KINDS = ["faults", "scenario", "load", "checks", "capacity", "replay"];
 /** @param {PageProps} props */
 export function Runs({ query }) {
   /** @type {{ data?: Page<Run> }} */
-  const runs = usePoll(`runs${queryString(query)}`);
+  const runs = usePoll(`runs${queryString({ ...query, partial: "true" })}`);
   /** @param {Page<Run>} page */
   const render = (page) => {
     if (!page.items.length && queryString(query))
@@ -34,8 +34,7 @@ export function Runs({ query }) {
     if (!page.items.length)
       return emptyState(
         "No runs yet",
-        "Start a fault on the Agents page, or run a scenario.",
-        "brownout run slow.toml",
+        "Start a fault on the Agents page, or run one from the Scenarios page.",
       );
     return html`<section class="card">
         ${table(

@@ -1,12 +1,13 @@
 // The page for signing in, with a password or a one-time link.
 
+import { Form } from "../actions.js";
 import { apiEvents, apiRead, saveCsrfToken } from "../api.js";
-import { useAction, useEffect } from "../hooks.js";
-import { Form, errorMessage, href, html, input } from "../ui.js";
+import { useEffect, useState } from "../hooks.js";
+import { errorMessage, href, html, input } from "../ui.js";
 
 /** @param {{ link: string, notice?: string, onSignedIn: () => void }} props */
 export function SignIn({ link, notice, onSignedIn }) {
-  const { error, attempt } = useAction();
+  const [linkError, setLinkError] = useState("");
   /** @param {object} credentials */
   const signIn = async (credentials) => {
     /** @type {{ proof: string }} */
@@ -17,7 +18,7 @@ export function SignIn({ link, notice, onSignedIn }) {
     apiEvents.dispatchEvent(new Event("changed"));
   };
   useEffect(() => {
-    if (link) attempt(() => signIn({ link }));
+    if (link) signIn({ link }).catch((error) => setLinkError(error.message));
   }, [link]);
   useEffect(() => {
     document.title = "Sign in · Brownout";
@@ -25,7 +26,7 @@ export function SignIn({ link, notice, onSignedIn }) {
   return html`<main class="narrow">
     <section class="card">
       <h1 class="brand"><img src="icon.svg" alt="" />Brownout</h1>
-      ${errorMessage(error || notice)}
+      ${errorMessage(linkError)} ${notice && html`<p role="status">${notice}</p>`}
       <${Form} onSubmit=${signIn} button="Sign in">
         ${input("Account", { name: "account", required: true, autofocus: true, autocomplete: "organization" })}
         ${input("Name", { name: "name", required: true, autocomplete: "username" })}

@@ -80,6 +80,10 @@ pub(crate) async fn all_balances(db: &mut Connection) -> Result<Vec<(String, Tok
     Ok(balances)
 }
 
+pub(crate) async fn refilled_after(db: &mut Connection, time: Timestamp) -> Result<Vec<String>> {
+    sql!("SELECT name FROM accounts WHERE refilled_at > $1", time).values(db).await
+}
+
 pub(crate) async fn set_limits(
     tx: &mut Transaction,
     account: &str,

@@ -59,6 +59,16 @@ pub(crate) fn executor_id() -> String {
     id_in_account("", EXECUTOR_NAME)
 }
 
+/// The account whose records the agent's messages can change. The executor's can change those of any.
+pub(crate) fn account_of(agent_id: &str) -> Option<&str> {
+    agent_id.split('/').next().filter(|account| !account.is_empty())
+}
+
+/// Those that have connected before.
+pub(crate) async fn disconnected_names(db: &mut Connection, account: &str) -> Result<Vec<String>> {
+    sql!("SELECT name FROM agents WHERE account = $1 AND process IS NULL AND announcement IS NOT NULL ORDER BY name", account).values(db).await
+}
+
 /// The agents that the account can use, including the executor.
 pub(crate) async fn list(db: &mut Connection, account: &str) -> Result<Vec<Agent>> {
     list_matching(db, account, None).await

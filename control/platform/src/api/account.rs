@@ -64,7 +64,7 @@ impl Budget {
 )]
 pub(super) async fn budget(State(store): State<Store>, caller: Caller) -> Result<Json<Budget>> {
     // Opening the ledger refills it. The transaction is never committed, so reading adds no entry.
-    let mut tx = store.begin().await?;
+    let mut tx = store.begin_in(&caller.account).await?;
     let ledger = AccountLedger::open(&mut tx, &caller.account).await?;
     Ok(Json(Budget::new(caller.account, ledger)))
 }
@@ -80,7 +80,7 @@ pub(super) async fn set_budget(
     Json(change): Json<BudgetChange>,
 ) -> Result<Json<Budget>> {
     let BudgetChange { capacity, refill_every_ms } = change;
-    let mut tx = store.begin().await?;
+    let mut tx = store.begin_in(&caller.account).await?;
     let ledger = account_admin::change_budget(&mut tx, &caller, capacity, refill_every_ms).await?;
     tx.commit().await?;
     Ok(Json(Budget::new(caller.account, ledger)))
@@ -96,7 +96,7 @@ pub(super) async fn set_console(
     caller: Caller,
     Json(access): Json<ConsoleAccess>,
 ) -> Result<Json<ConsoleAccess>> {
-    let mut tx = store.begin().await?;
+    let mut tx = store.begin_in(&caller.account).await?;
     account_admin::set_console_access(&mut tx, &caller, access.open_to_members).await?;
     tx.commit().await?;
     Ok(Json(access))

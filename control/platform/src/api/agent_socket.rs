@@ -14,6 +14,9 @@ use crate::link::{AgentIdentity, Link, LinkServer};
 use crate::state::AppState;
 use crate::{agents, auth, secret};
 
+/// Every agent has one, and most messages are heartbeats.
+const READ_BUFFER_BYTES: usize = 8 << 10;
+
 pub(super) async fn upgrade(
     State(state): State<AppState>,
     headers: HeaderMap,
@@ -22,7 +25,7 @@ pub(super) async fn upgrade(
     let token = auth::bearer_token(&headers)?.to_owned();
     // An unknown token is refused before the upgrade, so that it costs no socket.
     agents::get_by_token(&mut state.store.reader(), &secret::digest(&token)).await?;
-    let upgrade = upgrade.max_message_size(MAX_MESSAGE_BYTES);
+    let upgrade = upgrade.max_message_size(MAX_MESSAGE_BYTES).read_buffer_size(READ_BUFFER_BYTES);
     Ok(upgrade.on_upgrade(move |socket| relay_link_messages(state.link_server, token, socket)))
 }
 

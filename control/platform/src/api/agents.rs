@@ -55,7 +55,7 @@ pub(super) async fn remove(
     caller: Caller,
     Path(name): Path<String>,
 ) -> Result<StatusCode> {
-    let mut tx = store.begin().await?;
+    let mut tx = store.begin_in(&caller.account).await?;
     agent_lifecycle::remove(&mut tx, &caller, &name, "deleted").await?;
     tx.commit().await?;
     Ok(StatusCode::NO_CONTENT)

@@ -17,6 +17,9 @@ use crate::store::Store;
 pub(super) struct ListQuery {
     run: Option<String>,
     action: Option<String>,
+    /// Text matches any value that contains it, in any letter case.
+    #[serde(default)]
+    partial: bool,
     limit: Option<u64>,
     cursor: Option<i64>,
 }
@@ -34,5 +37,8 @@ pub(super) async fn list(
 ) -> Result<Json<RawPage>> {
     let page = PageRequest::new(query.limit, query.cursor)?;
     let (run_id, action) = (query.run.as_deref(), query.action.as_deref());
-    Ok(Json(audit::list(&mut store.reader(), &caller.account, run_id, action, page).await?))
+    Ok(Json(
+        audit::list(&mut store.reader(), &caller.account, run_id, action, query.partial, page)
+            .await?,
+    ))
 }

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use brownout_model::Run;
-use brownout_policy::scenario::Scenario;
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::page::Page;
 use crate::runs::cancel::stop_all;
 use crate::runs::live::{LiveFault, live_faults};
-use crate::runs::manual_faults::{self, FaultQuote};
+use crate::runs::manual_faults::{self, FaultQuote, ManualFault};
 use crate::store::Store;
 use crate::{account_admin, scenarios};
 
@@ -29,6 +29,9 @@ pub(super) struct NewFault {
     objective: Option<Value>,
     /// For the run, if this fault starts one.
     seed: Option<u64>,
+    /// Refuse it if the same fault is already live or queued on the agent.
+    #[serde(default)]
+    unique: bool,
 }
 
 #[derive(Default, Deserialize, ToSchema)]
@@ -41,7 +44,7 @@ pub(super) struct StopOptions {
 }
 
 impl NewFault {
-    fn to_scenario(&self) -> Result<Scenario> {
+    fn parse(&self) -> Result<ManualFault<'_>> {
         let scenario = scenarios::parse(&json!({
             "name": "by-hand",
             "fault": [self.fault],
@@ -51,7 +54,7 @@ impl NewFault {
         if scenario.faults.iter().any(|fault| !fault.at.is_zero()) {
             return Err(Error::invalid("a fault by hand starts now, and takes no `at`"));
         }
-        Ok(scenario)
+        Ok(ManualFault { agent_name: self.agent.as_deref(), scenario, is_unique: self.unique })
     }
 }
 
@@ -67,8 +70,7 @@ pub(super) async fn add(
     caller: Caller,
     Json(new): Json<NewFault>,
 ) -> Result<(StatusCode, Json<Run>)> {
-    let scenario = new.to_scenario()?;
-    let run = manual_faults::add(&store, &caller, new.agent.as_deref(), &scenario).await?;
+    let run = manual_faults::add(&store, &caller, &new.parse()?).await?;
     Ok((StatusCode::CREATED, Json(run)))
 }
 
@@ -84,8 +86,7 @@ pub(super) async fn quote(
     caller: Caller,
     Json(new): Json<NewFault>,
 ) -> Result<Json<FaultQuote>> {
-    let scenario = new.to_scenario()?;
-    Ok(Json(manual_faults::quote(&store, &caller.account, new.agent.as_deref(), &scenario).await?))
+    Ok(Json(manual_faults::quote(&store, &caller, &new.parse()?).await?))
 }
 
 /// List the faults that are live
@@ -114,7 +115,7 @@ pub(super) async fn end(
     caller: Caller,
     Path((id, index)): Path<(String, usize)>,
 ) -> Result<StatusCode> {
-    let mut tx = store.begin().await?;
+    let mut tx = store.begin_in(&caller.account).await?;
     manual_faults::end(&mut tx, &caller, &id, index).await?;
     tx.commit().await?;
     Ok(StatusCode::NO_CONTENT)
@@ -141,7 +142,7 @@ pub(super) async fn stop(
     responses((status = 204, description = "Nothing to tell")),
 )]
 pub(super) async fn release(State(store): State<Store>, caller: Caller) -> Result<StatusCode> {
-    let mut tx = store.begin().await?;
+    let mut tx = store.begin_in(&caller.account).await?;
     account_admin::release_fault_hold(&mut tx, &caller).await?;
     tx.commit().await?;
     Ok(StatusCode::NO_CONTENT)

@@ -65,7 +65,7 @@ pub(super) async fn close(
     caller: Caller,
     Path(id): Path<String>,
 ) -> Result<Json<TrackedFinding>> {
-    let mut tx = store.begin().await?;
+    let mut tx = store.begin_in(&caller.account).await?;
     let finding = findings::set_status(&mut tx, &caller, &id, FindingStatus::Closed).await?;
     tx.commit().await?;
     Ok(Json(finding))
@@ -82,7 +82,7 @@ pub(super) async fn reopen(
     caller: Caller,
     Path(id): Path<String>,
 ) -> Result<Json<TrackedFinding>> {
-    let mut tx = store.begin().await?;
+    let mut tx = store.begin_in(&caller.account).await?;
     let finding = findings::set_status(&mut tx, &caller, &id, FindingStatus::Open).await?;
     tx.commit().await?;
     Ok(Json(finding))

@@ -64,6 +64,7 @@ fn route_table() -> Vec<RouteGroup> {
                 runs::list,
                 runs::read,
                 runs::frames,
+                runs::review,
                 histograms::hdr_log,
                 compare::runs,
                 streams::run_events,

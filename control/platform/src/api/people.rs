@@ -138,7 +138,7 @@ pub(super) async fn remove(
     Path(name): Path<String>,
     Query(query): Query<RemoveQuery>,
 ) -> Result<StatusCode> {
-    let mut tx = store.begin().await?;
+    let mut tx = store.begin_in(&caller.account).await?;
     people::remove(&mut tx, &caller, &name, query.agents).await?;
     tx.commit().await?;
     Ok(StatusCode::NO_CONTENT)

@@ -15,6 +15,7 @@ use crate::page::{MAX_LIMIT, Page, PageRequest, RawPage};
 use crate::runs::cancel::cancel_for_caller;
 use crate::runs::command::record_command_status;
 use crate::runs::confirm::{ReviewedRun, confirm_run};
+use crate::runs::review::{self, Review};
 use crate::runs::submit::{NewRun, SubmitOutcome, submit_run};
 use crate::runs::tables::frames;
 use crate::runs::tables::runs::{self, RunFilter};
@@ -37,6 +38,9 @@ pub(super) struct ListQuery {
     since: Option<Timestamp>,
     #[param(inline)]
     until: Option<Timestamp>,
+    /// Text matches any value that contains it, in any letter case.
+    #[serde(default)]
+    partial: bool,
     limit: Option<u64>,
     cursor: Option<i64>,
 }
@@ -77,7 +81,7 @@ pub(super) async fn start(
 ) -> Result<(StatusCode, Json<Run>)> {
     new.validate()?;
     let key = idempotency_key(&headers)?;
-    let mut tx = store.begin().await?;
+    let mut tx = store.begin_in(&caller.account).await?;
     match submit_run(&mut tx, &caller, new, key).await? {
         SubmitOutcome::Repeated(run) => Ok((StatusCode::OK, Json(run))),
         SubmitOutcome::Created(run) => {
@@ -111,8 +115,20 @@ pub(super) async fn list(
     Query(query): Query<ListQuery>,
 ) -> Result<Json<RawPage>> {
     let page = PageRequest::new(query.limit, query.cursor)?;
-    let ListQuery { status, kind, environment, agent, scenario, change, since, until, .. } = query;
-    let filter = RunFilter { status, kind, environment, agent, scenario, change, since, until };
+    let ListQuery {
+        status, kind, environment, agent, scenario, change, since, until, partial, ..
+    } = query;
+    let filter = RunFilter {
+        status,
+        kind,
+        environment,
+        agent,
+        scenario,
+        change,
+        since,
+        until,
+        is_partial: partial,
+    };
     Ok(Json(runs::list(&mut store.reader(), &caller.account, filter, page).await?))
 }
 
@@ -171,6 +187,21 @@ pub(super) async fn cancel(
     Ok(Json(cancel_for_caller(&store, &caller, &id).await?))
 }
 
+/// Read all that a run will do, and its risk
+#[utoipa::path(
+    get,
+    path = "/v1/reliability/runs/{id}/review",
+    params(("id" = String, Path)),
+    responses((status = 200, description = "Done", body = Review)),
+)]
+pub(super) async fn review(
+    State(store): State<Store>,
+    caller: Caller,
+    Path(id): Path<String>,
+) -> Result<Json<Review>> {
+    Ok(Json(review::review(&mut store.reader(), &caller.account, &id).await?))
+}
+
 /// Confirm a production run
 #[utoipa::path(
     post, path = "/v1/reliability/runs/{id}/confirm",
@@ -185,7 +216,7 @@ pub(super) async fn confirm(
     body: axum::body::Bytes,
 ) -> Result<Json<Run>> {
     let reviewed: ReviewedRun = optional_json(&body)?;
-    let mut tx = store.begin().await?;
+    let mut tx = store.begin_in(&caller.account).await?;
     let run = confirm_run(&mut tx, &caller, &id, &reviewed).await?;
     tx.commit().await?;
     Ok(Json(run))
@@ -205,7 +236,7 @@ pub(super) async fn command(
     Path(id): Path<String>,
     Json(status): Json<CommandStatus>,
 ) -> Result<StatusCode> {
-    let mut tx = store.begin().await?;
+    let mut tx = store.begin_in(&caller.account).await?;
     record_command_status(&mut tx, &caller.account, &id, status.exit).await?;
     tx.commit().await?;
     Ok(StatusCode::NO_CONTENT)

@@ -12,7 +12,7 @@ use super::request::PageQuery;
 use crate::caller::Caller;
 use crate::error::Result;
 use crate::page::{Page, PageRequest};
-use crate::scenarios::{self, Retention, ScenarioVersion};
+use crate::scenarios::{self, ScenarioVersion};
 use crate::store::Store;
 
 #[derive(Serialize, ToSchema)]
@@ -35,11 +35,10 @@ pub(super) async fn store(
     caller: Caller,
     Json(json): Json<Value>,
 ) -> Result<(StatusCode, Json<ScenarioRef>)> {
-    let scenario = scenarios::parse(&json)?;
-    let mut tx = store.begin().await?;
-    scenarios::save(&mut tx, &caller.account, &scenario, Retention::Permanent).await?;
-    tx.commit().await?;
-    Ok((StatusCode::CREATED, Json(ScenarioRef::from(&scenario))))
+    Ok((
+        StatusCode::CREATED,
+        Json(scenarios::store(&store, &caller, &scenarios::parse(&json)?).await?),
+    ))
 }
 
 /// List every version of every scenario, newest first
@@ -87,7 +86,7 @@ pub(super) async fn delete(
     caller: Caller,
     Path(id): Path<String>,
 ) -> Result<StatusCode> {
-    let mut tx = store.begin().await?;
+    let mut tx = store.begin_in(&caller.account).await?;
     scenarios::delete(&mut tx, &caller, &id).await?;
     tx.commit().await?;
     Ok(StatusCode::NO_CONTENT)

@@ -73,7 +73,7 @@ pub(super) async fn delete(
     caller: Caller,
     Path(id): Path<String>,
 ) -> Result<StatusCode> {
-    let mut tx = store.begin().await?;
+    let mut tx = store.begin_in(&caller.account).await?;
     edit::delete(&mut tx, &caller, &id).await?;
     tx.commit().await?;
     Ok(StatusCode::NO_CONTENT)

@@ -52,7 +52,7 @@ pub(super) async fn revoke(
     caller: Caller,
     Path(name): Path<String>,
 ) -> Result<StatusCode> {
-    let mut tx = store.begin().await?;
+    let mut tx = store.begin_in(&caller.account).await?;
     tokens::revoke(&mut tx, &caller, &name).await?;
     tx.commit().await?;
     Ok(StatusCode::NO_CONTENT)

@@ -42,7 +42,7 @@ pub(super) async fn add(
     Json(new): Json<NewWebhook>,
 ) -> Result<(StatusCode, Json<WebhookSecret>)> {
     let url = webhooks::parse_allowed_url(&new.url, &state.settings, &caller)?;
-    let mut tx = state.store.begin().await?;
+    let mut tx = state.store.begin_in(&caller.account).await?;
     let created = webhooks::create(&mut tx, &caller, &url).await?;
     tx.commit().await?;
     Ok((StatusCode::CREATED, Json(created)))
@@ -59,7 +59,7 @@ pub(super) async fn delete(
     caller: Caller,
     Path(id): Path<String>,
 ) -> Result<StatusCode> {
-    let mut tx = store.begin().await?;
+    let mut tx = store.begin_in(&caller.account).await?;
     webhooks::delete(&mut tx, &caller, &id).await?;
     tx.commit().await?;
     Ok(StatusCode::NO_CONTENT)

@@ -2,6 +2,7 @@
 
 mod files;
 mod reports;
+mod scenario_file;
 mod session;
 mod views;
 
@@ -11,7 +12,7 @@ use axum::http::header::{
 };
 use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Redirect, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Extension, Router};
 pub use reports::ReportRenderer;
 
@@ -21,7 +22,7 @@ use crate::state::AppState;
 
 const SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
      connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
-/// The only body that these routes take is a sign-in.
+/// This is enough for a sign-in.
 const MAX_BODY_BYTES: usize = 16 << 10;
 
 pub(crate) fn routes(reports: ReportRenderer) -> Router<AppState> {
@@ -32,6 +33,11 @@ pub(crate) fn routes(reports: ReportRenderer) -> Router<AppState> {
         .route("/console/{*file}", get(files::serve_file))
         .route("/console/api/session", get(views::session_info).post(session::sign_in))
         .route("/console/api/now", get(views::live_status))
+        .route("/console/api/confirmations", get(views::confirmation_queue))
+        .route(
+            "/console/api/scenarios",
+            post(scenario_file::store).layer(DefaultBodyLimit::max(scenario_file::MAX_BODY_BYTES)),
+        )
         .route("/console/api/runs/{id}/{format}", get(views::run_report))
         .route_layer(from_fn(check_origin_and_add_security_headers))
         .route_layer(Extension(reports))

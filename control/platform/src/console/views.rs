@@ -1,5 +1,7 @@
 //! Routes for what the console shows and the API has no single route for.
 
+use std::cmp::Reverse;
+
 use axum::extract::{Path, State};
 use axum::{Extension, Json};
 use brownout_policy::fault::Kind;
@@ -8,12 +10,13 @@ use serde_json::{Value, json};
 
 use super::reports::ReportRenderer;
 use super::session::ConsoleUser;
-use crate::accounts;
 use crate::caller::Permission;
 use crate::error::{Error, Result};
-use crate::runs::live::{live_faults, live_runs};
+use crate::runs::live::{live_faults, live_runs, queued_runs};
+use crate::runs::review::{Review, review};
 use crate::runs::tables::{open_runs, runs};
 use crate::store::Store;
+use crate::{accounts, agents};
 
 /// Only the oldest runs that await a confirmation are shown, because they lapse first.
 const MAX_CONFIRMATIONS_SHOWN: i64 = 50;
@@ -29,6 +32,7 @@ pub(super) async fn session_info(
         "account": caller.account,
         "name": caller.name,
         "role": caller.role(),
+        "is_person": caller.is_person(),
         "can_confirm": caller.require(Permission::Confirm).is_ok(),
         "open_to_members": is_open,
         "menu": Value::from_iter(Kind::ALL.iter().map(describe_fault_kind)),
@@ -41,6 +45,8 @@ fn describe_fault_kind(kind: &Kind) -> Value {
         "kind": kind.name(),
         "summary": kind.summary(),
         "keys": kind.keys(),
+        "hits_whole_proxy": kind.hits_whole_proxy(),
+        "hits_handshakes": kind.hits_handshakes(),
         "protocols": Value::from_iter(protocols.map(Protocol::name)),
     })
 }
@@ -60,9 +66,28 @@ pub(super) async fn live_status(
         "faults": faults,
         "running": running,
         "awaiting": awaiting,
+        "queued": queued_runs(db, account).await?,
+        "disconnected": agents::disconnected_names(db, account).await?,
         "hold_by": hold_by,
         "now": now,
     })))
+}
+
+/// The runs that wait for a person, riskiest first and then oldest first. Their timelines are left out.
+pub(super) async fn confirmation_queue(
+    State(store): State<Store>,
+    ConsoleUser(caller): ConsoleUser,
+) -> Result<Json<Vec<Review>>> {
+    let (mut queue, db) = (Vec::new(), &mut store.reader());
+    for run_id in
+        open_runs::awaiting_confirmation(db, &caller.account, MAX_CONFIRMATIONS_SHOWN).await?
+    {
+        let mut review = review(db, &caller.account, &run_id).await?;
+        review.timeline.clear();
+        queue.push(review);
+    }
+    queue.sort_by_key(|review| Reverse(review.risk.points));
+    Ok(Json(queue))
 }
 
 /// Every format is served as plain text, so that an HTML report never runs in the console's origin.

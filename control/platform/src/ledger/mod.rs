@@ -15,7 +15,7 @@ use crate::accounts::budget::{BudgetLimits, TokensAndUnits};
 use crate::accounts::plan::Plan;
 use crate::accounts::{self, budget};
 use crate::error::Result;
-use crate::store::Transaction;
+use crate::store::{Store, Transaction};
 
 /// The reservation for the faults that a run's scenario has from the start.
 pub(crate) const INITIAL_RESERVATION: i64 = 0;
@@ -236,6 +236,19 @@ impl AccountLedger {
         }
         Ok(())
     }
+}
+
+/// Lets the buckets that were last refilled after `horizon` fill from now on. The month of the units
+/// stays, or a clock that is wrong for a moment would renew them.
+pub(crate) async fn restart_refills_after(store: &Store, horizon: Timestamp) -> Result<()> {
+    for account in budget::refilled_after(&mut store.reader(), horizon).await? {
+        let mut tx = store.begin_in(&account).await?;
+        let now = tx.now;
+        budget::set_refilled_at(&mut tx, &account, now).await?;
+
+        tx.commit().await?;
+    }
+    Ok(())
 }
 
 /// Months since the year 0, in UTC.

@@ -1,10 +1,13 @@
 //! Stores the messages that arrive from an agent. An agent can affect only its own runs.
 
 use brownout_model::{Frame, FromAgent, Status, ToAgent};
+use either::Either;
 use tokio::sync::mpsc;
 
+use super::group_commit::GroupCommit;
 use crate::agents;
 use crate::error::Result;
+use crate::runs::seconds::{SecondContent, SecondReport};
 use crate::runs::tables::runs;
 use crate::runs::{finish, manual_faults, progress};
 use crate::store::{Store, Transaction};
@@ -15,6 +18,7 @@ const MAX_RUN_ID_BYTES: usize = 64;
 /// Returns once the link has closed and every message is stored, or when the store fails.
 pub(super) async fn store_messages(
     store: &Store,
+    group_commit: &GroupCommit,
     agent_id: &str,
     link_id: &str,
     messages: &mut mpsc::Receiver<FromAgent>,
@@ -22,18 +26,61 @@ pub(super) async fn store_messages(
     let mut batch = Vec::new();
     while messages.recv_many(&mut batch, MESSAGES_PER_TRANSACTION).await > 0 {
         batch.retain(needs_the_store);
-        if batch.is_empty() {
-            continue;
-        }
-        let mut tx = store.begin().await?;
-        for message in batch.drain(..) {
-            if let Some(reply) = handle_message(&mut tx, agent_id, message).await? {
-                tx.send_to_agent_on_commit(link_id, reply);
+        let account = agents::account_of(agent_id);
+        let mut messages =
+            batch.drain(..).map(|message| sort_message(message, agent_id, link_id)).peekable();
+        while messages.peek().is_some() {
+            let seconds =
+                Vec::from_iter(std::iter::from_fn(|| messages.next_if(Either::is_left)?.left()));
+            if !seconds.is_empty() {
+                group_commit.record(store, account, seconds).await?;
+            }
+            let others =
+                Vec::from_iter(std::iter::from_fn(|| messages.next_if(Either::is_right)?.right()));
+            if !others.is_empty() {
+                store_together(store.begin_within(account).await?, agent_id, link_id, others)
+                    .await?;
             }
         }
-        tx.commit().await?;
     }
     Ok(())
+}
+
+/// Tells the reports of one second from all other messages.
+fn sort_message(
+    message: FromAgent,
+    agent_id: &str,
+    link_id: &str,
+) -> Either<SecondReport, FromAgent> {
+    let (run_id, content) = match message {
+        FromAgent::Frame { run, frame: Frame::Load(second) } => {
+            (run, SecondContent::Figures(second))
+        }
+        FromAgent::Tallies { run, at_ms, tallies } => {
+            (run, SecondContent::Tallies { at_ms, tallies })
+        }
+        other => return Either::Right(other),
+    };
+    Either::Left(SecondReport {
+        agent_id: agent_id.into(),
+        link_id: link_id.into(),
+        run_id,
+        content,
+    })
+}
+
+async fn store_together(
+    mut tx: Transaction,
+    agent_id: &str,
+    link_id: &str,
+    messages: Vec<FromAgent>,
+) -> Result<()> {
+    for message in messages {
+        if let Some(reply) = handle_message(&mut tx, agent_id, message).await? {
+            tx.send_to_agent_on_commit(link_id, reply);
+        }
+    }
+    tx.commit().await
 }
 
 fn needs_the_store(message: &FromAgent) -> bool {
@@ -79,15 +126,14 @@ async fn handle_run_message(
     match message {
         FromAgent::BudgetWanted { .. } => return progress::grant_budget(tx, &stored).await,
         FromAgent::Frame { frame, .. } => progress::record_frame(tx, stored, &frame).await?,
-        FromAgent::Tallies { at_ms, tallies, .. } => {
-            progress::record_tallies(tx, &stored, at_ms, tallies).await?;
-        }
+
         FromAgent::FaultAdded { order, addition, .. } => {
             manual_faults::record_agent_reply(tx, stored, order, addition).await?;
         }
         FromAgent::Hello(_)
         | FromAgent::Heartbeat
         | FromAgent::Bucket { .. }
+        | FromAgent::Tallies { .. }
         | FromAgent::Trouble { .. } => {}
     }
     Ok(None)

@@ -1,11 +1,13 @@
 //! The platform's end of the agents' links: opens them, serves them, and notices when they are lost.
 
+mod group_commit;
 mod inbound;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use brownout_model::{Announcement, FromAgent, HEARTBEAT_INTERVAL, ToAgent};
+use group_commit::GroupCommit;
 use tokio::sync::{Notify, mpsc};
 
 use crate::accounts::LOCAL_ACCOUNT;
@@ -44,6 +46,7 @@ pub enum AgentIdentity {
 pub(crate) struct LinkServer {
     store: Store,
     replica: Arc<Replica>,
+    group_commit: GroupCommit,
     log: Log,
 }
 
@@ -64,7 +67,7 @@ impl Drop for Registration {
 
 impl LinkServer {
     pub fn new(store: Store, replica: Arc<Replica>, log: Log) -> Self {
-        Self { store, replica, log }
+        Self { store, replica, group_commit: GroupCommit::default(), log }
     }
 
     /// Opens a link. The first message to the agent is `Welcome`.
@@ -168,7 +171,7 @@ impl LinkServer {
         let store_error = tokio::select! {
             () = send_heartbeats => None,
             () = registration.close_signal.notified() => None,
-            stored = inbound::store_messages(&self.store, &agent_id, link_id, &mut inbound) => stored.err(),
+            stored = inbound::store_messages(&self.store, &self.group_commit, &agent_id, link_id, &mut inbound) => stored.err(),
         };
         // The channels close first, because ending the agent's faults must not wait for the store.
         drop((outbound, inbound));
@@ -186,8 +189,11 @@ impl LinkServer {
     }
 
     async fn record_link_loss(&self, link_id: &str, reason: &str) -> Result<()> {
-        let mut tx = self.store.begin().await?;
-        if let Some(agent_id) = agents::id_by_link(&mut tx, link_id).await? {
+        let Some(agent_id) = agents::id_by_link(&mut self.store.reader(), link_id).await? else {
+            return Ok(());
+        };
+        let mut tx = self.store.begin_within(agents::account_of(&agent_id)).await?;
+        if agents::id_by_link(&mut tx, link_id).await?.is_some() {
             agent_lifecycle::disconnect(&mut tx, &agent_id, reason).await?;
             agents::delete_if_transient(&mut tx, &agent_id).await?;
         }

@@ -45,7 +45,8 @@ pub(crate) async fn cancel_for_caller(store: &Store, caller: &Caller, run_id: &s
     let links =
         open_runs::connected_link_ids(&mut store.reader(), &caller.account, Some(run_id)).await?;
     let write = async {
-        let mut tx = store.begin().await?;
+        let mut tx = store.begin_in(&caller.account).await?;
+        audit_if_declined(&mut tx, caller, run_id).await?;
         let run = cancel_and_audit(&mut tx, caller, run_id).await?;
         tx.commit().await?;
         Ok(run)
@@ -57,7 +58,7 @@ pub(crate) async fn cancel_for_caller(store: &Store, caller: &Caller, run_id: &s
 pub(crate) async fn stop_all(store: &Store, caller: &Caller, hold: bool) -> Result<Vec<Run>> {
     let links = open_runs::connected_link_ids(&mut store.reader(), &caller.account, None).await?;
     let write = async {
-        let mut tx = store.begin().await?;
+        let mut tx = store.begin_in(&caller.account).await?;
         let mut cancelled = Vec::new();
         for run_id in open_runs::of_account(&mut tx, &caller.account).await? {
             cancelled.push(cancel_and_audit(&mut tx, caller, &run_id).await?);
@@ -108,5 +109,16 @@ async fn cancel_and_audit(tx: &mut Transaction, caller: &Caller, run_id: &str) -
     }
     let scenario = stored.load_scenario(tx).await?;
     audit::record_for_run(tx, caller, "run.cancel", &stored.run, &scenario, "cancelled").await?;
+
     cancel_run(tx, stored, &format!("cancelled by {}", caller.audit_name())).await
+}
+
+/// A token that withdraws a run declines nothing, since it could not have confirmed it.
+async fn audit_if_declined(tx: &mut Transaction, caller: &Caller, run_id: &str) -> Result<()> {
+    let stored = runs::get(tx, &caller.account, run_id).await?;
+    if !stored.run.awaits_confirmation() || !caller.is_person() {
+        return Ok(());
+    }
+    let scenario = stored.load_scenario(tx).await?;
+    audit::record_for_run(tx, caller, "run.decline", &stored.run, &scenario, "declined").await
 }

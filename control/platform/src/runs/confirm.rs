@@ -33,14 +33,18 @@ impl ReviewedRun {
 }
 
 /// Describes the scenario for the person who has to confirm it.
-pub(super) fn confirmation_request(scenario: &Scenario, now: Timestamp) -> Confirmation {
+pub(super) fn confirmation_request(
+    scenario: &Scenario,
+    with_command: bool,
+    now: Timestamp,
+) -> Confirmation {
     let mut checks = Vec::new();
     for check in &scenario.checks {
         let request = check.request.describe(check.destination.path());
         checks.push(format!("{request} to {}", check.destination));
     }
     Confirmation {
-        faults: describe_faults(scenario),
+        faults: describe_faults(scenario, scenario.baseline(with_command)),
         load: scenario.load.as_ref().map(Load::describe),
         checks,
         objective: scenario.objective.as_ref().map(Into::into),

@@ -3,7 +3,9 @@
 //! There is no global queue: a run waits only for its own account and its own agent. Each function
 //! reads before it begins a transaction, so that an idle process never takes the store's write lock.
 
-use brownout_model::{Job, JobConfirmation, Run, Status, Timestamp, ToAgent};
+use std::collections::BTreeMap;
+
+use brownout_model::{Job, JobConfirmation, Run, Status, ToAgent};
 use brownout_policy::scenario::Scenario;
 
 use super::finish::finish_run;
@@ -11,22 +13,43 @@ use super::side_by_side;
 use super::tables::open_runs::{self, ReadyRun};
 use super::tables::{orders, runs};
 use crate::accounts;
-use crate::agents::EXECUTOR_NAME;
+use crate::agents::{self, EXECUTOR_NAME};
 use crate::error::{Error, Result};
-use crate::store::{Connection, Store, Transaction};
+use crate::store::{Store, Transaction};
 
-/// Starts every run that is ready on an agent whose link this process holds.
+/// A round is bounded, so that a long queue does not hold up the orders that end faults.
+const MAX_STARTS_PER_ROUND: i64 = 100;
+
+/// Starts runs that are ready on agents whose links this process holds.
 pub(crate) async fn dispatch_single_runs(store: &Store) -> Result<()> {
     let process_id = store.process_id();
-    while next_ready(&mut store.reader(), process_id, store.now()).await?.is_some() {
-        let mut tx = store.begin().await?;
+    let candidates =
+        open_runs::list_ready(&mut store.reader(), process_id, store.now(), MAX_STARTS_PER_ROUND)
+            .await?;
+    let mut by_account = BTreeMap::<_, Vec<_>>::new();
+    for candidate in &candidates {
+        by_account
+            .entry(agents::account_of(&candidate.agent_id))
+            .or_default()
+            .push(&candidate.run_id);
+    }
+    for (account, mut run_ids) in by_account {
+        // Each start on the executor changes whose turn is next.
+        if account.is_none() {
+            run_ids.truncate(1);
+        }
+        let mut tx = store.begin_within(account).await?;
         let now = tx.now;
-        if let Some(ready) = next_ready(&mut tx, process_id, now).await? {
-            send_to_agent(&mut tx, ready).await?;
+        for run_id in run_ids {
+            if let Some(ready) =
+                open_runs::find_ready(&mut tx, process_id, now, run_id, false).await?
+            {
+                send_to_agent(&mut tx, ready).await?;
+            }
         }
         tx.commit().await?;
     }
-    Ok(())
+    dispatch_beside_others(store).await
 }
 
 /// Starts every fleet run that is ready. Any process can, because the parts are started by orders.
@@ -58,18 +81,26 @@ pub(crate) async fn deliver_orders(store: &Store) -> Result<()> {
     tx.commit().await
 }
 
-async fn next_ready(
-    db: &mut Connection,
-    process_id: &str,
-    now: Timestamp,
-) -> Result<Option<ReadyRun>> {
-    match open_runs::next_ready(db, process_id, now, None).await? {
-        None => side_by_side::next_ready(db, process_id, now).await,
-        ready => Ok(ready),
+async fn dispatch_beside_others(store: &Store) -> Result<()> {
+    let process_id = store.process_id();
+    let Some(candidate) =
+        side_by_side::next_ready(&mut store.reader(), process_id, store.now()).await?
+    else {
+        return Ok(());
+    };
+    let mut tx = store.begin_within(agents::account_of(&candidate.agent_id)).await?;
+    let now = tx.now;
+    if let Some(ready) = side_by_side::next_ready(&mut tx, process_id, now).await?
+        && ready.run_id == candidate.run_id
+    {
+        send_to_agent(&mut tx, ready).await?;
     }
+    tx.commit().await
 }
 
 async fn send_to_agent(tx: &mut Transaction, ready: ReadyRun) -> Result<()> {
+    // The next round starts at once, since more may be ready.
+    tx.wake_maintenance_on_commit();
     let Some(mut stored) = runs::find(tx, &ready.run_id).await? else { return Ok(()) };
     let scenario = match stored.load_scenario(tx).await {
         Ok(scenario) => scenario,

@@ -6,7 +6,8 @@ use brownout_model::Timestamp;
 
 use super::cancel::cancel_run;
 use super::tables::open_runs::{self, OverdueCause, OverdueRun};
-use super::tables::runs;
+use super::tables::runs::{self, StoredRun};
+use crate::audit::{self, AuditEntry};
 use crate::error::Result;
 use crate::store::{Connection, Store, Transaction};
 
@@ -38,6 +39,11 @@ pub(crate) async fn cancel_overdue(tx: &mut Transaction) -> Result<()> {
         if let Some(stored) = runs::find(tx, &run_id).await?
             && !stored.run.status.is_final()
         {
+            if stored.run.confirmation.is_some()
+                && matches!(cause, OverdueCause::MissedStartDeadline)
+            {
+                audit_lapse(tx, &stored).await?;
+            }
             cancel_run(tx, stored, reason).await?;
         }
     }
@@ -47,4 +53,15 @@ pub(crate) async fn cancel_overdue(tx: &mut Transaction) -> Result<()> {
 async fn find_overdue(db: &mut Connection, now: Timestamp) -> Result<Vec<OverdueRun>> {
     open_runs::list_overdue(db, now, now - AGENT_RECONNECT_TIMEOUT, now - COMMAND_HEARTBEAT_TIMEOUT)
         .await
+}
+
+async fn audit_lapse(tx: &mut Transaction, stored: &StoredRun) -> Result<()> {
+    let outcome = if stored.run.awaits_confirmation() {
+        "nobody confirmed it in time"
+    } else {
+        "it was confirmed, and did not start in time"
+    };
+    let entry = AuditEntry::new(tx.now, "platform", "run.lapse", outcome)
+        .with_run(&stored.run, &stored.load_scenario(tx).await?);
+    audit::insert(tx, &stored.account, entry).await
 }

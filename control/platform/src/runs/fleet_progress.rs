@@ -4,7 +4,7 @@ use brownout_model::{
     FleetAggregator, FleetUpdate, Frame, Run, RunPart, SourceTally, Status, ToAgent,
 };
 
-use super::tables::runs::StoredRun;
+use super::tables::runs::{self, StoredRun};
 use super::tables::{fleets, frames, open_runs, orders};
 use crate::error::Result;
 use crate::ledger::{AccountLedger, INITIAL_RESERVATION};
@@ -39,30 +39,36 @@ pub(super) async fn merge_frame(
     part: &StoredRun,
     frame: &Frame,
 ) -> Result<()> {
-    // The parent's load frames are made from the parts' tallies, because percentiles cannot be added.
-    if matches!(frame, Frame::Load(_)) {
-        return Ok(());
-    }
     let mut fleet = fleets::get(tx, parent_id).await?;
     let scenario = part.load_scenario(tx).await?;
     let effects = fleet.on_part_frame(&part.run.id, &part.run.executor, frame, &scenario);
     apply_and_save(tx, parent_id, &fleet, effects).await
 }
 
+/// One second's tallies from one part.
+pub(super) struct PartSecond {
+    pub part_id: String,
+    pub at_ms: u64,
+    pub tallies: Vec<SourceTally>,
+}
+
+/// The parent's load frames are made from these, because the percentiles in the parts' frames cannot be added.
 pub(super) async fn merge_tallies(
     tx: &mut Transaction,
+    account: &str,
     parent_id: &str,
-    part: &StoredRun,
-    at_ms: u64,
-    tallies: &[SourceTally],
+    seconds: Vec<PartSecond>,
 ) -> Result<()> {
     let mut fleet = fleets::get(tx, parent_id).await?;
-    fleet.on_part_second(&part.run.id, at_ms, tallies);
-    if !fleet.has_second_to_judge() {
-        return fleets::save(tx, parent_id, &fleet).await;
+    for PartSecond { part_id, at_ms, tallies } in seconds {
+        fleet.on_part_second(&part_id, at_ms, &tallies);
+        if fleet.has_second_to_judge() {
+            let effects =
+                fleet.judge(&runs::get(tx, account, &part_id).await?.load_scenario(tx).await?);
+            apply_and_save(tx, parent_id, &fleet, effects).await?;
+        }
     }
-    let effects = fleet.judge(&part.load_scenario(tx).await?);
-    apply_and_save(tx, parent_id, &fleet, effects).await
+    fleets::save(tx, parent_id, &fleet).await
 }
 
 /// Leaves the consequences to maintenance, because they may include ending other runs.

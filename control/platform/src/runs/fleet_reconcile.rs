@@ -12,8 +12,8 @@ use crate::store::{Store, Transaction};
 
 /// Reconciles each fleet run of which a part has ended.
 pub(crate) async fn reconcile_changed(store: &Store) -> Result<()> {
-    for parent_id in fleets::needing_reconciling(&mut store.reader()).await? {
-        let mut tx = store.begin().await?;
+    for (account, parent_id) in fleets::needing_reconciling(&mut store.reader()).await? {
+        let mut tx = store.begin_in(&account).await?;
         if let Some(parent) = runs::find(&mut tx, &parent_id).await?
             && !parent.run.status.is_final()
         {

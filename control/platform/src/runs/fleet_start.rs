@@ -57,7 +57,7 @@ pub(super) async fn start_fleet_run(
         parent.parts.push(summarize_part(&part));
     }
     if agents.iter().any(Agent::is_production) && !scenario.faults.is_empty() {
-        let mut confirmation = confirmation_request(scenario, tx.now);
+        let mut confirmation = confirmation_request(scenario, false, tx.now);
         confirmation.tokens *= agents.len() as u64;
         parent.confirmation = Some(confirmation);
     }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep};
 use utoipa::ToSchema;
 
-use super::side_by_side::run_to_join;
+use super::side_by_side::{has_same_fault, run_in_the_way, run_to_join};
 use super::start::{RunRequest, refusal_reason, start_run};
 use super::tables::open_runs;
 use super::tables::orders::{self, AddFaultReply};
@@ -34,6 +34,16 @@ pub(crate) struct FaultQuote {
     needs_confirmation: bool,
     /// Why it would be refused on its own. Faults that are live can be a further reason.
     refusal: Option<String>,
+    /// The scenario of a run that it would be queued behind.
+    waits_for: Option<String>,
+}
+
+pub(crate) struct ManualFault<'a> {
+    pub agent_name: Option<&'a str>,
+    /// It has one fault.
+    pub scenario: Scenario,
+    /// Refuse it if the same fault is already live or queued.
+    pub is_unique: bool,
 }
 
 enum FaultPlacement {
@@ -46,44 +56,64 @@ enum FaultPlacement {
 /// Says what a fault would cost and whether it would be refused. Nothing is stored.
 pub(crate) async fn quote(
     store: &Store,
-    account: &str,
-    agent_name: Option<&str>,
-    scenario: &Scenario,
+    caller: &Caller,
+    new: &ManualFault<'_>,
 ) -> Result<FaultQuote> {
+    let (account, scenario, agent_name) = (&caller.account, &new.scenario, new.agent_name);
+
     // Opening the ledger refills it, which needs a transaction. This one is never committed.
-    let mut tx = store.begin().await?;
+    let mut tx = store.begin_in(account).await?;
     let agent = agents::select::choose_agent(&mut tx, account, agent_name, scenario).await?;
     let ledger = AccountLedger::open(&mut tx, account).await?;
     let mut description = String::new();
     for fault in &scenario.faults {
         description += &format!("{fault} on {} for {}", fault.proxy, show_duration(fault.ttl));
     }
+    if !scenario.baseline(false).is_zero() {
+        description +=
+            &format!(", after a baseline of {}", show_duration(scenario.baseline(false)));
+    }
+    let joined = run_to_join(&mut tx, &agent, scenario, &caller.as_started_by(None)).await?;
+    let starts_now = scenario.objective.is_none()
+        && joined.is_some_and(|joined| joined.run.status == Status::Running);
+    let waits_for = run_in_the_way(&mut tx, &agent, scenario).await?.filter(|_| !starts_now);
+    let repeated = repeat_refusal(&mut tx, account, &agent, new).await?;
     Ok(FaultQuote {
         description,
+        waits_for,
         tokens: scenario.cost(),
         needs_confirmation: agent.is_production(),
-        refusal: refusal_reason(scenario, &agent, &ledger, store.process_id()),
+        refusal: refusal_reason(scenario, &agent, &ledger, store.process_id()).or(repeated),
     })
 }
 
-/// Adds the only fault of `scenario`. If the scenario has an objective, the fault gets a run of its own.
-pub(crate) async fn add(
-    store: &Store,
-    caller: &Caller,
-    agent_name: Option<&str>,
-    scenario: &Scenario,
-) -> Result<Run> {
+async fn repeat_refusal(
+    tx: &mut Transaction,
+    account: &str,
+    agent: &Agent,
+    new: &ManualFault<'_>,
+) -> Result<Option<String>> {
+    let Some(fault) = new.scenario.faults.first().filter(|_| new.is_unique) else {
+        return Ok(None);
+    };
+    Ok(has_same_fault(tx, account, agent, fault)
+        .await?
+        .then(|| "this fault is already live or waiting".into()))
+}
+
+/// If the scenario has an objective, the fault gets a run of its own.
+pub(crate) async fn add(store: &Store, caller: &Caller, new: &ManualFault<'_>) -> Result<Run> {
     let deadline = Instant::now() + AGENT_REPLY_TIMEOUT;
     while Instant::now() < deadline {
-        let mut tx = store.begin().await?;
-        let placement = place_fault(&mut tx, caller, agent_name, scenario).await?;
+        let mut tx = store.begin_in(&caller.account).await?;
+        let placement = place_fault(&mut tx, caller, new).await?;
         tx.commit().await?;
         let (run_id, order_id) = match placement {
             FaultPlacement::InQueuedRun(run) => return Ok(*run),
             FaultPlacement::SentToAgent { run_id, order_id } => (run_id, order_id),
         };
         if wait_until_live(store, order_id, deadline).await? {
-            let mut tx = store.begin().await?;
+            let mut tx = store.begin_in(&caller.account).await?;
             return Ok(runs::get(&mut tx, &caller.account, &run_id).await?.run);
         }
         // The run was about to begin or to end, so the next attempt finds it running or gone.
@@ -143,11 +173,13 @@ pub(crate) async fn record_agent_reply(
 async fn place_fault(
     tx: &mut Transaction,
     caller: &Caller,
-    agent_name: Option<&str>,
-    scenario: &Scenario,
+    new: &ManualFault<'_>,
 ) -> Result<FaultPlacement> {
-    let account = &caller.account;
+    let (account, scenario, agent_name) = (&caller.account, &new.scenario, new.agent_name);
     let agent = agents::select::choose_agent(tx, account, agent_name, scenario).await?;
+    if let Some(reason) = repeat_refusal(tx, account, &agent, new).await? {
+        return Err(Error::conflict(reason));
+    }
     let can_share_a_run = scenario.objective.is_none();
     if can_share_a_run
         && let Some(stored) = run_to_join(tx, &agent, scenario, &caller.as_started_by(None)).await?

@@ -1,7 +1,8 @@
 //! Runs, from the request that starts one to its result.
 //!
 //! `submit` and `start` queue a run, `confirm` approves one in production, `dispatch` sends it to its
-//! agent, `progress` stores what the agent reports, and `finish` ends it. All SQL is in `tables`.
+//! agent, `progress` and `seconds` store what the agent reports, and `finish` ends it. All SQL is in
+//! `tables`.
 //!
 //! A fleet run is a run on several agents. It is stored as one ordinary run for each agent, called a
 //! part, and one parent run that has no agent and merges the results of its parts.
@@ -18,6 +19,9 @@ mod fleet_start;
 pub(crate) mod live;
 pub(crate) mod manual_faults;
 pub(crate) mod progress;
+pub(crate) mod review;
+mod risk;
+pub(crate) mod seconds;
 mod side_by_side;
 pub(crate) mod start;
 pub(crate) mod submit;

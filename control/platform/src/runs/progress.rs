@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use brownout_model::{Frame, Run, SourceTally, ToAgent, hdr_log};
+use brownout_model::{Frame, ToAgent};
 use brownout_policy::budget::started_minutes;
 use brownout_policy::scenario::MAX_FAULTS;
 
 use super::cancel::cancel_run;
 use super::fleet_progress;
+use super::tables::frames;
 use super::tables::runs::{self, StoredRun};
-use super::tables::{frames, histograms, open_runs};
 use crate::error::Result;
 use crate::ledger::{AccountLedger, INITIAL_RESERVATION};
 use crate::store::Transaction;
@@ -58,28 +58,8 @@ pub(crate) async fn record_frame(
     Ok(())
 }
 
-/// Adds one second's tallies to the run's totals, which are its result if the agent is then lost.
-pub(crate) async fn record_tallies(
-    tx: &mut Transaction,
-    stored: &StoredRun,
-    at_ms: u64,
-    mut tallies: Vec<SourceTally>,
-) -> Result<()> {
-    if let Some(load_tally) = tallies.iter().find(|tally| tally.proxy.is_none()) {
-        record_histogram(tx, &stored.run, at_ms, load_tally).await?;
-    }
-    tallies.truncate(SourceTally::MAX_SOURCES);
-    if let Some(parent_id) = &stored.run.part_of {
-        fleet_progress::merge_tallies(tx, parent_id, stored, at_ms, &tallies).await?;
-    }
-    let mut totals = open_runs::tally_totals(tx, &stored.run.id).await?;
-    SourceTally::accumulate(&mut totals, tallies);
-    totals.truncate(SourceTally::MAX_SOURCES);
-    open_runs::set_tallies(tx, &stored.run.id, &totals).await
-}
-
 /// A command, or manual faults, can make a run last longer than the units that it reserved.
-async fn extend_units_or_cancel(
+pub(super) async fn extend_units_or_cancel(
     tx: &mut Transaction,
     mut stored: StoredRun,
     units: u64,
@@ -90,23 +70,5 @@ async fn extend_units_or_cancel(
         return runs::save(tx, &stored.run).await;
     }
     cancel_run(tx, stored, "cancelled: the account has no units left").await?;
-    Ok(())
-}
-
-async fn record_histogram(
-    tx: &mut Transaction,
-    run: &Run,
-    at_ms: u64,
-    load_tally: &SourceTally,
-) -> Result<()> {
-    let start_ms = histograms::last_interval_end(tx, &run.id).await?.unwrap_or(0) as u64;
-    let end_ms = at_ms.max(start_ms + 1);
-    // Ignoring times far beyond the reserved minutes bounds the rows that an agent can add.
-    if end_ms > (run.units.reserved + 1).saturating_mul(60_000) {
-        return Ok(());
-    }
-    if let Some(line) = hdr_log::line(start_ms, end_ms, load_tally.tally().latencies) {
-        histograms::insert(tx, &run.id, end_ms, &line).await?;
-    }
     Ok(())
 }

@@ -1,8 +1,12 @@
 //! Decides which runs can share an agent, from the traffic that each can touch.
 
-use brownout_model::{Announcement, Run, StartedBy, Status, Timestamp};
+use std::collections::BTreeSet;
+
+use brownout_model::{Announcement, Frame, Run, StartedBy, Status, Timestamp};
+use brownout_policy::fault::Fault;
 use brownout_policy::scenario::{Footprint, Scenario};
 
+use super::tables::frames::{self, TimelineFrame};
 use super::tables::open_runs::{self, ReadyRun};
 use super::tables::runs::{self, StoredRun};
 use crate::agents::{self, Agent};
@@ -43,7 +47,7 @@ pub(super) async fn next_ready(
             if !overtakes
                 && candidate.footprint.fits_beside(&running, announcement.max_rate)
                 && let Some(ready) =
-                    open_runs::next_ready(db, process_id, now, Some(&candidate.run().id)).await?
+                    open_runs::find_ready(db, process_id, now, &candidate.run().id, true).await?
             {
                 return Ok(Some(ready));
             }
@@ -86,6 +90,52 @@ pub(super) async fn run_to_join(
     let index = open.iter().position(|run| shares_traffic(run) && can_join(run));
     let index = index.or_else(|| open.iter().position(|run| is_own(run) && can_join(run)));
     Ok(index.map(|index| open.swap_remove(index).stored))
+}
+
+/// The scenario of a run for which a new run would have to wait.
+pub(super) async fn run_in_the_way(
+    db: &mut Connection,
+    agent: &Agent,
+    new: &Scenario,
+) -> Result<Option<String>> {
+    let Some(announcement) = &agent.policy else { return Ok(None) };
+    let footprint = announcement.footprint(new);
+    let mut open = open_runs_on(db, &agent.id, announcement).await?.into_iter();
+    let is_in_the_way = |open: &OpenRun| {
+        !open.run().awaits_confirmation()
+            && !footprint.fits_beside(std::slice::from_ref(&open.footprint), announcement.max_rate)
+    };
+    Ok(open.find(is_in_the_way).map(|open| open.scenario.name))
+}
+
+/// Whether one of the agent's runs has this very fault, live or still to come.
+pub(super) async fn has_same_fault(
+    db: &mut Connection,
+    account: &str,
+    agent: &Agent,
+    fault: &Fault,
+) -> Result<bool> {
+    let Some(announcement) = &agent.policy else { return Ok(false) };
+    let mut ended = BTreeSet::new();
+    for TimelineFrame { run_id, frame, .. } in frames::timelines_of_open_runs(db, account).await? {
+        if let Frame::Timeline { index, fault, .. } = frame
+            && fault.ended_by.is_some()
+        {
+            ended.insert((run_id, index));
+        }
+    }
+    for OpenRun { stored: StoredRun { run, .. }, scenario, .. } in
+        open_runs_on(db, &agent.id, announcement).await?
+    {
+        for (index, mut other) in scenario.faults.into_iter().enumerate() {
+            other.at = fault.at;
+            if other == *fault && run.reason.is_none() && !ended.contains(&(run.id.clone(), index))
+            {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
 }
 
 impl OpenRun {

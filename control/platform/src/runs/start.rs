@@ -54,7 +54,7 @@ pub(crate) async fn start_run(tx: &mut Transaction, request: RunRequest<'_>) -> 
         return finish_run(tx, stored, Status::Refused, Some(reason)).await;
     }
     if agent.is_production() && !agent.private && !scenario.faults.is_empty() {
-        run.confirmation = Some(confirmation_request(scenario, tx.now));
+        run.confirmation = Some(confirmation_request(scenario, with_command, tx.now));
     }
     let entry = QueueEntry {
         account,

@@ -37,10 +37,11 @@ pub(crate) struct ScheduleChange {
     cron: Option<String>,
     scenario: Option<Value>,
     agent: Option<String>,
+    paused: Option<bool>,
 }
 
 pub(crate) async fn create(store: &Store, caller: &Caller, new: NewSchedule) -> Result<Schedule> {
-    validate_and_save(store, caller, new, None).await
+    validate_and_save(store, caller, new, None, None).await
 }
 
 pub(crate) async fn update(
@@ -49,6 +50,9 @@ pub(crate) async fn update(
     id: &str,
     change: ScheduleChange,
 ) -> Result<Schedule> {
+    if let ScheduleChange { cron: None, scenario: None, agent: None, paused: Some(true) } = change {
+        return pause(store, caller, id).await;
+    }
     let old = table::get(&mut store.reader(), &caller.account, id).await?;
     let old_scenario = format!("{}@{}", old.scenario.id, old.scenario.version);
     let new = NewSchedule {
@@ -56,7 +60,7 @@ pub(crate) async fn update(
         scenario: change.scenario.unwrap_or(old_scenario.into()),
         agent: change.agent.or(Some(old.agent)),
     };
-    validate_and_save(store, caller, new, Some(id)).await
+    validate_and_save(store, caller, new, Some(id), change.paused).await
 }
 
 pub(crate) async fn delete(tx: &mut Transaction, caller: &Caller, id: &str) -> Result<()> {
@@ -65,17 +69,29 @@ pub(crate) async fn delete(tx: &mut Transaction, caller: &Caller, id: &str) -> R
     audit::record(tx, caller, "schedule.delete", Some(&id), "deleted").await
 }
 
+/// Nothing is checked, so that a schedule whose runs are refused can be paused too.
+async fn pause(store: &Store, caller: &Caller, id: &str) -> Result<Schedule> {
+    let mut tx = store.begin_in(&caller.account).await?;
+    let schedule =
+        Schedule { paused: true, next_at: None, ..table::get(&mut tx, &caller.account, id).await? };
+    table::save(&mut tx, &caller.account, &schedule).await?;
+    audit::record(&mut tx, caller, "schedule.change", Some(id), "paused").await?;
+    tx.commit().await?;
+    Ok(schedule)
+}
+
 async fn validate_and_save(
     store: &Store,
     caller: &Caller,
     new: NewSchedule,
     existing_id: Option<&str>,
+    paused: Option<bool>,
 ) -> Result<Schedule> {
     let account = &caller.account;
     let cron = new.cron.split_whitespace().collect::<Vec<_>>().join(" ");
     let (timetable, shortest_interval) = analyse_cron(&cron, store.now()).await?;
 
-    let mut tx = store.begin().await?;
+    let mut tx = store.begin_in(&caller.account).await?;
     let existing = match existing_id {
         Some(id) => Some(table::get(&mut tx, account, id).await?),
         None => None,
@@ -92,16 +108,25 @@ async fn validate_and_save(
     }
 
     let action = if existing.is_some() { "schedule.change" } else { "schedule.add" };
-    let next_at = timetable.next_after(tx.now);
+    let paused = paused.unwrap_or(existing.as_ref().is_some_and(|old| old.paused));
+    let next_at = timetable.next_after(tx.now).filter(|_| !paused);
     let schedule = match existing {
-        Some(old) => {
-            Schedule { cron, scenario: (&scenario).into(), agent: agent.name, next_at, ..old }
-        }
+        Some(old) => Schedule {
+            // The clock may have been set back while it was paused.
+            last_fired_at: old.last_fired_at.filter(|fired| *fired <= tx.now),
+            cron,
+            scenario: (&scenario).into(),
+            agent: agent.name,
+            paused,
+            next_at,
+            ..old
+        },
         None => Schedule {
             id: secret::new_id("sch")?,
             cron,
             scenario: (&scenario).into(),
             agent: agent.name,
+            paused,
             next_at,
             last_run: None,
             fired: 0,
@@ -112,7 +137,12 @@ async fn validate_and_save(
         },
     };
     table::save(&mut tx, account, &schedule).await?;
-    let outcome = format!("runs on {} at {}", schedule.agent, schedule.cron);
+    let outcome = format!(
+        "runs on {} at {}{}",
+        schedule.agent,
+        schedule.cron,
+        if paused { ", once resumed" } else { "" }
+    );
     let entry = AuditEntry::new(tx.now, &caller.audit_name(), action, &outcome);
     audit::insert(&mut tx, account, entry.with_subject(&schedule.id).with_scenario(&scenario))
         .await?;

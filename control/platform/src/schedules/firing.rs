@@ -15,16 +15,50 @@ use crate::{accounts, agents, scenarios};
 
 /// A fire that is noticed later than this counts as missed, as when the process was suspended.
 const MAX_LATENESS: Duration = Duration::from_secs(59);
+/// As in cron, a clock that is set back by less than this does not repeat the last fire.
+const NO_REPEAT_WITHIN: Duration = Duration::from_hours(3);
 const MAX_MISSES_COUNTED: usize = 10_000;
 
 /// Fire times before `up_since`, when this process started, count as missed.
 pub(crate) async fn fire_due(store: &Store, up_since: Timestamp) -> Result<()> {
     for (account, id) in table::due(&mut store.reader(), store.now()).await? {
-        let mut tx = store.begin().await?;
+        let mut tx = store.begin_in(&account).await?;
         if let Some(schedule) = table::find(&mut tx, &account, &id).await? {
             fire_and_advance(&mut tx, &account, schedule, up_since).await?;
         }
         tx.commit().await?;
+    }
+    Ok(())
+}
+
+/// Finds the next fire anew for each schedule that would skip one after `horizon`.
+pub(crate) async fn replan_after(store: &Store, horizon: Timestamp) -> Result<()> {
+    for (account, id) in table::due(&mut store.reader(), Timestamp::from_ms(i64::MAX)).await? {
+        let Some(schedule) = table::find(&mut store.reader(), &account, &id).await? else {
+            continue;
+        };
+        if Timetable::parse(&schedule.cron)?.next_after(horizon) >= schedule.next_at {
+            continue;
+        }
+        let mut tx = store.begin_in(&account).await?;
+        if let Some(mut schedule) = table::find(&mut tx, &account, &id).await?
+            && !schedule.paused
+        {
+            replan(&mut schedule, tx.now)?;
+            table::save(&mut tx, &account, &schedule).await?;
+        }
+        tx.commit().await?;
+    }
+    Ok(())
+}
+
+fn replan(schedule: &mut Schedule, now: Timestamp) -> Result<()> {
+    let next_at = Timetable::parse(&schedule.cron)?.next_after(now);
+    let has_just_fired =
+        next_at == schedule.last_fired_at && next_at <= Some(now + NO_REPEAT_WITHIN);
+    if !has_just_fired {
+        schedule.next_at = next_at;
+        schedule.last_fired_at.take_if(|fired| *fired > now);
     }
     Ok(())
 }

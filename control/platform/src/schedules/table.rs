@@ -16,6 +16,9 @@ pub(crate) struct Schedule {
     /// It keeps to this version, whatever is stored later.
     pub scenario: ScenarioRef,
     pub agent: String,
+    /// A schedule that is paused has no next fire, and misses none.
+    #[serde(default)]
+    pub paused: bool,
     pub next_at: Option<Timestamp>,
     pub last_run: Option<String>,
     pub fired: u64,

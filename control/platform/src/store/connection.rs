@@ -9,9 +9,11 @@ use crate::error::Result;
 /// How long to wait for a database that is busy or does not respond.
 pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const READER_POOL_SIZE: u32 = 4;
+/// On PostgreSQL, this many accounts can write at once through one replica.
+pub(super) const WRITER_POOL_SIZE: u32 = 3;
 
 pub(crate) struct Pools {
-    /// Has one connection, so that this process's writers queue in order.
+    /// On SQLite it has one connection, so that this process's writers queue in order.
     pub(super) writer: Pool,
     pub(super) readers: Pool,
 }
@@ -31,17 +33,24 @@ pub(crate) enum Connection {
 }
 
 impl Pools {
-    /// Begins a transaction that excludes every other writer, in any process.
-    pub(super) async fn begin_write(&self) -> Result<Connection> {
+    /// Begins a transaction that excludes the account's other writers, in any process. Without an account,
+    /// it excludes every writer. SQLite always does.
+    pub(super) async fn begin_write(&self, account: Option<&str>) -> Result<Connection> {
         match &self.writer {
             Pool::Sqlite(pool) => {
                 Ok(Connection::SqliteTransaction(pool.begin_with("BEGIN IMMEDIATE").await?))
             }
             Pool::Postgres(pool) => {
                 let mut transaction = pool.begin().await?;
-                sqlx::query("SELECT pg_advisory_xact_lock(hashtextextended('brownout writer', 0))")
-                    .execute(&mut *transaction)
-                    .await?;
+                let lock = match account {
+    None => sqlx::query("SELECT pg_advisory_xact_lock(hashtextextended('brownout writer', 0))"),
+    // Every writer takes the store's lock first, so no two can wait for each other.
+    Some(account) => sqlx::query(
+        "WITH store AS MATERIALIZED (SELECT pg_advisory_xact_lock_shared(hashtextextended('brownout writer', 0)))
+         SELECT pg_advisory_xact_lock(hashtextextended('brownout account ' || $1, 0)) FROM store",
+    ).bind(account.replace('\0', "")),
+};
+                lock.execute(&mut *transaction).await?;
                 Ok(Connection::PostgresTransaction(transaction))
             }
         }

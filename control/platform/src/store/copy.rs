@@ -25,7 +25,7 @@ struct Column {
 pub(crate) async fn copy_all_tables(from: &Pools, to: &Pools) -> Result<u64> {
     let tables = list_tables().await?;
     let mut source = from.begin_snapshot().await?;
-    let mut target = to.begin_write().await?;
+    let mut target = to.begin_write(None).await?;
     if is_empty(&mut source, "accounts").await? {
         return Err(Error::conflict(
             "the store to be copied has no account; is it the one that you mean?",

@@ -5,7 +5,7 @@ use sqlx::sqlite::SqliteError;
 
 use crate::error::Error;
 
-const LOCKED: &str = "the store is locked: another process has held it for too long";
+pub(super) const LOCKED: &str = "the store is locked: another process has held it for too long";
 const DISK_FULL: &str = "the store cannot be written: its disk is full";
 const IO_FAILED: &str = "the store cannot be read or written; is its disk full?";
 

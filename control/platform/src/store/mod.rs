@@ -13,6 +13,7 @@ mod postgres;
 pub(crate) mod postgres_replicas;
 pub(crate) mod sqlite;
 mod transaction;
+mod turns;
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -21,8 +22,9 @@ use brownout_model::Timestamp;
 pub(crate) use connection::Connection;
 use connection::Pools;
 pub use postgres::Database;
-pub(crate) use query::{Query, from_json, to_json};
+pub(crate) use query::{Parameter, Query, ToParameter, from_json, to_json};
 pub(crate) use transaction::Transaction;
+use turns::Turns;
 
 use crate::clock::Clock;
 use crate::error::{Error, Result};
@@ -45,6 +47,7 @@ pub(crate) struct Store(Arc<StoreInner>);
 struct StoreInner {
     pools: Pools,
     clock: Clock,
+    turns: Turns,
     process_id: Arc<str>,
     notifier: Arc<Notifier>,
     /// The error from the latest round of maintenance, if that round failed.
@@ -65,6 +68,7 @@ impl Store {
             pools,
             clock,
             process_id: process_id.into(),
+            turns: Turns::default(),
             notifier: Arc::default(),
             failure: Mutex::default(),
         })))
@@ -81,14 +85,34 @@ impl Store {
         self.0.pools.begin_snapshot().await
     }
 
+    /// Begins a transaction during which nothing else writes.
     pub async fn begin(&self) -> Result<Transaction> {
-        let connection = self.0.pools.begin_write().await?;
-        let StoreInner { process_id, notifier, .. } = &*self.0;
-        Ok(Transaction::new(connection, self.now(), process_id.clone(), notifier.clone()))
+        self.begin_within(None).await
+    }
+
+    /// Begins a transaction that may change only this account's records. Other accounts write meanwhile.
+    pub async fn begin_in(&self, account: &str) -> Result<Transaction> {
+        self.begin_within(Some(account)).await
+    }
+
+    pub async fn begin_within(&self, account: Option<&str>) -> Result<Transaction> {
+        let StoreInner { pools, turns, process_id, notifier, .. } = &*self.0;
+        let turn = turns.wait(account).await?;
+        let connection = pools.begin_write(account).await?;
+        Ok(Transaction::new(connection, turn, self.now(), process_id.clone(), notifier.clone()))
     }
 
     pub fn now(&self) -> Timestamp {
         self.0.clock.now()
+    }
+
+    /// Whether PostgreSQL's own clock is already past `time`.
+    pub async fn is_behind_database(&self, time: Timestamp) -> Result<bool> {
+        let mut db = self.reader();
+        if !db.is_postgres() || !self.0.clock.is_real() {
+            return Ok(false);
+        }
+        sql!("SELECT EXTRACT(EPOCH FROM now()) * 1000 > $1", time).value(&mut db).await
     }
 
     /// The id under which the store records the links that this process holds.

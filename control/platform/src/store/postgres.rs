@@ -8,7 +8,7 @@ use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{ConnectOptions, Connection as _, Executor as _, PgConnection, PgPool, Row as _};
 use tokio::time::timeout;
 
-use super::connection::{BUSY_TIMEOUT, Pool, Pools, READER_POOL_SIZE};
+use super::connection::{BUSY_TIMEOUT, Pool, Pools, READER_POOL_SIZE, WRITER_POOL_SIZE};
 use super::migrations::migrate_postgres;
 use crate::error::{Error, Result};
 
@@ -56,7 +56,7 @@ impl Database {
     pub(crate) async fn open(&self) -> Result<Pools> {
         // This also reports why a connection fails, whereas a pool would only retry until it times out.
         self.ensure_dedicated_sessions().await?;
-        let writer = self.pool(1);
+        let writer = self.pool(WRITER_POOL_SIZE);
         migrate_postgres(&writer).await.map_err(|error| self.error(error))?;
         let readers = self.pool(READER_POOL_SIZE);
         Ok(Pools { writer: Pool::Postgres(writer), readers: Pool::Postgres(readers) })
@@ -124,7 +124,7 @@ async fn backend_pid(connection: &mut PgConnection) -> Result<i32> {
     let Ok(row) = timeout(BUSY_TIMEOUT, connection.fetch_one("SELECT pg_backend_pid()")).await
     else {
         return Err(Error::unavailable(
-            "the database does not answer; a pooler needs room for seven sessions for each replica",
+            "the database does not answer; a pooler needs room for nine sessions for each replica",
         ));
     };
     Ok(row?.try_get(0)?)

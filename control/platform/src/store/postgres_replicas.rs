@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::connection::{BUSY_TIMEOUT, Connection};
 use super::postgres::{Database, configure_session};
-use super::query::to_json;
+use super::query::{Query, to_json};
 use crate::error::{Error, Result};
 use crate::notify::ReplicaHint;
 
@@ -72,10 +72,18 @@ pub(crate) async fn is_replica_alive(db: &mut Connection, process_id: &str) -> R
         .await
 }
 
-/// PostgreSQL delivers the hint when the transaction commits.
-pub(super) async fn send_hint(db: &mut Connection, sender: &str, hint: &ReplicaHint) -> Result<()> {
-    sql!("SELECT pg_notify($1, $2)", HINT_CHANNEL, to_json(&(sender, hint))?).execute(db).await?;
-    Ok(())
+/// PostgreSQL delivers the hints when the transaction commits.
+pub(super) async fn send_hints(
+    db: &mut Connection,
+    sender: &str,
+    hints: &[ReplicaHint],
+) -> Result<()> {
+    let mut rows = Vec::new();
+    for hint in hints {
+        rows.push(row![HINT_CHANNEL, to_json(&(sender, hint))?]);
+    }
+    Query::execute_for_rows("SELECT pg_notify(column1, column2) FROM ({rows}) AS hints", rows, db)
+        .await
 }
 
 /// Receives the hints that other replicas send.

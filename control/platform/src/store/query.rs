@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
-use sqlx::{Either, Executor, FromRow, SqlSafeStr, SqlStr};
+use sqlx::{AssertSqlSafe, Either, Executor, FromRow, SqlSafeStr, SqlStr};
 
 use super::connection::{Connection, Pool};
 use crate::error::Result;
@@ -19,6 +19,38 @@ macro_rules! sql {
         $crate::store::Query::new($sql)$(.bind(&$value))*
     };
 }
+
+/// The SQL condition that a filter is not given, or equals the column. If `$is_partial`, the column only has
+/// to contain it, in any letter case.
+macro_rules! passes_filter {
+    ($column:literal, $filter:literal, $is_partial:literal) => {
+        concat!(
+            "(",
+            $filter,
+            " IS NULL OR ",
+            $column,
+            " = ",
+            $filter,
+            " OR (",
+            $is_partial,
+            " AND REPLACE(LOWER(",
+            $column,
+            "), LOWER(",
+            $filter,
+            "), '') <> LOWER(",
+            $column,
+            ")))"
+        )
+    };
+}
+
+/// One row of values for [`Query::for_rows`].
+macro_rules! row {
+    ($($value:expr),+ $(,)?) => { vec![$($crate::store::ToParameter::to_parameter(Some(&$value))),+] };
+}
+
+/// This keeps a statement well within both databases' limits on parameters.
+const MAX_ROWS_PER_STATEMENT: usize = 500;
 
 pub(crate) struct Query {
     sql: SqlStr,
@@ -56,6 +88,35 @@ impl Query {
 
     pub(super) fn with_parameters(sql: impl SqlSafeStr, parameters: Vec<Parameter>) -> Self {
         Self { sql: sql.into_sql_str(), parameters }
+    }
+
+    /// Replaces `{rows}` with a `VALUES` list, whose columns are `column1`, `column2` and so on. Many rows
+    /// take several statements, and no rows take none.
+    pub fn for_rows(template: &'static str, rows: Vec<Vec<Parameter>>) -> Vec<Self> {
+        let (mut rows, mut queries) = (rows.into_iter().peekable(), Vec::new());
+        while rows.peek().is_some() {
+            let (mut tuples, mut parameters) = (Vec::new(), Vec::new());
+            for row in rows.by_ref().take(MAX_ROWS_PER_STATEMENT) {
+                let numbers =
+                    (1..=row.len()).map(|column| format!("${}", parameters.len() + column));
+                tuples.push(format!("({})", Vec::from_iter(numbers).join(", ")));
+                parameters.extend(row);
+            }
+            let sql = template.replace("{rows}", &format!("VALUES {}", tuples.join(", ")));
+            queries.push(Self::with_parameters(AssertSqlSafe(sql), parameters));
+        }
+        queries
+    }
+
+    pub async fn execute_for_rows(
+        template: &'static str,
+        rows: Vec<Vec<Parameter>>,
+        db: &mut Connection,
+    ) -> Result<()> {
+        for query in Self::for_rows(template, rows) {
+            query.execute(db).await?;
+        }
+        Ok(())
     }
 
     pub fn bind<T: ToParameter + ?Sized>(mut self, value: &T) -> Self {

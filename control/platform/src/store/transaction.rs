@@ -7,15 +7,17 @@ use brownout_model::{Timestamp, ToAgent};
 
 use super::connection::Connection;
 use super::postgres_replicas;
+use super::turns::Turn;
 use crate::error::Result;
 use crate::notify::feeds::{FeedEntry, Topic};
 use crate::notify::{Notification, Notifier, replica_hints};
 
-/// Nothing else writes until it ends, so what it reads stays true. Dropping it rolls it back.
+/// Nothing else writes to what it has locked, so what it reads stays true. Dropping it rolls it back.
 pub(crate) struct Transaction {
     /// The time at which it began, which all of its records share.
     pub now: Timestamp,
     connection: Connection,
+    _turn: Turn,
     process_id: Arc<str>,
     notifier: Arc<Notifier>,
     notifications: Vec<Notification>,
@@ -24,11 +26,12 @@ pub(crate) struct Transaction {
 impl Transaction {
     pub(super) fn new(
         connection: Connection,
+        turn: Turn,
         now: Timestamp,
         process_id: Arc<str>,
         notifier: Arc<Notifier>,
     ) -> Self {
-        Self { now, connection, process_id, notifier, notifications: Vec::new() }
+        Self { now, connection, _turn: turn, process_id, notifier, notifications: Vec::new() }
     }
 
     pub fn process_id(&self) -> &str {
@@ -50,9 +53,8 @@ impl Transaction {
 
     pub async fn commit(mut self) -> Result<()> {
         if self.connection.is_postgres() {
-            for hint in replica_hints(&self.notifications) {
-                postgres_replicas::send_hint(&mut self.connection, &self.process_id, &hint).await?;
-            }
+            let hints = replica_hints(&self.notifications);
+            postgres_replicas::send_hints(&mut self.connection, &self.process_id, &hints).await?;
         }
         self.connection.commit().await?;
         for notification in self.notifications {

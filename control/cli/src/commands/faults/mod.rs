@@ -52,6 +52,7 @@ pub fn run(api: &ApiCommand<Command>, output: &Output) -> Result<Exit, Error> {
                 ("fault", "/description"),
                 ("proxy", "/proxy"),
                 ("agent", "/agent"),
+                ("by", "/started_by"),
                 ("ms left", "/remaining_ms"),
                 ("run", "/run"),
                 ("index", "/index"),

@@ -43,6 +43,9 @@ pub(crate) async fn set_needs_reconciling(
     Ok(())
 }
 
-pub(crate) async fn needing_reconciling(db: &mut Connection) -> Result<Vec<String>> {
-    sql!("SELECT run FROM fleets WHERE has_news").values(db).await
+/// The account and the parent's id of each.
+pub(crate) async fn needing_reconciling(db: &mut Connection) -> Result<Vec<(String, String)>> {
+    sql!("SELECT o.account, f.run FROM fleets f JOIN open_runs o ON o.run = f.run WHERE f.has_news")
+        .rows(db)
+        .await
 }

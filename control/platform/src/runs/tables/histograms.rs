@@ -3,29 +3,22 @@
 use brownout_model::Timestamp;
 
 use crate::error::Result;
-use crate::store::{Connection, Transaction};
+use crate::store::{Connection, Query, Transaction};
 
-/// The end of the run's latest interval, in milliseconds since the run started.
+pub(crate) struct HistogramLine {
+    pub run_id: String,
+    /// The end of its interval, in milliseconds since the run started.
+    pub end_ms: i64,
+    pub line: String,
+}
+
 pub(crate) async fn last_interval_end(db: &mut Connection, run_id: &str) -> Result<Option<i64>> {
     sql!("SELECT MAX(to_ms) FROM histograms WHERE run = $1", run_id).value(db).await
 }
 
-pub(crate) async fn insert(
-    tx: &mut Transaction,
-    run_id: &str,
-    end_ms: u64,
-    line: &str,
-) -> Result<()> {
-    sql!(
-        "INSERT INTO histograms (run, to_ms, at, line) VALUES ($1, $2, $3, $4)",
-        run_id,
-        end_ms as i64,
-        tx.now,
-        line
-    )
-    .execute(tx)
-    .await?;
-    Ok(())
+pub(crate) async fn insert(tx: &mut Transaction, lines: &[HistogramLine]) -> Result<()> {
+    let rows = lines.iter().map(|new| row![new.run_id, new.end_ms, tx.now, new.line]).collect();
+    Query::execute_for_rows("INSERT INTO histograms (run, to_ms, at, line) {rows}", rows, tx).await
 }
 
 /// The next batch of log lines, each with the end of its interval.

@@ -1,9 +1,11 @@
 //! The `open_runs` table, which has a row for each run that is queued or running. It is the queue.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use brownout_model::{Run, SourceTally, Timestamp};
 
 use crate::error::Result;
-use crate::store::{Connection, Transaction, from_json, to_json};
+use crate::store::{Connection, Query, Transaction, from_json, to_json};
 
 /// The `agent_id` of a fleet run's parent, which has no agent. Statements here compare with it as `''`.
 pub(crate) const NO_AGENT: &str = "";
@@ -27,6 +29,7 @@ pub(crate) struct QueueEntry<'a> {
 /// A queued run that can be sent to its agent now.
 pub(crate) struct ReadyRun {
     pub run_id: String,
+    pub agent_id: String,
     pub link_id: String,
     pub accepts_manual_faults: bool,
     pub with_command: bool,
@@ -43,6 +46,16 @@ pub(crate) enum OverdueCause {
     AgentAbsent,
 }
 
+/// A running run, with how far its reports have come.
+pub(crate) struct RunProgress {
+    pub account: String,
+    pub agent_id: String,
+    pub run: Run,
+    pub totals: Vec<SourceTally>,
+    pub last_frame_id: i64,
+    pub histogram_end_ms: i64,
+}
+
 /// A running run, with what its frames show about its objective.
 pub(crate) struct RunningRun {
     pub run_id: String,
@@ -50,7 +63,7 @@ pub(crate) struct RunningRun {
     pub agent: String,
     pub started_frame_json: Option<String>,
     pub is_breached: bool,
-    pub has_traffic: bool,
+    pub accepts_manual_faults: bool,
 }
 
 pub(crate) async fn insert(tx: &mut Transaction, run: &Run, entry: QueueEntry<'_>) -> Result<()> {
@@ -161,6 +174,21 @@ pub(crate) async fn awaiting_confirmation(
     .await
 }
 
+/// Those that wait only for their turn, oldest first and without the parts of fleet runs.
+pub(crate) async fn awaiting_turn(
+    db: &mut Connection,
+    account: &str,
+    limit: i64,
+) -> Result<Vec<String>> {
+    sql!("SELECT run FROM open_runs WHERE account = $1 AND NOT is_running AND NOT awaits_person AND part_of IS NULL
+         ORDER BY number LIMIT $2", account, limit).values(db).await
+}
+
+/// `None` if the run is not open.
+pub(crate) async fn has_command(db: &mut Connection, run_id: &str) -> Result<Option<bool>> {
+    sql!("SELECT with_command FROM open_runs WHERE run = $1", run_id).optional_value(db).await
+}
+
 /// The run id and the link id of each open run whose agent is connected. With `only_run`, that is
 /// limited to one run and its parts.
 pub(crate) async fn connected_link_ids(
@@ -181,25 +209,24 @@ pub(crate) async fn connected_link_ids(
 /// Oldest first, without the parts of fleet runs.
 pub(crate) async fn list_running(db: &mut Connection, account: &str) -> Result<Vec<RunningRun>> {
     let select = sql!(
-        r#"SELECT o.run, o.scenario, r.agent,
+        "SELECT o.run, o.scenario, r.agent,
              (SELECT body FROM frames WHERE run = o.run AND event = 'started' LIMIT 1),
              EXISTS (SELECT 1 FROM frames WHERE run = o.run AND event = 'breach'),
-             EXISTS (SELECT 1 FROM frames WHERE run = o.run AND event = 'load'
-               AND body NOT LIKE '%"requests":0,%')
+             o.takes_faults
            FROM open_runs o JOIN runs r ON r.id = o.run
-           WHERE o.account = $1 AND o.is_running AND o.part_of IS NULL ORDER BY o.number"#,
+           WHERE o.account = $1 AND o.is_running AND o.part_of IS NULL ORDER BY o.number",
         account
     );
     let mut runs = Vec::new();
     for row in select.rows(db).await? {
-        let (run_id, scenario, agent, started_frame_json, is_breached, has_traffic) = row;
+        let (run_id, scenario, agent, started_frame_json, is_breached, accepts_manual_faults) = row;
         runs.push(RunningRun {
             run_id,
             scenario,
             agent,
             started_frame_json,
             is_breached,
-            has_traffic,
+            accepts_manual_faults,
         });
     }
     Ok(runs)
@@ -262,15 +289,44 @@ pub(crate) async fn tally_totals(db: &mut Connection, run_id: &str) -> Result<Ve
     from_json(sql!("SELECT tallies FROM open_runs WHERE run = $1", run_id).value(db).await?)
 }
 
-pub(crate) async fn set_tallies(
+pub(crate) async fn set_tallies<'a>(
     tx: &mut Transaction,
-    run_id: &str,
-    totals: &[SourceTally],
+    runs: impl Iterator<Item = &'a RunProgress>,
 ) -> Result<()> {
-    sql!("UPDATE open_runs SET tallies = $2 WHERE run = $1", run_id, to_json(&totals)?)
-        .execute(tx)
-        .await?;
-    Ok(())
+    let rows = runs
+        .map(|progress| Ok(row![progress.run.id, to_json(&progress.totals)?]))
+        .collect::<Result<_>>()?;
+    Query::execute_for_rows(
+        "UPDATE open_runs SET tallies = new.column2 FROM ({rows}) AS new WHERE run = new.column1",
+        rows,
+        tx,
+    )
+    .await
+}
+
+/// Runs that are not running are left out.
+pub(crate) async fn progress_of(
+    db: &mut Connection,
+    run_ids: BTreeSet<&str>,
+) -> Result<BTreeMap<String, RunProgress>> {
+    const SELECT: &str = "SELECT o.account, o.agent_id, r.body, o.tallies,
+                (SELECT COALESCE(MAX(id), 0) FROM frames WHERE run = o.run),
+                (SELECT COALESCE(MAX(to_ms), 0) FROM histograms WHERE run = o.run)
+         FROM ({rows}) AS wanted JOIN open_runs o ON o.run = wanted.column1 JOIN runs r ON r.id = o.run
+         WHERE o.is_running";
+    let mut found = BTreeMap::new();
+    for select in Query::for_rows(SELECT, run_ids.into_iter().map(|id| row![id]).collect()) {
+        for (account, agent_id, body, tallies, last_frame_id, histogram_end_ms) in
+            select.rows(db).await?
+        {
+            let (run, totals): (Run, _) = (from_json(body)?, from_json(tallies)?);
+            found.insert(
+                run.id.clone(),
+                RunProgress { account, agent_id, run, totals, last_frame_id, histogram_end_ms },
+            );
+        }
+    }
+    Ok(found)
 }
 
 /// The runs that are past their start deadline, whose command was last seen before `command_cutoff`,
@@ -304,23 +360,14 @@ pub(crate) async fn list_overdue(
     Ok(runs)
 }
 
-/// The next run that can start on an agent whose link this process holds. The conditions are, in order:
+/// The SQL for the runs that can start on an agent whose link the process `$1` holds. The conditions are:
 ///
 /// - The run is queued, needs no confirmation, and has not missed its start deadline.
 /// - Its account is below its limit of concurrent runs, and its agent below its limit of jobs.
 /// - On the executor, its account uses less than half of the jobs.
 /// - It does not overtake a fleet run that is waiting for the same agent.
-/// - If it is exclusive, no other exclusive run is running on the agent, or it is the run that `fits_beside` those.
-///
-/// The account that the executor served longest ago goes first, and an account's runs go in order.
-pub(crate) async fn next_ready(
-    db: &mut Connection,
-    process_id: &str,
-    now: Timestamp,
-    fits_beside: Option<&str>,
-) -> Result<Option<ReadyRun>> {
-    let select = sql!(
-        "SELECT o.run, g.link, o.takes_faults, o.with_command
+/// - If it is exclusive, no other exclusive run is running on the agent, or `$3` says that it fits beside those.
+macro_rules! select_ready { () => { "SELECT o.run, g.id, g.link, o.takes_faults, o.with_command
          FROM open_runs o JOIN agents g ON g.id = o.agent_id JOIN accounts a ON a.name = o.account
          WHERE g.process = $1 AND NOT o.is_running AND NOT o.awaits_person AND o.part_of IS NULL
            AND (o.lapses_at IS NULL OR o.lapses_at > $2)
@@ -333,16 +380,42 @@ pub(crate) async fn next_ready(
            AND NOT EXISTS (SELECT 1 FROM open_runs p JOIN open_runs w ON w.run = p.part_of
                WHERE p.agent_id = o.agent_id AND p.is_running = FALSE AND p.number < o.number
                  AND NOT w.awaits_person)
-           AND (o.run = $3 OR NOT (o.is_exclusive AND EXISTS (SELECT 1 FROM open_runs r
-                  WHERE r.agent_id = o.agent_id AND r.is_running = TRUE AND r.is_exclusive)))
-         ORDER BY a.executor_turn, o.number LIMIT 1",
+           AND ($3 OR NOT (o.is_exclusive AND EXISTS (SELECT 1 FROM open_runs r
+                  WHERE r.agent_id = o.agent_id AND r.is_running = TRUE AND r.is_exclusive)))" }; }
+
+/// Each could start, though perhaps not together with the others. The account that the executor served
+/// longest ago goes first, and an account's runs go in order.
+pub(crate) async fn list_ready(
+    db: &mut Connection,
+    process_id: &str,
+    now: Timestamp,
+    limit: i64,
+) -> Result<Vec<ReadyRun>> {
+    let select = sql!(
+        concat!(select_ready!(), " ORDER BY a.executor_turn, o.number LIMIT $4"),
         process_id,
         now,
-        fits_beside
+        false,
+        limit
     );
-    let Some(row) = select.optional_row(db).await? else { return Ok(None) };
-    let (run_id, link_id, accepts_manual_faults, with_command) = row;
-    Ok(Some(ReadyRun { run_id, link_id, accepts_manual_faults, with_command }))
+    Ok(select.rows(db).await?.into_iter().map(ready_run).collect())
+}
+
+pub(crate) async fn find_ready(
+    db: &mut Connection,
+    process_id: &str,
+    now: Timestamp,
+    run_id: &str,
+    fits_beside: bool,
+) -> Result<Option<ReadyRun>> {
+    let select =
+        sql!(concat!(select_ready!(), " AND o.run = $4"), process_id, now, fits_beside, run_id);
+    Ok(select.optional_row(db).await?.map(ready_run))
+}
+
+fn ready_run(row: (String, String, String, bool, bool)) -> ReadyRun {
+    let (run_id, agent_id, link_id, accepts_manual_faults, with_command) = row;
+    ReadyRun { run_id, agent_id, link_id, accepts_manual_faults, with_command }
 }
 
 /// The parent id of the oldest queued fleet run whose agents are all connected and idle.

@@ -31,6 +31,7 @@ pub(crate) struct RunFilter {
     pub change: Option<String>,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
+    pub is_partial: bool,
 }
 
 pub(crate) struct UnitUsage {
@@ -139,12 +140,13 @@ pub(crate) async fn list(
     page: PageRequest,
 ) -> Result<RawPage> {
     let select = sql!(
-        "SELECT number, body FROM runs WHERE account = $1 AND number < $2
-           AND ($3 IS NULL OR status = $3) AND ($4 IS NULL OR kind = $4)
-           AND ($5 IS NULL OR environment = $5) AND (agent = $6 OR ($6 IS NULL AND part_of IS NULL))
-           AND ($7 IS NULL OR scenario = $7) AND ($8 IS NULL OR change = $8)
-           AND ($9 IS NULL OR created_at >= $9) AND ($10 IS NULL OR created_at < $10)
-         ORDER BY number DESC LIMIT $11",
+        concat!(
+            "SELECT number, body FROM runs
+             WHERE account = $1 AND number < $2 AND ($3 IS NULL OR status = $3) AND ($4 IS NULL OR kind = $4) AND ",
+            passes_filter!("environment", "$5", "$12"), " AND ", passes_filter!("agent", "$6", "$12"), " AND ",
+            passes_filter!("scenario", "$7", "$12"), " AND ", passes_filter!("change", "$8", "$12"),
+            " AND ($6 IS NOT NULL OR part_of IS NULL) AND ($9 IS NULL OR created_at >= $9) AND ($10 IS NULL OR created_at < $10)
+             ORDER BY number DESC LIMIT $11"),
         account,
         page.before(),
         filter.status.map(Status::name),
@@ -155,7 +157,7 @@ pub(crate) async fn list(
         filter.change,
         filter.since,
         filter.until,
-        page.rows_to_fetch()
+        page.rows_to_fetch(), filter.is_partial
     );
     page.raw_page(select.rows(db).await?)
 }
