@@ -19,6 +19,7 @@ need mosquitto mosquitto
 need nats-server nats-server
 need promtool prometheus
 need chromium chromium
+need firefox-esr firefox-esr
 need git git
 need javac default-jdk-headless
 need /usr/share/java/postgresql.jar libpostgresql-jdbc-java

@@ -13,7 +13,8 @@ import urllib.request
 
 from playwright.sync_api import expect
 
-from browsing import HOSTILE, PAGES, PASSWORD, button, scenario, visit
+from browsing import HOSTILE, PAGES, PASSWORD, assert_fits, button, scenario, visit
+from servers import eventually
 
 ERRORS = ["faults", "add", "up", "error", "--share", "0.5", "--ttl", "5m"]
 # A call as the console's own code makes it, which a hidden button would not prevent.
@@ -111,6 +112,7 @@ def test_an_admin_confirms_a_member_cannot_and_what_nobody_decides_lapses(
     button(owner, "Open to members").click()
     expect(button(owner, "Close to members")).to_be_visible()
     visit(team.sign_in(member, "the-member"), "Confirmations")
+    member.get_by_role("link", name="Review guarded").click()
     expect(member.get_by_text("Only an owner or an admin")).to_be_visible()
     expect(member.get_by_role("button", name="Confirm")).to_have_count(0)
     assert (confirming(member, run), team.status(run)) == (403, "queued")
@@ -118,6 +120,7 @@ def test_an_admin_confirms_a_member_cannot_and_what_nobody_decides_lapses(
     expect(button(member, "Sign in")).to_be_visible()
 
     visit(admin, "Confirmations")
+    admin.get_by_role("link", name="Review guarded").click()
     for words in [
         "live production",
         "latency 1ms",
@@ -125,7 +128,7 @@ def test_an_admin_confirms_a_member_cannot_and_what_nobody_decides_lapses(
         "on up",
         "for 300ms",
         "1 token",
-        "≥ 90%",
+        "success_rate = 0.9",
         "operator",
     ]:
         expect(admin.locator(".alarm")).to_contain_text(words)
@@ -136,14 +139,19 @@ def test_an_admin_confirms_a_member_cannot_and_what_nobody_decides_lapses(
 
     visit(admin, "Confirmations")
     declined = team.run(scenario(), "--no-wait")
+    admin.get_by_role("link", name="Review guarded").click()
     button(admin, "Decline").click()
     expect(admin.get_by_text("cancelled by person the-admin")).to_be_visible()
+    visit(admin, "Confirmations")
     lapsed = team.run(scenario("forgotten"), "--no-wait")
     expect(admin.locator(".alarm")).to_contain_text("forgotten")
     clock.write_text("2031-05-06T10:15:01Z")
     expect(admin.get_by_text("Nothing waits for a person")).to_be_visible()
     expect(admin.get_by_text("lapsed: it had to start")).to_be_visible()
     assert [confirming(admin, declined), confirming(admin, lapsed)] == [409, 409]
+    visit(admin, "Audit")
+    expect(admin.get_by_role("row").filter(has_text="run.decline")).to_contain_text("person the-admin")
+    expect(admin.get_by_role("row").filter(has_text="run.lapse")).to_contain_text("nobody confirmed it")
     button(admin, "Sign out").click()
     expect(button(admin, "Sign in")).to_be_visible()
 
@@ -153,6 +161,7 @@ def test_a_link_works_once_is_not_for_a_token_and_leads_to_no_confirmation(
 ):
     own = site("production")
     page = browse(own.link)
+    page.get_by_label("Share").fill("20%")
     expect(page.locator("output")).to_contain_text("Costs 1 token")
     assert "link" not in page.url
     expect(browse(own.link).get_by_role("alert")).to_contain_text("has been used")
@@ -229,7 +238,9 @@ def test_a_session_needs_its_cookie_its_proof_and_the_consoles_own_host(site, st
 
 
 class Cable:
-    """Carries TCP to the platform, and can be pulled."""
+    """Carries TCP, and can be pulled. A connection used while it is silent hangs for good."""
+
+    is_silent = False
 
     def __init__(self, url):
         self.listener, self.ends, self.is_pulled = socket.create_server(("127.0.0.1", 0)), [], False
@@ -245,9 +256,12 @@ class Cable:
                     threading.Thread(target=self._carry, args=ends, daemon=True).start()
 
     def _carry(self, source, sink):
+        is_lost = False
         with contextlib.suppress(OSError):
             while (data := source.recv(65536)) and not self.is_pulled:
-                sink.sendall(data)
+                is_lost = is_lost or self.is_silent
+                if not is_lost:
+                    sink.sendall(data)
         for end in [source, sink]:
             with contextlib.suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)
@@ -312,16 +326,21 @@ def test_two_runs_are_compared_with_their_intervals(site, browse):
     own.run(content, "--change", "my-branch")
     page = browse(own.link)
     visit(page, "Compare")
-    expect(page.get_by_label("Before").locator(":checked")).to_contain_text("main · passed")
-    button(page, "Compare").click()
+    expect(page.get_by_label("Before").locator(":checked")).to_contain_text("the previous run")
     expect(page.locator(".alarm h2")).to_have_text("regressedsteady")
     row = page.get_by_role("row").filter(has_text="success rate")
     expect(row).to_contain_text("regressed")
     expect(row.locator(".interval")).to_have_count(2)
     expect(page.locator("canvas")).to_have_count(6)
+    assert_fits(page)
+
+    content["load"]["duration"] = "1s"
+    own.run(content)
+    page.reload()
+    expect(page.get_by_role("alert")).to_contain_text("The scenario was changed between them")
 
 
-def test_a_name_with_markup_is_text_on_every_page_and_each_pages_actions_work(site, browse):
+def test_a_name_with_markup_is_text_on_every_page_and_each_pages_actions_work(site, browse, downloads):
     own = site("production")
     own.add("the-owner", "owner")
     page = own.sign_in(browse(own.url), "the-owner")
@@ -342,6 +361,7 @@ def test_a_name_with_markup_is_text_on_every_page_and_each_pages_actions_work(si
     content["objective"] = {"success_rate": 0.9, "window": "300ms", "measure": "load"}
     first = own.run(content, "--no-wait", "--change", HOSTILE)
     shows("Confirmations")
+    page.get_by_role("link", name="Review").click()
     button(page, "Confirm and start in production").click()
     expect(heading(page)).to_have_text(f"running{HOSTILE}")
     shows("Agents")
@@ -355,16 +375,18 @@ def test_a_name_with_markup_is_text_on_every_page_and_each_pages_actions_work(si
     expect(page.get_by_text("No run is going")).to_be_visible()
 
     shows("Scenarios")
-    page.locator("summary").click()
+    page.locator(".version summary").click()
     expect(page.locator("pre")).to_contain_text(json.dumps(HOSTILE))
     button(page, "Run now").click()
     button(page, "Confirm and start in production").click()
     expect(page.locator("canvas")).to_have_count(3)
     button(page, "Cancel this run").click()
     expect(page.get_by_role("cell", name=HOSTILE)).to_be_visible()
-    with page.expect_download() as saved:
-        button(page, "Save as JUnit").click()
-    assert saved.value.path().read_text().startswith("<?xml")
+    earlier = set(downloads.iterdir())
+    button(page, "Save as JUnit").click()
+    eventually(
+        lambda: any(file.read_text().startswith("<?xml") for file in set(downloads.iterdir()) - earlier)
+    )
     shows("Compare")
     shows("Runs")
     page.get_by_label("Change").fill(HOSTILE)
@@ -382,7 +404,7 @@ def test_a_name_with_markup_is_text_on_every_page_and_each_pages_actions_work(si
     shows("People", "the-owner")
     page.get_by_label("Token name").fill("ci")
     button(page, "Make token").click()
-    bearer = {"authorization": f"Bearer {page.get_by_text('brownout_token_').inner_text()}"}
+    bearer = {"authorization": f"Bearer {page.get_by_label('The token for ci').input_value()}"}
     assert ask(own, "GET", "/v1/reliability/runs", bearer).status == 200
     page.get_by_role("row").filter(has_text=re.compile(r"^\s*ci")).get_by_role("button").click()
     expect(button(page, "Revoke")).to_have_count(1)
