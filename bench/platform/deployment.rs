@@ -1,6 +1,6 @@
 //! A platform and one agent, each in its own process, on a state folder of their own.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -11,7 +11,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub struct Deployment {
-    url: String,
+    pub url: String,
     token: String,
     http: Client,
     platform: Option<KillOnDrop>,
@@ -86,9 +86,32 @@ impl Deployment {
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.http
-            .request(method, format!("{}/v1/reliability/{path}", self.url))
-            .bearer_auth(&self.token)
+        self.request_as(&self.token, method, path)
+    }
+
+    pub fn request_as(&self, token: &str, method: Method, path: &str) -> RequestBuilder {
+        self.http.request(method, format!("{}/v1/reliability/{path}", self.url)).bearer_auth(token)
+    }
+
+    /// Returns the session's token.
+    pub async fn sign_in_new_owner(&self, account: &str) -> Result<String> {
+        let password = format!("{:x}", fastrand::u128(..));
+        let mut add =
+            self.command(&format!("people add owner --role owner --operator {account}"))?;
+        let mut child = add.stdin(Stdio::piped()).stdout(Stdio::null()).spawn()?;
+        child.stdin.take().context("no stdin")?.write_all(password.as_bytes())?;
+        ensure!(child.wait()?.success(), "the owner was not added");
+        let credentials =
+            serde_json::json!({ "account": account, "name": "owner", "password": password });
+        let session: Value = self
+            .http
+            .post(format!("{}/v1/sessions", self.url))
+            .json(&credentials)
+            .send()
+            .await?
+            .json()
+            .await?;
+        Ok(session["token"].as_str().context("no session")?.into())
     }
 
     pub async fn get(&self, path: &str) -> Result<Value> {

@@ -24,14 +24,14 @@ fn cpu_seconds(pid: u32) -> Result<f64> {
     Ok(ticks / rustix::param::clock_ticks_per_second() as f64 + of_children)
 }
 
-fn resident_kib(pid: u32) -> Result<f64> {
+pub fn resident_kib(pid: u32) -> Result<f64> {
     let sizes = std::fs::read_to_string(format!("/proc/{pid}/statm"))?;
     Ok(sizes.split(' ').nth(1).context("no resident size")?.parse::<f64>()?
         * (rustix::param::page_size() / 1024) as f64)
 }
 
 /// The milliseconds of CPU that each process uses in a second.
-async fn sample_cpu_rates(pids: [u32; 2]) -> Result<[f64; 2]> {
+pub async fn sample_cpu_rates(pids: [u32; 2]) -> Result<[f64; 2]> {
     let (before, started_at) = ([cpu_seconds(pids[0])?, cpu_seconds(pids[1])?], Instant::now());
     tokio::time::sleep(SAMPLE_TIME).await;
     let rate = |index: usize| {

@@ -1,8 +1,11 @@
 //! Measures the runs service: reading a large store, many viewers, and how soon a lost link ends a fault.
-//! Given the process id of the server at `BROWNOUT_DATABASE`, it measures a fleet of agents instead.
+//! Given the process id of the server at `BROWNOUT_DATABASE`, it measures a fleet of agents instead, and
+//! with a further argument a large one.
 
 mod deployment;
 mod fleet;
+mod large_fleet;
+mod simulated_agent;
 #[allow(dead_code, reason = "the ratios are for the other bench")]
 #[path = "../src/stats.rs"]
 mod stats;
@@ -31,6 +34,9 @@ async fn main() -> Result<()> {
     let mut deployment = Deployment::start()?;
     println!("| row | result | target | details |\n| --- | --- | --- | --- |");
     if let Some(postgres) = std::env::args().nth(1) {
+        if std::env::args().len() > 2 {
+            return large_fleet::measure(&deployment, postgres.parse()?).await;
+        }
         return fleet::measure(&deployment, postgres.parse()?).await;
     }
     measure_reads(&deployment).await?;

@@ -26,12 +26,10 @@ pub async fn against_haproxy(bench: &BenchConfig) -> Result<(String, String)> {
         ]",
         bench.driver, listen[0]
     );
-    let rules = format!(
-        "mode http
-        use_backend nowhere if {{ req.hdr(host),host_only -m str admin.test }}
-        use_backend nowhere if {{ path_beg /static }}
-        use_backend replicas if {{ req.hdr(host),host_only -m str 127.0.0.1 }} {{ path_beg /price }}"
-    );
+    let rules = "mode http
+        use_backend nowhere if { req.hdr(host),host_only -m str admin.test }
+        use_backend nowhere if { path_beg /static }
+        use_backend replicas if { req.hdr(host),host_only -m str 127.0.0.1 } { path_beg /price }";
     let backends = format!(
         "backend nowhere
         mode http
@@ -46,7 +44,7 @@ pub async fn against_haproxy(bench: &BenchConfig) -> Result<(String, String)> {
 "
     );
     let config = include_str!("../peers/haproxy.cfg")
-        .replace("{options}", &rules)
+        .replace("{options}", rules)
         .replace("{listen}", &listen[1].to_string())
         .replace("{origin}", nowhere)
         + &backends;
