@@ -68,12 +68,12 @@ impl ContainmentMonitor {
 
     /// Whether any source without a fault did worse than before the faults, by however little.
     pub fn has_spread(&self) -> bool {
-        self.other_runs == OtherRuns::HitNothing
+        self.other_runs == OtherRuns::Idle
             && self.unfaulted.iter().any(UnfaultedSource::is_affected)
     }
 
     pub fn scorecard_item(&self, has_load_breached: bool) -> ScorecardItem {
-        if self.other_runs != OtherRuns::HitNothing {
+        if self.other_runs != OtherRuns::Idle {
             return ScorecardItem::new(None, "another run's faults were live beside this one");
         }
         for unfaulted in &self.unfaulted {
