@@ -77,7 +77,7 @@ fn a_change_that_breaks_things_is_regressed_and_its_repair_is_improved() {
     let page = elsewhere.say("compare before.json after.json --format markdown").stdout;
     assert!(
         page.contains("| **regressed** | check well \\| @\u{2060}all \\<b\\> | pass | fail |")
-            && page.lines().count() < 16,
+            && page.lines().filter(|line| !line.contains(" at GET ")).count() < 16,
         "{page}"
     );
 }

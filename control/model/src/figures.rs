@@ -6,7 +6,9 @@ use brownout_policy::measure::{Counts, Failure, Tally};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::source_tally::MAX_COUNT;
+/// Counts from a peer are clamped to this. No real count comes near it, and sums of it cannot
+/// overflow.
+pub(crate) const MAX_COUNT: u64 = 1 << 38;
 
 /// The figures of the whole run, including the baseline, at each place where it was measured.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -6,11 +6,9 @@ use std::collections::BTreeMap;
 use brownout_policy::measure::{Counts, Failure, Measure, Statuses, Tally};
 use serde::{Deserialize, Serialize};
 
+use crate::figures::MAX_COUNT;
 use crate::{Figures, Measured, ProxyResult};
 
-/// Counts from a peer are clamped to this. No real count comes near it, and sums of it cannot
-/// overflow.
-pub(crate) const MAX_COUNT: u64 = 1 << 38;
 /// This is more steps than a real histogram has.
 const MAX_HISTOGRAM_STEPS: usize = 1 << 15;
 
