@@ -20,7 +20,7 @@ const MAX_CONNECTIONS: usize = 64;
 /// `S` opens the streams of one connection.
 pub(crate) struct Http2Pool<S> {
     dialer: Rc<Dialer>,
-    connect_timeout: Duration,
+    pub connect_timeout: Duration,
     /// Starts the task of a new connection, which calls [`Self::dial`] and then [`Self::add`].
     spawn_connection: Box<dyn Fn(Rc<Self>)>,
     connections: RefCell<Vec<Rc<ClientConnection<S>>>>,

@@ -93,11 +93,10 @@ impl FrameRelay {
     /// No connection could be had for this queue. A timeout concerns only those that have waited for all of it.
     fn fail_waiting(&mut self, queue: usize, error: &DialError) {
         let is_timeout = matches!(error, DialError::TimedOut | DialError::Full { .. });
-        let (now, timeout) = (now(), self.proxy.policy().limits.connect_timeout);
-        // The first has waited in full, even if a reload has made the timeout longer since.
-        let mut is_first = true;
+        // It is the pool's own, by which the wait was timed, even if a reload has changed the policy's since.
+        let (now, timeout) = (now(), self.waiting[queue].pool.connect_timeout);
         while let Some(since) = self.waiting_since(queue)
-            && (std::mem::take(&mut is_first) || !is_timeout || since + timeout <= now)
+            && (!is_timeout || since + timeout <= now)
             && let Some(key) = self.waiting[queue].keys.pop_front()
         {
             self.streams[key].replica.note_dial_error(error, &self.proxy.meters);
