@@ -323,10 +323,11 @@ def test_two_runs_are_compared_with_their_intervals(site, browse):
     content["objective"] |= {"window": "1s"}
     own.run(content, "--change", "main")
     own.server.status = 500
-    own.run(content, "--change", "my-branch")
+    own.run(content, "--change", HOSTILE)
     page = browse(own.link)
     visit(page, "Compare")
     expect(page.get_by_label("Before").locator(":checked")).to_contain_text("the previous run")
+    expect(page.get_by_label("After").locator(":checked")).to_contain_text(HOSTILE)
     expect(page.locator(".alarm h2")).to_have_text("regressedsteady")
     row = page.get_by_role("row").filter(has_text="success rate")
     expect(row).to_contain_text("regressed")
@@ -387,7 +388,7 @@ def test_a_name_with_markup_is_text_on_every_page_and_each_pages_actions_work(si
     eventually(
         lambda: any(file.read_text().startswith("<?xml") for file in set(downloads.iterdir()) - earlier)
     )
-    shows("Compare")
+    shows("Compare", "It takes two finished runs")
     shows("Runs")
     page.get_by_label("Change").fill(HOSTILE)
     page.keyboard.press("Enter")

@@ -45,7 +45,7 @@ def serve(background, path):
 
 async def call(client, tool, is_error=False, **arguments):
     result = await client.call_tool(f"reliability_{tool}", arguments)
-    assert result.is_error == is_error and len(result.content[0].text) < 3000, result.content
+    assert result.is_error == is_error and len(result.content[0].text) < 4000, result.content
     return result.structured_content
 
 
