@@ -72,7 +72,15 @@ def test_clients_report_their_own_errors(proxy, origin, ca, shell, tmp_path, fau
         assert words in done.stdout + done.stderr
 
 
-def test_without_privilege_a_connect_is_still_refused_and_delayed(origin, shell):
+# Fails on a kernel that keeps filters on TCP sockets from ordinary users.
+ATTACH_FILTER = """
+import ctypes, socket, struct
+program = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 1))
+socket.socket().setsockopt(socket.SOL_SOCKET, 26, struct.pack("HP", 1, ctypes.addressof(program)))
+"""
+
+
+def test_without_privilege_a_connect_is_refused_and_is_delayed_if_the_kernel_allows(origin, shell):
     user = {"user": "nobody", "group": "nogroup", "extra_groups": []} if os.geteuid() == 0 else {}
     with tempfile.TemporaryDirectory() as name:
         folder, port = Path(name), free_port()
@@ -88,9 +96,13 @@ def test_without_privilege_a_connect_is_still_refused_and_delayed(origin, shell)
             words = [binary, "run", folder / "s.toml", "--policy", folder / "policy.toml", "--json", "--"]
             words += ["curl", "-s", "--connect-timeout", seconds, f"http://127.0.0.1:{port}/"]
             done = shell(*words, env={"PATH": "/usr/bin:/bin", "HOME": name}, **user)
-            result = json.loads(done.stdout)["result"]
-            return result["command"]["code"], result["faults"][0]["hits"]
+            run = json.loads(done.stdout)
+            return run["result"]["command"]["code"], run["result"]["faults"][0]["hits"], run["reason"]
 
         assert curl("kind = 'refuse'", 30)[0] == 7
-        assert curl("kind = 'connect_delay'\ndelay = '2s'", 1) == (28, 1)
-        assert curl("kind = 'connect_delay'\ndelay = '1s'", 30) == (0, 1)
+        timed_out = curl("kind = 'connect_delay'\ndelay = '2s'", 1)
+        if shell("/usr/bin/python3", "-c", ATTACH_FILTER, **user).returncode == 0:
+            assert timed_out[:2] == (28, 1)
+            assert curl("kind = 'connect_delay'\ndelay = '1s'", 30)[:2] == (0, 1)
+        else:
+            assert timed_out[:2] == (0, 0) and "only with CAP_NET_ADMIN" in timed_out[2]

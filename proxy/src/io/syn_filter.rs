@@ -1,5 +1,5 @@
 //! Classic BPF programs that act on SYNs, the packets that open TCP connections. Attaching one to
-//! our own socket needs no privilege.
+//! our own TCP socket needs `CAP_NET_ADMIN` on recent kernels, and no privilege on others.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -36,7 +36,12 @@ pub fn drop_syns(listener: &impl AsFd, allowed_ports: &[u16], only_local: bool) 
         program.extend([jump_if_equal((*port).into(), 0, 1), statement(BPF_RET, PASS)]);
     }
     program.push(statement(BPF_RET, DROP));
-    SockRef::from(listener).attach_filter(&program)
+    SockRef::from(listener).attach_filter(&program).map_err(|error| match error.kind() {
+        kind @ io::ErrorKind::PermissionDenied => {
+            io::Error::new(kind, "this kernel allows a slow connect only with CAP_NET_ADMIN")
+        }
+        _ => error,
+    })
 }
 
 /// Undoes [`drop_syns`].
