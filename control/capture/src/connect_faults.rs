@@ -54,10 +54,9 @@ impl FaultedConnect {
         }
         let listener = TcpListener::bind((loopback_for(record.destination), 0))?;
         let address = in_form(listener.local_addr()?, is_ipv6);
-        let is_held = state.delayed_connections.load(Ordering::Relaxed) < MAX_DELAYED_CONNECTIONS;
-        if is_held {
-            drop_syns(&listener, &[], false)?;
-        }
+        // Where the kernel allows no filter, the connection goes through unharmed, and is no hit.
+        let is_held = state.delayed_connections.load(Ordering::Relaxed) < MAX_DELAYED_CONNECTIONS
+            && drop_syns(&listener, &[], false).is_ok();
         let (state, held_by) = (state.clone(), is_held.then(|| fault.clone()));
         let is_blocking = !SockRef::from(&socket).nonblocking()?;
         let connect = move || {
