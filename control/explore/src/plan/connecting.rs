@@ -3,9 +3,9 @@
 use brownout_capture::TlsState;
 use itertools::Itertools;
 
-use super::planned_case::{Case, Place};
+use super::planned_case::Case;
 use crate::baseline::Baseline;
-use crate::case::{FaultType, PlannedFault, RESTART_LENGTH};
+use crate::case::{FaultType, RESTART_LENGTH};
 use crate::trace::{Call, Scope};
 
 /// They can show something only at a dependency to which the service connects while it serves a request.
@@ -21,15 +21,7 @@ pub(super) fn cases(baseline: &Baseline) -> impl Iterator<Item = Case> {
         let certificate = has_tls.then_some((FaultType::BadCertificate, 30));
         [(FaultType::Refusal, 48), (FaultType::SlowConnect, 10)].into_iter().chain(certificate).map(
             move |(fault_type, value)| {
-                let dependency = call.dependency().clone();
-                let fault = PlannedFault {
-                    fault_type,
-                    is_persistent: false,
-                    dependency: dependency.clone(),
-                    selector: None,
-                    at,
-                };
-                Case::new(Place::Connections(dependency), fault, value)
+                Case::on_connections(call.dependency(), fault_type, at, value)
             },
         )
     })

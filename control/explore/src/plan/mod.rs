@@ -177,14 +177,7 @@ impl<'a> Plan<'a> {
                 continue;
             }
             let mut add = |fault_type, at, value| {
-                let fault = PlannedFault {
-                    fault_type,
-                    is_persistent: false,
-                    dependency: dependency.clone(),
-                    selector: None,
-                    at,
-                };
-                self.waiting.push(Case::new(Place::Connections(dependency.clone()), fault, value));
+                self.waiting.push(Case::on_connections(dependency, fault_type, at, value));
             };
             if is_opaque {
                 add(FaultType::LostAnswer, Duration::ZERO, 55);

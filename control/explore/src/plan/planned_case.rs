@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::baseline::SiteKey;
 use crate::case::{FaultType, PlannedFault};
@@ -61,6 +62,23 @@ impl Case {
             example: None,
             runs_alone: false,
         }
+    }
+
+    /// A fault on all of a dependency's connections, and not on one of its calls.
+    pub(super) fn on_connections(
+        dependency: &Arc<str>,
+        fault_type: FaultType,
+        at: Duration,
+        value: u8,
+    ) -> Self {
+        let fault = PlannedFault {
+            fault_type,
+            is_persistent: false,
+            dependency: dependency.clone(),
+            selector: None,
+            at,
+        };
+        Self::new(Place::Connections(dependency.clone()), fault, value)
     }
 
     /// Lower ranks run first. The first case to show a bug becomes its scenario, and a statement
