@@ -109,9 +109,8 @@ impl Detector {
         }
         for (index, (proxy, traffic)) in self.proxies.iter_mut().zip(&tick.proxies).enumerate() {
             proxy.client_timeouts.add(traffic.attempts.client_waits, is_baseline);
-            if traffic.was_faulted {
-                proxy.time_under_fault += length;
-            }
+            proxy.load_under_fault.add(tick, length, traffic.was_faulted);
+
             let weight = proxy.read(
                 traffic,
                 self.redeliveries.as_mut().map(|log| (index, log)),
@@ -208,7 +207,8 @@ impl Detector {
             requests: self.load_totals.requests,
             failures: self.load_totals.failures,
             requests_in_baseline: self.load_requests_in_baseline,
-            time_under_fault: proxy.time_under_fault,
+            requests_under_fault: proxy.load_under_fault.requests(),
+            time_under_fault: proxy.load_under_fault.time,
             is_count_exact: proxy.unread_attempts == 0,
         });
         proxy
@@ -225,11 +225,15 @@ impl Detector {
                 downstream_timeouts,
                 step: None,
             })
-            .map(|input| self.narrow_to_step(input))
+            .map(|input| self.narrow_to_step(input, proxy))
     }
 
     /// With a journey, an endpoint's calls are counted against the step that causes them, and not against all requests.
-    fn narrow_to_step<'a>(&'a self, mut input: RuleInput<'a>) -> RuleInput<'a> {
+    fn narrow_to_step<'a>(
+        &'a self,
+        mut input: RuleInput<'a>,
+        proxy: &ProxyAnalysis,
+    ) -> RuleInput<'a> {
         let harmed = input.evidence.harmed;
         let suspects = self
             .journey
@@ -237,6 +241,8 @@ impl Detector {
         if let (Some(load), Some(first)) = (&mut input.load, suspects.first()) {
             (load.requests, load.requests_in_baseline) =
                 (first.requests, first.requests_in_baseline);
+            load.requests_under_fault = proxy.load_under_fault.requests_of_step(first.position);
+
             load.is_count_exact &= suspects.iter().all(|step| step.requests == first.requests);
             input.step = (suspects.len() == 1).then_some(&first.name);
         }

@@ -58,5 +58,8 @@ pub struct ProxyTick {
 pub struct LoadTick {
     pub requests: u64,
     pub failures: u64,
+    /// The requests that had no result yet when the tick ended.
+    pub in_flight: u64,
+
     pub client_waits: ClientWaits,
 }

@@ -15,6 +15,7 @@ pub(crate) struct JourneyLog {
 
 #[derive(Default)]
 pub(crate) struct StepLog {
+    pub position: usize,
     pub name: String,
     pub requests: u64,
     pub requests_in_baseline: u64,
@@ -26,7 +27,8 @@ impl JourneyLog {
         self.steps.resize_with(tick.len().max(self.steps.len()), StepLog::default);
         self.has_lost_spans |=
             self.steps.iter().map(|step| step.spans.len()).sum::<usize>() > MAX_SPANS;
-        for (step, tick) in self.steps.iter_mut().zip(tick) {
+        for (position, (step, tick)) in self.steps.iter_mut().zip(tick).enumerate() {
+            step.position = position;
             step.name.clone_from(&tick.name);
             step.requests += tick.requests;
             if is_baseline {

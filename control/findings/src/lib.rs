@@ -20,6 +20,7 @@ mod fingerprint;
 mod input;
 mod journey;
 mod linkage;
+mod load_under_fault;
 mod occurrences;
 mod outcome;
 mod profile;

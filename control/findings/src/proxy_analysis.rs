@@ -1,13 +1,12 @@
 //! Reads one proxy's attempts into its endpoints, and counts the attempts that could not be read.
 
-use std::time::Duration;
-
 use brownout_policy::Moment;
 use brownout_policy::findings::Attempts;
 
 use crate::client_timeouts::ClientTimeouts;
 use crate::endpoints::EndpointTable;
 use crate::input::ProxyTick;
+use crate::load_under_fault::LoadUnderFault;
 use crate::read::{AttemptReader, ReadContext, RoutedCall};
 use crate::redelivery::RedeliveryLog;
 use crate::window::WindowContext;
@@ -17,7 +16,7 @@ pub(crate) struct ProxyAnalysis {
     pub name: String,
     pub endpoints: EndpointTable,
     pub client_timeouts: ClientTimeouts,
-    pub time_under_fault: Duration,
+    pub load_under_fault: LoadUnderFault,
     /// This counts every attempt, including the unread ones.
     pub attempts: u64,
     pub unread_attempts: u64,

@@ -432,6 +432,7 @@ impl RunState {
         LoadTick {
             requests: load.tally.counts.requests,
             failures: load.tally.counts.failures,
+            in_flight: load.in_flight as u64,
             client_waits: ClientWaits { longest_wait: self.load_timeout(), gave_up: timeouts },
         }
     }

@@ -30,6 +30,8 @@ pub(crate) struct ServiceLoad {
     pub requests: u64,
     pub failures: u64,
     pub requests_in_baseline: u64,
+    /// The requests that were open at any time while a fault was live on the proxy.
+    pub requests_under_fault: u64,
     /// How long faults were live on the proxy.
     pub time_under_fault: Duration,
     /// Whether every call to the proxy was counted.

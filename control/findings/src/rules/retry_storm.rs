@@ -7,7 +7,7 @@ use super::input::RuleInput;
 use super::wording::count_out_of;
 use crate::evidence::EndpointEvidence;
 
-/// The attempts under the fault, compared with what the baseline's rate would bring.
+/// The attempts under the fault, compared with what the load would bring without retries.
 pub(crate) struct SurplusAttempts {
     pub extra: f64,
     expected: f64,
@@ -19,11 +19,20 @@ pub(super) fn find(input: &RuleInput<'_>) -> Option<Finding> {
 
 /// Returns `None` unless there are too many extra attempts for chance.
 pub(crate) fn surplus_attempts(input: &RuleInput<'_>) -> Option<SurplusAttempts> {
-    let expected = input.evidence.rate.expected_in(input.load?.time_under_fault)?;
+    let expected = expected_attempts(input)?;
     let extra = input.evidence.rate.under_fault as f64 - expected;
     // The extra attempts count only if the fault caused enough failures to explain them.
     let is_explained = input.evidence.harmed.count as f64 >= extra / 2.0;
     (extra > 3.0 * expected.sqrt() && is_explained).then_some(SurplusAttempts { extra, expected })
+}
+
+/// The load under the fault may be heavier than in the baseline, because it ramps up, because a
+/// closed loop speeds up on quick errors, or because a stall has put its requests off until then.
+fn expected_attempts(input: &RuleInput<'_>) -> Option<f64> {
+    let (load, rate) = (input.load?, &input.evidence.rate);
+    let calls_per_request = rate.in_baseline as f64 / load.requests_in_baseline.max(1) as f64;
+    let by_requests = calls_per_request * load.requests_under_fault as f64;
+    Some(rate.expected_in(load.time_under_fault)?.max(by_requests))
 }
 
 fn from_linked_retries(input: &RuleInput<'_>) -> Option<Finding> {
@@ -61,7 +70,9 @@ fn from_rate(input: &RuleInput<'_>) -> Option<Finding> {
             "under the fault, attempts came at {factor} times the baseline's rate, and the bound is {}",
             input.max_attempts
         ),
-        basis: "the load on the service was the same throughout".into(),
+        basis: format!(
+            "the load on the service accounts for about {expected:.0} of {attempts:.0} attempts"
+        ),
         storm: Some(StormDetails { factor, most_attempts: None, backed_off: None }),
         ..input.new_finding(FindingKind::RetryStorm, Sureness::Sure, input.evidence.harmed)
     })

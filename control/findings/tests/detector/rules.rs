@@ -296,6 +296,23 @@ fn a_storm_of_identical_requests_shows_in_their_rate_under_steady_load_alone() {
 }
 
 #[test]
+fn calls_that_rise_with_the_load_are_no_storm() {
+    let baseline = (0..100).map(|number| number * 10);
+    let under_fault = (0..1_000).map(|number| 1_000 + number);
+    let attempts = || {
+        let fine = baseline.clone().map(|at| ok(1, at));
+        Vec::from_iter(fine.chain(under_fault.clone().map(|at| refused(1, at))))
+    };
+    let found_with = |load_times: Vec<u64>| {
+        let load_times = Vec::from_iter(load_times.into_iter().map(ms));
+        kinds(&detect(attempts(), LoadTarget::Service, &load_times, 1_000).conclude().0)
+    };
+    assert_eq!(found_with(baseline.clone().chain(under_fault.clone()).collect()), []);
+    let steady = baseline.clone().chain(under_fault.clone().step_by(10));
+    assert_eq!(found_with(steady.collect()), [(RetryStorm, Sureness::Sure)]);
+}
+
+#[test]
 fn only_a_retry_before_the_time_asked_is_hasty() {
     assert_eq!(
         found([told_to_wait(refused(1, 0)), ok(1, 500)]),
