@@ -31,7 +31,7 @@ fn run(desk: OrderDesk, top: &str) -> Finished {
     let (warehouse, listen) = (Warehouse::start().unwrap(), own_address());
     let service = desk.start(&format!("http://{listen}")).unwrap();
     let fault = provocation(desk.flaw);
-    let ttl = if fault.contains("ttl =") { "" } else { "ttl = '600ms'" };
+    let ttl = if fault.contains("ttl =") { "" } else { "ttl = '1s'" };
     let (rate, baseline, timeout) = match desk.flaw {
         // A storm that overloads the desk makes its waits grow, which reads as backoff.
         Flaw::RetryStorm => (30, "1s", "5s"),
