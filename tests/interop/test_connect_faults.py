@@ -72,6 +72,8 @@ def test_clients_report_their_own_errors(proxy, origin, ca, shell, tmp_path, fau
         assert words in done.stdout + done.stderr
 
 
+UNPRIVILEGED = {"user": "nobody", "group": "nogroup", "extra_groups": []} if os.geteuid() == 0 else {}
+
 # Fails on a kernel that keeps filters on TCP sockets from ordinary users.
 ATTACH_FILTER = """
 import ctypes, socket, struct
@@ -81,7 +83,6 @@ socket.socket().setsockopt(socket.SOL_SOCKET, 26, struct.pack("HP", 1, ctypes.ad
 
 
 def test_without_privilege_a_connect_is_refused_and_is_delayed_if_the_kernel_allows(origin, shell):
-    user = {"user": "nobody", "group": "nogroup", "extra_groups": []} if os.geteuid() == 0 else {}
     with tempfile.TemporaryDirectory() as name:
         folder, port = Path(name), free_port()
         folder.chmod(0o777)
@@ -95,14 +96,29 @@ def test_without_privilege_a_connect_is_refused_and_is_delayed_if_the_kernel_all
             (folder / "s.toml").write_text(f"[[fault]]\nproxy = 'up'\nttl = '1m'\n{fault}")
             words = [binary, "run", folder / "s.toml", "--policy", folder / "policy.toml", "--json", "--"]
             words += ["curl", "-s", "--connect-timeout", seconds, f"http://127.0.0.1:{port}/"]
-            done = shell(*words, env={"PATH": "/usr/bin:/bin", "HOME": name}, **user)
+            done = shell(*words, env={"PATH": "/usr/bin:/bin", "HOME": name}, **UNPRIVILEGED)
             run = json.loads(done.stdout)
             return run["result"]["command"]["code"], run["result"]["faults"][0]["hits"], run["reason"]
 
         assert curl("kind = 'refuse'", 30)[0] == 7
         timed_out = curl("kind = 'connect_delay'\ndelay = '2s'", 1)
-        if shell("/usr/bin/python3", "-c", ATTACH_FILTER, **user).returncode == 0:
+        if shell("/usr/bin/python3", "-c", ATTACH_FILTER, **UNPRIVILEGED).returncode == 0:
             assert timed_out[:2] == (28, 1)
             assert curl("kind = 'connect_delay'\ndelay = '1s'", 30)[:2] == (0, 1)
         else:
             assert timed_out[:2] == (0, 0) and "only with CAP_NET_ADMIN" in timed_out[2]
+
+
+def test_without_privilege_a_captured_connect_is_delayed(origin, shell):
+    with tempfile.TemporaryDirectory() as name:
+        folder, url = Path(name), origin().url
+        folder.chmod(0o777)
+        binary = shutil.copy(BINARY, folder)
+        fault = f"proxy = '{url.removeprefix('http://')}'\nkind = 'connect_delay'\ndelay = '2s'\nttl = '1m'"
+        (folder / "s.toml").write_text(f"[[fault]]\n{fault}")
+        for seconds, code in [(1, 28), (30, 0)]:
+            words = [binary, "run", folder / "s.toml", "--capture", "--json", "--"]
+            words += ["curl", "-s", "-o", "/dev/null", "--connect-timeout", seconds, url]
+            done = shell(*words, env={"PATH": "/usr/bin:/bin", "HOME": name}, **UNPRIVILEGED)
+            result = json.loads(done.stdout)["result"]
+            assert result["command"]["code"] == code and result["faults"][0]["hits"] > 0

@@ -4,7 +4,7 @@
 //! kernel gives it the real errors, and its own timeout runs as it would.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -13,14 +13,13 @@ use std::time::{Duration, Instant};
 
 use brownout_policy::fault::Gate;
 use brownout_proxy::LiveFault;
-use brownout_proxy::io::{
-    AcceptedSocket, EARLY_RELEASE, WATCH_INTERVAL, allow_syns, drop_syns, now,
-};
+use brownout_proxy::io::{AcceptedSocket, EARLY_RELEASE, WATCH_INTERVAL, now};
 use rustix::event::PollFlags;
 use rustix::io::Errno;
 use socket2::SockRef;
 
 use crate::gateway::{DIAL_TIMEOUT, in_form, is_ready, loopback_for, refuse};
+use crate::held_listener::HeldListener;
 use crate::hooks::CaptureState;
 use crate::log::ConnectionRecord;
 use crate::seccomp::Reply;
@@ -52,11 +51,12 @@ impl FaultedConnect {
             reply(Reply::Return(result));
             return Ok(());
         }
-        let listener = TcpListener::bind((loopback_for(record.destination), 0))?;
-        let address = in_form(listener.local_addr()?, is_ipv6);
-        // Where the kernel allows no filter, the connection goes through unharmed, and is no hit.
-        let is_held = state.delayed_connections.load(Ordering::Relaxed) < MAX_DELAYED_CONNECTIONS
-            && drop_syns(&listener, &[], false).is_ok();
+        let mut listener = HeldListener::bind(loopback_for(record.destination))?;
+        let address = in_form(listener.address()?, is_ipv6);
+        let is_held = state.delayed_connections.load(Ordering::Relaxed) < MAX_DELAYED_CONNECTIONS;
+        if is_held {
+            listener.hold()?;
+        }
         let (state, held_by) = (state.clone(), is_held.then(|| fault.clone()));
         let is_blocking = !SockRef::from(&socket).nonblocking()?;
         let connect = move || {
@@ -77,7 +77,7 @@ impl FaultedConnect {
         let _ = thread::Builder::new().name("delay".into()).spawn(move || {
             state.delayed_connections.fetch_add(1, Ordering::Relaxed);
             if let Some((client, upstream)) =
-                accept_late(&listener, held_by.as_deref(), record.destination)
+                accept_late(listener, held_by.as_deref(), record.destination)
             {
                 state.hand_over(record, client, upstream);
             }
@@ -89,7 +89,7 @@ impl FaultedConnect {
 
 /// The destination is dialled last, so that it sees nothing of a child that has given up.
 fn accept_late(
-    listener: &TcpListener,
+    listener: HeldListener,
     fault: Option<&LiveFault>,
     destination: SocketAddr,
 ) -> Option<(AcceptedSocket, AcceptedSocket)> {
@@ -98,8 +98,8 @@ fn accept_late(
     {
         thread::sleep(WATCH_INTERVAL);
     }
-    allow_syns(listener);
-    let (client, _) = is_ready(listener, PollFlags::IN, began.elapsed() + SILENCE_MARGIN)
+    let listener = listener.release().ok()?;
+    let (client, _) = is_ready(&listener, PollFlags::IN, began.elapsed() + SILENCE_MARGIN)
         .then(|| listener.accept().ok())??;
     let Ok(upstream) = TcpStream::connect_timeout(&destination, DIAL_TIMEOUT) else {
         let _ = SockRef::from(&client).set_linger(Some(Duration::ZERO));

@@ -13,6 +13,7 @@ mod capture;
 mod connect_faults;
 mod destinations;
 mod gateway;
+mod held_listener;
 mod hooks;
 mod log;
 mod process;

@@ -46,7 +46,7 @@ pub use simulated::{
     network::{AcceptedSocket, BoundListener, GatedListener, Listener, bind, bind_once},
     socket::Socket,
 };
-pub use syn_filter::{allow_syns, drop_syns};
+
 pub use syn_watcher::{EARLY_RELEASE, WATCH_INTERVAL};
 pub use wait::{sleep_until, until};
 #[cfg(not(test))]

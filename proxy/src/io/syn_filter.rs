@@ -23,7 +23,11 @@ const DROP: u32 = 0;
 
 /// Has a listener drop every SYN except those from `allowed_ports`. With `only_local`, those from
 /// other machines pass too.
-pub fn drop_syns(listener: &impl AsFd, allowed_ports: &[u16], only_local: bool) -> io::Result<()> {
+pub(super) fn drop_syns(
+    listener: &impl AsFd,
+    allowed_ports: &[u16],
+    only_local: bool,
+) -> io::Result<()> {
     let mut program =
         vec![statement(BPF_LD | BPF_B | BPF_ABS, FLAGS), statement(BPF_ALU | BPF_AND, SYN | ACK)];
     program.extend(return_unless(SYN, PASS));
@@ -45,7 +49,7 @@ pub fn drop_syns(listener: &impl AsFd, allowed_ports: &[u16], only_local: bool) 
 }
 
 /// Undoes [`drop_syns`].
-pub fn allow_syns(listener: &impl AsFd) {
+pub(super) fn allow_syns(listener: &impl AsFd) {
     // This fails only if there is no filter.
     let _ = SockRef::from(listener).detach_filter();
 }
