@@ -66,6 +66,20 @@ impl DatabaseUrl {
     pub fn written(&self) -> &str {
         &self.written
     }
+
+    /// The URL as it was written, less its password.
+    pub fn without_password(&self) -> String {
+        let Some((start, server)) = self.written.rsplit_once('@') else {
+            return self.written.clone();
+        };
+        let (scheme, userinfo) = start.split_once("://").unwrap_or_default();
+        format!("{scheme}://{}@{server}", userinfo.split(':').next().unwrap_or_default())
+    }
+
+    /// The server alone, as a policy's `targets` lists it.
+    pub fn server(&self) -> String {
+        format!("{}://{}", self.protocol.name(), self.endpoint)
+    }
 }
 
 fn parse_query(query: &str, protocol: Protocol) -> Result<Option<SslMode>, String> {
@@ -87,7 +101,7 @@ fn parse_query(query: &str, protocol: Protocol) -> Result<Option<SslMode>, Strin
 /// It shows neither the user nor the password.
 impl fmt::Display for DatabaseUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}", self.protocol.name(), self.endpoint)?;
+        f.write_str(&self.server())?;
         self.database.as_ref().map_or(Ok(()), |database| write!(f, "/{database}"))
     }
 }
@@ -106,6 +120,7 @@ mod tests {
             (url.to_string().as_str(), url.ssl_mode),
             ("postgres://[::1]:5432/shop", SslMode::Require)
         );
+        assert_eq!(url.without_password(), "postgresql://app@[::1]/shop?sslmode=require");
         let url = DatabaseUrl::parse("redis://:secret@127.0.0.1:7000").unwrap().unwrap();
         assert_eq!((url.user, url.endpoint.port), (None, 7000));
         assert!(DatabaseUrl::parse("mysql://127.0.0.1/shop?charset=x").unwrap().is_err());

@@ -65,6 +65,18 @@ def test_postgres_with_a_password_and_tls(load):
         assert refused["code"] != 0 and "password authentication failed" in refused["load"]["trouble"]
 
 
+@pytest.mark.parametrize("command", ["load", "capacity"])
+def test_a_url_with_a_user_a_password_and_a_database_needs_no_files(shell, command):
+    with services.postgres(PASSWORD) as port:
+        url = f"postgres://postgres:{PASSWORD}@127.0.0.1:{port}/postgres"
+        words = ["brownout", command, url, "--query", "SELECT 1", "--rate", "20", "--json"]
+        search = ["--max-rate", "20", "--window", "500ms", "--success-rate", "50%", "--rest", "0s"]
+        done = shell(*words, *(["--duration", "500ms"] if command == "load" else search))
+    requests, failures = counts(json.loads(done.stdout)["result"])
+    assert requests > 0 and failures == 0
+    assert PASSWORD not in done.stdout + done.stderr and "is stored" not in done.stdout
+
+
 @pytest.mark.parametrize("options", ["", "?ssl-mode=disabled"])
 def test_mysql(load, database, options):
     url = f"url = 'mysql://{database.user}@{database.address}/{database.user}{options}'"

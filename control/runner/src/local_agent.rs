@@ -79,6 +79,16 @@ impl<'a> LocalAgent<'a> {
         mode: AgentMode,
         reporter: &'a dyn Reporter,
     ) -> Result<Self, Error> {
+        Self::start_with_secrets(policy, mode, |name| std::env::var(name).ok(), reporter)
+    }
+
+    /// As [`Self::start`], with `secrets` in the place of the environment.
+    pub fn start_with_secrets(
+        policy: Policy,
+        mode: AgentMode,
+        secrets: impl Fn(&str) -> Option<String> + Send + Sync + 'static,
+        reporter: &'a dyn Reporter,
+    ) -> Result<Self, Error> {
         let is_server = matches!(mode, AgentMode::Server(_));
         if let Some(remote) = &policy.platform {
             if !is_server {
@@ -90,7 +100,7 @@ impl<'a> LocalAgent<'a> {
         }
         let signals = if is_server { Signals::watch_with_reload()? } else { Signals::watch()? };
         let original_descriptor_limit = getrlimit(Resource::Nofile);
-        let agent = Agent::start(policy, Arc::new(|name| std::env::var(name).ok()));
+        let agent = Agent::start(policy, Arc::new(secrets));
         let agent = Arc::new(agent.map_err(Error::refused)?);
         let metrics_url = if is_server { serve_metrics(&agent, reporter)? } else { None };
 

@@ -3,6 +3,7 @@
 
 use std::path::Path;
 
+use brownout_policy::database_url::DatabaseUrl;
 use brownout_policy::policy_file::Policy;
 use brownout_policy::scenario::Scenario;
 use brownout_runner::{AgentMode, Error, LocalAgent};
@@ -13,6 +14,9 @@ use crate::files;
 use crate::flags::{DriverArg, flag_error, parse_headers};
 use crate::output::Output;
 use crate::repeats::RepeatArgs;
+
+/// The name under which the scenario refers to the password that was in its URL.
+const URL_PASSWORD_VARIABLE: &str = "BROWNOUT_DATABASE_PASSWORD";
 
 #[derive(clap::Args)]
 pub struct UrlRunArgs {
@@ -101,8 +105,12 @@ impl RequestArgs {
             "method": self.method,
             "body": self.body,
             "body_file": self.body_file,
-            "arrivals": self.arrivals, "command": self.command,
-            "password": self.password_env.as_ref().map(|name| json!({ "env": name })), "query": self.query, "params": self.param, "connections": self.connections,
+            "arrivals": self.arrivals,
+            "command": self.command,
+            "query": self.query,
+            "params": self.param,
+            "password": self.password_env.as_ref().map(|name| json!({ "env": name })),
+            "connections": self.connections,
         })
     }
 }
@@ -116,16 +124,22 @@ impl UrlRunArgs {
         output: &Output,
     ) -> Result<Exit, Error> {
         self.apply_to(&mut scenario)?;
-        let url = &scenario["load"]["url"];
+        let (target, url_password) = take_password_from_url(&mut scenario["load"]);
         let secrets = Vec::from_iter(scenario["load"]["password"].get("env"));
         let mut scenario = Scenario::from_json(&scenario).map_err(flag_error)?;
         files::read_attachments(&mut scenario, Path::new(""))?;
         let policy = json!({
             "agent": { "driver": self.driver.driver },
-            "work": { "load": true, "targets": [url], "secrets": secrets, "max_rate": max_rate(&scenario) },
+            "work": { "load": true, "targets": [target], "secrets": secrets, "max_rate": max_rate(&scenario) },
         });
         let policy = Policy::from_json(&policy).map_err(flag_error)?;
-        let local = LocalAgent::start(policy, AgentMode::Ephemeral, output)?;
+        let lookup = move |name: &str| {
+            url_password
+                .clone()
+                .filter(|_| name == URL_PASSWORD_VARIABLE)
+                .or_else(|| std::env::var(name).ok())
+        };
+        let local = LocalAgent::start_with_secrets(policy, AgentMode::Ephemeral, lookup, output)?;
         let run_request = local.prepare_run(&scenario);
         repeats
             .run(&local.client()?, &local.signals, output, || local.run(run_request.clone(), &[]))
@@ -167,6 +181,20 @@ impl UrlRunArgs {
             "verify": self.insecure.then_some(false),
         })
     }
+}
+
+/// Returns the target that the policy must allow, and any password that was in a database's URL.
+/// That becomes a secret, because the report has a hash of the scenario.
+fn take_password_from_url(load: &mut Value) -> (Value, Option<String>) {
+    let Some(Ok(url)) = load["url"].as_str().and_then(DatabaseUrl::parse) else {
+        return (load["url"].clone(), None);
+    };
+    load["url"] = url.without_password().into();
+    let password = url.password.clone().filter(|_| load["password"].is_null());
+    if password.is_some() {
+        load["password"] = json!({ "env": URL_PASSWORD_VARIABLE });
+    }
+    (url.server().into(), password)
 }
 
 /// The rate that the policy must allow. With null, the policy's default applies.
