@@ -4,7 +4,6 @@ use brownout_model::compare::{Comparison, ComparisonLine};
 use brownout_model::exploration::{Dependency, ExploredFinding, FrontRequest, TimedCall};
 use brownout_model::{ConditionState, Exploration, Figures, ProxyBounds, Run, RunResult};
 use brownout_policy::measure::Verdict;
-use brownout_policy::policy_file::Protocol;
 use brownout_runner::agents::ListedAgent;
 use brownout_runner::fault_menu::allowed_kinds;
 use serde_json::{Value, json};
@@ -210,13 +209,7 @@ pub fn of_agent(agent: &ListedAgent) -> Value {
 }
 
 fn of_proxy(proxy: &ProxyBounds, allows_faults: bool) -> Value {
-    let protocol = Protocol::ALL.into_iter().find(|protocol| protocol.name() == proxy.protocol);
-    let kinds = match protocol {
-        Some(protocol) if allows_faults => {
-            allowed_kinds(protocol, proxy.allow_restart, proxy.max_error_share)
-        }
-        _ => Vec::new(),
-    };
+    let kinds = if allows_faults { allowed_kinds(proxy) } else { Vec::new() };
     json!({
         "name": proxy.name,
         "protocol": proxy.protocol,

@@ -55,6 +55,9 @@ pub struct ProxyBounds {
     pub max_error_share: f64,
     pub max_fault_ttl_ms: f64,
     pub allow_restart: bool,
+    /// It shows its callers a certificate.
+    #[serde(default)]
+    pub tls: bool,
 }
 
 fn other_upstreams(proxy: &ProxyPolicy) -> Vec<String> {
@@ -63,6 +66,22 @@ fn other_upstreams(proxy: &ProxyPolicy) -> Vec<String> {
 }
 
 impl ProxyBounds {
+    pub fn new(proxy: &ProxyPolicy, url: String) -> Self {
+        Self {
+            name: proxy.name.clone(),
+            protocol: proxy.protocol.name().into(),
+            upstream: proxy.upstream.endpoints[0].to_string(),
+            other_upstreams: other_upstreams(proxy),
+            url,
+            variable: proxy.variable(),
+            max_latency_ms: proxy.bounds.max_latency.as_nanos() as f64 / 1e6,
+            max_error_share: proxy.bounds.max_error_share.fraction(),
+            max_fault_ttl_ms: proxy.bounds.max_fault_ttl.as_nanos() as f64 / 1e6,
+            allow_restart: proxy.bounds.allow_restart,
+            tls: proxy.tls.is_some(),
+        }
+    }
+
     /// Every `host:port` that it may send traffic to.
     pub fn upstreams(&self) -> impl Iterator<Item = &String> {
         std::iter::once(&self.upstream).chain(&self.other_upstreams)
@@ -79,18 +98,6 @@ impl ProxyBounds {
 impl Announcement {
     /// `urls` holds each proxy's URL, in the policy's order.
     pub fn new(policy: &Policy, driver: &str, urls: impl Iterator<Item = String>) -> Self {
-        let bounds = |(proxy, url): (&ProxyPolicy, String)| ProxyBounds {
-            name: proxy.name.clone(),
-            protocol: proxy.protocol.name().into(),
-            upstream: proxy.upstream.endpoints[0].to_string(),
-            other_upstreams: other_upstreams(proxy),
-            url,
-            variable: proxy.variable(),
-            max_latency_ms: proxy.bounds.max_latency.as_nanos() as f64 / 1e6,
-            max_error_share: proxy.bounds.max_error_share.fraction(),
-            max_fault_ttl_ms: proxy.bounds.max_fault_ttl.as_nanos() as f64 / 1e6,
-            allow_restart: proxy.bounds.allow_restart,
-        };
         let urls_allowed = policy.work.targets.iter().map(|url| url.without_query());
         let tcp_allowed =
             policy.work.tcp_targets.iter().map(|endpoint| format!("tcp://{endpoint}"));
@@ -112,7 +119,7 @@ impl Announcement {
             max_concurrent_jobs: policy.work.max_concurrent_jobs as u32,
             budget_capacity: policy.budget.capacity,
             budget_refill_every_ms: policy.budget.refill_every.as_millis() as u64,
-            proxies: listed.zip(urls).map(bounds).collect(),
+            proxies: listed.zip(urls).map(|(proxy, url)| ProxyBounds::new(proxy, url)).collect(),
             captures: policy.captures,
             side_by_side: true,
         }

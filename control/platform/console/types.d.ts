@@ -58,6 +58,7 @@ export interface Proxy {
   max_error_share: number;
   max_fault_ttl_ms: number;
   allow_restart: boolean;
+  tls: boolean;
 }
 export interface Policy {
   environment: string;
@@ -91,6 +92,7 @@ export interface FaultQuote {
   tokens: number;
   needs_confirmation: boolean;
   waits_for: string | null;
+  repeated: boolean;
   refusal: string | null;
 }
 

@@ -64,9 +64,14 @@ export function FaultForm({ agents, faultKinds }) {
   const isConnected = (name) => agents.some((agent) => agent.name === name && agent.connected);
   const proxies = agent.policy?.proxies ?? [];
   const proxy = proxies.find(({ name }) => name === fields.proxy) ?? proxies[0];
+  /** @type {Record<string, boolean>} */
+  const isAllowed = {
+    restart: proxy.allow_restart,
+    refuse: proxy.allow_restart || proxy.max_error_share >= 1,
+    bad_certificate: proxy.tls,
+  };
   const kinds = faultKinds.filter(
-    ({ kind, protocols }) =>
-      protocols.includes(proxy.protocol) && (kind !== "restart" || proxy.allow_restart),
+    ({ kind, protocols }) => protocols.includes(proxy.protocol) && (isAllowed[kind] ?? true),
   );
   const kind = kinds.find(({ kind }) => kind === fields.kind) ?? kinds[0];
   const isHttp = /http|grpc/.test(proxy.protocol);
@@ -142,7 +147,7 @@ export function FaultForm({ agents, faultKinds }) {
         <button class="primary" aria-disabled=${!isReady} aria-busy=${isBusy}>
           ${isProduction ? "Ask for confirmation" : quote?.waits_for ? "Queue fault" : "Start fault"}
         </button>
-        <output class="grow ${refusal && !refusal.includes("already live") ? "problem" : ""}">
+        <output class="grow ${refusal && !quote?.repeated ? "problem" : ""}">
           ${refusal || (quote ? html`<b>Costs ${pluralize(quote.tokens, "token")}.</b> ${quote.description}: ${kind.summary}. ${quote.waits_for && html`<b>It waits until ${quote.waits_for} has ended.</b>`}` : "Pricing…")}
         </output>
       </div>

@@ -9,7 +9,7 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep};
 use utoipa::ToSchema;
 
-use super::side_by_side::{has_same_fault, run_in_the_way, run_to_join};
+use super::side_by_side::AgentRuns;
 use super::start::{RunRequest, refusal_reason, start_run};
 use super::tables::open_runs;
 use super::tables::orders::{self, AddFaultReply};
@@ -25,6 +25,7 @@ use crate::store::{Store, Transaction};
 const AGENT_REPLY_TIMEOUT: Duration = Duration::from_secs(20);
 const REPLY_POLL_INTERVAL: Duration = Duration::from_millis(10);
 const RETRY_DELAY: Duration = Duration::from_millis(100);
+const REPEATED: &str = "this fault is already live or waiting";
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Quote)]
@@ -36,6 +37,8 @@ pub(crate) struct FaultQuote {
     refusal: Option<String>,
     /// The scenario of a run that it would be queued behind.
     waits_for: Option<String>,
+    /// It is to be `unique`, and the same fault is already live or queued.
+    repeated: bool,
 }
 
 pub(crate) struct ManualFault<'a> {
@@ -73,32 +76,36 @@ pub(crate) async fn quote(
         description +=
             &format!(", after a baseline of {}", show_duration(scenario.baseline(false)));
     }
-    let joined = run_to_join(&mut tx, &agent, scenario, &caller.as_started_by(None)).await?;
-    let starts_now = scenario.objective.is_none()
-        && joined.is_some_and(|joined| joined.run.status == Status::Running);
-    let waits_for = run_in_the_way(&mut tx, &agent, scenario).await?.filter(|_| !starts_now);
-    let repeated = repeat_refusal(&mut tx, account, &agent, new).await?;
+    let (mut waits_for, mut repeated) = (None, false);
+    if let Some(open) = AgentRuns::load(&mut tx, &agent).await? {
+        repeated = is_repeat(&mut tx, account, &open, new).await?;
+        let in_the_way = open.run_in_the_way(scenario);
+        let joined = open.into_run_to_join(scenario, &caller.as_started_by(None));
+        let starts_now = scenario.objective.is_none()
+            && joined.is_some_and(|joined| joined.run.status == Status::Running);
+        waits_for = in_the_way.filter(|_| !starts_now);
+    }
     Ok(FaultQuote {
         description,
         waits_for,
         tokens: scenario.cost(),
         needs_confirmation: agent.is_production(),
-        refusal: refusal_reason(scenario, &agent, &ledger, store.process_id()).or(repeated),
+        refusal: refusal_reason(scenario, &agent, &ledger, store.process_id())
+            .or(repeated.then(|| REPEATED.into())),
+        repeated,
     })
 }
 
-async fn repeat_refusal(
+async fn is_repeat(
     tx: &mut Transaction,
     account: &str,
-    agent: &Agent,
+    open: &AgentRuns<'_>,
     new: &ManualFault<'_>,
-) -> Result<Option<String>> {
-    let Some(fault) = new.scenario.faults.first().filter(|_| new.is_unique) else {
-        return Ok(None);
-    };
-    Ok(has_same_fault(tx, account, agent, fault)
-        .await?
-        .then(|| "this fault is already live or waiting".into()))
+) -> Result<bool> {
+    match new.scenario.faults.first().filter(|_| new.is_unique) {
+        Some(fault) => open.has_same_fault(tx, account, fault).await,
+        None => Ok(false),
+    }
 }
 
 /// If the scenario has an objective, the fault gets a run of its own.
@@ -177,12 +184,16 @@ async fn place_fault(
 ) -> Result<FaultPlacement> {
     let (account, scenario, agent_name) = (&caller.account, &new.scenario, new.agent_name);
     let agent = agents::select::choose_agent(tx, account, agent_name, scenario).await?;
-    if let Some(reason) = repeat_refusal(tx, account, &agent, new).await? {
-        return Err(Error::conflict(reason));
+    let open = AgentRuns::load(tx, &agent).await?;
+    if let Some(open) = &open
+        && is_repeat(tx, account, open, new).await?
+    {
+        return Err(Error::conflict(REPEATED));
     }
     let can_share_a_run = scenario.objective.is_none();
     if can_share_a_run
-        && let Some(stored) = run_to_join(tx, &agent, scenario, &caller.as_started_by(None)).await?
+        && let Some(stored) =
+            open.and_then(|open| open.into_run_to_join(scenario, &caller.as_started_by(None)))
     {
         return match stored.run.status {
             Status::Queued => add_to_queued_run(tx, caller, &agent, stored, scenario).await,

@@ -16,6 +16,12 @@ use crate::store::Connection;
 /// How far down an agent's queue a run may be, and still start before those ahead of it.
 const MAX_QUEUE_DEPTH: i64 = 16;
 
+/// The runs that are running or queued on one agent.
+pub(super) struct AgentRuns<'a> {
+    announcement: &'a Announcement,
+    open: Vec<OpenRun>,
+}
+
 struct OpenRun {
     stored: StoredRun,
     scenario: Scenario,
@@ -56,86 +62,83 @@ pub(super) async fn next_ready(
     Ok(None)
 }
 
-/// The run that a manual fault joins. Faults on the same traffic share a run, so that the bounds hold
-/// for all of them together. One person's faults for all callers do too.
-pub(super) async fn run_to_join(
-    db: &mut Connection,
-    agent: &Agent,
-    added: &Scenario,
-    by: &StartedBy,
-) -> Result<Option<StoredRun>> {
-    let Some(announcement) = &agent.policy else { return Ok(None) };
-    let (footprint, mut open) =
-        (announcement.footprint(added), open_runs_on(db, &agent.id, announcement).await?);
-    let can_join = |run: &OpenRun| {
+impl<'a> AgentRuns<'a> {
+    /// `None` if the agent has never connected.
+    pub async fn load(db: &mut Connection, agent: &'a Agent) -> Result<Option<Self>> {
+        let Some(announcement) = &agent.policy else { return Ok(None) };
+        Ok(Some(Self { announcement, open: open_runs_on(db, &agent.id, announcement).await? }))
+    }
+
+    /// The run that a manual fault joins. Faults on the same traffic share a run, so that the bounds hold
+    /// for all of them together. One person's faults for all callers do too.
+    pub fn into_run_to_join(mut self, added: &Scenario, by: &StartedBy) -> Option<StoredRun> {
+        let footprint = self.announcement.footprint(added);
+        let can_join = |run: &OpenRun| self.can_join(run, added, &footprint);
+        let shares_traffic = |run: &OpenRun| run.footprint.overlaps(&footprint);
+        let is_own = |run: &OpenRun| {
+            run.run().started_by == *by
+                && !run.footprint.is_for_callers()
+                && !footprint.is_for_callers()
+        };
+        let index = self.open.iter().position(|run| shares_traffic(run) && can_join(run));
+        let index =
+            index.or_else(|| self.open.iter().position(|run| is_own(run) && can_join(run)))?;
+        Some(self.open.swap_remove(index).stored)
+    }
+
+    /// The scenario of a run for which a new run would have to wait.
+    pub fn run_in_the_way(&self, new: &Scenario) -> Option<String> {
+        let (footprint, max_rate) = (self.announcement.footprint(new), self.announcement.max_rate);
+        let is_in_the_way = |open: &&OpenRun| {
+            !open.run().awaits_confirmation()
+                && !footprint.fits_beside(std::slice::from_ref(&open.footprint), max_rate)
+        };
+        self.open.iter().find(is_in_the_way).map(|open| open.scenario.name.clone())
+    }
+
+    /// Whether one of the runs has this very fault, live or still to come.
+    pub async fn has_same_fault(
+        &self,
+        db: &mut Connection,
+        account: &str,
+        fault: &Fault,
+    ) -> Result<bool> {
+        let mut ended = BTreeSet::new();
+        for TimelineFrame { run_id, frame, .. } in
+            frames::timelines_of_open_runs(db, account).await?
+        {
+            if let Frame::Timeline { index, fault, .. } = frame
+                && fault.ended_by.is_some()
+            {
+                ended.insert((run_id, index));
+            }
+        }
+        for open in self.open.iter().filter(|open| open.run().reason.is_none()) {
+            for (index, mut other) in open.scenario.faults.iter().cloned().enumerate() {
+                other.at = fault.at;
+                if other == *fault && !ended.contains(&(open.run().id.clone(), index)) {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    fn can_join(&self, run: &OpenRun, added: &Scenario, footprint: &Footprint) -> bool {
         let mut grown = run.scenario.clone();
         grown.faults.extend_from_slice(&added.faults);
-        let grown = announcement.footprint(&grown);
+        let grown = self.announcement.footprint(&grown);
         let is_in_the_way = |other: &OpenRun| {
             other.run().id != run.run().id
                 && other.run().status == Status::Running
                 && other.footprint.overlaps(&grown)
         };
         // A run that waits can take the fault only if that would have to wait too.
-        let may_wait = open.iter().any(|other| other.footprint.overlaps(&footprint));
+        let may_wait = self.open.iter().any(|other| other.footprint.overlaps(footprint));
         run.accepts_manual_faults
-            && (!open.iter().any(is_in_the_way) || (run.run().status == Status::Queued && may_wait))
-    };
-    let shares_traffic = |run: &OpenRun| run.footprint.overlaps(&footprint);
-    let is_own = |run: &OpenRun| {
-        run.run().started_by == *by
-            && !run.footprint.is_for_callers()
-            && !footprint.is_for_callers()
-    };
-    let index = open.iter().position(|run| shares_traffic(run) && can_join(run));
-    let index = index.or_else(|| open.iter().position(|run| is_own(run) && can_join(run)));
-    Ok(index.map(|index| open.swap_remove(index).stored))
-}
-
-/// The scenario of a run for which a new run would have to wait.
-pub(super) async fn run_in_the_way(
-    db: &mut Connection,
-    agent: &Agent,
-    new: &Scenario,
-) -> Result<Option<String>> {
-    let Some(announcement) = &agent.policy else { return Ok(None) };
-    let footprint = announcement.footprint(new);
-    let mut open = open_runs_on(db, &agent.id, announcement).await?.into_iter();
-    let is_in_the_way = |open: &OpenRun| {
-        !open.run().awaits_confirmation()
-            && !footprint.fits_beside(std::slice::from_ref(&open.footprint), announcement.max_rate)
-    };
-    Ok(open.find(is_in_the_way).map(|open| open.scenario.name))
-}
-
-/// Whether one of the agent's runs has this very fault, live or still to come.
-pub(super) async fn has_same_fault(
-    db: &mut Connection,
-    account: &str,
-    agent: &Agent,
-    fault: &Fault,
-) -> Result<bool> {
-    let Some(announcement) = &agent.policy else { return Ok(false) };
-    let mut ended = BTreeSet::new();
-    for TimelineFrame { run_id, frame, .. } in frames::timelines_of_open_runs(db, account).await? {
-        if let Frame::Timeline { index, fault, .. } = frame
-            && fault.ended_by.is_some()
-        {
-            ended.insert((run_id, index));
-        }
+            && (!self.open.iter().any(is_in_the_way)
+                || (run.run().status == Status::Queued && may_wait))
     }
-    for OpenRun { stored: StoredRun { run, .. }, scenario, .. } in
-        open_runs_on(db, &agent.id, announcement).await?
-    {
-        for (index, mut other) in scenario.faults.into_iter().enumerate() {
-            other.at = fault.at;
-            if other == *fault && run.reason.is_none() && !ended.contains(&(run.id.clone(), index))
-            {
-                return Ok(true);
-            }
-        }
-    }
-    Ok(false)
 }
 
 impl OpenRun {

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use brownout_model::ProxyBounds;
 use brownout_policy::fault::Kind;
 use brownout_policy::policy_file::{Policy, Protocol, ProxyPolicy};
 use brownout_policy::show_duration;
@@ -25,11 +26,7 @@ fn allowed_kinds(policy: &Policy, proxy: &ProxyPolicy) -> Vec<&'static str> {
     if !policy.work.faults {
         return Vec::new();
     }
-    fault_menu::allowed_kinds(
-        proxy.protocol,
-        proxy.bounds.allow_restart,
-        proxy.bounds.max_error_share.fraction(),
-    )
+    fault_menu::allowed_kinds(&ProxyBounds::new(proxy, proxy.listen.to_string()))
 }
 
 fn kinds_text() -> String {
