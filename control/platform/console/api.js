@@ -19,7 +19,13 @@ let openRequests = new AbortController();
 export const apiEvents = new EventTarget();
 
 /** The platform responded with a 4xx status, so repeating the request will not help. */
-export class ClientError extends Error {}
+export class ClientError extends Error {
+  /** @param {string} message @param {{ agents?: string[] }} problem */
+  constructor(message, problem = {}) {
+    super(message);
+    this.problem = problem;
+  }
+}
 
 /** @param {string} token */
 export const saveCsrfToken = (token) => localStorage.setItem(CSRF_TOKEN_KEY, token);
@@ -53,7 +59,7 @@ export async function apiRequest(path, options = {}) {
   if (response.status === 401) apiEvents.dispatchEvent(new Event("signed-out"));
   const problem = await response.json().catch(() => ({}));
   const message = problem.detail ?? `the answer was ${response.status}`;
-  throw response.status < 500 ? new ClientError(message) : new Error(message);
+  throw response.status < 500 ? new ClientError(message, problem) : new Error(message);
 }
 
 /**

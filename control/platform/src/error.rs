@@ -9,6 +9,8 @@ pub(crate) type Result<T> = std::result::Result<T, Error>;
 pub struct Error {
     pub(crate) status: StatusCode,
     detail: String,
+    /// The agents about which the caller has to decide first.
+    pub(crate) agents: Vec<String>,
 }
 
 impl Error {
@@ -18,7 +20,11 @@ impl Error {
     }
 
     pub(crate) fn new(status: StatusCode, detail: impl ToString) -> Self {
-        Self { status, detail: detail.to_string() }
+        Self { status, detail: detail.to_string(), agents: Vec::new() }
+    }
+
+    pub(crate) fn with_agents(self, agents: Vec<String>) -> Self {
+        Self { agents, ..self }
     }
 
     pub(crate) fn invalid(detail: impl ToString) -> Self {

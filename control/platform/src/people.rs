@@ -162,7 +162,7 @@ async fn keep_or_remove_agents(
                      working: {}. Choose with `brownout people remove {person} --agents remove` or `--agents keep` \
                      (in the API, ?agents=remove or ?agents=keep)",
                     names.join(", ")
-                )));
+)).with_agents(names.clone()));
             }
         }
     }

@@ -1,7 +1,7 @@
 // The page for people, tokens, and access to the console.
 
 import { ActionButton, Form } from "../actions.js";
-import { apiWrite } from "../api.js";
+import { ClientError, apiWrite } from "../api.js";
 import { usePoll, useState } from "../hooks.js";
 import { html, input, renderWhenLoaded, select, table } from "../ui.js";
 import { PasswordForm, newPasswordInput } from "./password.js";
@@ -14,7 +14,7 @@ async function removePerson(name) {
   try {
     await apiWrite("DELETE", `/v1/people/${name}`);
   } catch (error) {
-    const agents = /would go on working: (.*?)\. Choose/.exec(`${error}`)?.[1];
+    const agents = error instanceof ClientError && error.problem.agents?.join(", ");
     if (!agents) throw error;
     const question = `${name} enrolled these agents, and has seen their tokens: ${agents}. Remove ${name} and keep the agents? To revoke their tokens, cancel, and first remove them on the Agents page.`;
     if (confirm(question)) await apiWrite("DELETE", `/v1/people/${name}?agents=keep`);

@@ -19,6 +19,10 @@ pub(super) struct Problem {
     title: &'static str,
     status: u16,
     detail: String,
+    /// The agents about which the caller has to decide first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    agents: Vec<String>,
 }
 
 impl From<&Error> for Problem {
@@ -28,6 +32,7 @@ impl From<&Error> for Problem {
             title: error.status.canonical_reason().unwrap_or_default(),
             status: error.status.as_u16(),
             detail: error.to_string(),
+            agents: error.agents.clone(),
         }
     }
 }
