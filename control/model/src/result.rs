@@ -109,6 +109,9 @@ pub struct ObjectiveSummary {
     pub p99_ms: Option<f64>,
     pub window_ms: u64,
     pub measure: Measure,
+    /// The steps of the load that it names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<String>,
 }
 
 /// The first window that breached the objective.
@@ -181,6 +184,7 @@ impl From<&Objective> for ObjectiveSummary {
             p99_ms: objective.p99_ms(),
             window_ms: objective.window.as_millis() as u64,
             measure: objective.measure,
+            steps: objective.steps.clone(),
         }
     }
 }

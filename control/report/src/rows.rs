@@ -74,12 +74,11 @@ fn describe_objective(objective: &ObjectiveSummary) -> String {
         objective.success_rate.map(|rate| format!("success ≥ {}%", (rate * 1e6).round() / 1e4));
     let bounds: Vec<_> =
         success.into_iter().chain(objective.p99_ms.map(|ms| format!("p99 ≤ {ms} ms"))).collect();
-    format!(
-        "{} in any {}, at {}",
-        bounds.join(" and "),
-        format_duration(objective.window_ms),
-        objective.measure.name()
-    )
+    let place = match &objective.steps[..] {
+        [] => objective.measure.name().into(),
+        steps => format!("step `{}`", steps.join("` and `")),
+    };
+    format!("{} in any {}, at {place}", bounds.join(" and "), format_duration(objective.window_ms))
 }
 
 pub(crate) fn summary(run: &Run, result: &RunResult) -> Vec<[String; 2]> {
@@ -116,7 +115,8 @@ fn objective_rows(result: &RunResult) -> Vec<[String; 2]> {
         return vec![labelled_row("objective", text)];
     };
     let mut rows = vec![labelled_row("objective", describe_objective(objective))];
-    if result.faults.iter().any(|fault| fault.hits > 0) {
+    // A search breaches the objective on purpose, and its table shows where.
+    if result.knee.is_none() && result.faults.iter().any(|fault| fault.hits > 0) {
         rows.push(labelled_row("time to breach", time_to_breach(result)));
         rows.push(labelled_row("time to recover", time_to_recover(result)));
     }
@@ -203,7 +203,8 @@ pub(crate) fn faults(result: &RunResult) -> Vec<[String; 5]> {
             format!("{} ({} skipped)", fault.hits, fault.skipped)
         };
         let ended = fault.ended_by.map_or("", ended_by).into();
-        [fault.description.clone(), fault.proxy.clone(), lived, hits, ended]
+        let at_most = if result.knee.is_some() { " at most, in each trial" } else { "" };
+        [format!("{}{at_most}", fault.description), fault.proxy.clone(), lived, hits, ended]
     });
     with_heading(["fault", "on", "live for", "hits", "ended by"], rows.collect())
 }
@@ -229,7 +230,7 @@ pub(crate) fn trials(result: &RunResult) -> Vec<[String; 5]> {
     } else {
         "offered"
     };
-    with_heading([varied, "success", "p50", "p99", "trials"], rows.collect())
+    with_heading([varied, "worst success", "worst p50", "worst p99", "trials"], rows.collect())
 }
 
 pub(crate) fn figure_rows(result: &RunResult) -> Vec<[String; 7]> {

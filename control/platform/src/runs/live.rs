@@ -172,6 +172,7 @@ mod tests {
             p99_ms: Some(9.0),
             window_ms: 1_000,
             measure: brownout_policy::measure::Measure::Proxy,
+            steps: Vec::new(),
         };
         let state = |status: &str, failures, slow| {
             judge(
