@@ -12,7 +12,7 @@ use super::archive::Entry;
 const MIN_VALUE_CHARS: usize = 8;
 const MAX_KNOWN_VALUES: usize = 100_000;
 /// A field or a header with one of these in its name is not copied into the draft.
-const PRIVATE_WORDS: [&str; 16] = [
+const PRIVATE_WORDS: [&str; 21] = [
     "pass",
     "pwd",
     "secret",
@@ -29,6 +29,11 @@ const PRIVATE_WORDS: [&str; 16] = [
     "email",
     "user",
     "login",
+    "jwt",
+    "saml",
+    "verifier",
+    "cvv",
+    "cvc",
 ];
 /// Any other header may be a credential.
 const PLAIN_HEADERS: [&str; 3] = ["accept", "content-type", "x-requested-with"];
@@ -37,7 +42,7 @@ const UNQUOTED: char = '\u{e000}';
 
 #[derive(Default)]
 pub(super) struct ValueTracker {
-    /// Where each value was last seen in a response.
+    /// Where each value was first seen in a response.
     known: HashMap<String, Source>,
     /// Those that a later request uses, by the name that they are captured as.
     used: Vec<(String, Source)>,
@@ -102,7 +107,7 @@ impl ValueTracker {
             target.split_once('?').map_or((target, None), |(path, query)| (path, Some(query)));
         let path = path
             .split('/')
-            .map(|segment| self.captured(segment).unwrap_or(segment.into()))
+            .map(|segment| self.for_field("path", segment).unwrap_or(segment.into()))
             .join("/");
         query.map_or(path.clone(), |query| format!("{path}?{}", self.in_form(query)))
     }
@@ -168,7 +173,7 @@ impl ValueTracker {
 
     fn for_field(&mut self, name: &str, value: &str) -> Option<String> {
         self.captured(value).or_else(|| {
-            let column = is_private(name).then(|| identifier(name))?;
+            let column = (is_private(name) || is_jwt(value)).then(|| identifier(name))?;
             self.columns.insert(column.clone());
             Some(format!("{{{{data.{column}}}}}"))
         })
@@ -239,6 +244,11 @@ fn is_id(name: &str) -> bool {
 fn is_private(name: &str) -> bool {
     let name = name.to_lowercase();
     PRIVATE_WORDS.iter().any(|word| name.contains(word))
+}
+
+/// Its first part is a JSON object in Base64.
+fn is_jwt(value: &str) -> bool {
+    value.starts_with("eyJ") && value.matches('.').count() >= 2
 }
 
 fn identifier(name: &str) -> String {
