@@ -129,7 +129,6 @@ impl ActiveRun {
         if let Err(Refusal(reason)) = self.reserve_budget_for(fault, resources, started) {
             return AddFaultOutcome::Refused(reason);
         }
-
         let scheduled = self.state.add_fault(fault.clone(), &self.served.policy, started);
         self.job.scenario.faults.push(scheduled);
         if let Err(error) =

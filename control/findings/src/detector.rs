@@ -110,7 +110,6 @@ impl Detector {
         for (index, (proxy, traffic)) in self.proxies.iter_mut().zip(&tick.proxies).enumerate() {
             proxy.client_timeouts.add(traffic.attempts.client_waits, is_baseline);
             proxy.load_under_fault.add(tick, length, traffic.was_faulted);
-
             let weight = proxy.read(
                 traffic,
                 self.redeliveries.as_mut().map(|log| (index, log)),
@@ -242,7 +241,6 @@ impl Detector {
             (load.requests, load.requests_in_baseline) =
                 (first.requests, first.requests_in_baseline);
             load.requests_under_fault = proxy.load_under_fault.requests_of_step(first.position);
-
             load.is_count_exact &= suspects.iter().all(|step| step.requests == first.requests);
             input.step = (suspects.len() == 1).then_some(&first.name);
         }

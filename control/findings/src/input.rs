@@ -60,6 +60,5 @@ pub struct LoadTick {
     pub failures: u64,
     /// The requests that had no result yet when the tick ended.
     pub in_flight: u64,
-
     pub client_waits: ClientWaits,
 }

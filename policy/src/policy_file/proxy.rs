@@ -40,7 +40,6 @@ pub struct ProxyPolicy {
     /// Whether responses get a header that names the faults which touched them.
     pub fault_header: bool,
     pub tls: Option<ServerTls>,
-
     /// This is `None` unless the file or a production environment sets it.
     pub(super) tls_passthrough: Option<bool>,
     /// The host that clients are given for a cluster's nodes. By default it is the one that they dialled.
@@ -199,7 +198,6 @@ pub(super) struct RawProxy {
     allow_from: AllowedClients,
     /// TLS from callers
     tls: Option<RawServerTls>,
-
     /// A postgres or mysql proxy passes its callers' TLS on, unfollowed
     tls_passthrough: Option<bool>,
     /// The host by which callers reach the listeners for a cluster's nodes

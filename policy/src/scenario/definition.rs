@@ -147,6 +147,28 @@ impl Scenario {
         self.load.as_ref()?.replay.as_ref()
     }
 
+    /// Whether a run goes on after its faults, until the objective holds again.
+    pub fn awaits_recovery(&self, with_command: bool) -> bool {
+        self.objective.is_some()
+            && !self.faults.is_empty()
+            && !with_command
+            && self.capacity.is_none()
+    }
+
+    /// How long the load goes on after the baseline. It is `None` if that depends on a command or on the
+    /// recovery. A search sends its trials afterwards, by itself.
+    pub fn fixed_load_length(&self, with_command: bool) -> Option<Duration> {
+        let timeline = if self.capacity.is_some() { Duration::ZERO } else { self.timeline() };
+        let duration = self.load.as_ref().and_then(|load| load.duration);
+        match duration {
+            _ if with_command => duration,
+            _ if self.awaits_recovery(with_command) => {
+                duration.filter(|duration| *duration < timeline)
+            }
+            _ => duration.or(Some(timeline)),
+        }
+    }
+
     pub fn data(&self) -> Option<&DataFile> {
         self.load.as_ref()?.data.as_ref()
     }
@@ -309,11 +331,7 @@ impl Scenario {
     /// The time from the end of the baseline until the faults, the load and the timed checks are over.
     fn longest_activity(&self, with_command: bool) -> Duration {
         let mut longest = self.timeline();
-        if self.objective.is_some()
-            && !self.faults.is_empty()
-            && !with_command
-            && self.capacity.is_none()
-        {
+        if self.awaits_recovery(with_command) {
             longest += self.recovery;
         }
         if let Some(load) = &self.load {

@@ -49,7 +49,6 @@ impl Syntax {
     pub fn escape_after(self, before: &str) -> Escape {
         match self {
             Self::Target if before.is_empty() => Escape::WholeTarget,
-
             Self::Target | Self::Form => Escape::Percent,
             Self::Header => Escape::Header,
             Self::Json if ends_in_string(before) => Escape::InJsonString,
@@ -67,7 +66,6 @@ impl Escape {
             Self::WholeTarget => {
                 *output += &target_of(value).ok_or("a value is neither a URL nor a path")?
             }
-
             Self::Percent => output.extend(utf8_percent_encode(value, RESERVED)),
             Self::Header if value.bytes().any(|byte| byte.is_ascii_control()) => {
                 return Err("a value for a header holds a line break or control character");

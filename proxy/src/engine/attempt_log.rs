@@ -179,7 +179,6 @@ impl AttemptLog {
         }
         self.charge = CaptureCharge::default();
         self.sampled_this_tick = 0;
-
         collected
     }
 

@@ -259,7 +259,6 @@ impl ConnectionFaults {
             let kind = fault.kind();
             kind.breaks() && !kind.draws_alone() && fault.fault().count.is_none()
         };
-
         let mut used_ppm = 0;
         if shares_the_draw(fault) {
             for earlier in self.faults.iter().filter(|earlier| shares_the_draw(&earlier.fault)) {

@@ -196,7 +196,6 @@ impl Shard {
             }
         }
         self.proxies.retain(|hosted| !hosted.is_finished());
-
         collection
     }
 

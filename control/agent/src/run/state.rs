@@ -165,15 +165,8 @@ impl RunState {
         if self.checks.blocking_failure.is_some() {
             return self.run_start..self.run_start;
         }
-        let timeline = self.loaded_timeline();
-        let may_recover = self.objective.is_some() && !timeline.is_zero();
-        let end = match self.load_duration() {
-            Some(duration) if self.with_command || duration < timeline || !may_recover => {
-                self.baseline_end + duration
-            }
-            None if !self.with_command && !may_recover => self.baseline_end + timeline,
-            _ => Moment::NEVER,
-        };
+        let length = self.scenario.fixed_load_length(self.with_command);
+        let end = length.map_or(Moment::NEVER, |length| self.baseline_end + length);
         let start =
             if self.scenario.replay().is_some() { self.baseline_end } else { self.run_start };
         start..end

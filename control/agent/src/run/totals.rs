@@ -27,7 +27,6 @@ pub(super) struct RunTotals {
     pub load: Option<LoadResult>,
     pub load_after_baseline: Tally,
     load_in_baseline: Tally,
-
     /// By each fault's position.
     hits: Vec<u64>,
     pub series: TimeSeries,
@@ -70,7 +69,6 @@ impl RunTotals {
             load: None,
             load_after_baseline: Tally::default(),
             load_in_baseline: Tally::default(),
-
             hits: Vec::new(),
             series: TimeSeries::new(scenario.main_measure()),
             latency: LatencyRecorder::default(),
@@ -140,7 +138,6 @@ impl RunTotals {
             } else {
                 self.load_in_baseline.accumulate(&load.tally);
             }
-
             for (totals, step) in self.steps.iter_mut().zip(&load.steps) {
                 totals.total.accumulate(&step.tally);
                 totals.this_second.merge(&step.tally.latencies);

@@ -11,7 +11,10 @@ use crate::trace::{Call, Scope};
 /// They can show something only at a dependency to which the service connects while it serves a request.
 pub(super) fn cases(baseline: &Baseline) -> impl Iterator<Item = Case> {
     let trace = baseline.last_trace();
-    let connects_in_request = |call: &&Call| matches!(call.scope, Scope::CausedBy(front) if call.connection.opened >= trace.calls[front].began());
+    let connects_in_request = |call: &&Call| match call.scope {
+        Scope::CausedBy(front) => call.connection.opened >= trace.calls[front].began(),
+        _ => false,
+    };
     let first_calls =
         trace.service_calls().filter(connects_in_request).unique_by(|call| call.dependency());
     first_calls.flat_map(|call| {

@@ -66,7 +66,12 @@ pub(crate) fn account_of(agent_id: &str) -> Option<&str> {
 
 /// Those that have connected before.
 pub(crate) async fn disconnected_names(db: &mut Connection, account: &str) -> Result<Vec<String>> {
-    sql!("SELECT name FROM agents WHERE account = $1 AND process IS NULL AND announcement IS NOT NULL ORDER BY name", account).values(db).await
+    let select = sql!(
+        "SELECT name FROM agents
+         WHERE account = $1 AND process IS NULL AND announcement IS NOT NULL ORDER BY name",
+        account
+    );
+    select.values(db).await
 }
 
 /// The agents that the account can use, including the executor.

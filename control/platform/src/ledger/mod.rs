@@ -245,7 +245,6 @@ pub(crate) async fn restart_refills_after(store: &Store, horizon: Timestamp) -> 
         let mut tx = store.begin_in(&account).await?;
         let now = tx.now;
         budget::set_refilled_at(&mut tx, &account, now).await?;
-
         tx.commit().await?;
     }
     Ok(())

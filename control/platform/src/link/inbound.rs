@@ -126,7 +126,6 @@ async fn handle_run_message(
     match message {
         FromAgent::BudgetWanted { .. } => return progress::grant_budget(tx, &stored).await,
         FromAgent::Frame { frame, .. } => progress::record_frame(tx, stored, &frame).await?,
-
         FromAgent::FaultAdded { order, addition, .. } => {
             manual_faults::record_agent_reply(tx, stored, order, addition).await?;
         }

@@ -109,7 +109,6 @@ async fn cancel_and_audit(tx: &mut Transaction, caller: &Caller, run_id: &str) -
     }
     let scenario = stored.load_scenario(tx).await?;
     audit::record_for_run(tx, caller, "run.cancel", &stored.run, &scenario, "cancelled").await?;
-
     cancel_run(tx, stored, &format!("cancelled by {}", caller.audit_name())).await
 }
 

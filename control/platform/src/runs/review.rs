@@ -134,25 +134,11 @@ impl Plan<'_> {
 
     /// From the end of the baseline. `None` if it goes on until a command or a search has ended.
     fn longest_load(&self, load: &Load) -> Option<Duration> {
-        let timeline = self.scenario.timeline();
-        match load.duration {
-            _ if self.scenario.capacity.is_some() => None,
-            duration if self.with_command => duration,
-            Some(duration) if duration < timeline => Some(duration),
-            // Load that lasts as long as the faults goes on while recovery is awaited.
-            duration if self.awaits_recovery() => {
-                duration.max(Some(timeline + self.scenario.recovery))
-            }
-            duration => duration.or(Some(timeline)),
-        }
-    }
-
-    fn awaits_recovery(&self) -> bool {
         let scenario = self.scenario;
-        scenario.objective.is_some()
-            && !scenario.faults.is_empty()
-            && !self.with_command
-            && scenario.capacity.is_none()
+        let until_recovered = load.duration.max(Some(scenario.timeline() + scenario.recovery));
+        let fixed =
+            scenario.fixed_load_length(self.with_command).filter(|_| scenario.capacity.is_none());
+        fixed.or(until_recovered.filter(|_| scenario.awaits_recovery(self.with_command)))
     }
 
     fn add_faults(&mut self) {
@@ -171,7 +157,7 @@ impl Plan<'_> {
                 None,
             );
         }
-        if self.awaits_recovery() {
+        if scenario.awaits_recovery(self.with_command) {
             let what =
                 format!("Recovery is awaited for up to {}", show_duration(scenario.recovery));
             self.add(StepTime::At(baseline + scenario.timeline()), what, None);

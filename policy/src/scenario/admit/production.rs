@@ -92,7 +92,6 @@ fn admit_visibility(fault: &Fault, all: &[Fault], objective: &Objective) -> Resu
     }
     let needs_p99 = match impact {
         Impact::Delays => total_delay > MAX_UNWATCHED_DELAY,
-
         Impact::SlowsBySize => true,
         _ => false,
     };

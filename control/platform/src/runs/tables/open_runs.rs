@@ -180,8 +180,14 @@ pub(crate) async fn awaiting_turn(
     account: &str,
     limit: i64,
 ) -> Result<Vec<String>> {
-    sql!("SELECT run FROM open_runs WHERE account = $1 AND NOT is_running AND NOT awaits_person AND part_of IS NULL
-         ORDER BY number LIMIT $2", account, limit).values(db).await
+    let select = sql!(
+        "SELECT run FROM open_runs
+         WHERE account = $1 AND NOT is_running AND NOT awaits_person AND part_of IS NULL
+         ORDER BY number LIMIT $2",
+        account,
+        limit
+    );
+    select.values(db).await
 }
 
 /// `None` if the run is not open.
@@ -257,7 +263,11 @@ pub(crate) async fn busy_agents_with_queue(
         "SELECT DISTINCT g.account, g.name FROM open_runs o JOIN agents g ON g.id = o.agent_id
          WHERE g.process = $1 AND g.account IS NOT NULL AND o.is_running = FALSE AND o.is_exclusive
            AND NOT o.awaits_person AND o.part_of IS NULL
-           AND EXISTS (SELECT 1 FROM open_runs r WHERE r.agent_id = o.agent_id AND r.is_running = TRUE AND r.is_exclusive)", process_id).rows(db).await
+           AND EXISTS (SELECT 1 FROM open_runs r WHERE r.agent_id = o.agent_id AND r.is_running = TRUE AND r.is_exclusive)",
+        process_id
+    )
+    .rows(db)
+    .await
 }
 
 pub(crate) async fn is_running_manual_faults(db: &mut Connection, run_id: &str) -> Result<bool> {
@@ -367,7 +377,9 @@ pub(crate) async fn list_overdue(
 /// - On the executor, its account uses less than half of the jobs.
 /// - It does not overtake a fleet run that is waiting for the same agent.
 /// - If it is exclusive, no other exclusive run is running on the agent, or `$3` says that it fits beside those.
-macro_rules! select_ready { () => { "SELECT o.run, g.id, g.link, o.takes_faults, o.with_command
+macro_rules! select_ready {
+    () => {
+        "SELECT o.run, g.id, g.link, o.takes_faults, o.with_command
          FROM open_runs o JOIN agents g ON g.id = o.agent_id JOIN accounts a ON a.name = o.account
          WHERE g.process = $1 AND NOT o.is_running AND NOT o.awaits_person AND o.part_of IS NULL
            AND (o.lapses_at IS NULL OR o.lapses_at > $2)
@@ -381,7 +393,9 @@ macro_rules! select_ready { () => { "SELECT o.run, g.id, g.link, o.takes_faults,
                WHERE p.agent_id = o.agent_id AND p.is_running = FALSE AND p.number < o.number
                  AND NOT w.awaits_person)
            AND ($3 OR NOT (o.is_exclusive AND EXISTS (SELECT 1 FROM open_runs r
-                  WHERE r.agent_id = o.agent_id AND r.is_running = TRUE AND r.is_exclusive)))" }; }
+                  WHERE r.agent_id = o.agent_id AND r.is_running = TRUE AND r.is_exclusive)))"
+    };
+}
 
 /// Each could start, though perhaps not together with the others. The account that the executor served
 /// longest ago goes first, and an account's runs go in order.

@@ -27,7 +27,6 @@ struct ClientTask<'a> {
     driver: FrameDriver,
     relay: Rc<RefCell<FrameRelay>>,
     goaway: GoAwayWatch,
-
     settings_deadline: Moment,
     timer: Timer,
 }
@@ -45,7 +44,6 @@ pub(in crate::relay::http) async fn relay_frames(proxy: &Rc<Proxy>, transport: B
         driver,
         relay: Rc::new(RefCell::new(relay)),
         goaway,
-
         settings_deadline: now() + limits.head_timeout,
         timer: Timer::default(),
     };
