@@ -52,6 +52,12 @@ impl ResolvedAddresses {
         Self { refresh: self.refresh.clone(), ..Self::fixed(address) }
     }
 
+    #[cfg(test)]
+    pub(super) fn replace(&self, addresses: &[&str]) {
+        let parsed = addresses.iter().map(|address| address.parse().unwrap());
+        self.latest.store(Some(Arc::new(parsed.collect())));
+    }
+
     /// `None` until the first lookup is over.
     pub(super) fn latest(&self) -> Option<Arc<Vec<SocketAddr>>> {
         self.latest.load_full()

@@ -140,12 +140,15 @@ impl ReplicaSet {
     ) -> Rc<Replica> {
         let known = self.replicas.borrow().iter().find(|known| known.name.replica == name).cloned();
         let name = ReplicaName { route: self.route_name.clone(), replica: name };
+        // Pooled connections would go on carrying requests to an address that the name has lost.
+        let has_lost_no_address =
+            |known: &Rc<Replica>| known.addresses.iter().all(|old| addresses.contains(old));
         match known {
             Some(known) if known.addresses == addresses && known.is_backup == is_backup => known,
             known => Rc::new(Replica {
                 state: self.states.get(&name),
                 name: Rc::new(name),
-                upstream: known.map_or_else(
+                upstream: known.filter(has_lost_no_address).map_or_else(
                     || Rc::new(Upstream::new(route())),
                     |known| known.upstream.clone(),
                 ),
@@ -226,5 +229,20 @@ mod tests {
             split(&["127.0.0.2:1", "[::1]:1", "127.0.0.1:1"]),
             Some(vec![false, false, true])
         );
+    }
+
+    #[test]
+    fn connections_are_kept_only_while_the_name_keeps_their_address() {
+        let set = three("");
+        let keeps_connections = |addresses| {
+            let before = set.replicas()[0].upstream.clone();
+            set.listed[0].addresses.replace(addresses);
+            set.follow_addresses();
+            Rc::ptr_eq(&before, &set.replicas()[0].upstream)
+        };
+        assert!(keeps_connections(&["127.0.0.1:1", "[::1]:1"]));
+        assert!(keeps_connections(&["[::1]:1", "127.0.0.1:1"]));
+        assert!(!keeps_connections(&["127.0.0.2:1"]));
+        assert!(keeps_connections(&["127.0.0.2:1"]));
     }
 }
