@@ -53,6 +53,10 @@ fn peoples_faults_are_runs_of_their_own_and_end_alone() {
     let (ana, bo) = (add("--baggage user=ana"), add("--baggage user=bo --status 500"));
     let statuses = || [ANA, BO, ""].map(|caller| agent.connect().ask(get("/", caller)).status());
     assert!(ana["id"] != bo["id"] && statuses() == [503, 500, 200]);
+    assert!(setup.say("faults list").stdout.contains("baggage user=bo"));
+    // It would have to wait for both, and must not be queued only to be refused later.
+    let mistyped = setup.say("faults add up error --upstream 127.0.0.9:1 --ttl 1m");
+    assert!(mistyped.code == 2 && mistyped.stderr.contains("leads only to"), "{}", mistyped.stderr);
     assert_eq!(setup.say(&format!("faults end {}", ana["id"].as_str().unwrap())).code, 0);
     eventually("only that fault has ended", || statuses() == [200, 500, 200]);
     assert_eq!(run_of(&setup, &bo)["status"], "running");

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use brownout_policy::address::Endpoint;
 use brownout_policy::policy_file::{Policy, ProxyPolicy};
 use brownout_policy::scenario::{Footprint, Scenario};
 use brownout_policy::show_duration;
@@ -138,19 +139,28 @@ impl Announcement {
                 "name": proxy.name,
                 "protocol": proxy.protocol,
                 "upstream": "unknown.invalid:1",
+                "tls": proxy.tls.then(|| json!({ "cert": "unknown", "key": "unknown" })),
                 "max_latency": span(proxy.max_latency_ms),
                 "max_error_share": proxy.max_error_share,
                 "max_fault_ttl": span(proxy.max_fault_ttl_ms),
                 "allow_restart": proxy.allow_restart,
             })
         };
-        Policy::from_json(&json!({
+        let mut policy = Policy::from_json(&json!({
             "agent": { "environment": self.environment, "production": self.production },
             "work": { "faults": self.faults },
             "budget": { "capacity": self.budget_capacity },
             "proxy": self.proxies.iter().map(proxy).collect::<Value>(),
         }))
-        .ok()
+        .ok()?;
+        for (proxy, announced) in policy.proxies.iter_mut().zip(&self.proxies) {
+            let endpoints =
+                Vec::from_iter(announced.upstreams().flat_map(|text| Endpoint::parse(text)));
+            if !endpoints.is_empty() {
+                proxy.upstream.endpoints = endpoints;
+            }
+        }
+        Some(policy)
     }
 
     /// The platform and the agent both ask this, so that they agree on which runs go side by side.

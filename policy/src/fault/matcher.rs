@@ -100,6 +100,10 @@ impl Matcher {
         self.upstream.as_ref().is_none_or(|wanted| peers.has_upstream(wanted))
     }
 
+    pub(crate) fn method(&self) -> Option<&str> {
+        self.method.as_deref()
+    }
+
     pub fn upstream(&self) -> Option<&Endpoint> {
         self.upstream.as_ref()
     }
@@ -269,14 +273,14 @@ wrapper! {
     struct FrontRequestText(String), text_schema(), |value| FrontRequest::parse(value.text()?).map(|front| front.to_string())
 }
 
-/// Names headers and baggage but not their values, which may be secret.
+/// Leaves out headers' values, which may be secret. Baggage is passed to every service, so it is not.
 impl fmt::Display for Matcher {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut parts: Vec<String> = self.method.iter().chain(&self.path).cloned().collect();
         parts.extend(self.path_prefix.iter().map(|prefix| format!("{prefix}*")));
         let CallerMatcher { from, host, headers, baggage } = &self.caller;
         parts.extend(headers.iter().map(|(name, _)| format!("header {name}")));
-        parts.extend(baggage.iter().map(|(key, _)| format!("baggage {key}")));
+        parts.extend(baggage.iter().map(|(key, value)| format!("baggage {key}={value}")));
         parts.extend(host.iter().map(|host| format!("host {host}")));
         parts.extend(from.iter().map(|range| format!("from {range}")));
         parts.extend(self.upstream.iter().map(|replica| format!("upstream {replica}")));

@@ -66,6 +66,11 @@ mod tests {
     fn it_works_where_a_read_can_be_told() {
         assert_eq!(describe("kind = 'stale', age = '5s'").unwrap(), "stale by up to 5s");
         assert_eq!(admit("kind = 'stale'", "http2"), Ok(()));
+        assert!(
+            admit("kind = 'stale', match.method = 'POST'", "http")
+                .unwrap_err()
+                .contains("only on GET")
+        );
         assert!(admit("kind = 'stale'", "grpc").unwrap_err().contains("no meaning"));
     }
 }

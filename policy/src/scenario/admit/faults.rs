@@ -8,8 +8,8 @@ use super::production::admit_in_production;
 use super::refusal::{Refusal, find_proxy, refuse};
 use crate::address::Endpoint;
 use crate::budget::Bucket;
-use crate::fault::Fault;
-use crate::policy_file::{Bounds, Policy, Protocol};
+use crate::fault::{Fault, Kind};
+use crate::policy_file::{Bounds, Policy, Protocol, ProxyPolicy};
 use crate::scenario::Scenario;
 use crate::{Moment, Share, show_duration};
 
@@ -29,6 +29,9 @@ pub fn admit_faults(scenario: &Scenario, policy: &Policy) -> Result<(), Refusal>
             refuse!("fault {number} ({} on `{}`): {why}", fault.effect.kind().name(), fault.proxy);
         }
     }
+    for fault in &scenario.faults {
+        admit_on_listener(fault, find_proxy(&fault.proxy, policy)?)?;
+    }
     if policy.agent.production {
         if scenario.capacity.is_some() {
             refuse!("a search breaches the objective on purpose, which production never allows");
@@ -43,9 +46,8 @@ pub fn admit_faults(scenario: &Scenario, policy: &Policy) -> Result<(), Refusal>
     Ok(())
 }
 
-/// The part of admitting a fault that needs the agent's whole policy.
-pub(super) fn admit_on_listener(fault: &Fault, policy: &Policy) -> Result<(), Refusal> {
-    let proxy = find_proxy(&fault.proxy, policy)?;
+/// A captured proxy's certificates and addresses are not known beforehand.
+fn admit_on_listener(fault: &Fault, proxy: &ProxyPolicy) -> Result<(), Refusal> {
     if proxy.is_captured {
         return Ok(());
     }
@@ -59,7 +61,7 @@ pub(super) fn admit_on_listener(fault: &Fault, policy: &Policy) -> Result<(), Re
         };
         if !proxy.endpoints().any(|listed| listed == wanted || may_resolve_to_it(listed)) {
             let listed = proxy.endpoints().join(", ");
-            refuse!("match.upstream is {wanted}, and the replicas of proxy `{name}` are {listed}");
+            refuse!("match.upstream is {wanted}, and proxy `{name}` leads only to {listed}");
         }
     }
     Ok(())
@@ -98,6 +100,11 @@ fn admit_on_protocol(fault: &Fault, protocol: Protocol, bounds: &Bounds) -> Resu
         fault.matcher.has_request_conditions() || fault.matcher.upstream().is_some();
     if fault.effect.kind().hits_handshakes() && is_beyond_handshake {
         refuse!("a handshake comes before any request or replica, so `match` takes only `from`");
+    }
+    if fault.effect.kind() == Kind::Stale
+        && fault.matcher.method().is_some_and(|method| method != "GET")
+    {
+        refuse!("stale acts only on GET, so this `match.method` would never be hit");
     }
     fault.matcher.admit(protocol).map_err(Refusal)?;
     fault.effect.admit(protocol, bounds).map_err(Refusal)

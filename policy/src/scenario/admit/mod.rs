@@ -20,9 +20,7 @@ pub fn admit(scenario: &Scenario, policy: &Policy) -> Result<(), Refusal> {
         refuse!("this scenario compares captured runs of a command; run it with --capture");
     }
     admit_faults(scenario, policy)?;
-    for fault in &scenario.faults {
-        faults::admit_on_listener(fault, policy)?;
-    }
+
     if policy.platform.is_some() && scenario.names_files() {
         refuse!("a scenario that comes from a platform cannot name files on the agent");
     }
