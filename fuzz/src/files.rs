@@ -69,7 +69,7 @@ fn exercise_scenario(mut scenario: Scenario, file: &[u8]) -> bool {
 fn exercise_load(load: &Load) {
     let _ = load.describe();
     let row = ["a/\"b\n".to_owned()];
-    let values = PlaceholderValues { seq: 1, random: 0, row: &row, captured: &row };
+    let values = PlaceholderValues { seq: 1, random: 0, row: &row, captured: &row, base: "/a" };
     for (_, path, request) in load.requests() {
         if let Ok(draft) = request.draft(path, &load.request.headers, &|_| None, load.scope(None)) {
             let _ = draft.fill(values);

@@ -21,6 +21,7 @@ pub struct Journey(Vec<StepTemplate>);
 struct JourneyState {
     captured: Vec<String>,
     cookies: CookieJar,
+    last_target: String,
 }
 
 struct StepResponse<'a>(&'a FetchedResponse<'a>, &'a CookieJar);
@@ -87,7 +88,7 @@ impl JourneyState {
             |why: &dyn std::fmt::Display| FetchError::Local(format!("was not asked, since {why}"));
         let mut message = step
             .request
-            .fill(PlaceholderValues { captured: &self.captured, ..values })
+            .fill(PlaceholderValues { captured: &self.captured, base: &self.last_target, ..values })
             .map_err(|why| not_asked(&why))?;
         self.add_cookies(&mut message.headers, &message.path);
         let request = PreparedRequest::new(
@@ -105,6 +106,7 @@ impl JourneyState {
         for header in response.header_values("set-cookie") {
             self.cookies.store(header, &message.path);
         }
+        self.last_target = message.path;
         let mut verdict = step.judge_status(status, &recorder.criteria.successes);
         if verdict.is_ok() {
             let body = if step.reads_body() {

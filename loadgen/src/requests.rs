@@ -144,7 +144,11 @@ fn recorded_message(
 
 /// The UUID never comes from the run's seed, or a repeated run would reuse its idempotency keys.
 pub(crate) fn placeholder_values(number: u64) -> PlaceholderValues<'static> {
-    PlaceholderValues { seq: number + 1, random: fastrand::u128(..), row: &[], captured: &[] }
+    PlaceholderValues {
+        seq: number + 1,
+        random: fastrand::u128(..),
+        ..PlaceholderValues::default()
+    }
 }
 
 pub(crate) fn prepare(

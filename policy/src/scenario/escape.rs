@@ -5,6 +5,7 @@ use std::fmt::Write;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::de::IgnoredAny;
+use url::{Position, Url};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -61,10 +62,10 @@ impl Syntax {
 
 impl Escape {
     /// An error never repeats the value.
-    pub fn write(self, value: &str, output: &mut String) -> Result<(), &'static str> {
+    pub fn write(self, value: &str, base: &str, output: &mut String) -> Result<(), &'static str> {
         match self {
             Self::WholeTarget => {
-                *output += &target_of(value).ok_or("a value is neither a URL nor a path")?
+                *output += &target_of(value, base).ok_or("a value is neither a URL nor a path")?
             }
             Self::Percent => output.extend(utf8_percent_encode(value, RESERVED)),
             Self::Header if value.bytes().any(|byte| byte.is_ascii_control()) => {
@@ -95,10 +96,13 @@ impl Escape {
     }
 }
 
-/// A URL loses its host, since load goes only where the scenario says.
-fn target_of(url: &str) -> Option<String> {
-    let uri: http::Uri = url.split('#').next()?.parse().ok()?;
-    crate::address::parse_target(uri.path_and_query()?.as_str()).ok()
+/// A URL loses its host, since load goes only where the scenario says. A relative one starts from `base`.
+fn target_of(reference: &str, base: &str) -> Option<String> {
+    let url = Url::parse(&format!("http://host{base}")).ok()?.join(reference).ok()?;
+    let is_http = matches!(url.scheme(), "http" | "https") && !reference.is_empty();
+    crate::address::parse_target(&url[Position::BeforePath..Position::AfterQuery])
+        .ok()
+        .filter(|_| is_http)
 }
 
 fn ends_in_string(json: &str) -> bool {
@@ -128,5 +132,14 @@ mod tests {
                 .all(has_dot_segment)
         );
         assert!(!["/a/b..c", "/a/.b", "/a?b=/../"].into_iter().any(has_dot_segment));
+    }
+
+    #[test]
+    fn a_reference_is_resolved_as_a_browser_does() {
+        let target = |reference| target_of(reference, "/app/login?next=1");
+        assert_eq!(target("home?x=a%20b#top").unwrap(), "/app/home?x=a%20b");
+        assert_eq!(target("../é").unwrap(), "/%C3%A9");
+        assert_eq!(target("//other.test/a").unwrap(), "/a");
+        assert_eq!((target("mailto:a@x.test"), target("")), (None, None));
     }
 }

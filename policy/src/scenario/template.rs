@@ -52,6 +52,8 @@ pub struct PlaceholderValues<'a> {
     pub random: u128,
     pub row: &'a [String],
     pub captured: &'a [String],
+    /// The path of the journey's previous request, from which a relative URL starts.
+    pub base: &'a str,
 }
 
 impl Template {
@@ -117,8 +119,8 @@ impl Template {
     #[inline]
     pub fn fill(&self, values: PlaceholderValues<'_>) -> Result<String, &'static str> {
         let mut filled = String::with_capacity(self.text_bytes + 32 * (self.parts.len() - 1));
-        let value = |values: &'_ [String], index: usize, escape: Escape, filled: &mut String| {
-            escape.write(values.get(index).map_or("", String::as_str), filled)?;
+        let value = |list: &'_ [String], index: usize, escape: Escape, filled: &mut String| {
+            escape.write(list.get(index).map_or("", String::as_str), values.base, filled)?;
             if filled.len() > self.text_bytes + MAX_ADDED_BYTES {
                 Err(TOO_MUCH_ADDED)
             } else {
@@ -211,7 +213,8 @@ mod tests {
     fn fill(text: &str, syntax: Syntax, value: &str) -> Result<String, String> {
         let (names, values) = (["x".to_owned()], [value.to_owned()]);
         let scope = Scope { columns: Columns::Named(&names), captured: &names, is_strict: true };
-        let values = PlaceholderValues { seq: 7, random: 0, row: &values, captured: &values };
+        let values =
+            PlaceholderValues { seq: 7, random: 0, row: &values, captured: &values, base: "/" };
         Ok(Template::parse(text, syntax, scope)?.fill(values)?)
     }
 
