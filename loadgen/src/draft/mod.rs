@@ -121,8 +121,8 @@ mod tests {
             entry("POST", "http://shop.test/login", json!([]), Some(r#"{"email":"a@x.test","password":"secret"}"#), r#"{"auth":{"token":"tok-123456"}}"#),
             entry("GET", "http://cdn.test/a", json!([]), None, ""),
             entry("GET", "http://shop.test/app.js", json!([]), None, ""),
-            entry("POST", "http://shop.test/orders", signed_in.clone(), Some(r#"{"sku":"a"}"#), r#"{"id":41}"#),
-            entry("GET", "http://shop.test/orders/41?api_key=secret&state=eyJa.secret.b", signed_in, None, "{}"),
+            entry("POST", "http://shop.test/orders", signed_in.clone(), Some(r#"{"sku":"{{a}}","pin":"secret"}"#), r#"{"id":41}"#),
+            entry("GET", "http://shop.test/orders/41?api_key=secret&q={{b}}&state=eyJa.secret.b", signed_in, None, "{}"),
         ] } });
         let draft = draft_journey(har.to_string().as_bytes(), None).unwrap();
         for wanted in [

@@ -39,6 +39,8 @@ const PRIVATE_WORDS: [&str; 21] = [
 const PLAIN_HEADERS: [&str; 3] = ["accept", "content-type", "x-requested-with"];
 /// Stands around a placeholder that takes the place of a JSON number, until its quotes are removed.
 const UNQUOTED: char = '\u{e000}';
+/// Stands for a recorded brace that would read as a placeholder's, until it is written as a JSON escape.
+const BRACE: char = '\u{e001}';
 
 #[derive(Default)]
 pub(super) struct ValueTracker {
@@ -107,7 +109,9 @@ impl ValueTracker {
             target.split_once('?').map_or((target, None), |(path, query)| (path, Some(query)));
         let path = path
             .split('/')
-            .map(|segment| self.for_field("path", segment).unwrap_or(segment.into()))
+            .map(|segment| {
+                self.for_field("path", segment).unwrap_or_else(|| escape_braces(segment))
+            })
             .join("/");
         query.map_or(path.clone(), |query| format!("{path}?{}", self.in_form(query)))
     }
@@ -137,7 +141,8 @@ impl ValueTracker {
         Some(
             json.to_string()
                 .replace(&format!("\"{UNQUOTED}"), "")
-                .replace(&format!("{UNQUOTED}\""), ""),
+                .replace(&format!("{UNQUOTED}\""), "")
+                .replace(BRACE, "\\u007b"),
         )
     }
 
@@ -146,7 +151,7 @@ impl ValueTracker {
             let placeholder = form_urlencoded::parse(pair.as_bytes())
                 .next()
                 .and_then(|(name, value)| self.for_field(&name, &value));
-            placeholder.map_or(pair.into(), |placeholder| {
+            placeholder.map_or(escape_braces(pair), |placeholder| {
                 format!("{}={placeholder}", pair.split('=').next().unwrap_or_default())
             })
         };
@@ -160,7 +165,9 @@ impl ValueTracker {
             }
             Value::Array(items) => items.iter_mut().for_each(|item| self.in_json(name, item)),
             Value::String(text) => {
-                *text = self.for_field(name, text).unwrap_or(std::mem::take(text))
+                *text = self
+                    .for_field(name, text)
+                    .unwrap_or_else(|| text.replace("{{", &format!("{BRACE}{BRACE}")))
             }
             Value::Number(number) if is_id(name) || is_private(name) => {
                 if let Some(placeholder) = self.for_field(name, &number.to_string()) {
@@ -237,6 +244,11 @@ impl ValueTracker {
     }
 }
 
+/// Recorded braces in a path or a form must not read as a placeholder.
+fn escape_braces(text: &str) -> String {
+    text.replace("{{", "%7B%7B")
+}
+
 fn is_id(name: &str) -> bool {
     name.eq_ignore_ascii_case("id") || name.ends_with("_id") || name.ends_with("Id")
 }
@@ -244,6 +256,7 @@ fn is_id(name: &str) -> bool {
 fn is_private(name: &str) -> bool {
     let name = name.to_lowercase();
     PRIVATE_WORDS.iter().any(|word| name.contains(word))
+        || name.rsplit(['_', '-']).next() == Some("pin")
 }
 
 /// Its first part is a JSON object in Base64.
