@@ -71,6 +71,10 @@ impl DatabaseClient {
         };
         if !reply.is_in_transaction {
             self.idle.borrow_mut().push(connection);
+        } else if reply.error.is_none() {
+            return Err(FetchError::Cut(
+                "was left in a transaction, which is rolled back; end the query with COMMIT".into(),
+            ));
         }
         Ok(reply.error)
     }
