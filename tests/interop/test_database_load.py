@@ -52,6 +52,8 @@ def test_postgres(load, postgres, postgres_port):
     large, mistyped = (result := load(f"{url}\n{mix}"))["steps"]
     assert large["failures"] == 0 and mistyped["failures"] == mistyped["requests"] > 0
     assert "syntax error" in result["load"]["trouble"]
+    left_open = load(f"{url}\nquery = 'BEGIN; SELECT 1'")
+    assert counts(left_open) == (50, 50) and "rolled back" in left_open["load"]["trouble"]
 
 
 def test_postgres_with_a_password_and_tls(load):
@@ -69,9 +71,9 @@ def test_postgres_with_a_password_and_tls(load):
 def test_a_url_with_a_user_a_password_and_a_database_needs_no_files(shell, command):
     with services.postgres(PASSWORD) as port:
         url = f"postgres://postgres:{PASSWORD}@127.0.0.1:{port}/postgres"
-        words = ["brownout", command, url, "--query", "SELECT 1", "--rate", "20", "--json"]
+        words = ["brownout", command, url, "--query", "SELECT $1::int", "--param", "-5", "--json"]
         search = ["--max-rate", "20", "--window", "500ms", "--success-rate", "50%", "--rest", "0s"]
-        done = shell(*words, *(["--duration", "500ms"] if command == "load" else search))
+        done = shell(*words, *(["--rate", "20", "--duration", "500ms"] if command == "load" else search))
     requests, failures = counts(json.loads(done.stdout)["result"])
     assert requests > 0 and failures == 0
     assert PASSWORD not in done.stdout + done.stderr and "is stored" not in done.stdout

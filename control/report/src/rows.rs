@@ -203,8 +203,8 @@ pub(crate) fn faults(result: &RunResult) -> Vec<[String; 5]> {
             format!("{} ({} skipped)", fault.hits, fault.skipped)
         };
         let ended = fault.ended_by.map_or("", ended_by).into();
-        let at_most = if result.knee.is_some() { " at most, in each trial" } else { "" };
-        [format!("{}{at_most}", fault.description), fault.proxy.clone(), lived, hits, ended]
+        let varied = if result.knee.is_some() { " (varied)" } else { "" };
+        [format!("{}{varied}", fault.description), fault.proxy.clone(), lived, hits, ended]
     });
     with_heading(["fault", "on", "live for", "hits", "ended by"], rows.collect())
 }

@@ -8,11 +8,13 @@ use crate::exit::Exit;
 use crate::output::Output;
 use crate::repeats::RepeatArgs;
 
+const DEFAULT_RATE: f64 = 100.0;
+
 #[derive(clap::Args)]
 pub struct Args {
-    /// Requests per second to start from
-    #[arg(long, default_value = "100")]
-    rate: String,
+    /// Requests per second to start from [default: 100, or --max-rate if that is lower]
+    #[arg(long)]
+    rate: Option<String>,
     /// Never offer more [default: 50000]
     #[arg(long)]
     max_rate: Option<String>,
@@ -43,7 +45,11 @@ pub fn run(args: &Args, output: &Output) -> Result<Exit, Error> {
         ));
     }
     let mut load = args.request.to_load();
-    load["rate"] = json!(args.rate);
+    let max_rate = args.max_rate.as_ref().and_then(|text| text.parse().ok());
+    load["rate"] = args
+        .rate
+        .as_ref()
+        .map_or(json!(DEFAULT_RATE.min(max_rate.unwrap_or(DEFAULT_RATE))), |rate| json!(rate));
     let capacity = json!({
         "max_rate": args.max_rate,
         "at_least": args.at_least,

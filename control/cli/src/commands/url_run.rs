@@ -77,7 +77,7 @@ pub struct RequestArgs {
     #[arg(long)]
     query: Option<String>,
     /// A parameter of the query; may be repeated
-    #[arg(long, requires = "query")]
+    #[arg(long, requires = "query", allow_negative_numbers = true)]
     param: Option<Vec<String>>,
     /// The environment variable that holds the database's password
     #[arg(long, value_name = "NAME")]
