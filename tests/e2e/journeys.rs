@@ -208,6 +208,30 @@ fn a_double_write_names_the_step_that_caused_it() {
 }
 
 #[test]
+fn a_finding_names_its_own_step_although_the_fault_hits_another_too() {
+    let (payments, proxy) = (Origin::ok(), own_address());
+    let shop = Origin::answering(move |request| {
+        let is_refund = request.request_line() == "POST /refunds";
+        let charge = || Conn::to(proxy).send(post(&request.body)).try_message().is_ok();
+        let _ = charge() || (is_refund && charge());
+        answer(200, "")
+    });
+    let step =
+        |path| format!("{{ path = '{path}', body = '{{\"order\": \"{{{{uuid}}}}{path}\"}}' }}");
+    let steps = ["/orders", "/refunds"].map(step).join(", ");
+    // Ten journeys pass, and then the first call of each step loses its answer.
+    let scenario = format!(
+        "load = {{ url = '{}', users = 1, think = '20ms', duration = '4s', step = [{steps}] }}\n{}",
+        shop.http(),
+        Setup::faults(&["kind = 'drop_answer'\nafter = 20\ncount = 2\nttl = '4s'"])
+    );
+    let setup = Setup::to(&payments.http()).unbounded().with(&format!("listen = '{proxy}'"));
+    let result = setup.run(&scenario, &[]).wait().result();
+    let summary = result["findings"][0]["summary"].as_str().unwrap_or_default();
+    assert!(summary.ends_with("during the step `POST /refunds`"), "{result}");
+}
+
+#[test]
 fn a_value_cannot_lead_a_journey_out_of_its_path() {
     let (origin, seen) = Origin::recording();
     let steps = "[{ path = '/api', capture.x.regex = '()' }, { path = '/api/.{{x}}./admin' }]";

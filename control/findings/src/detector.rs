@@ -1,10 +1,11 @@
 //! The detector of one run. Ticks of attempts go in, and findings come out at the end.
 
 use std::cmp::Reverse;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use brownout_model::Finding;
 use brownout_policy::Moment;
+use brownout_policy::findings::FindingKind;
 
 use crate::client_timeouts::ClientTimeouts;
 use crate::fingerprint::HashKey;
@@ -153,14 +154,13 @@ impl Detector {
                 && proxy.attempts <= self.load_totals.requests;
             for input in self.rule_inputs(index) {
                 findings.extend(
-                    rules::findings_without_retries(&input).map(|finding| input.with_step(finding)),
+                    rules::findings_without_retries(&input).map(|finding| self.with_step(finding)),
                 );
                 summary.timed_out += input.evidence.timed_out;
                 summary.lost_writes += input.evidence.writes.lost;
                 if !has_only_our_load {
                     findings.extend(
-                        rules::findings_from_retries(&input)
-                            .map(|finding| input.with_step(finding)),
+                        rules::findings_from_retries(&input).map(|finding| self.with_step(finding)),
                     );
                     summary.add_retries(&input, proxy);
                 }
@@ -222,7 +222,6 @@ impl Detector {
                 trusts_keys: self.context.findings_settings.trusts_idempotency_keys,
                 load,
                 downstream_timeouts,
-                step: None,
             })
             .map(|input| self.narrow_to_step(input, proxy))
     }
@@ -242,9 +241,21 @@ impl Detector {
                 (first.requests, first.requests_in_baseline);
             load.requests_under_fault = proxy.load_under_fault.requests_of_step(first.position);
             load.is_count_exact &= suspects.iter().all(|step| step.requests == first.requests);
-            input.step = (suspects.len() == 1).then_some(&first.name);
         }
         input
+    }
+
+    /// The fault may have hit other steps too, so the step is told by the finding's own first and last calls.
+    fn with_step(&self, mut finding: Finding) -> Finding {
+        let moments = [finding.first_ms, finding.last_ms]
+            .map(|millis| self.context.run_start + Duration::from_millis(millis));
+        // The times of an inversion are those after its request had ended.
+        if let [step] = self.journey.suspects(&moments)[..]
+            && finding.kind != FindingKind::TimeoutInversion
+        {
+            finding.summary += &format!(", during the step `{}`", step.name);
+        }
+        finding
     }
 
     /// Among the other proxies and the load, finds where clients timed out soonest under the fault.

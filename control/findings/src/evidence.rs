@@ -9,10 +9,10 @@ use brownout_policy::findings::{ClientOutcome, FaultInvolvement, UpstreamProgres
 use brownout_policy::measure::Latencies;
 
 use crate::call::{Call, RepeatEffect};
-use crate::linkage::{LinkConfidence, RepeatCounts, RetryLink, TYPICAL_RETRY_DELAY};
+use crate::linkage::{LinkConfidence, RepeatCounts, TYPICAL_RETRY_DELAY};
 use crate::occurrences::Occurrences;
 use crate::rate::CallRate;
-use crate::writes::{AttemptChain, WriteEvidence};
+use crate::writes::{AttemptChain, WriteEvidence, split_operations};
 
 /// Timers fire a little early in some runtimes.
 const RETRY_AFTER_SLACK: Duration = Duration::from_millis(20);
@@ -51,6 +51,10 @@ pub(crate) struct EndpointEvidence {
     pub earliest_retry: Option<(Duration, Duration)>,
     /// Writes that never got past a fault, although there was time for a retry.
     pub never_completed: Occurrences,
+    /// The same, where a later call may be the retry or a new operation. The load's counts may settle that.
+    pub perhaps_never_completed: Occurrences,
+    /// Rejected writes whose retry may have come after the run had ended.
+    pub awaiting_retry: u64,
 }
 
 /// How often the operations that met a fault showed one pattern of retrying, such as a storm.
@@ -96,11 +100,7 @@ impl EndpointEvidence {
             return;
         }
         self.add_never_completed(chain, now);
-        // A call that cannot be distinguished from a new operation counts as one.
-        let is_unsure = |(_, link): &(&Call, Option<RetryLink>)| {
-            link.is_none_or(|link| link.confidence == LinkConfidence::Possible)
-        };
-        for attempts in chain.split_inclusive(is_unsure) {
+        for attempts in split_operations(chain) {
             if attempts.iter().any(|(call, _)| call.history.was_harmed()) {
                 self.most_attempts = self.most_attempts.max(attempts.len() as u64);
                 self.attempts_when_harmed += attempts.len() as u64;
@@ -112,19 +112,27 @@ impl EndpointEvidence {
     }
 
     fn add_never_completed(&mut self, chain: &AttemptChain<'_>, now: Moment) {
-        let was_rejected = |call: &Call| {
-            call.history.was_harmed()
-                && call.history.upstream_progress == UpstreamProgress::Nothing
-                && !call.is_partial
+        let are_all_rejected = |attempts: &AttemptChain<'_>| {
+            attempts.iter().all(|(call, _)| {
+                call.history.was_harmed()
+                    && call.history.upstream_progress == UpstreamProgress::Nothing
+                    && !call.is_partial
+            })
         };
-        let Some((last, _)) = chain.last() else { return };
-        let retry_due =
-            Duration::from_millis(last.history.retry_after_ms.into()) + TYPICAL_RETRY_DELAY;
-        if last.effect != RepeatEffect::Read
-            && chain.iter().all(|(call, _)| was_rejected(call))
-            && now.since(last.history.ended) >= retry_due
-        {
-            self.never_completed.add(last.history.began);
+        for attempts in split_operations(chain).filter(|attempts| are_all_rejected(attempts)) {
+            let Some((last, link)) = attempts.last() else { continue };
+            let retry_due =
+                Duration::from_millis(last.history.retry_after_ms.into()) + TYPICAL_RETRY_DELAY;
+            if last.effect == RepeatEffect::Read {
+                continue;
+            }
+            if now.since(last.history.ended) < retry_due {
+                self.awaiting_retry += 1;
+            } else if link.is_none() && are_all_rejected(chain) {
+                self.never_completed.add(last.history.began);
+            } else {
+                self.perhaps_never_completed.add(last.history.began);
+            }
         }
     }
 

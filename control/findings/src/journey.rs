@@ -1,11 +1,15 @@
 //! Tells which step of our own journey caused a call, from when each step's requests were open.
 
+use std::time::Duration;
+
 use brownout_policy::Moment;
 
 use crate::input::StepTick;
 
 /// With more requests than this under faults, no step is told from another.
 const MAX_SPANS: usize = 500_000;
+/// A finding's times are rounded down to this.
+const PRECISION: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub(crate) struct JourneyLog {
@@ -44,7 +48,9 @@ impl JourneyLog {
     pub fn suspects(&self, moments: &[Moment]) -> Vec<&StepLog> {
         let was_open = |step: &&StepLog| {
             moments.iter().all(|moment| {
-                step.spans.iter().any(|(began, ended)| (began..=ended).contains(&moment))
+                step.spans
+                    .iter()
+                    .any(|(began, ended)| (*began - PRECISION..=*ended).contains(moment))
             })
         };
         let open =
@@ -59,7 +65,7 @@ mod tests {
 
     #[test]
     fn a_call_belongs_to_the_step_that_was_open_each_time() {
-        let at = Moment::from_nanos;
+        let at = |tens| Moment::ZERO + Duration::from_millis(10 * tens);
         let step = |name: &str, spans: &[(u64, u64)]| StepTick {
             name: name.into(),
             requests: 2,

@@ -51,7 +51,7 @@ impl CallRate {
 
     /// The most calls that the baseline's rate would bring in this span.
     pub fn expected_in(&self, span: Duration) -> Option<f64> {
-        let is_known = self.baseline_peak >= MIN_BASELINE_CALLS && !self.peak_window.is_zero();
+        let is_known = self.in_baseline >= MIN_BASELINE_CALLS && !self.peak_window.is_zero();
         // One call is added for the request that straddles the edge of the window.
         is_known.then(|| (self.baseline_peak + 1) as f64 * span.div_duration_f64(self.peak_window))
     }

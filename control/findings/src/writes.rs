@@ -36,6 +36,15 @@ pub(crate) struct WriteEvidence {
 /// One operation's attempts, each with the link to the next.
 pub(crate) type AttemptChain<'a> = [(&'a Call, Option<RetryLink>)];
 
+/// A call that cannot be distinguished from a new operation counts as one.
+pub(crate) fn split_operations<'a, 'b>(
+    chain: &'a AttemptChain<'b>,
+) -> impl Iterator<Item = &'a AttemptChain<'b>> {
+    chain.split_inclusive(|(_, link)| {
+        link.is_none_or(|link| link.confidence == LinkConfidence::Possible)
+    })
+}
+
 impl WriteEvidence {
     pub fn count(&mut self, call: &Call) {
         self.accepted += u64::from(call.may_have_written() && call.effect >= RepeatEffect::Unknown);
@@ -58,7 +67,9 @@ impl WriteEvidence {
         };
         let Some(start) = chain.iter().position(could_be_doubled) else { return };
         let (lost, last) = (chain[start].0, chain[chain.len() - 1].0);
-        self.lost += 1;
+        self.lost += split_operations(chain)
+            .filter(|attempts| attempts.iter().any(could_be_doubled))
+            .count() as u64;
         if last.is_lost_write() && last.effect == RepeatEffect::Additive {
             self.never_repeated.add(last.history.ended);
         }

@@ -4,13 +4,10 @@ use brownout_model::{Finding, Sureness};
 use brownout_policy::counted;
 use brownout_policy::findings::FindingKind;
 
-use super::input::{RuleInput, ServiceLoad};
+use super::input::{MIN_LOAD_REQUESTS, RuleInput, ServiceLoad};
 use super::wording::{count_out_of, describe_control};
 use crate::occurrences::Occurrences;
 use crate::outcome::{IdempotencyKeyUse, UndeterminedReason};
-
-/// Writes are not counted against a load with fewer requests than this.
-const MIN_LOAD_REQUESTS: u64 = 10;
 
 pub(super) fn find(input: &RuleInput<'_>) -> Option<Finding> {
     let writes = &input.evidence.writes;
@@ -120,7 +117,8 @@ fn excess_writes(input: &RuleInput<'_>) -> Option<u64> {
     let load =
         input.load.filter(|load| load.is_count_exact && load.requests >= MIN_LOAD_REQUESTS)?;
     let writes = input.evidence.writes.distinct();
-    let (writes_per_request, is_from_baseline) = writes_per_request(input, load);
+    let (writes_per_request, is_from_baseline) =
+        input.calls_per_request().unwrap_or((writes / load.requests, false));
     if writes_per_request == 0 {
         return None;
     }
@@ -134,16 +132,4 @@ fn excess_writes(input: &RuleInput<'_>) -> Option<u64> {
     };
     let is_unambiguous = is_from_baseline || suspected < load.requests;
     (is_unambiguous && (excess == 0 || is_explained)).then_some(excess)
-}
-
-/// Estimates how many writes each request of the load makes, and says whether the baseline confirms it.
-fn writes_per_request(input: &RuleInput<'_>, load: ServiceLoad) -> (u64, bool) {
-    if load.requests_in_baseline < MIN_LOAD_REQUESTS {
-        return (input.evidence.writes.distinct() / load.requests, false);
-    }
-    let (calls, requests) = (input.evidence.rate.in_baseline, load.requests_in_baseline);
-    let per_request = (calls + requests / 2) / requests;
-    // Some requests are in flight when the baseline ends, so the count need not be exact.
-    let tolerance = (per_request * 2).max(requests / 20);
-    (per_request, calls.abs_diff(per_request * requests) <= tolerance)
 }

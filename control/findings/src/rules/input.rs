@@ -10,6 +10,9 @@ use super::wording::describe_control;
 use crate::evidence::EndpointEvidence;
 use crate::occurrences::Occurrences;
 
+/// Calls are not counted against a load with fewer requests than this.
+pub(super) const MIN_LOAD_REQUESTS: u64 = 10;
+
 pub(crate) struct RuleInput<'a> {
     pub proxy: &'a str,
     pub endpoint: &'a Endpoint,
@@ -19,8 +22,7 @@ pub(crate) struct RuleInput<'a> {
     pub trusts_keys: bool,
     /// This is `None` unless our own load drives a service in front of the proxy.
     pub load: Option<ServiceLoad>,
-    /// The step of our journey that caused the calls which a fault hit, if only one can have.
-    pub step: Option<&'a str>,
+
     pub downstream_timeouts: Option<DownstreamTimeouts<'a>>,
 }
 
@@ -47,11 +49,16 @@ pub(crate) struct DownstreamTimeouts<'a> {
 }
 
 impl RuleInput<'_> {
-    pub fn with_step(&self, mut finding: Finding) -> Finding {
-        if let Some(step) = self.step {
-            finding.summary += &format!(", during the step `{step}`");
-        }
-        finding
+    /// How many calls each request of the load made in the baseline, and whether that number fits well.
+    /// `None` if the baseline had too few requests.
+    pub(super) fn calls_per_request(&self) -> Option<(u64, bool)> {
+        let requests = self.load?.requests_in_baseline;
+        let calls = self.evidence.rate.in_baseline;
+        let per_request = (calls + requests / 2).checked_div(requests)?;
+        // Some requests are in flight when the baseline ends, so the count need not be exact.
+        let tolerance = (per_request * 2).max(requests / 20);
+        (requests >= MIN_LOAD_REQUESTS)
+            .then_some((per_request, calls.abs_diff(per_request * requests) <= tolerance))
     }
 
     /// Starts a finding on this endpoint. The rule adds the summary.

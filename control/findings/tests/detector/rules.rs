@@ -371,3 +371,51 @@ fn a_write_that_was_turned_away_is_lost_only_if_nobody_retries_or_hears_of_it() 
     assert_eq!(found(250, &[ok(999, 2_600)], 0), [], "it was retried with another body");
     assert_eq!(found(550, &[], 0), [], "its retry may yet come");
 }
+
+#[test]
+fn a_write_that_differs_only_in_its_id_is_lost_if_the_count_lacks_it() {
+    let found = |first_refused: u64, is_retried: bool, failures| {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut write =
+            |at| post("/pay", "", &format!(r#"{{"order":"{:032x}"}}"#, random.u128(..)), "", at);
+        let mut all = Vec::new();
+        for number in 0..80 {
+            let is_refused = (first_refused..first_refused + 2).contains(&number);
+            if is_refused {
+                all.push(with_progress(
+                    UpstreamProgress::Nothing,
+                    lose_response(write(number * 100)),
+                ));
+            }
+            if !is_refused || is_retried {
+                all.push(write(number * 100 + 5));
+            }
+        }
+        let load_times = Vec::from_iter((0..80).map(|number| ms(number * 100 + 9)));
+        kinds(&detect(all, LoadTarget::Service, &load_times, failures).conclude().0)
+    };
+    assert_eq!(found(15, false, 0), [(LostWrite, Sureness::Sure)]);
+    assert_eq!(found(59, false, 0), [(LostWrite, Sureness::Sure)], "one had time for its retry");
+    assert_eq!(found(70, false, 0), [], "their retries may yet come");
+    assert_eq!(found(2, false, 0), [(LostWrite, Sureness::Likely)]);
+    assert_eq!(found(15, false, 2), [], "the caller was told");
+    assert_eq!(found(15, true, 0), [], "it was retried under a new id");
+}
+
+#[test]
+fn a_storm_of_identical_requests_shows_under_a_light_load() {
+    let starts = || (0..36).map(|number| number * 166);
+    let attempts = starts().flat_map(|at| match at {
+        ..3_000 => vec![ok(1, at)],
+        _ => (0..9).map(|attempt| refused(1, at + attempt * 2)).collect(),
+    });
+    let load_times = Vec::from_iter(starts().map(|at| ms(at + 20)));
+    let (findings, _) = detect(attempts.collect(), LoadTarget::Service, &load_times, 18).conclude();
+    assert_eq!(kinds(&findings), [(RetryStorm, Sureness::Sure)]);
+}
+
+#[test]
+fn each_lost_answer_counts_although_the_next_write_may_be_its_retry() {
+    let write = |at| if (300..360).contains(&at) { lost(1, at) } else { ok(1, at) };
+    assert_eq!(conclude((0..60).map(|number| write(number * 10))).1.lost_writes, 6);
+}

@@ -30,7 +30,7 @@ pub(super) fn build_scorecard(
         None => ScorecardItem::new(None, "findings are not enabled"),
     };
     Some(Scorecard {
-        detected: score_detection(run, retries),
+        detected: score_detection(run, findings, retries),
         contained: run.containment.scorecard_item(has_load_breached),
         no_duplicate_work: allow_for_injected_duplicates(duplicate_work, faults, retries),
         recovered_in_time: recovered_in_time(run),
@@ -38,9 +38,15 @@ pub(super) fn build_scorecard(
 }
 
 /// A failure counts as detected if a client reacted to it, or if one of the scenario's alarms fired.
-fn score_detection(run: &FinishedRun, retries: Option<&RetrySummary>) -> ScorecardItem {
+fn score_detection(
+    run: &FinishedRun,
+    findings: &[Finding],
+    retries: Option<&RetrySummary>,
+) -> ScorecardItem {
     let RetrySummary { retried, extra_attempts, timed_out, .. } =
         retries.cloned().unwrap_or_default();
+    // A double write that was told by counting has no linked retry.
+    let retried = if retried > 0 { retried } else { doubled_writes(findings) };
     let sign = if retried > 0 {
         format!("callers retried {}", counted(retried, "operation"))
     } else if timed_out > 0 {
@@ -87,10 +93,7 @@ pub(super) fn recovered_in_time(run: &FinishedRun) -> ScorecardItem {
 }
 
 pub(super) fn no_duplicate_work(findings: &[Finding], retries: &RetrySummary) -> ScorecardItem {
-    let is_double = |finding: &&Finding| {
-        finding.kind == FindingKind::DoubleWrite && finding.sureness == Sureness::Sure
-    };
-    let doubled: u64 = findings.iter().filter(is_double).map(|finding| finding.count).sum();
+    let doubled = doubled_writes(findings);
     if doubled > 0 {
         return ScorecardItem::new(
             false,
@@ -151,6 +154,13 @@ fn count_unseen_copies<'a>(
         }
     }
     elsewhere + at_brokers.saturating_sub(retries.map_or(0, |retries| retries.lost_acks))
+}
+
+fn doubled_writes(findings: &[Finding]) -> u64 {
+    let is_double = |finding: &&Finding| {
+        finding.kind == FindingKind::DoubleWrite && finding.sureness == Sureness::Sure
+    };
+    findings.iter().filter(is_double).map(|finding| finding.count).sum()
 }
 
 #[cfg(test)]
