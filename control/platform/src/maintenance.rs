@@ -8,6 +8,7 @@ use tokio::time::timeout;
 use crate::error::{Error, Result};
 use crate::link::LinkServer;
 use crate::log::Log;
+use crate::runs::tables::open_runs;
 use crate::store::Store;
 use crate::{runs, schedules};
 
@@ -44,17 +45,22 @@ pub(crate) async fn run(maintenance: Maintenance) {
 async fn run_round(maintenance: Maintenance) -> Result<()> {
     let store = &maintenance.store;
     store.notifier().feeds.remove_unused();
-    let results = [
+    let mut results = vec![
         runs::dispatch::deliver_orders(store).await,
         maintenance.link_server.recover_lost_links().await,
-        runs::expiry::cancel_overdue_if_any(store).await,
-        match maintenance.fires_schedules_since {
-            Some(up_since) => schedules::firing::fire_due(store, up_since).await,
-            None => Ok(()),
-        },
-        runs::fleet_reconcile::reconcile_changed(store).await,
-        runs::dispatch::dispatch_fleet_runs(store).await,
-        runs::dispatch::dispatch_single_runs(store).await,
     ];
+    // An agent is idle most of the time, and its polling takes CPU from its proxies.
+    let has_runs = open_runs::any(&mut store.reader()).await.unwrap_or(true);
+    if has_runs {
+        results.push(runs::expiry::cancel_overdue_if_any(store).await);
+    }
+    if let Some(up_since) = maintenance.fires_schedules_since {
+        results.push(schedules::firing::fire_due(store, up_since).await);
+    }
+    if has_runs {
+        results.push(runs::fleet_reconcile::reconcile_changed(store).await);
+        results.push(runs::dispatch::dispatch_fleet_runs(store).await);
+        results.push(runs::dispatch::dispatch_single_runs(store).await);
+    }
     results.into_iter().collect()
 }

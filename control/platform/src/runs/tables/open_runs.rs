@@ -190,6 +190,10 @@ pub(crate) async fn awaiting_turn(
     select.values(db).await
 }
 
+pub(crate) async fn any(db: &mut Connection) -> Result<bool> {
+    sql!("SELECT EXISTS (SELECT 1 FROM open_runs)").value(db).await
+}
+
 /// `None` if the run is not open.
 pub(crate) async fn has_command(db: &mut Connection, run_id: &str) -> Result<Option<bool>> {
     sql!("SELECT with_command FROM open_runs WHERE run = $1", run_id).optional_value(db).await
