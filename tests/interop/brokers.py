@@ -36,7 +36,8 @@ class Rabbitmq:
         return pika.BlockingConnection(pika.ConnectionParameters("127.0.0.1", port or self.port, **options))
 
     def new_queue(self, *bodies):
-        name = f"orders-{secrets.token_hex(4)}"
+        # The suffix is all digits, because a report names a queue only if its name has few of them.
+        name = f"orders-{secrets.randbelow(10**9):09}"
         with self.connect() as connection:
             channel = connection.channel()
             channel.confirm_delivery()

@@ -180,7 +180,8 @@ def samples():
 
         def prepare(name, repaired=False):
             # Each gets a database and a Redis of its own, so that no worker takes another's jobs.
-            database, redis_port = f"{name}_{secrets.token_hex(4)}", free_port()
+            # The suffix is all digits, because a report names a queue only if its name has few of them.
+            database, redis_port = f"{name}_{secrets.randbelow(10**9):09}", free_port()
             with connect_postgres(postgres_port, password=password, autocommit=True) as admin:
                 admin.execute(f"CREATE USER {database} PASSWORD '{password}'")
                 admin.execute(f"CREATE DATABASE {database} OWNER {database}")
