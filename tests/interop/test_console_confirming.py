@@ -16,6 +16,12 @@ CLICK_AT_ONCE = """(name) => new MutationObserver(() => {
         if (button.textContent.trim() === name) { button.dataset.tried = "yes"; button.click(); }
 }).observe(document.body, { childList: true, subtree: true })"""
 
+# Notes whether each button of this name is disabled in the first frame that shows it.
+NOTE_FIRST_FRAME = """(name) => new MutationObserver(() => requestAnimationFrame(() => {
+    for (const button of document.querySelectorAll("button:not([data-began-disabled])"))
+        if (button.textContent.trim() === name) button.dataset.beganDisabled = button.ariaDisabled;
+})).observe(document.body, { childList: true, characterData: true, subtree: true })"""
+
 
 def production(site, browse):
     team = site()
@@ -93,6 +99,8 @@ def test_a_closed_finding_stays_under_the_pointer(site, browse):
     page.get_by_role("link", name="open", exact=True).click()
     buttons = page.get_by_role("main").get_by_role("button")
     expect(buttons).to_have_text(["Close", "Close"])
+    page.evaluate(NOTE_FIRST_FRAME, "Reopen")
     buttons.first.dblclick()
     expect(buttons).to_have_text(["Reopen", "Close"])
+    expect(buttons.first).to_have_attribute("data-began-disabled", "true")
     assert [found["status"] for found in own.cli("findings", "list")["items"]] == ["closed", "open"]

@@ -35,7 +35,13 @@ function useSettledButton(isImmediate) {
   useLayoutEffect(() => {
     if (isImmediate) return;
     const timer = setInterval(checkSettled, WATCH_INTERVAL_MS);
-    return () => clearInterval(timer);
+    // The timer alone would leave a changed button looking usable for a moment, while it ignored clicks.
+    const observer = new MutationObserver(checkSettled);
+    observer.observe(document.body, { childList: true, characterData: true, subtree: true });
+    return () => {
+      clearInterval(timer);
+      observer.disconnect();
+    };
   }, []);
   return { ref, isSettled, checkSettled };
 }
