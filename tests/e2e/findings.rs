@@ -167,6 +167,29 @@ fn run_with_a_lost_answer(top: &str, first: &str, second: &str) -> Value {
 }
 
 #[test]
+fn a_kind_in_fail_on_that_cannot_be_told_is_no_pass() {
+    let reject_four_writes = |kind: &str| {
+        let origin = Origin::ok();
+        let fault = Setup::faults(&["kind = 'error'\nretry_after = '1s'\ncount = 4"]);
+        let scenario = format!("fail_on = ['{kind}']\n{fault}");
+        let run = Setup::to(&origin.http()).unbounded().open_run(&scenario).after("live for");
+        for _ in 0..8 {
+            run.connect().ask(write("/orders", ""));
+        }
+        run.close_input().wait()
+    };
+    for (kind, advice) in [
+        ("lost_write", "Drive the service with `[load]`"),
+        ("retry_storm", "Give each operation a value of its own"),
+        ("ignored_retry_after", "Give each operation a value of its own"),
+        ("no_recovery", "Add `[objective]`"),
+    ] {
+        reject_four_writes(kind).expect(3, advice);
+    }
+    assert_eq!(reject_four_writes("double_write").result()["verdict"], "pass");
+}
+
+#[test]
 fn a_key_that_the_answers_cannot_test_passes_only_if_the_scenario_trusts_it() {
     let verdict = |top, second_key| {
         let [first, second] =

@@ -62,8 +62,7 @@ impl FindingsThread {
         {
             return conclusion;
         }
-        let undetermined_reason = Some("the traffic could not be analysed. Run it again".into());
-        (Vec::new(), RetrySummary { undetermined_reason, ..RetrySummary::default() })
+        (Vec::new(), RetrySummary::unanalysed("the traffic could not be analysed. Run it again"))
     }
 }
 

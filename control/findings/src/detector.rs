@@ -11,10 +11,10 @@ use crate::client_timeouts::ClientTimeouts;
 use crate::fingerprint::HashKey;
 use crate::input::{DetectorConfig, LoadTarget, LoadTick, TrafficTick};
 use crate::journey::JourneyLog;
-use crate::outcome::UndeterminedReason;
 use crate::proxy_analysis::ProxyAnalysis;
 use crate::read::ReadContext;
 use crate::redelivery::RedeliveryLog;
+use crate::retry_summary::RetrySummary;
 use crate::rules::{self, DownstreamTimeouts, RedeliveryInput, RuleInput, ServiceLoad};
 
 /// The stack that a detector's thread needs. The parsers limit their depth, and this fits the deepest.
@@ -35,29 +35,6 @@ pub struct Detector {
     journey: JourneyLog,
     /// `None` until some proxy has carried a broker's traffic.
     redeliveries: Option<RedeliveryLog>,
-}
-
-/// What the scorecard needs to know besides the findings.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct RetrySummary {
-    /// Operations that were tried again after a fault.
-    pub retried: u64,
-    /// Attempts beyond what the load accounts for, where individual retries could not be
-    /// identified.
-    pub extra_attempts: u64,
-    /// Attempts that their client abandoned while a fault slowed them.
-    pub timed_out: u64,
-    /// Writes that reached the upstream, and whose response a fault kept from the client.
-    pub lost_writes: u64,
-    /// Messages whose acknowledgement a fault kept from their broker.
-    pub lost_acks: u64,
-    /// The names of the proxies that carried deliveries or acknowledgements.
-    pub brokers: Vec<String>,
-    /// Lost writes that were retried with the same idempotency key, and whose responses do not show
-    /// whether it was honoured.
-    pub same_key_writes: u64,
-    /// Why it is unknown whether a lost write was done again, and what would settle the question.
-    pub undetermined_reason: Option<String>,
 }
 
 impl Detector {
@@ -194,7 +171,7 @@ impl Detector {
             log.evidence.brokers.iter().map(|index| input.proxies[*index].into()).collect();
         summary.lost_acks = log.evidence.lost_acks;
         if let Some(reason) = input.undetermined() {
-            summary.add_undetermined(reason);
+            summary.add_undetermined(FindingKind::DoubleWrite, reason);
         }
     }
 
@@ -273,35 +250,5 @@ impl Detector {
             candidates.push(DownstreamTimeouts { proxy: None, waits: self.load_timeouts.waits });
         }
         candidates.into_iter().min_by_key(|front| front.waits.longest_wait)
-    }
-}
-
-impl RetrySummary {
-    fn add_retries(&mut self, input: &RuleInput<'_>, proxy: &ProxyAnalysis) {
-        let (retried, writes) = (&input.evidence.retried, &input.evidence.writes);
-        if retried.sureness().is_some() {
-            self.retried += retried.seen.count;
-        }
-        if let Some(surplus) = rules::surplus_attempts(input) {
-            self.extra_attempts += surplus.extra as u64;
-        }
-        self.same_key_writes +=
-            writes.undetermined.get(&UndeterminedReason::UntestedKey).unwrap_or(&0);
-        if let Some(reason) = rules::undetermined_double_write(input) {
-            self.add_undetermined(reason);
-        }
-        if proxy.missed_faulted_attempt && writes.distinct() > 0 {
-            self.add_undetermined(format!(
-                "some requests at `{}` were not copied, for lack of memory. Run it at a lower rate",
-                proxy.name
-            ));
-        }
-    }
-
-    /// Keeps the reason that sorts first, so that the order of the endpoints does not matter.
-    fn add_undetermined(&mut self, reason: String) {
-        if self.undetermined_reason.as_ref().is_none_or(|kept| reason < *kept) {
-            self.undetermined_reason = Some(reason);
-        }
     }
 }

@@ -25,6 +25,7 @@ pub(crate) struct EndpointEvidence {
     pub has_procedures: bool,
     pub rate: CallRate,
     pub writes: WriteEvidence,
+    pub attempts: u64,
     /// How many calls succeeded, and how many of those were repeated all the same.
     pub succeeded: u64,
     pub repeated_successes: u64,
@@ -45,6 +46,12 @@ pub(crate) struct EndpointEvidence {
     /// All the attempts of the operations that a fault made fail.
     pub attempts_when_harmed: u64,
     pub storms_backed_off: u64,
+    /// Operations that a fault made fail, and after whose last failure no retry was recognised.
+    pub ended_harmed: u64,
+    /// Failed calls whose retries look like new operations. They may all belong to one operation.
+    pub ambiguous_failures: u64,
+    /// Chains of calls with a retry sooner than `Retry-After` asked, if each call that may be a retry is one.
+    pub possible_early_retries: u64,
     /// Retries that came sooner than `Retry-After` asked.
     pub early_retries: RetryPattern,
     /// The wait that was asked for and the wait that was taken, in the earliest of those retries.
@@ -55,6 +62,8 @@ pub(crate) struct EndpointEvidence {
     pub perhaps_never_completed: Occurrences,
     /// Rejected writes whose retry may have come after the run had ended.
     pub awaiting_retry: u64,
+    /// Rejected writes that were not copied whole, so that their retry would not be recognised.
+    pub rejected_uncopied: u64,
 }
 
 /// How often the operations that met a fault showed one pattern of retrying, such as a storm.
@@ -71,6 +80,7 @@ pub(crate) struct RetryPattern {
 impl EndpointEvidence {
     pub fn count(&mut self, call: &Call) {
         let history = &call.history;
+        self.attempts += 1;
         self.rate.count();
         self.writes.count(call);
         self.completed += u64::from(history.upstream_progress.is_done());
@@ -100,10 +110,17 @@ impl EndpointEvidence {
             return;
         }
         self.add_never_completed(chain, now);
+        if split_operations(chain).count() > 1 {
+            let failures = chain.iter().filter(|(call, _)| call.history.was_harmed());
+            self.ambiguous_failures += failures.count() as u64;
+        }
+        self.possible_early_retries += u64::from(first_early_retry(chain).is_some());
         for attempts in split_operations(chain) {
             if attempts.iter().any(|(call, _)| call.history.was_harmed()) {
                 self.most_attempts = self.most_attempts.max(attempts.len() as u64);
                 self.attempts_when_harmed += attempts.len() as u64;
+                self.ended_harmed +=
+                    u64::from(attempts.last().is_some_and(|(call, _)| call.history.was_harmed()));
                 self.retried.add(attempts.get(..2));
                 self.add_storm(attempts, max_attempts);
                 self.add_early_retry(attempts);
@@ -116,19 +133,21 @@ impl EndpointEvidence {
             attempts.iter().all(|(call, _)| {
                 call.history.was_harmed()
                     && call.history.upstream_progress == UpstreamProgress::Nothing
-                    && !call.is_partial
             })
         };
+        let has_partial =
+            |attempts: &AttemptChain<'_>| attempts.iter().any(|(call, _)| call.is_partial);
         for attempts in split_operations(chain).filter(|attempts| are_all_rejected(attempts)) {
             let Some((last, link)) = attempts.last() else { continue };
-            let retry_due =
-                Duration::from_millis(last.history.retry_after_ms.into()) + TYPICAL_RETRY_DELAY;
+            let retry_due = asked_wait(last) + TYPICAL_RETRY_DELAY;
             if last.effect == RepeatEffect::Read {
                 continue;
             }
-            if now.since(last.history.ended) < retry_due {
+            if has_partial(attempts) {
+                self.rejected_uncopied += 1;
+            } else if now.since(last.history.ended) < retry_due {
                 self.awaiting_retry += 1;
-            } else if link.is_none() && are_all_rejected(chain) {
+            } else if link.is_none() && are_all_rejected(chain) && !has_partial(chain) {
                 self.never_completed.add(last.history.began);
             } else {
                 self.perhaps_never_completed.add(last.history.began);
@@ -151,20 +170,31 @@ impl EndpointEvidence {
         if attempts.iter().all(|(call, _)| call.history.retry_after_ms == 0) {
             return;
         }
-        for pair in attempts.windows(2) {
-            let (call, retry) = (pair[0].0, pair[1].0);
-            let asked = Duration::from_millis(call.history.retry_after_ms.into());
+        let pair = first_early_retry(attempts);
+        self.early_retries.add(pair);
+        if let Some([(call, _), (retry, _)]) = pair {
             let taken = gap_between(call, retry);
-            if taken + RETRY_AFTER_SLACK < asked {
-                self.early_retries.add(Some(pair));
-                if self.earliest_retry.is_none_or(|(_, shortest)| taken < shortest) {
-                    self.earliest_retry = Some((asked, taken));
-                }
-                return;
+            if self.earliest_retry.is_none_or(|(_, shortest)| taken < shortest) {
+                self.earliest_retry = Some((asked_wait(call), taken));
             }
         }
-        self.early_retries.add(None);
     }
+
+    /// How many attempts were recognised as retries.
+    pub fn linked_retries(&self) -> u64 {
+        self.attempts_when_harmed - self.retried.opportunities
+    }
+}
+
+/// The first call that was followed sooner than its `Retry-After` asked, with the call that followed it.
+fn first_early_retry<'a, 'b>(attempts: &'a AttemptChain<'b>) -> Option<&'a AttemptChain<'b>> {
+    attempts
+        .windows(2)
+        .find(|pair| gap_between(pair[0].0, pair[1].0) + RETRY_AFTER_SLACK < asked_wait(pair[0].0))
+}
+
+fn asked_wait(call: &Call) -> Duration {
+    Duration::from_millis(call.history.retry_after_ms.into())
 }
 
 fn gap_between(earlier: &Call, later: &Call) -> Duration {

@@ -29,11 +29,13 @@ mod rate;
 mod read;
 mod redelivery;
 mod responses;
+mod retry_summary;
 mod rules;
 pub mod trace;
 mod window;
 mod writes;
 
-pub use detector::{Detector, RetrySummary, STACK_BYTES};
+pub use detector::{Detector, STACK_BYTES};
 pub use input::{DetectorConfig, LoadTarget, LoadTick, ProxyTick, StepTick, TrafficTick};
+pub use retry_summary::RetrySummary;
 pub use rules::REDELIVERY_FIX;

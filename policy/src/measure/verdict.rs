@@ -26,8 +26,8 @@ pub struct Evidence {
     pub failed_command: Option<String>,
     /// There was no way to judge some condition or target.
     pub unjudged: Option<String>,
-    /// A write lost its answer, and it cannot be told whether the work was repeated.
-    pub unsettled_write: Option<String>,
+    /// It cannot be told whether the run has a finding of a kind that would fail it.
+    pub undetermined_finding: Option<String>,
     /// Every request of the load was refused or failed.
     pub load_not_served: Option<String>,
     /// A fault never started, or hit nothing.
@@ -55,7 +55,7 @@ impl Evidence {
             (Verdict::Inconclusive, self.load_behind),
             (Verdict::Inconclusive, self.unproven_objective),
             (Verdict::Inconclusive, self.unjudged),
-            (Verdict::Inconclusive, self.unsettled_write),
+            (Verdict::Inconclusive, self.undetermined_finding),
         ]
         .into_iter()
         .find(|(_, reason)| reason.is_some())

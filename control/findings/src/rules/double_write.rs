@@ -5,7 +5,7 @@ use brownout_policy::counted;
 use brownout_policy::findings::FindingKind;
 
 use super::input::{MIN_LOAD_REQUESTS, RuleInput, ServiceLoad};
-use super::wording::{count_out_of, describe_control};
+use super::wording::{DISTINGUISH_OPERATIONS, count_out_of, describe_control};
 use crate::occurrences::Occurrences;
 use crate::outcome::{IdempotencyKeyUse, UndeterminedReason};
 
@@ -42,7 +42,7 @@ pub(super) fn find(input: &RuleInput<'_>) -> Option<Finding> {
 }
 
 /// Says why it is unknown whether a lost write was done again, and what would settle the question.
-pub(crate) fn undetermined_double_write(input: &RuleInput<'_>) -> Option<String> {
+pub(super) fn undetermined(input: &RuleInput<'_>) -> Option<String> {
     let is_settled = |reason: UndeterminedReason| match reason {
         UndeterminedReason::AmbiguousRetry => excess_writes(input).is_some(),
         UndeterminedReason::UntestedKey => input.trusts_keys,
@@ -51,11 +51,8 @@ pub(crate) fn undetermined_double_write(input: &RuleInput<'_>) -> Option<String>
     let (reason, count) =
         input.evidence.writes.undetermined.iter().find(|(reason, _)| !is_settled(**reason))?;
     let name = input.endpoint.path.as_ref().unwrap_or(&input.endpoint.method);
-    let place = input
-        .new_finding(FindingKind::DoubleWrite, Sureness::Likely, Occurrences::default())
-        .place();
     let reason = match reason {
-            UndeterminedReason::AmbiguousRetry => "a later request may be its retry or a new operation. Give each operation a value of its own, such as an order number".into(),
+            UndeterminedReason::AmbiguousRetry => format!("a later request may be its retry or a new operation. {DISTINGUISH_OPERATIONS}"),
             UndeterminedReason::PartialCopy => "a request was not copied whole. Use requests of at most 1 MiB, in transactions that begin within the run".into(),
             UndeterminedReason::TrafficMissed => "calls came faster than they could be compared. Run it at a lower rate".into(),
             UndeterminedReason::NoResponse => "it came again, and the upstream was not seen to finish both. Use a `drop_answer` fault, which waits for the answer".into(),
@@ -64,7 +61,7 @@ pub(crate) fn undetermined_double_write(input: &RuleInput<'_>) -> Option<String>
             UndeterminedReason::UnknownEffect if input.evidence.has_procedures => format!("it came again, and what it does is not visible on the wire. If repeating it is harmless, add \"{name}#NAME\" to `findings.safe_to_repeat`, with the procedure's name"),
             UndeterminedReason::UnknownEffect => format!("it came again, and what it does is not visible on the wire. If repeating it is harmless, add \"{name}\" to `findings.safe_to_repeat`"),
         };
-    Some(format!("{place} lost its answer {}: {reason}", counted(*count, "time")))
+    Some(format!("{} lost its answer {}: {reason}", input.place(), counted(*count, "time")))
 }
 
 fn from_linked_retries(input: &RuleInput<'_>) -> Finding {

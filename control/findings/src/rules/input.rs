@@ -61,6 +61,29 @@ impl RuleInput<'_> {
             .then_some((per_request, calls.abs_diff(per_request * requests) <= tolerance))
     }
 
+    /// The number of calls that each request of the load makes, if the baseline shows a fixed one.
+    pub(super) fn fixed_calls_per_request(&self) -> Option<u64> {
+        self.calls_per_request().filter(|(count, fits)| *fits && *count > 0).map(|(count, _)| count)
+    }
+
+    /// How many retries there were, by the count of attempts against the load's requests.
+    pub(super) fn counted_retries(&self) -> Option<u64> {
+        let load = self.load.filter(|load| load.is_count_exact)?;
+        self.evidence.attempts.checked_sub(self.fixed_calls_per_request()? * load.requests)
+    }
+
+    /// How many of the counted retries were not recognised, because each looks like a new operation.
+    /// `None` if the failures cannot explain so many, and some other traffic must.
+    pub(super) fn unlinked_retries(&self) -> Option<u64> {
+        let unlinked = self.counted_retries()?.saturating_sub(self.evidence.linked_retries());
+        (unlinked <= self.evidence.ended_harmed).then_some(unlinked)
+    }
+
+    /// Names the endpoint and its proxy, as a finding does.
+    pub(super) fn place(&self) -> String {
+        self.new_finding(FindingKind::DoubleWrite, Sureness::Likely, Occurrences::default()).place()
+    }
+
     /// Starts a finding on this endpoint. The rule adds the summary.
     pub(super) fn new_finding(
         &self,

@@ -10,7 +10,7 @@ mod timeout_inversion;
 mod wording;
 
 use brownout_model::Finding;
-pub(crate) use double_write::undetermined_double_write;
+use brownout_policy::findings::FindingKind;
 pub(crate) use input::{DownstreamTimeouts, RuleInput, ServiceLoad};
 pub use redelivery::REDELIVERY_FIX;
 pub(crate) use redelivery::{RedeliveryInput, describe_doubt};
@@ -25,4 +25,16 @@ pub(crate) fn findings_from_retries(input: &RuleInput<'_>) -> impl Iterator<Item
 
 pub(crate) fn findings_without_retries(input: &RuleInput<'_>) -> impl Iterator<Item = Finding> {
     [timeout_inversion::find(input), lost_write::find(input)].into_iter().flatten()
+}
+
+/// Each kind that the traffic may hold without showing it, with the reason and what would settle the question.
+pub(crate) fn undetermined(input: &RuleInput<'_>) -> impl Iterator<Item = (FindingKind, String)> {
+    [
+        (FindingKind::DoubleWrite, double_write::undetermined(input)),
+        (FindingKind::RetryStorm, retry_storm::undetermined(input)),
+        (FindingKind::IgnoredRetryAfter, retry_after::undetermined(input)),
+        (FindingKind::LostWrite, lost_write::undetermined(input)),
+    ]
+    .into_iter()
+    .filter_map(|(kind, reason)| Some((kind, reason?)))
 }

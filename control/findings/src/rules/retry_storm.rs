@@ -1,10 +1,11 @@
 //! Finds clients that retry more often than the scenario allows.
 
 use brownout_model::{Finding, StormDetails, Sureness};
+use brownout_policy::counted;
 use brownout_policy::findings::FindingKind;
 
 use super::input::RuleInput;
-use super::wording::count_out_of;
+use super::wording::{DISTINGUISH_OPERATIONS, count_out_of};
 use crate::evidence::EndpointEvidence;
 
 /// The attempts under the fault, compared with what the load would bring without retries.
@@ -15,6 +16,27 @@ pub(crate) struct SurplusAttempts {
 
 pub(super) fn find(input: &RuleInput<'_>) -> Option<Finding> {
     from_linked_retries(input).or_else(|| from_rate(input))
+}
+
+/// Says why it is unknown whether any operation took too many attempts, and what would settle the question.
+pub(super) fn undetermined(input: &RuleInput<'_>) -> Option<String> {
+    let (max_attempts, failed) = (input.max_attempts as u64, input.evidence.harmed.count);
+    let is_possible = input.evidence.storms.seen.count > 0
+        || input.evidence.ambiguous_failures >= max_attempts
+        || input.unlinked_retries() >= Some(max_attempts);
+    // A failure with no retry ends an operation that used all of its attempts, and those all failed.
+    let gives_up_in_time =
+        |retries: u64| failed < (max_attempts + 1) * failed.saturating_sub(retries);
+    let is_ruled_out = input
+        .counted_retries()
+        .is_some_and(|retries| retries < max_attempts || gives_up_in_time(retries));
+    (is_possible && !is_ruled_out).then(|| {
+        format!(
+            "{} failed {}: the requests that followed may be a retry storm or new operations. {DISTINGUISH_OPERATIONS}",
+            input.place(),
+            counted(failed, "time")
+        )
+    })
 }
 
 /// Returns `None` unless there are too many extra attempts for chance.

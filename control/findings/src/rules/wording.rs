@@ -2,6 +2,9 @@
 
 use brownout_policy::counted;
 
+pub(super) const DISTINGUISH_OPERATIONS: &str =
+    "Give each operation a value of its own, such as an order number";
+
 /// Says how the control group supports a finding.
 pub(super) fn describe_control(succeeded: u64, repeated_successes: u64) -> String {
     match (succeeded, repeated_successes) {

@@ -2,9 +2,11 @@
 
 mod malformed;
 mod mysql;
+mod payments;
 mod redelivery;
 mod responses;
 mod rules;
 mod simulation;
 mod size;
 mod traffic;
+mod undetermined;

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use brownout_findings::{LoadTarget, STACK_BYTES};
-use brownout_policy::findings::{Connection, Protocol};
+use brownout_policy::findings::{Connection, FindingKind, Protocol};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
@@ -67,7 +67,7 @@ fn deep_nesting_and_a_compression_bomb_are_cut_off() {
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(work);
         let (findings, summary) = thread.unwrap().join().unwrap();
         assert!(
-            !findings.is_empty() || summary.undetermined_reason.is_some(),
+            !findings.is_empty() || summary.undetermined(FindingKind::DoubleWrite).is_some(),
             "a repeated write passed"
         );
     }

@@ -7,45 +7,9 @@ use brownout_policy::findings::{
     Attempt, ClientOutcome, FaultInvolvement, Protocol, UpstreamProgress,
 };
 
+use crate::payments::{keyed, lost, ok, post, refused, reject, told_to_wait, with_progress};
 use crate::size::is_full_size;
 use crate::traffic::{attempt, detect, lose_response, ms};
-
-fn post(path: &str, headers: &str, body: &str, response: &str, at: u64) -> Attempt {
-    let request = format!("POST {path} HTTP/1.1\r\n{headers}\r\n{body}");
-    attempt(Protocol::Http, request, format!("HTTP/1.1 200 OK\r\n\r\n{response}"), at)
-}
-
-fn keyed(key: u64, order: u64, response: &str, at: u64) -> Attempt {
-    post(
-        "/pay",
-        &format!("Idempotency-Key: {key}\r\n"),
-        &format!(r#"{{"order":{order}}}"#),
-        response,
-        at,
-    )
-}
-
-fn ok(order: u64, at: u64) -> Attempt {
-    post("/pay", "", &format!(r#"{{"order":{order}}}"#), "", at)
-}
-
-fn lost(order: u64, at: u64) -> Attempt {
-    lose_response(ok(order, at))
-}
-
-fn with_progress(upstream_progress: UpstreamProgress, mut attempt: Attempt) -> Attempt {
-    attempt.history.upstream_progress = upstream_progress;
-    attempt
-}
-
-fn refused(order: u64, at: u64) -> Attempt {
-    with_progress(UpstreamProgress::Nothing, lost(order, at))
-}
-
-fn told_to_wait(mut attempt: Attempt) -> Attempt {
-    attempt.history.retry_after_ms = 1_000;
-    attempt
-}
 
 fn conclude(attempts: impl IntoIterator<Item = Attempt>) -> (Vec<Finding>, RetrySummary) {
     detect(attempts.into_iter().collect(), LoadTarget::None, &[], 0).conclude()
@@ -62,7 +26,7 @@ fn found(attempts: impl IntoIterator<Item = Attempt>) -> Vec<(FindingKind, Suren
 #[track_caller]
 fn assert_no_findings(attempts: impl IntoIterator<Item = Attempt>) {
     let (findings, summary) = conclude(attempts);
-    assert_eq!((findings, summary.undetermined_reason), (Vec::new(), None));
+    assert_eq!((findings, summary.undetermined(DoubleWrite)), (Vec::new(), None));
 }
 
 /// Makes 200 operations a second for six seconds, drawn from a pool, with a fault in the middle
@@ -132,7 +96,7 @@ fn the_answers_say_whether_a_key_was_honoured() {
         let (findings, summary) = conclude(pair(empty, empty));
         assert!(
             findings.is_empty()
-                && summary.undetermined_reason.unwrap().contains("trust_idempotency_keys")
+                && summary.undetermined(DoubleWrite).unwrap().contains("trust_idempotency_keys")
         );
     }
     assert_no_findings(pair(r#"{"total":7}"#, r#"{"total":8,"duplicate":true}"#));
@@ -142,7 +106,7 @@ fn the_answers_say_whether_a_key_was_honoured() {
     let (findings, summary) = conclude(pair(r#"{"balance":90}"#, r#"{"balance":80}"#));
     assert!(
         findings.is_empty()
-            && summary.undetermined_reason.unwrap().contains("Have the answer name")
+            && summary.undetermined(DoubleWrite).unwrap().contains("Have the answer name")
     );
 }
 
@@ -210,7 +174,7 @@ fn identical_writes_are_settled_by_the_load_or_cannot_be_told() {
         let orders = (0..40).map(|n| if n == 20 { lost } else { ok }(1, n * 50));
         let attempts = orders.chain(is_retried.then(|| ok(1, 1_005))).collect();
         let (findings, summary) = detect(attempts, load, &load_times, 0).conclude();
-        (kinds(&findings), summary.undetermined_reason.is_some())
+        (kinds(&findings), summary.undetermined(DoubleWrite).is_some())
     };
     assert_eq!(verdict(true, LoadTarget::Service), (vec![(DoubleWrite, Sureness::Sure)], false));
     assert_eq!(verdict(false, LoadTarget::Service), (vec![], false));
@@ -341,7 +305,11 @@ fn a_retry_that_was_not_copied_whole_cannot_be_told() {
     let mut retry = post("/pay", "", "{\"ord", "", 5);
     retry.request.is_whole = false;
     assert!(
-        conclude([lost(1, 0), retry]).1.undetermined_reason.unwrap().contains("not copied whole")
+        conclude([lost(1, 0), retry])
+            .1
+            .undetermined(DoubleWrite)
+            .unwrap()
+            .contains("not copied whole")
     );
 }
 
@@ -382,10 +350,7 @@ fn a_write_that_differs_only_in_its_id_is_lost_if_the_count_lacks_it() {
         for number in 0..80 {
             let is_refused = (first_refused..first_refused + 2).contains(&number);
             if is_refused {
-                all.push(with_progress(
-                    UpstreamProgress::Nothing,
-                    lose_response(write(number * 100)),
-                ));
+                all.push(reject(write(number * 100)));
             }
             if !is_refused || is_retried {
                 all.push(write(number * 100 + 5));

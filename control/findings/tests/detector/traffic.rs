@@ -30,7 +30,7 @@ impl Verdict {
         let mut found = findings.iter().map(|finding| (finding.kind, finding.sureness));
         if found.any(|found| found == (FindingKind::DoubleWrite, Sureness::Sure)) {
             Self::Fail
-        } else if summary.undetermined_reason.is_some() {
+        } else if summary.undetermined(FindingKind::DoubleWrite).is_some() {
             Self::Undetermined
         } else {
             Self::Pass

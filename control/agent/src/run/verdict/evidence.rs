@@ -2,11 +2,10 @@
 
 use brownout_findings::RetrySummary;
 use brownout_model::{CommandExit, FaultResult, Finding, ScorecardItem};
-use brownout_policy::findings::FindingKind;
 use brownout_policy::measure::{Evidence, Measure, Verdict};
 
 use super::finished_run::FinishedRun;
-use super::{inconclusive, scorecard};
+use super::{findings, inconclusive, scorecard};
 use crate::run::conditions::AbortReason;
 use crate::run::sample::OtherRuns;
 
@@ -17,13 +16,14 @@ pub(super) fn gather_evidence(
     retries: Option<&RetrySummary>,
 ) -> Evidence {
     let mut evidence = Evidence {
-        finding: findings.iter().find(|finding| finding.fails_run).map(describe_finding),
+        finding: findings.iter().find(|finding| finding.fails_run).map(findings::describe),
         broken_invariant: run.conditions.broken_invariant(),
         failed_command: run.command_exit.as_ref().and_then(failed_command),
         failed_check: run.checks.describe_first(Verdict::Fail),
         load_not_served: inconclusive::load_not_served(run),
         unproven_objective: inconclusive::unproven_objective(run),
-        unsettled_write: undetermined_double_write(run, findings, retries),
+        undetermined_finding: retries
+            .and_then(|retries| findings::undetermined(run, findings, retries)),
         unjudged: run
             .conditions
             .unknown_invariant()
@@ -61,7 +61,7 @@ fn add_judgement(run: &FinishedRun, evidence: &mut Evidence) {
     if has_started && !run.scenario.faults.is_empty() {
         evidence.failed_command = None;
     }
-    evidence.unsettled_write = match &run.judgement {
+    evidence.undetermined_finding = match &run.judgement {
         Some(judgement) => judgement.undetermined.clone(),
         None => Some("the run was not compared with a fault-free run".into()),
     };
@@ -139,23 +139,6 @@ fn allow_for_other_runs(run: &FinishedRun, evidence: &mut Evidence) {
             "{failure}, but another run's faults hit meanwhile and may be why; run it again alone"
         ));
     }
-}
-
-/// A run that is to fail on double writes cannot pass while it is unknown whether there were any.
-fn undetermined_double_write(
-    run: &FinishedRun,
-    findings: &[Finding],
-    retries: Option<&RetrySummary>,
-) -> Option<String> {
-    if !run.scenario.findings_settings.fail_on.contains(&FindingKind::DoubleWrite) {
-        return None;
-    }
-    let item = scorecard::no_duplicate_work(findings, retries?);
-    item.met.is_none().then_some(item.why)
-}
-
-fn describe_finding(finding: &Finding) -> String {
-    format!("{} on {}: {}", finding.kind.name(), finding.place(), finding.summary)
 }
 
 fn failed_command(exit: &CommandExit) -> Option<String> {

@@ -1,5 +1,6 @@
-//! Completes the detector's findings with what only the run knows.
+//! Completes the detector's findings with what only the run knows, and applies `fail_on` to them.
 
+use brownout_findings::RetrySummary;
 use brownout_model::{Finding, Sureness};
 use brownout_policy::findings::FindingKind;
 use brownout_policy::show_duration;
@@ -17,6 +18,30 @@ pub(super) fn complete_findings(run: &FinishedRun, mut findings: Vec<Finding>) -
     }
     findings.sort_by_key(|finding| !finding.fails_run);
     findings
+}
+
+/// A run cannot pass while it is unknown whether it has a bug of a kind that it is to fail on.
+pub(super) fn undetermined(
+    run: &FinishedRun,
+    findings: &[Finding],
+    retries: &RetrySummary,
+) -> Option<String> {
+    run.scenario.findings_settings.fail_on.iter().find_map(|kind| {
+        if *kind == FindingKind::NoRecovery && run.scenario.objective.is_none() {
+            return Some(
+                "`no_recovery` cannot be told without an objective. Add `[objective]`".into(),
+            );
+        }
+        let likely = || {
+            let finding = findings.iter().find(|found| found.kind == *kind && !found.fails_run)?;
+            Some(format!("a likely {}. Run it with more requests, to be sure", describe(finding)))
+        };
+        retries.undetermined(*kind).map(String::from).or_else(likely)
+    })
+}
+
+pub(super) fn describe(finding: &Finding) -> String {
+    format!("{} on {}: {}", finding.kind.name(), finding.place(), finding.summary)
 }
 
 fn no_recovery(run: &FinishedRun) -> Option<Finding> {

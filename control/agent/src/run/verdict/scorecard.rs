@@ -100,7 +100,7 @@ pub(super) fn no_duplicate_work(findings: &[Finding], retries: &RetrySummary) ->
             format!("{} reached the upstream twice", counted(doubled, "write")),
         );
     }
-    if let Some(reason) = &retries.undetermined_reason {
+    if let Some(reason) = retries.undetermined(FindingKind::DoubleWrite) {
         return ScorecardItem::new(None, reason);
     }
     let lost = counted(retries.lost_writes, "lost answer");

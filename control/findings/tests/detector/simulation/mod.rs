@@ -45,7 +45,7 @@ fn verdicts_agree_with_what_the_upstream_did() {
         let fails = findings.iter().any(|found| {
             (found.kind, found.sureness) == (FindingKind::DoubleWrite, Sureness::Sure)
         });
-        let is_undetermined = !fails && summary.undetermined_reason.is_some();
+        let is_undetermined = !fails && summary.undetermined(FindingKind::DoubleWrite).is_some();
         let score = scores.entry(visibility).or_default();
         score.callers += 1;
         score.doubled += u64::from(was_doubled);
@@ -55,7 +55,7 @@ fn verdicts_agree_with_what_the_upstream_did() {
         if fails != was_doubled && visibility != Visibility::OnlyANewId {
             println!(
                 "seed {seed}: doubled {was_doubled}, fails {fails}, {:?}: {description}",
-                summary.undetermined_reason
+                summary.undetermined(FindingKind::DoubleWrite)
             );
         }
     }
