@@ -64,6 +64,8 @@ pub async fn against_haproxy(bench: &BenchConfig) -> Result<(String, String)> {
             &["haproxy", "-db", "-f", "config"],
             None,
         )?,
+        // It routes nothing, and so shows the least that any proxy could cost in the same rounds.
+        Contender::floor(bench, one)?,
     ];
     compare(bench, &contenders, TrafficKind::Http, WRK_REQUESTS, bench.rounds).await
 }
