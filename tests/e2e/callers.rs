@@ -58,7 +58,7 @@ fn peoples_faults_are_runs_of_their_own_and_end_alone() {
     let mistyped = setup.say("faults add up error --upstream 127.0.0.9:1 --ttl 1m");
     assert!(mistyped.code == 2 && mistyped.stderr.contains("leads only to"), "{}", mistyped.stderr);
     assert_eq!(setup.say(&format!("faults end {}", ana["id"].as_str().unwrap())).code, 0);
-    eventually("only that fault has ended", || statuses() == [200, 500, 200]);
+    assert_eq!(statuses(), [200, 500, 200]);
     assert_eq!(run_of(&setup, &bo)["status"], "running");
 }
 
@@ -73,7 +73,7 @@ fn one_fault_of_several_can_be_ended() {
         started["id"]
     );
     assert_eq!(setup.say(&format!("faults end {} 0", started["id"].as_str().unwrap())).code, 0);
-    eventually("the first has ended", || agent.connect().ask(GET).status() == 200);
+    assert_eq!(agent.connect().ask(GET).status(), 200);
     assert!(setup.say("faults list").stdout.contains("latency"));
 }
 

@@ -6,6 +6,7 @@ mod capture_flags;
 mod commands;
 mod document;
 mod exit;
+mod fault_wait;
 mod files;
 mod flags;
 mod hdr_log;

@@ -117,7 +117,10 @@ impl Shard {
             ShardCommand::SetFaults { faults, lease, done } => {
                 self.faults.replace(&faults, lease);
                 self.publish_faults();
-                let _ = done.send(());
+                // The tasks that were just woken run first, so the port has opened or closed by then.
+                spawn(async move {
+                    let _ = done.send(());
+                });
             }
             ShardCommand::Collect { ending, lease, reply } => {
                 self.faults.renew_lease(lease);

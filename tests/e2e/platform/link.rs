@@ -60,6 +60,22 @@ fn a_frozen_platform_ends_the_fault() {
     expect_error_with_what_was_measured(&platform, &acme, agent, &run);
 }
 
+#[test]
+#[ignore = "slow, so tests/run runs it"]
+fn commands_that_end_faults_wait_for_a_frozen_agent() {
+    for command in ["faults stop", "faults end RUN", "runs cancel RUN"] {
+        let origin = Origin::ok();
+        let platform = Platform::start("");
+        let acme = platform.account("acme", "");
+        let (agent, cli) = (acme.agent("a", &origin), acme.cli());
+        let run = text(&cli.say("faults add up error --ttl 1m --json").json()["id"]);
+        acme.api.wait_for_frame(&run, "timeline");
+        agent.signal(Signal::SIGSTOP);
+        assert_eq!(cli.say(&command.replace("RUN", &run)).code, 0, "{command}");
+        assert!(acme.api.items("faults").is_empty(), "{command}");
+    }
+}
+
 fn expect_error_with_what_the_agent_had_sent(signal: Signal) {
     let origin = Origin::ok();
     let (platform, acme, agent, run) = under_fault(&origin);

@@ -8,6 +8,7 @@ use brownout_runner::{Client, Error, RunFollower};
 use serde_json::{Value, json};
 
 use crate::exit::Exit;
+use crate::fault_wait::wait_until_runs_have_no_faults;
 use crate::flags::normalize_keyword;
 use crate::hdr_log::HdrLogFile;
 use crate::listing::PagingArgs;
@@ -132,10 +133,11 @@ pub fn run(command: &Command, client: &Client, output: &Output) -> Result<Exit, 
                 format_args!("wrote {}", file.display()),
             )
         }
-        Command::Cancel { id } => output.print_message(
-            &client.cancel_run(id).fetch_blocking::<Value>()?,
-            format_args!("cancelled {id}"),
-        ),
+        Command::Cancel { id } => {
+            let run: Value = client.cancel_run(id).fetch_blocking()?;
+            wait_until_runs_have_no_faults(std::slice::from_ref(&run), client, output);
+            output.print_message(&run, format_args!("cancelled {id}"))
+        }
         Command::Confirm { id } => {
             let run = fetch_run(id)?;
             output.print_text(brownout_report::text(&run, false))?;

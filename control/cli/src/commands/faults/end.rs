@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::auth::AuthArgs;
 use crate::exit::Exit;
+use crate::fault_wait::wait_until_ended;
 use crate::output::Output;
 
 pub fn run(
@@ -30,6 +31,10 @@ pub fn run(
                 .delete("runs/{}/faults/{}", &[run_id, &fault["index"].to_string()])
                 .fetch_blocking::<Value>()?;
         }
+        let is_awaited = |fault: &Value| {
+            fault["run"] == run_id && ended.iter().any(|ended| ended["index"] == fault["index"])
+        };
+        wait_until_ended(is_awaited, client, output);
         Ok(ended)
     })?;
     output.print_message(

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use crate::auth::ApiCommand;
 use crate::exit::Exit;
+use crate::fault_wait::wait_until_runs_have_no_faults;
 use crate::output::Output;
 
 #[derive(clap::Subcommand)]
@@ -64,7 +65,12 @@ pub fn run(api: &ApiCommand<Command>, output: &Output) -> Result<Exit, Error> {
         Command::End { run, index } => end::run(run, *index, auth, output),
         Command::Stop { hold } => {
             let stopped: Value = auth.with_client(output, |client| {
-                client.post("faults/stop", &[], &json!({ "hold": hold })).fetch_blocking()
+                let stopped: Value =
+                    client.post("faults/stop", &[], &json!({ "hold": hold })).fetch_blocking()?;
+                if let Some(runs) = stopped["items"].as_array().filter(|runs| !runs.is_empty()) {
+                    wait_until_runs_have_no_faults(runs, client, output);
+                }
+                Ok(stopped)
             })?;
             let count = stopped["items"].as_array().map_or(0, Vec::len);
             let mut message =
