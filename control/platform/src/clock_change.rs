@@ -17,10 +17,11 @@ const TOLERANCE: Duration = Duration::from_secs(60);
 pub(crate) async fn run(store: Store) {
     let mut latest: Option<Timestamp> = None;
     loop {
+        // Other tasks' readings count too, since the clock can leap ahead and back between two polls.
+        latest = latest.map(|latest| latest.max(store.take_highest_time()));
         let now = store.now();
-        if latest.is_some_and(|latest| now + TOLERANCE >= latest) {
-            latest = latest.max(Some(now));
-        } else if rewind(&store, now + TOLERANCE).await.is_ok() {
+        let was_set_back = latest.is_none_or(|latest| latest > now + TOLERANCE);
+        if was_set_back && rewind(&store, now + TOLERANCE).await.is_ok() {
             latest = Some(now);
         }
         tokio::time::sleep(POLL_INTERVAL).await;

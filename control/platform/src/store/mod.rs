@@ -106,6 +106,11 @@ impl Store {
         self.0.clock.now()
     }
 
+    /// The highest time that `now` has given since the last call.
+    pub fn take_highest_time(&self) -> Timestamp {
+        self.0.clock.take_highest()
+    }
+
     /// Whether PostgreSQL's own clock is already past `time`.
     pub async fn is_behind_database(&self, time: Timestamp) -> Result<bool> {
         let mut db = self.reader();
