@@ -10,7 +10,6 @@ use super::support::*;
 fn an_account_that_is_locked_holds_up_no_other() {
     let platform = Platform::start("");
     let [busy, other] = ["busy", "other"].map(|name| platform.account(name, ""));
-    let _agent = other.agent("one", &Origin::ok());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let mut holder =
         runtime.block_on(PgConnection::connect(platform.database.as_ref().unwrap())).unwrap();
@@ -22,6 +21,8 @@ fn an_account_that_is_locked_holds_up_no_other() {
 
     let store = json!({ "name": "kept", "check": { "proxy": "up" } }).to_string();
     let waiting = [(); 8].map(|()| busy.api.request("POST", "scenarios", "", &store).unwrap());
+    // Linking an agent locks the whole store, which those who wait must not prevent.
+    let _agent = other.agent("one", &Origin::ok());
     let run = other.api.start_fault("one", errors("1500ms"));
     other.api.wait_for_frame(&run, "finished");
     assert!(busy.api.items("scenarios").is_empty());

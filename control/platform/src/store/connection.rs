@@ -8,6 +8,12 @@ use crate::error::Result;
 
 /// How long to wait for a database that is busy or does not respond.
 pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
+const LOCK_STORE: &str = "SELECT pg_advisory_xact_lock(hashtextextended('brownout writer', 0))";
+/// The account's lock comes first, so that a writer who waits for it holds up no other account.
+/// Whoever locks the whole store takes no account's lock, so no two can wait for each other.
+const LOCK_ACCOUNT: &str = "WITH account AS MATERIALIZED \
+     (SELECT pg_advisory_xact_lock(hashtextextended('brownout account ' || $1, 0))) \
+     SELECT pg_advisory_xact_lock_shared(hashtextextended('brownout writer', 0)) FROM account";
 pub(super) const READER_POOL_SIZE: u32 = 4;
 /// On PostgreSQL, this many accounts can write at once through one replica.
 pub(super) const WRITER_POOL_SIZE: u32 = 3;
@@ -43,13 +49,9 @@ impl Pools {
             Pool::Postgres(pool) => {
                 let mut transaction = pool.begin().await?;
                 let lock = match account {
-    None => sqlx::query("SELECT pg_advisory_xact_lock(hashtextextended('brownout writer', 0))"),
-    // Every writer takes the store's lock first, so no two can wait for each other.
-    Some(account) => sqlx::query(
-        "WITH store AS MATERIALIZED (SELECT pg_advisory_xact_lock_shared(hashtextextended('brownout writer', 0)))
-         SELECT pg_advisory_xact_lock(hashtextextended('brownout account ' || $1, 0)) FROM store",
-    ).bind(account.replace('\0', "")),
-};
+                    None => sqlx::query(LOCK_STORE),
+                    Some(account) => sqlx::query(LOCK_ACCOUNT).bind(account.replace('\0', "")),
+                };
                 lock.execute(&mut *transaction).await?;
                 Ok(Connection::PostgresTransaction(transaction))
             }
