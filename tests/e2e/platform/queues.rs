@@ -77,7 +77,7 @@ fn the_executor_takes_accounts_in_turn_and_never_runs_faults() {
     let (origin, elsewhere) = (origin_answering_one(), origin_answering_one());
     let platform = Platform::start(&format!("executor.targets = ['{}']", origin.http()));
     let (acme, other) = (platform.account("acme", "").api, platform.account("other", "").api);
-    eventually("the executor is linked", || acme.items("agents")[0]["connected"] == true);
+    eventually("the executor is linked", || column(&acme.items("agents"), "connected") == [true]);
     let at = |origin: &Origin, duration: &str| json!({ "load": { "url": origin.http(), "rate": 10, "duration": duration } });
     let firsts = [0; 3].map(|_| acme.start("platform", at(&origin, "10m")));
     let theirs = other.expect(201, "POST", "runs", json!({ "scenario": at(&origin, "100ms") }));
