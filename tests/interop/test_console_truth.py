@@ -84,7 +84,8 @@ def test_a_killed_agent_is_marked_stays_chosen_and_its_run_keeps_what_it_measure
     second.kill()
     team.enrol("another", "staging")
 
-    expect(page.locator(".absent h2")).to_contain_text("second staging not connected")
+    # The new agent is absent too, from its enrolment until it links.
+    expect(page.locator(".absent h2", has_text="second")).to_contain_text("second staging not connected")
     expect(page.locator(".board")).to_contain_text("not connected second")
     expect(choice.locator("option")).to_have_count(3)
     expect(choice.locator(":checked")).to_have_text("second (not connected)")
