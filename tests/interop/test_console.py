@@ -392,6 +392,8 @@ def test_a_name_with_markup_is_text_on_every_page_and_each_pages_actions_work(si
     shows("Runs")
     page.get_by_label("Change").fill(HOSTILE)
     page.keyboard.press("Enter")
+    # Both runs are listed until the filtered list arrives.
+    expect(page.locator("tbody a")).to_have_count(1)
     expect(page.locator("tbody a")).to_have_attribute("href", f"#/runs/{first['id']}")
 
     own.cli("schedules", "add", "scenario.toml", "--cron", "30 4 * * *")
